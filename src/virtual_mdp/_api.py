@@ -1,0 +1,72 @@
+"""The public functions. Each imports what it needs, so that importing the package costs nothing."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def open_dataset(config: str | os.PathLike[str]) -> "xr.Dataset":
+    """Open a datastore lazily, laid out as a mllam-data-prep dataset.
+
+    `config` is a virtual config, an mdp config, a neural-lam config, or a dataset. Opening reads
+    metadata and coordinates and writes nothing. The arrays' dimensions are in neural-lam's order:
+    `(time, [ensemble_member,] grid_index, <category>_feature)`.
+    """
+    from ._datastore.resolve import open_datastore
+    from ._reading.dataset import to_dataset
+
+    return to_dataset(open_datastore(config).warn().described_plan)
+
+
+def load_virtual_dataset_subset(
+    source_dataset_config: str | os.PathLike[str], **subsetting: Any
+) -> "xr.Dataset":
+    """Open a view without writing a config: the keywords are the keys of `subsetting`.
+
+    >>> load_virtual_dataset_subset("danra.datastore.yaml", state_feature=["u10m", "v10m"])  # doctest: +SKIP
+    """
+    from ._config.loading import reference_to, view_from_python
+    from ._datastore.resolve import Resolver
+    from ._reading.dataset import to_dataset
+
+    config = view_from_python(reference_to(source_dataset_config), subsetting)
+    return to_dataset(Resolver().open_config(config).warn().described_plan)
+
+
+def build(config: str | os.PathLike[str], scheduler: Any = None) -> None:
+    """Do and store a config's costly work: statistics, stored features, and references to source files.
+
+    An up-to-date build does nothing. `scheduler` is a Dask scheduler's address or a
+    `distributed.Client`; by default the work runs on this machine.
+    """
+    from ._datastore.build import build
+
+    build(config, scheduler)
+
+
+def export(
+    config: str | os.PathLike[str],
+    target: str | os.PathLike[str],
+    format: str | None = None,
+    copy_cut_chunks: bool = False,
+    *,
+    overwrite: bool = False,
+    chunks: Mapping[str, int] | None = None,
+    shards: Mapping[str, int] | None = None,
+    codec: str | None = None,
+    scheduler: Any = None,
+) -> str:
+    """Write a datastore in a form that opens without virtual-mdp, and return the Python that opens it.
+
+    `format` is `kerchunk`, `icechunk`, `linked` or `copy`; by default it follows the target's suffix.
+    The first three refer to the base's chunks, and stop where the selection cuts through one unless
+    `copy_cut_chunks` is set. `chunks`, `shards` (sizes by dimension) and `codec` are for `copy`.
+    """
+    from ._exports.export import Options, export
+
+    options = Options(format, copy_cut_chunks, overwrite, chunks, shards, codec)
+    return export(config, Path(target), options, scheduler).code

@@ -1,0 +1,165 @@
+"""Partial reads of Blosc 1 frames.
+
+A frame is a 16-byte header, an int32 offset per block, and blocks that are compressed independently.
+Any choice of its blocks behind a new header is again a frame, which numcodecs decodes.
+"""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.arrays import Array
+from .._core.errors import DataError
+from .._storage.blobs import Blob, TableCache, merge_spans
+from .._storage.files import AbsentError, Bytes, Span
+from .base import Codec, Configs, Fetched
+
+_HEADER = struct.Struct("<4B3i")
+_LENGTH = struct.Struct("<i")
+_UNCOMPRESSED = 0x2
+_SMALLEST_USUAL_BLOCK = 32768
+_tables = TableCache(20_000)
+
+
+class _Table(NamedTuple):
+    prefix: tuple[int, ...]  # version, codec version, flags, type size
+    size: int
+    block_size: int
+    stored_size: int
+    starts: Array
+    stops: Array
+
+    @property
+    def uncompressed(self) -> bool:
+        return bool(self.prefix[2] & _UNCOMPRESSED)
+
+
+def _table_length(head: bytes) -> int:
+    if len(head) < _HEADER.size:
+        raise DataError("it is shorter than a Blosc header")
+    version, _, flags, type_size, size, block_size, stored_size = _HEADER.unpack_from(head)
+    if version != 2 or type_size == 0 or not 0 < block_size <= size:
+        raise DataError("its Blosc header is not valid")
+    length: int = _HEADER.size + (0 if flags & _UNCOMPRESSED else 4 * -(-size // block_size))
+    if stored_size < length or (flags & _UNCOMPRESSED and stored_size != length + size):
+        raise DataError("its Blosc header is not valid")
+    return length
+
+
+def _parse(head: bytes) -> _Table:
+    """Check every number before any reaches C."""
+    length = _table_length(head)
+    if len(head) < length:
+        raise DataError("it ends within its Blosc offset table")
+    *prefix, size, block_size, stored_size = _HEADER.unpack_from(head)
+    starts = np.frombuffer(head[_HEADER.size : length], "<i4")
+    # Threaded writers store blocks in the order in which they finish.
+    order = np.argsort(starts)
+    stops = np.empty_like(starts)
+    stops[order[:-1]] = starts[order[1:]]
+    stops[order[-1:]] = stored_size
+    if len(starts) and (starts[order[0]] != length or (stops.astype(np.int64) - starts <= 4).any()):
+        raise DataError("its Blosc offset table is not valid")
+    return _Table(tuple(prefix), size, block_size, stored_size, starts, stops)
+
+
+def check_frame(frame: bytes) -> _Table:
+    table = _parse(frame)
+    _check_stored_size(table, len(frame))
+    return table
+
+
+def _check_stored_size(table: _Table, found: int) -> None:
+    if table.stored_size != found:
+        raise DataError(f"it has {found} bytes, but its Blosc header says {table.stored_size}")
+
+
+def _is_one_block(block: Bytes) -> bool:
+    """A block is a chain of length-prefixed parts. One cut out by a wrong table does not add up."""
+    position = 0
+    while position + 4 < len(block):
+        (length,) = _LENGTH.unpack_from(block, position)
+        if length <= 0:
+            return False
+        position += 4 + length
+    return position == len(block)
+
+
+@dataclass(frozen=True)
+class Blosc(Codec):
+    configs: Configs
+    granule = 131072
+
+    def fetch(self, blob: Blob, size: int, spans: Sequence[Span]) -> Fetched:
+        spans = merge_spans(spans)
+        if size <= 2 * _SMALLEST_USUAL_BLOCK or sum(stop - start for start, stop in spans) > 0.9 * size:
+            return super().fetch(blob, size, spans)
+        if not blob.file.remote:
+            return self._fetch_blocks(blob, self._table(blob, size, blob.size()), spans)
+        table = _tables.get((blob, size), lambda: self._table(blob, size, blob.length))
+        try:
+            if table.uncompressed:
+                # Raw bytes would not show that the table is of an earlier file.
+                table = self._table(blob, size, blob.length)
+            return self._fetch_blocks(blob, table, spans)
+        except AbsentError:
+            raise
+        except DataError:
+            _tables.forget((blob, size))
+            raise
+
+    def inspect(self, blob: Blob, size: int) -> None:
+        self._table(blob, size, blob.size())
+
+    def _table(self, blob: Blob, size: int, stored_size: int | None) -> _Table:
+        head = blob.head(_HEADER.size + 4 * (size // _SMALLEST_USUAL_BLOCK + 1))
+        try:
+            length = _table_length(head)
+        except DataError as error:
+            raise DataError(f"{blob.name} is damaged: {error}") from None
+        if length > len(head):
+            head = blob.head(length)
+        try:
+            table = _parse(head)
+            _check_stored_size(table, table.stored_size if stored_size is None else stored_size)
+            if table.size != size:
+                raise DataError(f"it holds {table.size} bytes, not {size}")
+        except DataError as error:
+            raise DataError(f"{blob.name} is damaged: {error}") from None
+        return table
+
+    def _fetch_blocks(self, blob: Blob, table: _Table, spans: list[Span]) -> Fetched:
+        if table.uncompressed:
+            parts = blob.read([(start + _HEADER.size, stop + _HEADER.size) for start, stop in spans])
+            size = sum(map(len, parts))
+            header = _HEADER.pack(*table.prefix, size, min(size, table.block_size), size + _HEADER.size)
+            return Fetched(blob, b"".join([header, *parts]), spans)
+
+        width = table.block_size
+        wanted = merge_spans([(start // width, -(-stop // width)) for start, stop in spans])
+        if wanted[0][0] * width + width > table.size:
+            # A frame needs one full block, so the short last one takes its neighbour along.
+            wanted = [(wanted[0][0] - 1, wanted[0][1])]
+        numbers = [number for first, last in wanted for number in range(first, last)]
+        blocks = blob.read(
+            list(zip(table.starts[numbers].tolist(), table.stops[numbers].tolist(), strict=True))
+        )
+        if not all(map(_is_one_block, blocks)):
+            raise DataError(f"{blob.name} is damaged or was replaced: its blocks do not fit its offset table")
+        covered = [(first * width, min(last * width, table.size)) for first, last in wanted]
+        offsets = np.cumsum([_HEADER.size + 4 * len(blocks), *map(len, blocks)])
+        size = sum(stop - start for start, stop in covered)
+        header = _HEADER.pack(*table.prefix, size, width, int(offsets[-1]))
+        return Fetched(blob, b"".join([header, offsets[:-1].astype("<i4").tobytes(), *blocks]), covered)
+
+    def _decode(self, data: bytes, size: int) -> Array:
+        from numcodecs import blosc
+
+        if (found := check_frame(data).size) != size:
+            raise DataError(f"it holds {found} bytes, not {size}")
+        decoded = np.empty(size, np.uint8)
+        blosc.decompress(data, decoded)
+        return decoded

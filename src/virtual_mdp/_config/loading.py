@@ -1,0 +1,119 @@
+"""Telling the kinds of config apart: virtual, mdp's, and neural-lam's."""
+
+import datetime
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from .._core import times
+from .._core.errors import ConfigError, in_file
+from . import paths
+from .mdp import MdpConfig, entries
+from .schema import check_keys
+from .virtual import Reference, VirtualConfig, virtual_config
+from .yaml_text import read_yaml, text_of
+
+KIND = "virtual-mdp"
+Config: TypeAlias = VirtualConfig | MdpConfig
+
+
+def reference_to(given: object) -> Reference:
+    """What a user passes to a function or a command: a config or a dataset."""
+    if not isinstance(given, str | os.PathLike):
+        raise ConfigError(f"Expected the path of a config or dataset, but got {type(given).__name__}.")
+    return Reference.to(paths.locate(os.fspath(given), Path.cwd(), "The path"), "")
+
+
+def load_config(path: Path) -> Config:
+    document = read_yaml(path)
+    if "datastore" not in document:
+        return _datastore_config(document, path)
+    with in_file(path):
+        target, inline = datastore_selection(document, path)
+    config = _datastore_config(read_yaml(target), target)
+    if not inline:
+        return config
+    with in_file(path):
+        if isinstance(config, MdpConfig) or _only_narrows_features(config, inline):
+            return view_of(Reference("datastore.config_path", config=target), inline, path)
+        merged = {**config.document, "subsetting": {**config.keys.subsetting, **inline}, "build_path": None}
+        return virtual_config(merged, target, entry=path)
+
+
+def view_of(base: Reference, subsetting: Mapping[str, Any], path: Path) -> VirtualConfig:
+    """The config that the file `path` would hold, to be a view of `base`."""
+    named = (
+        {"base_datastore_config_path": str(base.config)}
+        if base.config
+        else {"base_dataset_path": base.dataset}
+    )
+    return virtual_config({**named, "subsetting": dict(subsetting)}, path)
+
+
+def datastore_selection(document: Mapping[str, Any], path: Path) -> tuple[Path, Mapping[str, Any]]:
+    """The datastore config that a neural-lam config names, and its inline subsetting."""
+    selection = entries(document, "datastore")
+    check_keys(selection, ("kind", "config_path", "subsetting"), "datastore")
+    if "subsetting" in document:
+        raise ConfigError(
+            "subsetting is at the top level, where neural-lam ignores it.\nIndent it under `datastore`."
+        )
+    if selection.get("config_path") is None:
+        raise ConfigError("datastore.config_path is missing.\nSet it to a virtual config or an mdp config.")
+    inline = selection.get("subsetting")
+    if inline is not None and selection.get("kind") != KIND:
+        raise ConfigError(
+            f"datastore.subsetting is given, but `kind: {selection.get('kind')}` would ignore it and train on "
+            f"everything.\nUse `kind: {KIND}`, or remove the subsetting."
+        )
+    if not isinstance(inline, dict | None):
+        raise ConfigError(
+            "datastore.subsetting is not a mapping.\nWrite it as in `state_feature: [u10m, v10m]`."
+        )
+    return Path(
+        paths.locate(text_of(selection["config_path"]), path.parent, "datastore.config_path")
+    ), inline or {}
+
+
+def _datastore_config(document: Mapping[str, Any], path: Path) -> Config:
+    if "inputs" in document or "output" in document:
+        return MdpConfig(path, document)
+    with in_file(path):
+        return virtual_config(document, path)
+
+
+def _only_narrows_features(config: VirtualConfig, inline: Mapping[str, Any]) -> bool:
+    """Then a view of the file is the same thing, and shares the file's build."""
+    keys = config.keys
+    return not keys.rename and all(key.endswith("_feature") and key not in keys.subsetting for key in inline)
+
+
+def view_from_python(base: Reference, subsetting: Mapping[str, Any]) -> VirtualConfig:
+    def as_in_yaml(value: Any) -> Any:
+        if isinstance(value, slice):
+            value = {
+                "start": value.start,
+                "end": value.stop,
+                "stride" if isinstance(value.step, int) else "step": value.step,
+            }
+        if isinstance(value, Mapping):
+            return {key: as_in_yaml(item) for key, item in value.items()}
+        if isinstance(value, np.timedelta64 | datetime.timedelta):
+            return times.duration_text(pd.Timedelta(value).value // 1000)
+        if isinstance(value, np.datetime64) or hasattr(value, "isoformat"):
+            return str(value)
+        if hasattr(value, "dims"):
+            return as_in_yaml(value.values[()])
+        if isinstance(value, np.generic):
+            return value.item()
+        return (
+            [as_in_yaml(item) for item in value]
+            if isinstance(value, Iterable) and not isinstance(value, str)
+            else value
+        )
+
+    return view_of(base, as_in_yaml(subsetting), Path(f"the subset of {base.name}"))

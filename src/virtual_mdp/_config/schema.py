@@ -1,0 +1,170 @@
+"""The keys of a virtual config. `subsetting` depends on the dataset, and is checked against that."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from .._core.errors import ConfigError, suggest
+from .yaml_text import plain, text_of
+
+SCHEMA_VERSION = 1
+STATISTICS_MODES = ("inherit", "recompute", "recompute_like_mdp")
+
+
+def _text(value: Any) -> Any:
+    return value if value is None or isinstance(value, dict | list) else text_of(value)
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _entry(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"path": value}
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Texts = Annotated[list[Text], BeforeValidator(as_list)]
+Literals = Annotated[dict[str, Any], AfterValidator(plain)]
+
+
+class Keys(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _without_empty_keys(cls, value: Any) -> Any:
+        # Commenting out all the lines under a key leaves it empty.
+        if isinstance(value, dict):
+            known = {field.alias or name for name, field in cls.model_fields.items()}
+            return {key: item for key, item in value.items() if item is not None or key not in known}
+        return value
+
+
+class BaseKeys(Keys):
+    base_datastore_config_path: Text | None = None
+    base_dataset_path: Text | None = None
+    base_fingerprint: Text | None = None
+    storage_options: dict[str, Any] = Field(default_factory=dict, repr=False)
+
+
+class EntryKeys(BaseKeys):
+    path: Text | None = None
+
+
+Entry = Annotated[EntryKeys, BeforeValidator(_entry)]
+
+
+class DerivedFeature(Keys):
+    category: Text
+    function: Text
+    inputs: dict[str, Text]
+    kwargs: Literals = Field(default_factory=dict)
+    attrs: dict[str, Text] = Field(default_factory=dict)
+    replace: bool = False
+    store: bool = False
+
+
+class StatisticsKeys(Keys):
+    ops: Texts
+    dims: Texts
+
+
+class Split(Keys):
+    start: Text
+    end: Text
+    compute_statistics: StatisticsKeys | None = None
+
+
+class Splitting(Keys):
+    dim: Text | None = None
+    splits: Annotated[dict[str, Split], Field(min_length=1)]
+
+
+class StatisticsFrom(Keys):
+    source: Entry = Field(alias="from")
+
+
+class VirtualKeys(BaseKeys):
+    schema_version: int = SCHEMA_VERSION
+    concat: Annotated[list[Entry], BeforeValidator(as_list)] = Field(default_factory=list)
+    join: Annotated[list[Entry], BeforeValidator(as_list)] = Field(default_factory=list)
+    derived_features: dict[str, DerivedFeature] = Field(default_factory=dict)
+    subsetting: dict[str, Any] = Field(default_factory=dict)
+    rename: dict[str, dict[str, Text]] = Field(default_factory=dict)
+    splitting: Splitting | None = None
+    statistics: Any = None
+    missing_chunks: Literal["error", "fill"] = "error"
+    n_boundary_points: Annotated[int, Field(ge=0)] | None = None
+    build_path: Text | None = None
+    extra: Literals = Field(default_factory=dict)
+
+
+class DirectKeys(Keys):
+    """What an mdp config may add at its top level."""
+
+    statistics: Literal["recompute", "recompute_like_mdp"] = "recompute"
+    missing_chunks: Literal["error", "fill"] = "error"
+    build_path: Text | None = None
+
+
+class DirectInputKeys(Keys):
+    """What an mdp config may add to an input, or write differently."""
+
+    path: Annotated[Texts, Field(min_length=1)]
+    virtual: bool = True
+    storage_options: dict[str, Any] = Field(default_factory=dict, repr=False)
+
+
+Model = TypeVar("Model", bound=Keys)
+_EXPECTED = {
+    "dict_type": "a mapping of `key: value`",
+    "model_type": "a mapping of `key: value`",
+    "list_type": "a list",
+    "string_type": "a single name or path",
+    "too_short": "at least one entry",
+}
+
+
+def validate(model: type[Model], document: Any, prefix: str = "") -> Model:
+    try:
+        return model.model_validate(document)
+    except pydantic.ValidationError as failure:
+        # A mistyped key also shows as a missing one; the typo is the cause.
+        error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    path = error["loc"]
+    key = (prefix + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)).lstrip(
+        "."
+    )
+    if error["type"] == "extra_forbidden":
+        raise unknown_key(key, str(path[-1]), _keys_at(model, path[:-1]))
+    if error["type"] == "missing":
+        raise ConfigError(f"{key} is missing.\nAdd it.")
+    expected = (
+        _EXPECTED.get(error["type"]) or error["msg"].removeprefix("Input should be ").split(", unable")[0]
+    )
+    raise ConfigError(f"{key} has a value of the wrong kind.\nIt takes {expected}.")
+
+
+def unknown_key(key: str, name: str, choices: Any) -> ConfigError:
+    return ConfigError(f"{key} is an unknown key.\n{suggest(name, choices)}")
+
+
+def check_keys(given: Mapping[str, Any], allowed: Any, key: str) -> None:
+    for name in given:
+        if name not in allowed:
+            raise unknown_key(f"{key}.{name}".lstrip("."), name, allowed)
+
+
+def _keys_at(model: type[Keys], path: tuple[int | str, ...]) -> list[str]:
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    if not path:
+        return list(fields)
+    annotation, rest = fields[str(path[0])].annotation, path[1:]
+    while not (isinstance(annotation, type) and issubclass(annotation, Keys)):
+        container = getattr(annotation, "__name__", "") in ("dict", "list")
+        annotation = get_args(annotation)[-1 if container else 0]
+        rest = rest[container:]
+    return _keys_at(annotation, rest)

@@ -1,0 +1,243 @@
+"""YAML as people save it.
+
+PyYAML only splits the text into events. Values are built here, by YAML 1.2's core schema, so that `no`
+and dates stay text, a number remembers its spelling, and nothing in a file can construct an object.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from .._core import limits
+from .._core.errors import ConfigError, in_file
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_WORDS: dict[str, Any] = {
+    **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
+    **dict.fromkeys(["true", "True", "TRUE"], True),
+    **dict.fromkeys(["false", "False", "FALSE"], False),
+    **{".inf": float("inf"), "+.inf": float("inf"), "-.inf": float("-inf"), ".nan": float("nan")},
+}
+_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
+
+
+class _Integer(int):
+    text: str
+
+
+class _Float(float):
+    text: str
+
+
+class Unquoted(str):
+    """Text that a YAML 1.1 reader, such as mdp's, may take for a date or a switch."""
+
+
+def text_of(value: Any) -> str:
+    """A scalar as it was spelled: the feature `0850` is not `850`."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(getattr(value, "text", value))
+
+
+def plain(value: Any, switches: bool = False) -> Any:
+    """Built-in types only. With `switches`, an unquoted yes, no, on or off is a boolean."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item, switches) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, switches) for item in value]
+    if isinstance(value, Unquoted):
+        return _SWITCHES.get(value.lower(), str(value)) if switches else str(value)
+    return int(value) if isinstance(value, _Integer) else float(value) if isinstance(value, _Float) else value
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    with in_file(path):
+        try:
+            with path.open("rb") as handle:
+                data = handle.read(limits.CONFIG_BYTES + 1)
+        except FileNotFoundError:
+            raise ConfigError("there is no such file.\nCheck the path.") from None
+        except OSError as error:
+            raise ConfigError(f"cannot be read ({error.strerror}).\nGive the path of a YAML file.") from error
+        return parse_yaml(data)
+
+
+def parse_yaml(data: bytes | str) -> dict[str, Any]:
+    if len(data) > limits.CONFIG_BYTES:
+        raise ConfigError(
+            f"is larger than {limits.CONFIG_BYTES // 2**20} MiB, the limit for a config.\n"
+            "Check that it is the right file, and use ranges in place of long lists."
+        )
+    try:
+        document = _Builder(yaml.parse(data, _Loader)).document()
+    except yaml.MarkedYAMLError as error:
+        raise ConfigError(_syntax_message(error, data)) from None
+    except yaml.YAMLError:
+        raise ConfigError("is not text in UTF-8 or UTF-16.\nSave it as UTF-8.") from None
+    if not isinstance(document, dict):
+        found = "is empty" if document is None else "does not hold `key: value` lines"
+        raise ConfigError(f"{found}.\n`vmdp init BASE -o FILE` writes a config to start from.")
+    return document
+
+
+def _syntax_message(error: yaml.MarkedYAMLError, data: bytes | str) -> str:
+    # The line itself is not shown: it may hold a credential.
+    number = error.problem_mark.line if error.problem_mark else 0
+    line = "".join(
+        (data.decode(errors="replace") if isinstance(data, bytes) else data).split("\n")[number:][:1]
+    )
+    if "\t" in line:
+        return f"line {number + 1} holds a tab, which YAML does not allow there.\nReplace it with spaces."
+    glob = re.search(r"[\s\[,]\*", line)
+    remedy = (
+        'Quote a pattern that starts with *, as in "*10m".' if glob else "Check its indentation and brackets."
+    )
+    return f"line {number + 1} is not valid YAML ({error.problem}).\n{remedy}"
+
+
+class _Builder:
+    def __init__(self, events: Iterator[Any]) -> None:
+        self._events = events
+        self._anchors: dict[str, tuple[Any, int, int]] = {}  # value, values within it, its nesting
+        self._count = 0
+
+    def document(self) -> Any:
+        documents = [
+            self._value(next(self._events), 0)[0]
+            for event in self._events
+            if isinstance(event, yaml.DocumentStartEvent)
+        ]
+        documents = [document for document in documents if document is not None]
+        if len(documents) > 1:
+            raise ConfigError("holds several YAML documents.\nRemove the `---` line between them.")
+        return documents[0] if documents else None
+
+    def _value(self, event: Any, depth: int) -> tuple[Any, int]:
+        """The value that starts at `event`, and the deepest level that it reaches."""
+        line, before = event.start_mark.line + 1, self._count
+        self._count += 1
+        value: Any
+        deepest = depth
+        if depth > limits.CONFIG_NESTING:
+            value = None
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise ConfigError(
+                    f"line {line}: *{event.anchor} refers to no earlier anchor.\n"
+                    f'If it is a pattern, quote it: "*{event.anchor}".'
+                )
+            value, count, nesting = self._anchors[str(event.anchor)]
+            self._count += count
+            deepest += nesting
+        elif event.tag not in (None, "!") and not re.fullmatch(r"tag:yaml.org,2002:\w+", event.tag):
+            raise ConfigError(
+                f"line {line} has the tag {event.tag}, but a config holds only data.\nRemove it."
+            )
+        elif isinstance(event, yaml.ScalarEvent):
+            value = event.value if event.style or (event.tag or "").endswith("str") else _scalar(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            items = [self._value(item, depth + 1) for item in self._until(yaml.SequenceEndEvent)]
+            value, deepest = [item for item, _ in items], max([depth, *(level for _, level in items)])
+        else:
+            value, deepest = self._mapping(depth)
+        if deepest > limits.CONFIG_NESTING:
+            raise ConfigError(
+                f"line {line} is nested deeper than the limit of {limits.CONFIG_NESTING}.\nFlatten it."
+            )
+        if self._count > limits.CONFIG_VALUES:
+            raise ConfigError(
+                f"line {line}: with its aliases expanded, the config has more than the limit of "
+                f"{limits.CONFIG_VALUES:,} values.\nUse fewer aliases, and ranges in place of long lists."
+            )
+        if event.anchor and not isinstance(event, yaml.AliasEvent):
+            self._anchors[event.anchor] = (value, self._count - before, deepest - depth)
+        return value, deepest
+
+    def _mapping(self, depth: int) -> tuple[dict[str, Any], int]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        deepest = depth
+        for event in self._until(yaml.MappingEndEvent):
+            line = event.start_mark.line + 1
+            name, _ = self._value(event, depth + 1)
+            if isinstance(name, dict | list):
+                raise ConfigError(
+                    f"line {line} has a list or mapping as a key.\nQuote text that starts with {{ or [."
+                )
+            key = event.value if isinstance(event, yaml.ScalarEvent) else text_of(name)
+            value, level = self._value(next(self._events), depth + 1)
+            deepest = max(deepest, level)
+            if key in own:
+                raise ConfigError(
+                    f"line {line}: the key '{key}' is a duplicate.\nMerge the two, or remove one."
+                )
+            if key != "<<":
+                own[key] = value
+                continue
+            for source in value if isinstance(value, list) else [value]:
+                if not isinstance(source, dict):
+                    raise ConfigError(
+                        f"line {line}: `<<` can only merge mappings.\nGive it the alias of one."
+                    )
+                merged = source | merged
+        return merged | own, deepest
+
+    def _until(self, end: type) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), end):
+            yield event
+
+
+def _scalar(text: str) -> Any:
+    if text in _WORDS:
+        return _WORDS[text]
+    if not _FLOAT.fullmatch(text):
+        return Unquoted(text)
+    number = _Integer(text) if _INTEGER.fullmatch(text) else _Float(text)
+    number.text = text
+    return number
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+# With this, text is quoted wherever YAML 1.1 or 1.2 would read it as something else.
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(f"^{_FLOAT.pattern}$"), list("-+.0123456789")
+)
+
+
+def _represent_number(dumper: _Dumper, number: _Integer | _Float) -> yaml.Node:
+    # A spelling such as 0850 can only be a name, and has to survive as one.
+    value = plain(number)
+    return dumper.represent_data(
+        number.text if isinstance(value, int) and str(value) != number.text else value
+    )
+
+
+_Dumper.add_representer(_Integer, _represent_number)
+_Dumper.add_representer(_Float, _represent_number)
+_Dumper.add_representer(Unquoted, lambda dumper, text: dumper.represent_str(str(text)))
+
+
+def dump_yaml(document: Any) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=False)
+
+
+def inline_yaml(value: Any) -> str:
+    """One value on one line, whatever characters it holds."""
+    for style in (None, '"'):
+        text = yaml.dump(
+            [value], Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30,
+            default_flow_style=True, default_style=style,
+        )  # fmt: skip
+        if len(text.splitlines()) == 1:
+            break
+    return text.strip()[1:-1]

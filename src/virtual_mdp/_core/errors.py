@@ -1,0 +1,80 @@
+"""Errors and warnings. Each message says where, what was found, and what to do."""
+
+import difflib
+import importlib
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class VirtualMDPError(Exception):
+    """Base of every error that a user can cause."""
+
+
+class VirtualMDPWarning(UserWarning):
+    """The result is usable, but may not be what was meant."""
+
+
+class ConfigError(VirtualMDPError):
+    """A config or an argument asks for something that cannot be done."""
+
+    names_its_file = False
+
+
+class DataError(VirtualMDPError):
+    """Stored data is missing, damaged or out of reach."""
+
+
+class ChangedError(DataError):
+    """Stored data is not what it was when it was opened, pinned or built from."""
+
+
+class BuildNeededError(VirtualMDPError):
+    """`vmdp build` has to run before the datastore can be opened."""
+
+
+class StaleBuildError(BuildNeededError):
+    """There is a build, but it is damaged or was made from something else."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, VirtualMDPWarning, stacklevel=2)
+
+
+@contextmanager
+def in_file(name: object) -> Iterator[None]:
+    """Put the config's name before errors raised by code that knows only the key."""
+    try:
+        yield
+    except ConfigError as error:
+        if not error.names_its_file:
+            error.args = (f"{name}: {error}",)
+            error.names_its_file = True
+        raise
+
+
+def listing(names: Iterable[object], most: int = 20) -> str:
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more if texts else "(none)"
+
+
+def suggest(name: object, choices: Iterable[object]) -> str:
+    """A sentence that points from a mistyped name to the valid ones."""
+    texts = [str(choice) for choice in choices]
+    by_lower_case = {text.lower(): text for text in texts}
+    close = difflib.get_close_matches(str(name).lower()[:100], by_lower_case, n=1)
+    guess = f"Did you mean '{by_lower_case[close[0]]}'? " if close else ""
+    return f"{guess}Choose from: {listing(texts)}."
+
+
+def require(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional dependency, or name the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise VirtualMDPError(
+            f"{purpose} needs {module}, which cannot be imported ({error}).\n"
+            f'Install the `{extra}` extra: pip install ".[{extra}]" in a clone of virtual-mdp.'
+        ) from error

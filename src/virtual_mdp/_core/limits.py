@@ -1,0 +1,8 @@
+"""Bounds far above real use, which turn runaway input into a quick refusal."""
+
+CONFIG_BYTES = 8 * 2**20
+CONFIG_VALUES = 1_000_000  # with every alias expanded
+CONFIG_NESTING = 50
+CHAIN_DEPTH = 32
+DERIVATION_STEPS = 10_000  # fields behind one derived feature
+DECODED_CHUNK_BYTES = 8 * 2**30

@@ -1,0 +1,53 @@
+"""Settings that come from the environment."""
+
+import os
+import sys
+from pathlib import Path
+
+from .errors import ConfigError
+
+
+def _number(name: str, default: float, least: float) -> float:
+    text = os.environ.get(name, "").strip()
+    try:
+        value = float(text or default)
+    except ValueError:
+        value = float("nan")
+    if not least <= value < float("inf"):
+        raise ConfigError(f"{name} is '{text}'. Set it to a number of at least {least:g}, or unset it.")
+    return value
+
+
+def _cores() -> int:
+    # A batch scheduler grants fewer cores than the machine has.
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def read_threads() -> int:
+    """Threads that decode one read. DataLoader workers already run side by side, so they get one."""
+    loader = sys.modules.get("torch.utils.data")
+    if loader is not None and loader.get_worker_info() is not None:
+        return 1
+    return int(_number("VMDP_THREADS", min(4, _cores()), 1))
+
+
+def task_workers() -> int:
+    """Tasks that a build or an export runs at once on this machine."""
+    return int(_number("VMDP_THREADS", min(16, _cores()), 1))
+
+
+def request_timeout() -> float:
+    return _number("VMDP_TIMEOUT", 120, 0.01)
+
+
+def request_retries() -> int:
+    return int(_number("VMDP_RETRIES", 4, 0))
+
+
+def allowed_modules() -> list[str]:
+    return os.environ.get("VMDP_ALLOW_MODULES", "").replace(",", " ").split()
+
+
+def cache_directory(config: Path) -> Path:
+    chosen = os.environ.get("VMDP_CACHE_DIR")
+    return Path(chosen).expanduser().absolute() if chosen else config.parent / ".vmdp-cache"

@@ -1,0 +1,128 @@
+"""Running independent tasks on local threads, local processes or a Dask cluster, with progress."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from . import settings
+from .errors import VirtualMDPError, require
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Runner:
+    client: Any = None
+
+    @property
+    def workers(self) -> int:
+        if self.client is None:
+            return settings.task_workers()
+        # A cluster that a batch queue is still filling must find work waiting.
+        return max(2, sum(self.client.nthreads().values()))
+
+    def run(
+        self,
+        function: Callable[[Task], Result],
+        tasks: Iterable[Task],
+        *,
+        title: str,
+        total: int,
+        unit: str,
+        weight: Callable[[Task], int] = lambda task: 1,
+        holds_the_gil: bool = False,
+    ) -> Iterator[tuple[Task, Result]]:
+        """Yield results as they finish. Few tasks are in flight, so memory stays flat."""
+        waiting = iter(tasks)
+        running: dict[Any, Task] = {}
+        with self._executor(holds_the_gil) as executor, _progress(title, total, unit) as advance:
+            try:
+                while True:
+                    for task in itertools.islice(waiting, max(0, 2 * self.workers - len(running))):
+                        running[executor.submit(function, task)] = task
+                    if not running:
+                        return
+                    for future in wait(running, return_when=FIRST_COMPLETED).done:
+                        task = running.pop(future)
+                        yield task, future.result()
+                        advance(weight(task))
+            finally:
+                for future in running:
+                    future.cancel()
+
+    def _executor(self, holds_the_gil: bool) -> Executor:
+        executor: Executor
+        if self.client is not None:
+            executor = self.client.get_executor(pure=False)
+        elif holds_the_gil and self.workers > 1:
+            # Unlike multiprocessing, loky does not run the caller's script again in each worker.
+            import loky
+
+            executor = loky.ProcessPoolExecutor(self.workers, timeout=10)
+        else:
+            executor = ThreadPoolExecutor(self.workers, "vmdp-task")
+        return executor
+
+    def compute(self, collection: Any) -> Any:
+        """Evaluate a dask collection in the same place as the tasks."""
+        if self.client is not None:
+            return collection.compute(scheduler=self.client)
+        return collection.compute(scheduler="threads", num_workers=self.workers)
+
+
+@contextmanager
+def open_runner(scheduler: Any = None) -> Iterator[Runner]:
+    """`scheduler` is None for this machine, a Dask scheduler's address, or a `distributed.Client`."""
+    with ExitStack() as stack:
+        if isinstance(scheduler, str):
+            distributed = require("distributed", "distributed", "Running on a Dask cluster")
+            try:
+                scheduler = stack.enter_context(distributed.Client(scheduler, set_as_default=False))
+            except (OSError, ValueError) as error:
+                raise VirtualMDPError(
+                    f"No Dask scheduler answers at {scheduler} ({error}).\n"
+                    "Check the address, or leave it out to run on this machine."
+                ) from error
+        yield Runner(scheduler)
+
+
+@contextmanager
+def _progress(title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+    from rich import progress
+    from rich.console import Console
+    from rich.text import Text
+
+    class Rate(progress.ProgressColumn):
+        def render(self, task: progress.Task) -> Text:
+            speed = task.completed / task.elapsed if task.elapsed else 0
+            return Text(f"{speed:,.1f} {unit}/s")
+
+    console = Console(stderr=True)
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(bar_width=20),
+        progress.MofNCompleteColumn(),
+        Rate(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        console=console,
+        disable=total == 0,
+        speed_estimate_period=600,
+    )
+    with bar:
+        task = bar.add_task(title, total=total)
+        logged = 0.0
+
+        def advance(amount: int) -> None:
+            nonlocal logged
+            bar.advance(task, amount)
+            # A batch job's log cannot redraw a line, so it gets a new one now and then.
+            elapsed = bar.tasks[0].elapsed or 0.0
+            if not console.is_terminal and elapsed - logged > 30:
+                logged = elapsed
+                console.print(bar.make_tasks_table(bar.tasks))
+
+        yield advance

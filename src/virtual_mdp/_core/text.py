@@ -1,0 +1,31 @@
+"""Wording shared by messages and reports."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+
+def size_text(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if count < 999.5 or unit == "TB":
+            break
+        count /= 1000
+    return f"{count:.0f} {unit}" if unit == "B" or count >= 100 else f"{count:.1f} {unit}"
+
+
+def command_text(*words: object) -> str:
+    """A command that can be pasted into a shell."""
+    return f"`{shlex.join(str(word) for word in words)}`"
+
+
+def jsonable(value: Any) -> Any:
+    """Attributes and metadata in the types that JSON has."""
+    if isinstance(value, Mapping):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, str | int | float | None) else str(value)

@@ -1,0 +1,1 @@
+"""From a config to its Plan, and the builds that some configs need."""

@@ -1,0 +1,70 @@
+"""An opened datastore: its Plan, and where that came from."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from .._config.loading import Config
+from .._core.errors import listing, warn
+from .._plan.notes import LINEAGE_ATTRIBUTE
+from .._plan.plan import Plan
+from .._plan.statistics import Caveat
+from .._sources.mdp_dataset import MdpDataset
+from .._statistics.suitability import caveats
+from .builds import Build
+
+
+@dataclass(frozen=True, eq=False)
+class Datastore:
+    name: str  # of its config, or else of its data
+    kind: str  # dataset, view, derived or direct
+    plan: Plan
+    fingerprint: str
+    lineage: tuple[Mapping[str, Any], ...]  # the oldest first, itself last
+    home: Path | None  # the directory in which its grid was last changed; graphs go there
+    own_grid: bool = False  # not the grid of the graphs that lie in `home` itself
+    n_boundary_points: int | None = None
+    config: Config | None = None
+    bases: tuple["Datastore", ...] = ()
+    dataset: MdpDataset | None = None
+    build: Build | None = None
+    #: Caveats about the statistics that a config has accepted, and whether they still deserve a warning.
+    accepted: Mapping[Caveat, bool] = field(default_factory=dict)
+
+    def family(self) -> Iterator["Datastore"]:
+        """Itself and all that it is made from, each once."""
+        seen, waiting = {self}, [self]
+        while waiting:
+            yield (current := waiting.pop())
+            waiting += [base for base in current.bases if base not in seen]
+            seen.update(current.bases)
+
+    @property
+    def described_plan(self) -> Plan:
+        """The Plan with the lineage among its attributes."""
+        coords = self.plan.coords.assign_attrs({LINEAGE_ATTRIBUTE: json.dumps(self.lineage)})
+        return replace(self.plan, coords=coords)
+
+    def caveats(self) -> list[Caveat]:
+        return [caveat for caveat in caveats(self.plan) if self.accepted.get(caveat, True)]
+
+    def warnings(self) -> list[str]:
+        found = []
+        if own := self.caveats():
+            found.append(
+                f"{self.name}: the inherited statistics no longer describe the data: "
+                f"{'; '.join(caveat.text for caveat in own)}. Set `statistics: recompute` and run `vmdp build`."
+            )
+        if gaps := self.plan.gap_texts():
+            found.append(
+                f"{self.name} has {'a gap' if len(gaps) == 1 else f'{len(gaps)} gaps'} in time: {listing(gaps, most=5)}. "
+                "Recomputed statistics and `vmdp lam train_model` never step across one; other readers may."
+            )
+        return found
+
+    def warn(self) -> "Datastore":
+        for message in self.warnings():
+            warn(message)
+        return self

@@ -1,0 +1,172 @@
+"""Following a config's references down to the data."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .._config.loading import Config, load_config, reference_to
+from .._config.mdp import MdpConfig
+from .._config.virtual import Reference, VirtualConfig
+from .._core import limits
+from .._core.errors import BuildNeededError, ChangedError, ConfigError, DataError, StaleBuildError, in_file
+from .._core.text import command_text
+from .._plan.notes import lineage_of
+from .._sources.mdp_dataset import open_mdp_dataset
+from .._storage.files import AbsentError
+from .._storage.opening import open_store
+from .._storage.urls import is_url
+from . import views
+from .builds import current_build
+from .datastore import Datastore
+from .direct import open_direct
+
+
+def open_datastore(given: object) -> Datastore:
+    """`given` is the path of any config or dataset. Nothing is written, and no warning given."""
+    return Resolver().open(reference_to(given))
+
+
+class Resolver:
+    def __init__(self, build_base: Callable[[Config], object] | None = None) -> None:
+        """`build_base` is called for a base whose build is missing or stale."""
+        self._build_base = build_base
+        self._chain: list[Path] = []
+        self._opened: dict[Any, Datastore] = {}
+
+    def open(self, reference: Reference, fill_missing: bool = False, needs_data: bool = True) -> Datastore:
+        key = (reference.config, reference.dataset, repr(reference.options), fill_missing)
+        if key not in self._opened:
+            self._opened[key] = self._open(reference, fill_missing)
+        datastore = self._opened[key]
+        if needs_data and any(not feature.runs for _, feature in datastore.plan.features()):
+            raise ConfigError(
+                f"{reference.name} holds only coordinates and statistics.\nOpen the config that it belongs to."
+            )
+        if reference.fingerprint not in (None, datastore.fingerprint):
+            raise ChangedError(
+                f"{self._chain[-1]}: base_fingerprint is {reference.fingerprint}, but {datastore.name} has "
+                f"{datastore.fingerprint}: it was rebuilt or edited, or is another dataset.\n"
+                f"Restore the base or, to accept this one, set `base_fingerprint: {datastore.fingerprint}`."
+            )
+        return datastore
+
+    def _open(self, reference: Reference, fill_missing: bool) -> Datastore:
+        if reference.config is None:
+            return _open_dataset(reference, str(reference.dataset), None, fill_missing)
+        if reference.key and not reference.config.exists():
+            raise ConfigError(
+                f"{reference.key} is {reference.config}, which does not exist.\n"
+                "Correct it. A relative path starts at the directory of the file that names it."
+            )
+        config = load_config(reference.config)
+        if isinstance(config, MdpConfig):
+            location = reference.dataset or next(
+                (str(path) for path in config.dataset_paths if path.exists()), None
+            )
+            if location:
+                return _open_dataset(reference, location, config, fill_missing)
+        elif reference.dataset:
+            raise ConfigError(
+                f"{reference.key} is given, but {config.path} is a virtual config with bases of its own.\nRemove one of the two."
+            )
+        return self.open_config(config)
+
+    def open_config(self, config: Config) -> Datastore:
+        """For an mdp config, its direct datastore."""
+        with in_file(config.entry):
+            if isinstance(config, MdpConfig) and _was_never_built(config):
+                raise BuildNeededError(
+                    f"{config.path} has no data yet: neither {config.dataset_paths[0]} nor a build exists.\n"
+                    f"Run {command_text('vmdp', 'build', config.path)} to read its sources in place, or "
+                    f"{command_text('python', '-m', 'mllam_data_prep', config.path)} to write the full copy. "
+                    "If the dataset is elsewhere, name it with `base_dataset_path`."
+                )
+            if isinstance(config, MdpConfig):
+                attempt = partial(open_direct, config)
+            else:
+                attempt = partial(views.finish, self.draft(config))
+
+            try:
+                return attempt()
+            except BuildNeededError:
+                if self._build_base is None:
+                    raise
+                self._build_base(config)
+                return attempt()
+
+    def draft(self, config: VirtualConfig) -> views.Draft:
+        own = config.entry.resolve()
+        if own in (path.resolve() for path in self._chain):
+            names = " -> ".join(str(path) for path in (*self._chain, config.entry))
+            raise ConfigError(
+                f"its bases form a cycle: {names}.\nPoint one base_datastore_config_path at the dataset's own config."
+            )
+        if len(self._chain) >= limits.CHAIN_DEPTH:
+            raise ConfigError(
+                f"is more than the limit of {limits.CHAIN_DEPTH} views away from {self._chain[0]}.\nMerge some of them."
+            )
+        self._chain.append(config.entry)
+        try:
+            fill_missing = config.keys.missing_chunks == "fill"
+            bases = {
+                key: self._base(config, key, one, fill_missing)
+                for key, one in views.references(config).items()
+            }
+            return views.draft(config, bases)
+        finally:
+            self._chain.pop()
+
+    def _base(self, config: VirtualConfig, key: str, reference: Reference, fill_missing: bool) -> Datastore:
+        try:
+            return self.open(reference, fill_missing, needs_data=key != "statistics.from")
+        except BuildNeededError as error:
+            if not str(error).startswith(f"{config.entry}:"):
+                error.args = (f"{config.entry}: {reference.key} cannot be opened: {error}",)
+            raise
+
+
+def _was_never_built(config: MdpConfig) -> bool:
+    try:
+        return current_build(config.build_path, config.path) is None
+    except StaleBuildError:
+        return False
+
+
+def _open_dataset(
+    reference: Reference, location: str, config: MdpConfig | None, fill_missing: bool
+) -> Datastore:
+    try:
+        store = open_store(location, reference.options)
+        dataset = open_mdp_dataset(store, config.document if config else None, fill_missing)
+    except AbsentError as error:
+        raise ConfigError(
+            f"{reference.key or 'The path'} leads nowhere: {error}.\n"
+            "Correct the path, or restore the dataset if it was moved, purged or is being rebuilt."
+        ) from None
+    except DataError as error:
+        if "\n" not in str(error):
+            error.args = (f"{reference.name} cannot be opened: {error}.",)
+        raise
+    plan, notes = dataset.plan, dataset.notes
+    entry: dict[str, Any] = {"kind": "dataset", "dataset": store.name, "fingerprint": dataset.fingerprint}
+    if config:
+        # neural-lam takes the projection from the config, where people add it after the dataset is written.
+        plan, entry = (
+            replace(plan, extra={**plan.extra, **config.extra}),
+            {**entry, "config": str(config.path)},
+        )
+    beside = None if is_url(store.location) else Path(store.location).parent
+    return Datastore(
+        name=str(config.path) if config else store.name,
+        kind="dataset",
+        plan=plan,
+        fingerprint=dataset.fingerprint,
+        lineage=(*lineage_of(plan.coords.attrs), entry),
+        home=config.path.parent if config else beside,
+        own_grid=bool(notes and notes.own_grid),
+        n_boundary_points=notes.n_boundary_points if notes else None,
+        config=config,
+        dataset=dataset,
+    )

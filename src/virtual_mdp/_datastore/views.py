@@ -1,0 +1,211 @@
+"""Applying a virtual config's keys to its opened bases."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._config.virtual import Reference, VirtualConfig
+from .._core.arrays import digest
+from .._core.errors import ConfigError, DataError, listing, warn
+from .._core.functions import code_digest
+from .._operations import combine, points, subset
+from .._operations.derive import derive
+from .._operations.splits import split
+from .._plan.features import GRID
+from .._plan.plan import Plan
+from .._plan.statistics import Request
+from .._reading.computed import describe
+from .._reading.reader import Reader
+from .._sources.zarr_group import open_small
+from .._statistics.borrowed import borrow
+from .._statistics.compute import check_requests, with_statistics
+from .._statistics.suitability import caveats
+from .._storage.urls import without_secrets
+from .builds import Build, fresh_build, stale
+from .datastore import Datastore
+from .stored import with_stored
+
+STATISTICS = "statistics.zarr"
+_USUAL_OPS = ("mean", "std", "diff_mean", "diff_std")
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A virtual datastore, short of what its build adds."""
+
+    config: VirtualConfig
+    bases: Mapping[str, Datastore]  # by config key; the base itself first
+    plan: Plan
+    unknown: Mapping[str, list[int]]  # by category: the features whose statistics the build computes
+    like_mdp: bool
+
+    @property
+    def made_from(self) -> dict[str, Any]:
+        functions = (keys.function for keys in self.config.keys.derived_features.values())
+        return {
+            "config": self.config.recipe,
+            "bases": {key: base.fingerprint for key, base in self.bases.items()},
+            "functions": {name: code for name in functions if (code := code_digest(name))},
+        }
+
+    @property
+    def needed_for(self) -> str | None:
+        """Why it needs a build; None for a view."""
+        if self.config.statistics in ("recompute", "recompute_like_mdp"):
+            return f"`statistics: {self.config.statistics}`"
+        if self.unknown:
+            names = (
+                self.plan.categories[name].names[column]
+                for name, own in self.unknown.items()
+                for column in own
+            )
+            return f"the statistics of {listing(names)}"
+        stored = [feature.name for _, feature in self.plan.features() if feature.store]
+        return f"storing {listing(stored)}" if stored else None
+
+    @property
+    def fingerprint(self) -> str:
+        return f"v1-{digest(self.made_from)[:16]}"
+
+    @property
+    def lineage(self) -> tuple[Mapping[str, Any], ...]:
+        earlier = {digest(entry): entry for base in self.bases.values() for entry in base.lineage}
+        own = {"kind": self.kind, "config": str(self.config.entry), "fingerprint": self.fingerprint}
+        return (
+            *earlier.values(),
+            {**own, "bases": self.made_from["bases"], **without_secrets(self.config.recipe)},
+        )
+
+    @property
+    def kind(self) -> str:
+        return "derived" if self.needed_for else "view"
+
+
+def references(config: VirtualConfig) -> dict[str, Reference]:
+    named = {"base": config.base}
+    for key, own in (("concat", config.concat), ("join", config.join)):
+        named |= {f"{key}[{number}]": reference for number, reference in enumerate(own)}
+    return named | (
+        {"statistics.from": config.statistics} if isinstance(config.statistics, Reference) else {}
+    )
+
+
+def draft(config: VirtualConfig, bases: Mapping[str, Datastore]) -> Draft:
+    """The keys apply in the order in which the config reference lists them."""
+    keys, plan = config.keys, bases["base"].plan
+    if config.concat:
+        plan = combine.concat(
+            plan, {key: base.plan for key, base in bases.items() if key.startswith("concat")}
+        )
+    for key in (key for key in bases if key.startswith("join")):
+        plan = combine.join(plan, bases[key].plan, key)
+    if keys.missing_chunks == "fill":
+        plan = subset.fill_missing_chunks(plan)
+    for name, derived in keys.derived_features.items():
+        try:
+            code_digest(derived.function)
+        except ConfigError as error:
+            raise ConfigError(f"derived_features.{name}.function: {error}") from error
+        plan = derive(plan, name, derived, describe)
+    plan = subset.rename(
+        subset.subset(plan, keys.subsetting, _mask_values(plan, keys.subsetting)), keys.rename
+    )
+    inherited = plan.requests
+    plan = replace(
+        split(plan, keys.splitting) if keys.splitting else plan, extra={**plan.extra, **keys.extra}
+    )
+
+    if config.statistics in ("recompute", "recompute_like_mdp"):
+        unknown = {name: list(range(len(category.features))) for name, category in plan.categories.items()}
+        return Draft(config, bases, _with_requests(plan), unknown, config.statistics == "recompute_like_mdp")
+    if any(plan.requests[name] != inherited.get(name) for name in plan.requests):
+        warn(
+            f"{config.path}: `compute_statistics` has no effect on inherited statistics. Set `statistics: recompute`."
+        )
+    plan = replace(plan, requests=inherited)
+    plan = borrow(plan, bases["statistics.from"].plan) if "statistics.from" in bases else plan
+    unknown = {}
+    for name, category in plan.categories.items():
+        if lacking := {
+            column for key in category.statistics if key.count("__") == 1 for column in category.lacking(key)
+        }:
+            unknown[name] = sorted(lacking)
+    # New features follow the convention of those beside them, which a model weighs them against.
+    like_mdp = any(feature.origin.like_mdp for _, feature in bases["base"].plan.features() if feature.origin)
+    return Draft(config, bases, plan, unknown, like_mdp)
+
+
+def _mask_values(plan: Plan, subsetting: Mapping[str, Any]) -> Any:
+    if "mask" not in subsetting or "mask" in plan.dims:
+        return None
+    category, name = points.mask_feature(plan, subsetting["mask"], "subsetting.mask")
+    return Reader.of(plan, category).read(columns=np.array([plan.categories[category].names.index(name)]))[
+        :, 0
+    ]
+
+
+def _with_requests(plan: Plan) -> Plan:
+    requests = {name: request for name, request in plan.requests.items() if name in plan.splits}
+    if not requests:
+        if "train" not in plan.splits:
+            raise ConfigError(
+                "statistics are to be recomputed, but no `train` split has any time step.\n"
+                "Define one under `splitting`, or use `statistics: inherit`."
+            )
+        requests = {
+            "train": Request(_USUAL_OPS, tuple(dim for dim in (GRID, plan.time_dim) if dim in plan.dims))
+        }
+    plan = replace(plan, requests=requests)
+    check_requests(plan)
+    return plan
+
+
+def finish(draft: Draft) -> Datastore:
+    config, plan, base, build = draft.config, draft.plan, draft.bases["base"], None
+    if draft.needed_for:
+        build = fresh_build(config.build_path, config.entry, draft.made_from, draft.needed_for)
+        try:
+            plan = _with_build(draft, build)
+        except (DataError, KeyError) as error:
+            raise stale(config.entry, f"it is damaged ({str(error).splitlines()[0].rstrip('.')})") from error
+    accepted = {caveat: loud for one in draft.bases.values() for caveat, loud in one.accepted.items()}
+    if config.statistics == "inherit" or isinstance(config.statistics, Reference):
+        # Whoever borrows statistics knows that they are of other data.
+        accepted |= {caveat: caveat.serious or config.statistics == "inherit" for caveat in caveats(plan)}
+    same_grid = base.home is not None and plan.grid.digest == base.plan.grid.digest
+    boundary = config.keys.n_boundary_points
+    return Datastore(
+        name=str(config.entry),
+        kind=draft.kind,
+        plan=replace(plan, name=str(config.entry)),
+        fingerprint=draft.fingerprint,
+        lineage=draft.lineage,
+        home=base.home if same_grid else config.path.parent,
+        own_grid=base.own_grid or not same_grid,
+        n_boundary_points=base.n_boundary_points if boundary is None else boundary,
+        config=config,
+        bases=tuple(draft.bases.values()),
+        build=build,
+        accepted=accepted,
+    )
+
+
+def _with_build(draft: Draft, build: Build) -> Plan:
+    dataset, checksum = open_small(build.directory / STATISTICS)
+    if checksum != build.manifest["checksum"]:
+        raise DataError(f"{build.directory / STATISTICS} was altered")
+    computed = {}
+    for name, columns in draft.unknown.items():
+        category = draft.plan.categories[name]
+        order = {category.feature_dim: [category.names[column] for column in columns]}
+        computed[name] = {
+            str(key).removeprefix(f"{name}__"): (
+                one.sel(order) if category.feature_dim in one.dims else one
+            ).variable
+            for key, one in dataset.data_vars.items()
+            if str(key).startswith(f"{name}__")
+        }
+    plan = with_stored(draft.plan, build.root, build.manifest["stored"])
+    return with_statistics(plan, computed, draft.unknown, draft.like_mdp)

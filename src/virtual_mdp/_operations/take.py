@@ -1,0 +1,48 @@
+"""Keeping some positions along one dimension: the step that every selection ends in."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .._core.arrays import Indices, as_indexer, compact
+from .._plan.plan import Plan
+from .._plan.taking import Taker
+
+
+def take(plan: Plan, dim: str, indices: Indices) -> Plan:
+    """Keep `indices` of a dimension of the data. Along time they must rise."""
+    indices = compact(indices)
+    if isinstance(indices, range) and indices == range(plan.size(dim)):
+        return plan
+    taker, indexer = Taker(dim), {dim: as_indexer(indices)}
+    categories = {
+        name: replace(
+            category,
+            features=tuple(taker.feature(feature, indices) for feature in category.features),
+            statistics={
+                key: one.isel(indexer, missing_dims="ignore") for key, one in category.statistics.items()
+            },
+        )
+        for name, category in plan.categories.items()
+    }
+    return replace(plan, categories=categories, coords=plan.coords.isel(indexer))
+
+
+def take_features(plan: Plan, name: str, positions: Sequence[int]) -> Plan:
+    """Keep these features of a category, in this order.
+
+    Statistics follow their features. A kept computed feature still finds its inputs, even those dropped here.
+    """
+    category = plan.categories[name]
+    if list(positions) == list(range(len(category.features))):
+        return plan
+    dim = category.feature_dim
+    indexer = {dim: np.array(positions, int)}
+    category = replace(
+        category,
+        features=tuple(category.features[position] for position in positions),
+        # One that was taken across all features describes no subset of them.
+        statistics={key: one.isel(indexer) for key, one in category.statistics.items() if dim in one.dims},
+    )
+    return replace(plan.with_category(category), coords=plan.coords.isel(indexer))

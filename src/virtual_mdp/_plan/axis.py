@@ -1,0 +1,69 @@
+"""The labels along one dimension, and how a config's values compare with them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._core import times
+from .._core.arrays import Array
+from .._core.errors import ConfigError
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    name: str
+    values: Array
+
+    @property
+    def is_temporal(self) -> bool:
+        return times.is_temporal(self.values)
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.is_temporal or self.values.dtype.kind in "iuf"
+
+    @cached_property
+    def numbers(self) -> Array:
+        return times.ticks(self.values) if self.is_temporal else self.values
+
+    def text(self, position: int) -> str:
+        return times.label_text(self.values, position)
+
+    @property
+    def span_text(self) -> str:
+        return f"{self.text(int(self.numbers.argmin()))} to {self.text(int(self.numbers.argmax()))}"
+
+    def bounds(self, text: str, key: str) -> tuple[float, float]:
+        """The lowest and the highest of `numbers` that `text` can mean."""
+        if times.is_dates(self.values):
+            return times.period(text, times.calendar_of(self.values), key)
+        if self.is_temporal:
+            length = self.step(text, key)
+            return length, length
+        number = as_number(text, key)
+        if self.values.dtype.kind != "f" or not np.isfinite(number):
+            return number, number
+        # 55.1 has to meet the label 55.1, in float32 and after the rounding of `arange`.
+        slack = abs(number) * max(float(np.finfo(self.values.dtype).eps), 1e-12) + 1e-12 * self._magnitude
+        return number - slack, number + slack
+
+    def step(self, text: str, key: str) -> float:
+        if self.is_temporal:
+            return 0 if text == "0" else times.duration(text, key)
+        return as_number(text, key)
+
+    @cached_property
+    def _magnitude(self) -> float:
+        return float(np.nanmax(np.abs(self.values), initial=0))
+
+
+def as_number(text: Any, key: str) -> float:
+    try:
+        number = float(text)
+    except (TypeError, ValueError):
+        number = float("nan")
+    if number != number or isinstance(text, bool):
+        raise ConfigError(f"{key} is '{text}', which is not a number.\nWrite it as in 55.5 or -1.0e+6.")
+    return number

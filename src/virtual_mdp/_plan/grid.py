@@ -1,0 +1,115 @@
+"""The geometry behind `grid_index`, from coordinates alone."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from .._core.arrays import Array, digest
+from .features import GRID
+
+_LATITUDES, _LONGITUDES = ("latitude", "lat"), ("longitude", "lon")
+_USUAL_AXES = (
+    ("x", "y"),
+    ("rlon", "rlat"),
+    ("grid_longitude", "grid_latitude"),
+    ("longitude", "latitude"),
+    ("lon", "lat"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    coords: xr.Dataset
+    axes: tuple[str, ...]
+
+    @property
+    def size(self) -> int:
+        return self.coords.sizes.get(GRID, 0)
+
+    def labels(self, axis: str) -> tuple[Array, Array]:
+        """An axis's distinct labels in stored order, and each point's position among them."""
+        return self._factors[axis]
+
+    @cached_property
+    def _factors(self) -> dict[str, tuple[Array, Array]]:
+        factors = {}
+        for axis in self.axes:
+            codes, labels = pd.factorize(self.coords[axis].values)
+            # With points masked out, labels may first appear in another order than they were stored in.
+            if self.size > len(labels) and not self._is_product:
+                steps = np.diff(self.coords[axis].values)
+                falls = axis == self.axes[0] and labels[0] > labels[-1]
+                falls |= axis != self.axes[0] and (steps < 0).sum() > (steps > 0).sum()
+                order = np.argsort(labels)[:: -1 if falls else 1]
+                labels, codes = labels[order], np.argsort(order)[codes]
+            factors[axis] = labels, codes
+        return factors
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(pd.unique(self.coords[axis].values)) for axis in self.axes)
+
+    @property
+    def _is_product(self) -> bool:
+        return int(np.prod(self.shape)) == self.size
+
+    @property
+    def is_regular(self) -> bool:
+        return len(self.axes) == 2 and self._is_product
+
+    @property
+    def text(self) -> str:
+        if not self.is_regular:
+            return f"{self.size:,} points"
+        return f"{self.size:,} points, {self.shape[0]} x {self.shape[1]} ({', '.join(self.axes)})"
+
+    def is_longitude(self, name: str) -> bool:
+        attrs = self.coords[name].attrs
+        return (
+            name in _LONGITUDES
+            or attrs.get("standard_name") in ("longitude", "grid_longitude")
+            or attrs.get("units") == "degrees_east"
+        )
+
+    @cached_property
+    def lat_lon(self) -> tuple[str, str] | None:
+        """The names of the geographic coordinates."""
+
+        def find(names: tuple[str, str]) -> str | None:
+            on_grid = {str(name): one for name, one in self.coords.variables.items() if one.dims == (GRID,)}
+            standard = (name for name, one in on_grid.items() if one.attrs.get("standard_name") == names[0])
+            return next((name for name in (*names, *standard) if name in on_grid), None)
+
+        latitude, longitude = find(_LATITUDES), find(_LONGITUDES)
+        return (latitude, longitude) if latitude and longitude else None
+
+    @property
+    def identifying(self) -> list[str]:
+        """The coordinates that tell one point from another; `grid_index` only counts them."""
+        return list(dict.fromkeys((*self.axes, *(self.lat_lon or ())))) or [GRID]
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(*(self.coords[name].values for name in self.identifying)) if self.size else ""
+
+
+def find_axes(coords: xr.Dataset, stated: tuple[str, ...] | None) -> tuple[str, ...]:
+    """The stacked coordinates: as the config states them or, without one, as the points show."""
+
+    def on_grid(names: tuple[str, ...]) -> bool:
+        return all(name in coords.variables and coords[name].dims == (GRID,) for name in names)
+
+    if stated is not None:
+        return stated if on_grid(stated) else ()
+    for pair in filter(on_grid, _USUAL_AXES):
+        # Stacked points share their labels, if only in part; the cells of an unstructured grid do not.
+        if np.prod(Grid(coords, pair).shape) <= 16 * coords.sizes[GRID] and _repeats(coords, pair):
+            return tuple(sorted(pair, key=lambda name: np.count_nonzero(np.diff(coords[name].values))))
+    return ()
+
+
+def _repeats(coords: xr.Dataset, pair: tuple[str, ...]) -> bool:
+    return min(Grid(coords, pair).shape) < coords.sizes[GRID]

@@ -1,0 +1,115 @@
+"""The Plan itself."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .._core import times
+from .._core.arrays import Array, digest
+from .axis import Axis
+from .features import GRID, Category, Feature, Run
+from .grid import Grid
+from .statistics import Caveat, Origin, Period, Request
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    name: str  # of its base, for messages
+    categories: Mapping[str, Category]
+    coords: xr.Dataset  # with the dataset's attributes, and any variable that is passed through
+    time_dim: str | None  # the splitting dimension; its labels rise
+    time_step: int | None  # in ticks
+    grid_axes: tuple[str, ...]  # the coordinates stacked into grid_index, slowest first
+    splits: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    requests: Mapping[str, Request] = field(default_factory=dict)  # by split
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+    def size(self, dim: str) -> int:
+        return self.coords.sizes[dim]
+
+    def shape(self, category: Category) -> tuple[int, ...]:
+        return (*map(self.size, category.dims), len(category.features))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(int(np.prod(self.shape(one))) * one.dtype.itemsize for one in self.categories.values())
+
+    @property
+    def dims(self) -> list[str]:
+        """The dimensions of the data, other than those of features."""
+        return list(dict.fromkeys(dim for category in self.categories.values() for dim in category.dims))
+
+    def features(self) -> Iterator[tuple[Category, Feature]]:
+        return ((category, feature) for category in self.categories.values() for feature in category.features)
+
+    def runs(self) -> Iterator[Run]:
+        return (run for _, feature in self.features() for run in feature.all_runs())
+
+    def with_category(self, category: Category) -> "Plan":
+        return replace(self, categories={**self.categories, category.name: category})
+
+    def map_features(self, change: Callable[[Feature], Feature]) -> "Plan":
+        categories = {
+            name: replace(category, features=tuple(map(change, category.features)))
+            for name, category in self.categories.items()
+        }
+        return replace(self, categories=categories)
+
+    def axis(self, dim: str) -> Axis:
+        return self._time if dim == self.time_dim else Axis(dim, self.coords[dim].values)
+
+    @cached_property
+    def _time(self) -> Axis:
+        return Axis(str(self.time_dim), self.coords[self.time_dim].values)
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(self.coords, self.grid_axes)
+
+    @cached_property
+    def gaps(self) -> Array:
+        """Positions in time whose successor does not follow after one step."""
+        return times.gaps(self._time.numbers, self.time_step) if self.time_dim else np.empty(0, int)
+
+    def gap_texts(self) -> list[str]:
+        return [
+            f"{self._time.text(before)} to {self._time.text(before + 1)}" for before in self.gaps.tolist()
+        ]
+
+    def window_starts(self, steps: range, length: int) -> Array:
+        """Where in `steps` a window of `length` steps can start without spanning a gap."""
+        starts = np.arange(steps.start, steps.stop - length + 1)
+        return starts[np.searchsorted(self.gaps, starts) == np.searchsorted(self.gaps, starts + length - 1)]
+
+    def split_steps(self, split: str) -> range:
+        start, end = self.splits[split]
+        key = f"splitting.splits.{split}"
+        first, last = self._time.bounds(start, f"{key}.start")[0], self._time.bounds(end, f"{key}.end")[1]
+        return self.steps_between(first, last)
+
+    def steps_between(self, first: float, last: float) -> range:
+        numbers = self._time.numbers
+        return range(int(np.searchsorted(numbers, first)), int(np.searchsorted(numbers, last, "right")))
+
+    def period(self, split: str) -> Period | None:
+        steps = self.split_steps(split) if split in self.splits else range(0)
+        if not steps:
+            return None
+        return Period(self._time.numbers[steps[0]].item(), self._time.numbers[steps[-1]].item(), len(steps))
+
+    def label_digest(self, dim: str) -> str:
+        return self.grid.digest if dim == GRID else digest(self.coords[dim].values)
+
+    def origin(self, keys: Any, like_mdp: bool, caveats: tuple[Caveat, ...] = ()) -> Origin:
+        """The origin of statistics that were taken from this very data."""
+        periods = {split: period for split in self.splits if (period := self.period(split))}
+        labels = {dim: self.label_digest(dim) for dim in self.dims if dim != self.time_dim}
+        return Origin(self.name, frozenset(keys), like_mdp, self.time_step, periods, labels, caveats)
+
+
+def time_step_of(values: Array) -> int | None:
+    return times.usual_step(times.ticks(values)) if times.is_temporal(values) else None

@@ -1,0 +1,30 @@
+"""Catching a function that looks beyond its own point, whose result would depend on the request's shape."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._core.errors import ConfigError
+from .._plan.features import Computed
+from .reader import Reader
+
+
+def check_pointwise(reader: Reader) -> None:
+    """Compute a small block, then its middle alone, and compare."""
+    computed = tuple(one for one in reader.features if any(isinstance(run, Computed) for run in one.runs))
+    if not computed:
+        return
+    reader = replace(reader, features=computed)
+    *leading, inner = reader.sizes
+    block = {dim: np.arange(min(reader.sizes[dim], 3)) for dim in leading}
+    block[inner] = np.unique(np.linspace(0, reader.sizes[inner] - 1, 16).astype(int))
+    middle = {dim: slice(len(indices) // 2, len(indices) // 2 + 1) for dim, indices in block.items()}
+    middle[inner] = slice(len(block[inner]) // 2, None, 2)
+    together = reader.read(block)[tuple(middle.values())]
+    alone = reader.read({dim: block[dim][part] for dim, part in middle.items()})
+    for column, feature in enumerate(computed):
+        if not np.allclose(together[..., column], alone[..., column], rtol=1e-6, atol=0, equal_nan=True):
+            raise ConfigError(
+                f"the derived feature {feature.name} changes with the points and times that are read along with it.\n"
+                "Its function must work point by point: no means, differences or filters over time or space."
+            )

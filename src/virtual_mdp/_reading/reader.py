@@ -1,0 +1,183 @@
+"""Carrying out a read."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._codecs.base import Fetched
+from .._core import settings
+from .._core.arrays import Array, Indices, compact
+from .._core.errors import DataError, listing
+from .._core.process import NETWORK_THREADS, network_pool, thread_pool
+from .._plan.axis import Axis
+from .._plan.features import Feature
+from .._plan.plan import Plan
+from .._storage.files import AbsentError
+from .computed import evaluate
+from .jobs import Job, Request, Schedule
+from .scatter import scatter
+
+# Below this, handing a chunk to another thread takes longer than decoding it.
+_SMALLEST_SHARED_BYTES = 1 << 17
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """Reads some features that share their dimensions. It holds no handle, and pickles small."""
+
+    category: str
+    features: tuple[Feature, ...]
+    sizes: Mapping[str, int]
+    time: Axis | None  # for messages
+
+    @classmethod
+    def of(cls, plan: Plan, category: str, features: Sequence[Feature] | None = None) -> "Reader":
+        own = plan.categories[category]
+        time = Axis(plan.time_dim, plan.coords[plan.time_dim].values) if plan.time_dim in own.dims else None
+        sizes = {dim: plan.size(dim) for dim in own.dims}
+        return cls(category, own.features if features is None else tuple(features), sizes, time)
+
+    def request(
+        self, selection: Mapping[str, Indices] | None = None, columns: Indices | None = None
+    ) -> Request:
+        features = self.features if columns is None else [self.features[column] for column in columns]
+        chosen = selection or {}
+        return Request(
+            features, {dim: compact(chosen.get(dim, range(size))) for dim, size in self.sizes.items()}
+        )
+
+    def read(
+        self,
+        selection: Mapping[str, Indices] | None = None,
+        columns: Indices | None = None,
+        *,
+        by_feature: bool = False,
+        dtype: Any = None,
+        threads: int | None = None,
+    ) -> Array:
+        """Values with the features last. `by_feature` keeps that shape but makes each field contiguous."""
+        request = self.request(selection, columns)
+        shape = (*map(len, request.selection.values()), len(request.features))
+        if 0 in shape:
+            return np.empty(shape, dtype or (self.features[0].dtype if self.features else None))
+        schedule = Schedule(request)
+        for one in schedule.requests[1:]:
+            one.out = np.empty(one.shape, one.features[0].dtype)
+        dtype = dtype or request.features[0].dtype
+        if by_feature:
+            request.out = np.empty((*shape[:-2], shape[-1], shape[-2]), dtype).swapaxes(-1, -2)
+        else:
+            request.out = np.empty(shape, dtype)
+        self._run(schedule.jobs, threads or settings.read_threads())
+        for evaluation in schedule.evaluations:
+            evaluate(evaluation)
+        return request.out
+
+    def _run(self, jobs: list[Job], threads: int) -> None:
+        pins = list(dict.fromkeys(pin for job in jobs for pin in job.array.pins))
+        remote = [pin for pin in pins if pin.file.remote]
+        checks = [network_pool().submit(pin.check) for pin in remote]
+        try:
+            if sum(job.array.chunk_bytes for job in jobs) < _SMALLEST_SHARED_BYTES * len(jobs):
+                threads = 1
+            _share_out(
+                _prefetched(jobs) if remote else ((job, None) for job in jobs),
+                self._finish,
+                min(threads, len(jobs)),
+            )
+        finally:
+            # Checked after the bytes were read, and even if that failed: a rebuilt base explains a lost chunk.
+            for pin in pins:
+                if not pin.file.remote:
+                    pin.check()
+            for check in checks:
+                check.result()
+
+    def _finish(self, job: Job, fetching: "Future[Fetched] | None") -> None:
+        array = job.array
+        try:
+            fetched = fetching.result() if fetching else fetch(job)
+            decoded = array.codec.decode(fetched)
+        except DataError as error:
+            if not is_fill(job, error):
+                raise self._explain(job, error) from None
+            for write in job.writes:
+                for column in write.columns:
+                    write.request.out[write.lead][write.tile.target, column] = array.fill_value
+            return
+        fetched.data = b""
+        for write in job.writes:
+            offsets = (fetched.position(start * array.dtype.itemsize) for start in write.starts)
+            stretches = [np.frombuffer(decoded, array.dtype, write.tile.length, offset) for offset in offsets]
+            scatter(write, stretches, array.unpack)
+
+    def _explain(self, job: Job, error: DataError) -> DataError:
+        fields = list(job.fields())
+        names = listing(dict.fromkeys(feature.name for feature, _ in fields), most=8)
+        steps = [step for _, step in fields if step is not None]
+        when = f" at {self.period_text(min(steps), max(steps))}" if steps else ""
+        remedy = "Restore or rebuild that data; `vmdp verify` lists all damage."
+        if isinstance(error, AbsentError):
+            remedy = (
+                "It was deleted, or its dataset is still being written. `vmdp verify` lists all damage.\n"
+                "zarr also omits a chunk that is all NaN: if that is the case here, set `missing_chunks: fill`."
+            )
+        return DataError(f"Cannot read {self.category} {names}{when}: {error}.\n{remedy}")
+
+    def period_text(self, first: int, last: int) -> str:
+        texts = dict.fromkeys(self.time.text(step) if self.time else str(step) for step in (first, last))
+        return " to ".join(texts)
+
+
+def fetch(job: Job) -> Fetched:
+    return job.array.codec.fetch(job.array.blob(job.chunk), job.array.chunk_bytes, job.spans())
+
+
+def is_fill(job: Job, error: DataError) -> bool:
+    """zarr omits a chunk that is all fill value. Where that is NaN, a lost file is the likelier cause."""
+    fill = job.array.fill_value
+    return isinstance(error, AbsentError) and (
+        fill == fill or all(write.fill_missing for write in job.writes)
+    )
+
+
+def _prefetched(jobs: list[Job]) -> Iterator[tuple[Job, "Future[Fetched]"]]:
+    """Keep many requests to a server under way, whatever the number of threads that decode."""
+    ahead: deque[tuple[Job, Future[Fetched]]] = deque()
+    for job in jobs:
+        ahead.append((job, network_pool().submit(fetch, job)))
+        if len(ahead) >= min(NETWORK_THREADS, max(2, 2**29 // job.array.chunk_bytes)):
+            yield ahead.popleft()
+    while ahead:
+        yield ahead.popleft()
+
+
+def _share_out(items: Iterable[tuple[Any, ...]], work: Callable[..., None], threads: int) -> None:
+    """The caller's thread works too, so a small read never waits for another to wake."""
+    waiting, lock, failed = iter(items), threading.Lock(), threading.Event()
+
+    def drain() -> None:
+        while not failed.is_set():
+            with lock:
+                item = next(waiting, None)
+            if item is None:
+                return
+            try:
+                work(*item)
+            except BaseException:
+                failed.set()
+                raise
+
+    helpers = [thread_pool("read", 64).submit(drain) for _ in range(threads - 1)]
+    try:
+        drain()
+    finally:
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()

@@ -1,0 +1,1 @@
+"""Formats, one module each. Nothing else knows them."""

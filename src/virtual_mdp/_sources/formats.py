@@ -1,0 +1,165 @@
+"""Source files by format: telling which it is, scanning one, and reading its arrays later."""
+
+import contextlib
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._codecs.choice import codec_for
+from .._codecs.packing import Packing
+from .._core.arrays import Array
+from .._core.errors import DataError, VirtualMDPError
+from .._plan.arrays import ChunkedArray, Locator
+from .._storage.blobs import Blob
+from .._storage.files import AbsentError, File, Stamp
+from .._storage.icechunk import IcechunkStore
+from .._storage.opening import open_store
+from .._storage.pins import Pin
+from .._storage.remote import open_file
+from .._storage.stores import Store
+from .._storage.urls import is_url, redact
+from .grib import GribCodec, Message, scan_grib
+from .netcdf3 import scan_netcdf3
+from .netcdf4 import scan_netcdf4
+from .scan import Scan, Wanted, scan_dataset
+from .zarr_array import zarr_array
+from .zarr_group import ROOT_KEYS, open_group
+
+_STORE_SUFFIXES = (".zarr", ".zip", ".json", ".parquet", ".parq")
+_FILE_SUFFIXES = (".nc", ".nc4", ".cdf", ".h5", ".grib", ".grib1", ".grib2", ".grb", ".grb2")
+
+
+def identify(location: str, options: Mapping[str, Any]) -> tuple[str | None, Stamp]:
+    """For a zarr store, its root metadata key, else None; and the stamp that shows a change. Opens no file."""
+    name = redact(location).rstrip("/").lower()
+    is_store = (
+        name.endswith(_STORE_SUFFIXES) or name.startswith(("reference:", "zip:")) or os.path.isdir(location)
+    )
+    if is_store or (is_url(location) and not name.endswith(_FILE_SUFFIXES)):
+        store = open_store(location, options)
+        if isinstance(store, IcechunkStore):
+            return ROOT_KEYS[0], Stamp(0, store.snapshot)
+        for key in ROOT_KEYS:
+            with contextlib.suppress(AbsentError):
+                return key, anchor_of(store, key).stamp()
+        if is_store:
+            raise AbsentError(f"there is no zarr dataset at {store.name}")
+    return None, open_file(location, options).stamp()
+
+
+def anchor_of(store: Store, key: str) -> File:
+    return store.anchor(key) or store.blob(key).file
+
+
+def scan_source(location: str, is_store: bool, options: Mapping[str, Any], wanted: Wanted) -> Scan:
+    try:
+        if is_store:
+            return _scan_zarr(open_store(location, options), wanted)
+        file = open_file(location, options)
+        start = file.head(4096)
+        if start[:3] == b"CDF":
+            return scan_netcdf3(file, wanted)
+        if start[:4] == b"\x89HDF":
+            return scan_netcdf4(file, wanted)
+        if b"GRIB" in start:
+            return scan_grib(file, wanted)
+        raise DataError("it is not NetCDF, GRIB or zarr" if start else "it is empty")
+    except Exception as error:
+        # The parsers raise all sorts of things on a damaged file.
+        if isinstance(error, VirtualMDPError) and (not isinstance(error, DataError) or "\n" in str(error)):
+            raise
+        cause = (
+            error
+            if isinstance(error, DataError)
+            else f"it is damaged or cut short ({type(error).__name__}: {error})"
+        )
+        raise DataError(
+            f"{redact(location)} cannot be used as a source: {redact(str(cause))}.\n"
+            "Repair or replace it, or leave it out of the input's `path`."
+        ) from None
+
+
+def _scan_zarr(store: Store, wanted: Wanted) -> Scan:
+    group = open_group(store)
+    decoded = group.decoded()
+
+    def locate(name: str) -> tuple[dict[str, Any], None]:
+        array = group.array(name, "", decoded, ())
+        layout = {"format": "zarr", "array": name, "metadata": group.metadata[name]}
+        return layout if store.holds_its_bytes else {**layout, "targets": _targets(array)}, None
+
+    return scan_dataset(group.raw, decoded, wanted, locate)
+
+
+def _targets(array: ChunkedArray) -> dict[str, Stamp]:
+    """References go stale without a sign when a file that they point into is rewritten."""
+    files: dict[str, File] = {}
+    for chunk in range(math.prod(array.chunk_counts)):
+        with contextlib.suppress(AbsentError):
+            blob = array.blob(chunk)
+            if blob.promised:
+                files[blob.name] = blob.file
+    return {name: file.stamp() for name, file in files.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class _Table(Locator):
+    file: File
+    rows: Array  # shaped as the grid of chunks, then 3
+
+    def locate(self, chunk: tuple[int, ...]) -> Blob:
+        offset, length, field = self.rows[chunk].tolist()
+        if offset < 0:
+            raise AbsentError(f"{self.file.name} has no data for it")
+        return Message(self.file, offset, length, True, field)
+
+
+@dataclass(frozen=True)
+class _Stamped(Locator):
+    inner: Locator
+    stamps: Mapping[str, Any]
+
+    def locate(self, chunk: tuple[int, ...]) -> Blob:
+        blob = self.inner.locate(chunk)
+        if blob.name in self.stamps:
+            remedy = "Write the references to it again, then run `vmdp build`."
+            Pin(blob.file, Stamp(*self.stamps[blob.name]), blob.name, remedy).check()
+        return blob
+
+
+def source_array(
+    source: Store | File, layout: Mapping[str, Any], shape: tuple[int, ...], table: Array, pin: Pin
+) -> ChunkedArray:
+    """The array that a scan described."""
+    packing = Packing.from_json(layout["packing"]) if layout.get("packing") else None
+    if isinstance(source, Store):
+        array = zarr_array(source, layout["array"], layout["metadata"], "", packing, (pin,))
+        return (
+            replace(array, locator=_Stamped(array.locator, layout["targets"]))
+            if layout.get("targets")
+            else array
+        )
+    chunks = tuple(layout["chunks"])
+    counts = [-(-size // extent) for size, extent in zip(shape, chunks, strict=True)]
+    locator, order = _Table(source, table[: math.prod(counts)].reshape(*counts, 3)), tuple(range(len(shape)))
+    if layout["format"] == "grib":
+        dtype, codec, fill = np.dtype(np.float32), GribCodec(layout["row_length"]), np.nan
+        return ChunkedArray(source.name, "", shape, chunks, dtype, order, codec, locator, fill, None, (pin,))
+    dtype, fill = np.dtype(layout["dtype"]), layout["fill"]
+    return ChunkedArray(
+        source.name,
+        "",
+        shape,
+        chunks,
+        dtype,
+        order,
+        codec_for(layout["codecs"]),
+        locator,
+        fill,
+        packing,
+        (pin,),
+    )

@@ -1,0 +1,224 @@
+"""A zarr group: its metadata, and its small arrays by way of xarray."""
+
+import asyncio
+import json
+import math
+import warnings
+from collections.abc import AsyncIterator, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+import zarr
+from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
+
+from .._codecs.packing import Packing
+from .._core import limits
+from .._core.arrays import digest
+from .._core.errors import DataError, VirtualMDPError
+from .._plan.arrays import ChunkedArray
+from .._storage.blobs import Blob
+from .._storage.files import AbsentError, File, Stamp
+from .._storage.pins import Pin
+from .._storage.remote import RemoteFile
+from .._storage.stores import DirectoryStore, Store
+from .scan import decode
+from .zarr_array import zarr_array
+
+ROOT_KEYS = ("zarr.json", ".zmetadata", ".zgroup")
+_METADATA = (*ROOT_KEYS, ".zattrs", ".zarray")
+# mdp chunks a coordinate such as valid_time like the data, into a file per time step.
+_MOST_CHUNKS_TO_LOAD = 64
+
+
+class _ZarrView(zarr.abc.store.Store):
+    """Lets zarr read through our storage, with its retries and its care about what is really absent."""
+
+    supports_writes = supports_deletes = supports_partial_writes = False
+    supports_listing = True
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(read_only=True)
+        self.store = store
+        self.seen: dict[str, bytes | None] | None = {}  # while opening: every key asked for
+        self.required: set[str] = set()  # arrays whose chunks must all be there
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def fetch(self, key: str) -> bytes | None:
+        if self.seen is not None and key in self.seen:
+            return self.seen[key]
+        data = None
+        try:
+            data = self.store.blob(key).head()
+        except AbsentError as error:
+            if key.partition("/")[0] in self.required and not key.endswith(_METADATA):
+                raise DataError(
+                    f"{error}: it was deleted, or the dataset is still being written.\n"
+                    "Restore or rebuild the dataset. If those values are all NaN, set `missing_chunks: fill`."
+                ) from None
+        if self.seen is not None:
+            self.seen[key] = data
+        return data
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        data = await asyncio.to_thread(self.fetch, key)
+        if data is None:
+            return None
+        if isinstance(byte_range, RangeByteRequest):
+            data = data[byte_range.start : byte_range.end]
+        elif isinstance(byte_range, OffsetByteRequest):
+            data = data[byte_range.offset :]
+        elif isinstance(byte_range, SuffixByteRequest):
+            data = data[-byte_range.suffix :]
+        return prototype.buffer.from_bytes(data)
+
+    async def get_partial_values(self, prototype: Any, key_ranges: Iterable[tuple[str, Any]]) -> list[Any]:
+        return [await self.get(key, prototype, byte_range) for key, byte_range in key_ranges]
+
+    async def exists(self, key: str) -> bool:
+        return await asyncio.to_thread(self.fetch, key) is not None
+
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        if not prefix.strip("/"):
+            for name in await asyncio.to_thread(self.store.top_level):
+                yield name
+
+    def _unsupported(self, *arguments: Any) -> Any:
+        raise NotImplementedError("a base is read-only, and listed only at its root")
+
+    set = delete = list = list_prefix = _unsupported
+
+
+@dataclass
+class ZarrGroup:
+    store: Store
+    raw: xr.Dataset  # lazy, and not decoded
+    metadata: Mapping[str, Mapping[str, Any]]  # by array
+    metadata_key: str
+    anchor: tuple[File, Stamp] | None
+    _view: _ZarrView = field(repr=False)
+
+    def chunk_count(self, name: str) -> int:
+        variable = self.raw.variables[name]
+        chunks = variable.encoding.get("chunks") or variable.shape
+        return math.prod(
+            -(-size // max(extent, 1)) for size, extent in zip(variable.shape, chunks, strict=True)
+        )
+
+    def is_small(self, name: str) -> bool:
+        variable = self.raw.variables[name]
+        few = self.chunk_count(name) <= _MOST_CHUNKS_TO_LOAD and variable.nbytes <= 2**28
+        return few or variable.dims == (name,)
+
+    def require_chunks(self, names: Iterable[str]) -> None:
+        """Make it an error if a chunk of these is absent and would read as NaN."""
+        fills = {name: self.metadata[name].get("fill_value") for name in names}
+        self._view.required |= {name for name, fill in fills.items() if fill == "NaN" or fill != fill}
+
+    def load(self, names: Iterable[str]) -> None:
+        for name in names:
+            try:
+                self.raw.variables[name].load()
+            except VirtualMDPError:
+                raise
+            except Exception as error:
+                raise DataError(
+                    f"{self.store.name}/{name} is damaged ({error}).\nRestore or rebuild the dataset."
+                ) from error
+
+    def decoded(self) -> xr.Dataset:
+        return decode(self.raw)
+
+    def packing(self, name: str, decoded: xr.Dataset) -> Packing | None:
+        variable = self.raw.variables[name]
+        return Packing.from_attributes(variable.attrs, variable.dtype, decoded[name].dtype)
+
+    def array(self, name: str, content: str, decoded: xr.Dataset, pins: tuple[Pin, ...]) -> ChunkedArray:
+        return zarr_array(self.store, name, self.metadata[name], content, self.packing(name, decoded), pins)
+
+    def pin(self, remedy: str) -> tuple[Pin, ...]:
+        """End the opening. What was read so far bears witness that the dataset stays the same."""
+        seen, self._view.seen = self._view.seen or {}, None
+        if self.anchor is None:
+            return ()
+        file, stamp = self.anchor
+        if isinstance(file, RemoteFile) and file.is_cached:
+            witnesses = []
+        elif self.store.holds_its_bytes:
+            keys = sorted(
+                (key for key, data in seen.items() if data), key=lambda key: key != self.metadata_key
+            )
+            witnesses = [(self.store.blob(key), digest(seen[key])) for key in keys]
+        else:
+            witnesses = [(Blob(file), digest(file.head()))]
+        return (Pin(file, stamp, self.store.name, remedy, tuple(witnesses)),)
+
+
+def open_group(store: Store) -> ZarrGroup:
+    """Raises AbsentError if there is no zarr group."""
+    view = _ZarrView(store)
+    for key in ROOT_KEYS:
+        # Stamped first, so that a rebuild during the opening shows afterwards.
+        file = store.anchor(key)
+        try:
+            anchor = (file, file.stamp()) if file else None
+        except AbsentError:
+            continue
+        if view.fetch(key) is not None:
+            break
+    else:
+        raise AbsentError(f"there is no zarr dataset at {store.name}")
+    version: Any = 3 if key == "zarr.json" else 2
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            group = zarr.open_group(view, mode="r", zarr_format=version)
+            metadata = {name: _as_json(array.metadata) for name, array in group.arrays()}
+            for name, one in metadata.items():
+                _check(f"{store.name}/{name}", one)
+            raw = xr.open_dataset(
+                view,  # type: ignore[arg-type]
+                engine="zarr",
+                zarr_format=version,
+                decode_cf=False,
+                create_default_indexes=False,
+            )
+    except VirtualMDPError:
+        raise
+    except Exception as error:
+        raise DataError(
+            f"{store.name} is not a zarr dataset that xarray can open ({error}).\n"
+            "Check the path. If it is damaged or still being written, restore it or wait."
+        ) from error
+    return ZarrGroup(store, raw, metadata, key, anchor, view)
+
+
+def _as_json(metadata: Any) -> dict[str, Any]:
+    from zarr.core.buffer import default_buffer_prototype
+
+    documents = metadata.to_buffer_dict(default_buffer_prototype())
+    document: dict[str, Any] = json.loads(documents.get("zarr.json", documents.get(".zarray")).to_bytes())
+    document.pop("attributes", None)
+    return document
+
+
+def _check(name: str, metadata: Mapping[str, Any]) -> None:
+    codecs = json.dumps([metadata.get(key) for key in ("codecs", "filters", "compressor")])
+    if "pickle" in codecs:
+        raise DataError(f"{name} uses the pickle codec, which could run any code.\nStore it another way.")
+    if len(metadata["shape"]) == 1 and metadata["shape"][0] * 8 > limits.DECODED_CHUNK_BYTES:
+        raise DataError(
+            f"{name} claims {metadata['shape'][0]:,} labels, too many to load.\nCheck the dataset."
+        )
+
+
+def open_small(path: Path) -> tuple[xr.Dataset, str]:
+    """A local dataset in memory, and a hash of its values."""
+    group = open_group(DirectoryStore(str(path), {}))
+    names = sorted(map(str, group.raw.variables))
+    group.load(names)
+    return group.decoded().load().drop_encoding(), digest(
+        names, *(group.raw.variables[name].values for name in names)
+    )

@@ -1,0 +1,56 @@
+"""`statistics: {from: ...}`: another datastore's statistics, matched by name."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from .._core.errors import ConfigError, listing
+from .._operations.take import take, take_features
+from .._plan.features import GRID, Category
+from .._plan.plan import Plan
+
+
+def borrow(plan: Plan, lender: Plan) -> Plan:
+    if not any(category.statistics for category in lender.categories.values()):
+        raise ConfigError(
+            f"statistics.from: {lender.name} has no statistics.\nName a datastore that has, or use `recompute`."
+        )
+    for name, category in plan.categories.items():
+        if not category.features:
+            continue
+        theirs = _matching(plan, category, lender).categories[name]
+        for mine, other in zip(category.features, theirs.features, strict=True):
+            if mine.attrs.get("units") != other.attrs.get("units"):
+                raise ConfigError(
+                    f"statistics.from: {name}.{mine.name} is in '{other.attrs.get('units')}' there, and in "
+                    f"'{mine.attrs.get('units')}' here.\nUse `statistics: recompute`."
+                )
+        features = tuple(
+            replace(one, origin=other.origin)
+            for one, other in zip(category.features, theirs.features, strict=True)
+        )
+        plan = plan.with_category(replace(category, features=features, statistics=theirs.statistics))
+    return replace(plan, requests=lender.requests)
+
+
+def _matching(plan: Plan, category: Category, lender: Plan) -> Plan:
+    """The lender cut to the category's features, and to its labels wherever a statistic keeps a dimension."""
+    names = lender.categories[category.name].names if category.name in lender.categories else []
+    if lacking := [name for name in category.names if name not in names]:
+        raise ConfigError(
+            f"statistics.from: {lender.name} lacks the {category.name} features {listing(lacking)}.\n"
+            "Name a datastore that has them under these names, or use `recompute`."
+        )
+    lender = take_features(lender, category.name, [names.index(name) for name in category.names])
+    kept = {str(dim) for one in lender.categories[category.name].statistics.values() for dim in one.dims}
+    for dim in sorted(kept - {category.feature_dim}):
+        if dim in category.dims and lender.label_digest(dim) == plan.label_digest(dim):
+            continue
+        labels = pd.Index(lender.coords[dim].values)
+        positions = labels.get_indexer(plan.coords[dim].values) if dim in category.dims else [-1]
+        if min(positions) < 0 or dim == GRID:
+            raise ConfigError(
+                f"statistics.from: those of {lender.name} are per {dim}, and it has other {dim} labels.\nUse `recompute`."
+            )
+        lender = take(lender, dim, positions)
+    return lender

@@ -1,0 +1,54 @@
+"""Whether statistics that were taken from other data still describe this data."""
+
+from collections.abc import Iterator
+
+from .._core import times
+from .._plan.features import GRID, Category
+from .._plan.plan import Plan
+from .._plan.statistics import Caveat, Origin
+
+
+def caveats(plan: Plan) -> list[Caveat]:
+    found: dict[Caveat, None] = {}
+    for category in plan.categories.values():
+        origins = list(
+            dict.fromkeys(one.origin for one in category.features if one.origin and one.origin.keys)
+        )
+        for origin in origins:
+            found.update(dict.fromkeys((*origin.caveats, *_compare(plan, category, origin))))
+        if len({origin.like_mdp for origin in origins if any("__diff_" in key for key in origin.keys)}) > 1:
+            text = (
+                f"the diff_* statistics of {category.name} are of the first difference for some features only"
+            )
+            found[Caveat(text, False)] = None
+    return list(found)
+
+
+def _compare(plan: Plan, category: Category, origin: Origin) -> Iterator[Caveat]:
+    keys = origin.keys & category.statistics.keys()
+    for dim in category.dims:
+        reduced = any(dim not in category.statistics[key].dims for key in keys)
+        if reduced and dim != plan.time_dim and origin.labels.get(dim) != plan.label_digest(dim):
+            yield Caveat(f"they cover other {'grid points' if dim == GRID else f'{dim} labels'}", False)
+    if plan.time_dim not in category.dims:
+        return
+    old, new = origin.time_step, plan.time_step
+    if old and new and old != new and any("__diff_" in key for key in keys):
+        yield Caveat(f"the diff_* statistics are for a time step of {_step(old)}, not {_step(new)}", True)
+    for split in sorted({key.partition("__")[0] for key in keys}):
+        if split in origin.periods and origin.periods[split] != plan.period(split):
+            yield Caveat(f"they cover other time steps than the {split} split now has", False)
+    if "train" in origin.periods and any(key.startswith("train__") for key in keys):
+        trained = set(plan.steps_between(*origin.periods["train"][:2]))
+        for split in plan.splits:
+            # mdp's own splits often touch or overlap; only what a view added counts.
+            before = plan.steps_between(*origin.periods[split][:2]) if split in origin.periods else range(0)
+            if split != "train" and any(
+                step in trained and step not in before for step in plan.split_steps(split)
+            ):
+                yield Caveat(f"their period overlaps the redefined {split} split", True)
+
+
+def _step(length: int) -> str:
+    hours = length / (3600 * times.SECOND)
+    return f"{hours:g} h ({times.duration_text(length)})" if hours >= 1 else times.duration_text(length)

@@ -1,0 +1,140 @@
+"""A blob is one stored object, such as a chunk: a whole file, or a window into one."""
+
+import io
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from .._core.errors import DataError
+from .._core.process import PerProcess
+from .files import AbsentError, Bytes, File, Span
+
+T = TypeVar("T")
+# Reading across a hole this small costs less than another request.
+_LOCAL_HOLE, _REMOTE_HOLE = 4096, 65536
+
+
+def merge_spans(spans: Sequence[Span], hole: int = 0) -> list[Span]:
+    merged: list[Span] = []
+    for start, stop in sorted(spans):
+        if merged and start <= merged[-1][1] + hole:
+            merged[-1] = (merged[-1][0], max(stop, merged[-1][1]))
+        else:
+            merged.append((start, stop))
+    return merged
+
+
+@dataclass(frozen=True)
+class Blob:
+    file: File
+    offset: int = 0
+    length: int | None = None  # None: all of the file
+    promised: bool = False  # an index lists it, so its absence cannot mean "all fill value"
+
+    @property
+    def name(self) -> str:
+        return self.file.name
+
+    def window(self, offset: int, length: int) -> "Blob":
+        return Blob(self.file, self.offset + offset, length, promised=True)
+
+    def size(self) -> int:
+        if self.length is not None:
+            return self.length
+        with self._kept_promise():
+            return self.file.stamp().size
+
+    def head(self, count: int | None = None) -> bytes:
+        """At most `count` bytes from the start; by default all."""
+        with self._kept_promise():
+            if self.length is None:
+                return self.file.head(count)
+            length = self.length if count is None else min(count, self.length)
+            return self.file.read([(self.offset, self.offset + length)])[0] if length else b""
+
+    def read(self, spans: Sequence[Span]) -> list[Bytes]:
+        """These byte ranges, fetched with as few requests as is worthwhile."""
+        merged = merge_spans(spans, _REMOTE_HOLE if self.file.remote else _LOCAL_HOLE)
+        if merged[0][0] < 0 or (self.length is not None and merged[-1][1] > self.length):
+            raise DataError(f"{self.name} is cut short, or its index points outside it")
+        with self._kept_promise():
+            parts = self.file.read([(self.offset + start, self.offset + stop) for start, stop in merged])
+        found: dict[Span, Bytes] = {}
+        position = 0
+        for start, stop in sorted(spans):
+            while stop > merged[position][1]:
+                position += 1
+            shift = merged[position][0]
+            found[start, stop] = memoryview(parts[position])[start - shift : stop - shift]
+        return [found[span] for span in spans]
+
+    @contextmanager
+    def _kept_promise(self) -> Iterator[None]:
+        try:
+            yield
+        except AbsentError as error:
+            if self.promised:
+                raise DataError(str(error)) from None
+            raise
+
+
+class TableCache:
+    """The latest offset tables read from servers, each of which costs a round trip."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._state: PerProcess[tuple[threading.Lock, OrderedDict[Any, Any]]] = PerProcess()
+
+    def get(self, key: Any, load: Callable[[], T]) -> T:
+        lock, tables = self._tables()
+        with lock:
+            if key in tables:
+                tables.move_to_end(key)
+                known: T = tables[key]
+                return known
+        table = load()
+        with lock:
+            tables[key] = table
+            if len(tables) > self._capacity:
+                tables.popitem(last=False)
+        return table
+
+    def forget(self, key: Any) -> None:
+        lock, tables = self._tables()
+        with lock:
+            tables.pop(key, None)
+
+    def _tables(self) -> tuple[threading.Lock, OrderedDict[Any, Any]]:
+        return self._state.get(lambda: (threading.Lock(), OrderedDict()))
+
+
+class _Seekable(io.RawIOBase):
+    def __init__(self, file: File) -> None:
+        self._file, self._size, self._position = file, file.stamp().size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        stop = min(self._position + len(buffer), self._size)
+        if stop <= self._position:
+            return 0
+        data = self._file.read([(self._position, stop)])[0]
+        buffer[: len(data)] = data
+        self._position = stop
+        return len(data)
+
+
+def open_stream(file: File) -> io.BufferedReader:
+    """A file object, for libraries that parse headers."""
+    return io.BufferedReader(_Seekable(file), 262144 if file.remote else 16384)

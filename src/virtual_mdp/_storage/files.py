@@ -1,0 +1,131 @@
+"""Files that are read by byte range. None holds a handle, so all can be pickled and forked."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from .._core.errors import DataError
+
+Span: TypeAlias = tuple[int, int]
+Bytes: TypeAlias = bytes | memoryview
+
+
+class AbsentError(DataError):
+    """The storage says that there is no such file. A refusal or a failure is never this."""
+
+
+class Stamp(NamedTuple):
+    """What shows that a file has changed: its size, and its mtime or ETag if it has one."""
+
+    size: int
+    version: int | str | None
+
+    def matches(self, other: "Stamp") -> bool:
+        mine, theirs = self.version, other.version
+        if isinstance(mine, int) and isinstance(theirs, int) and theirs % 10**9 == 0:
+            # tar and some file systems keep only whole seconds.
+            mine -= mine % 10**9
+        return self.size == other.size and mine == theirs
+
+
+class File(ABC):
+    remote = False
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The path or URL, without credentials."""
+
+    @abstractmethod
+    def read(self, spans: Sequence[Span]) -> list[bytes]:
+        """Exactly these byte ranges, or an error."""
+
+    @abstractmethod
+    def head(self, count: int | None = None) -> bytes:
+        """At most `count` bytes from the start; by default all."""
+
+    @abstractmethod
+    def stamp(self) -> Stamp: ...
+
+    def exists(self) -> bool:
+        try:
+            self.stamp()
+        except AbsentError:
+            return False
+        return True
+
+    def _whole(self, spans: Sequence[Span], parts: list[bytes]) -> list[bytes]:
+        for (start, stop), part in zip(spans, parts, strict=True):
+            if len(part) != stop - start:
+                raise DataError(f"{self.name} is cut short: it ends before byte {stop}")
+        return parts
+
+
+@dataclass(frozen=True)
+class LocalFile(File):
+    path: str
+
+    @property
+    def name(self) -> str:
+        return self.path
+
+    def read(self, spans: Sequence[Span]) -> list[bytes]:
+        try:
+            with open(self.path, "rb", buffering=0) as handle:
+                size = os.fstat(handle.fileno()).st_size
+                parts = [_read(handle.fileno(), start, min(stop, size)) for start, stop in spans]
+        except OSError as error:
+            raise self._failure(error) from error
+        return self._whole(spans, parts)
+
+    def head(self, count: int | None = None) -> bytes:
+        try:
+            with open(self.path, "rb", buffering=0) as handle:
+                size = os.fstat(handle.fileno()).st_size
+                return _read(handle.fileno(), 0, size if count is None else min(count, size))
+        except OSError as error:
+            raise self._failure(error) from error
+
+    def stamp(self) -> Stamp:
+        try:
+            status = os.stat(self.path)
+        except OSError as error:
+            raise self._failure(error) from error
+        return Stamp(status.st_size, status.st_mtime_ns)
+
+    def _failure(self, error: OSError) -> DataError:
+        if isinstance(error, FileNotFoundError | NotADirectoryError):
+            if os.path.islink(self.path):
+                return DataError(f"{self.path} is a link to a file that is gone")
+            return AbsentError(f"{self.path} is missing")
+        return DataError(f"{self.path} cannot be read ({error.strerror})")
+
+
+def _read(descriptor: int, start: int, stop: int) -> bytes:
+    parts = []
+    # One call returns at most 2 GiB, and less on some network file systems.
+    while start < stop and (part := os.pread(descriptor, stop - start, start)):
+        parts.append(part)
+        start += len(part)
+    return b"".join(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryFile(File):
+    label: str
+    data: bytes = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    def read(self, spans: Sequence[Span]) -> list[bytes]:
+        return self._whole(spans, [self.data[start:stop] for start, stop in spans])
+
+    def head(self, count: int | None = None) -> bytes:
+        return self.data[:count]
+
+    def stamp(self) -> Stamp:
+        return Stamp(len(self.data), None)

@@ -1,0 +1,127 @@
+"""An Icechunk repository in a local directory, read at the snapshot that was current on opening."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._core.errors import DataError, VirtualMDPError, require
+from .._core.process import PerProcess
+from .blobs import Blob
+from .files import AbsentError, File, Span, Stamp
+from .stores import Store
+
+_started_in: set[int] = set()
+
+
+def is_repository(location: str) -> bool:
+    return os.path.isdir(os.path.join(location, "snapshots"))
+
+
+def import_icechunk(purpose: str) -> Any:
+    if _started_in - {os.getpid()}:
+        raise VirtualMDPError(
+            f"{purpose} cannot be done in a forked process, where Icechunk would hang.\n"
+            "Start workers with the `spawn` method, as neural-lam does."
+        )
+    _started_in.add(os.getpid())
+    icechunk = require("icechunk", "icechunk", purpose)
+    icechunk.set_logs_filter("error")
+    return icechunk
+
+
+def credentials(icechunk: Any, prefixes: Sequence[str], options: Mapping[str, Any]) -> Any:
+    """Permission to follow virtual references into each of `prefixes`."""
+
+    def for_prefix(prefix: str) -> Any:
+        if not prefix.startswith("s3://"):
+            return None
+        if options.get("anon"):
+            return icechunk.s3_anonymous_credentials()
+        if "key" in options:
+            return icechunk.s3_static_credentials(
+                access_key_id=options["key"],
+                secret_access_key=options.get("secret"),
+                session_token=options.get("token"),
+            )
+        return icechunk.s3_from_env_credentials()
+
+    return icechunk.containers_credentials({prefix: for_prefix(prefix) for prefix in prefixes})
+
+
+@dataclass(frozen=True, eq=False)
+class IcechunkStore(Store):
+    snapshot: str = ""
+    _session: PerProcess[Any] = field(default_factory=PerProcess, repr=False)
+
+    holds_its_bytes = False
+
+    @classmethod
+    def at_head(cls, location: str, options: Mapping[str, Any]) -> "IcechunkStore":
+        return cls(location, options, cls(location, options)._repository().lookup_branch("main"))
+
+    def blob(self, key: str) -> Blob:
+        return Blob(_Entry(self, key))
+
+    def top_level(self) -> list[str]:
+        async def collect(store: Any) -> list[str]:
+            return [name async for name in store.list_dir("")]
+
+        names: list[str] = self.ask(collect)
+        return names
+
+    def anchor(self, metadata_key: str) -> None:
+        return None
+
+    def ask(self, question: Callable[[Any], Any]) -> Any:
+        from zarr.core.sync import sync
+
+        store = self._session.get(
+            lambda: self._repository().readonly_session(snapshot_id=self.snapshot).store
+        )
+        try:
+            return sync(question(store))
+        except Exception as error:
+            raise DataError(f"{self.name} cannot be read ({str(error).strip().splitlines()[0]})") from error
+
+    def _repository(self) -> Any:
+        icechunk = import_icechunk(f"Reading {self.name}")
+        storage = icechunk.local_filesystem_storage(self.location)
+        try:
+            config = icechunk.Repository.fetch_config(storage)
+            prefixes = list((config and config.virtual_chunk_containers) or ())
+            access = credentials(icechunk, prefixes, self.options)
+            return icechunk.Repository.open(storage, authorize_virtual_chunk_access=access)
+        except icechunk.IcechunkError as error:
+            raise DataError(f"{self.name} is not a whole Icechunk repository.\nExport it again.") from error
+
+
+@dataclass(frozen=True)
+class _Entry(File):
+    store: IcechunkStore
+    key: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.store.name}/{self.key}"
+
+    def read(self, spans: Sequence[Span]) -> list[bytes]:
+        from zarr.abc.store import RangeByteRequest
+
+        return self._whole(spans, [self._get(RangeByteRequest(*span)) for span in spans])
+
+    def head(self, count: int | None = None) -> bytes:
+        return self._get(None) if count is None else self.read([(0, min(count, self.stamp().size))])[0]
+
+    def stamp(self) -> Stamp:
+        if not self.store.ask(lambda store: store.exists(self.key)):
+            raise AbsentError(f"{self.name} is missing")
+        return Stamp(self.store.ask(lambda store: store.getsize(self.key)), self.store.snapshot)
+
+    def _get(self, byte_range: Any) -> bytes:
+        from zarr.core.buffer import default_buffer_prototype
+
+        found = self.store.ask(lambda store: store.get(self.key, default_buffer_prototype(), byte_range))
+        if found is None:
+            raise AbsentError(f"{self.name} is missing")
+        return bytes(found.to_bytes())

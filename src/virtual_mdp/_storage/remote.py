@@ -1,0 +1,203 @@
+"""Files on servers, through fsspec: concurrent range requests with time-outs and bounded retries."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from .._core import settings
+from .._core.errors import DataError, VirtualMDPError, require
+from .._core.process import PerProcess, process_lock
+from .files import AbsentError, File, LocalFile, Span, Stamp
+from .urls import is_url, redact
+
+T = TypeVar("T")
+_VERSION_KEYS = ("ETag", "etag", "generation", "LastModified", "Last-Modified", "mtime", "updated")
+_filesystems: PerProcess[Any] = PerProcess()
+_servers_without_ranges: set[str] = set()
+
+
+def open_file(location: str, options: Mapping[str, Any]) -> File:
+    location = location.removeprefix("file://")
+    return RemoteFile(location, options) if is_url(location) else LocalFile(location)
+
+
+@dataclass(frozen=True)
+class RemoteFile(File):
+    url: str = field(repr=False)
+    options: Mapping[str, Any] = field(repr=False, compare=False)
+    remote = True
+
+    @property
+    def name(self) -> str:
+        return redact(self.url)
+
+    @property
+    def is_cached(self) -> bool:
+        return "::" in self.url
+
+    def read(self, spans: Sequence[Span]) -> list[bytes]:
+        def attempt() -> list[bytes]:
+            if self._server in _servers_without_ranges:
+                whole = self._get([(None, None)])[0]
+                return self._whole(spans, [whole[start:stop] for start, stop in spans])
+            bodies = self._get(spans)
+            return self._whole(spans, [self._cut(*pair) for pair in zip(bodies, spans, strict=True)])
+
+        return self._retrying(attempt)
+
+    def head(self, count: int | None = None) -> bytes:
+        if count is None:
+            return self._retrying(lambda: self._get([(None, None)])[0])
+        return self._retrying(lambda: self._cut(self._get([(0, count)])[0], (0, count)))
+
+    def stamp(self) -> Stamp:
+        def attempt() -> Stamp:
+            self._filesystem.invalidate_cache(self._path)
+            info = self._call("info", self._path)
+            version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
+            size = info.get("size")
+            return Stamp(len(self.head()) if size is None else int(size), version)
+
+        return self._retrying(attempt)
+
+    def children(self) -> list[str]:
+        """Names directly below this URL."""
+        found = self._retrying(lambda: self._call("ls", self._path, detail=False))
+        return [name.rstrip("/").rpartition("/")[2] for name in found]
+
+    def glob(self) -> list[str]:
+        """URLs that match this one, taken as a pattern."""
+        found = self._retrying(lambda: self._filesystem.glob(self._path))
+        prefix = self.url.rstrip("/").removesuffix(self._path.rstrip("/"))
+        return [prefix + path.rstrip("/") for path in found]
+
+    def _cut(self, body: bytes, span: Span) -> bytes:
+        start, stop = span
+        if len(body) <= stop - start:
+            return body
+        # More than was asked for is the whole file, from a server that ignores `Range`.
+        _servers_without_ranges.add(self._server)
+        return body[start:stop]
+
+    @property
+    def _target(self) -> str:
+        return self.url.rpartition("::")[2]
+
+    @property
+    def _server(self) -> str:
+        return self.url.removesuffix(self._target) + "://".join(urlsplit(self._target)[:2])
+
+    @property
+    def _path(self) -> str:
+        return str(self._filesystem._strip_protocol(self._target))
+
+    @property
+    def _filesystem(self) -> Any:
+        key = (self._server, json.dumps(self.options, sort_keys=True, default=repr))
+        return _filesystems.get(self._connect, key)
+
+    def _connect(self) -> Any:
+        import fsspec
+
+        protocol = urlsplit(self._target).scheme or "file"
+        if protocol in ("s3", "s3a"):
+            require("s3fs", "s3", f"Reading {self.name}")
+        options = dict(self.options)
+        if self.is_cached:
+            layers = {layer.partition(":")[0] for layer in self.url.split("::")}
+            inner = {key: options.pop(key) for key in list(options) if key not in layers}
+            options[protocol] = {**inner, **options.get(protocol, {}), "skip_instance_cache": True}
+        try:
+            return fsspec.core.url_to_fs(self.url, skip_instance_cache=True, **options)[0]
+        except (ImportError, ValueError, TypeError) as error:
+            raise VirtualMDPError(
+                f"{self.name} cannot be opened ({self._describe(error)}).\n"
+                "Check the URL's protocol and `storage_options`."
+            ) from None
+
+    @property
+    def _is_async(self) -> bool:
+        return not self.is_cached and bool(self._filesystem.async_impl)
+
+    def _call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        if self._is_async:
+            return self._wait_for([getattr(self._filesystem, f"_{method}")(*arguments, **keywords)])[0]
+        return getattr(self._filesystem, method)(*arguments, **keywords)
+
+    def _get(self, spans: Sequence[tuple[int | None, int | None]]) -> list[bytes]:
+        filesystem, path = self._filesystem, self._path
+        if self._is_async:
+            return self._wait_for(
+                [filesystem._cat_file(path, start=start, end=stop) for start, stop in spans]
+            )
+        # A caching layer shows a file to a second thread while the first still downloads it.
+        with process_lock(("download", hash(path) % 64)), filesystem.open(path, "rb") as handle:
+            parts = []
+            for start, stop in spans:
+                handle.seek(start or 0)
+                parts.append(handle.read(-1 if stop is None else stop - (start or 0)))
+            return parts
+
+    def _wait_for(self, requests: list[Any]) -> list[Any]:
+        timeout = settings.request_timeout()
+
+        async def together() -> list[Any]:
+            return await asyncio.gather(*(asyncio.wait_for(request, timeout) for request in requests))
+
+        return asyncio.run_coroutine_threadsafe(together(), self._filesystem.loop).result()
+
+    def _retrying(self, attempt: Callable[[], T]) -> T:
+        tries = 0
+        while True:
+            try:
+                return attempt()
+            except Exception as error:
+                if isinstance(error, VirtualMDPError) and type(error) is not DataError:
+                    raise
+                # fsspec reports any failed look-up over HTTP as a missing file, with the truth as its cause.
+                cause = error.__cause__ if isinstance(error, FileNotFoundError) and _is_http(self) else None
+                failure = cause or error
+            status = getattr(failure, "status", None) or getattr(failure, "code", None)
+            # Causes are not chained: the libraries' messages hold whole URLs, credentials included.
+            if isinstance(failure, FileNotFoundError) or status == 404:
+                raise AbsentError(f"{self.name} is missing")
+            if (
+                isinstance(failure, PermissionError)
+                or status in (401, 403)
+                or "Credentials" in repr(type(failure))
+            ):
+                raise DataError(
+                    f"access to {self.name} was refused ({self._describe(failure)}). Check your credentials "
+                    "and `storage_options`; a public bucket needs `anon: true`"
+                )
+            tries += 1
+            if tries > settings.request_retries() or status == 416:
+                raise DataError(
+                    f"{self.name} could not be fetched in {tries} tries ({self._describe(failure)})"
+                )
+            time.sleep(min(0.1 * 2**tries, 10))
+
+    def _describe(self, error: BaseException) -> str:
+        if isinstance(error, TimeoutError):
+            return f"no answer within {settings.request_timeout():g} s, the VMDP_TIMEOUT"
+        status = getattr(error, "status", None)
+        text = f"HTTP {status}" if isinstance(status, int) else redact(str(error)) or type(error).__name__
+        for secret in _texts(self.options):
+            text = text.replace(secret, "***")
+        return text
+
+
+def _is_http(file: RemoteFile) -> bool:
+    return file._target.startswith(("http://", "https://"))
+
+
+def _texts(options: Any) -> Iterator[str]:
+    if isinstance(options, Mapping):
+        for value in options.values():
+            yield from _texts(value)
+    elif isinstance(options, str) and len(options) > 3 and not is_url(options):
+        yield options

@@ -1,0 +1,61 @@
+"""A store maps zarr keys to blobs. The plain kind is a directory, here or on a server."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .blobs import Blob
+from .files import File
+from .remote import RemoteFile, open_file
+from .urls import child, redact
+
+
+@dataclass(frozen=True, eq=False)
+class Store(ABC):
+    location: str = field(repr=False)
+    options: Mapping[str, Any] = field(repr=False)
+
+    holds_its_bytes = True
+
+    @property
+    def name(self) -> str:
+        return redact(self.location)
+
+    @property
+    def data_options(self) -> Mapping[str, Any]:
+        """The storage options for the files that its chunks lie in."""
+        return self.options
+
+    def referenced_files(self) -> set[str]:
+        """Files elsewhere that it points into, as far as that is cheap to tell."""
+        return set()
+
+    @property
+    def _file(self) -> File:
+        return open_file(self.location, self.options)
+
+    @abstractmethod
+    def blob(self, key: str) -> Blob:
+        """Where `key` is. AbsentError comes from here or from reading the blob."""
+
+    @abstractmethod
+    def top_level(self) -> list[str]:
+        """Names directly in the root, for datasets without consolidated metadata."""
+
+    def anchor(self, metadata_key: str) -> File | None:
+        """The file that is written anew whenever the dataset is; None if the store cannot change."""
+        return self._file
+
+
+class DirectoryStore(Store):
+    def blob(self, key: str) -> Blob:
+        return Blob(self.anchor(key))
+
+    def top_level(self) -> list[str]:
+        root = self._file
+        return root.children() if isinstance(root, RemoteFile) else os.listdir(root.name)
+
+    def anchor(self, metadata_key: str) -> File:
+        return open_file(child(self.location, metadata_key), self.options)

@@ -1,0 +1,64 @@
+"""Paths and URLs, and keeping the credentials in them out of sight."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit, urlunsplit
+
+_URL = re.compile(r"[A-Za-z][\w+.-]+(://|::)")
+_USER = re.compile(r"(?<=://)[^/\s'\"]*@")
+_QUERY = re.compile(r"(https?://[^\s'\"?]*)\?[^\s'\"]*=[^\s'\"]*")
+_SECRET_KEY = re.compile(r"secret|token|passw|credential|api_?key|access_?key|authoriz", re.IGNORECASE)
+
+
+def is_url(location: str) -> bool:
+    return _URL.match(location) is not None
+
+
+def redact(text: str) -> str:
+    """Remove user names, passwords and query strings from every URL in `text`."""
+    return _QUERY.sub(r"\1", _USER.sub("", text))
+
+
+def without_secrets(value: Any) -> Any:
+    """A config, or a part of one, as it may be written to files, attributes and logs."""
+    if isinstance(value, Mapping):
+        return {
+            key: without_secrets(item)
+            for key, item in value.items()
+            if str(key).replace("-", "_") != "storage_options" and not _SECRET_KEY.search(str(key))
+        }
+    if isinstance(value, list | tuple):
+        return [without_secrets(item) for item in value]
+    return redact(value) if isinstance(value, str) else value
+
+
+def restore_secrets(url: str, originals: list[str]) -> str:
+    """Undo `redact` for a URL that came from one of `originals`, or from a glob among them."""
+    for original in originals:
+        if redact(original) == url:
+            return original
+    for original in originals:
+        user = _USER.search(original)
+        if user and url.startswith(original[: user.start()] + original[user.end() :].split("/")[0] + "/"):
+            return url[: user.start()] + user.group() + url[user.start() :]
+    return url
+
+
+def child(location: str, key: str) -> str:
+    if "?" in location and _QUERY.search(location):
+        chain, separator, url = location.rpartition("::")
+        parts = urlsplit(url)
+        return chain + separator + urlunsplit(parts._replace(path=f"{parts.path.rstrip('/')}/{key}"))
+    return f"{location.rstrip('/')}/{key}"
+
+
+def relative_to(location: str, directory: Path) -> str:
+    """How a file in `directory` names `location`, so that the two can move together."""
+    if is_url(location):
+        return redact(location)
+    # `..` is resolved by the file system, which follows symlinks first.
+    target = Path(location)
+    return os.path.relpath(target.parent.resolve() / target.name, directory.resolve())

@@ -1,0 +1,1 @@
+"""Writing zarr: a Plan's small variables, and copies of its data."""
