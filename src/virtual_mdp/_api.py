@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -69,4 +68,4 @@ def export(
     from ._exports.export import Options, export
 
     options = Options(format, copy_cut_chunks, overwrite, chunks, shards, codec)
-    return export(config, Path(target), options, scheduler).code
+    return export(config, os.fspath(target), options, scheduler).code

@@ -29,7 +29,11 @@ def _expand(text: str, key: str, pattern: re.Pattern[str]) -> str:
 
 def locate(text: str, directory: Path, key: str) -> str:
     """An absolute path or a URL."""
-    if not text.strip() or "\0" in text:
+    if (
+        not text.strip()
+        or "\0" in text
+        or (not is_url(text) and any(len(part.encode()) > 255 for part in text.split("/")))
+    ):
         raise ConfigError(f"{key} is not a path.\nGive the path of a file or dataset.")
     for wrapper in _WRAPPERS:
         if text.startswith(wrapper):

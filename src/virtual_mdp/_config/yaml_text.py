@@ -94,11 +94,17 @@ def _syntax_message(error: yaml.MarkedYAMLError, data: bytes | str) -> str:
     )
     if "\t" in line:
         return f"line {number + 1} holds a tab, which YAML does not allow there.\nReplace it with spaces."
+    if "nesting" in str(error.problem):
+        return _too_deep(number + 1)
     glob = re.search(r"[\s\[,]\*", line)
     remedy = (
         'Quote a pattern that starts with *, as in "*10m".' if glob else "Check its indentation and brackets."
     )
     return f"line {number + 1} is not valid YAML ({error.problem}).\n{remedy}"
+
+
+def _too_deep(line: int) -> str:
+    return f"line {line} is nested deeper than the limit of {limits.CONFIG_NESTING}.\nFlatten it."
 
 
 class _Builder:
@@ -147,9 +153,7 @@ class _Builder:
         else:
             value, deepest = self._mapping(depth)
         if deepest > limits.CONFIG_NESTING:
-            raise ConfigError(
-                f"line {line} is nested deeper than the limit of {limits.CONFIG_NESTING}.\nFlatten it."
-            )
+            raise ConfigError(_too_deep(line))
         if self._count > limits.CONFIG_VALUES:
             raise ConfigError(
                 f"line {line}: with its aliases expanded, the config has more than the limit of "

@@ -22,6 +22,10 @@ class ConfigError(VirtualMDPError):
     names_its_file = False
 
 
+class UnsuitableStatisticsError(ConfigError):
+    """Inherited statistics would mislead a training run."""
+
+
 class DataError(VirtualMDPError):
     """Stored data is missing, damaged or out of reach."""
 
@@ -78,3 +82,16 @@ def require(module: str, extra: str, purpose: str) -> Any:
             f"{purpose} needs {module}, which cannot be imported ({error}).\n"
             f'Install the `{extra}` extra: pip install ".[{extra}]" in a clone of virtual-mdp.'
         ) from error
+
+
+@contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """Hide remarks on zarr's unsettled specification and the like, which no user can act on.
+
+    Threads can leave such filters in place, so they must never match our own warnings.
+    """
+    with warnings.catch_warnings():
+        for category in (DeprecationWarning, FutureWarning, RuntimeWarning):
+            warnings.simplefilter("ignore", category)
+        warnings.filterwarnings("ignore", message=r"(?s).*(Zarr|zarr version 3).*specification")
+        yield

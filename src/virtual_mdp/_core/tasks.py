@@ -39,7 +39,7 @@ class Runner:
         """Yield results as they finish. Few tasks are in flight, so memory stays flat."""
         waiting = iter(tasks)
         running: dict[Any, Task] = {}
-        with self._executor(holds_the_gil) as executor, _progress(title, total, unit) as advance:
+        with self._executor(holds_the_gil) as executor, progress_bar(title, total, unit) as advance:
             try:
                 while True:
                     for task in itertools.islice(waiting, max(0, 2 * self.workers - len(running))):
@@ -91,7 +91,7 @@ def open_runner(scheduler: Any = None) -> Iterator[Runner]:
 
 
 @contextmanager
-def _progress(title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+def progress_bar(title: str, total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
     from rich import progress
     from rich.console import Console
     from rich.text import Text

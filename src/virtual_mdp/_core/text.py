@@ -1,7 +1,7 @@
 """Wording shared by messages and reports."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
@@ -29,3 +29,14 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def printable(text: str, keep_lines: bool = False) -> str:
+    """Names come from files, and must not be able to steer a terminal or start a new line."""
+    return "".join(c if c.isprintable() or (keep_lines and c == "\n") else repr(c)[1:-1] for c in text)
+
+
+def table_text(rows: Sequence[Sequence[str]], indent: int = 0) -> str:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(" " * indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

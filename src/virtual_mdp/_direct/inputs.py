@@ -1,6 +1,5 @@
 """One input's features. mdp's own mapping runs on stand-ins, whose coordinates say where each value lies."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from .._core.arrays import Array, compact, digest
-from .._core.errors import ConfigError, listing, suggest
+from .._core.errors import ConfigError, listing, quiet_libraries, suggest
 from .._operations.combine import same_values
 from .._plan.features import Computed, Feature, IndexMap, Stored, feature_attrs, ordered_dims
 from .._reading.computed import probe
@@ -251,7 +250,7 @@ class InputBuilder:
             list(coords.sizes), dask.array.empty(tuple(coords.sizes.values()), chunks=-1), dict(attrs)
         )
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with quiet_libraries():
                 array = map_dims_and_variables(coords.assign({name: stand_in}), mappings, self.source.dims)
         except Exception as error:
             raise ConfigError(

@@ -80,11 +80,6 @@ class Plan:
             f"{self._time.text(before)} to {self._time.text(before + 1)}" for before in self.gaps.tolist()
         ]
 
-    def window_starts(self, steps: range, length: int) -> Array:
-        """Where in `steps` a window of `length` steps can start without spanning a gap."""
-        starts = np.arange(steps.start, steps.stop - length + 1)
-        return starts[np.searchsorted(self.gaps, starts) == np.searchsorted(self.gaps, starts + length - 1)]
-
     def split_steps(self, split: str) -> range:
         start, end = self.splits[split]
         key = f"splitting.splits.{split}"

@@ -1,5 +1,7 @@
 """A Plan as a lazy xarray Dataset, laid out as mllam-data-prep's."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,12 +21,12 @@ class _LazyArray(BackendArray):
         self.shape = (*reader.sizes.values(), len(reader.features))
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
-        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self.read)
 
-    def _read(self, key: tuple[Any, ...]) -> Array:
+    def read(self, key: tuple[Any, ...], dtype: Any = None) -> Array:
         def positions(indexer: Any, size: int) -> Indices:
-            if isinstance(indexer, slice):
-                return range(size)[indexer]
+            if isinstance(indexer, slice | range):
+                return range(size)[indexer] if isinstance(indexer, slice) else indexer
             indices = np.atleast_1d(indexer).astype(np.int64)
             if len(indices) and not -size <= indices.min() <= indices.max() < size:
                 raise IndexError(f"index out of bounds for a dimension of size {size}")
@@ -32,7 +34,7 @@ class _LazyArray(BackendArray):
 
         *selection, columns = map(positions, key, self.shape)
         values = self.reader.read(
-            dict(zip(self.reader.sizes, selection, strict=True)), columns, dtype=self.dtype
+            dict(zip(self.reader.sizes, selection, strict=True)), columns, dtype=dtype or self.dtype
         )
         return values[tuple(0 if isinstance(indexer, int | np.integer) else slice(None) for indexer in key)]
 
@@ -64,3 +66,26 @@ def to_dataset(plan: Plan) -> xr.Dataset:
         name: lazy_variable(Reader.of(plan, name), category) for name, category in plan.categories.items()
     }
     return small_variables(plan).assign(arrays)
+
+
+def array_reader(variable: xr.Variable) -> Callable[[tuple[Any, ...], Any], Array]:
+    """A function from leading indices and a dtype to a new array. For our arrays it goes round xarray."""
+    data = variable._data
+    if isinstance(data, indexing.LazilyIndexedArray) and isinstance(data.array, _LazyArray):
+        outer = data.key.tuple
+        if all(isinstance(indexer, slice) for indexer in outer):
+            return partial(
+                _read_within,
+                data.array,
+                [range(size)[one] for one, size in zip(outer, data.array.shape, strict=True)],
+            )
+    return partial(_read_through_xarray, variable)
+
+
+def _read_within(array: _LazyArray, ranges: list[range], key: tuple[Any, ...], dtype: Any) -> Array:
+    chosen = [own[indexer] for own, indexer in zip(ranges, key, strict=False)]
+    return array.read((*chosen, *ranges[len(key) :]), dtype)
+
+
+def _read_through_xarray(variable: xr.Variable, key: tuple[Any, ...], dtype: Any) -> Array:
+    return np.array(variable[key].values, dtype, order="C")

@@ -48,8 +48,7 @@ def open_mdp_dataset(
         )
     others = [str(name) for name in group.raw.variables if name not in arrays]
     if not fill_missing:
-        # mdp writes no chunk for the differences of a split with too few steps, which are all NaN.
-        group.require_chunks(name for name in others if notes or "__diff_" not in name)
+        group.require_chunks(name for name in others if notes or not _may_be_all_nan(name, group.raw))
     small = sorted(filter(group.is_small, others))
     group.load(small)
     fingerprint, dataset = _fingerprint(group.raw, small), group.decoded()
@@ -85,6 +84,11 @@ def open_mdp_dataset(
             category = replace(category, features=tuple(features))
         plan = plan.with_category(category)
     return MdpDataset(_with_origins(plan, made_by, notes), fingerprint, notes, group)
+
+
+def _may_be_all_nan(name: str, raw: xr.Dataset) -> bool:
+    """mdp writes no chunk for the differences of too short a split, nor for times outside a statistic's split."""
+    return "__diff_" in name or ("__" in name and not {"time", "analysis_time"}.isdisjoint(raw[name].dims))
 
 
 def _bare(array: xr.DataArray) -> xr.Variable:

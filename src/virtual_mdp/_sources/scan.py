@@ -1,7 +1,6 @@
 """What scanning one source file finds: its coordinates, and where each variable's chunks are."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import xarray as xr
 
 from .._codecs.packing import Packing
 from .._core.arrays import Array
-from .._core.errors import DataError
+from .._core.errors import DataError, quiet_libraries
 from .._core.text import jsonable
 
 FRAME = ""  # the name under which a scan holds the file's dimensions and coordinates
@@ -105,5 +104,5 @@ def contiguous(
 
 
 def decode(raw: xr.Dataset) -> xr.Dataset:
-    with warnings.catch_warnings(action="ignore"):
+    with quiet_libraries():
         return xr.decode_cf(raw)

@@ -2,7 +2,6 @@
 
 import json
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +14,7 @@ from .._codecs.descriptions import from_format_3
 from .._codecs.packing import Packing
 from .._core import limits
 from .._core.arrays import Array
-from .._core.errors import DataError
+from .._core.errors import DataError, quiet_libraries
 from .._plan.arrays import ChunkedArray, Locator
 from .._storage.blobs import Blob, TableCache
 from .._storage.files import AbsentError
@@ -98,7 +97,7 @@ def zarr_array(
 
     name, shape = f"{store.name}/{path}", tuple(metadata["shape"])
     is_v2 = metadata["zarr_format"] == 2
-    with warnings.catch_warnings(action="ignore"):
+    with quiet_libraries():
         parsed = (ArrayV2Metadata if is_v2 else ArrayV3Metadata).from_dict(json.loads(json.dumps(metadata)))
     dtype = np.dtype(parsed.dtype.to_native_dtype())
     if dtype.kind not in "biuf":

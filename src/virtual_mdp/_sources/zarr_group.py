@@ -3,7 +3,6 @@
 import asyncio
 import json
 import math
-import warnings
 from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +15,7 @@ from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteReques
 from .._codecs.packing import Packing
 from .._core import limits
 from .._core.arrays import digest
-from .._core.errors import DataError, VirtualMDPError
+from .._core.errors import DataError, VirtualMDPError, quiet_libraries
 from .._plan.arrays import ChunkedArray
 from .._storage.blobs import Blob
 from .._storage.files import AbsentError, File, Stamp
@@ -173,7 +172,7 @@ def open_group(store: Store) -> ZarrGroup:
         raise AbsentError(f"there is no zarr dataset at {store.name}")
     version: Any = 3 if key == "zarr.json" else 2
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with quiet_libraries():
             group = zarr.open_group(view, mode="r", zarr_format=version)
             metadata = {name: _as_json(array.metadata) for name, array in group.arrays()}
             for name, one in metadata.items():

@@ -1,6 +1,5 @@
 """From requests in mdp's terms to statistics under mdp's names."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from .._core.arrays import Array, as_indexer
-from .._core.errors import ConfigError, suggest, warn
+from .._core.errors import ConfigError, quiet_libraries, suggest, warn
 from .._core.tasks import Runner
 from .._plan.features import Category
 from .._plan.plan import Plan
@@ -167,7 +166,7 @@ def _by_plain_pass(reader: Reader, category: Category, wanted: _Wanted, runner: 
         array = array.diff(along, wanted.order) if wanted.order else array
         array = array.isel({along: as_indexer(wanted.steps - wanted.order)})
     reduced = [dim for dim in wanted.reduced if dim in array.dims]
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+    with quiet_libraries():
         values: Array = runner.compute(getattr(array, wanted.reduction)(dim=reduced)).values
     return (
         values

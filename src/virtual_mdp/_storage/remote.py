@@ -36,6 +36,10 @@ class RemoteFile(File):
         return redact(self.url)
 
     @property
+    def protocol(self) -> str:
+        return urlsplit(self._target).scheme or "file"
+
+    @property
     def is_cached(self) -> bool:
         return "::" in self.url
 
@@ -103,7 +107,7 @@ class RemoteFile(File):
     def _connect(self) -> Any:
         import fsspec
 
-        protocol = urlsplit(self._target).scheme or "file"
+        protocol = self.protocol
         if protocol in ("s3", "s3a"):
             require("s3fs", "s3", f"Reading {self.name}")
         options = dict(self.options)
@@ -159,7 +163,11 @@ class RemoteFile(File):
                 if isinstance(error, VirtualMDPError) and type(error) is not DataError:
                     raise
                 # fsspec reports any failed look-up over HTTP as a missing file, with the truth as its cause.
-                cause = error.__cause__ if isinstance(error, FileNotFoundError) and _is_http(self) else None
+                cause = (
+                    error.__cause__
+                    if isinstance(error, FileNotFoundError) and self.protocol in ("http", "https")
+                    else None
+                )
                 failure = cause or error
             status = getattr(failure, "status", None) or getattr(failure, "code", None)
             # Causes are not chained: the libraries' messages hold whole URLs, credentials included.
@@ -189,10 +197,6 @@ class RemoteFile(File):
         for secret in _texts(self.options):
             text = text.replace(secret, "***")
         return text
-
-
-def _is_http(file: RemoteFile) -> bool:
-    return file._target.startswith(("http://", "https://"))
 
 
 def _texts(options: Any) -> Iterator[str]:

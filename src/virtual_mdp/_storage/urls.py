@@ -62,3 +62,10 @@ def relative_to(location: str, directory: Path) -> str:
     # `..` is resolved by the file system, which follows symlinks first.
     target = Path(location)
     return os.path.relpath(target.parent.resolve() / target.name, directory.resolve())
+
+
+def path_for_config(location: str, directory: Path) -> str:
+    """Relative if the two share more than a top-level directory, and so are likely to move together."""
+    if is_url(location) or len(Path(os.path.commonpath([location, directory])).parts) <= 2:
+        return redact(location)
+    return relative_to(location, directory)

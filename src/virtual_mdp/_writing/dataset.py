@@ -1,6 +1,5 @@
 """A zarr dataset with all but the chunks of its data arrays."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ import numcodecs
 import xarray as xr
 import zarr
 
+from .._core.errors import quiet_libraries
 from .._core.text import jsonable
 from .._plan.notes import NOTES_ATTRIBUTE, Notes
 from .._plan.plan import Plan
@@ -60,7 +60,7 @@ def write_small(dataset: xr.Dataset, path: Path, zarr_format: Any = 3, consolida
         for name, one in dataset.variables.items()
         if one.ndim
     }
-    with warnings.catch_warnings(action="ignore"):
+    with quiet_libraries():
         dataset.to_zarr(
             path,
             mode="w-",
@@ -74,5 +74,5 @@ def write_small(dataset: xr.Dataset, path: Path, zarr_format: Any = 3, consolida
 
 
 def _consolidate(path: Path, zarr_format: Any) -> None:
-    with warnings.catch_warnings(action="ignore"):
+    with quiet_libraries():
         zarr.consolidate_metadata(zarr.storage.LocalStore(path), zarr_format=zarr_format)

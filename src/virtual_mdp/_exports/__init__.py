@@ -1,0 +1,1 @@
+"""Datastores in forms that open without virtual-mdp."""

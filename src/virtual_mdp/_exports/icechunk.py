@@ -1,0 +1,127 @@
+"""An Icechunk repository of virtual references, each with a checksum of its file."""
+
+import datetime
+import json
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, unquote
+
+from zarr.core.sync import sync
+
+from .._storage.blobs import Blob
+from .._storage.files import LocalFile, Stamp
+from .._storage.icechunk import import_icechunk
+from .._storage.urls import redact
+from .alignment import Needs
+from .job import Format, Staged, Written
+from .references import references
+
+
+def _location(blob: Blob) -> str:
+    return f"file://{quote(blob.name)}" if isinstance(blob.file, LocalFile) else blob.name.rpartition("::")[2]
+
+
+def _objection(blob: Blob) -> str | None:
+    is_reachable = isinstance(blob.file, LocalFile) or (
+        blob.file.remote and _location(blob).startswith("s3://")
+    )
+    return None if is_reachable else "the chunks are neither local files nor on S3"
+
+
+def _checksum(stamp: Stamp) -> dict[str, Any]:
+    if isinstance(stamp.version, int):
+        # Icechunk keeps whole seconds, and refuses a file that is newer.
+        return {
+            "last_updated_at_checksum": datetime.datetime.fromtimestamp(
+                stamp.version // 10**9 + 1, datetime.UTC
+            )
+        }
+    return {"etag_checksum": str(stamp.version).strip('"')}
+
+
+def _write(staged: Staged) -> Written:
+    from zarr.core.buffer.cpu import Buffer
+
+    icechunk, output = import_icechunk("An Icechunk export"), staged.directory.with_name("repository")
+    storage = icechunk.local_filesystem_storage(str(output))
+    repository = icechunk.Repository.create(storage)
+    session = repository.writable_session("main")
+
+    async def add_files() -> None:
+        for key, path, _ in sorted(
+            staged.files(), key=lambda file: (file[1].name != "zarr.json", file[0].count("/"))
+        ):
+            data = path.read_bytes()
+            if key == "zarr.json":
+                # Icechunk lists its arrays itself.
+                data = json.dumps(
+                    {name: item for name, item in json.loads(data).items() if name != "consolidated_metadata"}
+                ).encode()
+            await session.store.set(key, Buffer.from_bytes(data))
+
+    sync(add_files())
+    roots: dict[str, str] = {}
+    newest = 0
+    for name, arrangement in staged.arrangements.items():
+        for batch in references(name, arrangement):
+            specs = []
+            for reference in batch:
+                location = _location(reference.blob)
+                top = "/".join(location.split("/", 4)[: 4 if location.startswith("file:") else 3])
+                if not location.startswith(roots.get(top, "\0")):
+                    shared = os.path.commonprefix([roots.get(top, location), location])
+                    roots[top] = shared[: shared.rfind("/") + 1]
+                newest = max(
+                    newest, reference.stamp.version if isinstance(reference.stamp.version, int) else 0
+                )
+                place = (list(reference.chunk), location, reference.blob.offset, reference.length)
+                specs.append(icechunk.VirtualChunkSpec(*place, **_checksum(reference.stamp)))
+            session.store.set_virtual_refs(name, specs, validate_containers=False)
+    session.commit("Exported by virtual-mdp")
+
+    config = icechunk.RepositoryConfig.default()
+    for prefix in roots.values():
+        config.set_virtual_chunk_container(
+            icechunk.VirtualChunkContainer(prefix, _store(icechunk, prefix, staged.remote.get("s3", {})))
+        )
+    icechunk.Repository.open(storage, config=config).save_config()
+    # A file rewritten within its checksum's last second would pass for the old one.
+    time.sleep(min(1, max(0, newest // 10**9 + 1.05 - time.time())))
+    return Written(output, _code(staged, list(roots.values())))
+
+
+def _store(icechunk: Any, prefix: str, options: Mapping[str, Any]) -> Any:
+    if prefix.startswith("file:"):
+        return icechunk.local_filesystem_store(unquote(prefix.removeprefix("file://")))
+    client = {**options.get("client_kwargs", {}), **options}
+    endpoint = client.get("endpoint_url")
+    return icechunk.s3_store(
+        region=client.get("region_name", "us-east-1" if endpoint else None),
+        endpoint_url=endpoint and redact(endpoint),
+        allow_http=bool(endpoint),
+        force_path_style=bool(endpoint),
+    )
+
+
+def _code(staged: Staged, prefixes: list[str]) -> str:
+    on_s3 = (
+        "icechunk.s3_anonymous_credentials()"
+        if staged.remote.get("s3", {}).get("anon")
+        else "icechunk.s3_from_env_credentials()"
+    )
+    access = ", ".join(f"{prefix!r}: {None if prefix.startswith('file:') else on_s3}" for prefix in prefixes)
+    return (
+        "import icechunk\nimport xarray as xr\n"
+        f"repository = icechunk.Repository.open(\n    icechunk.local_filesystem_storage({str(staged.target)!r}),\n"
+        f"    authorize_virtual_chunk_access=icechunk.containers_credentials({{{access}}}),\n)\n"
+        'ds = xr.open_zarr(repository.readonly_session("main").store, consolidated=False)'
+    )
+
+
+ICECHUNK = Format(
+    Needs(3, False, _objection),
+    _write,
+    "It refers to the base by absolute path. Reading a chunk that was changed or touched since is an error.",
+)

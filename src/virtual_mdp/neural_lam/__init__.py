@@ -1,0 +1,17 @@
+"""virtual-mdp for neural-lam. Importing this registers `kind: virtual-mdp`."""
+
+from .._core.errors import require
+
+require("neural_lam", "neural-lam", "virtual_mdp.neural_lam")
+
+from . import _patches  # noqa: E402
+
+_patches.check_version()
+
+from ._datastore import VirtualMDPDatastore  # noqa: E402
+from ._loading import load_config_and_datastore as _load  # noqa: E402
+from ._sampler import FastWeatherDataset  # noqa: E402
+
+_patches.install(VirtualMDPDatastore, _load)
+
+__all__ = ["FastWeatherDataset", "VirtualMDPDatastore"]

@@ -1,0 +1,49 @@
+"""Reading neural-lam's config for `kind: virtual-mdp`."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from neural_lam.config import NeuralLAMConfig, OutputClamping, TrainingConfig
+from neural_lam.datastore import DATASTORES
+
+from .._config.loading import KIND, datastore_selection
+from .._config.mdp import entries
+from .._config.schema import check_keys
+from .._config.yaml_text import plain, read_yaml
+from .._core.errors import ConfigError, in_file, suggest
+
+
+def load_config_and_datastore(config_path: str, stock_loader: Callable[[str], Any]) -> Any:
+    path = Path(config_path).expanduser().absolute()
+    document = read_yaml(path)
+    with in_file(path):
+        if "datastore" not in document:
+            raise ConfigError(
+                "has no `datastore` key, so it is not a neural-lam config.\n"
+                f"Give a file with `datastore: {{kind: {KIND}, config_path: ...}}`."
+            )
+        target, inline = datastore_selection(document, path)
+        kind = entries(document, "datastore").get("kind")
+        if kind not in DATASTORES:
+            raise ConfigError(f"datastore.kind is '{kind}'.\n{suggest(kind, DATASTORES)}")
+        if kind != KIND:
+            return stock_loader(config_path)
+        # neural-lam would drop a mistyped key, and train without it.
+        for section, keys in (
+            (NeuralLAMConfig, ()),
+            (TrainingConfig, ("training",)),
+            (OutputClamping, ("training", "output_clamping")),
+        ):
+            given = {
+                key.replace("-", "_"): None for key in entries(document, *keys) if key != "__config_class__"
+            }
+            check_keys(given, [field.name for field in dataclasses.fields(section)], ".".join(keys))
+        try:
+            config = NeuralLAMConfig.from_dict(
+                {**plain(document), "datastore": {"kind": KIND, "config_path": str(target)}}
+            )
+        except Exception as error:
+            raise ConfigError(f"neural-lam does not accept its `training` section: {error}") from error
+    return config, DATASTORES[KIND](path if inline else target)

@@ -1,0 +1,293 @@
+"""`vmdp lam` and `vmdp ablate`, with the real neural-lam."""
+
+import re
+import shutil
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import shapefile
+import torch
+import yaml
+
+from tests.neural_lam.conftest import FEATURES, lam_config
+from tests.support.data import mdp_like, save, view
+from tests.support.docs import run_blocks
+from tests.support.tools import VMDP, run, vmdp
+from virtual_mdp import build, open_dataset
+
+SMALL = [
+    "--graph",
+    "g",
+    "--hidden_dim",
+    "4",
+    "--processor_layers",
+    "1",
+    "--batch_size",
+    "4",
+    "--ar_steps_eval",
+    "2",
+    "--val_steps_to_log",
+    "1",
+    "--epochs",
+    "1",
+]
+WEIGHTED = {
+    "state_feature_weighting": {
+        "__config_class__": "ManualStateFeatureWeighting",
+        "weights": {"t2m": 2.0, "u10m": 1.0, "v10m": 0.5},
+    },
+    "output_clamping": {"lower": {"t2m": 0.0}, "upper": {"u10m": 100.0}},
+}
+
+
+@pytest.fixture(scope="session")
+def offline(tmp_path_factory):
+    """Evaluation draws coastlines, which cartopy would download. One line stands in for them."""
+    directory = tmp_path_factory.mktemp("cartopy")
+    for name in (
+        "physical/ne_50m_coastline",
+        *(f"cultural/ne_{scale}m_admin_0_boundary_lines_land" for scale in (10, 50, 110)),
+    ):
+        with shapefile.Writer(directory / "shapefiles/natural_earth" / name) as writer:
+            writer.field("name")
+            writer.line([[(8, 54), (9, 55)]])
+            writer.record("line")
+    return {"CARTOPY_DATA_DIR": str(directory)}
+
+
+@pytest.fixture(scope="session")
+def graph(study):
+    config = lam_config(study[1].with_name("graph.yaml"), study[1])
+    vmdp("lam", "create_graph", "--config_path", config, "--name", "g", "--levels", "1")
+    shutil.copytree(study[0].parent / "graph", study[2].parent / "graph")
+    return study[0].parent / "graph/g"
+
+
+def checkpoint(directory, name):
+    return torch.load(directory / f"runs/{name}/checkpoints/min_val_loss.ckpt", weights_only=False)
+
+
+def loss(saved):
+    return next(
+        state["best_model_score"].item()
+        for state in saved["callbacks"].values()
+        if state["best_model_score"] is not None
+    )
+
+
+def train(config, name, *more, workers=0, status=0):
+    """In this process, which saves importing torch again."""
+    runs = ["--runs_root", config.parent / "runs", "--logger_run_name", name]
+    return vmdp(
+        "lam",
+        "train_model",
+        "--config_path",
+        config,
+        *SMALL,
+        "--num_workers",
+        workers,
+        *runs,
+        *more,
+        status=status,
+    )
+
+
+@pytest.mark.filterwarnings("ignore::virtual_mdp.VirtualMDPWarning")
+def test_train_resume_and_evaluate_with_the_loss_of_the_copy(study, graph, offline, tmp_path):
+    def arguments(config, name):
+        return ["--config_path", config, *SMALL, "--num_workers", "1", "--logger_run_name", name]
+
+    config = lam_config(tmp_path / "view.yaml", study[0], training=WEIGHTED, state_feature=FEATURES)
+    run(VMDP, "lam", "train_model", *arguments(config, "view"), cwd=tmp_path)
+    run(
+        sys.executable,
+        "-m",
+        "neural_lam.train_model",
+        *arguments(lam_config(tmp_path / "copy.yaml", study[2], "mdp", WEIGHTED), "copy"),
+        cwd=tmp_path,
+    )
+    ours, theirs = checkpoint(tmp_path, "view"), checkpoint(tmp_path, "copy")
+    assert loss(ours) == loss(theirs)
+    assert all(
+        torch.equal(weights, theirs["state_dict"][name]) for name, weights in ours["state_dict"].items()
+    )
+    assert ours["virtual_mdp"]["features"]["state"] == FEATURES
+    assert ours["virtual_mdp"]["lineage"][0]["config"] == str(study[0])
+
+    load = ["--load", tmp_path / "runs/view/checkpoints/last.ckpt"]
+    output = run(
+        VMDP,
+        "lam",
+        "train_model",
+        *arguments(config, "test"),
+        *load,
+        "--eval",
+        "test",
+        "--num_workers",
+        "0",
+        "--n_example_pred",
+        "1",
+        cwd=tmp_path,
+        env=offline,
+    )
+    assert "test_mean_loss" in output
+    assert "other statistics" not in train(config, "resumed", *load, "--epochs", "2", "--restore_opt")
+    assert checkpoint(tmp_path, "resumed")["epoch"] == 1
+
+    swapped = lam_config(tmp_path / "swapped.yaml", study[0], state_feature=["t2m", "v10m", "u10m"])
+    assert "was trained on the state features t2m, u10m, v10m" in train(swapped, "swapped", *load, status=2)
+    build(view(tmp_path / "own.datastore.yaml", study[1], statistics="recompute"))
+    assert "other statistics" in train(
+        lam_config(tmp_path / "own.yaml", "own.datastore.yaml", training=WEIGHTED), "own", *load
+    )
+
+
+def test_a_direct_datastore_and_the_stock_sampler_give_the_loss_of_the_copy(study, graph, tmp_path):
+    direct = study[2].with_name("direct.yaml")
+    direct.write_text(study[2].read_text() + "statistics: recompute_like_mdp\n")
+    build(direct)
+    train(lam_config(tmp_path / "copy.yaml", study[2], "mdp"), "copy")
+    train(lam_config(tmp_path / "direct.yaml", direct), "direct")
+    train(lam_config(tmp_path / "stock.yaml", study[1]), "stock", "--stock_sampler")
+    expected = loss(checkpoint(tmp_path, "copy"))
+    assert loss(checkpoint(tmp_path, "stock")) == expected
+    # mdp sums its statistics in float32.
+    assert loss(checkpoint(tmp_path, "direct")) == pytest.approx(expected, rel=1e-5)
+
+
+def test_two_ranks_on_the_cpu(study, graph, tmp_path):
+    config = lam_config(
+        tmp_path / "config.yaml", study[0], state_feature="t2m", forcing_feature=[], static_feature=[]
+    )
+    arguments = [
+        "--config_path",
+        config,
+        *SMALL,
+        "--num_workers",
+        "0",
+        "--devices",
+        "0",
+        "1",
+        "--logger_run_name",
+        "ddp",
+    ]
+    output = run(
+        VMDP,
+        "lam",
+        "train_model",
+        *arguments,
+        cwd=tmp_path,
+        env={"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"},
+    )
+    assert "Starting with 2 processes" in output
+    assert checkpoint(tmp_path, "ddp")["global_step"] == 2
+
+
+def test_a_failure_is_not_exit_0(study, graph, tmp_path):
+    assert "must be between 1 and 2" in train(
+        lam_config(tmp_path / "config.yaml", study[1]), "bad", "--val_steps_to_log", "9", status=1
+    )
+
+
+def check(config, *more, status):
+    return vmdp("lam", "check", "--config_path", config, "--ar_steps_eval", "2", *more, status=status)
+
+
+def test_check(study, graph, tmp_path):
+    config = tmp_path / "config.yaml"
+    report = check(lam_config(config, study[1], training=WEIGHTED), "--graph", "g", status=0)
+    assert all(part in report for part in ("train: 15 samples", "val: 2 samples", "24 are interior", "fits"))
+    assert "val: no sample" in check(config, "--ar_steps_eval", "10", status=1)
+    assert "no graph" in check(config, "--graph", "other", status=1)
+
+    report = check(lam_config(config, study[1], training=WEIGHTED, state_feature=["v10m", "sp"]), status=1)
+    assert all(
+        part in report
+        for part in ("weights names t2m, u10m", "weights lacks sp", "lower names t2m", "upper names u10m")
+    )
+    assert "time step of 3 h" in check(lam_config(config, study[1], time={"step": "6h"}), status=1)
+    assert "no time step in a val split" in check(
+        lam_config(config, study[1], time={"end": "2021-06-02"}), status=1
+    )
+
+    report = check(lam_config(config, study[1], x={"end": 122500}), "--graph", "g", status=1)
+    assert all(part in report for part in ("no interior point", "other grid points", "no graph"))
+    assert "nothing was started" in train(config, "none", status=1)
+    assert not (tmp_path / "runs").exists()
+
+
+def test_check_finds_gaps_and_bad_statistics(tmp_path):
+    base = mdp_like(pd.date_range("2020-01-01", periods=40, freq="3h").delete(range(10, 18)))
+    base["state__train__std"][1:3] = [0, np.nan]
+    config = lam_config(
+        tmp_path / "config.yaml",
+        view(tmp_path / "view.yaml", save(base, tmp_path / "base.zarr"), n_boundary_points=1),
+    )
+    report = check(config, status=1)
+    assert all(
+        part in report
+        for part in (
+            "2020-01-02T03:00 to 2020-01-03T06:00",
+            "train: 26 samples",
+            "std is zero or NaN for the state features b, c",
+        )
+    )
+    assert "would step across gaps" in check(config, "--stock_sampler", status=1)
+
+
+def test_graphs_of_other_grids_stay_apart(study, graph, tmp_path):
+    before = {path: path.read_bytes() for path in graph.iterdir()}
+
+    def crop(start):
+        subsetting = {"x": {"start": start, "end": start + 50000}, "y": {"end": 50000}}
+        return lam_config(
+            tmp_path / "config.yaml",
+            view(tmp_path / "crop.yaml", study[1], subsetting=subsetting, n_boundary_points=2),
+        )
+
+    def graph_of(output):
+        return re.search(r"(\S+/graph/g)\b", output)[1]
+
+    west = graph_of(vmdp("lam", "create_graph_with_wmg", "--config_path", crop(0), "--name", "g"))
+    train(crop(0), "crop")
+    assert "leads out" in vmdp("lam", "create_graph", "--config_path", crop(0), "--name", graph, status=2)
+    east = graph_of(check(crop(5000), "--graph", "g", status=1))
+    shutil.copytree(west, east)
+    assert "another grid of the same size" in check(crop(5000), "--graph", "g", status=1)
+    shutil.copytree(graph, east, dirs_exist_ok=True)
+    assert "is for 4,224 grid points" in check(crop(5000), "--graph", "g", status=1)
+    assert "another --name" in vmdp(
+        "lam", "create_graph", "--config_path", crop(5000), "--name", "g", status=2
+    )
+    assert {path: path.read_bytes() for path in graph.iterdir()} == before
+
+
+def test_ablate(study, graph, tmp_path):
+    config = lam_config(tmp_path / "config.yaml", study[0], training=WEIGHTED, state_feature=FEATURES)
+    table = vmdp("ablate", config, "-o", tmp_path / "each")
+    assert len(list((tmp_path / "each").glob("*.yaml"))) == 3 + 4 + 2
+    assert "as a copy" in table
+    for name in ("t2m", "swrad", "lsm"):
+        check(tmp_path / f"each/without_{name}.yaml", "--graph", "g", status=0)
+    assert "--overwrite" in vmdp("ablate", config, "-o", tmp_path / "each", status=2)
+
+    vmdp("ablate", config, "-o", tmp_path / "groups", "--group", "../wind & sun=?10m,forcing.*rad*")
+    (made,) = (tmp_path / "groups").glob("*.yaml")
+    training, dataset = yaml.safe_load(made.read_text())["training"], open_dataset(made)
+    assert made.name == "without_.._wind___sun.yaml"
+    assert (training["state_feature_weighting"]["weights"], training["output_clamping"]) == (
+        {"t2m": 2.0},
+        {"lower": {"t2m": 0.0}, "upper": {}},
+    )
+    assert [dataset[dim].values.tolist() for dim in ("state_feature", "forcing_feature")] == [
+        ["t2m"],
+        ["hour_sin", "hour_cos"],
+    ]
+    assert "no state feature" in vmdp("ablate", config, "-o", tmp_path / "none", "--group", "all=*", status=2)
+
+
+def test_the_guide(offline, tmp_path):
+    assert "test_mean_loss" in run_blocks("docs/ablations.md", tmp_path, offline)
+    assert (tmp_path / "study/runs/without_wind/checkpoints/last.ckpt").exists()

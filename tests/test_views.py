@@ -1,0 +1,426 @@
+"""Views against xarray's selection on the base."""
+
+import json
+import shutil
+import zipfile
+
+import numcodecs
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+import zarr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import virtual_mdp
+from tests.support.data import (
+    an_input,
+    assert_same,
+    gridded,
+    mdp_config,
+    mdp_like,
+    run_mdp,
+    save,
+    statistics_of,
+    view,
+    zarr_of,
+)
+from tests.support.tools import python, snapshot, unwarned
+from virtual_mdp import VirtualMDPError, VirtualMDPWarning, load_virtual_dataset_subset, open_dataset
+
+FEATURES = list("abcde")
+DIMS = ["time", "ensemble_member", "grid_index", "state_feature"]
+FORMAT_3 = [
+    {"compressors": zarr.codecs.BloscCodec(cname="zstd", shuffle="bitshuffle")},
+    {"compressors": zarr.codecs.ZstdCodec()},
+    {"compressors": None},
+    {"compressors": [zarr.codecs.GzipCodec(), zarr.codecs.Crc32cCodec()]},
+    {"compressors": None, "serializer": zarr.codecs.BytesCodec(endian="big")},
+    {"filters": [zarr.codecs.TransposeCodec(order=(2, 0, 3, 1))]},
+    {"filters": [{"name": "numcodecs.bitround", "configuration": {"keepbits": 20}}]},
+    {"chunk_key_encoding": {"name": "v2", "separator": "."}},
+]
+FORMAT_2 = [
+    {"compressors": numcodecs.Blosc("lz4")},
+    {"compressors": numcodecs.Zlib(), "filters": [numcodecs.Shuffle(4)]},
+    {"compressors": None, "order": "F"},
+    {"compressors": numcodecs.LZMA(), "chunk_key_encoding": {"name": "v2", "separator": "/"}},
+    {"dtype": "i2", "scale_factor": 0.5, "add_offset": 3.0, "_FillValue": -32768},
+]
+
+
+@st.composite
+def layouts(draw):
+    zarr_format = draw(st.sampled_from([2, 3]))
+    chunks = {dim: draw(st.integers(1, most)) for dim, most in zip(DIMS, (4, 3, 20, 5), strict=True)}
+    layout = dict(draw(st.sampled_from(FORMAT_3 if zarr_format == 3 else FORMAT_2)))
+    if zarr_format == 3 and draw(st.booleans()):
+        layout["shards"] = {dim: size * draw(st.integers(1, 3)) for dim, size in chunks.items()}
+    order = draw(st.permutations(DIMS))
+    return {
+        "zarr_format": zarr_format,
+        "chunks": chunks,
+        "order": order,
+        "consolidated": draw(st.booleans()),
+        **layout,
+    }
+
+
+def ranges(size):
+    return st.tuples(st.integers(0, size - 1), st.integers(0, size - 1), st.integers(1, 3)).map(
+        lambda r: (*sorted(r[:2]), r[2])
+    )
+
+
+@settings(max_examples=70)
+@given(
+    layout=layouts(),
+    dtype=st.sampled_from(["f4", "f8"]),
+    names=st.lists(st.sampled_from(FEATURES), min_size=1, unique=True),
+    members=st.lists(st.integers(0, 2), min_size=1, unique=True),
+    times=ranges(6),
+    xs=ranges(5),
+    ys=ranges(4),
+)
+def test_view_equals_xarray_selection(tmp_path_factory, layout, dtype, names, members, times, xs, ys):
+    path = save(
+        mdp_like(6, 5, 4, members=3, dtype=dtype), tmp_path_factory.mktemp("base") / "any name", **layout
+    )
+    base = xr.open_zarr(path, chunks=None).load()
+    x, y = (np.arange(low, high + 1, stride) * 1000.0 for low, high, stride in (xs, ys))
+    expected = base.sel(state_feature=names, ensemble_member=members).isel(
+        time=slice(times[0], times[1] + 1, times[2]), grid_index=(base.x.isin(x) & base.y.isin(y)).values
+    )
+
+    with unwarned():
+        found = load_virtual_dataset_subset(
+            path,
+            state_feature=names,
+            ensemble_member=members,
+            time={
+                "start": base.time.values[times[0]],
+                "end": base.time.values[times[1]],
+                "step": f"PT{3 * times[2]}H",
+            },
+            x={"start": xs[0] * 1000, "end": xs[1] * 1000, "stride": xs[2]},
+            y={"start": ys[1] * 1000, "end": ys[0] * 1000, "stride": ys[2]},
+        )
+
+    assert list(found.state.dims) == DIMS
+    assert_same(found, expected, ignore=["splits"])
+
+
+indexers = st.one_of(
+    st.integers(-3, 2),
+    st.builds(
+        slice, st.none() | st.integers(-4, 4), st.none() | st.integers(-4, 4), st.sampled_from([None, 2])
+    ),
+    st.just(slice(None, None, -1)),
+    st.lists(st.integers(-3, 2), max_size=4).map(lambda picks: np.array(picks, int)),
+)
+
+
+def test_any_indexing_equals_xarrays(weather):
+    found = open_dataset(weather).state
+    expected = zarr_of(weather).state.load().transpose(*found.dims)
+
+    @settings(max_examples=300)
+    @given(key=st.tuples(indexers, indexers, indexers))
+    def check(key):
+        xr.testing.assert_equal(found[key], expected[key])
+
+    check()
+
+
+def test_whole_dataset_is_identical_to_mdps(weather):
+    found, base = open_dataset(weather), zarr_of(weather)
+    assert_same(found, base)
+    assert found.state.attrs == base.state.attrs
+    assert base.attrs.items() <= found.attrs.items()
+
+
+def test_feature_subset_keeps_the_bases_statistics_bit_for_bit(weather):
+    found = load_virtual_dataset_subset(
+        weather, state_feature=["v10m", "t1000"], forcing_feature={"drop": "swrad"}
+    )
+    expected = zarr_of(weather).sel(state_feature=["v10m", "t1000"]).drop_sel(forcing_feature="swrad")
+    assert len(statistics_of(found)) == 10
+    assert_same(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("selector", "expected"),
+    [
+        (["t2", "t*"], ["t2", "t*"]),  # an exact name beats a glob
+        (["u", "t?", "t2"], ["u", "t1", "t2", "t*"]),
+        ({"drop": ["t?"]}, ["u", "T[1]"]),
+        ("T[1]", ["T[1]"]),
+    ],
+)
+def test_names_and_globs(tmp_path, selector, expected):
+    path = save(mdp_like(features=["t1", "t2", "t*", "u", "T[1]"]), tmp_path / "base.zarr")
+    assert load_virtual_dataset_subset(path, state_feature=selector).state_feature.values.tolist() == expected
+
+
+def test_hourly_base_with_a_step_of_three_hours(tmp_path):
+    base = mdp_like(12, step="1h")
+    path = save(base, tmp_path / "base.zarr")
+    with pytest.warns(VirtualMDPWarning, match=r"diff_\* statistics are for a time step of 1 h") as caught:
+        found = load_virtual_dataset_subset(path, time={"step": "PT3H"})
+    assert len([one for one in caught if one.category is VirtualMDPWarning]) == 1
+    xr.testing.assert_equal(found.state, base.state.isel(time=slice(None, None, 3)))
+
+
+def test_step_stays_in_phase_after_a_gap(tmp_path):
+    times = pd.date_range("2020-01-01", periods=12, freq="3h").delete([3])
+    path = save(mdp_like(times), tmp_path / "base.zarr")
+    with unwarned():
+        for selector in ({"step": "6h"}, {"stride": 2}):
+            assert load_virtual_dataset_subset(path, time=selector).time.dt.hour.values.tolist() == [
+                0,
+                6,
+                12,
+                18,
+                0,
+                6,
+            ]
+
+
+def test_splits_are_clipped_or_resolved(weather, tmp_path):
+    def splits(**keys):
+        with unwarned():
+            found = open_dataset(view(tmp_path / "view.yaml", weather, **keys)).splits
+        return dict(zip(found.split_name.values, found.values.tolist(), strict=True))
+
+    assert splits(subsetting={"time": {"start": "2021-06-02", "end": "2021-06-04T06:00"}}) == {
+        "train": ["2021-06-02T00:00", "2021-06-03T21:00"],
+        "val": ["2021-06-04T00:00", "2021-06-04T06:00"],
+    }
+    own = {"train": {"start": 2020, "end": "2021-06-02"}, "val": {"start": "2021-06-05", "end": "2021-06"}}
+    assert splits(splitting={"dim": "time", "splits": own}) == {
+        "train": ["2021-06-01T00:00", "2021-06-02T21:00"],
+        "val": ["2021-06-05T00:00", "2021-06-05T21:00"],
+    }
+
+
+def test_area_on_a_projected_grid_is_the_enclosing_rectangle(weather):
+    base = zarr_of(weather)
+    inside = (base.lat >= 54.55) & (base.lat <= 54.7) & (base.lon >= 8.1) & (base.lon <= 8.3105)
+    x, y = base.x[inside], base.y[inside]
+    rectangle = (base.x >= x.min()) & (base.x <= x.max()) & (base.y >= y.min()) & (base.y <= y.max())
+    assert rectangle.sum() > inside.sum()
+    with pytest.warns(VirtualMDPWarning, match="other grid points"):
+        found = load_virtual_dataset_subset(
+            weather, area={"north": 54.7, "west": 8.1, "south": 54.55, "east": 8.3105}
+        )
+    assert_same(found, base.isel(grid_index=rectangle.values))
+
+
+def test_longitudes_wrap_and_latitudes_may_fall(tmp_path):
+    base = mdp_like(2, 36, 5).drop_vars(["x", "y"])
+    base = base.assign_coords(
+        lon=("grid_index", np.repeat(np.arange(36) * 10.0, 5)),
+        lat=("grid_index", np.tile([60.0, 50, 40, 30, 20], 36)),
+    )
+    path = save(base, tmp_path / "globe.zarr")
+    expected = base.isel(grid_index=(base.lon.isin([340, 350, 0, 10]) & base.lat.isin([50, 40])).values)
+    with unwarned():
+        assert_same(
+            load_virtual_dataset_subset(path, area={"north": 50, "south": 40, "west": -20, "east": 10}),
+            expected,
+        )
+        assert_same(
+            load_virtual_dataset_subset(path, lon={"start": 340, "end": 10}, lat={"start": 40, "end": 50}),
+            expected,
+        )
+        strided = load_virtual_dataset_subset(path, lon={"start": -30, "end": 30, "stride": 2})
+    assert np.unique(strided.lon).tolist() == [10, 30, 330, 350]
+
+
+def test_mask_and_range_are_intersected(weather):
+    base = zarr_of(weather)
+    kept = (base.static.sel(static_feature="lsm") >= 0.5) & (base.x <= 20000)
+    with unwarned():
+        found = load_virtual_dataset_subset(
+            weather, mask={"feature": "static.lsm", "min": 0.5}, x={"end": 20000}, static_feature="orography"
+        )
+    assert_same(found, base.isel(grid_index=kept.values).sel(static_feature=["orography"]))
+
+
+def test_views_of_views_with_renaming_and_lineage(weather, tmp_path):
+    first = view(
+        tmp_path / "a/first.yaml",
+        weather,
+        subsetting={"state_feature": ["t2m", "u10m", "v10m"]},
+        rename={"state_feature": {"t2m": "temperature"}},
+    )
+    second = view(
+        tmp_path / "b/second.yaml", "../a/first.yaml", subsetting={"state_feature": ["v10m", "temperature"]}
+    )
+    expected = (
+        zarr_of(weather)
+        .sel(state_feature=["v10m", "t2m"])
+        .assign_coords(state_feature=["v10m", "temperature"])
+    )
+    found = open_dataset(second)
+    assert_same(found, expected)
+    lineage = json.loads(found.attrs["virtual_mdp_lineage"])
+    assert [(entry["kind"], entry["config"]) for entry in lineage] == [
+        ("dataset", str(weather)),
+        ("view", str(first)),
+        ("view", str(second)),
+    ]
+
+
+def test_boundary_dataset_without_state_keeps_its_ring(tmp_path):
+    base = mdp_like(nx=12, ny=10)
+    ring = ~((base.x >= 4000) & (base.x < 8000) & (base.y >= 3000) & (base.y < 7000))
+    base = base.isel(grid_index=ring.values)
+    base = base.rename({name: name.replace("state", "forcing") for name in base.variables if "state" in name})
+    base.to_zarr(tmp_path / "ring.zarr")
+    found = load_virtual_dataset_subset(tmp_path / "ring.zarr", forcing_feature=["c"])
+    assert found.sizes["grid_index"] == 104
+    assert_same(found, base.sel(forcing_feature=["c"]))
+    with unwarned():
+        strip = load_virtual_dataset_subset(
+            tmp_path / "ring.zarr", x={"start": 4000, "end": 5000}, y={"stride": 2}
+        )
+    assert_same(strip, base.isel(grid_index=(base.x.isin([4000, 5000]) & (base.y % 2000 == 0)).values))
+
+
+def test_unstructured_grid(tmp_path):
+    random = np.random.default_rng(1)
+    source = xr.Dataset(
+        {name: (("time", "cell"), random.normal(size=(3, 50))) for name in "ab"},
+        {
+            "time": pd.date_range("2020", periods=3),
+            "cell": np.arange(50),
+            "lat": ("cell", random.uniform(50, 60, 50)),
+            "lon": ("cell", random.uniform(0, 9, 50)),
+        },
+    )
+    source.to_zarr(tmp_path / "cells.zarr")
+    config = mdp_config(
+        tmp_path / "base.yaml",
+        {"cells": an_input("cells.zarr", ["a", "b"], dims=["time", "cell"], stack=["cell"])},
+    )
+    run_mdp(config)
+    base = zarr_of(config)
+    found = load_virtual_dataset_subset(
+        config, state_feature="b", area={"north": 56, "south": 52, "west": 0, "east": 9}
+    )
+    assert_same(
+        found, base.sel(state_feature=["b"]).isel(grid_index=((base.lat >= 52) & (base.lat <= 56)).values)
+    )
+    with pytest.raises(VirtualMDPError, match=r"subsetting\.x cannot be used.*unstructured"):
+        load_virtual_dataset_subset(config, x={"start": 0, "end": 1})
+
+
+def test_outputs_without_a_grid_index(tmp_path):
+    source = gridded(names=["t", "q"]).drop_vars(["lat", "lon"])
+    source.assign(mean=source.t.mean(["x", "y"])).to_zarr(tmp_path / "source.zarr")
+    inputs = {
+        "plane": an_input("source.zarr", ["t", "q"]),
+        "series": an_input("source.zarr", ["mean"], "forcing", dims=["time"]),
+    }
+    for one in inputs.values():
+        del one["dim_mapping"]["grid_index"]
+    config = mdp_config(tmp_path / "base.yaml", inputs)
+    run_mdp(config)
+    found = load_virtual_dataset_subset(config, state_feature="q", x=[30, 10], time={"step": "12h"})
+    assert_same(found, zarr_of(config).sel(state_feature=["q"], x=[30, 10]).isel(time=[0, 2]))
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+@pytest.mark.parametrize("prefix", ["", "weather.zarr/"])
+def test_zipped_base(weather, tmp_path, compression, prefix):
+    root = weather.with_suffix(".zarr")
+    with zipfile.ZipFile(tmp_path / "weather.datastore.zarr.zip", "w", compression) as archive:
+        for path in root.rglob("*"):
+            archive.write(path, prefix + str(path.relative_to(root)))
+    assert_same(open_dataset(tmp_path / "weather.datastore.zarr.zip"), zarr_of(weather))
+    assert_same(open_dataset(shutil.copy(weather, tmp_path)), zarr_of(weather))
+
+
+def test_reference_url_as_base(tmp_path):
+    base = mdp_like()
+    root = save(base, tmp_path / "base.zarr", zarr_format=2)
+    files = [path for path in root.rglob("*") if path.is_file()]
+    references = {
+        str(path.relative_to(root)): path.read_text()
+        if path.name[0] == "."
+        else [f"{{{{root}}}}/{path.relative_to(root)}"]
+        for path in files
+    }
+    (tmp_path / "index.json").write_text(
+        json.dumps({"version": 1, "templates": {"root": str(root)}, "refs": references})
+    )
+    config = view(
+        tmp_path / "view.yaml",
+        "reference://",
+        storage_options={"fo": "index.json"},
+        subsetting={"state_feature": ["d", "a"]},
+    )
+    assert_same(open_dataset(config), base.sel(state_feature=["d", "a"]))
+    (root / "state/3.0.0").unlink()
+    with pytest.raises(VirtualMDPError, match=r"state/3\.0\.0"):
+        open_dataset(config).state.load()
+
+
+def test_engine_is_lazy_and_gives_dask(weather, tmp_path):
+    config = view(tmp_path / "view.yaml", weather, subsetting={"state_feature": "t2m"})
+    chunked = xr.open_dataset(config, engine="virtual_mdp", chunks={}, drop_variables="forcing")
+    assert chunked.state.data.chunksize == (1, 168, 1)
+    assert "forcing" not in chunked
+    assert_same(chunked.compute(), zarr_of(weather).sel(state_feature=["t2m"]).drop_vars("forcing"))
+
+
+def test_opening_writes_nothing_and_imports_little(own_weather):
+    config = view(own_weather.with_name("view.yaml"), own_weather, subsetting={"state_feature": "t2m"})
+    before = snapshot(config.parent)
+    python(
+        f"import sys, virtual_mdp; assert 'xarray' not in sys.modules; virtual_mdp.open_dataset({str(config)!r}).load();"
+        "assert not {'torch', 'mllam_data_prep', 'neural_lam'} & set(sys.modules)"
+    )
+    assert snapshot(config.parent) == before
+
+
+def test_the_public_names_are_these():
+    assert virtual_mdp.__all__ == [
+        "VirtualMDPError",
+        "VirtualMDPWarning",
+        "build",
+        "export",
+        "load_virtual_dataset_subset",
+        "open_dataset",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "features", "start", "end", "area"),
+    [
+        ("ifs_pl", ["z_500.0", "t_850.0"], "2024-06-03T12:00", "2024-06-04", (60, -20, 20, 30)),
+        ("era5_members", ["t_500.0"], "2017-01-02", "2017-01-02", (70, 350, 40, 30)),
+        ("air", ["air"], "2014-10-05", "2014-10-22T06:00", (70, -155, 60, -140)),
+        ("hadgem360", ["pr"], "2095-02-29", "2095-03", (44, -74, 43, -72)),
+    ],
+)
+def test_real_datasets(real_files, name, features, start, end, area):
+    config = real_files / f"{name}.yaml"
+    run_mdp(config)
+    base = zarr_of(config)
+    north, west, south, east = area
+    latitude, longitude = (base.latitude, base.longitude) if "latitude" in base else (base.lat, base.lon)
+    inside = (latitude >= south) & (latitude <= north) & ((longitude - west) % 360 <= (east - west) % 360)
+    assert 0 < inside.sum() < inside.size
+    with unwarned():
+        assert_same(
+            load_virtual_dataset_subset(config, state_feature=features), base.sel(state_feature=features)
+        )
+        in_time = load_virtual_dataset_subset(config, time={"start": start, "end": end})
+        in_area = load_virtual_dataset_subset(
+            config, area={"north": north, "west": west, "south": south, "east": east}
+        )
+    assert_same(in_time, base.sel(time=slice(start, end)), ignore=["splits", "split_name"])
+    assert_same(in_area, base.isel(grid_index=inside.values))
