@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from tests.support.data import sample_base
 
@@ -30,6 +30,7 @@ settings.register_profile(
     deadline=None,
     database=None,
     max_examples=40,
+    phases=[Phase.explicit, Phase.generate],  # shrinking would take minutes
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

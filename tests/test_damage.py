@@ -18,6 +18,7 @@ from tests.support.tools import VMDP, python, run, snapshot, vmdp, watch_reads
 from tests.test_combining import WIND
 from tests.test_statistics import assert_exact
 from virtual_mdp import VirtualMDPError, build, open_dataset
+from virtual_mdp._sources import series
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 BLOSC = zarr.codecs.BloscCodec(cname="zstd", shuffle="bitshuffle", blocksize=8192)
@@ -144,6 +145,8 @@ def test_a_corrupt_cache_or_build_is_mended(buildable):
     for pattern in patterns[: 6 if buildable.stem == "direct" else 4]:
         for path in root.glob(pattern):
             SPOILERS["overwritten"](path)
+        series._load.cache_clear()  # as in a new process
+        series._member.cache_clear()
         with pytest.raises(VirtualMDPError, match="damaged"):
             open_dataset(buildable).load()
         build(buildable)

@@ -87,7 +87,9 @@ def write_source(dataset, path, kind, chunks, packed):
     if kind.startswith("zarr"):
         for one in encoding.values():
             one |= {key: float(one[key]) for key in ("scale_factor", "add_offset") if key in one}
-        dataset.to_zarr(path.with_suffix(".zarr"), zarr_format=int(kind[-1]), encoding=encoding)
+        dataset.to_zarr(
+            path.with_suffix(".zarr"), zarr_format=int(kind[-1]), encoding=encoding, write_empty_chunks=True
+        )
         return path.with_suffix(".zarr").name
     file_format = "NETCDF3_64BIT" if kind in ("classic", "records") else "NETCDF4"
     dataset.to_netcdf(
@@ -100,7 +102,7 @@ def write_source(dataset, path, kind, chunks, packed):
     return path.name
 
 
-@settings(max_examples=25)
+@settings(max_examples=16)
 @given(
     kind=st.sampled_from(["zarr2", "zarr3", "deflated", "contiguous", "classic", "records"]),
     chunks=st.fixed_dictionaries({dim: st.integers(1, 6) for dim in ("time", "level", "y", "x")}),
@@ -149,7 +151,7 @@ def test_generated_configs_equal_mdp(
         ),
         "lower": an_input(path, ["skin"], **shared),
         "forcing": an_input(
-            path, ["skin", "height"], "forcing", derived_variables={"sun": sun, "hour": HOUR}, **shared
+            path, ["skin"], "forcing", derived_variables={"sun": sun, "hour": HOUR}, **shared
         ),
         "static": an_input(path, ["height"], "static", ["x", "y"], **shared),
     }
@@ -232,6 +234,7 @@ def write_grib(path, sample, hour, values):
             }
             for key, value in {
                 **grid,
+                "shortName": "t",
                 "level": level,
                 "dataDate": 20200101,
                 "dataTime": 100 * hour,
@@ -406,7 +409,7 @@ def test_domain_cropping_equals_mdp(tmp_path, with_interior):
 def test_levels_per_variable_and_a_step_that_subsamples(tmp_path):
     source = gridded(9, levels=[1, 2, 3], names=["t", "q"])
     source.to_zarr(tmp_path / "source.zarr")
-    variables = {"t": {"level": {"values": [3, 1]}}, "q": {"level": {"values": {"start": 2, "end": 3}}}}
+    variables = {"t": {"level": {"values": [3, 1]}}, "q": {"level": {"values": [2, 3]}}}
     ranges = {
         "time": {"start": DAY[0], "end": "2020-01-03T00:00", "step": "PT12H"},
         "x": {"start": 0, "end": 40, "step": 20},

@@ -44,7 +44,7 @@ FORMAT_3 = [
 FORMAT_2 = [
     {"compressors": numcodecs.Blosc("lz4")},
     {"compressors": numcodecs.Zlib(), "filters": [numcodecs.Shuffle(4)]},
-    {"compressors": None, "order": "F"},
+    {"compressors": None, "memory_order": "F"},
     {"compressors": numcodecs.LZMA(), "chunk_key_encoding": {"name": "v2", "separator": "/"}},
     {"dtype": "i2", "scale_factor": 0.5, "add_offset": 3.0, "_FillValue": -32768},
 ]

@@ -95,6 +95,8 @@ def save(
 ):
     dataset = dataset.assign(state=dataset.state.transpose(*order, ...))
     sizes = {**dataset.state.sizes, "time": 1, **(chunks or {})}
+    if "memory_order" in encoding:
+        encoding["order"] = encoding.pop("memory_order")
     if "shards" in encoding:
         encoding["shards"] = tuple({**sizes, **encoding["shards"]}[dim] for dim in dataset.state.dims)
     encoding["chunks"] = tuple(sizes[dim] for dim in dataset.state.dims)

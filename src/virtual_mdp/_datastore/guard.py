@@ -6,6 +6,7 @@ from pathlib import Path
 from .._config.mdp import MdpConfig
 from .._core.errors import ConfigError
 from .._direct.assemble import file_list
+from .._direct.files import stated_paths
 from .._sources.series import FileList
 from .._storage.atomic import overlap
 from .._storage.urls import is_url
@@ -25,6 +26,8 @@ def _locations(datastore: Datastore) -> Iterator[str]:
     for member in datastore.family():
         if member.config:
             yield from (str(member.config.path), str(member.config.entry))
+        if isinstance(member.config, MdpConfig):
+            yield from stated_paths(member.config)
         if member.build:
             yield str(member.build.root)
         if member.dataset:

@@ -1,12 +1,15 @@
 """From an input's `path` to its files as they are now. None of them is opened."""
 
+import contextlib
 import glob
+import itertools
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .._config.mdp import MdpConfig
+from .._config.mdp import MdpConfig, entries
 from .._config.paths import locate
 from .._core import settings
 from .._core.arrays import digest_number
@@ -109,3 +112,13 @@ def _expand(pattern: str, directory: Path, options: dict[str, object]) -> list[s
 
 def find_one(text: str, config: MdpConfig, key: str) -> str:
     return _matches(text, config, key, {})[0]
+
+
+def stated_paths(config: MdpConfig) -> Iterator[str]:
+    """Where the inputs may be, whether or not they still are."""
+    for name in entries(config.document, "inputs"):
+        with contextlib.suppress(ConfigError):
+            for text, directory in itertools.product(
+                config.input_keys(name).path, (config.path.parent, Path.cwd())
+            ):
+                yield locate(text, directory, name)

@@ -62,8 +62,5 @@ def select_levels(coords: xr.Dataset, selections: Mapping[str, Any], key: str, o
                 f"Give the values in {units}, and set `units: '{units}'`."
             )
         axis, own = Axis(name, coords[name].values), f"{key}.{name}.values"
-        if isinstance(selection.values, list):
-            coords = coords.isel({name: labels.select(axis, selection.values, own, owner)})
-        else:
-            coords = coords.isel({name: _in_range(axis, selection.values, own, owner)})
+        coords = coords.isel({name: labels.select(axis, selection.values, own, owner)})
     return coords

@@ -171,8 +171,7 @@ class _Arranger:
         if objection:
             raise _Cut(objection)
         shape, chunks = (tuple(sizes[dim] for dim in dims) for sizes in (self._sizes, extents))
-        is_usable = self._needs.zarr_format == 3 or array.fill == 0 or array.dtype.kind != "f"
-        fill = (array.fill if self._needs.zarr_format == 3 else 0) if is_usable else np.nan
+        fill = array.fill if self._needs.zarr_format == 3 else np.nan if array.dtype.kind == "f" else 0
         return self._layouts.setdefault(key, Layout(dims, shape, chunks, array.dtype, fill, encoding))
 
     def _encoding(

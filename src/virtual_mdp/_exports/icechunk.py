@@ -81,15 +81,21 @@ def _write(staged: Staged) -> Written:
             session.store.set_virtual_refs(name, specs, validate_containers=False)
     session.commit("Exported by virtual-mdp")
 
-    config = icechunk.RepositoryConfig.default()
-    for prefix in roots.values():
+    config, prefixes = icechunk.RepositoryConfig.default(), [_plain_prefix(root) for root in roots.values()]
+    for prefix in prefixes:
         config.set_virtual_chunk_container(
             icechunk.VirtualChunkContainer(prefix, _store(icechunk, prefix, staged.remote.get("s3", {})))
         )
     icechunk.Repository.open(storage, config=config).save_config()
     # A file rewritten within its checksum's last second would pass for the old one.
     time.sleep(min(1, max(0, newest // 10**9 + 1.05 - time.time())))
-    return Written(output, _code(staged, list(roots.values())))
+    return Written(output, _code(staged, prefixes))
+
+
+def _plain_prefix(root: str) -> str:
+    """Icechunk does not match a prefix that has escaped characters, so it stops before them."""
+    plain = root[: root.partition("%")[0].rfind("/") + 1]
+    return unquote(root) if plain == "file:///" else plain
 
 
 def _store(icechunk: Any, prefix: str, options: Mapping[str, Any]) -> Any:

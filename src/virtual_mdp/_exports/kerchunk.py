@@ -38,7 +38,8 @@ def _entries(staged: Staged, copied: Path) -> Iterator[tuple[str, Any]]:
     for key, path, is_copied in sorted(staged.files(), key=lambda file: not file[1].name.startswith(".z")):
         yield key, [str(copied / key)] if is_copied else path.read_bytes()
     for name, arrangement in staged.arrangements.items():
-        for batch in references(name, arrangement):
+        # fsspec fails on a Parquet row without a reference.
+        for batch in references(name, arrangement, spell_out_fill=True):
             for reference in batch:
                 blob = reference.blob
                 entry = [

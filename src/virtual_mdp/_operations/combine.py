@@ -242,8 +242,6 @@ def same_labels(first: Any, second: Any) -> bool:
 
 def same_values(first: xr.Variable, second: xr.Variable | None) -> bool:
     """`same_labels`, quick for the many files that share one array."""
-    return (
-        second is not None
-        and first.dims == second.dims
-        and (first.data is second.data or same_labels(first, second))
-    )
+    if second is None or set(first.dims) != set(second.dims):
+        return False
+    return first.data is second.data or same_labels(first, second.transpose(*first.dims))

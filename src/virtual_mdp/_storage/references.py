@@ -51,6 +51,8 @@ class ReferenceStore(Store):
             raise AbsentError(f"{self.name} has no reference for {key}") from None
         if isinstance(reference, list | tuple):
             url, *window = reference
+            if not isinstance(url, str):
+                raise AbsentError(f"{self.name} has no reference for {key}")
             file = open_file(self._find(str(url)), self.target_options)
             return Blob(file).window(int(window[0]), int(window[1])) if window else Blob(file, promised=True)
         data = json.dumps(reference) if isinstance(reference, dict) else reference

@@ -59,6 +59,9 @@ class RemoteFile(File):
         return self._retrying(lambda: self._cut(self._get([(0, count)])[0], (0, count)))
 
     def stamp(self) -> Stamp:
+        if self.is_cached:
+            return self._uncached.stamp()
+
         def attempt() -> Stamp:
             self._filesystem.invalidate_cache(self._path)
             info = self._call("info", self._path)
@@ -88,6 +91,13 @@ class RemoteFile(File):
         return body[start:stop]
 
     @property
+    def _uncached(self) -> File:
+        """Its options may stand under the protocol's name, as fsspec wants for a chain, or without."""
+        layers = {layer.partition(":")[0] for layer in self.url.split("::")}
+        own = {key: value for key, value in self.options.items() if key not in layers}
+        return open_file(self._target, {**own, **self.options.get(self.protocol, {})})
+
+    @property
     def _target(self) -> str:
         return self.url.rpartition("::")[2]
 
@@ -112,9 +122,9 @@ class RemoteFile(File):
             require("s3fs", "s3", f"Reading {self.name}")
         options = dict(self.options)
         if self.is_cached:
-            layers = {layer.partition(":")[0] for layer in self.url.split("::")}
-            inner = {key: options.pop(key) for key in list(options) if key not in layers}
-            options[protocol] = {**inner, **options.get(protocol, {}), "skip_instance_cache": True}
+            inner = getattr(self._uncached, "options", {})
+            options = {key: value for key, value in options.items() if key not in inner}
+            options[protocol] = {**inner, "skip_instance_cache": True}
         try:
             return fsspec.core.url_to_fs(self.url, skip_instance_cache=True, **options)[0]
         except (ImportError, ValueError, TypeError) as error:
@@ -172,7 +182,10 @@ class RemoteFile(File):
             status = getattr(failure, "status", None) or getattr(failure, "code", None)
             # Causes are not chained: the libraries' messages hold whole URLs, credentials included.
             if isinstance(failure, FileNotFoundError) or status == 404:
-                raise AbsentError(f"{self.name} is missing")
+                if not self.is_cached:
+                    raise AbsentError(f"{self.name} is missing")
+                # A caching layer calls any file missing that it cannot get. The server knows better.
+                self._uncached.stamp()
             if (
                 isinstance(failure, PermissionError)
                 or status in (401, 403)
