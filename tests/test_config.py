@@ -65,7 +65,8 @@ def test_other_spellings_give_the_same(directory, text, monkeypatch):
 def test_names_that_look_like_other_things(directory):
     found = opened(
         directory,
-        "base_dataset_path: base.zarr\nsubsetting: {state_feature: [no, 0850, 850, 1.10, true, 1e3]}\nrename: {state_feature: {850: 500, no: yes}}",
+        "base_dataset_path: base.zarr\nsubsetting: {state_feature: [no, 0850, 850, 1.10, true, 1e3]}\n"
+        "rename: {state_feature: {850: 500, no: yes}}",
     )
     assert found.state_feature.values.tolist() == ["yes", "0850", "500", "1.10", "true", "1e3"]
     assert found.state.values[0, 0].tolist() == [2, 4, 3, 5, 6, 7]

@@ -486,7 +486,8 @@ def test_many_files_scan_in_processes_and_open_without_any(tmp_path):
     watch = "import sys; opened = []; sys.addaudithook(lambda event, about: event == 'open' and opened.append(str(about[0])));"
     count = "print(sum(name.endswith('.nc') for name in set(opened)), 'mllam_data_prep' in sys.modules);"
     assert python(
-        f"{watch} import virtual_mdp; data = virtual_mdp.open_dataset({str(config)!r}); {count} data.state[7:9].load(); {count}"
+        f"{watch} import virtual_mdp; data = virtual_mdp.open_dataset({str(config)!r}); "
+        f"{count} data.state[7:9].load(); {count}"
     ).split() == ["0", "False", "2", "False"]
     np.testing.assert_array_equal(open_dataset(config).state[..., 0], stacked(source.t))
 

@@ -380,7 +380,8 @@ def test_opening_writes_nothing_and_imports_little(own_weather):
     config = view(own_weather.with_name("view.yaml"), own_weather, subsetting={"state_feature": "t2m"})
     before = snapshot(config.parent)
     python(
-        f"import sys, virtual_mdp; assert 'xarray' not in sys.modules; virtual_mdp.open_dataset({str(config)!r}).load();"
+        "import sys, virtual_mdp; assert 'xarray' not in sys.modules; "
+        f"virtual_mdp.open_dataset({str(config)!r}).load();"
         "assert not {'torch', 'mllam_data_prep', 'neural_lam'} & set(sys.modules)"
     )
     assert snapshot(config.parent) == before
@@ -402,7 +403,7 @@ def test_the_public_names_are_these():
     [
         ("ifs_pl", ["z_500.0", "t_850.0"], "2024-06-03T12:00", "2024-06-04", (60, -20, 20, 30)),
         ("era5_members", ["t_500.0"], "2017-01-02", "2017-01-02", (70, 350, 40, 30)),
-        ("air", ["air"], "2014-10-05", "2014-10-22T06:00", (70, -155, 60, -140)),
+        ("air", ["air"], "2014-10-05", "2014-10-22T06:00", (70, -100, 60, -80)),
         ("hadgem360", ["pr"], "2095-02-29", "2095-03", (44, -74, 43, -72)),
     ],
 )

@@ -14,6 +14,6 @@ class VirtualMDPBackend(BackendEntrypoint):
     def open_dataset(
         self, filename_or_obj: Any, *, drop_variables: str | Iterable[str] | None = None
     ) -> xr.Dataset:
-        from . import open_dataset
+        from ._api import open_dataset
 
         return open_dataset(filename_or_obj).drop_vars(drop_variables or [], errors="ignore")

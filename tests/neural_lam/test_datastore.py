@@ -366,7 +366,8 @@ def test_stock_neural_lam_loads_exports(study, tmp_path, format):
     python(
         "import sys, torch; sys.modules['virtual_mdp'] = None\n"
         "from neural_lam import WeatherDataset; from neural_lam.config import load_config_and_datastore\n"
-        f"datastore = load_config_and_datastore({str(lam)!r})[1]; datastore.coords_projection, datastore.boundary_mask\n"
+        f"datastore = load_config_and_datastore({str(lam)!r})[1]; datastore.coords_projection, "
+        "datastore.boundary_mask\n"
         f"torch.save(WeatherDataset(datastore)[3], {str(tmp_path / 'sample.pt')!r})"
     )
     assert all(

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 import yaml
+import zarr
 
 from virtual_mdp._commands.sample import run_mdp, write_sample
 
@@ -95,14 +96,15 @@ def save(
 ):
     dataset = dataset.assign(state=dataset.state.transpose(*order, ...))
     sizes = {**dataset.state.sizes, "time": 1, **(chunks or {})}
-    if "memory_order" in encoding:
-        encoding["order"] = encoding.pop("memory_order")
+    memory_order = encoding.pop("memory_order", "C")
     if "shards" in encoding:
         encoding["shards"] = tuple({**sizes, **encoding["shards"]}[dim] for dim in dataset.state.dims)
     encoding["chunks"] = tuple(sizes[dim] for dim in dataset.state.dims)
-    dataset.to_zarr(
-        path, mode="w", zarr_format=zarr_format, consolidated=consolidated, encoding={"state": encoding}
-    )
+    with zarr.config.set({"array.order": memory_order}):
+        dataset.to_zarr(
+            path, mode="w", zarr_format=zarr_format, consolidated=consolidated, encoding={"state": encoding}
+        )
+    assert memory_order == "C" or zarr.open_array(path / "state").order == memory_order
     return path
 
 

@@ -101,7 +101,8 @@ def build(config: Config, scheduler: Scheduler = None) -> None:
     from .._datastore.build import build
 
     datastore, built = build(config, scheduler)
-    if datastore.warn().build is None:
+    datastore.warn()
+    if datastore.build is None:
         _show(f"{datastore.name} is a view, and needs no build.")
     elif not built:
         _show(f"{datastore.build.root} is up to date.")

@@ -45,9 +45,8 @@ class Packing:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Packing":
-        return cls(
-            **{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
-        )
+        scale, offset = (fields[key] and tuple(fields[key]) for key in ("scale", "offset"))
+        return cls(fields["stored"], fields["decoded"], tuple(fields["missing"]), scale, offset)
 
     def unpack(self, values: Array) -> Array:
         values = values.astype(self.stored, copy=False)

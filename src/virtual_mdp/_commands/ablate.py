@@ -29,13 +29,15 @@ def ablate(
     with in_file(config):
         if "datastore" not in document:
             raise ConfigError(
-                "has no `datastore` key, so it is not a neural-lam config.\nGive the file that train_model takes."
+                "has no `datastore` key, so it is not a neural-lam config.\n"
+                "Give the file that train_model takes."
             )
         target, inline = datastore_selection(document, config)
         base = config if inline else target
         datastore = open_datastore(base).warn()
         variants = _variants(datastore.plan, features, groups)
-    plan, files, rows = datastore.plan, {}, []
+    plan, rows = datastore.plan, []
+    files: dict[Path, str] = {}
     sizes, total = costs.feature_bytes(plan), 0.0
     for stem, left_out in variants.items():
         view = {
@@ -59,13 +61,13 @@ def ablate(
         )
         total += (size := sum(kept))
         names = listing((name for names in left_out.values() for name in names), most=6)
-        rows.append((f"{stem}.yaml", names, size_text(sum(map(len, texts.values()))), size_text(size)))
+        rows.append((f"{stem}.yaml", names, size_text(len("".join(texts.values()))), size_text(size)))
     for path in files:
         refuse_overlap(path, datastore, "An output")
         refuse_existing(path, overwrite and path.resolve() != config.resolve())
     for path, text in files.items():
         write_new_text(path, text, overwrite)
-    last = (f"all {len(variants)}", "", size_text(sum(map(len, files.values()))), size_text(total))
+    last = (f"all {len(variants)}", "", size_text(len("".join(files.values()))), size_text(total))
     return f"Wrote to {directory}:\n" + table_text(
         [("config", "leaves out", "stored", "as a copy"), *rows, last], indent=2
     )

@@ -50,7 +50,8 @@ def dedupe(given: Sequence[str], directory: Path, overwrite: bool) -> Verdict:
                 continue
             if output in used:
                 raise ConfigError(
-                    f"Two copies are named {name}, and both would be written to {output}.\nDedupe them in two runs."
+                    f"Two copies are named {name}, and both would be written to {output}.\n"
+                    "Dedupe them in two runs."
                 )
             _check_outputs(output, datasets, overwrite)
             if difference := _difference(copy, base, document, output):
@@ -65,7 +66,8 @@ def dedupe(given: Sequence[str], directory: Path, overwrite: bool) -> Verdict:
             )
             freed += size
             lines.append(
-                f"{copy.plan.name} equals a view of {base.plan.name} in every value. {output} replaces it: {size_text(size)}."
+                f"{copy.plan.name} equals a view of {base.plan.name} in every value. {output} replaces it: "
+                f"{size_text(size)}."
             )
             break
         else:
@@ -119,7 +121,7 @@ def _view(copy: Datastore, base: Datastore, directory: Path) -> dict[str, Any] |
         for name, (start, end) in plan.splits.items()
         if plan.split_steps(name)
     }
-    keys = {
+    keys: dict[str, Any] = {
         "subsetting": subsetting,
         "splitting": splits and {"dim": plan.time_dim, "splits": splits},
         "extra": without_secrets(plan.extra),

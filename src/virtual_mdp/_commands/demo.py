@@ -47,7 +47,9 @@ def demo(directory: Path) -> Iterator[str]:
     yield f"It takes {size_text(disk_bytes(copy))}. A view of it is three lines, as in {paths['wind'].name}:\n"
     yield "".join(f"    {line}\n" for line in (_BASE + _VIEWS["wind"]).splitlines())
 
-    rows = [("datastore", "kind", "state", "stored", "as a copy", "equals mdp's values")]
+    rows: list[tuple[str, ...]] = [
+        ("datastore", "kind", "state", "stored", "as a copy", "equals mdp's values")
+    ]
     base = xr.open_zarr(copy)["state"]
     for path in paths.values():
         # Progress bars would drown the result.

@@ -115,14 +115,11 @@ def first_difference(copy: Plan, view: Plan, runner: Runner) -> str | None:
         for mine, theirs in zip(category.features, view.categories[name].features, strict=True):
             if mine.attrs.get("units") != theirs.attrs.get("units"):
                 return f"{name} {mine.name} has the units '{mine.attrs.get('units')}', against '{theirs.attrs.get('units')}'"
-    for name, variable in copy.coords.variables.items():
-        is_label = any(str(name).startswith(one.feature_dim) for one in copy.categories.values())
-        if (
-            name != GRID
-            and not is_label
-            and not (name in view.coords.variables and variable.equals(view.coords.variables[name]))
-        ):
-            return f"its variable {name} differs"
+    of_features = tuple(one.feature_dim for one in copy.categories.values())
+    for label, variable in copy.coords.variables.items():
+        is_compared = label != GRID and not str(label).startswith(of_features)
+        if is_compared and not variable.equals(view.coords.variables.get(label)):
+            return f"its variable {label} differs"
     return next(filter(None, (_in_category(copy, view, name, runner) for name in copy.categories)), None)
 
 

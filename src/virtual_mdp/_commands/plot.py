@@ -53,7 +53,8 @@ def _plane(plan: Plan) -> tuple[str, str]:
         )
     if plan.grid.lat_lon is None:
         raise ConfigError(
-            f"{plan.name} has neither two grid axes nor latitudes and longitudes.\nThere is nothing to draw it on."
+            f"{plan.name} has neither two grid axes nor latitudes and longitudes.\n"
+            "There is nothing to draw it on."
         )
     return plan.grid.lat_lon[::-1]
 

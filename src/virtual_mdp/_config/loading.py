@@ -67,7 +67,8 @@ def datastore_selection(document: Mapping[str, Any], path: Path) -> tuple[Path, 
     inline = selection.get("subsetting")
     if inline is not None and selection.get("kind") != KIND:
         raise ConfigError(
-            f"datastore.subsetting is given, but `kind: {selection.get('kind')}` would ignore it and train on "
+            f"datastore.subsetting is given, but `kind: {selection.get('kind')}` would ignore "
+            "it and train on "
             f"everything.\nUse `kind: {KIND}`, or remove the subsetting."
         )
     if not isinstance(inline, dict | None):

@@ -73,7 +73,8 @@ class DirectBuilder:
                 )
         if self._gone:
             warn(
-                f"{config.path}: sources of the previous build are gone, and left out: {listing(dict.fromkeys(self._gone), most=5)}."
+                f"{config.path}: sources of the previous build are gone, and left out: "
+                f"{listing(dict.fromkeys(self._gone), most=5)}."
             )
         if copy := next((path for path in config.dataset_paths if path.exists()), None):
             warn(f"{config.path}: {copy} exists, and is what opens until it is moved or deleted.")
@@ -128,7 +129,7 @@ class DirectBuilder:
 
     @property
     def _interior_digest(self) -> str | None:
-        return self._interior and digest(self._interior.recipe)
+        return digest(self._interior.recipe) if self._interior else None
 
 
 def _with_statistics_of(plan: Plan, measured: Plan) -> Plan:

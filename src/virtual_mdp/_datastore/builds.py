@@ -96,7 +96,8 @@ def writer_lock(root: Path) -> Iterator[None]:
         foreign = [name for name in names if name not in (_POINTER, _LOCK) and not _OURS.fullmatch(name)]
         if len(foreign) == len(names) > 0:
             raise ConfigError(
-                f"{root} holds other files ({listing(foreign, most=3)}).\nSet `build_path` to a new directory."
+                f"{root} holds other files ({listing(foreign, most=3)}).\n"
+                "Set `build_path` to a new directory."
             )
         with locked(root / _LOCK):
             yield

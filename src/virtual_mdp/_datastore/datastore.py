@@ -55,11 +55,13 @@ class Datastore:
         if own := self.caveats():
             found.append(
                 f"{self.name}: the inherited statistics no longer describe the data: "
-                f"{'; '.join(caveat.text for caveat in own)}. Set `statistics: recompute` and run `vmdp build`."
+                f"{'; '.join(caveat.text for caveat in own)}. Set `statistics: "
+                "recompute` and run `vmdp build`."
             )
         if gaps := self.plan.gap_texts():
             found.append(
-                f"{self.name} has {'a gap' if len(gaps) == 1 else f'{len(gaps)} gaps'} in time: {listing(gaps, most=5)}. "
+                f"{self.name} has {'a gap' if len(gaps) == 1 else f'{len(gaps)} gaps'} in time: "
+                f"{listing(gaps, most=5)}. "
                 "Recomputed statistics and `vmdp lam train_model` never step across one; other readers may."
             )
         return found

@@ -42,7 +42,8 @@ class Resolver:
         datastore = self._opened[key]
         if needs_data and any(not feature.runs for _, feature in datastore.plan.features()):
             raise ConfigError(
-                f"{reference.name} holds only coordinates and statistics.\nOpen the config that it belongs to."
+                f"{reference.name} holds only coordinates and statistics.\n"
+                "Open the config that it belongs to."
             )
         if reference.fingerprint not in (None, datastore.fingerprint):
             raise ChangedError(
@@ -69,7 +70,8 @@ class Resolver:
                 return _open_dataset(reference, location, config, fill_missing)
         elif reference.dataset:
             raise ConfigError(
-                f"{reference.key} is given, but {config.path} is a virtual config with bases of its own.\nRemove one of the two."
+                f"{reference.key} is given, but {config.path} is a virtual config with bases of its own.\n"
+                "Remove one of the two."
             )
         return self.open_config(config)
 
@@ -101,11 +103,13 @@ class Resolver:
         if own in (path.resolve() for path in self._chain):
             names = " -> ".join(str(path) for path in (*self._chain, config.entry))
             raise ConfigError(
-                f"its bases form a cycle: {names}.\nPoint one base_datastore_config_path at the dataset's own config."
+                f"its bases form a cycle: {names}.\n"
+                "Point one base_datastore_config_path at the dataset's own config."
             )
         if len(self._chain) >= limits.CHAIN_DEPTH:
             raise ConfigError(
-                f"is more than the limit of {limits.CHAIN_DEPTH} views away from {self._chain[0]}.\nMerge some of them."
+                f"is more than the limit of {limits.CHAIN_DEPTH} views away from {self._chain[0]}.\n"
+                "Merge some of them."
             )
         self._chain.append(config.entry)
         try:

@@ -122,7 +122,8 @@ def draft(config: VirtualConfig, bases: Mapping[str, Datastore]) -> Draft:
         return Draft(config, bases, _with_requests(plan), unknown, config.statistics == "recompute_like_mdp")
     if any(plan.requests[name] != inherited.get(name) for name in plan.requests):
         warn(
-            f"{config.path}: `compute_statistics` has no effect on inherited statistics. Set `statistics: recompute`."
+            f"{config.path}: `compute_statistics` has no effect on inherited statistics. Set `statistics: "
+            "recompute`."
         )
     plan = replace(plan, requests=inherited)
     plan = borrow(plan, bases["statistics.from"].plan) if "statistics.from" in bases else plan

@@ -42,12 +42,9 @@ def parse(config: MdpConfig) -> Any:
             f"{listing(error.missing_fields)} is missing from a {error.class_name} section.\nAdd it."
         ) from None
     except Exception as error:
+        field = getattr(error, "field_name", None)
         # dataclass-wizard lets all sorts of errors through for a value of the wrong kind.
-        where = (
-            f"{error.field_name} has a value of the wrong kind"
-            if getattr(error, "field_name", None)
-            else error
-        )
+        where = f"{field} has a value of the wrong kind" if field else error
         raise ConfigError(
             f"is not a valid mdp config: {where}.\nCompare it with mllam-data-prep's examples."
         ) from None
@@ -94,7 +91,8 @@ def _check(parsed: Any, config: MdpConfig) -> None:
             )
         if unmapped := [dim for dim in outputs[target] if dim not in source.dim_mapping]:
             raise ConfigError(
-                f"inputs.{name}.dim_mapping lacks {listing(unmapped)}, which {target} has.\nAdd a mapping for it."
+                f"inputs.{name}.dim_mapping lacks {listing(unmapped)}, which {target} has.\n"
+                "Add a mapping for it."
             )
         for dim, mapping in source.dim_mapping.items():
             key = f"inputs.{name}.dim_mapping.{dim}"
@@ -106,12 +104,14 @@ def _check(parsed: Any, config: MdpConfig) -> None:
                 )
             if mapping.coord_ranges:
                 warn(
-                    f"{config.path}: {key}.coord_ranges has no effect, as in mdp. Move it to inputs.{name}.coord_ranges."
+                    f"{config.path}: {key}.coord_ranges has no effect, as in mdp. "
+                    f"Move it to inputs.{name}.coord_ranges."
                 )
     for dim in parsed.output.coord_ranges or ():
         if not any(dim in dims for dims in outputs.values()):
             warn(
-                f"{config.path}: output.coord_ranges.{dim} has no effect, as in mdp. Move it to an input's coord_ranges."
+                f"{config.path}: output.coord_ranges.{dim} has no effect, as in mdp. "
+                "Move it to an input's coord_ranges."
             )
 
 

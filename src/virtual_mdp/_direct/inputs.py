@@ -91,7 +91,8 @@ class InputBuilder:
             for unknown in (name for name in names if name not in known):
                 choices = sorted(str(name) for name in known if not str(name).startswith(POSITION))
                 raise ConfigError(
-                    f"{self._key}.{key} uses '{unknown}', which {self._owner} lacks.\n{suggest(unknown, choices)}"
+                    f"{self._key}.{key} uses '{unknown}', which {self._owner} lacks.\n"
+                    f"{suggest(unknown, choices)}"
                 )
         for name in self.source.coord_ranges or ():
             if name in frame.coords and name not in frame.dims and name not in self.source.dims:
@@ -123,7 +124,8 @@ class InputBuilder:
             if not members:
                 choices = dict.fromkeys(known for scan in self.scans for known in scan.names)
                 raise ConfigError(
-                    f"{self._key} needs the variable '{name}', which {self._owner} lacks.\n{suggest(name, choices)}"
+                    f"{self._key} needs the variable '{name}', which {self._owner} lacks.\n"
+                    f"{suggest(name, choices)}"
                 )
             mapping = self.source.dim_mapping.get(self.time_dim)
             along = mapping.dim if mapping and mapping.method == "rename" else None
@@ -167,7 +169,8 @@ class InputBuilder:
                     and variable.ndim
                 ):
                     raise ConfigError(
-                        f"{key} combines variables that differ in {label}.\nUse variables on the same times and levels."
+                        f"{key} combines variables that differ in {label}.\n"
+                        "Use variables on the same times and levels."
                     )
         spanned = {dim for variable in variables.values() for dim in variable.dims}
         nearby = {
@@ -176,7 +179,7 @@ class InputBuilder:
             if set(one.dims) <= spanned and not str(label).startswith(POSITION)
         }
         # As in mdp, a derived variable has the levels that were chosen for the input's first variable.
-        levels = next(iter(self._levels.values()), {})
+        levels: Mapping[str, Any] = next(iter(self._levels.values()), {})
         coords = self._completed(xr.Dataset(coords={**nearby, **variables}), {})
         for dim in (dim for dim in self._level_dims if dim not in coords.dims and self.source.variables):
             coords = coords.assign_coords(
@@ -254,7 +257,8 @@ class InputBuilder:
                 array = map_dims_and_variables(coords.assign({name: stand_in}), mappings, self.source.dims)
         except Exception as error:
             raise ConfigError(
-                f"{key} has the dimensions {listing(coords.sizes)}, which cannot be mapped: {error.__cause__ or error}.\n"
+                f"{key} has the dimensions {listing(coords.sizes)}, which cannot be mapped: "
+                f"{error.__cause__ or error}.\n"
                 f"Check {self._key}.dims and {self._key}.dim_mapping."
             ) from error
         mapped = xr.Dataset(coords=array.coords)

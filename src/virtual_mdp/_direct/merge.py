@@ -83,7 +83,8 @@ def _check_labels(pieces: Sequence[Piece], stacked: tuple[str, ...]) -> None:
                 extents = [_extent(one.coords[label]) for one in (piece, first)]
                 raise ConfigError(
                     f"{piece.key} has {what} than {first.key}: {extents[0]}, against {extents[1]}.\n"
-                    "Cut both to what they share with `coord_ranges`, and stack their grids in the same order."
+                    "Cut both to what they share with `coord_ranges`, "
+                    "and stack their grids in the same order."
                 )
 
 
@@ -98,7 +99,8 @@ def _category(target: str, pieces: Sequence[Piece], earlier: Mapping[str, Catego
     for piece in pieces:
         if piece.feature_dim != dim or set(piece.features[0].dims) != set(dims):
             raise ConfigError(
-                f"{piece.key} gives {target} the dimensions {listing(piece.coords.dims)}, but {first.key} gives it "
+                f"{piece.key} gives {target} the dimensions {listing(piece.coords.dims)}, "
+                f"but {first.key} gives it "
                 f"{listing(first.coords.dims)}.\nMap both to the same dimensions."
             )
     if any(category.feature_dim == dim for category in earlier.values()):

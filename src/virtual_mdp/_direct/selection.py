@@ -35,7 +35,8 @@ def _in_range(axis: Axis, bounds: Any, key: str, owner: str) -> Array:
         for name, (low, high) in (("start", start), ("end", end)):
             if not ((numbers >= low) & (numbers <= high)).any():
                 raise ConfigError(
-                    f"{key}.{name} is {getattr(bounds, name)}, which is not a time of {owner} ({axis.span_text}).\n"
+                    f"{key}.{name} is {getattr(bounds, name)}, which is not a time of {owner} "
+                    f"({axis.span_text}).\n"
                     "Use one of its times."
                 )
     positions = np.flatnonzero((numbers >= min(start[0], end[0])) & (numbers <= max(start[1], end[1])))

@@ -88,7 +88,8 @@ def _with_time_axis(variable: ScannedVariable, along: str | None, as_dates: bool
         labels = valid
     if labels.ndim > 1:
         raise ConfigError(
-            f"its times lie over both {' and '.join(map(str, labels.dims))}.\nMap each of the two to a dimension of its own."
+            f"its times lie over both {' and '.join(map(str, labels.dims))}.\n"
+            "Map each of the two to a dimension of its own."
         )
     if labels is variable.coords[along] and labels.dims in ((), (along,)):
         return variable

@@ -93,8 +93,8 @@ class _Arranger:
             reasons |= found.reasons
             break
         layout = new_layout(self._plan, self._category, zarr_format=self._needs.zarr_format)
-        cut = [(np.arange(count), np.arange(self._length))] if count else []
-        return Arrangement(layout, [], cut, reasons, math.prod(layout.shape) * layout.dtype.itemsize)
+        everything = [(np.arange(count), np.arange(self._length))] if count else []
+        return Arrangement(layout, [], everything, reasons, math.prod(layout.shape) * layout.dtype.itemsize)
 
     def _with(self, layout: Layout) -> Arrangement:
         result, features = Arrangement(layout), self._category.features
@@ -228,12 +228,10 @@ class _Arranger:
                 )
                 steps = steps[np.isin(steps // extent, indices)]
             elif dim == feature_dim:
-                addresses = (
-                    np.concatenate(parts)
-                    for parts in zip(*(self._address(one, dim) for one in segments), strict=True)
-                )
+                stored, offsets = np.concatenate([self._address(one, dim) for one in segments], axis=1)
+                count = len(segments)
                 indices, numbers = _whole_chunks(
-                    np.arange(len(segments)), *addresses, extent, strides[dim], len(segments)
+                    np.arange(count), stored, offsets, extent, strides[dim], count
                 )
                 indices = indices + number
             else:

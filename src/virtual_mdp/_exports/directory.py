@@ -83,6 +83,7 @@ def mdp_config_text(plan: Plan) -> str:
 LINKED = Format(
     Needs(3, True, _objection),
     _write,
-    "It shares its bytes with the base, through hard links. Never write to it: that would change the base too.",
+    "It shares its bytes with the base, through hard links. Never write to it: "
+    "that would change the base too.",
 )
 COPY = Format(None, _write, "It is a physical copy, and does not need the base.")

@@ -61,7 +61,8 @@ def export(config: object, given: str, options: Options, scheduler: Any = None) 
     location = locate(given, Path.cwd(), "The target")
     if is_url(location):
         raise ConfigError(
-            "The target is a URL, but an export is written to a file system.\nExport it there, then upload it."
+            "The target is a URL, but an export is written to a file system.\n"
+            "Export it there, then upload it."
         )
     target = Path(location)
     name = _format_name(target, options)
@@ -127,7 +128,8 @@ def _format_name(target: Path, options: Options) -> str:
         )
     if name != "copy" and (options.chunks or options.shards is not None or options.codec):
         raise ConfigError(
-            f"The {name} format keeps the base's chunks and codec.\nLeave those options out, or use `--format copy`."
+            f"The {name} format keeps the base's chunks and codec.\n"
+            "Leave those options out, or use `--format copy`."
         )
     return name
 

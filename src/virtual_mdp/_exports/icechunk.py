@@ -120,7 +120,8 @@ def _code(staged: Staged, prefixes: list[str]) -> str:
     access = ", ".join(f"{prefix!r}: {None if prefix.startswith('file:') else on_s3}" for prefix in prefixes)
     return (
         "import icechunk\nimport xarray as xr\n"
-        f"repository = icechunk.Repository.open(\n    icechunk.local_filesystem_storage({str(staged.target)!r}),\n"
+        "repository = icechunk.Repository.open(\n"
+        f"    icechunk.local_filesystem_storage({str(staged.target)!r}),\n"
         f"    authorize_virtual_chunk_access=icechunk.containers_credentials({{{access}}}),\n)\n"
         'ds = xr.open_zarr(repository.readonly_session("main").store, consolidated=False)'
     )

@@ -66,12 +66,14 @@ def _like(first: Plan, other: Plan, key: str) -> Plan:
     dim = str(first.time_dim)
     if other.time_dim != dim or label_kind(other.coords[dim].values) != label_kind(first.coords[dim].values):
         raise ConfigError(
-            f"{key} does not have the base's time dimension and calendar.\nOnly such data can be concatenated."
+            f"{key} does not have the base's time dimension and calendar.\n"
+            "Only such data can be concatenated."
         )
     if first.time_step and other.time_step and first.time_step != other.time_step:
         raise ConfigError(
             f"{key} has a time step of {times.duration_text(other.time_step)}, and the base of "
-            f"{times.duration_text(first.time_step)}.\nGive the finer one the other's step in a view, and use that."
+            f"{times.duration_text(first.time_step)}.\n"
+            "Give the finer one the other's step in a view, and use that."
         )
     _check_labels(first, other, [name for name in first.dims if name != dim], key)
     names = [
@@ -94,7 +96,8 @@ def _like(first: Plan, other: Plan, key: str) -> Plan:
         for mine, theirs in zip(category.features, other.categories[name].features, strict=True):
             if mine.attrs.get("units") != theirs.attrs.get("units"):
                 raise ConfigError(
-                    f"{key} has {name}.{mine.name} in units of '{theirs.attrs.get('units')}', and the base in "
+                    f"{key} has {name}.{mine.name} in units of '{theirs.attrs.get('units')}', "
+                    "and the base in "
                     f"'{mine.attrs.get('units')}'.\nConvert one with a derived feature and `replace: true`."
                 )
         if dim not in category.dims and _statistics_differ(category, other.categories[name]):

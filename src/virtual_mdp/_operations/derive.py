@@ -26,13 +26,15 @@ def derive(
     category = plan.categories[keys.category]
     if (name in category.names) != keys.replace:
         raise ConfigError(
-            f"{key} has `replace: true`, but there is no such {category.name} feature.\n{suggest(name, category.names)}"
+            f"{key} has `replace: true`, but there is no such {category.name} feature.\n"
+            f"{suggest(name, category.names)}"
             if keys.replace
             else f"{key} is already a {category.name} feature.\nChoose another name, or set `replace: true`."
         )
     if category.dtype.kind != "f":
         raise ConfigError(
-            f"{key} would be cut to {category.dtype}, the dtype of {category.name}.\nUse a category of floats."
+            f"{key} would be cut to {category.dtype}, the dtype of {category.name}.\n"
+            "Use a category of floats."
         )
     if not keys.inputs or (both := keys.inputs.keys() & keys.kwargs.keys()):
         found = f"has {listing(both)} under both inputs and kwargs" if keys.inputs else "has no inputs"
@@ -55,7 +57,8 @@ def derive(
         )
     if unknown := keys.attrs.keys() - {"units", "long_name"}:
         raise ConfigError(
-            f"{key}.attrs has {listing(unknown)}, but a feature has only units and long_name.\nRemove the rest."
+            f"{key}.attrs has {listing(unknown)}, but a feature has only units and long_name.\n"
+            "Remove the rest."
         )
     attrs = {"units": "", "long_name": name, **(describe(run) if len(keys.attrs) < 2 else {}), **keys.attrs}
     feature = Feature(name, category.dims, category.dtype, along, (run,), attrs, store=keys.store)
@@ -107,7 +110,8 @@ def _operand(plan: Plan, text: str, category: Category, key: str) -> Feature | x
         ]
         if name not in usable:
             raise ConfigError(
-                f"{key} is '{text}', which {plan.name} lacks.\n{suggest(text, (f'coords.{one}' for one in usable))}"
+                f"{key} is '{text}', which {plan.name} lacks.\n"
+                f"{suggest(text, (f'coords.{one}' for one in usable))}"
             )
         variable = plan.coords.variables[name]
         operand = xr.Variable(variable.dims, variable.values, variable.attrs)
@@ -116,6 +120,7 @@ def _operand(plan: Plan, text: str, category: Category, key: str) -> Feature | x
         operand = plan.categories[source].features[plan.categories[source].names.index(name)]
     if extra := set(operand.dims) - set(category.dims):
         raise ConfigError(
-            f"{key} is {text}, which varies over {listing(extra)}, as {category.name} does not.\nUse another category."
+            f"{key} is {text}, which varies over {listing(extra)}, as {category.name} does not.\n"
+            "Use another category."
         )
     return operand

@@ -48,7 +48,8 @@ def in_area(plan: Plan, given: Any, key: str) -> Array:
     )
     if not -90.001 <= south[0] <= north[1] <= 90.001:
         raise ConfigError(
-            f"{key} runs from {given['south']} north to {given['north']}.\nIt takes -90 <= south <= north <= 90."
+            f"{key} runs from {given['south']} north to {given['north']}.\n"
+            "It takes -90 <= south <= north <= 90."
         )
     latitudes = latitude.values.astype(np.float64)
     inside: Array = (latitudes >= south[0]) & (latitudes <= north[1])
@@ -96,7 +97,8 @@ def in_mask(values: Array, given: Mapping[str, Any], key: str) -> Array:
     inside: Array = (values >= low) & (values <= high)
     if not inside.any():
         raise ConfigError(
-            f"{key} selects nothing: {given['feature']} runs from {np.nanmin(values):g} to {np.nanmax(values):g}.\n"
+            f"{key} selects nothing: {given['feature']} runs from {np.nanmin(values):g} to "
+            f"{np.nanmax(values):g}.\n"
             "Widen its min or max."
         )
     return inside

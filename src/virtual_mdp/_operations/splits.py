@@ -28,7 +28,8 @@ def split(plan: Plan, splitting: Splitting) -> Plan:
         raise ConfigError(f"splitting cannot be used: {plan.name} has no time dimension.\nRemove the key.")
     if splitting.dim not in (None, plan.time_dim):
         raise ConfigError(
-            f"splitting.dim is {splitting.dim}, but {plan.name} is split along {plan.time_dim}.\nUse `dim: {plan.time_dim}`."
+            f"splitting.dim is {splitting.dim}, but {plan.name} is split along {plan.time_dim}.\n"
+            f"Use `dim: {plan.time_dim}`."
         )
     axis = plan.axis(plan.time_dim)
     stated = replace(plan, splits={name: (one.start, one.end) for name, one in splitting.splits.items()})
@@ -41,7 +42,8 @@ def split(plan: Plan, splitting: Splitting) -> Plan:
         steps = stated.split_steps(name)
         if not steps:
             raise ConfigError(
-                f"splitting.splits.{name} selects nothing: it runs from {one.start} to {one.end}, and the data "
+                f"splitting.splits.{name} selects nothing: it runs from {one.start} to {one.end}, "
+                "and the data "
                 f"from {axis.span_text}.\nMove the split, or widen subsetting.{plan.time_dim}."
             )
         splits[name] = axis.text(steps[0]), axis.text(steps[-1])

@@ -59,7 +59,8 @@ def _unknown(plan: Plan, name: str, key: str, choices: list[str]) -> ConfigError
         return unknown_key(key, name, choices)
     if len(plan.grid_axes) < 2:
         return ConfigError(
-            f"{key} cannot be used: {plan.name} has an unstructured grid, with no {name} axis.\nUse `area` or `mask`."
+            f"{key} cannot be used: {plan.name} has an unstructured grid, with no {name} axis.\n"
+            "Use `area` or `mask`."
         )
     axes = " and ".join(plan.grid_axes)
     return ConfigError(

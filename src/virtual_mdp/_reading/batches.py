@@ -138,4 +138,4 @@ def _stored_breaks(run: Stored, maps: Sequence[IndexMap | None]) -> Array:
         }
         if indices and _is_decoded_whole(part.array):
             numbers[where], files[where] = part.array.address(indices)[0], file + 1
-    return np.r_[True, (np.diff(numbers) != 0) | (np.diff(files) != 0)]
+    return np.concatenate([[True], (np.diff(numbers) != 0) | (np.diff(files) != 0)])

@@ -24,12 +24,14 @@ def call(run: Computed, inputs: Mapping[str, xr.Variable]) -> xr.Variable:
     except Exception as error:
         raise ConfigError(
             f"the function {run.function} failed ({type(error).__name__}: {error}).\n"
-            "Check its inputs and kwargs. It gets DataArrays without coordinates, and must work point by point."
+            "Check its inputs and kwargs. It gets DataArrays without coordinates, "
+            "and must work point by point."
         ) from error
     sizes = {dim: size for variable in inputs.values() for dim, size in variable.sizes.items()}
     if not isinstance(result, xr.DataArray) or dict(result.sizes) != sizes or result.dtype.kind not in "biuf":
         raise ConfigError(
-            f"the function {run.function} did not return a DataArray of numbers with its inputs' dimensions.\n"
+            f"the function {run.function} did not return a DataArray of numbers with its "
+            "inputs' dimensions.\n"
             "It must work point by point, and neither reduce nor reshape."
         )
     return result.variable

@@ -148,25 +148,10 @@ class Schedule:
         selection: Mapping[str, Indices],
     ) -> None:
         array, first = part.array, members[0][1]
-        along, series_axis = request.features[0].along, first.source.series_axis
-        by_dim = []
-        for dim in request.dims:
-            wanted = selection[dim]
-            places = where if dim == along and where is not None else range(len(wanted))
-            maps = [
-                (own, one) for own, axis in enumerate(part.axes) if _follows(one := first.axes[axis], dim)
-            ]
-            if dim == along and part.where is not None:
-                # In a file of a series, the part itself knows the indices along time.
-                places, wanted = compose(places, part.where), range(len(part.where))
-                maps = [
-                    (own, IndexMap(dim, part.indices))
-                    for own, axis in enumerate(part.axes)
-                    if axis == series_axis
-                ]  # type: ignore[arg-type]
-            by_dim.append((tuple(maps), wanted, places))
-        *leading, (maps_of_field, points, places_of_field) = by_dim
-
+        along = request.features[0].along
+        *leading, (maps_of_field, points, places_of_field) = (
+            _along(dim, first, part, selection[dim], where if dim == along else None) for dim in request.dims
+        )
         per_dim = []
         for maps_of_dim, wanted, places in leading:
             address = array.address({own: as_array(compose(one.indices, wanted)) for own, one in maps_of_dim})
@@ -193,8 +178,22 @@ class Schedule:
                 )
 
 
-def _follows(axis: Any, dim: str) -> bool:
-    return isinstance(axis, IndexMap) and axis.dim == dim
+def _along(
+    dim: str, run: Stored, part: Part, wanted: Indices, where: Indices | None
+) -> tuple[tuple[tuple[int, IndexMap], ...], Indices, Indices]:
+    """The part's axes that follow `dim`, the positions wanted from their maps, and those in the output."""
+    places = range(len(wanted)) if where is None else where
+    if where is not None and part.where is not None and part.indices is not None:
+        # In a file of a series, the part itself knows the indices along time.
+        axes = (own for own, axis in enumerate(part.axes) if axis == run.source.series_axis)
+        maps = tuple((own, IndexMap(dim, part.indices)) for own in axes)
+        return maps, range(len(part.where)), compose(places, part.where)
+    every = ((own, run.axes[axis]) for own, axis in enumerate(part.axes))
+    return (
+        tuple((own, one) for own, one in every if isinstance(one, IndexMap) and one.dim == dim),
+        wanted,
+        places,
+    )
 
 
 def _placed(tile: Tile, places: Indices) -> Tile:

@@ -25,6 +25,7 @@ def check_pointwise(reader: Reader) -> None:
     for column, feature in enumerate(computed):
         if not np.allclose(together[..., column], alone[..., column], rtol=1e-6, atol=0, equal_nan=True):
             raise ConfigError(
-                f"the derived feature {feature.name} changes with the points and times that are read along with it.\n"
+                f"the derived feature {feature.name} changes with the points and times that are read "
+                "along with it.\n"
                 "Its function must work point by point: no means, differences or filters over time or space."
             )

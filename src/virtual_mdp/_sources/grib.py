@@ -94,7 +94,7 @@ def scan_grib(file: File, wanted: Wanted) -> Scan:
         keys = [*cfgrib.dataset.compute_index_keys(), "cfVarName", "shortName", "totalLength"]
         index = cfgrib.dataset.open_fileindex(cfgrib.messages.FileStream(path, errors="raise"), "", keys)
         kinds: dict[str, dict[tuple[int, str], None]] = {}
-        lengths = {}
+        lengths: dict[Any, Any] = {}
         for values, places in index.iter_index():
             header = dict(zip(index.index_keys, values, strict=True))
             name = header["shortName"] if header["cfVarName"] in ("undef", "unknown") else header["cfVarName"]
@@ -127,7 +127,8 @@ def _arrange(
         found = cfgrib.dataset.open_from_index(own, errors="raise")
     except cfgrib.dataset.DatasetBuildError as error:
         raise DataError(
-            f"its messages of {name} differ in {error.args[1]}, so they are not one variable. Split the file by that key"
+            f"its messages of {name} differ in {error.args[1]}, so they are not one variable. "
+            "Split the file by that key"
         ) from error
     data = found.variables[name].data
     variables = {

@@ -43,7 +43,8 @@ def open_mdp_dataset(
     arrays = _feature_dims(group.raw)
     if not arrays and not (notes and notes.absent_arrays):
         raise DataError(
-            f"{store.name} has no array like `state`, with a `state_feature` dimension, so it is not an mdp dataset.\n"
+            f"{store.name} has no array like `state`, with a `state_feature` dimension, "
+            "so it is not an mdp dataset.\n"
             "To use it as a source, name it as an input of an mdp config and run `vmdp build` on that."
         )
     others = [str(name) for name in group.raw.variables if name not in arrays]
@@ -55,11 +56,11 @@ def open_mdp_dataset(
     pins = (*group.pin(_REMEDY), *_pins_of_referenced(notes, store))
 
     made_by = {} if notes else _creation_config(dataset.attrs) or config or {}
-    layouts = {
+    layouts: Mapping[str, Mapping[str, Any]] = {
         name: {"dims": one.dims, "feature_dim": dim, "dtype": one.dtype.name, "attrs": one.attrs}
         for name, dim in arrays.items()
         for one in [dataset.variables[name]]
-    } or dict(notes.absent_arrays if notes else {})
+    } or (notes.absent_arrays if notes else {})
     statistics = [name for name in others if name.count("__") >= 2 and name.partition("__")[0] in layouts]
     sizes = {dim: dataset.sizes[dim] for layout in layouts.values() for dim in layout["dims"]}
     plan = _frame(dataset.drop_vars([*arrays, *statistics]), store.name, sizes, made_by, notes)
@@ -166,7 +167,8 @@ def _frame(
     plan = Plan(name, {}, coords, time_dim, time_step, axes, splits, extra=plain(entries(made_by, "extra")))
     if time_dim and not (plan.axis(time_dim).numbers[1:] > plan.axis(time_dim).numbers[:-1]).all():
         raise DataError(
-            f"{name}/{time_dim} does not rise from step to step: it is unsorted, repeats a time, or is damaged.\n"
+            f"{name}/{time_dim} does not rise from step to step: it is unsorted, repeats a time, "
+            "or is damaged.\n"
             "Restore the dataset, or rebuild it from sorted sources."
         )
     return plan

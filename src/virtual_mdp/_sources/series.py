@@ -49,7 +49,8 @@ def _load(path: Path, config: Path) -> tuple[Any, dict[str, Array]]:
         return read_npz(path)
     except ValueError as error:
         raise StaleBuildError(
-            f"{path}, part of the build of {config}, is gone or damaged. A later build may have replaced it.\n"
+            f"{path}, part of the build of {config}, is gone or damaged. "
+            "A later build may have replaced it.\n"
             f"Run {command_text('vmdp', 'build', config)}, then open the datastore again."
         ) from error
 

@@ -11,6 +11,7 @@ from typing import Any
 import xarray as xr
 import zarr
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.abc.store import Store as ZarrStore
 
 from .._codecs.packing import Packing
 from .._core import limits
@@ -31,7 +32,7 @@ _METADATA = (*ROOT_KEYS, ".zattrs", ".zarray")
 _MOST_CHUNKS_TO_LOAD = 64
 
 
-class _ZarrView(zarr.abc.store.Store):
+class _ZarrView(ZarrStore):
     """Lets zarr read through our storage, with its retries and its care about what is really absent."""
 
     supports_writes = supports_deletes = supports_partial_writes = False
@@ -85,7 +86,7 @@ class _ZarrView(zarr.abc.store.Store):
             for name in await asyncio.to_thread(self.store.top_level):
                 yield name
 
-    def _unsupported(self, *arguments: Any) -> Any:
+    def _unsupported(self, *arguments: Any, **keywords: Any) -> Any:
         raise NotImplementedError("a base is read-only, and listed only at its root")
 
     set = delete = list = list_prefix = _unsupported

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from .._core.errors import ConfigError, listing
@@ -13,7 +14,8 @@ from .._plan.plan import Plan
 def borrow(plan: Plan, lender: Plan) -> Plan:
     if not any(category.statistics for category in lender.categories.values()):
         raise ConfigError(
-            f"statistics.from: {lender.name} has no statistics.\nName a datastore that has, or use `recompute`."
+            f"statistics.from: {lender.name} has no statistics.\n"
+            "Name a datastore that has, or use `recompute`."
         )
     for name, category in plan.categories.items():
         if not category.features:
@@ -50,7 +52,8 @@ def _matching(plan: Plan, category: Category, lender: Plan) -> Plan:
         positions = labels.get_indexer(plan.coords[dim].values) if dim in category.dims else [-1]
         if min(positions) < 0 or dim == GRID:
             raise ConfigError(
-                f"statistics.from: those of {lender.name} are per {dim}, and it has other {dim} labels.\nUse `recompute`."
+                f"statistics.from: those of {lender.name} are per {dim}, and it has other {dim} labels.\n"
+                "Use `recompute`."
             )
-        lender = take(lender, dim, positions)
+        lender = take(lender, dim, np.asarray(positions))
     return lender

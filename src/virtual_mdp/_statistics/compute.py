@@ -138,7 +138,7 @@ def _look_up(cache: MomentsCache, fields: Fields, order: int) -> tuple[Array, Ar
     found = [cache.find(series, order, ids[steps]) for series, steps in fields.series]
     known = np.concatenate([known for _, known in found])
     table = found[0][0] if len(found) == 1 else np.concatenate([table for table, _ in found])
-    return table, known.reshape(len(known), -1).all(1)
+    return table, np.asarray(known.reshape(len(known), -1).all(1))
 
 
 def _merge(table: Array, wanted: _Wanted, leading: Sequence[str | None]) -> Array:
@@ -217,7 +217,8 @@ def with_computed(
 
 def warn_of_first_difference(config: object, other: str) -> None:
     warn(
-        f"{config}: diff_std is now that of the first difference in time. It differs from {other}, which is of the "
+        f"{config}: diff_std is now that of the first difference in time. It differs from {other}, "
+        "which is of the "
         "second difference, as mdp 0.7 differences again for each diff_ op. To match that, set "
         "`statistics: recompute_like_mdp`."
     )

@@ -33,16 +33,14 @@ def of_fields(fields: Array) -> Array:
 def reduce(moments: Array, reduction: str, axes: tuple[int, ...]) -> Array:
     """One statistic of all the points of the fields along `axes`; NaN where there are none."""
     count, means = moments[..., COUNT], moments[..., MEAN]
-    result: Array
     with np.errstate(all="ignore"):
         if reduction in ("min", "max"):
             function, column = (np.fmin, MIN) if reduction == "min" else (np.fmax, MAX)
-            result = function.reduce(moments[..., column], axes, initial=np.nan)
-            return result
+            return np.asarray(function.reduce(moments[..., column], axes, initial=np.nan))
         total = count.sum(axes, keepdims=True)
         result = (count * means).sum(axes, keepdims=True) / total
         if reduction == "std":
             result = np.sqrt(
                 (moments[..., M2] + count * (means - result) ** 2).sum(axes, keepdims=True) / total
             )
-    return result.squeeze(axes)
+    return np.asarray(result.squeeze(axes))

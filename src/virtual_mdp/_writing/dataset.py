@@ -8,6 +8,7 @@ from typing import Any
 import numcodecs
 import xarray as xr
 import zarr
+from zarr.codecs import BloscCodec
 
 from .._core.errors import quiet_libraries
 from .._core.text import jsonable
@@ -52,7 +53,7 @@ def write_small(dataset: xr.Dataset, path: Path, zarr_format: Any = 3, consolida
     dataset = dataset.drop_encoding()
     # Shuffled, a grid's coordinates shrink to a fraction.
     if zarr_format == 3:
-        compressor: Any = zarr.codecs.BloscCodec(cname="zstd", clevel=3, shuffle="shuffle")
+        compressor: Any = BloscCodec(cname="zstd", clevel=3, shuffle="shuffle")
     else:
         compressor = numcodecs.Blosc("zstd", 3, numcodecs.Blosc.SHUFFLE)
     encoding = {

@@ -29,19 +29,22 @@ def compare(checkpoint: dict[str, Any], datastore: Any) -> None:
     if then is None:
         if now["lineage"]:
             warn(
-                "The checkpoint does not record its features, so they cannot be compared with the datastore's."
+                "The checkpoint does not record its features, so they cannot be compared with "
+                "the datastore's."
             )
         return
     for category, names in now["features"].items():
         if then["features"][category] != names:
             origin = then["lineage"][-1].get("config") if then["lineage"] else None
             raise ConfigError(
-                f"The checkpoint was trained on the {category} features {listing(then['features'][category], most=200)}, "
+                f"The checkpoint was trained on the {category} features "
+                f"{listing(then['features'][category], most=200)}, "
                 f"but the datastore has {listing(names, most=200)}.\n"
                 f"Load it with those features, in that order{f', as {origin} had them' if origin else ''}."
             )
     if then["statistics_hash"] != now["statistics_hash"]:
         warn(
-            "The checkpoint was trained with other statistics than this datastore's, so its inputs are now scaled "
+            "The checkpoint was trained with other statistics than this datastore's, "
+            "so its inputs are now scaled "
             "differently. To use the same ones, set `statistics: {from: <the config it was trained on>}`."
         )

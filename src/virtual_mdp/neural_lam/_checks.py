@@ -71,7 +71,8 @@ def _samples(datastore: VirtualMDPDatastore, options: argparse.Namespace) -> Ite
         if not starts or available < window:
             yield Finding(
                 level,
-                f"{split}: no sample, as one needs {window} steps in a row and it has {available}. Widen it, or lower {flag}.",
+                f"{split}: no sample, as one needs {window} steps in a row and it has {available}. "
+                f"Widen it, or lower {flag}.",
             )
         elif options.stock_sampler and not datastore.is_forecast and starts < available - window + 1:
             yield Finding(
@@ -90,7 +91,8 @@ def _grid(datastore: VirtualMDPDatastore, options: argparse.Namespace) -> Iterat
     else:
         yield Finding(
             "error",
-            f"no interior point is left of {grid.text} within {border}. Widen the area, or lower `n_boundary_points`.",
+            f"no interior point is left of {grid.text} within {border}. Widen the area, "
+            "or lower `n_boundary_points`.",
         )
     if not grid.is_regular:
         yield Finding(
@@ -118,13 +120,15 @@ def _statistics(datastore: VirtualMDPDatastore) -> Iterator[Finding]:
                 sound = False
                 yield Finding(
                     "error",
-                    f"the {category} statistics are per {listing(kept)}. Add that to their `dims` under `splitting`, and recompute them.",
+                    f"the {category} statistics are per {listing(kept)}. "
+                    "Add that to their `dims` under `splitting`, and recompute them.",
                 )
             elif (bad := ~(np.isfinite(values.values) & (values.values > 0))).any():
                 sound = False
                 yield Finding(
                     "error",
-                    f"{op} is zero or NaN for the {category} features {listing(names[bad])}. Drop them, or widen the train split.",
+                    f"{op} is zero or NaN for the {category} features {listing(names[bad])}. Drop them, "
+                    "or widen the train split.",
                 )
     for caveat in caveats(datastore._plan):
         sound = False
@@ -145,7 +149,8 @@ def _names(config: Any, datastore: VirtualMDPDatastore) -> Iterator[Finding]:
         if dropped := [name for name in by_name if name not in state]:
             yield Finding(
                 "error",
-                f"training.{key} names {listing(dropped)}, which the datastore's state lacks. Remove them there.",
+                f"training.{key} names {listing(dropped)}, which the datastore's state lacks. "
+                "Remove them there.",
             )
     if weights is not None and (lacking := [name for name in state if name not in weights]):
         yield Finding(

@@ -71,7 +71,8 @@ def check(arguments: list[str]) -> int:
         return int(not _report([Finding("error", str(error).replace("\n", " "))]))
     if not isinstance(datastore, VirtualMDPDatastore):
         raise ConfigError(
-            f"{options.config_path}: datastore.kind is {config.datastore.kind}.\nThe checks need `kind: virtual-mdp`."
+            f"{options.config_path}: datastore.kind is {config.datastore.kind}.\n"
+            "The checks need `kind: virtual-mdp`."
         )
     return int(not _report(findings(config, datastore, options)))
 

@@ -49,7 +49,8 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         if refused := [one.text for one in opened.caveats() if one.serious and one not in opened.accepted]:
             raise UnsuitableStatisticsError(
                 f"{opened.name}: the inherited statistics would mislead the training: {'; '.join(refused)}.\n"
-                "In a virtual config, set `statistics: recompute` and run `vmdp build`. To train with them all "
+                "In a virtual config, set `statistics: recompute` and run `vmdp build`. "
+                "To train with them all "
                 "the same, spell out `statistics: inherit`."
             )
         opened.warn()
@@ -112,7 +113,8 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         step = self._plan.time_step if is_planned else times.usual_step(times.ticks(self._ds[dim].values))
         if step is None:
             raise ConfigError(
-                f"{self._config_path} has a single {dim} step.\nneural-lam needs several: widen the selection."
+                f"{self._config_path} has a single {dim} step.\n"
+                "neural-lam needs several: widen the selection."
             )
         return times.as_timedelta(step)
 
@@ -126,12 +128,13 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
             if name in array.coords:
                 array[name].attrs.setdefault("units", "m")
         if len(self.spatial_coordinates) > 1:
-            array = array.set_index({GRID: self.spatial_coordinates})
+            array = array.set_index(grid_index=self.spatial_coordinates)
         if split is not None and self._time_dim in array.dims:
             known = self._ds["split_name"].values.tolist() if "splits" in self._ds else []
             if split not in known:
                 raise ConfigError(
-                    f"{self._config_path} has no time step in a `{split}` split; it has the splits {listing(known)}.\n"
+                    f"{self._config_path} has no time step in a `{split}` split; "
+                    f"it has the splits {listing(known)}.\n"
                     "Define it under `splitting`, or widen the selection in time."
                 )
             array = array.sel(
@@ -140,11 +143,12 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         expected = self.expected_dim_order(category=category)
         if set(array.dims) != set(expected):
             raise ConfigError(
-                f"{self._config_path} has {category} over {listing(array.dims)}, and neural-lam takes {listing(expected)}.\n"
+                f"{self._config_path} has {category} over {listing(array.dims)}, "
+                f"and neural-lam takes {listing(expected)}.\n"
                 "Give the dimensions those names in the mdp config."
             )
         array = array.transpose(*expected)
-        return self._standardize_datarray(array, category=category) if standardize else array  # type: ignore[no-any-return]
+        return self._standardize_datarray(array, category=category) if standardize else array
 
     def get_standardization_dataarray(self, category: str) -> xr.Dataset:
         ops = ["mean", "std", *(["diff_mean", "diff_std"] if category == "state" else [])]
@@ -169,7 +173,8 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         name = lookup(self._config.extra, "projection", "class_name")
         if name not in known:
             raise ConfigError(
-                f"{self._config_path}: extra.projection.class_name is {'missing' if name is None else repr(name)}.\n"
+                f"{self._config_path}: extra.projection.class_name is "
+                f"{'missing' if name is None else repr(name)}.\n"
                 f"Give a cartopy projection and its `kwargs`. {suggest(name, known)}"
             )
         return super().coords_projection
@@ -179,7 +184,8 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         """Each axis's labels, rising as `MDPDatastore` has them, and each point's position among them."""
         if len(self.spatial_coordinates) != 2:
             raise ConfigError(
-                f"{self._config_path} has an unstructured grid.\nneural-lam needs one that is stacked from two axes."
+                f"{self._config_path} has an unstructured grid.\n"
+                "neural-lam needs one that is stacked from two axes."
             )
         return [np.unique(self._ds[name].values, return_inverse=True) for name in self.spatial_coordinates]
 
@@ -197,7 +203,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         is_near = [(ranks < width) | (ranks >= len(labels) - width) for labels, ranks in self._sorted_axes]
         coords = {name: one for name, one in self._ds.coords.variables.items() if one.dims == (GRID,)}
         mask = xr.DataArray((is_near[0] | is_near[1]).astype(int), coords, GRID, "boundary_mask")
-        return mask.set_index({GRID: self.spatial_coordinates})
+        return mask.set_index(grid_index=self.spatial_coordinates)
 
     def get_xy(self, category: str, stacked: bool) -> Array:
         if self._grid.is_regular:
@@ -205,6 +211,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
             return xy.reshape(-1, 2) if stacked else xy
         if not stacked:
             raise ConfigError(
-                f"{self._config_path} does not have a full rectangle of points.\nUse create_graph_with_wmg, which needs none."
+                f"{self._config_path} does not have a full rectangle of points.\n"
+                "Use create_graph_with_wmg, which needs none."
             )
         return np.stack([labels[ranks] for labels, ranks in self._sorted_axes], -1)

@@ -28,7 +28,7 @@ def sample_starts(datastore: Any, state: Any, window: int) -> Array:
         times.gaps(times.ticks(state.time.values), step),
         np.arange(state.sizes["time"] - window + 1),
     )
-    return starts[np.searchsorted(gaps, starts) == np.searchsorted(gaps, starts + window - 1)]
+    return np.compress(np.searchsorted(gaps, starts) == np.searchsorted(gaps, starts + window - 1), starts)
 
 
 class FastWeatherDataset(WeatherDataset):  # type: ignore[misc]
@@ -44,7 +44,8 @@ class FastWeatherDataset(WeatherDataset):  # type: ignore[misc]
         self._starts = sample_starts(datastore, state, window)
         if not len(self._starts):
             raise ConfigError(
-                f"The {self.split} split has no {window} time steps in a row without a gap, which a sample needs.\n"
+                f"The {self.split} split has no {window} time steps in a row without a gap, "
+                "which a sample needs.\n"
                 "Widen the split, or lower ar_steps."
             )
         self._members = (

@@ -1,0 +1,177 @@
+"""Direct datastores: building against mdp, and reading from zarr, NetCDF4 and GRIB."""
+
+import shutil
+import sys
+
+import eccodes
+import netCDF4
+import numpy as np
+import xarray as xr
+
+from tests.support.data import an_input, gridded, mdp_config
+from tests.support.tools import VMDP, python
+from tests.support.tools import run as run_command
+from virtual_mdp import build, load_virtual_dataset_subset, open_dataset
+from virtual_mdp._storage.atomic import disk_bytes
+
+from .common import SIX, base, fresh, judged, ms, physical_copy, race, ratio, table
+from .views import through_xarray, window
+
+
+def building(data):
+    """Both as commands, from the start of Python."""
+    directory = fresh(data / "direct")
+    for name in ("levels.zarr", "surface.zarr"):
+        (directory / name).symlink_to(base(data).with_name(name))
+    ours, theirs = (shutil.copy(base(data), directory / name) for name in ("direct.yaml", "copy.yaml"))
+
+    def by_us(_):
+        for name in ("direct.vmdp", ".vmdp-cache"):
+            shutil.rmtree(directory / name, ignore_errors=True)
+        run_command(VMDP, "build", ours)
+
+    def by_mdp(_):
+        shutil.rmtree(directory / "copy.zarr", ignore_errors=True)
+        run_command(sys.executable, "-m", "mllam_data_prep", theirs, cwd=directory)
+
+    seconds = race({"ours": by_us, "mdp": by_mdp}, 3, 0)
+    share = (disk_bytes(directory / "direct.vmdp") + disk_bytes(directory / ".vmdp-cache")) / disk_bytes(
+        directory / "copy.zarr"
+    )
+    return ours, [
+        ["`vmdp build`, statistics included", ms(seconds["ours"])],
+        ["against mdp", ratio(seconds["mdp"], seconds["ours"], 3, "build")],
+        [
+            "bytes stored, cache included, against mdp's copy",
+            judged(f"{share:.2%}", share < 0.01, "bytes stored"),
+        ],
+    ]
+
+
+def write_grib(dataset, path):
+    grid = {"Ni": 268, "Nj": 238, "iDirectionIncrementInDegrees": 0.1, "jDirectionIncrementInDegrees": 0.1}
+    corners = {"latitudeOfFirst": 60, "latitudeOfLast": 36.3, "longitudeOfFirst": 0, "longitudeOfLast": 26.7}
+    grid |= {f"{name}GridPointInDegrees": value for name, value in corners.items()}
+    with path.open("wb") as file:
+        for time in dataset.indexes["time"]:
+            for name, level in ((name, int(level)) for name in dataset.data_vars for level in dataset.level):
+                handle = eccodes.codes_grib_new_from_samples("regular_ll_pl_grib2")
+                when = {"dataDate": int(time.strftime("%Y%m%d")), "dataTime": 100 * time.hour}
+                for key, value in {
+                    **grid,
+                    **when,
+                    "shortName": name,
+                    "level": level,
+                    "bitsPerValue": 16,
+                }.items():
+                    eccodes.codes_set(handle, key, value)
+                eccodes.codes_set_values(
+                    handle, dataset[name].sel(time=time, level=level).values.ravel().astype("f8")
+                )
+                eccodes.codes_write(handle, file)
+                eccodes.codes_release(handle)
+
+
+def against_xarray(label, config, source, stack):
+    """Three variables on two levels, which xarray also has to stack."""
+    build(config)
+    ours = open_dataset(config).state
+
+    def by_xarray(number):
+        values = np.stack(
+            [
+                source[name].isel(time=window(number)).load().transpose("time", *stack, ...).values
+                for name in "uvt"
+            ],
+            -2,
+        )
+        return values.reshape(5, -1, 6)
+
+    np.testing.assert_array_equal(by_xarray(1), ours.isel(time=window(1)))
+    seconds = race({"ours": lambda number: ours.isel(time=window(number)).values, "xarray": by_xarray})
+    return [
+        label,
+        ms(seconds["ours"]),
+        f"{ratio(seconds['xarray'], seconds['ours'])} xarray on the same file",
+    ]
+
+
+def reading(data, config):
+    ours = load_virtual_dataset_subset(config, state_feature=SIX).state
+    copy = physical_copy(data, SIX).with_suffix(".zarr")
+    peers = {str(chunks): through_xarray(xr.open_zarr(copy, chunks=chunks).state) for chunks in (None, {})}
+    np.testing.assert_array_equal(peers["None"](1), ours.isel(time=window(1)))
+    seconds = race({"ours": lambda number: ours.isel(time=window(number)).values, **peers})
+    rows = [
+        [
+            "zarr",
+            ms(seconds["ours"]),
+            f"{ratio(min(map(seconds.get, peers)), seconds['ours'], 1, 'zarr sources')} xarray on mdp's copy",
+        ]
+    ]
+
+    directory = config.parent
+    source = xr.open_zarr(directory / "levels.zarr")[list("uvt")].isel(level=[0, 3]).drop_encoding().load()
+    source.to_netcdf(
+        directory / "levels.nc",
+        encoding={name: {"zlib": True, "complevel": 1, "chunksizes": (1, 1, 238, 268)} for name in "uvt"},
+    )
+    write_grib(source, directory / "levels.grib")
+    for label, name, stack, level, options in (
+        ("NetCDF4, deflated", "levels.nc", ["x", "y"], "level", {}),
+        (
+            "GRIB2",
+            "levels.grib",
+            ["longitude", "latitude"],
+            "isobaricInhPa",
+            {"engine": "cfgrib", "indexpath": ""},
+        ),
+    ):
+        one = an_input(name, list("uvt"), dims=["time", *stack, level], stack=stack, level=level)
+        # Without this, HDF5 would serve later rounds from its cache of decoded chunks.
+        netCDF4.set_chunk_cache(0)
+        rows.append(
+            against_xarray(
+                label,
+                mdp_config(directory / f"{name}.yaml", {"one": one}),
+                xr.open_dataset(directory / name, **options),
+                stack,
+            )
+        )
+    return rows
+
+
+def many_files(data):
+    directory = data / "files"
+    if not (directory / "9999.nc").exists():
+        fresh(directory)
+        source = gridded(10_000).drop_vars(["lat", "lon"])
+        for step in range(10_000):
+            source.isel(time=[step]).to_netcdf(directory / f"{step}.nc", engine="scipy")
+    config = mdp_config(
+        fresh(data / "files-build") / "config.yaml",
+        {"one": an_input("../files/*.nc", ["t"])},
+        ("2020", "2024"),
+    )
+    seconds = race({"build": lambda _: build(config)}, 1, 0)["build"]
+    watch = "import sys; opened = []; sys.addaudithook(lambda event, about: event == 'open' and opened.append(str(about[0])));"
+    opened = int(
+        python(
+            f"{watch} import virtual_mdp; virtual_mdp.open_dataset({str(config)!r}); "
+            "print(sum(name.endswith('.nc') for name in opened))"
+        )
+    )
+    opening = race({"open": lambda _: open_dataset(config)}, 5)["open"]
+    return [
+        ["building over 10,000 small NetCDF files", ms(seconds)],
+        [
+            "opening that build, and the source files it opens",
+            judged(f"{ms(opening)}, {opened}", not opened, "opening"),
+        ],
+    ]
+
+
+def run(data):
+    config, rows = building(data)
+    table(["measure", "result"], *rows, *many_files(data))
+    table(["source of 6 features x 5 steps", "virtual-mdp", "speed"], *reading(data, config))

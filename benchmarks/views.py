@@ -1,0 +1,109 @@
+"""Five time steps into (time, grid_index, feature) order."""
+
+import time
+import tracemalloc
+from unittest import mock
+
+import numpy as np
+import tensorstore
+import xarray as xr
+from numcodecs import blosc
+
+from tests.support.tools import watch_reads
+from virtual_mdp import load_virtual_dataset_subset
+
+from .common import ORDER, SIX, base, judged, ms, physical_copy, race, ratio, table
+
+
+def window(number):
+    start = 7 * number % 59
+    return slice(start, start + 5)
+
+
+def through_xarray(array):
+    return lambda number: np.ascontiguousarray(
+        array.isel(time=window(number)).load().transpose(*ORDER).values
+    )
+
+
+def decoding_share(read):
+    """Of the time of a read on one thread."""
+    spent, decompress = [], blosc.decompress
+
+    def timed(*arguments):
+        start = time.perf_counter()
+        decompress(*arguments)
+        spent.append(time.perf_counter() - start)
+
+    with mock.patch.object(blosc, "decompress", timed), mock.patch.dict("os.environ", VMDP_THREADS="1"):
+        start = time.perf_counter()
+        for number in range(20):
+            read(number)
+        return sum(spent) / (time.perf_counter() - start)
+
+
+def compare(data, label, names, floors):
+    path = base(data).with_suffix(".zarr")
+    whole = xr.open_zarr(path, chunks=None).state
+    names = names or whole.state_feature.values.tolist()
+    copy = physical_copy(data, names).with_suffix(".zarr") if len(names) < 48 else path
+    store = tensorstore.open({"driver": "zarr3", "kvstore": f"file://{path}/state"}, read=True).result()[
+        tensorstore.d[ORDER].transpose[:]
+    ]
+    store = store[:, :, whole.get_index("state_feature").get_indexer(names)] if len(names) < 48 else store
+    ours = load_virtual_dataset_subset(path, state_feature=names).state
+    contenders = {
+        "ours": lambda number: ours.isel(time=window(number)).values,
+        # xarray counts at the faster of with and without dask.
+        **{
+            ("base", str(chunks)): through_xarray(
+                xr.open_zarr(path, chunks=chunks).state.sel(state_feature=names)
+            )
+            for chunks in (None, {})
+        },
+        ("tensorstore", ""): lambda number: store[window(number)].read(order="C").result(),
+        **{
+            ("copy", str(chunks)): through_xarray(xr.open_zarr(copy, chunks=chunks).state)
+            for chunks in (None, {})
+        },
+    }
+    with watch_reads() as reads:
+        tracemalloc.start()
+        expected = contenders["ours"](0)
+        beyond = tracemalloc.get_traced_memory()[1] - expected.nbytes
+        tracemalloc.stop()
+    for contender in contenders.values():
+        assert contender(0).flags.c_contiguous
+        np.testing.assert_array_equal(contender(0), expected)
+    share = reads.bytes("/state/") / sum((path / f"state/c/{step}/0/0").stat().st_size for step in range(5))
+    seconds = race(contenders)
+    peers = [
+        min(time for key, time in seconds.items() if key[0] == peer)
+        for peer in ("base", "tensorstore", "copy")
+    ]
+    return [
+        label,
+        ms(seconds["ours"]),
+        *(ratio(peer, seconds["ours"], floor, label) for peer, floor in zip(peers, floors, strict=True)),
+        judged(f"{share:.1%}", len(names) > 2 or share <= 0.08, "bytes read"),
+        f"{decoding_share(contenders['ours']):.0%}",
+        f"{beyond / 1e6:.0f} MB",
+    ]
+
+
+def run(data):
+    table(
+        [
+            "features",
+            "virtual-mdp",
+            "against xarray `.sel`",
+            "against TensorStore",
+            "against xarray on a copy",
+            "bytes read",
+            "time in Blosc",
+            "memory beyond the output",
+        ],
+        compare(data, "2 of 48", ["u10m", "v10m"], (8, 4, 1)),
+        compare(data, "6 scattered", SIX, (3, 2, 1)),
+        compare(data, "all 48", None, (1, 0.9, 1)),
+    )
