@@ -42,7 +42,7 @@ def physical_copy(data, names):
             mode="w",
             encoding={name: {"compressors": blosc} for name in dataset.data_vars},
         )
-        shutil.copy(base(data), config)
+        shutil.copy2(base(data), config)
     return config
 
 

@@ -5,7 +5,8 @@ Any choice of its blocks behind a new header is again a frame, which numcodecs d
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -77,6 +78,19 @@ def _check_stored_size(table: _Table, found: int) -> None:
         raise DataError(f"it has {found} bytes, but its Blosc header says {table.stored_size}")
 
 
+def _check_size(table: _Table, size: int) -> None:
+    if table.size != size:
+        raise DataError(f"it holds {table.size} bytes, not {size}")
+
+
+@contextmanager
+def _blaming(blob: Blob) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{blob.name} is damaged: {error}") from None
+
+
 def _is_one_block(block: Bytes) -> bool:
     """A block is a chain of length-prefixed parts. One cut out by a wrong table does not add up."""
     position = 0
@@ -96,7 +110,7 @@ class Blosc(Codec):
     def fetch(self, blob: Blob, size: int, spans: Sequence[Span]) -> Fetched:
         spans = merge_spans(spans)
         if size <= 2 * _SMALLEST_USUAL_BLOCK or sum(stop - start for start, stop in spans) > 0.9 * size:
-            return super().fetch(blob, size, spans)
+            return self._fetch_whole(blob, size)
         if not blob.file.remote:
             return self._fetch_blocks(blob, self._table(blob, size, blob.size()), spans)
         table = _tables.get((blob, size), lambda: self._table(blob, size, blob.length))
@@ -114,21 +128,21 @@ class Blosc(Codec):
     def inspect(self, blob: Blob, size: int) -> None:
         self._table(blob, size, blob.size())
 
+    def _fetch_whole(self, blob: Blob, size: int) -> Fetched:
+        fetched = super().fetch(blob, size, [])
+        with _blaming(blob):
+            _check_size(check_frame(fetched.data), size)
+        return fetched
+
     def _table(self, blob: Blob, size: int, stored_size: int | None) -> _Table:
         head = blob.head(_HEADER.size + 4 * (size // _SMALLEST_USUAL_BLOCK + 1))
-        try:
+        with _blaming(blob):
             length = _table_length(head)
-        except DataError as error:
-            raise DataError(f"{blob.name} is damaged: {error}") from None
-        if length > len(head):
-            head = blob.head(length)
-        try:
+        head = blob.head(length) if length > len(head) else head
+        with _blaming(blob):
             table = _parse(head)
             _check_stored_size(table, table.stored_size if stored_size is None else stored_size)
-            if table.size != size:
-                raise DataError(f"it holds {table.size} bytes, not {size}")
-        except DataError as error:
-            raise DataError(f"{blob.name} is damaged: {error}") from None
+            _check_size(table, size)
         return table
 
     def _fetch_blocks(self, blob: Blob, table: _Table, spans: list[Span]) -> Fetched:
@@ -158,8 +172,7 @@ class Blosc(Codec):
     def _decode(self, data: bytes, size: int) -> Array:
         from numcodecs import blosc
 
-        if (found := check_frame(data).size) != size:
-            raise DataError(f"it holds {found} bytes, not {size}")
+        # `fetch` has checked this frame, or built it.
         decoded = np.empty(size, np.uint8)
         blosc.decompress(data, decoded)
         return decoded

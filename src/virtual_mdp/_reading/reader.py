@@ -112,9 +112,8 @@ class Reader:
             return
         fetched.data = b""
         for write in job.writes:
-            offsets = (fetched.position(start * array.dtype.itemsize) for start in write.starts)
-            stretches = [np.frombuffer(decoded, array.dtype, write.tile.length, offset) for offset in offsets]
-            scatter(write, stretches, array.unpack)
+            offsets = [fetched.position(start * array.dtype.itemsize) for start in write.starts]
+            scatter(write, array, decoded, offsets)
 
     def _explain(self, job: Job, error: DataError) -> DataError:
         fields = list(job.fields())
