@@ -87,8 +87,10 @@ def memory(data):
         directory = fresh(data / "longer")
         dataset = xr.open_zarr(source)[["state"]]
         state = dataset.state.variable
-        dataset = dataset.drop_dims("time").assign_coords(
-            time=pd.date_range("2021", periods=64 * repeats, freq="3h")
+        dataset = (
+            dataset.drop_dims("time")
+            .load()
+            .assign_coords(time=pd.date_range("2021", periods=64 * repeats, freq="3h"))
         )
         dataset["state"] = xr.Variable(
             state.dims, dask.array.concatenate([state.data] * repeats), {}, state.encoding

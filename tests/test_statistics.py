@@ -132,6 +132,27 @@ def test_statistics_equal_float64_numpy(
     assert_exact(found, ops=ALL_OPS, dims=dims, hours=3 * stride)
 
 
+def test_awkward_float32_fields_on_a_large_grid(tmp_path):
+    random, steps = np.random.default_rng(0), np.arange(6)[:, None]
+    noise = random.normal(size=(6, 100_000))
+    fields = {
+        "binary": noise > 0.3,
+        "heavy tail": np.exp(6 * noise),
+        "mostly dry": np.maximum(noise - 3.5, 0),
+        "trend": 1e4 * steps + 1e-3 * noise,
+        "centred": noise - noise.mean(),
+        "tiny": 1e-24 * noise,
+        "huge": 1e22 * noise,
+        "uniform": np.sin(steps) + 0 * noise,
+        "pressure": 1e5 + 0.05 * noise,
+    }
+    for number, (name, values) in enumerate(fields.items()):
+        base = save(
+            mdp_like(6, 400, 250, [name], values=values[..., None].astype("f4")), tmp_path / f"{number}.zarr"
+        )
+        assert_exact(built(tmp_path / "view.yaml", base, splitting=splitting(2020, 2020)), ops=ALL_OPS)
+
+
 def test_first_and_second_difference_of_squares(tmp_path):
     base = save(
         mdp_like(5, 1, 1, "a", values=np.array([0, 1, 4, 9, 16], "f4").reshape(5, 1, 1)),

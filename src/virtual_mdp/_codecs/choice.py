@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import Array
+from .._core.errors import DataError
 from .base import Codec, Configs, Uncompressed
 from .blosc import Blosc, check_frame
 
@@ -28,9 +29,25 @@ class Chain(Codec):
         return decoded
 
 
+class Zstd(Chain):
+    """zarr's default. zstandard decodes it faster than numcodecs, and tells its size beforehand."""
+
+    def _decode(self, data: bytes, size: int) -> Array:
+        import zstandard
+
+        stated = zstandard.frame_content_size(data)
+        if stated > size:
+            raise DataError(f"it holds {stated} bytes, not {size}")
+        if stated < size:
+            # Several frames, or a stream that does not state its size.
+            return super()._decode(data, size)
+        return np.frombuffer(zstandard.decompress(data), np.uint8)
+
+
 def codec_for(configs: Iterable[Mapping[str, Any]]) -> Codec:
     """`configs` are in encoding order."""
     chain = tuple(configs)
     if not chain:
         return Uncompressed()
-    return Blosc(chain) if [config["id"] for config in chain] == ["blosc"] else Chain(chain)
+    names = [config["id"] for config in chain]
+    return Blosc(chain) if names == ["blosc"] else Zstd(chain) if names == ["zstd"] else Chain(chain)

@@ -40,10 +40,10 @@ class Block(NamedTuple):
         tuple[Array, Array]
     ]  # the exported chunks' indices, and their parts of the stored chunks' numbers
 
-    def chunks(self) -> Iterator[tuple["Block", tuple[int, ...], int]]:
+    def chunks(self) -> Iterator[tuple[tuple[int, ...], int]]:
         indices = itertools.product(*(own.tolist() for own, _ in self.per_dim))
         numbers = map(sum, itertools.product(*(own.tolist() for _, own in self.per_dim)))
-        return zip(itertools.repeat(self), indices, numbers)
+        return zip(indices, numbers, strict=True)
 
 
 @dataclass

@@ -10,10 +10,10 @@ from .._plan.features import GRID
 from .._plan.plan import Plan
 from .._storage.blobs import Blob
 from .._storage.files import LocalFile
-from .._storage.urls import without_secrets
+from .._storage.urls import is_url, without_secrets
 from .alignment import Needs
 from .job import Format, Staged, Written
-from .references import references
+from .references import Reference, references
 
 _HEADER = """\
 # Written by `vmdp export`, so that neural-lam opens the zarr dataset beside it with `kind: mdp`.
@@ -28,28 +28,28 @@ def _objection(blob: Blob) -> str | None:
 
 def _write(staged: Staged) -> Written:
     for name, arrangement in staged.arrangements.items():
-        made = set()
-        for batch in references(name, arrangement):
-            for reference in batch:
-                link = os.path.join(staged.directory, arrangement.layout.key(name, reference.chunk))
-                if (parent := os.path.dirname(link)) not in made:
-                    os.makedirs(parent, exist_ok=True)
-                    made.add(parent)
-                _link(reference.blob, link, staged.target)
+        made, pattern = set(), arrangement.layout.key_pattern(name)
+        for reference in references(name, arrangement):
+            link = os.path.join(staged.directory, pattern % reference.chunk)
+            if (parent := os.path.dirname(link)) not in made:
+                os.makedirs(parent, exist_ok=True)
+                made.add(parent)
+            _link(reference, link, staged.target)
     return Written(staged.directory, f"import xarray as xr\nds = xr.open_zarr({str(staged.target)!r})")
 
 
-def _link(blob: Blob, link: str, target: Path) -> None:
+def _link(reference: Reference, link: str, target: Path) -> None:
+    source = reference.location if isinstance(reference.location, str) else "a chunk"
     try:
-        if objection := _objection(blob):
-            raise OSError(errno.EPERM, objection)
+        if not reference.is_whole_file or source is not reference.location or is_url(source):
+            raise OSError(errno.EPERM, "it is not a local file of its own")
         # Resolved first, or a symlink in the base would be linked as a symlink.
-        os.link(os.path.realpath(blob.name) if os.path.islink(blob.name) else blob.name, link)
+        os.link(os.path.realpath(source) if os.path.islink(source) else source, link)
     except OSError as error:
         if error.errno not in (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOTSUP):
             raise
         raise VirtualMDPError(
-            f"{target} cannot hold a hard link to {blob.name} ({error.strerror}).\n"
+            f"{target} cannot hold a hard link to {source} ({error.strerror}).\n"
             "Export to the base's file system as its owner, or use the kerchunk, icechunk or copy format."
         ) from error
 

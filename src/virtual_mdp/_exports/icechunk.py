@@ -1,8 +1,8 @@
 """An Icechunk repository of virtual references, each with a checksum of its file."""
 
 import datetime
+import itertools
 import json
-import os
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -11,34 +11,29 @@ from urllib.parse import quote, unquote
 from zarr.core.sync import sync
 
 from .._storage.blobs import Blob
-from .._storage.files import LocalFile, Stamp
+from .._storage.files import LocalFile
 from .._storage.icechunk import import_icechunk
-from .._storage.urls import redact
+from .._storage.remote import RemoteFile
+from .._storage.urls import is_url, redact
 from .alignment import Needs
 from .job import Format, Staged, Written
 from .references import references
 
 
-def _location(blob: Blob) -> str:
-    return f"file://{quote(blob.name)}" if isinstance(blob.file, LocalFile) else blob.name.rpartition("::")[2]
-
-
 def _objection(blob: Blob) -> str | None:
     is_reachable = isinstance(blob.file, LocalFile) or (
-        blob.file.remote and _location(blob).startswith("s3://")
+        isinstance(blob.file, RemoteFile) and blob.file.protocol == "s3"
     )
     return None if is_reachable else "the chunks are neither local files nor on S3"
 
 
-def _checksum(stamp: Stamp) -> dict[str, Any]:
-    if isinstance(stamp.version, int):
+def _checksum(version: int | str | None) -> dict[str, Any]:
+    if isinstance(version, int):
         # Icechunk keeps whole seconds, and refuses a file that is newer.
         return {
-            "last_updated_at_checksum": datetime.datetime.fromtimestamp(
-                stamp.version // 10**9 + 1, datetime.UTC
-            )
+            "last_updated_at_checksum": datetime.datetime.fromtimestamp(version // 10**9 + 1, datetime.UTC)
         }
-    return {"etag_checksum": str(stamp.version).strip('"')}
+    return {"etag_checksum": str(version).strip('"')}
 
 
 def _write(staged: Staged) -> Written:
@@ -65,19 +60,24 @@ def _write(staged: Staged) -> Written:
     roots: dict[str, str] = {}
     newest = 0
     for name, arrangement in staged.arrangements.items():
-        for batch in references(name, arrangement):
+        remaining = references(name, arrangement)
+        while batch := list(itertools.islice(remaining, 10_000)):
             specs = []
-            for reference in batch:
-                location = _location(reference.blob)
+            for chunk, place, offset, length, version, _ in batch:
+                if isinstance(place, bytes):
+                    key = arrangement.layout.key_pattern(name) % chunk
+                    sync(session.store.set(key, Buffer.from_bytes(place)))
+                    continue
+                location = place if is_url(place) else f"file://{quote(place)}"
+                # One container per bucket or top-level directory, as narrow as its chunks allow.
                 top = "/".join(location.split("/", 4)[: 4 if location.startswith("file:") else 3])
-                if not location.startswith(roots.get(top, "\0")):
-                    shared = os.path.commonprefix([roots.get(top, location), location])
-                    roots[top] = shared[: shared.rfind("/") + 1]
-                newest = max(
-                    newest, reference.stamp.version if isinstance(reference.stamp.version, int) else 0
+                root = roots.get(top, location)
+                while not (root.endswith("/") and location.startswith(root)):
+                    root = root[: root.rfind("/", 0, -1) + 1]
+                roots[top], newest = root, max(newest, version if isinstance(version, int) else 0)
+                specs.append(
+                    icechunk.VirtualChunkSpec(list(chunk), location, offset, length, **_checksum(version))
                 )
-                place = (list(reference.chunk), location, reference.blob.offset, reference.length)
-                specs.append(icechunk.VirtualChunkSpec(*place, **_checksum(reference.stamp)))
             session.store.set_virtual_refs(name, specs, validate_containers=False)
     session.commit("Exported by virtual-mdp")
 

@@ -33,24 +33,17 @@ def _objection(blob: Blob) -> str | None:
     )
 
 
-def _entries(staged: Staged, copied: Path) -> Iterator[tuple[str, Any]]:
+def _entries(staged: Staged, copied: Path, in_order: bool) -> Iterator[tuple[str, Any]]:
     """Metadata first, which Parquet needs to place the rest. Paths are absolute, so it opens from anywhere."""
     for key, path, is_copied in sorted(staged.files(), key=lambda file: not file[1].name.startswith(".z")):
         yield key, [str(copied / key)] if is_copied else path.read_bytes()
     for name, arrangement in staged.arrangements.items():
-        # fsspec fails on a Parquet row without a reference.
-        for batch in references(name, arrangement, spell_out_fill=True):
-            for reference in batch:
-                blob = reference.blob
-                entry = [
-                    blob.name.rpartition("::")[2] if blob.file.remote else blob.name,
-                    blob.offset,
-                    reference.length,
-                ]
-                yield (
-                    arrangement.layout.key(name, reference.chunk),
-                    blob.head() if isinstance(blob.file, MemoryFile) else entry,
-                )
+        pattern = arrangement.layout.key_pattern(name)
+        # fsspec fails on a Parquet row without a reference, and holds each Parquet file in memory until it is full.
+        for chunk, location, offset, length, _, _ in references(
+            name, arrangement, spell_out_fill=True, in_order=in_order
+        ):
+            yield pattern % chunk, location if isinstance(location, bytes) else [location, offset, length]
 
 
 def _write(staged: Staged) -> Written:
@@ -59,10 +52,10 @@ def _write(staged: Staged) -> Written:
     copied = target.with_name(copied_chunks_prefix(target) + unique_name())
     options: dict[str, Any] = {"fo": str(target)}
     if target.suffix.lower() in PARQUET_SUFFIXES:
-        _write_parquet(_entries(staged, copied), output)
+        _write_parquet(_entries(staged, copied, in_order=True), output)
         options["remote_protocol"] = "file"
     else:
-        _write_json(_entries(staged, copied), output)
+        _write_json(_entries(staged, copied, in_order=False), output)
     for protocol, own in staged.remote.items():
         shareable = {
             key: value
@@ -94,7 +87,7 @@ def _write_json(entries: Iterator[tuple[str, Any]], path: Path) -> None:
         separator = ""
         while batch := {
             key: text(key, entry) if isinstance(entry, bytes) else entry
-            for key, entry in itertools.islice(entries, 10_000)
+            for key, entry in itertools.islice(entries, 256)
         }:
             handle.write(separator + json.dumps(batch)[1:-1])
             separator = ",\n"

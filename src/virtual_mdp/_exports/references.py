@@ -3,7 +3,7 @@
 import functools
 import heapq
 import itertools
-import operator
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -13,71 +13,93 @@ import numpy as np
 from .._core.errors import DataError
 from .._core.process import network_pool
 from .._plan.arrays import ChunkedArray
-from .._storage.blobs import Blob
-from .._storage.files import AbsentError, MemoryFile, Stamp
+from .._storage.files import AbsentError, MemoryFile
 from .._storage.pins import Pin
 from .alignment import Arrangement, Block
 
-_AT_ONCE = 10_000
+_AT_ONCE = 256
 
 
 class Reference(NamedTuple):
-    chunk: tuple[int, ...]
-    blob: Blob
-    stamp: Stamp  # of the blob's file
-
-    @property
-    def length(self) -> int:
-        return self.stamp.size if self.blob.length is None else self.blob.length
+    chunk: tuple[int, ...]  # of the exported array
+    location: str | bytes  # a path, a URL, or the chunk itself if it has no file
+    offset: int
+    length: int
+    version: int | str | None  # of the file: its mtime or ETag
+    is_whole_file: bool
 
 
 def references(
-    name: str, arrangement: Arrangement, spell_out_fill: bool = False
-) -> Iterator[list[Reference]]:
-    """In batches, so that a million take no more memory than a few.
+    name: str, arrangement: Arrangement, *, spell_out_fill: bool = False, in_order: bool = False
+) -> Iterator[Reference]:
+    """One by one, so that a million take no more memory than a few.
 
-    A chunk that zarr omitted is left out too or, with `spell_out_fill`, given as bytes in memory.
+    A chunk that zarr omitted is left out too or, with `spell_out_fill`, given as bytes.
     """
-    fill = arrangement.layout.fill
+    resolver = _Resolver(name, arrangement.layout.fill, spell_out_fill)
+    streams = [filter(None, resolver.of_block(block)) for block in arrangement.blocks]
+    return heapq.merge(*streams) if in_order else itertools.chain(*streams)
 
-    def resolve(item: tuple[Block, tuple[int, ...], int]) -> Reference | None:
-        block, chunk, number = item
+
+class _Resolver(NamedTuple):
+    name: str
+    fill: Any
+    spell_out_fill: bool
+
+    def of_block(self, block: Block) -> Iterator[Reference | None]:
+        pattern, chunks = block.array.locator.path_pattern(len(block.array.shape)), block.chunks()
+        is_remote = any(pin.file.remote for pin in block.array.pins)
+        while batch := list(itertools.islice(chunks, _AT_ONCE)):
+            if pattern is None:
+                yield from (network_pool().map if is_remote else map)(
+                    functools.partial(self._one, block), batch
+                )
+                continue
+            # The usual case, at a third of the cost: a local file per chunk.
+            stored = np.unravel_index([number for _, number in batch], block.array.chunk_counts)
+            for item, index in zip(batch, zip(*(axis.tolist() for axis in stored), strict=True), strict=True):
+                try:
+                    status = os.stat(path := pattern % index)
+                except OSError:
+                    yield self._one(block, item)
+                else:
+                    yield Reference(item[0], path, 0, status.st_size, status.st_mtime_ns, True)
+
+    def _one(self, block: Block, item: tuple[tuple[int, ...], int]) -> Reference | None:
+        chunk, number = item
         try:
             blob = block.array.blob(number)
-            return Reference(chunk, blob, blob.file.stamp())
+            size, version = blob.file.stamp()
         except AbsentError as error:
-            own = block.array.fill
-            if own != own and not block.fill_missing:
-                raise DataError(
-                    f"{name} cannot be exported: {error}.\n`vmdp verify` lists all damage."
-                ) from None
-            if spell_out_fill:
-                blob = _all_fill(block.array)
-                return Reference(chunk, blob, blob.file.stamp())
-            if own == fill or (own != own and fill != fill):
-                return None
-            raise DataError(
-                f"{name} cannot be exported: its parts have different fill values.\nUse `--format copy`."
-            ) from None
-
-    is_remote = any(pin.file.remote for block in arrangement.blocks for pin in block.array.pins)
-    # In the order of the exported chunks, as Parquet's files are filled in it.
-    items = heapq.merge(*(block.chunks() for block in arrangement.blocks), key=operator.itemgetter(1))
-    while batch := list(itertools.islice(items, _AT_ONCE)):
-        yield list(filter(None, (network_pool().map if is_remote else map)(resolve, batch)))
-
-
-def pins_of(arrangements: Mapping[str, Arrangement]) -> list[Pin]:
-    return list(
-        dict.fromkeys(
-            pin for one in arrangements.values() for block in one.blocks for pin in block.array.pins
+            return self._absent(block, chunk, error)
+        location = blob.name.rpartition("::")[2] if blob.file.remote else blob.name
+        is_whole = blob.length is None
+        content = blob.head() if isinstance(blob.file, MemoryFile) else location
+        return Reference(
+            chunk, content, blob.offset, size if blob.length is None else blob.length, version, is_whole
         )
-    )
+
+    def _absent(self, block: Block, chunk: tuple[int, ...], error: AbsentError) -> Reference | None:
+        own = block.array.fill
+        if own != own and not block.fill_missing:
+            raise DataError(f"{self.name} cannot be exported: {error}.\n`vmdp verify` lists all damage.")
+        if self.spell_out_fill:
+            return Reference(chunk, _all_fill(block.array), 0, 0, None, False)
+        if own == self.fill or (own != own and self.fill != self.fill):
+            return None
+        raise DataError(
+            f"{self.name} cannot be exported: its parts have different fill values.\nUse `--format copy`."
+        )
 
 
 @functools.lru_cache(maxsize=4)
-def _all_fill(array: ChunkedArray) -> Blob:
+def _all_fill(array: ChunkedArray) -> bytes:
     data: Any = np.full(array.chunks, array.fill, array.dtype)
     for config in array.codec.configs or ():
         data = numcodecs.get_codec(dict(config)).encode(data)
-    return Blob(MemoryFile(array.name, bytes(data)))
+    return bytes(data)
+
+
+def pins_of(arrangements: Mapping[str, Arrangement]) -> list[Pin]:
+    blocks = (block for one in arrangements.values() for block in one.blocks)
+    return list(dict.fromkeys(pin for block in blocks for pin in block.array.pins))

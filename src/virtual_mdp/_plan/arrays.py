@@ -21,6 +21,10 @@ class Locator(ABC):
     def locate(self, chunk: tuple[int, ...]) -> Blob:
         """Where a chunk's bytes are. AbsentError comes from here or from reading the blob."""
 
+    def path_pattern(self, axes: int) -> str | None:
+        """If each chunk is a local file, the `%` format that gives its path."""
+        return None
+
 
 class Part(NamedTuple):
     """The share of a request that one array of a source holds."""

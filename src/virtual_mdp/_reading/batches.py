@@ -87,6 +87,18 @@ def narrowed(reader: Reader, columns: Sequence[int], steps: Array) -> Reader:
     )
 
 
+def in_stored_order(reader: Reader) -> Reader:
+    """The same points, in the order in which the first stored feature has them."""
+    dim = list(reader.sizes)[-1]
+    runs = (run for feature in reader.features for run in feature.all_runs())
+    first = next((run for run in runs if isinstance(run, Stored)), None)
+    maps = [axis for axis in (first.axes if first else ()) if isinstance(axis, IndexMap) and axis.dim == dim]
+    if len(maps) < 2:
+        return reader
+    order = np.lexsort([as_array(one.indices) for one in reversed(maps)])
+    return replace(reader, features=take_from(reader.features, dim, order))
+
+
 def _sharing_chunks(reader: Reader) -> list[list[int]]:
     first = {dim: range(1) for dim in reader.sizes}
     numbered = [replace(feature, name=str(column)) for column, feature in enumerate(reader.features)]

@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,7 +103,8 @@ class Schedule:
 
     @property
     def jobs(self) -> list[Job]:
-        return list(self._jobs.values())
+        # One time step after another, so that its part of the output stays in the processor's cache.
+        return sorted(self._jobs.values(), key=lambda job: job.writes[0].lead)
 
     def _add(self, request: Request) -> None:
         self.requests.append(request)
@@ -200,7 +201,7 @@ def _placed(tile: Tile, places: Indices) -> Tile:
     """Only a field that spans time, in a category without a grid, can cover just a part of the output."""
     if isinstance(places, range) and (places.start, places.step) == (0, 1):
         return tile
-    return Tile(tile.chunk, tile.start, tile.length, tile.source, as_array(places)[tile.target])
+    return replace(tile, target=as_array(places)[tile.target])
 
 
 def _with_starts(runs: Sequence[Run]) -> Iterator[tuple[int, Run]]:

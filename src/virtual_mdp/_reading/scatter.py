@@ -22,7 +22,14 @@ def scatter(write: Write, array: ChunkedArray, decoded: Array, offsets: Sequence
     is_interleaved = out.strides[1] < out.strides[0] and len(offsets) > 2
     if not (is_interleaved and isinstance(tile.target, slice)):
         for column, stretch in zip(write.columns, stretches, strict=True):
-            out[tile.target, column] = array.unpack(_points(stretch, tile.source))
+            if tile.rectangle and isinstance(tile.target, slice):
+                shape, strides = tile.rectangle
+                plane = np.ndarray(
+                    shape, array.dtype, stretch, 0, [step * stretch.itemsize for step in strides]
+                )
+                out[tile.target, column].reshape(shape)[...] = array.unpack(plane)
+            else:
+                out[tile.target, column] = array.unpack(_points(stretch, tile.source))
         return
 
     out, columns, spacing = out[tile.target], as_indexer(np.array(write.columns)), compact(np.array(offsets))

@@ -19,6 +19,8 @@ class Tile:
     length: int  # from there to its last element
     source: slice | Array  # the points within that stretch
     target: slice | Array  # and where they go in the output
+    #: The shape and strides of `source` if it is a rectangle, as a crop or a transposed plane is.
+    rectangle: tuple[tuple[int, int], tuple[int, int]] | None
 
 
 @dataclass(frozen=True)
@@ -60,5 +62,19 @@ def _tiles(array: ChunkedArray, maps: tuple[tuple[int, IndexMap], ...], points: 
         own = offsets[group]
         start = int(own.min())
         source, target = as_indexer(compact(own - start)), as_indexer(group)
-        found.append(Tile(int(chunks[group[0]]), start, int(own.max()) - start + 1, source, target))
+        found.append(
+            Tile(int(chunks[group[0]]), start, int(own.max()) - start + 1, source, target, _rectangle(source))
+        )
     return found
+
+
+def _rectangle(offsets: slice | Array) -> tuple[tuple[int, int], tuple[int, int]] | None:
+    if isinstance(offsets, slice) or offsets[0] != 0:
+        return None
+    steps = np.diff(offsets)
+    width = int((steps != steps[0]).argmax()) + 1
+    if width == 1 or len(offsets) % width:
+        return None
+    shape, strides = (len(offsets) // width, width), (int(offsets[width]), int(steps[0]))
+    lattice = np.add.outer(np.arange(shape[0]) * strides[0], np.arange(width) * strides[1])
+    return (shape, strides) if np.array_equal(lattice.ravel(), offsets) else None

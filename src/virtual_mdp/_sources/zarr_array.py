@@ -19,7 +19,8 @@ from .._plan.arrays import ChunkedArray, Locator
 from .._storage.blobs import Blob, TableCache
 from .._storage.files import AbsentError
 from .._storage.pins import Pin
-from .._storage.stores import Store
+from .._storage.stores import DirectoryStore, Store
+from .._storage.urls import is_url
 
 _EMPTY_SLOT = 2**64 - 1
 _shard_indexes = TableCache(4096)
@@ -33,6 +34,11 @@ class Keys(Locator):
 
     def locate(self, chunk: tuple[int, ...]) -> Blob:
         return self.store.blob(self.prefix + self.separator.join(map(str, chunk)))
+
+    def path_pattern(self, axes: int) -> str | None:
+        if not isinstance(self.store, DirectoryStore) or is_url(self.store.location):
+            return None
+        return self.store.blob(self.prefix).name.replace("%", "%%") + self.separator.join(["%d"] * axes)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The one pass over the data, which fills the cache."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.tasks import Runner
-from .._reading.batches import Batching, batchings, narrowed
+from .._reading.batches import Batching, batchings, in_stored_order, narrowed
 from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
 from . import moments
@@ -19,7 +20,7 @@ from .identity import Fields
 _MOST_BATCHES_PER_TASK = 256
 _FEWEST_BATCHES_PER_TASK = 8
 _TASK_BYTES = 2 * 2**30
-_CACHED_POINTS = 1 << 16
+_CACHED_POINTS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ def fill_cache(
     columns = list(missing)
     reader = replace(reader, features=tuple(reader.features[column] for column in columns))
     check_pointwise(reader)
+    # Moments do not depend on the order of the points, and the stored one spares a transposition.
+    reader = in_stored_order(reader)
     groups = [
         (batching, np.flatnonzero(np.logical_or.reduce([missing[columns[own]] for own in batching.columns])))
         for batching in batchings(reader)
@@ -79,7 +82,7 @@ def fill_cache(
                 for series, run in named.series:
                     kept = (history >= order) & (task.steps >= run.start) & (task.steps < run.stop)
                     if kept.any():
-                        cache.add(series, order, ids[kept], found[position, order][kept])
+                        cache.add(series, order, ids[kept], found[order, kept, position])
 
 
 def _tasks(
@@ -105,36 +108,24 @@ def _tasks(
 
 
 def _moments_of(task: _Task) -> Array:
-    """Shaped (feature, order, time, other leading dimensions..., 5). Differences across a gap are dropped later."""
+    """Shaped (order, time, feature, other leading dimensions..., 5). The caller drops differences across gaps."""
     reader, along = task.reader, task.reader.features[0].along
-    *leading, points = reader.sizes.values()
-    others = leading[1:] if along else leading
-    found = np.zeros((len(task.columns), task.highest_order + 1, len(task.steps), *others, 5))
-    # A few fields at a time, so that all the arithmetic on them happens in the processor's cache.
-    at_once = max(1, _CACHED_POINTS // (points * math.prod(others)))
-    latest: dict[tuple[int, int], Array] = {}
+    shape = tuple(size for dim, size in reader.sizes.items() if dim != along)
+    count = len(task.columns)
+    found = np.empty((task.highest_order + 1, len(task.steps), count, *shape[:-1], 5))
+    # A few fields at a time, so that the arithmetic on them happens in the processor's cache.
+    width = max(1, _CACHED_POINTS // math.prod(shape))
+    groups = [slice(first, min(first + width, count)) for first in range(0, count, width)]
+    dtype = reader.features[0].dtype
+    streams = [moments.Stream((one.stop - one.start, *shape), dtype, task.highest_order) for one in groups]
     start = 0
     for length in task.batch_lengths:
         values = reader.read(
             {along: range(start, start + length)} if along else None, by_feature=True, threads=1
         )
-        values = values if along else values[None]
+        values = np.moveaxis(values if along else values[None], -1, 1)
         with np.errstate(all="ignore"):
-            for column, first in (
-                (c, f) for c in range(len(task.columns)) for f in range(0, length, at_once)
-            ):
-                block = values[first : first + at_once, ..., column].astype(np.float64)
-                for order in range(task.highest_order + 1):
-                    found[column, order, start + first :][: len(block)] = moments.of_fields(block)
-                    if order < task.highest_order:
-                        before, latest[column, order] = latest.get((column, order), block[0]), block[-1]
-                        block = _differences(before, block)
+            for (group, stream), step in itertools.product(zip(groups, streams, strict=True), range(length)):
+                stream.add(values[step, group], found[:, start + step, group])
         start += length
     return found
-
-
-def _differences(before: Array, block: Array) -> Array:
-    differences = np.empty_like(block)
-    np.subtract(block[0], before, out=differences[0])
-    np.subtract(block[1:], block[:-1], out=differences[1:])
-    return differences

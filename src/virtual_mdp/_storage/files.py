@@ -1,6 +1,7 @@
 """Files that are read by byte range. None holds a handle, so all can be pickled and forked."""
 
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -72,19 +73,19 @@ class LocalFile(File):
         return self.path
 
     def read(self, spans: Sequence[Span]) -> list[bytes]:
-        try:
-            with open(self.path, "rb", buffering=0) as handle:
-                size = os.fstat(handle.fileno()).st_size
-                parts = [_read(handle.fileno(), start, min(stop, size)) for start, stop in spans]
-        except OSError as error:
-            raise self._failure(error) from error
-        return self._whole(spans, parts)
+        return self._whole(spans, self._as_much_as_there_is(spans))
 
     def head(self, count: int | None = None) -> bytes:
+        return self._as_much_as_there_is([(0, sys.maxsize if count is None else count)])[0]
+
+    def _as_much_as_there_is(self, spans: Sequence[Span]) -> list[bytes]:
         try:
-            with open(self.path, "rb", buffering=0) as handle:
-                size = os.fstat(handle.fileno()).st_size
-                return _read(handle.fileno(), 0, size if count is None else min(count, size))
+            descriptor = os.open(self.path, os.O_RDONLY)
+            try:
+                size = os.fstat(descriptor).st_size
+                return [_read(descriptor, start, min(stop, size)) for start, stop in spans]
+            finally:
+                os.close(descriptor)
         except OSError as error:
             raise self._failure(error) from error
 

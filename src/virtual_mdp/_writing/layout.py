@@ -43,12 +43,10 @@ class Layout:
     def extent(self, dim: str | None) -> int:
         return self.chunks[self.dims.index(dim)] if dim in self.dims else 1
 
-    def key(self, name: str, chunk: Sequence[int]) -> str:
-        return (
-            f"{name}/c/{'/'.join(map(str, chunk))}"
-            if self.zarr_format == 3
-            else f"{name}/{'.'.join(map(str, chunk))}"
-        )
+    def key_pattern(self, name: str) -> str:
+        """The `%` format that gives a chunk's key."""
+        prefix, separator = ("/c/", "/") if self.zarr_format == 3 else ("/", ".")
+        return name.replace("%", "%%") + prefix + separator.join(["%d"] * len(self.dims))
 
     def create(self, directory: Path, attrs: Mapping[str, Any]) -> None:
         fill = "NaN" if self.fill != self.fill else self.dtype.type(self.fill).item()
