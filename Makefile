@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-no-torch benchmark
+.PHONY: test-install demo test lint test-no-torch benchmark
 
 demo: .venv/.core
 	$(BIN)/vmdp demo
@@ -21,6 +21,14 @@ test-no-torch:
 	$(PYTHON) -m venv --clear .venv-no-torch
 	.venv-no-torch/bin/pip install --quiet -e ".[test]"
 	.venv-no-torch/bin/pytest -n 2 --dist loadfile --ignore tests/neural_lam
+
+# The demo from a wheel and from a git URL, each in a clean environment outside the checkout.
+test-install:
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; cd "$$work"; \
+	$(PYTHON) -m venv builder; builder/bin/pip wheel --quiet --no-deps "$(CURDIR)"; \
+	for source in *.whl "git+file://$(CURDIR)"; do \
+		$(PYTHON) -m venv --clear env; env/bin/pip install --quiet "$$source"; env/bin/vmdp demo; \
+	done
 
 benchmark: .venv/.dev
 	$(BIN)/pip install --quiet -e ".[benchmarks]"

@@ -106,8 +106,9 @@ def reading(data, config):
         [
             "zarr",
             ms(seconds["ours"]),
-            f"{ratio(min(map(seconds.get, peers)), seconds['ours'], 1, 'zarr sources')} xarray on mdp's copy",
+            f"{ratio(seconds[chunks], seconds['ours'], 1, 'zarr sources')} xarray on mdp's copy, {how}",
         ]
+        for chunks, how in (("{}", "opened as neural-lam does, with dask"), ("None", "without dask"))
     ]
 
     directory = config.parent

@@ -1,17 +1,18 @@
-"""The docs' examples, and installing as a user does."""
+"""The docs' examples."""
 
 import re
 
 import pytest
 
 from tests.support.docs import ROOT, run_blocks
+from tests.support.tools import vmdp
+from virtual_mdp import open_dataset
 from virtual_mdp._config.schema import VirtualKeys
 
 
 @pytest.mark.parametrize(
     ("page", "made"),
     [
-        ("README.md", "vmdp-demo/my_view.yaml"),
         ("docs/config.md", "coast.png"),
         ("docs/reference.md", "wind_copy.zarr"),
         ("docs/direct.md", "in_place.datastore.vmdp"),
@@ -21,6 +22,12 @@ from virtual_mdp._config.schema import VirtualKeys
 def test_examples_run(page, made, tmp_path):
     run_blocks(page, tmp_path)
     assert (tmp_path / made).exists()
+
+
+def test_the_readmes_view(tmp_path):
+    vmdp("demo", tmp_path / "vmdp-demo")
+    run_blocks("README.md", tmp_path)
+    assert open_dataset(tmp_path / "my_view.yaml").sizes["state_feature"] == 2
 
 
 def test_every_key_and_setting_is_documented():
