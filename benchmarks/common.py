@@ -18,7 +18,7 @@ missed = []
 
 
 def base(data):
-    """The config of the real mdp's dataset: 64 steps of 48 features in one chunk, on a grid the size of MEPS."""
+    """The real mdp's dataset: 64 steps of 48 features in one chunk, on a grid the size of MEPS."""
     config = data / "base" / "weather.datastore.yaml"
     if not config.with_name("done").exists():
         run_mdp(write_sample(config.parent, nx=268, ny=238, steps=64, levels=8))
@@ -95,5 +95,8 @@ def table(*rows):
 def in_new_process(imports, code):
     """Seconds that `code` takes, the peak memory before it, and the peak memory after it, in MB."""
     peak = "int(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1]) / 1000"
-    script = f"import re, sys, time; {imports}\nbefore, start = {peak}, time.perf_counter()\n{code}\nprint('=', time.perf_counter() - start, before, {peak})"
+    script = (
+        f"import re, sys, time; {imports}\nbefore, start = {peak}, time.perf_counter()\n"
+        f"{code}\nprint('=', time.perf_counter() - start, before, {peak})"
+    )
     return [float(number) for number in python(script).split("= ")[-1].split("\n")[0].split()]

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from tests.support.data import an_input, gridded, mdp_config
-from tests.support.tools import VMDP, python
+from tests.support.tools import VMDP, WATCH_OPENED, python
 from tests.support.tools import run as run_command
 from virtual_mdp import build, load_virtual_dataset_subset, open_dataset
 from virtual_mdp._storage.atomic import disk_bytes
@@ -155,10 +155,9 @@ def many_files(data):
         ("2020", "2024"),
     )
     seconds = race({"build": lambda _: build(config)}, 1, 0)["build"]
-    watch = "import sys; opened = []; sys.addaudithook(lambda event, about: event == 'open' and opened.append(str(about[0])));"
     opened = int(
         python(
-            f"{watch} import virtual_mdp; virtual_mdp.open_dataset({str(config)!r}); "
+            f"{WATCH_OPENED} import virtual_mdp; virtual_mdp.open_dataset({str(config)!r}); "
             "print(sum(name.endswith('.nc') for name in opened))"
         )
     )

@@ -14,7 +14,8 @@ from virtual_mdp import VirtualMDPError, open_dataset
 
 
 def test_help_imports_no_xarray():
-    code = "import sys, atexit; atexit.register(lambda: print(sorted({'xarray', 'numpy', 'zarr'} & set(sys.modules))));"
+    heavy = "sorted({'xarray', 'numpy', 'zarr'} & set(sys.modules))"
+    code = f"import sys, atexit; atexit.register(lambda: print({heavy}));"
     output = python(code + "sys.argv = ['vmdp', '--help']; from virtual_mdp._cli.main import main; main()")
     assert "dedupe" in output
     assert output.strip().endswith("[]")
@@ -76,6 +77,14 @@ def test_info(weather, tmp_path):
             str(weather.with_suffix(".zarr")),
         )
     )
+
+
+def test_info_says_whose_statistics_they_are(weather, tmp_path):
+    config = view(tmp_path / "view.yaml", weather, statistics="recompute")
+    vmdp("build", config)
+    for path, source, repeated in ((config, config, False), (weather, weather.with_suffix(".zarr"), True)):
+        statistics = json.loads(vmdp("info", path, "--json"))["statistics"]
+        assert (statistics["from"], statistics["repeated_differencing"]) == ([str(source)], repeated)
 
 
 def test_plot_shows_the_domain_and_each_split(weather, tmp_path):

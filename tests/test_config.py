@@ -11,7 +11,12 @@ from tests.support.data import assert_same, mdp_like, save, view, write_yaml, za
 from tests.support.tools import unwarned, vmdp
 from virtual_mdp import VirtualMDPError, open_dataset
 
-CLEAN = "base_dataset_path: base.zarr\nsubsetting:\n  state_feature: [b]\n  time: {start: 2020-01-01T06:00, end: 2020-01-01T18:00, step: PT6H}\n"
+CLEAN = """\
+base_dataset_path: base.zarr
+subsetting:
+  state_feature: [b]
+  time: {start: 2020-01-01T06:00, end: 2020-01-01T18:00, step: PT6H}
+"""
 pytestmark = pytest.mark.filterwarnings("ignore:.*inherited statistics")
 
 
@@ -44,16 +49,26 @@ def opened(directory, text, name="view.yaml"):
         CLEAN.replace("base.zarr", "$DATA/base.zarr"),
         CLEAN.replace("base.zarr", "file://${DATA}/base.zarr"),
         CLEAN.replace("step: PT6H", "<<: {step: PT6H}"),
-        *(CLEAN.replace("PT6H", step) for step in ("6h", "6H", "6 hours", "pt360m", "360min", "P0DT6H", "0.25d")),
+        *(
+            CLEAN.replace("PT6H", step)
+            for step in ("6h", "6H", "6 hours", "pt360m", "360min", "P0DT6H", "0.25d")
+        ),
         *(
             CLEAN.replace("2020-01-01T06:00", start)
             for start in (
-                "2020-01-01 06:00", "2020-01-01T06", "2020-01-01T06:00:00Z", "'2020-01-01 06:00:00.000'", "20200101T0600",
-                "2020-01-01T08:00+02:00", "2020-01-01T00:30:00-0530", "2020-1-1 6:00 UTC", "2020/01/01 06:00",
+                "2020-01-01 06:00",
+                "2020-01-01T06",
+                "2020-01-01T06:00:00Z",
+                "'2020-01-01 06:00:00.000'",
+                "20200101T0600",
+                "2020-01-01T08:00+02:00",
+                "2020-01-01T00:30:00-0530",
+                "2020-1-1 6:00 UTC",
+                "2020/01/01 06:00",
             )
         ),
     ],
-)  # fmt: skip
+)
 def test_other_spellings_give_the_same(directory, text, monkeypatch):
     monkeypatch.setenv("HOME", str(directory))
     monkeypatch.setenv("DATA", str(directory))
@@ -174,7 +189,8 @@ base_dataset_path: base.zarr
 storage_options: {anon: true}
 concat: []
 derived_features:
-  z: {category: state, function: virtual_mdp.functions.rescale, inputs: {x: state.a}, kwargs: {scale: 2}, attrs: {units: K}}
+  z: {category: state, function: virtual_mdp.functions.rescale,
+      inputs: {x: state.a}, kwargs: {scale: 2}, attrs: {units: K}}
 subsetting:
   state_feature: [a, "b*"]
   time: {start: 2020, end: 2020-01-01T18:00, step: PT6H}

@@ -82,6 +82,7 @@ def test_an_open_reader_notices_what_happens_to_its_base(own_weather):
     root.rename(root.with_name("renamed"))
     with pytest.raises(VirtualMDPError, match=r"weather\.datastore\.zarr is gone"):
         state[0].load()
+    assert str(root) in vmdp("verify", own_weather, status=1)
     sample_base(own_weather.parent, seed=1)
     with pytest.raises(VirtualMDPError, match=r"weather\.datastore\.zarr has changed"):
         state[0].load()

@@ -25,7 +25,7 @@ from tests.support.data import (
     view,
     zarr_of,
 )
-from tests.support.tools import python, snapshot, vmdp, watch_reads
+from tests.support.tools import WATCH_OPENED, python, snapshot, vmdp, watch_reads
 from tests.test_statistics import assert_exact
 from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build, open_dataset
 
@@ -483,10 +483,9 @@ def test_many_files_scan_in_processes_and_open_without_any(tmp_path):
         source.isel(time=[step]).to_netcdf(tmp_path / f"{step}.nc", engine="scipy")
     config = mdp_config(tmp_path / "config.yaml", {"one": an_input("*.nc", ["t"])})
     build(config)
-    watch = "import sys; opened = []; sys.addaudithook(lambda event, about: event == 'open' and opened.append(str(about[0])));"
     count = "print(sum(name.endswith('.nc') for name in set(opened)), 'mllam_data_prep' in sys.modules);"
     assert python(
-        f"{watch} import virtual_mdp; data = virtual_mdp.open_dataset({str(config)!r}); "
+        f"{WATCH_OPENED} import virtual_mdp; data = virtual_mdp.open_dataset({str(config)!r}); "
         f"{count} data.state[7:9].load(); {count}"
     ).split() == ["0", "False", "2", "False"]
     np.testing.assert_array_equal(open_dataset(config).state[..., 0], stacked(source.t))

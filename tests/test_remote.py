@@ -128,6 +128,11 @@ def test_a_failing_server_is_named_and_no_secret_shows(base, server, tmp_path, m
     assert "leads nowhere" not in message
 
 
+def test_a_server_that_refuses_what_it_does_not_have(base, server, tmp_path):
+    server.fault = lambda path: None if (base[0] / path.lstrip("/")).exists() else 403
+    assert_same(open_dataset(two_features(tmp_path, f"{server.url}/raw.zarr")), base[1])
+
+
 def test_passing_failures_are_retried(base, server, tmp_path):
     found = open_dataset(two_features(tmp_path, f"{server.url}/base.zarr"))
     faults = iter([503, "cut"])

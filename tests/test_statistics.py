@@ -216,7 +216,7 @@ def test_a_second_datastore_reads_no_chunk(own_weather):
     }
     with watch_reads() as reads:
         found = built(own_weather.with_name("second.yaml"), own_weather, **keys)
-        built(own_weather.with_name("third.yaml"), own_weather, "recompute_like_mdp")
+        vmdp("build", view(own_weather.with_name("third.yaml"), own_weather, statistics="recompute_like_mdp"))
     assert not reads.data_chunks
     assert_exact(found, "late", ALL_OPS, categories=["state", "forcing"])
 

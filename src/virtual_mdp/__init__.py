@@ -1,5 +1,7 @@
 """Virtual datastores for mllam-data-prep and neural-lam: any subset, with no copy."""
 
+import importlib
+
 from ._api import build, export, load_virtual_dataset_subset, open_dataset
 from ._core.errors import VirtualMDPError, VirtualMDPWarning
 
@@ -11,3 +13,10 @@ __all__ = [
     "load_virtual_dataset_subset",
     "open_dataset",
 ]
+
+
+def __getattr__(name: str) -> object:
+    # These import xarray and torch, which take seconds.
+    if name in ("functions", "neural_lam"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

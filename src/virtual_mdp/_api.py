@@ -28,7 +28,8 @@ def load_virtual_dataset_subset(
 
     >>> load_virtual_dataset_subset("danra.datastore.yaml", state_feature=["u10m", "v10m"])  # doctest: +SKIP
     """
-    from ._config.loading import reference_to, view_from_python
+    from ._config.keywords import view_from_python
+    from ._config.loading import reference_to
     from ._datastore.resolve import Resolver
     from ._reading.dataset import to_dataset
 

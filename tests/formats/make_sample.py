@@ -77,5 +77,7 @@ if __name__ == "__main__":
     ROOT.mkdir()
     write()
     with tarfile.open(Path(__file__).with_name(f"{sys.argv[1]}.tar.xz"), "x:xz") as archive:
-        archive.add(ROOT, ".", filter=lambda member: member.replace(uid=0, gid=0, uname="", gname=""))
+        archive.add(
+            ROOT, ".", filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+        )
     shutil.rmtree(ROOT)

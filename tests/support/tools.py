@@ -17,6 +17,11 @@ from virtual_mdp._codecs.base import Codec
 from virtual_mdp._storage.files import LocalFile
 
 VMDP = str(Path(sys.executable).with_name("vmdp"))
+# Code that lists in `opened` every file that its process opens.
+WATCH_OPENED = (
+    "import sys; opened = [];"
+    "sys.addaudithook(lambda event, about: event == 'open' and opened.append(str(about[0])));"
+)
 
 
 def vmdp(*arguments, status=0):

@@ -107,7 +107,10 @@ def build(config: Config, scheduler: Scheduler = None) -> None:
     elif not built:
         _show(f"{datastore.build.root} is up to date.")
     else:
-        _show(f"Built {datastore.build.root}\n{table_text(cost_rows(describe(datastore)), indent=2)}")
+        _show(
+            f"Built {datastore.build.root}\n"
+            f"{table_text(cost_rows(describe(datastore, may_read=False)), indent=2)}"
+        )
 
 
 def _sizes(text: str | None, option: str) -> dict[str, int] | None:

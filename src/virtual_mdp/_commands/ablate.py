@@ -8,7 +8,8 @@ from typing import Any
 
 from .._config.loading import KIND, datastore_selection
 from .._config.mdp import entries
-from .._config.yaml_text import dump_yaml, plain, read_yaml
+from .._config.yaml_text import plain, read_yaml
+from .._config.yaml_writing import dump_yaml
 from .._core.errors import ConfigError, in_file, listing
 from .._core.text import size_text, table_text
 from .._datastore.guard import refuse_overlap

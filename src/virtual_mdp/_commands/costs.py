@@ -69,11 +69,7 @@ def amplification(datastore: Datastore) -> list[dict[str, Any]]:
             factor = sum(map(_decoded_bytes, jobs)) / used if used else None
             # A static field is read once, and a small chunk costs nothing however little of it is used.
             is_costly = factor and factor >= _WORTH_A_REMEDY and plan.time_dim in category.dims
-            remedy = (
-                f"set `virtual: false` on inputs.{source}"
-                if source
-                else "a `copy` export is chunked for training"
-            )
+            remedy = f"set `virtual: false` on inputs.{source}" if source else "make a `copy` export"
             entry = {"category": category.name, "input": source, "factor": factor and round(factor, 2)}
             found.append({**entry, "remedy": remedy if is_costly else None})
     return found

@@ -3,14 +3,14 @@
 import contextlib
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from .._config.loading import load_config
 from .._config.mdp import MdpConfig
 from .._config.virtual import virtual_config
-from .._config.yaml_text import dump_yaml, parse_yaml
+from .._config.yaml_text import parse_yaml
+from .._config.yaml_writing import dump_yaml
 from .._core.errors import ConfigError
 from .._core.tasks import Runner
 from .._core.text import size_text
@@ -32,13 +32,15 @@ _HEADER = """\
 
 
 def dedupe(given: Sequence[str], directory: Path, overwrite: bool) -> Verdict:
-    by_place = {_real(_location(one)): one for one in reversed([_open(path) for path in given])}
+    by_place: dict[str, Datastore] = {}
+    for dataset in map(_open, given):
+        by_place.setdefault(_real(_location(dataset)), dataset)
     if len(by_place) < 2:
         raise ConfigError(
             "dedupe needs at least two different datasets.\nName the full dataset and its suspected copies."
         )
     # Largest first, and only ever as a view of one that stays. So no two can replace each other.
-    datasets = sorted(reversed(by_place.values()), key=lambda one: -one.plan.nbytes)
+    datasets = sorted(by_place.values(), key=lambda one: -one.plan.nbytes)
     kept: list[Datastore] = []
     lines, freed, any_near, used = [], 0, False, set()
     for copy in datasets:
@@ -151,7 +153,7 @@ def _write(copy: Datastore, document: dict[str, Any], output: Path) -> None:
             try:
                 write_skeleton(
                     copy.plan,
-                    notes_of(replace(copy.plan, extra={}), copy.fingerprint, caveats=copy.caveats()),
+                    notes_of(copy.plan, copy.fingerprint, caveats=copy.caveats()),
                     partial,
                     None,
                 )

@@ -44,7 +44,7 @@ def demo(directory: Path) -> Iterator[str]:
         with paths["direct"].open("a") as handle:
             handle.write("statistics: recompute_like_mdp\n")
         (directory / "neural_lam.yaml").write_text(_NEURAL_LAM)
-    yield f"It takes {size_text(disk_bytes(copy))}. A view of it is three lines, as in {paths['wind'].name}:\n"
+    yield f"It takes {size_text(disk_bytes(copy))}. A view is three lines, like {paths['wind'].name}:\n"
     yield "".join(f"    {line}\n" for line in (_BASE + _VIEWS["wind"]).splitlines())
 
     rows: list[tuple[str, ...]] = [
@@ -64,4 +64,5 @@ def demo(directory: Path) -> Iterator[str]:
             (path.name, datastore.kind, " x ".join(map(str, state.shape)), *map(size_text, sizes), "yes")
         )
     yield table_text(rows)
-    yield f"\nNext: {command_text('vmdp', 'info', paths['wind'])}, or in Python `virtual_mdp.open_dataset({str(paths['wind'])!r})`."
+    wind = str(paths["wind"])
+    yield f"\nNext: {command_text('vmdp', 'info', wind)}, or in Python `virtual_mdp.open_dataset({wind!r})`."

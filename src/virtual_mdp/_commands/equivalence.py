@@ -113,8 +113,9 @@ def first_difference(copy: Plan, view: Plan, runner: Runner) -> str | None:
         if category.dtype != view.categories[name].dtype:
             return f"{name} is {category.dtype}, against {view.categories[name].dtype}"
         for mine, theirs in zip(category.features, view.categories[name].features, strict=True):
-            if mine.attrs.get("units") != theirs.attrs.get("units"):
-                return f"{name} {mine.name} has the units '{mine.attrs.get('units')}', against '{theirs.attrs.get('units')}'"
+            units = [one.attrs.get("units") for one in (mine, theirs)]
+            if units[0] != units[1]:
+                return f"{name} {mine.name} has the units '{units[0]}', against '{units[1]}'"
     of_features = tuple(one.feature_dim for one in copy.categories.values())
     for label, variable in copy.coords.variables.items():
         is_compared = label != GRID and not str(label).startswith(of_features)
@@ -145,7 +146,8 @@ def _in_category(copy: Plan, view: Plan, name: str, runner: Runner) -> str | Non
             f"{dim} {copy.axis(dim).text(int(batch[index] if dim == along else index))}"
             for dim, index in zip(readers[0].sizes, at, strict=False)
         )
-        return f"{name} {readers[0].features[at[-1]].name} at {', '.join(place)} is {mine[at]!s}, against {theirs[at]!s}"
+        feature = readers[0].features[at[-1]].name
+        return f"{name} {feature} at {', '.join(place)} is {mine[at]!s}, against {theirs[at]!s}"
 
     # Batches that are under way still finish, so the earliest difference is among those found.
     batches = itertools.takewhile(

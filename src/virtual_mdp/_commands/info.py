@@ -10,9 +10,10 @@ from .._plan.plan import Plan
 from . import costs
 
 
-def describe(datastore: Datastore) -> dict[str, Any]:
+def describe(datastore: Datastore, may_read: bool = True) -> dict[str, Any]:
+    """Estimating the compressed size of a copy reads one time step."""
     plan = datastore.plan
-    stored, copy = costs.stored_bytes(datastore), costs.copy_bytes(plan)
+    stored, copy = costs.stored_bytes(datastore), costs.copy_bytes(plan) if may_read else None
     is_virtual = datastore.kind != "dataset"
     return {
         "name": datastore.name,

@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from .._config.yaml_text import inline_yaml
+from .._config.yaml_writing import inline_yaml
 from .._core import times
 from .._core.text import printable
 from .._datastore.datastore import Datastore
@@ -59,7 +59,8 @@ def _subsetting(plan: Plan) -> list[str]:
         axis = Axis(dim, plan.grid.labels(dim)[0]) if dim in plan.grid_axes else plan.axis(dim)
         count = len(axis.values)
         if dim != plan.time_dim and dim not in plan.grid_axes and (count <= 20 or not axis.is_ordered):
-            example = f"[{', '.join(axis.text(at) if axis.is_ordered else inline_yaml(axis.text(at)) for at in range(count))}]"
+            texts = map(axis.text, range(count))
+            example = f"[{', '.join(texts if axis.is_ordered else map(inline_yaml, texts))}]"
         else:
             step = (
                 f"step: {times.duration_text(plan.time_step)}"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .._config.yaml_text import dump_yaml
+from .._config.yaml_writing import dump_yaml
 from .._core.arrays import Array
 from .._core.errors import quiet_libraries
 
@@ -37,7 +37,7 @@ _FUNCTIONS = "mllam_data_prep.ops.derive_variable"
 def _weather(
     random: np.random.Generator, shape: tuple[int, int, int], typical: float, spread: float
 ) -> Array:
-    """Red noise in space and time, rounded to 16 bits like GRIB, so that it compresses as model output does."""
+    """Red noise in space and time, rounded to 16 bits like GRIB, to compress as model output does."""
     steps, rows, columns = shape
     wavenumber = np.sqrt(np.add.outer(np.fft.fftfreq(rows) ** 2, np.fft.rfftfreq(columns) ** 2))
     noise = np.fft.irfft2(

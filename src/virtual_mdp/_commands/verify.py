@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.arrays import stretches
-from .._core.errors import DataError, StaleBuildError, listing
+from .._core.errors import DataError, MissingBaseError, StaleBuildError, listing
 from .._core.tasks import progress_bar
 from .._datastore.resolve import open_datastore
 from .._reading.damage import Damage, find_damage
@@ -38,7 +38,7 @@ def verify(given: str, deep: bool) -> Verdict:
             for name in plan.categories:
                 reader = Reader.of(plan, name)
                 lines += _summary(reader, find_damage(reader, deep, built_at, seen))
-    except (DataError, StaleBuildError) as error:
+    except (DataError, MissingBaseError, StaleBuildError) as error:
         return Verdict(str(error), False)
     if not lines:
         how = (

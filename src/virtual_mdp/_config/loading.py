@@ -1,15 +1,10 @@
 """Telling the kinds of config apart: virtual, mdp's, and neural-lam's."""
 
-import datetime
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
-import pandas as pd
-
-from .._core import times
 from .._core.errors import ConfigError, in_file
 from . import paths
 from .mdp import MdpConfig, entries
@@ -91,30 +86,3 @@ def _only_narrows_features(config: VirtualConfig, inline: Mapping[str, Any]) -> 
     """Then a view of the file is the same thing, and shares the file's build."""
     keys = config.keys
     return not keys.rename and all(key.endswith("_feature") and key not in keys.subsetting for key in inline)
-
-
-def view_from_python(base: Reference, subsetting: Mapping[str, Any]) -> VirtualConfig:
-    def as_in_yaml(value: Any) -> Any:
-        if isinstance(value, slice):
-            value = {
-                "start": value.start,
-                "end": value.stop,
-                "stride" if isinstance(value.step, int) else "step": value.step,
-            }
-        if isinstance(value, Mapping):
-            return {key: as_in_yaml(item) for key, item in value.items()}
-        if isinstance(value, np.timedelta64 | datetime.timedelta):
-            return times.duration_text(pd.Timedelta(value).value // 1000)
-        if isinstance(value, np.datetime64) or hasattr(value, "isoformat"):
-            return str(value)
-        if hasattr(value, "dims"):
-            return as_in_yaml(value.values[()])
-        if isinstance(value, np.generic):
-            return value.item()
-        return (
-            [as_in_yaml(item) for item in value]
-            if isinstance(value, Iterable) and not isinstance(value, str)
-            else value
-        )
-
-    return view_of(base, as_in_yaml(subsetting), Path(f"the subset of {base.name}"))

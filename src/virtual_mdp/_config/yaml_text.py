@@ -16,21 +16,21 @@ from .._core.errors import ConfigError, in_file
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
-_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _WORDS: dict[str, Any] = {
     **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
     **dict.fromkeys(["true", "True", "TRUE"], True),
     **dict.fromkeys(["false", "False", "FALSE"], False),
-    **{".inf": float("inf"), "+.inf": float("inf"), "-.inf": float("-inf"), ".nan": float("nan")},
+    **{text: float(text.replace(".", "")) for text in (".inf", "+.inf", "-.inf", ".nan")},
 }
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 
 
-class _Integer(int):
+class Integer(int):
     text: str
 
 
-class _Float(float):
+class Float(float):
     text: str
 
 
@@ -53,7 +53,7 @@ def plain(value: Any, switches: bool = False) -> Any:
         return [plain(item, switches) for item in value]
     if isinstance(value, Unquoted):
         return _SWITCHES.get(value.lower(), str(value)) if switches else str(value)
-    return int(value) if isinstance(value, _Integer) else float(value) if isinstance(value, _Float) else value
+    return int(value) if isinstance(value, Integer) else float(value) if isinstance(value, Float) else value
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -200,48 +200,8 @@ class _Builder:
 def _scalar(text: str) -> Any:
     if text in _WORDS:
         return _WORDS[text]
-    if not _FLOAT.fullmatch(text):
+    if not FLOAT.fullmatch(text):
         return Unquoted(text)
-    number = _Integer(text) if _INTEGER.fullmatch(text) else _Float(text)
+    number = Integer(text) if _INTEGER.fullmatch(text) else Float(text)
     number.text = text
     return number
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-# With this, text is quoted wherever YAML 1.1 or 1.2 would read it as something else.
-_Dumper.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(f"^{_FLOAT.pattern}$"), list("-+.0123456789")
-)
-
-
-def _represent_number(dumper: _Dumper, number: _Integer | _Float) -> yaml.Node:
-    # A spelling such as 0850 can only be a name, and has to survive as one.
-    value = plain(number)
-    return dumper.represent_data(
-        number.text if isinstance(value, int) and str(value) != number.text else value
-    )
-
-
-_Dumper.add_representer(_Integer, _represent_number)
-_Dumper.add_representer(_Float, _represent_number)
-_Dumper.add_representer(Unquoted, lambda dumper, text: dumper.represent_str(str(text)))
-
-
-def dump_yaml(document: Any) -> str:
-    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=False)
-
-
-def inline_yaml(value: Any) -> str:
-    """One value on one line, whatever characters it holds."""
-    for style in (None, '"'):
-        text = yaml.dump(
-            [value], Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30,
-            default_flow_style=True, default_style=style,
-        )  # fmt: skip
-        if len(text.splitlines()) == 1:
-            break
-    return text.strip()[1:-1]

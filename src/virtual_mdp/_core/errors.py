@@ -22,6 +22,10 @@ class ConfigError(VirtualMDPError):
     names_its_file = False
 
 
+class MissingBaseError(ConfigError):
+    """There is no data where a config says. The path is wrong, or the data was purged."""
+
+
 class UnsuitableStatisticsError(ConfigError):
     """Inherited statistics would mislead a training run."""
 

@@ -22,15 +22,16 @@ from .._plan.plan import Plan
 from .._sources.mdp_dataset import open_mdp_dataset
 from .._sources.series import verify_index
 from .._statistics.cache import MomentsCache
-from .._statistics.compute import check_requests, warn_of_first_difference, with_computed
-from .._storage.atomic import overlap
+from .._statistics.compute import warn_of_first_difference, with_computed
+from .._statistics.wanted import check_requests
 from .._storage.opening import open_store
 from .._storage.stores import DirectoryStore
-from .._storage.urls import is_url, without_secrets
+from .._storage.urls import without_secrets
 from .._writing.dataset import notes_of, write_skeleton
 from .builds import stale
 from .datastore import Datastore
 from .direct import DATASET, INDEX, made_from, open_direct
+from .guard import refuse_overlap_with
 from .stored import require_whole, store_features, with_stored
 
 
@@ -63,14 +64,8 @@ class DirectBuilder:
 
     def check(self) -> None:
         config = self._config
-        root = config.build_path
-        for location in {
-            file.location for found in self._files.values() for file in found if file.record.metadata_key
-        }:
-            if not is_url(location) and overlap(root, Path(location)):
-                raise ConfigError(
-                    f"build_path is {root}, which overlaps the source {location}.\nChoose another directory."
-                )
+        sources = (file.location for found in self._files.values() for file in found)
+        refuse_overlap_with(config.build_path, sources, "build_path")
         if self._gone:
             warn(
                 f"{config.path}: sources of the previous build are gone, and left out: "
@@ -112,7 +107,7 @@ class DirectBuilder:
             "mdp_version": f"v{mllam_data_prep.__version__}",
             "creation_config": replace(parsed, extra=without_secrets(parsed.extra)).to_yaml(),
         }
-        plan = replace(plan, coords=plan.coords.assign_attrs(attrs), extra=without_secrets(plan.extra))
+        plan = replace(plan, coords=plan.coords.assign_attrs(attrs))
         files = {name: [file.record[:-1] for file in found] for name, found in self._files.items()}
         fingerprint = f"v1-{digest(made_from(config), files, self._interior_digest)[:16]}"
         write_runs(plan, directory / INDEX)

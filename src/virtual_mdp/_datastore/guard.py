@@ -1,6 +1,6 @@
 """Keeping every write away from the data that it is made from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .._config.mdp import MdpConfig
@@ -8,7 +8,7 @@ from .._core.errors import ConfigError
 from .._direct.assemble import file_list
 from .._direct.files import stated_paths
 from .._sources.series import FileList
-from .._storage.atomic import overlap
+from .._storage.atomic import first_overlap
 from .._storage.urls import is_url
 from .datastore import Datastore
 from .direct import INDEX
@@ -40,9 +40,13 @@ def _locations(datastore: Datastore) -> Iterator[str]:
 
 
 def refuse_overlap(target: Path, datastore: Datastore, what: str) -> None:
-    for location in dict.fromkeys(location.rpartition("::")[2] for location in _locations(datastore)):
-        if not is_url(location) and overlap(target, Path(location)):
-            raise ConfigError(
-                f"{what} is {target}, which would overwrite or lie within {location}.\n"
-                "A base or source is never written to. Choose another place."
-            )
+    refuse_overlap_with(target, _locations(datastore), what)
+
+
+def refuse_overlap_with(target: Path, locations: Iterable[str], what: str) -> None:
+    paths = dict.fromkeys(location.rpartition("::")[2] for location in locations)
+    if location := first_overlap(target, (path for path in paths if not is_url(path))):
+        raise ConfigError(
+            f"{what} is {target}, which would overwrite or lie within {location}.\n"
+            "A base or source is never written to. Choose another place."
+        )

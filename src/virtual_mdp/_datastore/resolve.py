@@ -10,7 +10,15 @@ from .._config.loading import Config, load_config, reference_to
 from .._config.mdp import MdpConfig
 from .._config.virtual import Reference, VirtualConfig
 from .._core import limits
-from .._core.errors import BuildNeededError, ChangedError, ConfigError, DataError, StaleBuildError, in_file
+from .._core.errors import (
+    BuildNeededError,
+    ChangedError,
+    ConfigError,
+    DataError,
+    MissingBaseError,
+    StaleBuildError,
+    in_file,
+)
 from .._core.text import command_text
 from .._plan.notes import lineage_of
 from .._sources.mdp_dataset import open_mdp_dataset
@@ -77,14 +85,14 @@ class Resolver:
 
     def open_config(self, config: Config) -> Datastore:
         """For an mdp config, its direct datastore."""
+        if isinstance(config, MdpConfig) and _was_never_built(config):
+            raise MissingBaseError(
+                f"{config.path} has no data yet: neither {config.dataset_paths[0]} nor a build exists.\n"
+                f"Run {command_text('vmdp', 'build', config.path)} to read its sources in place, or "
+                f"{command_text('python', '-m', 'mllam_data_prep', config.path)} to write the full copy. "
+                "If the dataset is elsewhere, name it with `base_dataset_path`."
+            )
         with in_file(config.entry):
-            if isinstance(config, MdpConfig) and _was_never_built(config):
-                raise BuildNeededError(
-                    f"{config.path} has no data yet: neither {config.dataset_paths[0]} nor a build exists.\n"
-                    f"Run {command_text('vmdp', 'build', config.path)} to read its sources in place, or "
-                    f"{command_text('python', '-m', 'mllam_data_prep', config.path)} to write the full copy. "
-                    "If the dataset is elsewhere, name it with `base_dataset_path`."
-                )
             if isinstance(config, MdpConfig):
                 attempt = partial(open_direct, config)
             else:
@@ -145,7 +153,7 @@ def _open_dataset(
         store = open_store(location, reference.options)
         dataset = open_mdp_dataset(store, config.document if config else None, fill_missing)
     except AbsentError as error:
-        raise ConfigError(
+        raise MissingBaseError(
             f"{reference.key or 'The path'} leads nowhere: {error}.\n"
             "Correct the path, or restore the dataset if it was moved, purged or is being rebuilt."
         ) from None

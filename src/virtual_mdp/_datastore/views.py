@@ -20,8 +20,9 @@ from .._reading.computed import describe
 from .._reading.reader import Reader
 from .._sources.zarr_group import open_small
 from .._statistics.borrowed import borrow
-from .._statistics.compute import check_requests, with_statistics
+from .._statistics.compute import with_statistics
 from .._statistics.suitability import caveats
+from .._statistics.wanted import check_requests
 from .._storage.urls import without_secrets
 from .builds import Build, fresh_build, stale
 from .datastore import Datastore
@@ -164,6 +165,7 @@ def _with_requests(plan: Plan) -> Plan:
 
 
 def finish(draft: Draft) -> Datastore:
+    draft = replace(draft, plan=replace(draft.plan, name=str(draft.config.entry)))
     config, plan, base, build = draft.config, draft.plan, draft.bases["base"], None
     if draft.needed_for:
         build = fresh_build(config.build_path, config.entry, draft.made_from, draft.needed_for)
@@ -180,7 +182,7 @@ def finish(draft: Draft) -> Datastore:
     return Datastore(
         name=str(config.entry),
         kind=draft.kind,
-        plan=replace(plan, name=str(config.entry)),
+        plan=plan,
         fingerprint=draft.fingerprint,
         lineage=draft.lineage,
         home=base.home if same_grid else config.path.parent,

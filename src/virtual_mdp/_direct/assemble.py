@@ -44,7 +44,7 @@ def assemble(
             time_dim,
             [redact(file.location) for file in files[name]],
             scanner.scan(name, files[name], listed.options, wanted_from(source)),
-            _Registrar(listed),
+            _Registrar(listed, source.dims),
             shared,
             fill_missing=config.keys.missing_chunks == "fill",
             store=not config.input_keys(name).virtual,
@@ -54,14 +54,15 @@ def assemble(
 
 
 class _Registrar:
-    def __init__(self, files: FileList) -> None:
-        self._files, self._count = files, 0
+    def __init__(self, files: FileList, dims: Sequence[str]) -> None:
+        self._files, self._dims, self._count = files, sorted(dims), 0
 
     def __call__(self, variable: str, series: Series) -> FileSeries:
         # Numbered, because a variable's name need not be a valid file name.
         index = self._files.index.with_name(f"{self._files.index.stem}-variable-{self._count}.npz")
         self._count += 1
         axis = None if series.along is None else series.dims.index(series.along)
-        source = FileSeries(self._files, index, variable, series.dims, axis)
+        # In GRIB, the input's dims choose among variables of one name.
+        source = FileSeries(self._files, index, f"{variable} over {self._dims}", series.dims, axis)
         source.write(series.members)
         return source

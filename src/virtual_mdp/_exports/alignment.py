@@ -258,7 +258,8 @@ class _Arranger:
         return [Block(first.array, first.fill_missing, per_dim)]
 
     def _cuts_through(self, layout: Layout, dim: str) -> str:
-        return f"a stored chunk holds {layout.extent(dim):,} along {dim}, and the selection cuts or reorders them"
+        extent = layout.extent(dim)
+        return f"a stored chunk holds {extent:,} along {dim}, and the selection cuts or reorders them"
 
 
 def _strides(array: ChunkedArray, axes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:

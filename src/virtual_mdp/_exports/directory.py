@@ -4,7 +4,7 @@ import errno
 import os
 from pathlib import Path
 
-from .._config.yaml_text import dump_yaml
+from .._config.yaml_writing import dump_yaml
 from .._core.errors import VirtualMDPError
 from .._plan.features import GRID
 from .._plan.plan import Plan

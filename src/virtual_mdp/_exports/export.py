@@ -1,15 +1,10 @@
 """`vmdp export`: choosing the format, staging the export, and putting it in place."""
 
-import contextlib
 import os
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 import numpy as np
 
 from .._config.paths import locate
@@ -21,17 +16,18 @@ from .._datastore.guard import refuse_overlap
 from .._datastore.resolve import open_datastore
 from .._plan.plan import Plan
 from .._reading.reader import Reader
-from .._storage.atomic import disk_bytes, refuse_existing, remove, unique_name, write_file, writing_to
+from .._storage.atomic import disk_bytes, refuse_existing, write_file, writing_to
 from .._storage.remote import RemoteFile
-from .._storage.urls import is_url, without_secrets
+from .._storage.urls import is_url
 from .._writing.chunks import copy_chunks
 from .._writing.dataset import notes_of, write_skeleton
 from .._writing.layout import new_layout, training_layout
 from .alignment import Arrangement, arrange
 from .directory import COPY, LINKED, mdp_config_text
 from .icechunk import ICECHUNK
-from .job import Format, Staged, Written
-from .kerchunk import KERCHUNK, PARQUET_SUFFIXES, copied_chunks_prefix
+from .job import Format, Staged
+from .kerchunk import KERCHUNK, PARQUET_SUFFIXES
+from .placement import put_in_place, staging_for
 from .references import pins_of
 
 _FORMATS = {"kerchunk": KERCHUNK, "icechunk": ICECHUNK, "linked": LINKED, "copy": COPY}
@@ -77,11 +73,11 @@ def export(config: object, given: str, options: Options, scheduler: Any = None) 
         _refuse_cuts(datastore, name, arrangements)
 
     pins = pins_of(arrangements)
-    with writing_to(target), _staging(target) as staging, open_runner(scheduler) as runner:
+    with writing_to(target), staging_for(target) as staging, open_runner(scheduler) as runner:
         directory = staging / "dataset"
         layouts = {category: one.layout for category, one in arrangements.items()}
         notes = notes_of(
-            replace(plan, extra=without_secrets(plan.extra)),
+            plan,
             datastore.fingerprint,
             caveats=datastore.caveats(),
             own_grid=datastore.own_grid,
@@ -99,7 +95,7 @@ def export(config: object, given: str, options: Options, scheduler: Any = None) 
         own_bytes = sum(
             disk_bytes(path, unshared_only=True) for path in (written.path, *written.beside.values())
         )
-        _put_in_place(written, target, staging, options.overwrite)
+        put_in_place(written, target, staging, options.overwrite)
         if yaml_path:
             write_file(yaml_path, mdp_config_text(plan).encode())
             # neural-lam warns of a dataset that is older than its config.
@@ -166,49 +162,11 @@ def _refuse_cuts(datastore: Datastore, name: str, arrangements: Mapping[str, Arr
         total = sum(one.cut_bytes for one in arrangements.values())
         raise ConfigError(
             "\n".join([f"{datastore.name} cannot be exported as {name} references alone:", *lines])
-            + f"\nPass --copy-cut-chunks to store those {total:,} bytes (before compression) and refer to the rest, "
-            "or use `--format copy`."
+            + f"\nPass --copy-cut-chunks to store those {total:,} bytes (before compression) "
+            "and refer to the rest, or use `--format copy`."
         )
 
 
 def _remote_options(arrangements: Mapping[str, Arrangement]) -> dict[str, Mapping[str, Any]]:
     files = [pin.file for pin in pins_of(arrangements) if isinstance(pin.file, RemoteFile)]
     return {file.protocol: file.options for file in files}
-
-
-@contextmanager
-def _staging(target: Path) -> Iterator[Path]:
-    """A hidden directory beside the target. Its lock tells a running export from one that was killed."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    for path in _siblings(target, f".{target.name}.partial-"):
-        with contextlib.suppress(filelock.Timeout, OSError):
-            if (path / "dataset").exists() or (path / "old").exists():
-                with filelock.FileLock(path / "lock", timeout=0):
-                    remove(path)
-    staging = target.with_name(f".{target.name}.partial-{unique_name()}")
-    staging.mkdir()
-    try:
-        with filelock.FileLock(staging / "lock"):
-            yield staging
-    finally:
-        remove(staging)
-
-
-def _siblings(target: Path, prefix: str) -> list[Path]:
-    return [
-        path
-        for path in target.parent.iterdir()
-        if re.fullmatch(re.escape(prefix) + "[0-9a-f]{12}", path.name)
-    ]
-
-
-def _put_in_place(written: Written, target: Path, staging: Path, overwrite: bool) -> None:
-    refuse_existing(target, overwrite)
-    replaced = _siblings(target, copied_chunks_prefix(target)) if overwrite else []
-    for destination, source in written.beside.items():
-        source.rename(destination)
-    if os.path.lexists(target) and (target.is_dir() or written.path.is_dir()):
-        target.rename(staging / "old")
-    written.path.replace(target)
-    for path in replaced:
-        remove(path)

@@ -34,12 +34,12 @@ def _objection(blob: Blob) -> str | None:
 
 
 def _entries(staged: Staged, copied: Path, in_order: bool) -> Iterator[tuple[str, Any]]:
-    """Metadata first, which Parquet needs to place the rest. Paths are absolute, so it opens from anywhere."""
+    """Metadata first, which Parquet needs to place the rest. Absolute paths open from anywhere."""
     for key, path, is_copied in sorted(staged.files(), key=lambda file: not file[1].name.startswith(".z")):
         yield key, [str(copied / key)] if is_copied else path.read_bytes()
     for name, arrangement in staged.arrangements.items():
         pattern = arrangement.layout.key_pattern(name)
-        # fsspec fails on a Parquet row without a reference, and holds each Parquet file in memory until it is full.
+        # fsspec fails on a Parquet row without a reference, and holds each file in memory until it is full.
         for chunk, location, offset, length, _, _ in references(
             name, arrangement, spell_out_fill=True, in_order=in_order
         ):

@@ -212,7 +212,7 @@ def _check_labels(first: Plan, other: Plan, dims: Sequence[str], key: str) -> No
             names = [name for name in first.grid.identifying if name in other.grid.identifying] or [""]
             if all(same_labels(first.coords.get(name), other.coords.get(name)) for name in names):
                 continue
-            found = f"another grid ({other.grid.text}) than the base ({first.grid.text}), or its points in another order"
+            found = f"another grid ({other.grid.text}) or order of points than the base ({first.grid.text})"
         elif not same_labels(first.coords[dim], other.coords.get(dim)):
             spans = [_extent(plan, dim) for plan in (other, first)]
             found = f"other {dim} labels ({spans[0]}) than the base ({spans[1]})"

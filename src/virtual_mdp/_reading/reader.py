@@ -91,7 +91,7 @@ class Reader:
                 min(threads, len(jobs)),
             )
         finally:
-            # Checked after the bytes were read, and even if that failed: a rebuilt base explains a lost chunk.
+            # Checked after the read, even a failed one: a rebuilt base explains a lost chunk.
             for pin in pins:
                 if not pin.file.remote:
                     pin.check()

@@ -34,7 +34,7 @@ _FILE_SUFFIXES = (".nc", ".nc4", ".cdf", ".h5", ".grib", ".grib1", ".grib2", ".g
 
 
 def identify(location: str, options: Mapping[str, Any]) -> tuple[str | None, Stamp]:
-    """For a zarr store, its root metadata key, else None; and the stamp that shows a change. Opens no file."""
+    """A zarr store's root metadata key, else None; and the stamp that shows a change. Opens no file."""
     name = redact(location).rstrip("/").lower()
     is_store = (
         name.endswith(_STORE_SUFFIXES) or name.startswith(("reference:", "zip:")) or os.path.isdir(location)

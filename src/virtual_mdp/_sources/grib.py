@@ -115,7 +115,7 @@ def scan_grib(file: File, wanted: Wanted) -> Scan:
 def _arrange(
     cfgrib: Any, index: Any, name: str, kinds: list[tuple[int, str]], wanted: Wanted
 ) -> tuple[xr.Dataset, Any]:
-    """One variable as cfgrib gives it, and the index of its messages. The input's `dims` pick the level type."""
+    """One variable as cfgrib gives it, and its messages. The input's `dims` pick the level type."""
     chosen = [kind for kind in kinds if kind[1] in wanted.dims] or kinds
     if len(chosen) > 1:
         raise DataError(

@@ -21,7 +21,7 @@ from .._storage.pins import Pin
 from .._storage.stores import Store
 from .zarr_group import ZarrGroup, open_group
 
-_REMEDY = "Restore it or correct its path. If it was rebuilt on purpose, open the datastore again once that is done."
+_REMEDY = "Restore it or correct its path. If it is rebuilt on purpose, open the datastore again afterwards."
 _USUAL_CATEGORIES = ("state", "forcing", "static")
 
 
@@ -88,7 +88,7 @@ def open_mdp_dataset(
 
 
 def _may_be_all_nan(name: str, raw: xr.Dataset) -> bool:
-    """mdp writes no chunk for the differences of too short a split, nor for times outside a statistic's split."""
+    """mdp writes no chunk for the differences of too short a split, nor for times outside the split."""
     return "__diff_" in name or ("__" in name and not {"time", "analysis_time"}.isdisjoint(raw[name].dims))
 
 

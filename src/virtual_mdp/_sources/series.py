@@ -94,6 +94,7 @@ class FileList:
             open_store(location, self.options) if file.metadata_key else open_file(location, self.options)
         )
         anchor = anchor_of(source, str(file.metadata_key)) if isinstance(source, Store) else source
+        # Icechunk is known by its snapshot alone.
         stamp = Stamp(anchor.stamp().size, file.version) if file.size == 0 else file.stamp
         remedy = f"Restore it, or run {command_text('vmdp', 'build', self.config)} to take in the change."
         return source, Pin(anchor, stamp, source.name, remedy)

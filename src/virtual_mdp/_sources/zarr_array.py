@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from .._core.arrays import Array
 from .._core.errors import DataError, quiet_libraries
 from .._plan.arrays import ChunkedArray, Locator
 from .._storage.blobs import Blob, TableCache
-from .._storage.files import AbsentError
+from .._storage.files import AbsentError, MemoryFile
 from .._storage.pins import Pin
 from .._storage.stores import DirectoryStore, Store
 from .._storage.urls import is_url
@@ -54,7 +55,9 @@ class _Shards(Locator):
         # The stamp is part of the key, so an index is never used for a later file of the same name.
         stamp = shard.file.stamp() if shard.length is None and not shard.promised else None
         size = stamp.size if stamp else shard.size()
-        offset, length = _shard_indexes.get((shard, stamp), lambda: self._index(shard, size))[inner].tolist()
+        load = partial(self._index, shard, size)
+        index = load() if isinstance(shard.file, MemoryFile) else _shard_indexes.get((shard, stamp), load)
+        offset, length = index[inner].tolist()
         if offset == length == _EMPTY_SLOT:
             raise AbsentError(f"{shard.name} lacks its chunk {list(inner)}")
         if offset + length > size:

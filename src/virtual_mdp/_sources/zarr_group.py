@@ -19,7 +19,7 @@ from .._core.arrays import digest
 from .._core.errors import DataError, VirtualMDPError, quiet_libraries
 from .._plan.arrays import ChunkedArray
 from .._storage.blobs import Blob
-from .._storage.files import AbsentError, File, Stamp
+from .._storage.files import AbsentError, File, RefusedError, Stamp
 from .._storage.pins import Pin
 from .._storage.remote import RemoteFile
 from .._storage.stores import DirectoryStore, Store
@@ -157,20 +157,30 @@ class ZarrGroup:
         return (Pin(file, stamp, self.store.name, remedy, tuple(witnesses)),)
 
 
+def find_root(store: Store) -> tuple[str, tuple[File, Stamp] | None]:
+    """The key of the root's metadata, and the store's anchor with its stamp."""
+    failure: DataError = AbsentError(f"there is no zarr dataset at {store.name}")
+    for key in ROOT_KEYS:
+        try:
+            # Stamped before anything is read, so that a rebuild during the opening shows afterwards.
+            file = store.anchor(key)
+            anchor = (file, file.stamp()) if file else None
+            if not isinstance(store, DirectoryStore):
+                store.blob(key).size()
+            return key, anchor
+        except AbsentError:
+            continue
+        except RefusedError as error:
+            # A bucket that may not be listed refuses the key of the other zarr format.
+            failure = error if isinstance(failure, AbsentError) else failure
+    raise failure
+
+
 def open_group(store: Store) -> ZarrGroup:
     """Raises AbsentError if there is no zarr group."""
     view = _ZarrView(store)
-    for key in ROOT_KEYS:
-        # Stamped first, so that a rebuild during the opening shows afterwards.
-        file = store.anchor(key)
-        try:
-            anchor = (file, file.stamp()) if file else None
-        except AbsentError:
-            continue
-        if view.fetch(key) is not None:
-            break
-    else:
-        raise AbsentError(f"there is no zarr dataset at {store.name}")
+    key, anchor = find_root(store)
+    view.fetch(key)
     version: Any = 3 if key == "zarr.json" else 2
     try:
         with quiet_libraries():

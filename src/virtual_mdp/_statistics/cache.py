@@ -13,9 +13,11 @@ import numpy as np
 import pandas as pd
 
 from .._core.arrays import Array
+from .._core.errors import VirtualMDPError
 from .._storage.atomic import CACHE_ELSEWHERE, unique_name, write_file, writing_to
 
 _ROW_BYTES = 8 + 5 * 8  # an id and its moments
+_MOST_FILES = 16  # before they are merged; clusters limit the number of files
 
 
 class MomentsCache:
@@ -23,6 +25,11 @@ class MomentsCache:
         self._root = directory / "moments-1"
 
     def add(self, series: str, order: int, ids: Array, moments: Array) -> None:
+        self._write(series, order, ids, moments)
+        if len(self._files(series, order)) > _MOST_FILES:
+            self._load(series, order)
+
+    def _write(self, series: str, order: int, ids: Array, moments: Array) -> None:
         data = ids.astype("<u8").tobytes() + moments.astype("<f8").tobytes()
         with writing_to(self._root, CACHE_ELSEWHERE):
             write_file(
@@ -68,9 +75,9 @@ class MomentsCache:
 
     def _merge(self, series: str, order: int, paths: list[Path], ids: Array, moments: Array) -> None:
         """Make the next look-up one read, and drop damaged files. A read-only cache stays as it is."""
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(OSError, VirtualMDPError):
             if len(ids):
-                self.add(series, order, ids, moments)
+                self._write(series, order, ids, moments)
             for path in paths:
                 path.unlink(missing_ok=True)
 

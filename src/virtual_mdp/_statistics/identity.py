@@ -19,7 +19,7 @@ class Fields(NamedTuple):
     series: list[tuple[str, slice]]  # for each run: where its moments are kept, and its steps
 
     def of_differences(self, order: int) -> Array:
-        """A difference is named by all its times. The first `order` steps have none; their ids mean nothing."""
+        """A difference is named by all its times. The first `order` steps have none: their ids are void."""
         return mix(*(np.roll(self.ids, lag, 0) for lag in range(order + 1))) if order else self.ids
 
 
@@ -44,7 +44,8 @@ class Identifier:
 
     def _run(self, run: Run) -> tuple[str, Array]:
         """What all the run's fields have in common, and what tells them apart."""
-        shared: list[object] = []
+        # For a field that is the same at every point, nothing else tells how many there are.
+        shared: list[object] = [self._points]
         own: list[Array] = []
         if isinstance(run, Stored):
             shared += [run.source.identity, run.fill_missing]
@@ -70,8 +71,6 @@ class Identifier:
                     operand.attrs.get("units"),
                 ]
                 own.append(ids)
-            # Without an input on the grid, only this tells how many points a field has.
-            shared.append(self._points)
         return digest(*shared), mix(0, *own)
 
     def _input(self, feature: Feature) -> tuple[str, Array]:

@@ -108,7 +108,7 @@ def _tasks(
 
 
 def _moments_of(task: _Task) -> Array:
-    """Shaped (order, time, feature, other leading dimensions..., 5). The caller drops differences across gaps."""
+    """Shaped (order, time, feature, other leading dimensions..., 5). Gaps are left to the caller."""
     reader, along = task.reader, task.reader.features[0].along
     shape = tuple(size for dim, size in reader.sizes.items() if dim != along)
     count = len(task.columns)

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -58,10 +58,14 @@ def disk_bytes(path: Path, unshared_only: bool = False) -> int:
     return sum(status.st_size for status in statuses if status.st_nlink == 1 or not unshared_only)
 
 
-def overlap(first: Path, second: Path) -> bool:
-    """Whether one of the two is, or lies within, the other."""
-    first, second = first.resolve(), second.resolve()
-    return first.is_relative_to(second) or second.is_relative_to(first)
+def first_overlap(path: Path, others: Iterable[str]) -> str | None:
+    """The first of `others` that is `path`, holds it, or lies within it."""
+    own = os.path.realpath(path).rstrip("/") + "/"
+    for other in others:
+        theirs = os.path.realpath(other).rstrip("/") + "/"
+        if own.startswith(theirs) or theirs.startswith(own):
+            return other
+    return None
 
 
 @contextmanager

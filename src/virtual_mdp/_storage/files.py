@@ -17,6 +17,10 @@ class AbsentError(DataError):
     """The storage says that there is no such file. A refusal or a failure is never this."""
 
 
+class RefusedError(DataError):
+    """A server does not allow the request."""
+
+
 class Stamp(NamedTuple):
     """What shows that a file has changed: its size, and its mtime or ETag if it has one."""
 
@@ -49,13 +53,6 @@ class File(ABC):
 
     @abstractmethod
     def stamp(self) -> Stamp: ...
-
-    def exists(self) -> bool:
-        try:
-            self.stamp()
-        except AbsentError:
-            return False
-        return True
 
     def _whole(self, spans: Sequence[Span], parts: list[bytes]) -> list[bytes]:
         for (start, stop), part in zip(spans, parts, strict=True):

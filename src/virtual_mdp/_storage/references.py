@@ -30,10 +30,7 @@ class ReferenceStore(Store):
     def referenced_files(self) -> set[str]:
         references = () if self._is_parquet else self._references.get(self._load).values()
         urls = {str(reference[0]) for reference in references if isinstance(reference, list)}
-        return {
-            os.path.dirname(self._find(url).removeprefix("file://")) + "/" + os.path.basename(url)
-            for url in urls
-        }
+        return {self._find(url).removeprefix("file://") for url in urls}
 
     @property
     def _is_parquet(self) -> bool:

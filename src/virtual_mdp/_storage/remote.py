@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from .._core import settings
 from .._core.errors import DataError, VirtualMDPError, require
 from .._core.process import PerProcess, process_lock
-from .files import AbsentError, File, LocalFile, Span, Stamp
+from .files import AbsentError, File, LocalFile, RefusedError, Span, Stamp
 from .urls import is_url, redact
 
 T = TypeVar("T")
@@ -191,7 +191,7 @@ class RemoteFile(File):
                 or status in (401, 403)
                 or "Credentials" in repr(type(failure))
             ):
-                raise DataError(
+                raise RefusedError(
                     f"access to {self.name} was refused ({self._describe(failure)}). Check your credentials "
                     "and `storage_options`; a public bucket needs `anon: true`"
                 )

@@ -33,7 +33,7 @@ def copy_chunks(
     runner: Runner,
     parts: Sequence[tuple[Array, Array]] | None = None,
 ) -> None:
-    """Fill the array in `directory`: all of it, or `parts`, each some columns and time steps in whole chunks."""
+    """Fill the array in `directory`: all of it, or `parts`, each columns and steps of whole chunks."""
     if not reader.features:
         return
     check_pointwise(reader)

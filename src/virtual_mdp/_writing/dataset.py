@@ -15,15 +15,16 @@ from .._core.text import jsonable
 from .._plan.notes import NOTES_ATTRIBUTE, Notes
 from .._plan.plan import Plan
 from .._reading.dataset import small_variables
+from .._storage.urls import redact, without_secrets
 from .layout import Layout
 
 
 def notes_of(plan: Plan, content: str, **more: Any) -> Notes:
     origins = [feature.origin for _, feature in plan.features() if feature.origin]
     like_mdp = any(origin.like_mdp for origin in origins)
-    more = {"caveats": (), **more}
+    extra, more = without_secrets(plan.extra), {"caveats": (), **more}
     return Notes(
-        content, plan.time_dim, plan.time_step, plan.grid_axes, plan.extra, plan.requests, like_mdp, **more
+        content, plan.time_dim, plan.time_step, plan.grid_axes, extra, plan.requests, like_mdp, **more
     )
 
 
@@ -43,6 +44,9 @@ def write_skeleton(
         }
         notes = replace(notes, absent_arrays=jsonable(absent))
     dataset = small_variables(plan).assign_attrs({NOTES_ATTRIBUTE: notes.to_json()})
+    if "creation_config" in dataset.attrs:
+        # mdp records its inputs' URLs as they were given.
+        dataset.attrs["creation_config"] = redact(str(dataset.attrs["creation_config"]))
     write_small(dataset, path, zarr_format, consolidate=False)
     for name, layout in (layouts or {}).items():
         layout.create(path / name, plan.categories[name].attrs)

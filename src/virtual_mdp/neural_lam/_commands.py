@@ -12,6 +12,7 @@ import neural_lam.config
 
 from .._core.errors import ConfigError, UnsuitableStatisticsError
 from .._core.text import printable
+from .._storage.atomic import writing_to
 from . import _graphs, _patches
 from ._checks import Finding, findings
 from ._datastore import VirtualMDPDatastore
@@ -106,6 +107,11 @@ def _create_graph(module: str, arguments: list[str]) -> int:
         raise ConfigError(
             f"Another datastore may be using it: {misfit}.\nChoose another --name, or delete that graph."
         )
+    with writing_to(
+        directory,
+        "copy the base's mdp config to a directory of your own, and name its data with `base_dataset_path`",
+    ):
+        directory.mkdir(parents=True, exist_ok=True)
     run(arguments)
     _graphs.stamp(datastore, directory)
     print(f"Wrote {printable(str(directory))}")

@@ -70,7 +70,8 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
 
         self._root_path = opened.home or Path.cwd()
         if opened.own_grid or self._grid.digest != opened.plan.grid.digest:
-            self._root_path /= f"vmdp-grids/{'x'.join(map(str, self._grid.shape)) or self._grid.size}-{self._grid.digest[:12]}"
+            size = "x".join(map(str, self._grid.shape)) or self._grid.size
+            self._root_path /= f"vmdp-grids/{size}-{self._grid.digest[:12]}"
         described = {
             "kind": KIND,
             "config_path": opened.name,

@@ -40,7 +40,7 @@ def stamp(datastore: Any, directory: Path) -> None:
 def misfit(datastore: Any, directory: Path) -> str | None:
     points = len(torch.load(directory / _EDGES, weights_only=True)[1].unique())
     if points != datastore.num_grid_points:
-        return f"the graph {directory} is for {points:,} grid points, and the datastore has {datastore.num_grid_points:,}"
+        return f"the graph {directory} is for {points:,} grid points, not {datastore.num_grid_points:,}"
     try:
         then = json.loads((directory / _STAMP).read_bytes())
     except (OSError, ValueError):

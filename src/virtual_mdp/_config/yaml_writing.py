@@ -1,0 +1,48 @@
+"""YAML that reads back the same under YAML 1.1, as mdp and neural-lam read it, and under 1.2."""
+
+import re
+from typing import Any
+
+import yaml
+
+from .yaml_text import FLOAT, Float, Integer, Unquoted, plain
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+# With this, text is quoted wherever YAML 1.1 or 1.2 would read it as something else.
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(f"^{FLOAT.pattern}$"), list("-+.0123456789")
+)
+
+
+def _represent_number(dumper: _Dumper, number: Integer | Float) -> yaml.Node:
+    # A spelling such as 0850 can only be a name, and has to survive as one.
+    value = plain(number)
+    return dumper.represent_data(
+        number.text if isinstance(value, int) and str(value) != number.text else value
+    )
+
+
+_Dumper.add_representer(Integer, _represent_number)
+_Dumper.add_representer(Float, _represent_number)
+_Dumper.add_representer(Unquoted, lambda dumper, text: dumper.represent_str(str(text)))
+
+
+def dump_yaml(document: Any) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=False)
+
+
+def inline_yaml(value: Any) -> str:
+    """One value on one line, whatever characters it holds."""
+    for style in (None, '"'):
+        text = yaml.dump(
+            [value], Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30,
+            default_flow_style=True, default_style=style,
+        )  # fmt: skip
+        if len(text.splitlines()) == 1:
+            break
+    return text.strip()[1:-1]

@@ -1,0 +1,54 @@
+"""From a split's `compute_statistics` to the statistics that it asks for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._core.arrays import Array
+from .._core.errors import ConfigError, suggest
+from .._plan.features import Category
+from .._plan.plan import Plan
+from . import moments
+
+_PLAIN_REDUCTIONS = ("var", "sum", "prod", "median", "count", "all", "any")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    key: str
+    reduction: str
+    order: int
+    reduced: tuple[str, ...]
+    steps: Array  # at which a difference of that order lies wholly in the split
+
+
+def check_requests(plan: Plan) -> None:
+    reductions = (*moments.REDUCTIONS, *_PLAIN_REDUCTIONS)
+    ops = [*reductions, *(f"diff_{name}" for name in reductions)]
+    dims = [*plan.dims, *(category.feature_dim for category in plan.categories.values())]
+    for split, request in plan.requests.items():
+        for name, given, known in (("ops", request.ops, ops), ("dims", request.dims, dims)):
+            for unknown in (one for one in given if one not in known):
+                key = f"splitting.splits.{split}.compute_statistics.{name}"
+                raise ConfigError(f"{key} has '{unknown}', which is not known.\n{suggest(unknown, known)}")
+
+
+def wanted_of(
+    plan: Plan, category: Category, along: str | None, unbroken: Array, like_mdp: bool
+) -> Iterator[Wanted]:
+    for split, request in plan.requests.items():
+        steps = plan.split_steps(split) if along else range(1)
+        for op, reduction, order in request.differenced(like_mdp):
+            if along or not order:
+                within = np.arange(steps.start + order, steps.stop)
+                yield Wanted(
+                    f"{split}__{op}", reduction, order, request.dims, within[unbroken[within] >= order]
+                )
+
+
+def over_all_times(values: Array, steps: Array, length: int) -> Array:
+    """A statistic that keeps the time dimension is NaN outside its split, as in mdp."""
+    whole = np.full((length, *values.shape[1:]), np.nan)
+    whole[steps] = values
+    return whole
