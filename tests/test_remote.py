@@ -210,12 +210,8 @@ def test_s3_base(base, s3, tmp_path, monkeypatch):
     credentials = {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": SECRET}
     for name in ("out.json", "out.icechunk"):
         code = export(config, tmp_path / name)
-        assert float(
-            python(
-                f"{code}\nprint(ds.state.sel(state_feature=['f20', 'f3']).values.sum(dtype='f8'))",
-                env=credentials,
-            ).split()[-1]
-        ) == read_sum(base[1].state)
+        total = "ds.state.sel(state_feature=['f20', 'f3']).values.sum(dtype='f8')"
+        assert f"sum {read_sum(base[1].state)}" in python(f"{code}\nprint('sum', {total})", env=credentials)
     assert SECRET not in vmdp("info", config, "--json") + code + repr(open_dataset(config).attrs)
     assert_no_secret(tmp_path, config)
 

@@ -95,7 +95,8 @@ def _write_json(entries: Iterator[tuple[str, Any]], path: Path) -> None:
 
 
 def _write_parquet(entries: Iterator[tuple[str, Any]], path: Path) -> None:
-    require("fastparquet", "parquet", "Writing Parquet")
+    for module in ("fastparquet", "kerchunk"):
+        require(module, "parquet", "Writing Parquet")
     from fsspec.implementations.local import LocalFileSystem
     from fsspec.implementations.reference import LazyReferenceMapper
 
