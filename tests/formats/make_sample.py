@@ -61,7 +61,9 @@ def write():
     for name in ("derived", "direct", "grib"):
         vmdp("build", ROOT / f"{name}.yaml")
     vmdp("export", ROOT / "pinned.yaml", ROOT / "refs.json")
-    vmdp("export", ROOT / "derived.yaml", ROOT / "repo.icechunk", "--copy-cut-chunks")
+    # All of it is cut, as the paths within an Icechunk repository cannot be rewritten.
+    cut = view(ROOT / "cut.yaml", "pinned.yaml", subsetting={"state_feature": ["q", "t"]})
+    vmdp("export", cut, ROOT / "repo.icechunk", "--copy-cut-chunks")
     for name in ("linked", "copy"):
         vmdp("export", ROOT / "pinned.yaml", ROOT / f"{name}.zarr", "--format", name)
     vmdp("dedupe", ROOT / "base.zarr", ROOT / "copy.zarr", "-o", ROOT / "views")
