@@ -143,6 +143,8 @@ BAD = [
     ),
     (CLEAN + "extra: !!python/object/apply:os.getcwd []\n", ["holds only data"]),
     ("", ["is empty"]),
+    (CLEAN.replace(": base", ":\xa0base"), ["no-break space"]),
+    (f"```yaml\n{CLEAN}```", ["Markdown"]),
     (CLEAN.encode() + b"# \xe9t\xe9", ["Save it as UTF-8"]),
     (LAUGHS, ["limit of 1,000,000 values"]),
     ("a: " + "[" * 100_000, ["limit of 50"]),

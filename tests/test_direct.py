@@ -6,6 +6,7 @@ import shutil
 import sys
 
 import h5py
+import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
@@ -646,3 +647,55 @@ def test_inputs_that_differ_are_not_padded_with_nan(tmp_path):
             mdp_config(tmp_path / "config.yaml", {"a": an_input("a.nc", ["t"]), "b": other}),
             status=2,
         )
+
+
+@pytest.mark.parametrize("compression", ["zstd", "bzip2", "blosc_lz4", None])
+def test_other_netcdf_filters_and_cdf5(tmp_path, compression):
+    source = gridded(nx=40, ny=30).round(-1)
+    if compression:
+        with netCDF4.Dataset(tmp_path / "probe.nc", "w") as probe:
+            if not getattr(probe, f"has_{compression.partition('_')[0]}_filter")():
+                pytest.skip(f"this netCDF4 cannot write {compression}")
+    options = (
+        {"encoding": {"t": {"compression": compression}}} if compression else {"format": "NETCDF3_64BIT_DATA"}
+    )
+    source.to_netcdf(tmp_path / "source.nc", engine="netcdf4", **options)
+    found = direct(mdp_config(tmp_path / "config.yaml", {"one": an_input("source.nc", ["t"])}))
+    np.testing.assert_array_equal(found.state[..., 0], stacked(source.t), strict=True)
+
+
+def test_stacked_members_and_a_file_per_variable(tmp_path):
+    parts = [[gridded(seed=2 * run + lag, names=["t", "q"]) for lag in range(2)] for run in range(3)]
+    source = xr.combine_nested(parts, ["run", "lag"], data_vars="all", coords="minimal", compat="override")
+    source = source.assign_coords(run=[0, 1, 2], lag=[0, 6])
+    source.to_zarr(tmp_path / "source.zarr")
+    keys = {
+        "dims": ["time", "run", "lag", "x", "y"],
+        "mapping": {"ensemble_member": {"method": "stack", "dims": ["lag", "run"]}},
+    }
+    expected = assert_equals_mdp(
+        mdp_config(tmp_path / "config.yaml", {"one": an_input("source.zarr", ["t", "q"], **keys)}, DAY)
+    )
+    for name in "tq":
+        source[[name]].to_netcdf(tmp_path / f"{name}.nc")
+    assert_same(
+        direct(
+            mdp_config(
+                tmp_path / "files.yaml",
+                {"one": an_input("*.nc", ["t", "q"], **keys)},
+                DAY,
+                statistics="recompute_like_mdp",
+            )
+        ),
+        expected,
+    )
+
+
+def test_a_stored_input_with_derived_and_timeless_variables(tmp_path):
+    source = gridded()
+    source.assign(height=source.t[0].drop_vars("time")).to_netcdf(tmp_path / "source.nc")
+    one = an_input("source.nc", ["t", "height"], "forcing", derived_variables={"hour": HOUR}, virtual=False)
+    found = direct(mdp_config(tmp_path / "config.yaml", {"one": one}, DAY))
+    np.testing.assert_array_equal(found.forcing[..., 1], np.tile(stacked(source.t[0]), (4, 1)))
+    np.testing.assert_allclose(found.forcing[:, 3, 2], [0, 1, 0, -1], atol=1e-15)
+    assert_exact(found, hours=6, categories=["forcing"])

@@ -1,7 +1,9 @@
 """Exports, opened in a process where virtual_mdp cannot be imported."""
 
 import json
+import multiprocessing
 import pickle
+import tracemalloc
 
 import numcodecs
 import numpy as np
@@ -17,6 +19,7 @@ from tests.support.data import (
     gridded,
     mdp_config,
     mdp_like,
+    run_mdp,
     sample_base,
     save,
     view,
@@ -26,6 +29,7 @@ from tests.support.tools import python, snapshot, vmdp, watch_reads
 from tests.test_combining import WIND
 from tests.test_views import FEATURES, layouts, ranges
 from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build, export, open_dataset
+from virtual_mdp._reading import batches
 
 TARGETS = {
     "out.json": None,
@@ -47,12 +51,12 @@ def open_elsewhere(codes, directory):
     return pickle.loads((directory / "loaded").read_bytes())
 
 
-def assert_all_formats(config, directory, targets=TARGETS, **options):
+def assert_all_formats(config, directory, targets=TARGETS, same_order=True, **options):
     expected = open_dataset(config).load()
     codes = [export(config, directory / name, TARGETS[name], **options) for name in targets]
     for name, found in zip(targets, open_elsewhere(codes, directory), strict=True):
         assert_same(found, expected)
-        assert found.state.dims == expected.state.dims, name
+        assert found.state.dims == expected.state.dims or (not same_order and name in list(TARGETS)[:2]), name
         assert json.loads(found.attrs["virtual_mdp_lineage"]) == json.loads(
             expected.attrs["virtual_mdp_lineage"]
         )
@@ -273,3 +277,51 @@ def test_nothing_is_overwritten_unasked_and_a_base_never(own_weather):
     assert len(list(directory.glob("out.json.chunks-*"))) == 1
     for name in ("out.zarr", "out.json"):
         assert_same(open_dataset(directory / name), zarr_of(own_weather).sel(state_feature=["sp"]))
+
+
+@pytest.mark.parametrize("name", ["ifs_pl", "hadgem360"])
+def test_real_datasets_with_scalar_coordinates_lead_times_or_another_calendar(real_files, name):
+    run_mdp(real_files / f"{name}.yaml")
+    # Format 2 cannot present chunks of (lead time, feature, grid) in our order.
+    assert_all_formats(real_files / f"{name}.yaml", real_files, same_order=name != "ifs_pl")
+
+
+def test_icechunk_refuses_a_forked_process_in_place_of_hanging(weather, tmp_path):
+    export(weather, tmp_path / "out.icechunk")
+    state = open_dataset(tmp_path / "out.icechunk").state.variable
+    with multiprocessing.get_context("fork").Pool(1) as pool, pytest.raises(VirtualMDPError, match="`spawn`"):
+        pool.apply_async(np.asarray, [state]).get(120)
+
+
+def test_a_copy_streams_in_bounded_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "BATCH_BYTES", 2**20)
+    monkeypatch.setenv("VMDP_THREADS", "1")
+    peaks = []
+    for steps in (2, 16, 160):
+        base = save(mdp_like(steps, 100, 100, "abcd"), tmp_path / f"{steps}.zarr")
+        tracemalloc.start()
+        export(base, tmp_path / f"copy-{steps}.zarr", "copy")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    # The 144 more steps are 23 MB.
+    assert peaks[2] < peaks[1] + 2e6
+
+
+def test_a_datastore_without_forcing_or_static(weather, tmp_path):
+    subsetting = {"forcing_feature": [], "static_feature": {"drop": "*"}}
+    build(config := view(tmp_path / "view.yaml", weather, subsetting=subsetting, statistics="recompute"))
+    assert open_dataset(config).forcing__train__std.shape == (0,)
+    assert_all_formats(config, tmp_path)
+
+
+def test_long_chunks_in_time_are_copied_feature_by_feature(tmp_path, monkeypatch):
+    for module in ("chunks", "layout"):
+        monkeypatch.setattr(f"virtual_mdp._writing.{module}.MOST_BATCH_BYTES", 4000)
+    monkeypatch.setattr(batches, "BATCH_BYTES", 4000)
+    base = mdp_like(128)
+    path = save(base, tmp_path / "base.zarr", chunks={"time": 64, "state_feature": 1})
+    with watch_reads() as reads:
+        export(path, tmp_path / "out.zarr", "copy")
+    assert list(reads.decoded("base.zarr/state/").values()) == [1] * 10
+    assert zarr.open_array(tmp_path / "out.zarr/state").shards == (64, 12, 1)
+    assert_same(open_dataset(tmp_path / "out.zarr"), base)

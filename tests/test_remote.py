@@ -7,6 +7,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 
 from tests.support.data import (
@@ -21,6 +22,7 @@ from tests.support.data import (
 )
 from tests.support.server import serve
 from tests.support.tools import python, vmdp
+from tests.test_direct import write_grib
 from tests.test_statistics import assert_exact
 from virtual_mdp import VirtualMDPError, build, export, open_dataset
 
@@ -245,3 +247,16 @@ def test_sources_on_s3_and_http(s3, tmp_path):
         filesystem.put(str(served / "1.nc"), "bucket/sources/2.nc")
         with pytest.raises(VirtualMDPError, match=r"s3://bucket/sources/2\.nc has changed"):
             found.state[5].load()
+
+
+@pytest.mark.parametrize("prefix", ["", "simplecache::"])
+def test_grib_and_netcdf_over_http(tmp_path, prefix):
+    source, axes = gridded(1), ["longitude", "latitude"]
+    write_grib(tmp_path / "t.grib", "regular_ll_pl_grib2", 0, {500: source.t.values.ravel().astype(float)})
+    expected = xr.open_dataset(tmp_path / "t.grib", engine="cfgrib", indexpath="").load()
+    expected.expand_dims("time").drop_encoding().to_netcdf(tmp_path / "t.nc")
+    with serve(tmp_path) as server:
+        for name in ("t.grib", "t.nc"):
+            one = an_input(f"{prefix}{server.url}/{name}", ["t"], dims=["time", *axes], stack=axes)
+            build(config := mdp_config(tmp_path / f"{name}.yaml", {"one": one}))
+            np.testing.assert_array_equal(open_dataset(config).state[0, :, 0], stacked(expected.t, axes))

@@ -425,3 +425,32 @@ def test_real_datasets(real_files, name, features, start, end, area):
         )
     assert_same(in_time, base.sel(time=slice(start, end)), ignore=["splits", "split_name"])
     assert_same(in_area, base.isel(grid_index=inside.values))
+
+
+def test_an_old_dataset_with_object_strings_and_no_config(tmp_path):
+    base = mdp_like()
+    for name in ("splits", "state_feature", "state_feature_units", "split_name", "split_part"):
+        base[name] = base[name].astype(object)
+    path = save(base, tmp_path / "old.zarr", zarr_format=2)
+    assert_same(
+        load_virtual_dataset_subset(path, state_feature=["e", "b"]), base.sel(state_feature=["e", "b"])
+    )
+    with unwarned():
+        found = load_virtual_dataset_subset(
+            path, time=slice(base.indexes["time"][2], None, pd.Timedelta("6h")), x=base.x[4:5]
+        )
+    xr.testing.assert_equal(found.state, base.state[2::2, 3:6])
+
+    doubled = {
+        "category": "state",
+        "function": "virtual_mdp.functions.rescale",
+        "inputs": {"x": "state.a"},
+        "store": True,
+    }
+    config = view(
+        tmp_path / "view.yaml", path, derived_features={"same": doubled}, rename={"state_feature": {"b": "z"}}
+    )
+    virtual_mdp.build(config)
+    for name in ("out.json", "out.icechunk"):
+        virtual_mdp.export(config, tmp_path / name, copy_cut_chunks=True)
+        assert open_dataset(tmp_path / name).state_feature_units.values.tolist() == [*"KKKKK", ""]

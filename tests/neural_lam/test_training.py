@@ -291,3 +291,19 @@ def test_ablate(study, graph, tmp_path):
 def test_the_guide(offline, tmp_path):
     assert "test_mean_loss" in run_blocks("docs/ablations.md", tmp_path, offline)
     assert (tmp_path / "study/runs/without_wind/checkpoints/last.ckpt").exists()
+
+
+def test_a_masked_grid_trains_on_a_graph_of_its_points(study, tmp_path):
+    subsetting = {
+        "mask": {"feature": "static.lsm", "min": 0.5},
+        "x": {"end": 75000},
+        "static_feature": "orography",
+    }
+    config = lam_config(
+        tmp_path / "config.yaml",
+        view(tmp_path / "land.yaml", study[1], subsetting=subsetting, n_boundary_points=2),
+    )
+    assert "create_graph_with_wmg" in vmdp("lam", "create_graph", "--config_path", config, status=2)
+    vmdp("lam", "create_graph_with_wmg", "--config_path", config, "--name", "g")
+    assert "not a full rectangle" in train(config, "land")
+    assert np.isfinite(loss(checkpoint(tmp_path, "land")))

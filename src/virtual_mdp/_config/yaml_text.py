@@ -24,6 +24,12 @@ _WORDS: dict[str, Any] = {
     **{text: float(text.replace(".", "")) for text in (".inf", "+.inf", "-.inf", ".nan")},
 }
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
+_SYNTAX_REMEDIES = {
+    "\xa0": "Replace the no-break space there with an ordinary one.",
+    "```": "Remove the ``` lines, which belong to Markdown.",
+    r"[\s\[,]\*": 'Quote a pattern that starts with *, as in "*10m".',
+    "": "Check its indentation and brackets.",
+}
 
 
 class Integer(int):
@@ -89,17 +95,13 @@ def parse_yaml(data: bytes | str) -> dict[str, Any]:
 def _syntax_message(error: yaml.MarkedYAMLError, data: bytes | str) -> str:
     # The line itself is not shown: it may hold a credential.
     number = error.problem_mark.line if error.problem_mark else 0
-    line = "".join(
-        (data.decode(errors="replace") if isinstance(data, bytes) else data).split("\n")[number:][:1]
-    )
-    if "\t" in line:
+    lines = (data.decode(errors="replace") if isinstance(data, bytes) else data).split("\n")
+    nearby = "\n".join(lines[max(0, number - 1) : number + 1])
+    if "\t" in "".join(lines[number : number + 1]):
         return f"line {number + 1} holds a tab, which YAML does not allow there.\nReplace it with spaces."
     if "nesting" in str(error.problem):
         return _too_deep(number + 1)
-    glob = re.search(r"[\s\[,]\*", line)
-    remedy = (
-        'Quote a pattern that starts with *, as in "*10m".' if glob else "Check its indentation and brackets."
-    )
+    remedy = next(text for pattern, text in _SYNTAX_REMEDIES.items() if re.search(pattern, nearby))
     return f"line {number + 1} is not valid YAML ({error.problem}).\n{remedy}"
 
 

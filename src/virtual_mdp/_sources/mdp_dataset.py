@@ -139,9 +139,10 @@ def _frame(
     splits = {}
     if "splits" in coords:
         bounds = (
-            coords["splits"].transpose("split_name", ...).sel(split_part=["start", "end"]).values.astype(str)
+            coords["splits"].transpose("split_name", ...).sel(split_part=["start", "end"]).values.tolist()
         )
-        splits = dict(zip(coords["split_name"].values.tolist(), map(tuple, bounds.tolist()), strict=True))
+        for split, (start, end) in zip(coords["split_name"].values.tolist(), bounds, strict=True):
+            splits[str(split)] = str(start), str(end)
         coords = coords.drop_vars(["splits", "split_name", "split_part"])
     coords = coords.assign_coords(
         {dim: np.arange(size) for dim, size in sizes.items() if dim not in coords.variables}

@@ -11,6 +11,7 @@ from .._core.tasks import Runner
 from .._plan.features import Category
 from .._plan.plan import Plan
 from .._plan.statistics import METHOD_ATTRIBUTE, ORDER_ATTRIBUTE
+from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
 from . import moments
 from .cache import MomentsCache
@@ -42,6 +43,9 @@ def compute(
         and category.feature_dim not in one.reduced
     ]
     values = from_moments(reader, merged, unbroken, cache, runner) if merged and columns else {}
+    if not merged:
+        # Otherwise the pass that fills the cache has tried the derived features.
+        check_pointwise(reader)
     statistics = {}
     for one in wanted:
         dims = [dim for dim in (*category.dims, category.feature_dim) if dim not in one.reduced]
