@@ -8,7 +8,7 @@ demo: .venv/.core
 	$(BIN)/vmdp demo
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -20,7 +20,7 @@ lint: .venv/.dev
 test-no-torch:
 	$(PYTHON) -m venv --clear .venv-no-torch
 	.venv-no-torch/bin/pip install --quiet -e ".[test]"
-	.venv-no-torch/bin/pytest -n 2 --dist loadfile --ignore tests/neural_lam
+	.venv-no-torch/bin/pytest -n 2 --dist worksteal --ignore tests/neural_lam
 
 # The demo from a wheel and from a git URL, each in a clean environment outside the checkout.
 test-install:
@@ -41,5 +41,5 @@ benchmark: .venv/.dev
 
 .venv/.dev: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 -e ".[dev]"
+	$(BIN)/pip install --quiet --no-compile torch==2.13.0 -e ".[dev]"
 	touch $@

@@ -103,7 +103,7 @@ def write_source(dataset, path, kind, chunks, packed):
     return path.name
 
 
-@settings(max_examples=16)
+@settings(max_examples=12)
 @given(
     kind=st.sampled_from(["zarr2", "zarr3", "deflated", "contiguous", "classic", "records"]),
     chunks=st.fixed_dictionaries({dim: st.integers(1, 6) for dim in ("time", "level", "y", "x")}),

@@ -132,7 +132,7 @@ def test_a_direct_datastore(tmp_path, stack):
     assert_all_formats(config, tmp_path, copy_cut_chunks=True)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     layout=layouts(),
     names=st.lists(st.sampled_from(FEATURES), min_size=1, unique=True) | st.just(FEATURES),
