@@ -1,6 +1,8 @@
 # Each target sets up all that it needs, in a virtual environment of its own.
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start many interpreters, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test-install demo test lint test-no-torch benchmark
 
@@ -41,5 +43,5 @@ benchmark: .venv/.dev
 
 .venv/.dev: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile torch==2.13.0 -e ".[dev]"
+	$(BIN)/pip install --quiet torch==2.13.0 -e ".[dev]"
 	touch $@
