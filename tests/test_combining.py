@@ -1,5 +1,8 @@
 """Derived features, concat and join."""
 
+import importlib
+import sys
+
 import numcodecs
 import numpy as np
 import pandas as pd
@@ -143,8 +146,15 @@ def test_own_functions_need_the_allow_list_and_go_stale_when_edited(weather, tmp
         == 2 * zarr_of(weather).state.sel(state_feature="t2m")[0, 0]
     )
     module.write_text(module.read_text().replace("2 *", "3 *"))
+    for call in (open_dataset, build):
+        with pytest.raises(VirtualMDPError, match=r"(?s)new.function.*my_physics.py has changed.*restart"):
+            call(tmp_path / "view.yaml")
+    importlib.reload(sys.modules["my_physics"])
     with pytest.raises(VirtualMDPError, match=r"the module of my_physics\.double changed"):
         open_dataset(tmp_path / "view.yaml")
+    build(tmp_path / "view.yaml")
+    tripled = 3 * zarr_of(weather).state.sel(state_feature="t2m")[0, 0]
+    assert open_dataset(tmp_path / "view.yaml").state[0, 0, -1] == tripled
 
 
 @pytest.mark.parametrize(

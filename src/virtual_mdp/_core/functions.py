@@ -1,15 +1,17 @@
 """Finding the functions that a config names. A config is data, so only listed modules may run."""
 
-import ast
 import functools
-import importlib
+import importlib.metadata
 from collections.abc import Callable
-from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from . import settings
 from .arrays import digest
 from .errors import ConfigError, suggest
+from .user_code.importing import import_module
+from .user_code.live import Description
+from .user_code.program import Program, checked_program_of, program_of
 
 _MDP = "mllam_data_prep.ops.derive_variable"
 _BUILT_IN = (_MDP, "virtual_mdp.functions")
@@ -29,22 +31,107 @@ def _allowed_module(name: str, module: str) -> str:
 
 
 def find_function(name: str) -> Callable[..., Any]:
+    function = _look_up(name)
+    if _is_built_in(name):
+        return function
+    # This may reload a module that Python took from an old .pyc, so the function is looked up again.
+    program_of(_modules_of(name, function))
+    return _look_up(name)
+
+
+def code_digest(name: str) -> str:
+    """A digest of the function's own module, which is part of fingerprints; "" for a built-in function.
+
+    It changes when the module is edited, other than in comments and layout. Raises ConfigError if the
+    module or one of its helpers was edited after this process imported it.
+    """
+    if _is_built_in(name):
+        return ""
+    modules = _modules_of(name, _look_up(name, check_edits=True))
+    program = checked_program_of(modules)
+    home = _home_of(name, _look_up(name))
+    if home in program.imports:
+        return program.imports[home].source.digest
+    return _live_digest(name, checked_program_of)
+
+
+def running_code(name: str) -> str:
+    """A digest of all the user's code that this process runs for the function; "" for a built-in one.
+
+    It covers helper modules, and is equal in every process that loaded the same sources, wherever they
+    lie. It is cheap enough for every read, and changes with a reload but not with an edit alone.
+    """
+    if _is_built_in(name):
+        return ""
+    function = _look_up(name)
+    program = program_of(_modules_of(name, function))
+    home = _home_of(name, function)
+    return (
+        program.digest if home in program.imports and home != "__main__" else _live_digest(name, program_of)
+    )
+
+
+def library_of(name: str) -> str:
+    """The versions of the packages behind a built-in function; "" for a user's function."""
+    return _library_versions() if _is_built_in(name) else ""
+
+
+@functools.cache
+def _library_versions() -> str:
+    packages = ("mllam-data-prep", "virtual-mdp")
+    return ", ".join(f"{package} {importlib.metadata.version(package)}" for package in packages)
+
+
+def _is_built_in(name: str) -> bool:
+    module = name.rpartition(".")[0]
+    if _within(module, _BUILT_IN):
+        return True
+    _allowed_module(name, module)
+    return False
+
+
+def _home_of(name: str, function: Callable[..., Any]) -> str:
+    """The module that defines the function."""
+    return getattr(function, "__module__", None) or name.rpartition(".")[0]
+
+
+def _modules_of(name: str, function: Callable[..., Any]) -> frozenset[str]:
+    """The module that the config names may only pass the function on from another."""
+    return frozenset((name.rpartition(".")[0], _home_of(name, function)))
+
+
+def _live_digest(name: str, get_program: Callable[[frozenset[str]], Program]) -> str:
+    """For a function without a file, as in a notebook."""
+    function = _look_up(name)
+    description = Description(function)
+    return digest(description.text, get_program(frozenset(description.modules)).digest)
+
+
+def _look_up(name: str, check_edits: bool = False) -> Callable[..., Any]:
     module_name, _, attribute = name.rpartition(".")
-    _allowed_module(name, module_name)
+    members = vars(_import(name, module_name))
+    function: Callable[..., Any] | None = members.get(attribute)
+    if not callable(function) or attribute.startswith("_"):
+        if check_edits:
+            # The function may have been added to the file after the import.
+            checked_program_of(frozenset([module_name]))
+        public = [key for key, value in members.items() if callable(value) and key[0] != "_"]
+        raise ConfigError(f"{module_name} has no function '{attribute}'. {suggest(attribute, public)}")
+    # An allowed module also holds whatever it imported.
+    _allowed_module(name, _home_of(name, function))
+    _silence_mdp()
+    return function
+
+
+def _import(name: str, module: str) -> ModuleType:
     try:
-        module = importlib.import_module(module_name)
+        return importlib.import_module(module) if _is_built_in(name) else import_module(module)
     except ImportError as error:
         raise ConfigError(
             f"the function {name} cannot be imported ({error}).\nInstall its module, or add it to PYTHONPATH."
         ) from error
-    public = {key: value for key, value in vars(module).items() if callable(value) and key[0] != "_"}
-    if attribute not in public:
-        raise ConfigError(f"{module_name} has no function '{attribute}'. {suggest(attribute, public)}")
-    function: Callable[..., Any] = public[attribute]
-    # An allowed module also holds whatever it imported.
-    _allowed_module(name, getattr(function, "__module__", None) or module_name)
-    _silence_mdp()
-    return function
+    except SyntaxError as error:
+        raise ConfigError(f"the function {name} cannot be imported ({error}).\nCorrect that line.") from error
 
 
 @functools.cache
@@ -53,14 +140,3 @@ def _silence_mdp() -> None:
     from loguru import logger
 
     logger.disable(_MDP)
-
-
-def code_digest(name: str) -> str:
-    """Changes when a user's module is edited, other than in comments and layout."""
-    if _within(_allowed_module(name, name.rpartition(".")[0]), _BUILT_IN):
-        return ""
-    module = importlib.import_module(find_function(name).__module__)
-    path = Path(module.__file__ or "")
-    if path.suffix != ".py":
-        return digest(path.read_bytes()) if path.is_file() else ""
-    return digest(ast.unparse(ast.parse(path.read_bytes())))

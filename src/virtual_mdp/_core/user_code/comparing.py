@@ -1,0 +1,195 @@
+"""Whether a module that was imported before we looked at it still is what its source says.
+
+Running the source again could have side effects. So functions are compared by their bytecode, and only
+harmless expressions are evaluated.
+"""
+
+import ast
+import contextlib
+import inspect
+import sys
+from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from .bytecode import bytecode_digest, globals_changed, with_nested
+from .live import Description, is_plain
+from .source import Source, imported_from, package_of, run_on_import
+
+_HARMLESS_CALLS = {
+    *("abs", "dict", "float", "frozenset", "int", "list", "max", "min", "range", "round", "set", "tuple"),
+    *("arange", "array", "asarray", "deg2rad", "float32", "float64", "linspace", "timedelta64"),
+    *("cos", "exp", "log", "radians", "sin", "sqrt"),
+}
+_UNKNOWN = object()
+
+
+def matches_source(module: ModuleType, source: Source) -> bool:
+    try:
+        tree = ast.parse(source.text)
+        code = compile(tree, str(source.path), "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return False
+    comparison = _Comparison(module, source, code)
+    return comparison.same_functions() and comparison.same_values(tree.body, vars(module))
+
+
+class _Comparison:
+    def __init__(self, module: ModuleType, source: Source, code: CodeType) -> None:
+        self._module, self._source, self._code = module, source, code
+        self._state = globals_changed(code)
+
+    def same_functions(self) -> bool:
+        stated = {(code.co_qualname, bytecode_digest(code)) for code in with_nested(self._code)}
+        return all(
+            (function.__code__.co_qualname, bytecode_digest(function.__code__)) in stated
+            for function in self._functions(vars(self._module))
+        )
+
+    def _functions(self, namespace: Mapping[str, Any], prefix: str = "") -> Iterator[FunctionType]:
+        """The functions and methods that were compiled from the module's file."""
+        for name, value in list(namespace.items()):
+            if isinstance(value, type):
+                if (value.__module__, value.__qualname__) == (self._module.__name__, prefix + name):
+                    yield from self._functions(vars(value), f"{prefix}{name}.")
+                continue
+            for function in _layers(value):
+                # A dataclass's generated methods have the module's globals, but not its file.
+                if function.__globals__ is vars(self._module) and function.__code__.co_filename[:1] != "<":
+                    yield function
+
+    def same_values(self, statements: list[ast.stmt], live: Mapping[str, Any]) -> bool:
+        """Follow a module's or a class's statements, and compare whatever they give for certain."""
+        stated: dict[str, Any] = {}
+        last_binding = {name: statement for statement in statements for name in _bound_names(statement)}
+        for statement in statements:
+            name = getattr(statement, "name", "")
+            if last_binding.get(name) is statement and not self._same_definition(statement, live, stated):
+                return False
+            stated |= dict.fromkeys(_bound_names(statement), _UNKNOWN) | self._results(statement, stated)
+        return all(
+            _agrees(value, live[name]) if name in live else value is _UNKNOWN or self._is_running()
+            for name, value in stated.items()
+            if name not in self._state
+        )
+
+    def _is_running(self) -> bool:
+        """A script has not yet reached the statements below the call that brought us here."""
+        return self._module.__name__ == "__main__" or getattr(self._module.__spec__, "_initializing", False)
+
+    def _same_definition(self, statement: Any, live: Mapping[str, Any], stated: dict[str, Any]) -> bool:
+        if statement.name not in live:
+            return self._is_running()
+        value = live[statement.name]
+        if isinstance(statement, ast.ClassDef):
+            return not isinstance(value, type) or self.same_values(statement.body, vars(value))
+        layers = [layer for layer in _layers(value) if layer.__code__.co_name == statement.name]
+        if not layers:
+            return bool(statement.decorator_list)
+        if not statement.decorator_list and layers[0] is not value:
+            return False
+        return self._same_defaults(statement.args, layers[-1], stated)
+
+    def _same_defaults(self, arguments: ast.arguments, live: FunctionType, stated: dict[str, Any]) -> bool:
+        expressions = [*arguments.defaults, *filter(None, arguments.kw_defaults)]
+        values = [*(live.__defaults__ or ()), *(live.__kwdefaults__ or {}).values()]
+        return len(expressions) == len(values) and all(
+            _agrees(self._evaluate(expression, stated), value)
+            for expression, value in zip(expressions, values, strict=True)
+        )
+
+    def _results(self, statement: ast.stmt, stated: dict[str, Any]) -> dict[str, Any]:
+        """The values that a statement binds, as far as they can be known without side effects."""
+        match statement:
+            case ast.ImportFrom(names=aliases):
+                name = imported_from(statement, package_of(self._source.name, self._source.path))
+                members = getattr(sys.modules.get(name), "__dict__", {})
+                return {alias.asname or alias.name: members.get(alias.name, _UNKNOWN) for alias in aliases}
+            case ast.Import(names=aliases):
+                names = {alias.asname or alias.name: alias.name for alias in aliases if "." not in alias.name}
+                return {bound: sys.modules.get(name, _UNKNOWN) for bound, name in names.items()}
+            case ast.Assign(targets=targets, value=expression):
+                value = self._evaluate(expression, stated)
+                return {name: part for target in targets for name, part in _unpacked(target, value)}
+            case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as expression):
+                return {name: self._evaluate(expression, stated)}
+        return {}
+
+    def _evaluate(self, expression: ast.expr, stated: dict[str, Any]) -> Any:
+        scope = {**vars(self._module), **stated}
+        for node in ast.walk(expression):
+            if isinstance(node, ast.Name) and (node.id in self._state or scope.get(node.id) is _UNKNOWN):
+                return _UNKNOWN
+            if isinstance(node, ast.Call) and not _is_harmless(node.func, scope):
+                return _UNKNOWN
+            if isinstance(node, ast.Attribute) and node.attr in ("environ", "argv", "path"):
+                return _UNKNOWN
+        with contextlib.suppress(Exception):
+            return eval(compile(ast.Expression(expression), "<constant>", "eval"), scope)
+        return _UNKNOWN
+
+
+def _is_harmless(function: ast.expr, scope: Mapping[str, Any]) -> bool:
+    match function:
+        case ast.Name(id=name):
+            return name in _HARMLESS_CALLS and not isinstance(scope.get(name), FunctionType)
+        case ast.Attribute(value=ast.Name(id=module), attr=name):
+            return name in _HARMLESS_CALLS and getattr(scope.get(module), "__name__", "") in ("math", "numpy")
+    return False
+
+
+def _unpacked(target: ast.expr, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(target, ast.Name):
+        yield target.id, value
+    elif isinstance(target, ast.Tuple) and isinstance(value, tuple) and len(value) == len(target.elts):
+        for name, part in zip(target.elts, value, strict=True):
+            yield from _unpacked(name, part)
+
+
+def _bound_names(statement: ast.stmt) -> Iterator[str]:
+    """The names that a statement may bind, delete or change in place."""
+    nodes = [statement] if isinstance(statement, ast.ClassDef) else run_on_import(statement)
+    for node in nodes:
+        match node:
+            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name):
+                yield name
+            case ast.alias(name=name, asname=alias):
+                yield alias or name.partition(".")[0]
+            case ast.Name(id=name, ctx=ast.Store() | ast.Del()):
+                yield name
+            case ast.Subscript(value=ast.Name(id=name), ctx=ast.Store() | ast.Del()):
+                yield name
+            case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name)))):
+                yield name
+
+
+def _layers(value: object, depth: int = 0) -> Iterator[FunctionType]:
+    """A function, and the functions that decorators have hidden in it."""
+    inner = [inspect.getattr_static(value, name, None) for name in ("__wrapped__", "pyfunc")]
+    if isinstance(value, staticmethod | classmethod | property):
+        inner = [value.fget if isinstance(value, property) else value.__func__]
+    elif isinstance(value, FunctionType):
+        yield value
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):
+                inner.append(cell.cell_contents)
+    for hidden in inner:
+        # A function can enclose itself.
+        if callable(hidden) and depth < 4:
+            yield from _layers(hidden, depth + 1)
+
+
+def _agrees(stated: Any, live: Any) -> bool:
+    """Whether two values are the same, or cannot be compared."""
+    if stated is live or stated is _UNKNOWN:
+        return True
+    if isinstance(stated, ModuleType) and isinstance(live, ModuleType):
+        return stated.__name__ == live.__name__
+    if isinstance(stated, FunctionType) and isinstance(live, FunctionType):
+        defaults = [(function.__defaults__, function.__kwdefaults__) for function in (stated, live)]
+        return bytecode_digest(stated.__code__) == bytecode_digest(live.__code__) and _agrees(*defaults)
+    if not (is_plain(stated) and is_plain(live)):
+        return True
+    # An empty container is there to be filled.
+    is_empty = isinstance(stated, dict | list | set) and not stated
+    return is_empty or Description(stated).text == Description(live).text

@@ -1,0 +1,99 @@
+"""Judging a module that was imported before we looked at it, from the traces of that import."""
+
+import contextlib
+import enum
+import functools
+import importlib.util
+import marshal
+import os
+import sys
+import time
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+
+from .bytecode import bytecode_digest
+from .comparing import matches_source
+from .source import Source, is_installed, read_bytes
+
+_CLOCK_SLACK = 2.0  # seconds, for coarse time stamps and a file server's clock
+_START_PRECISION = 0.05  # seconds; the kernel counts a process's start in ticks
+
+
+class Verdict(enum.Enum):
+    CURRENT = "it runs what its source says"
+    EDITED = "its source was edited after the import"
+    MISLED = "Python took an old .pyc for its source"
+
+
+def judge(module: ModuleType, source: Source) -> Verdict:
+    if source.path.suffix != ".py":
+        return Verdict.CURRENT
+    edited = _change_time(source.path)
+    is_recent = edited > _process_start() - _CLOCK_SLACK
+    if (is_recent or not is_installed(source.path)) and _ran_other_bytecode(module, source):
+        return Verdict.EDITED if edited > _process_start() + _START_PRECISION else Verdict.MISLED
+    # A script may set a module's constants, so those are compared only where there is reason to.
+    # A running script's own constants still change, so it gets the benefit of the doubt.
+    latest = max([edited, *map(_change_time, source.helpers.values())])
+    slack = 0.0 if source.name == "__main__" else _CLOCK_SLACK
+    if latest > _process_start() - slack and not matches_source(module, source):
+        return Verdict.EDITED
+    return Verdict.CURRENT
+
+
+def _change_time(path: Path) -> float:
+    """The ctime counts too, because `mv` and `cp -p` keep an old mtime."""
+    try:
+        states = (path.stat(), path.lstat())
+    except OSError:
+        return float("inf")
+    return max(max(state.st_mtime, state.st_ctime) for state in states)
+
+
+@functools.cache
+def _process_start() -> float:
+    import psutil
+
+    try:
+        process = psutil.Process()
+        # A forked process has its parent's modules, and the same command line.
+        with contextlib.suppress(psutil.Error):
+            while (parent := process.parent()) and parent.cmdline() == process.cmdline():
+                process = parent
+        start = float(process.create_time())
+    except psutil.Error:
+        return 0.0
+    if not hasattr(time, "CLOCK_BOOTTIME"):
+        return start
+    # Linux counts from the time of booting, which psutil knows only in whole seconds.
+    return start - float(psutil.boot_time()) + time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def _ran_other_bytecode(module: ModuleType, source: Source) -> bool:
+    """Whether the module's .pyc is what was imported, and is not what its source gives."""
+    spec = module.__spec__
+    if spec is None or spec.cached is None or type(spec.loader) is not SourceFileLoader:
+        return False
+    cached = read_bytes(Path(spec.cached))
+    if not cached.startswith(importlib.util.MAGIC_NUMBER):
+        return False
+    try:
+        # An import either uses the .pyc or, where it may, writes it anew.
+        is_kept_current = not sys.dont_write_bytecode and os.access(Path(spec.cached).parent, os.W_OK)
+        if not (is_kept_current or _passes_for(cached, source.path)):
+            return False
+        stated = compile(source.text, str(source.path), "exec", dont_inherit=True)
+        return bytecode_digest(marshal.loads(cached[16:])) != bytecode_digest(stated)
+    except (OSError, EOFError, SyntaxError, TypeError, ValueError):
+        return False
+
+
+def _passes_for(cached: bytes, path: Path) -> bool:
+    """Python compares only a source's size and its mtime in whole seconds (PEP 552)."""
+    state = path.stat()
+    stamp = b"".join(
+        (int(number) % 2**32).to_bytes(4, "little") for number in (state.st_mtime, state.st_size)
+    )
+    is_never_checked = cached[4] == 1
+    return is_never_checked or cached[8:16] == stamp

@@ -1,0 +1,119 @@
+"""Importing a user's modules so that the source of what runs is known.
+
+Python trusts a .pyc even after an edit of equal size within one second. So the modules that a config's
+functions live in, and their helpers, are compiled from their source, also when they are reloaded later.
+Every other module is imported as usual.
+"""
+
+import importlib
+import itertools
+import sys
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+
+from .earlier import Verdict, judge
+from .source import Source, file_of, read_source, with_parents
+
+
+@dataclass(frozen=True, eq=False)
+class Import:
+    """One import or reload of a module."""
+
+    source: Source
+    module: ModuleType | None  # None for a helper that has not been imported yet
+    spec: ModuleSpec | None
+    verdict: Verdict = Verdict.CURRENT
+    loaded_at: int = 0  # on a counter of imports; 0 is before we looked
+    changed_at: int = 0  # when a reload last brought other code
+
+    def is_latest(self) -> bool:
+        """A reload keeps the module object, but gives it a new spec."""
+        module = sys.modules.get(self.source.name)
+        is_same = module is self.module and getattr(module, "__spec__", None) is self.spec
+        return is_same and _imports.get(self.source.name) is self
+
+
+_imports: dict[str, Import] = {}
+_watched: set[str] = set()
+_counter = itertools.count(1)
+
+
+def import_module(name: str) -> ModuleType:
+    if name not in sys.modules:
+        _watch(*with_parents(name))
+        # The import system may remember the directory from before the file was written.
+        importlib.invalidate_caches()
+    return importlib.import_module(name)
+
+
+def latest_import(name: str, path: Path) -> Import:
+    known = _imports.get(name)
+    if known is None or not known.is_latest() or (known.module is None and known.source.path != path):
+        module = sys.modules.get(name)
+        source = read_source(name, file_of(module) or path)
+        verdict = Verdict.CURRENT if module is None else judge(module, source)
+        known = _imports[name] = Import(source, module, getattr(module, "__spec__", None), verdict)
+        _watch(name)
+    return known
+
+
+def look_again(name: str) -> None:
+    _imports.pop(name, None)
+
+
+def _watch(*names: str) -> None:
+    _watched.update(names)
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+
+
+class _Finder(MetaPathFinder):
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in _watched:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec and spec.origin and type(spec.loader) is SourceFileLoader:
+            spec.loader = _Loader(name, spec.origin)
+        return spec
+
+
+class _Loader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        before = _imports.get(self.name)
+        source = self._promised_source(before) or read_source(self.name, Path(self.path).absolute())
+        _watch(*source.helpers)
+        try:
+            code = compile(source.text or self.get_data(self.path), self.path, "exec", dont_inherit=True)
+        except SyntaxError:
+            if before and before.module is module:
+                # The reload fails, and the module goes on as it was.
+                _imports[self.name] = replace(before, spec=module.__spec__)
+            raise
+        exec(code, vars(module))
+        now, changed_at = next(_counter), 0
+        if before and before.module is not None:
+            is_same = before.verdict is Verdict.CURRENT and before.source.digest == source.digest
+            changed_at = before.changed_at if is_same else now
+        _imports[self.name] = Import(source, module, module.__spec__, Verdict.CURRENT, now, changed_at)
+
+    def _promised_source(self, before: Import | None) -> Source | None:
+        """A function that imports its helper only when called gets the source that its digest covers."""
+        if before is None or before.module is not None or before.source.path != Path(self.path).absolute():
+            return None
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+        importers = (_imports.get(name) for name in callers if name != "__main__")
+        is_promised = any(
+            known and known.is_latest() and self.name in known.source.helpers for known in importers
+        )
+        return before.source if is_promised else None
+
+
+_FINDER = _Finder()

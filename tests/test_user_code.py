@@ -1,0 +1,302 @@
+"""The digests of a user's function describe the code that really runs."""
+
+import ast
+import importlib
+import importlib.metadata
+import os
+import py_compile
+import shutil
+import sys
+import types
+
+import pytest
+
+from tests.support.tools import python
+from virtual_mdp import VirtualMDPError
+from virtual_mdp._core.arrays import digest
+from virtual_mdp._core.functions import code_digest, find_function, library_of, running_code
+
+NAME = "user_physics.scale"
+DOUBLE = "def scale(x):\n    return 2 * x\n"
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Writes modules whose names start with `user_`, and forgets them after the test."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("VMDP_ALLOW_MODULES", "user_physics,user_notebook")
+
+    def write_module(name, text):
+        path = tmp_path / f"{name}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        # One mtime for all, as for edits within a second.
+        os.utime(path, (1e9, 1e9))
+        importlib.invalidate_caches()
+        return path
+
+    yield write_module
+    forget_modules()
+
+
+def forget_modules():
+    for name in [name for name in sys.modules if name.startswith("user_")]:
+        del sys.modules[name]
+
+
+def reload(name):
+    importlib.reload(sys.modules[name])
+
+
+def assert_refused(file_name, name=NAME):
+    with pytest.raises(VirtualMDPError, match=rf"(?s){file_name} .*restart Python"):
+        code_digest(name)
+
+
+def test_built_in_functions_count_by_their_library(write):
+    write("user_physics", DOUBLE)
+    name = "virtual_mdp.functions.wind_speed"
+    assert (code_digest(name), running_code(name), library_of(NAME)) == ("", "", "")
+    assert f"mllam-data-prep {importlib.metadata.version('mllam-data-prep')}" in library_of(name)
+
+
+@pytest.mark.parametrize("writes_bytecode", [False, True])
+def test_an_edit_is_refused_until_a_reload(write, monkeypatch, writes_bytecode):
+    monkeypatch.setattr(sys, "dont_write_bytecode", not writes_bytecode)
+    path = write("user_physics", DOUBLE)
+    importlib.import_module("user_physics")
+    before = running_code(NAME)
+    assert code_digest(NAME) == digest(ast.unparse(ast.parse(DOUBLE)))
+
+    write("user_physics", DOUBLE.replace("2", "3"))
+    assert_refused("user_physics.py")
+    assert (running_code(NAME), find_function(NAME)(1)) == (before, 2)
+
+    reload("user_physics")
+    assert code_digest(NAME) == digest(ast.unparse(ast.parse(path.read_text())))
+    assert find_function(NAME)(1) == 3
+    assert running_code(NAME) != before
+
+
+def test_a_broken_or_deleted_file_leaves_the_running_code(write):
+    path = write("user_physics", DOUBLE)
+    before = running_code(NAME)
+    write("user_physics", "def scale(")
+    with pytest.raises(SyntaxError):
+        reload("user_physics")
+    assert_refused("user_physics.py")
+    path.unlink()
+    assert_refused("user_physics.py")
+    assert running_code(NAME) == before
+
+
+def test_a_function_added_after_the_import_asks_for_a_restart(write):
+    write("user_physics", DOUBLE)
+    code_digest(NAME)
+    write("user_physics", DOUBLE + DOUBLE.replace("scale", "other"))
+    assert_refused("user_physics.py", "user_physics.other")
+
+
+RICH = """
+import dataclasses, functools, math
+import numpy as np
+from operator import add as combine
+FACTOR = 2
+OFFSET, POWER = 10 * math.pi, 1
+TABLE = np.array([4.0, 5.0])
+CALLS = {"count": 0}
+@dataclasses.dataclass
+class Air:
+    density: float = 1.25
+    def weight(self):
+        return 9.81
+@functools.cache
+def cached():
+    return 6
+def scale(x, extra=7, *, more=8):
+    CALLS["count"] += 1
+    if x:
+        pass
+    return combine(FACTOR * x, extra) + 0.5
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("+ 0.5", "- 0.5"),
+        ("FACTOR = 2", "FACTOR = 3"),
+        ("10 * math", "11 * math"),
+        ("5.0]", "5.5]"),
+        ("1.25", "1.35"),
+        ("9.81", "9.82"),
+        ("return 6", "return 7"),
+        ("extra=7", "extra=6"),
+        ("more=8", "more=9"),
+        ("def scale", "@functools.cache\ndef scale"),
+        ("add as", "sub as"),
+        ("FACTOR = 2", "FACTOR = 2\nFACTOR = 3"),
+    ],
+)
+def test_an_edit_before_we_first_looked(write, monkeypatch, old, new):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    write("user_physics", RICH)
+    importlib.import_module("user_physics")
+    write("user_physics", RICH.replace(old, new))
+    before = running_code(NAME)
+    assert_refused("user_physics.py")
+    reload("user_physics")
+    assert code_digest(NAME)
+    assert running_code(NAME) != before
+
+
+@pytest.mark.parametrize("writes_bytecode", [False, True])
+def test_comments_layout_and_a_functions_own_state_change_nothing(write, monkeypatch, writes_bytecode):
+    monkeypatch.setattr(sys, "dont_write_bytecode", not writes_bytecode)
+    write("user_physics", RICH)
+    importlib.import_module("user_physics").scale(1)
+    write("user_physics", "# A comment.\n" + RICH.replace("if x:\n        pass", "if (\nx): pass"))
+    digests = code_digest(NAME), running_code(NAME)
+    write("user_physics", RICH)
+    assert (code_digest(NAME), running_code(NAME)) == digests
+    reload("user_physics")
+    assert (code_digest(NAME), running_code(NAME)) == digests
+
+
+@pytest.mark.parametrize(
+    ("text", "copies"),
+    [
+        ("import user_helper\ndef scale(x):\n    return user_helper.scale(x)", False),
+        ("def scale(x):\n    import user_helper\n    return user_helper.scale(x)", False),
+        ("from user_helper import scale as inner\ndef scale(x):\n    return inner(x)", True),
+        ("import user_helper\nFACTOR = user_helper.scale(1)\ndef scale(x):\n    return FACTOR * x", True),
+    ],
+)
+def test_an_edit_of_a_helper(write, text, copies):
+    write("user_helper", DOUBLE)
+    write("user_physics", text)
+    fingerprinted, before = code_digest(NAME), running_code(NAME)
+    write("user_helper", DOUBLE.replace("2", "3"))
+    assert (find_function(NAME)(1), running_code(NAME)) == (2, before)
+    assert_refused("user_helper.py")
+
+    reload("user_helper")
+    if copies:
+        assert_refused("user_physics.py")
+        half_reloaded = running_code(NAME)
+        reload("user_physics")
+        assert running_code(NAME) != half_reloaded
+    assert (find_function(NAME)(1), code_digest(NAME)) == (3, fingerprinted)
+    assert running_code(NAME) != before
+
+
+def test_a_helper_reloaded_alone_before_we_first_looked(write, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    write("user_helper", "FACTOR = 2")
+    write("user_physics", "from user_helper import FACTOR\ndef scale(x):\n    return FACTOR * x")
+    importlib.import_module("user_physics")
+    write("user_helper", "FACTOR = 3")
+    reload("user_helper")
+    assert_refused("user_physics.py")
+
+
+def test_a_package_counts_by_its_sources_wherever_it_lies(write, tmp_path, monkeypatch):
+    write("user_physics/__init__", "from .wind import scale")
+    write("user_physics/wind", "from . import constants\ndef scale(x):\n    return constants.FACTOR * x")
+    write("user_physics/constants", "FACTOR = 2")
+    before = running_code(NAME)
+    shutil.copytree(tmp_path / "user_physics", tmp_path / "moved/user_physics")
+    monkeypatch.syspath_prepend(tmp_path / "moved")
+    forget_modules()
+    assert running_code(NAME) == before
+    write("moved/user_physics/constants", "FACTOR = 3")
+    assert_refused("constants.py")
+
+
+def test_installed_packages_are_followed_only_within_themselves(write, tmp_path, monkeypatch):
+    write("site-packages/user_physics/__init__", "import user_other\nfrom . import part\n" + DOUBLE)
+    write("site-packages/user_physics/part", "")
+    write("site-packages/user_other", "")
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    before = code_digest(NAME)
+    write("site-packages/user_other", "FACTOR = 3")
+    assert code_digest(NAME) == before
+    write("site-packages/user_physics/part", "FACTOR = 3")
+    assert_refused("part.py")
+
+
+def test_a_new_process_runs_the_source_and_not_an_old_pyc(write, tmp_path):
+    modules = ("user_first", "user_helper")
+    for module in modules:
+        py_compile.compile(write(module, DOUBLE))
+        write(module, DOUBLE.replace("2", "3"))
+    write("user_physics", "from user_helper import scale as inner\ndef scale(x):\n    return inner(x)")
+    printed = python(
+        "from virtual_mdp._core.functions import *; import user_physics;"
+        f"print(user_physics.scale(1), find_function('{NAME}')(1), find_function('user_first.scale')(1));"
+        f"print(code_digest('{NAME}'), running_code('{NAME}'))",
+        cwd=tmp_path,
+        env={"VMDP_ALLOW_MODULES": "user_physics,user_first"},
+    )
+    assert printed.split() == ["2", "3", "3", code_digest(NAME), running_code(NAME)]
+
+
+CELLS = """
+import numpy as np
+import xarray as xr
+FACTOR, UNUSED, CALLS = 2, 0, []
+TABLE, PROFILE = np.array([4.0]), xr.DataArray([5.0])
+class Air:
+    density = 1.25
+def inner(x):
+    return x + 6
+def scale(x, extra=7):
+    CALLS.append(x)
+    return FACTOR * inner(x) + extra + TABLE[0] + Air.density + PROFILE.item()
+"""
+
+
+@pytest.fixture
+def notebook(write):
+    module = sys.modules["user_notebook"] = types.ModuleType("user_notebook")
+    return lambda cell: exec(cell, vars(module))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("= 2,", "= 3,"), ("4.0", "4.5"), ("5.0", "5.5"), ("1.25", "1.5"), ("+ 6", "- 6"), ("=7", "=8")],
+)
+def test_a_function_without_a_file(notebook, old, new):
+    name = "user_notebook.scale"
+    notebook(CELLS)
+    before = running_code(name)
+    notebook("# Run again.\n" + CELLS.replace(", 0, ", ", 1, "))
+    find_function(name)(1)
+    assert code_digest(name) == running_code(name) == before
+    notebook(CELLS.replace(old, new))
+    assert code_digest(name) == running_code(name) != before
+
+
+@pytest.mark.parametrize(
+    "cell", ["import user_helper\ndef scale(x):", "def scale(x):\n    import user_helper"]
+)
+def test_a_notebooks_helper_module(write, notebook, cell):
+    name = "user_notebook.scale"
+    write("user_helper", DOUBLE)
+    notebook(f"{cell}\n    return user_helper.scale(x)")
+    before = code_digest(name)
+    write("user_helper", DOUBLE.replace("2", "3"))
+    assert_refused("user_helper.py", name)
+    reload("user_helper")
+    assert code_digest(name) != before
+
+
+def test_running_code_reads_no_file_after_its_first_call(write, monkeypatch):
+    write("user_helper", DOUBLE)
+    write("user_physics", "import user_helper\n" + DOUBLE)
+    before = running_code(NAME)
+    with monkeypatch.context() as patch:
+        for function in ("os.stat", "os.lstat", "io.open"):
+            patch.setattr(function, None)
+        after = running_code(NAME)
+    assert after == before
