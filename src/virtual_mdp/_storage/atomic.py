@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -56,16 +56,6 @@ def disk_bytes(path: Path, unshared_only: bool = False) -> int:
     files = (os.path.join(root, name) for root, _, names in os.walk(path) for name in names)
     statuses = map(os.lstat, files) if path.is_dir() else [path.lstat()]
     return sum(status.st_size for status in statuses if status.st_nlink == 1 or not unshared_only)
-
-
-def first_overlap(path: Path, others: Iterable[str]) -> str | None:
-    """The first of `others` that is `path`, holds it, or lies within it."""
-    own = os.path.realpath(path).rstrip("/") + "/"
-    for other in others:
-        theirs = os.path.realpath(other).rstrip("/") + "/"
-        if own.startswith(theirs) or theirs.startswith(own):
-            return other
-    return None
 
 
 @contextmanager
