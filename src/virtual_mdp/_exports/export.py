@@ -12,11 +12,11 @@ from .._core.errors import ConfigError, suggest
 from .._core.tasks import open_runner
 from .._core.text import size_text
 from .._datastore.datastore import Datastore
-from .._datastore.guard import refuse_overlap
+from .._datastore.guard import refuse_overlap, refuse_overlaps
 from .._datastore.resolve import open_datastore
 from .._plan.plan import Plan
 from .._reading.reader import Reader
-from .._storage.atomic import disk_bytes, refuse_existing, write_file, writing_to
+from .._storage.atomic import disk_bytes, write_file, writing_to
 from .._storage.remote import RemoteFile
 from .._storage.urls import is_url
 from .._writing.chunks import copy_chunks
@@ -27,7 +27,8 @@ from .directory import COPY, LINKED, mdp_config_text
 from .icechunk import ICECHUNK
 from .job import Format, Staged
 from .kerchunk import KERCHUNK, PARQUET_SUFFIXES
-from .placement import put_in_place, staging_for
+from .overwriting import check_replaceable
+from .placement import copied_chunks_of, put_in_place, staging_for
 from .references import pins_of
 
 _FORMATS = {"kerchunk": KERCHUNK, "icechunk": ICECHUNK, "linked": LINKED, "copy": COPY}
@@ -65,16 +66,18 @@ def export(config: object, given: str, options: Options, scheduler: Any = None) 
     chosen, datastore = _FORMATS[name], open_datastore(config).warn()
     plan = datastore.described_plan
     yaml_path = target.with_suffix(".yaml") if name in ("linked", "copy") else None
-    for path in filter(None, (target, yaml_path)):
-        refuse_overlap(path, datastore, "The target" if path is target else "The export's YAML file")
-        refuse_existing(path, options.overwrite)
+    with writing_to(target):
+        refuse_overlaps([target, *copied_chunks_of(target)], datastore, "The target")
+        if yaml_path:
+            refuse_overlap(yaml_path, datastore, "The export's YAML file")
+        check_replaceable(target, yaml_path, name, options.overwrite)
     arrangements = {category: _arrange(plan, category, chosen, options) for category in plan.categories}
     if chosen.needs and not options.copy_cut_chunks:
         _refuse_cuts(datastore, name, arrangements)
 
     pins = pins_of(arrangements)
     with writing_to(target), staging_for(target) as staging, open_runner(scheduler) as runner:
-        directory = staging / "dataset"
+        directory = staging.directory / "dataset"
         layouts = {category: one.layout for category, one in arrangements.items()}
         notes = notes_of(
             plan,
@@ -95,7 +98,9 @@ def export(config: object, given: str, options: Options, scheduler: Any = None) 
         own_bytes = sum(
             disk_bytes(path, unshared_only=True) for path in (written.path, *written.beside.values())
         )
-        put_in_place(written, target, staging, options.overwrite)
+        # Again, since an export may take hours, in which others can put files there.
+        check_replaceable(target, yaml_path, name, options.overwrite)
+        put_in_place(written, target, staging)
         if yaml_path:
             write_file(yaml_path, mdp_config_text(plan).encode())
             # neural-lam warns of a dataset that is older than its config.

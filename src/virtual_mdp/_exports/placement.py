@@ -3,33 +3,63 @@
 import contextlib
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-import filelock
-
-from .._storage.atomic import refuse_existing, remove, unique_name
+from .._core.errors import VirtualMDPError
+from .._storage.atomic import remove, unique_name
+from .._storage.claims import EXPIRY_SECONDS, Claim, claim, is_live
 from .job import Written
 from .kerchunk import copied_chunks_prefix
 
+_CLAIM = "claim"
+
+
+@dataclass(frozen=True)
+class Staging:
+    """A hidden directory beside the target, and the claim that keeps other exports from clearing it away."""
+
+    directory: Path
+    claim: Claim
+
 
 @contextmanager
-def staging_for(target: Path) -> Iterator[Path]:
-    """A hidden directory beside the target. Its lock tells a running export from one that was killed."""
+def staging_for(target: Path) -> Iterator[Staging]:
     target.parent.mkdir(parents=True, exist_ok=True)
-    for path in _siblings(target, f".{target.name}.partial-"):
-        with contextlib.suppress(filelock.Timeout, OSError):
-            if (path / "dataset").exists() or (path / "old").exists():
-                with filelock.FileLock(path / "lock", timeout=0):
-                    remove(path)
-    staging = target.with_name(f".{target.name}.partial-{unique_name()}")
-    staging.mkdir()
+    _clear_abandoned(target)
+    directory = _new_staging_path(target)
+    directory.mkdir()
     try:
-        with filelock.FileLock(staging / "lock"):
-            yield staging
+        with claim(directory / _CLAIM) as held:
+            yield Staging(directory, held)
     finally:
-        remove(staging)
+        remove(directory)
+
+
+def _staging_prefix(target: Path) -> str:
+    return f".{target.name}.partial-"
+
+
+def _new_staging_path(target: Path) -> Path:
+    return target.with_name(_staging_prefix(target) + unique_name())
+
+
+def _clear_abandoned(target: Path) -> None:
+    for directory in _siblings(target, _staging_prefix(target)):
+        with contextlib.suppress(OSError):
+            if _is_abandoned(directory):
+                # Renamed first, so that an owner who was only suspended finds all of it gone, or none.
+                remove(directory.rename(_new_staging_path(target)))
+
+
+def _is_abandoned(directory: Path) -> bool:
+    if not os.listdir(directory):
+        # Its owner may be just about to write the claim.
+        return time.time() - directory.stat().st_mtime > EXPIRY_SECONDS
+    return not is_live(directory / _CLAIM)
 
 
 def _siblings(target: Path, prefix: str) -> list[Path]:
@@ -40,13 +70,28 @@ def _siblings(target: Path, prefix: str) -> list[Path]:
     ]
 
 
-def put_in_place(written: Written, target: Path, staging: Path, overwrite: bool) -> None:
-    refuse_existing(target, overwrite)
-    replaced = _siblings(target, copied_chunks_prefix(target)) if overwrite else []
+def copied_chunks_of(target: Path) -> list[Path]:
+    """The directories of copied chunks that go when the kerchunk export at `target` is replaced."""
+    return _siblings(target, copied_chunks_prefix(target)) if os.path.lexists(target) else []
+
+
+def put_in_place(written: Written, target: Path, staging: Staging) -> None:
+    """Replaces whatever is at `target`, so the caller checks first that it may go."""
+    if not staging.claim.is_held():
+        raise VirtualMDPError(
+            f"{target} was not written: {staging.directory} was cleared away while the export ran, "
+            "as another export does if this one is suspended for an hour.\nExport again."
+        )
+    replaced, old = copied_chunks_of(target), staging.directory / "old"
     for destination, source in written.beside.items():
         source.rename(destination)
     if os.path.lexists(target) and (target.is_dir() or written.path.is_dir()):
-        target.rename(staging / "old")
-    written.path.replace(target)
+        target.rename(old)
+    try:
+        written.path.replace(target)
+    except OSError:
+        if os.path.lexists(old):
+            old.rename(target)
+        raise
     for path in replaced:
         remove(path)

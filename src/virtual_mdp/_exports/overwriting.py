@@ -1,0 +1,31 @@
+"""What an export may replace: an earlier export, a dataset of the same format, or an empty directory."""
+
+import os
+from pathlib import Path
+
+from .._core.errors import ConfigError
+from .._plan.notes import NOTES_ATTRIBUTE
+from .._storage.atomic import refuse_existing
+from .._storage.replaceable import dataset_at, refuse_unless_written_by, root_attributes
+
+
+def check_replaceable(target: Path, yaml_path: Path | None, format_name: str, overwrite: bool) -> None:
+    if yaml_path:
+        refuse_unless_written_by("vmdp export", yaml_path)
+        refuse_existing(yaml_path, overwrite)
+    refuse_existing(target, overwrite)
+    if os.path.lexists(target) and (objection := _objection(target, format_name)):
+        raise ConfigError(
+            f"{target} is not replaced, even with --overwrite: {objection}.\n"
+            "Choose another name, or move away what you want to keep and delete the rest yourself."
+        )
+
+
+def _objection(target: Path, format_name: str) -> str | None:
+    if target.is_dir() and not os.listdir(target):
+        return None
+    wanted = "zarr" if format_name in ("linked", "copy") else format_name
+    found = dataset_at(target)
+    if found is None or (found.format != wanted and NOTES_ATTRIBUTE not in root_attributes(target)):
+        return f"it is neither an earlier export nor a dataset in the {wanted} format"
+    return f"besides a dataset it holds {found.foreign}" if found.foreign else None
