@@ -1,6 +1,8 @@
 """dedupe, on copies that the real mdp made."""
 
 import shutil
+import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,8 +11,11 @@ import yaml
 import zarr
 
 from tests.support.data import assert_same, edit_yaml, mdp_like, run_mdp, save
+from tests.support.mounts import vmdp_with_bind_mount
+from tests.support.server import serve
 from tests.support.tools import snapshot, unwarned, vmdp
 from virtual_mdp import open_dataset
+from virtual_mdp._storage.identity import are_proven_distinct
 
 
 def smaller(config):
@@ -90,3 +95,171 @@ def test_a_dataset_that_points_into_another_is_refused(weather, tmp_path):
     assert "does not hold its own bytes" in vmdp(
         "dedupe", tmp_path / "out.json", weather, "-o", tmp_path / "views", status=2
     )
+
+
+@pytest.fixture
+def base(tmp_path):
+    return save(mdp_like(), tmp_path / "base.zarr")
+
+
+@pytest.fixture
+def part(tmp_path):
+    """A copy of the first steps of `base`."""
+    return save(mdp_like().isel(time=slice(4)), tmp_path / "part.zarr")
+
+
+@pytest.fixture
+def views(tmp_path):
+    return tmp_path / "views"
+
+
+def why_kept(views, *datasets):
+    output = vmdp("dedupe", *datasets, "-o", views, status=1)
+    assert "(0 bytes) can be freed" in output
+    assert not views.exists()
+    return output
+
+
+def assert_replaced(views, base, copy):
+    assert "replaces it" in vmdp("dedupe", base, copy, "-o", views, "--overwrite")
+
+
+@pytest.mark.parametrize("prefix", ["file://", "local://", "simplecache::", "simplecache::local://"])
+def test_a_local_url_is_its_path(base, part, views, prefix):
+    assert "two different datasets" in vmdp("dedupe", base, f"{prefix}{base}", "-o", views, status=2)
+    assert_replaced(views, f"{prefix}{base}", f"{prefix}{part}")
+    (part / "README").touch()
+    assert "README" in vmdp("dedupe", base, f"{prefix}{part}", "-o", views, "--overwrite", status=1)
+
+
+def test_a_served_dataset_is_not_its_own_copy(base, part, views, tmp_path):
+    with serve(tmp_path) as server:
+        url = f"{server.url}/base.zarr"
+        for pair in ((url, base), (base, url), (f"simplecache::{url}", base)):
+            assert "under another name" in why_kept(views, *pair)
+        assert "under another name" in why_kept(views, base, part, f"{server.url}/part.zarr")
+        assert "cannot be listed" in why_kept(views, base, f"{server.url}/part.zarr")
+        assert_replaced(views, url, part)
+        assert_replaced(views, url, save(mdp_like().assign_attrs(created_on="2025"), tmp_path / "later.zarr"))
+
+
+def test_a_copy_in_a_bucket_is_listed(base, part, views, monkeypatch):
+    import fsspec
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        endpoint = "http://{}:{}".format(*server.get_host_and_port())
+        options = {"key": "testing", "secret": "testing", "endpoint_url": endpoint}
+        monkeypatch.setitem(fsspec.config.conf, "s3", options)
+        filesystem = s3fs.S3FileSystem(**options)
+        filesystem.mkdir("copies")
+        filesystem.put(str(part), "copies/part.zarr", recursive=True)
+        filesystem.pipe("copies/part.zarr/runs/last.ckpt", b"precious")
+        assert "runs/last.ckpt" in why_kept(views, base, "s3://copies/part.zarr")
+        filesystem.rm("copies/part.zarr/runs/last.ckpt")
+        assert "under another name" in why_kept(views, "s3://copies/part.zarr", part)
+        assert_replaced(views, base, "s3://copies/part.zarr")
+    finally:
+        server.stop()
+
+
+def test_a_bind_mount_is_no_copy(base, views, tmp_path):
+    alias = tmp_path / "alias.zarr"
+    output = vmdp_with_bind_mount(base, alias, "dedupe", base, alias, "-o", views, status=2)
+    assert "two different datasets" in output
+    later = save(mdp_like().assign_attrs(created_on="2025"), tmp_path / "later.zarr")
+    output = vmdp_with_bind_mount(
+        later / "state/c", base / "state/c", "dedupe", base, later, "-o", views, status=1
+    )
+    assert f"{later}/state/c is also a directory of {base}" in output
+
+
+@pytest.mark.parametrize(
+    ("device", "inode", "modified", "changed", "is_proven"),
+    [
+        pytest.param(1, 8, 100.5, 200.5, True, id="another inode"),
+        pytest.param(2, 7, 100.5, 200.5, False, id="one NFS export mounted twice"),
+        pytest.param(2, 8, 100.5, 200.5, False, id="a mount that makes up inodes"),
+        pytest.param(2, 8, 100, 100, False, id="sshfs, with whole seconds and no time of change"),
+        pytest.param(2, 8, 100.5, 300.5, True, id="rsync to another disk"),
+        pytest.param(2, 8, 300, 300, True, id="cp to Lustre"),
+    ],
+)
+def test_another_device_alone_proves_nothing(device, inode, modified, changed, is_proven):
+    def status(device, inode, modified, changed):
+        times = {"st_mtime_ns": int(modified * 1e9), "st_ctime_ns": int(changed * 1e9)}
+        return SimpleNamespace(st_dev=device, st_ino=inode, **times)
+
+    assert (
+        are_proven_distinct(status(1, 7, 100.5, 200.5), status(device, inode, modified, changed)) == is_proven
+    )
+
+
+@pytest.mark.parametrize("stray", ["README.md", "runs/last.ckpt", "state/c/0/0/0.bak", "state/c/4/0/0"])
+def test_a_stray_file_keeps_a_copy(base, part, views, stray):
+    (part / stray).parent.mkdir(parents=True, exist_ok=True)
+    (part / stray).write_text("precious")
+    assert f"also holds {stray}," in why_kept(views, base, part)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_groups_and_arrays_that_were_not_opened_keep_a_copy(base, views, tmp_path, zarr_format):
+    copy = save(mdp_like(), tmp_path / "copy.zarr", zarr_format=zarr_format)
+    assert_replaced(tmp_path / "earlier", base, copy)
+    xr.Dataset({"score": ("run", [1.0])}).to_zarr(copy, group="scores", mode="a", zarr_format=zarr_format)
+    zarr.create_array(copy / "weights", data=np.ones(3), zarr_format=zarr_format)
+    assert "also holds scores/, weights/," in why_kept(views, base, copy)
+
+
+def test_values_appended_within_a_chunk_keep_a_copy(base, views, tmp_path):
+    copy = save(mdp_like().isel(time=slice(3)), tmp_path / "copy.zarr", chunks={"time": 8})
+    zarr.open_array(copy / "state", mode="r+").append(np.ones((1, 5, 12), "f4"))
+    assert "out of date for state" in why_kept(views, base, copy)
+
+
+def test_a_copy_that_holds_the_base_is_kept(base, part, views):
+    assert "also holds base.zarr/," in why_kept(views, base.rename(part / "base.zarr"), part)
+
+
+@pytest.mark.parametrize(("root", "extra"), [(".", "notes.txt"), ("part.zarr", "zarr.json.txt")])
+def test_another_entry_in_a_zip_archive_keeps_a_copy(base, part, views, tmp_path, root, extra):
+    archive = shutil.make_archive(tmp_path / "zipped", "zip", part if root == "." else tmp_path, root)
+    assert_replaced(tmp_path / "earlier", base, archive)
+    with zipfile.ZipFile(archive, "a") as opened:
+        opened.writestr(extra, "precious")
+    assert extra in why_kept(views, base, archive)
+
+
+def test_every_label_of_features_is_compared_but_the_two_standard_ones(views, tmp_path):
+    def saved(name, features, **labels):
+        coords = {f"state_feature_{key}": ("state_feature", list(text)) for key, text in labels.items()}
+        return save(mdp_like().assign_coords(coords).isel(state_feature=features), tmp_path / f"{name}.zarr")
+
+    base = saved("base", slice(None), custom="vwxyz")
+    assert "state_feature_custom differs" in why_kept(views, base, saved("copy", [3, 1], custom="vWxyz"))
+    assert "state_feature_more is not in the base" in why_kept(views, base, saved("copy", [1], more="vwxyz"))
+    assert_replaced(
+        views, base, saved("copy", [3, 1], custom="vwxyz", long_name="ABCDE", source_dataset="FGHIJ")
+    )
+
+
+def test_only_an_earlier_dedupes_files_are_overwritten(base, part, views):
+    def assert_refused(name):
+        before = snapshot(views)
+        message = vmdp("dedupe", base, part, "-o", views, "--overwrite", status=2)
+        assert f"{name} would be replaced" in message
+        assert snapshot(views) == before
+
+    for _ in range(2):
+        assert_replaced(views, base, part)
+    (views / "part.statistics.zarr/README").touch()
+    assert_refused("part.statistics.zarr")
+    shutil.rmtree(views)
+    vmdp("export", part, views / "part.statistics.zarr", "--format", "copy")
+    assert_refused("part.statistics.zarr")
+    shutil.rmtree(views / "part.statistics.zarr")
+    (views / "part.yaml").write_text("learning_rate: 0.001\n")
+    assert_refused("part.yaml")

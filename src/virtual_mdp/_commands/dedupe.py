@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._config.loading import load_config
+from .._config.loading import load_config, reference_to
 from .._config.mdp import MdpConfig
 from .._config.virtual import virtual_config
 from .._config.yaml_text import parse_yaml
@@ -16,11 +16,16 @@ from .._core.tasks import Runner
 from .._core.text import size_text
 from .._datastore import views
 from .._datastore.datastore import Datastore
-from .._datastore.guard import refuse_overlap
+from .._datastore.guard import refuse_overlaps
 from .._datastore.resolve import open_datastore
+from .._plan.notes import Notes
+from .._sources.mdp_dataset import MdpDataset
 from .._storage.atomic import disk_bytes, refuse_existing, remove, unique_name, write_file, writing_to
+from .._storage.identity import plainly_spelled
+from .._storage.replaceable import dataset_at, refuse_unless_written_by, root_attributes
 from .._storage.urls import is_url, without_secrets
 from .._writing.dataset import notes_of, write_skeleton
+from .deletion import are_the_same, doubt_of_distinctness, uncompared_content
 from .equivalence import first_difference, selection_of
 from .init import base_keys
 from .verify import Verdict
@@ -31,66 +36,99 @@ _HEADER = """\
 """
 
 
+class _Replacement(NamedTuple):
+    """A copy that may be deleted once `document`, the config of a view of `base`, is written to `output`."""
+
+    copy: Datastore
+    base: Datastore
+    document: dict[str, Any]
+    output: Path
+
+
 def dedupe(given: Sequence[str], directory: Path, overwrite: bool) -> Verdict:
-    by_place: dict[str, Datastore] = {}
-    for dataset in map(_open, given):
-        by_place.setdefault(_real(_location(dataset)), dataset)
-    if len(by_place) < 2:
-        raise ConfigError(
-            "dedupe needs at least two different datasets.\nName the full dataset and its suspected copies."
-        )
     # Largest first, and only ever as a view of one that stays. So no two can replace each other.
-    datasets = sorted(by_place.values(), key=lambda one: -one.plan.nbytes)
+    datasets = sorted(_open_each_once(given), key=lambda dataset: -dataset.plan.nbytes)
     kept: list[Datastore] = []
-    lines, freed, any_near, used = [], 0, False, set()
+    replacements: list[_Replacement] = []
+    lines, freed, is_sound = [], 0, True
     for copy in datasets:
-        name = _location(copy).rstrip("/").rpartition("/")[2].removesuffix(".zip").removesuffix(".zarr")
-        output, near = directory / f"{name}.yaml", []
-        for base in kept:
-            document = _view(copy, base, directory)
-            if document is None:
+        objections = []
+        for candidate in _candidates(copy, kept, directory):
+            _refuse_repeated_name(candidate.output, replacements)
+            _check_outputs(candidate.output, datasets, overwrite)
+            if objection := _objection(candidate, datasets):
+                objections.append(f"{copy.plan.name} {objection}. Keep it.")
                 continue
-            if output in used:
-                raise ConfigError(
-                    f"Two copies are named {name}, and both would be written to {output}.\n"
-                    "Dedupe them in two runs."
-                )
-            _check_outputs(output, datasets, overwrite)
-            if difference := _difference(copy, base, document, output):
-                near.append(f"{copy.plan.name} nearly matches {base.plan.name}, but {difference}. Keep it.")
-                continue
-            _write(copy, document, output)
-            used.add(output)
-            size = (
-                0
-                if is_url(_location(copy))
-                else disk_bytes(Path(_location(copy)).resolve(), unshared_only=True)
-            )
-            freed += size
+            replacements.append(candidate)
+            freed += (size := _freed_bytes(copy))
             lines.append(
-                f"{copy.plan.name} equals a view of {base.plan.name} in every value. {output} replaces it: "
-                f"{size_text(size)}."
+                f"{copy.plan.name} equals a view of {candidate.base.plan.name} in every value. "
+                f"{candidate.output} replaces it: {size_text(size)}."
             )
             break
         else:
             kept.append(copy)
-            lines += near or [f"{copy.plan.name} is not a subset of another. Keep it."]
-            any_near |= bool(near)
+            lines += objections or [f"{copy.plan.name} is not a subset of another. Keep it."]
+            is_sound = is_sound and not objections
+    # Written last, so that a refusal leaves nothing behind.
+    for replacement in replacements:
+        _write(replacement.copy, replacement.document, replacement.output)
     lines.append(f"{size_text(freed)} ({freed:,} bytes) can be freed. Nothing was deleted.")
-    return Verdict("\n".join(lines), not any_near)
+    return Verdict("\n".join(lines), is_sound)
+
+
+def _candidates(copy: Datastore, bases: Sequence[Datastore], directory: Path) -> Iterator[_Replacement]:
+    """A view of each base that has all the copy's labels. No values are compared yet."""
+    name = _location(copy).rstrip("/").rpartition("/")[2].removesuffix(".zip").removesuffix(".zarr")
+    for base in bases:
+        if document := _view(copy, base, directory):
+            yield _Replacement(copy, base, document, directory / f"{name}.yaml")
+
+
+def _objection(candidate: _Replacement, datasets: Sequence[Datastore]) -> str | None:
+    """Why the copy must stay, as a sentence about it without its subject."""
+    copy, base = candidate.copy, candidate.base
+    # Any of the others may stay, and have views made of it, so none may go with the copy.
+    others = [dataset for dataset in datasets if dataset is not copy]
+    doubts = [doubt_of_distinctness(_stored(copy), _stored(other)) for other in others]
+    if reasons := [reason for reason in (*doubts, uncompared_content(_stored(copy))) if reason]:
+        return f"may be a copy of {base.plan.name}, but {'; and '.join(reasons)}"
+    if difference := _difference(copy, base, candidate.document, candidate.output):
+        return f"nearly matches {base.plan.name}, but {difference}"
+    return None
+
+
+def _freed_bytes(copy: Datastore) -> int:
+    location = _location(copy)
+    return 0 if is_url(location) else disk_bytes(Path(location).resolve(), unshared_only=True)
+
+
+def _stored(datastore: Datastore) -> MdpDataset:
+    assert datastore.dataset is not None
+    return datastore.dataset
 
 
 def _location(datastore: Datastore) -> str:
-    assert datastore.dataset is not None
-    return datastore.dataset.group.store.name
+    return _stored(datastore).group.store.name
 
 
-def _real(location: str) -> str:
-    return location.rstrip("/") if is_url(location) else os.path.realpath(location)
+def _open_each_once(given: Sequence[str]) -> list[Datastore]:
+    """Of several names for one dataset, the first counts."""
+    datasets: list[Datastore] = []
+    for dataset in map(_open, given):
+        if not any(are_the_same(_stored(dataset), _stored(known)) for known in datasets):
+            datasets.append(dataset)
+    if len(datasets) < 2:
+        raise ConfigError(
+            f"dedupe needs at least two different datasets, but was given only {_location(datasets[0])}.\n"
+            "Name the full dataset and its suspected copies."
+        )
+    return datasets
 
 
 def _open(path: str) -> Datastore:
-    datastore = open_datastore(path)
+    location = reference_to(path).dataset
+    datastore = open_datastore(plainly_spelled(location) if location and is_url(location) else path)
     store = datastore.dataset and datastore.dataset.group.store
     # A dataset of references could be kept in place of the very copy that it points into.
     if not store or not store.holds_its_bytes or _has_symlinks(store.name):
@@ -131,11 +169,34 @@ def _view(copy: Datastore, base: Datastore, directory: Path) -> dict[str, Any] |
     return {**base_keys(base, directory), **{key: value for key, value in keys.items() if value}}
 
 
+def _refuse_repeated_name(output: Path, replacements: Sequence[_Replacement]) -> None:
+    if any(earlier.output == output for earlier in replacements):
+        raise ConfigError(
+            f"Two copies are named {output.stem}, and both would be written to {output}.\n"
+            "Dedupe them in two runs, each with a directory of its own."
+        )
+
+
 def _check_outputs(output: Path, datasets: Sequence[Datastore], overwrite: bool) -> None:
-    for path in (output, output.with_suffix(".statistics.zarr")):
-        for dataset in datasets:
-            refuse_overlap(path, dataset, "An output")
+    statistics = output.with_suffix(".statistics.zarr")
+    for dataset in datasets:
+        refuse_overlaps([output, statistics], dataset, "An output")
+    refuse_unless_written_by("vmdp dedupe", output)
+    if os.path.lexists(statistics) and not _holds_only_saved_statistics(statistics):
+        raise ConfigError(
+            f"{statistics} would be replaced, but holds files that `vmdp dedupe` did not write, "
+            "so even --overwrite keeps it.\nChoose another directory, or move those files away."
+        )
+    for path in (output, statistics):
         refuse_existing(path, overwrite)
+
+
+def _holds_only_saved_statistics(path: Path) -> bool:
+    found = dataset_at(path)
+    if found is None or found.foreign:
+        return False
+    notes = Notes.read(root_attributes(path), str(path))
+    return bool(notes and notes.absent_arrays)
 
 
 def _difference(copy: Datastore, base: Datastore, document: dict[str, Any], output: Path) -> str | None:

@@ -116,12 +116,20 @@ def first_difference(copy: Plan, view: Plan, runner: Runner) -> str | None:
             units = [one.attrs.get("units") for one in (mine, theirs)]
             if units[0] != units[1]:
                 return f"{name} {mine.name} has the units '{units[0]}', against '{units[1]}'"
-    of_features = tuple(one.feature_dim for one in copy.categories.values())
     for label, variable in copy.coords.variables.items():
-        is_compared = label != GRID and not str(label).startswith(of_features)
-        if is_compared and not variable.equals(view.coords.variables.get(label)):
+        if label in _labels_that_may_differ(copy):
+            continue
+        if label not in view.coords.variables:
+            return f"its variable {label} is not in the base"
+        if not variable.equals(view.coords.variables[label]):
             return f"its variable {label} differs"
     return next(filter(None, (_in_category(copy, view, name, runner) for name in copy.categories)), None)
+
+
+def _labels_that_may_differ(copy: Plan) -> set[str]:
+    """mdp numbers the grid points anew in each dataset, and words these two labels after its config."""
+    feature_dims = [category.feature_dim for category in copy.categories.values()]
+    return {GRID, *(f"{dim}_{label}" for dim in feature_dims for label in ("long_name", "source_dataset"))}
 
 
 def _in_category(copy: Plan, view: Plan, name: str, runner: Runner) -> str | None:

@@ -1,0 +1,96 @@
+"""What would be lost with a copy, even if all its values are in the base."""
+
+import json
+import os
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+
+from .._core.errors import DataError, listing
+from .._sources.mdp_dataset import MdpDataset
+from .._storage.contents import files_of, foreign_to_zarr, summary_of
+from .._storage.files import AbsentError
+from .._storage.identity import are_proven_distinct, local_path, marks
+
+
+def are_the_same(first: MdpDataset, second: MdpDataset) -> bool:
+    """Whether these are certainly one dataset under two names."""
+    first_path, second_path = _path(first), _path(second)
+    if not (first_path and second_path) or _differ_in_metadata(first, second):
+        return False
+    return not marks(first_path.stat()).isdisjoint(marks(second_path.stat()))
+
+
+def doubt_of_distinctness(copy: MdpDataset, other: MdpDataset) -> str | None:
+    """Why deleting `copy` might delete `other` or a part of it; None if the two are proven distinct."""
+    copy_path, other_path = _path(copy), _path(other)
+    are_twins = not _differ_in_metadata(copy, other)
+    if not (copy_path and other_path):
+        is_doubtful = are_twins
+    elif shared := _shared_directory(copy_path, other_path, list(other.group.metadata)):
+        return f"{shared} is also a directory of {other.group.store.name}"
+    else:
+        is_doubtful = are_twins and not _are_stored_apart(copy_path, other_path, list(copy.group.metadata))
+    if is_doubtful:
+        return f"nothing proves that it is not {other.group.store.name} itself, under another name"
+    return None
+
+
+def uncompared_content(copy: MdpDataset) -> str | None:
+    """Names what the copy holds beyond the arrays that were opened; None if it holds nothing else."""
+    group = copy.group
+    try:
+        keys = files_of(group.store)
+    except DataError as error:
+        return f"it may hold more than was compared: {error}"
+    opened = {name: metadata for name, metadata in group.metadata.items() if name in group.raw.variables}
+    if foreign := foreign_to_zarr(keys, opened):
+        return f"it also holds {summary_of(foreign, keys)}, which was not compared"
+    if resized := [name for name in opened if _was_resized(copy, name)]:
+        return f"its consolidated metadata is out of date for {listing(resized)}, so not all was compared"
+    return None
+
+
+def _path(dataset: MdpDataset) -> Path | None:
+    path = local_path(dataset.group.store.location)
+    return Path(path) if path else None
+
+
+def _differ_in_metadata(first: MdpDataset, second: MdpDataset) -> bool:
+    """By what is stored, and not by what a config adds, so that no name can make a difference."""
+
+    def description(dataset: MdpDataset) -> str:
+        stored = [dataset.fingerprint, dataset.group.raw.attrs, dataset.group.metadata]
+        return json.dumps(stored, sort_keys=True, default=str)
+
+    return description(first) != description(second)
+
+
+def _are_stored_apart(copy: Path, other: Path, arrays: list[str]) -> bool:
+    parts = ["", *(name for name in arrays if (copy / name).exists() and (other / name).exists())]
+    return all(are_proven_distinct((copy / part).stat(), (other / part).stat()) for part in parts)
+
+
+def _shared_directory(copy: Path, other: Path, arrays_of_other: list[str]) -> str | None:
+    """A directory of `copy` that holds data of `other`, as when one is mounted in the other."""
+    marks_of_other: set[Hashable] = set()
+    for name in arrays_of_other:
+        for directory in _directories(other / name):
+            marks_of_other |= marks(os.stat(directory))
+    shared = (path for path in _directories(copy) if not marks_of_other.isdisjoint(marks(os.stat(path))))
+    return next(shared, None)
+
+
+def _directories(root: Path) -> Iterator[str]:
+    return (directory for directory, _, _ in os.walk(root))
+
+
+def _was_resized(copy: MdpDataset, name: str) -> bool:
+    """Appending to an array without consolidating again hides its new values from readers."""
+    opened = copy.group.metadata[name]
+    key = f"{name}/{'.zarray' if opened['zarr_format'] == 2 else 'zarr.json'}"
+    try:
+        return bool(json.loads(copy.group.store.blob(key).head())["shape"] != opened["shape"])
+    except AbsentError:
+        return False
+    except (ValueError, KeyError, TypeError):
+        return True
