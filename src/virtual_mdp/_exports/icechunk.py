@@ -130,5 +130,6 @@ def _code(staged: Staged, prefixes: list[str]) -> str:
 ICECHUNK = Format(
     Needs(3, False, _objection),
     _write,
-    "It refers to the base by absolute path. Reading a chunk that was changed or touched since is an error.",
+    "It refers to the base by absolute path. Reading a chunk that was changed or touched since is an error, "
+    "but plain xarray does not notice older files that are moved or copied into the base's place.",
 )

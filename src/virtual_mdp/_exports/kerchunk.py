@@ -110,5 +110,6 @@ def _write_parquet(entries: Iterator[tuple[str, Any]], path: Path) -> None:
 KERCHUNK = Format(
     Needs(2, False, _objection),
     _write,
-    "It refers to the base by absolute path, and plain xarray cannot tell if the base is moved or rebuilt.",
+    "It refers to the base by absolute path, and plain xarray cannot tell if the base is rebuilt or swapped. "
+    "Chunks that are repaired in place are served beside the old statistics, so export again after that.",
 )
