@@ -11,7 +11,7 @@ import types
 
 import pytest
 
-from tests.support.tools import python
+from tests.support.tools import python, run
 from virtual_mdp import VirtualMDPError
 from virtual_mdp._core.arrays import digest
 from virtual_mdp._core.functions import code_digest, find_function, library_of, running_code
@@ -300,3 +300,24 @@ def test_running_code_reads_no_file_after_its_first_call(write, monkeypatch):
             patch.setattr(function, None)
         after = running_code(NAME)
     assert after == before
+
+
+SCRIPT = """
+import pathlib
+from virtual_mdp._core.functions import code_digest, running_code
+FACTOR = 2
+def scale(x):
+    return FACTOR * x
+script = pathlib.Path(__file__)
+script.write_text(script.read_text() + "# A comment.")
+print(code_digest("__main__.scale"))
+before = running_code("__main__.scale")
+FACTOR = 3
+assert running_code("__main__.scale") != before
+"""
+
+
+def test_a_scripts_function_counts_by_its_file_and_its_live_globals(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    printed = run(sys.executable, tmp_path / "script.py", env={"VMDP_ALLOW_MODULES": "__main__"})
+    assert printed.strip() == digest(ast.unparse(ast.parse(SCRIPT)))

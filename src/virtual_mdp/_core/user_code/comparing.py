@@ -8,6 +8,7 @@ import ast
 import contextlib
 import inspect
 import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -62,16 +63,23 @@ class _Comparison:
         """Follow a module's or a class's statements, and compare whatever they give for certain."""
         stated: dict[str, Any] = {}
         last_binding = {name: statement for statement in statements for name in _bound_names(statement)}
+        unsettled = self._state | self._bound_again(statements)
         for statement in statements:
             name = getattr(statement, "name", "")
-            if last_binding.get(name) is statement and not self._same_definition(statement, live, stated):
+            is_final = last_binding.get(name) is statement and name not in unsettled
+            if is_final and not self._same_definition(statement, live, stated):
                 return False
             stated |= dict.fromkeys(_bound_names(statement), _UNKNOWN) | self._results(statement, stated)
         return all(
             _agrees(value, live[name]) if name in live else value is _UNKNOWN or self._is_running()
             for name, value in stated.items()
-            if name not in self._state
+            if name not in unsettled
         )
+
+    def _bound_again(self, statements: list[ast.stmt]) -> set[str]:
+        """The names that a running script binds several times, so that any of the values may be live."""
+        counts = Counter(name for statement in statements for name in _bound_names(statement))
+        return {name for name, count in counts.items() if count > 1 and self._is_running()}
 
     def _is_running(self) -> bool:
         """A script has not yet reached the statements below the call that brought us here."""

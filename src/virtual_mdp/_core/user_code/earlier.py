@@ -30,14 +30,15 @@ def judge(module: ModuleType, source: Source) -> Verdict:
     if source.path.suffix != ".py":
         return Verdict.CURRENT
     edited = _change_time(source.path)
+    if source.name == "__main__" and edited <= _process_start() + _START_PRECISION:
+        # A script is read as its process starts, and never from a .pyc.
+        return Verdict.CURRENT
     is_recent = edited > _process_start() - _CLOCK_SLACK
     if (is_recent or not is_installed(source.path)) and _ran_other_bytecode(module, source):
         return Verdict.EDITED if edited > _process_start() + _START_PRECISION else Verdict.MISLED
     # A script may set a module's constants, so those are compared only where there is reason to.
-    # A running script's own constants still change, so it gets the benefit of the doubt.
     latest = max([edited, *map(_change_time, source.helpers.values())])
-    slack = 0.0 if source.name == "__main__" else _CLOCK_SLACK
-    if latest > _process_start() - slack and not matches_source(module, source):
+    if latest > _process_start() - _CLOCK_SLACK and not matches_source(module, source):
         return Verdict.EDITED
     return Verdict.CURRENT
 
