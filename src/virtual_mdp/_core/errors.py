@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .warning_filters import kept_warning_filters, shared
+
 
 class VirtualMDPError(Exception):
     """Base of every error that a user can cause."""
@@ -92,8 +94,14 @@ def require(module: str, extra: str, purpose: str) -> Any:
 def quiet_libraries() -> Iterator[None]:
     """Hide remarks on zarr's unsettled specification and the like, which no user can act on.
 
-    Threads can leave such filters in place, so they must never match our own warnings.
+    The filters hold for all threads meanwhile, so they must never match our own warnings.
     """
+    with kept_warning_filters(), shared(_ignoring_library_warnings):
+        yield
+
+
+@contextmanager
+def _ignoring_library_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         for category in (DeprecationWarning, FutureWarning, RuntimeWarning):
             warnings.simplefilter("ignore", category)

@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from . import settings
 from .errors import VirtualMDPError, require
+from .warning_filters import kept_warning_filters
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -17,6 +18,8 @@ Result = TypeVar("Result")
 @dataclass(frozen=True)
 class Runner:
     client: Any = None
+    #: An error in the loop over `run` leaves its threads working, so `open_runner` waits for them.
+    thread_pools: list[ThreadPoolExecutor] = field(default_factory=list, compare=False)
 
     @property
     def workers(self) -> int:
@@ -65,19 +68,22 @@ class Runner:
             executor = loky.ProcessPoolExecutor(self.workers, timeout=10)
         else:
             executor = ThreadPoolExecutor(self.workers, "vmdp-task")
+            self.thread_pools.append(executor)
         return executor
 
     def compute(self, collection: Any) -> Any:
         """Evaluate a dask collection in the same place as the tasks."""
         if self.client is not None:
             return collection.compute(scheduler=self.client)
-        return collection.compute(scheduler="threads", num_workers=self.workers)
+        # After an error, the threads of dask's own pool would go on behind the caller's back.
+        with ThreadPoolExecutor(self.workers, "vmdp-dask") as pool:
+            return collection.compute(scheduler="threads", pool=pool)
 
 
 @contextmanager
 def open_runner(scheduler: Any = None) -> Iterator[Runner]:
     """`scheduler` is None for this machine, a Dask scheduler's address, or a `distributed.Client`."""
-    with ExitStack() as stack:
+    with kept_warning_filters(), ExitStack() as stack:
         if isinstance(scheduler, str):
             distributed = require("distributed", "distributed", "Running on a Dask cluster")
             try:
@@ -87,7 +93,12 @@ def open_runner(scheduler: Any = None) -> Iterator[Runner]:
                     f"No Dask scheduler answers at {scheduler} ({error}).\n"
                     "Check the address, or leave it out to run on this machine."
                 ) from error
-        yield Runner(scheduler)
+        runner = Runner(scheduler)
+        try:
+            yield runner
+        finally:
+            for pool in runner.thread_pools:
+                pool.shutdown(cancel_futures=True)
 
 
 @contextmanager

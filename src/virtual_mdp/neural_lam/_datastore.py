@@ -16,6 +16,7 @@ from .._core import times
 from .._core.arrays import Array
 from .._core.errors import ConfigError, UnsuitableStatisticsError, listing, suggest
 from .._core.text import jsonable
+from .._core.warning_filters import kept_warning_filters
 from .._datastore.resolve import open_datastore
 from .._operations.points import unwrap_longitudes
 from .._plan.features import GRID
@@ -43,6 +44,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
 
     SHORT_NAME = KIND
 
+    @kept_warning_filters()
     def __init__(self, config_path: str | Path, n_boundary_points: int | None = None) -> None:
         # MDPDatastore.__init__ is not called: it writes a full copy where there is none.
         opened = open_datastore(config_path)
