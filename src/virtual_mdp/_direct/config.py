@@ -5,8 +5,9 @@ from typing import Any
 
 import yaml
 
+from .._config.dataclass_keys import check_dataclass_keys
 from .._config.mdp import MdpConfig, entries, lookup
-from .._config.schema import DirectInputKeys, DirectKeys, as_list, unknown_key
+from .._config.schema import DirectInputKeys, DirectKeys, as_list
 from .._config.yaml_text import Unquoted, plain, text_of
 from .._core.errors import ConfigError, listing, suggest, warn
 from .._sources.scan import Wanted
@@ -18,8 +19,13 @@ OPERAND_PREFIX = "ds_input."
 
 def parse(config: MdpConfig) -> Any:
     import dataclass_wizard.errors
-    import mllam_data_prep
+    import mllam_data_prep.config
 
+    our_keys = {
+        mllam_data_prep.Config: DirectKeys.model_fields,
+        mllam_data_prep.config.InputDataset: DirectInputKeys.model_fields,
+    }
+    check_dataclass_keys(config.document, mllam_data_prep.Config, more_keys=our_keys)
     document = {
         key: value for key, value in plain(config.document).items() if key not in DirectKeys.model_fields
     }
@@ -30,13 +36,6 @@ def parse(config: MdpConfig) -> Any:
                 document["output"]["splitting"]["splits"][name][end] = _as_mdp_reads(split[end])
     try:
         parsed = mllam_data_prep.Config.from_dict(document)
-    except dataclass_wizard.errors.UnknownJSONKey as error:
-        more = {"Config": DirectKeys.model_fields, "InputDataset": DirectInputKeys.model_fields}.get(
-            error.class_name, {}
-        )
-        raise unknown_key(
-            f"'{error.json_key}'", error.json_key, dict.fromkeys([*error.fields, *more])
-        ) from None
     except dataclass_wizard.errors.MissingFields as error:
         raise ConfigError(
             f"{listing(error.missing_fields)} is missing from a {error.class_name} section.\nAdd it."

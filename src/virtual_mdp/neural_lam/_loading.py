@@ -1,16 +1,15 @@
 """Reading neural-lam's config for `kind: virtual-mdp`."""
 
-import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from neural_lam.config import NeuralLAMConfig, OutputClamping, TrainingConfig
+from neural_lam.config import NeuralLAMConfig
 from neural_lam.datastore import DATASTORES
 
+from .._config.dataclass_keys import check_dataclass_keys
 from .._config.loading import KIND, datastore_selection
 from .._config.mdp import entries
-from .._config.schema import check_keys
 from .._config.yaml_text import plain, read_yaml
 from .._core.errors import ConfigError, in_file, suggest
 
@@ -31,19 +30,10 @@ def load_config_and_datastore(config_path: str, stock_loader: Callable[[str], An
         if kind != KIND:
             return stock_loader(config_path)
         # neural-lam would drop a mistyped key, and train without it.
-        for section, keys in (
-            (NeuralLAMConfig, ()),
-            (TrainingConfig, ("training",)),
-            (OutputClamping, ("training", "output_clamping")),
-        ):
-            given = {
-                key.replace("-", "_"): None for key in entries(document, *keys) if key != "__config_class__"
-            }
-            check_keys(given, [field.name for field in dataclasses.fields(section)], ".".join(keys))
+        stock = {**plain(document), "datastore": {"kind": KIND, "config_path": str(target)}}
+        check_dataclass_keys(stock, NeuralLAMConfig)
         try:
-            config = NeuralLAMConfig.from_dict(
-                {**plain(document), "datastore": {"kind": KIND, "config_path": str(target)}}
-            )
+            config = NeuralLAMConfig.from_dict(stock)
         except Exception as error:
             raise ConfigError(f"neural-lam does not accept its `training` section: {error}") from error
     return config, DATASTORES[KIND](path if inline else target)
