@@ -1,9 +1,11 @@
 """Configs as people write them, and the errors for those that cannot work."""
 
 import json
+import os
 import random
 import re
 import shutil
+import stat
 
 import pytest
 
@@ -147,6 +149,9 @@ BAD = [
     (f"```yaml\n{CLEAN}```", ["Markdown"]),
     (CLEAN.encode() + b"# \xe9t\xe9", ["Save it as UTF-8"]),
     (LAUGHS, ["limit of 1,000,000 values"]),
+    (f"a: &a {'x' * 2**20}\nb: [{'*a, ' * 20_000}]", ["32 MiB of text", "line 2"]),
+    (f"a: &a {{k: {'x' * 2**20}}}\nb: [{'{<<: *a}, ' * 20_000}]", ["MiB of text", "line 2"]),
+    (f"a: &a {'x' * 2**20}\nb: &b [{'{*a : 1}, ' * 20}]\nc: [*b, *b]", ["of text", "line 3"]),
     ("a: " + "[" * 100_000, ["limit of 50"]),
     ("#" * 9 * 2**20, ["8 MiB"]),
 ]
@@ -158,6 +163,19 @@ def test_errors_name_the_file_the_key_and_the_fix(directory, text, expected):
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
     message = vmdp("info", path, status=2)
     assert all(part in message for part in [str(path), *expected]), message
+
+
+def test_special_files_are_not_configs(tmp_path):
+    os.mkfifo(tmp_path / "pipe.yaml")
+    os.mknod(tmp_path / "socket.yaml", stat.S_IFSOCK | 0o600)
+    for path, kind in (
+        (tmp_path / "pipe.yaml", "a pipe"),
+        (view(tmp_path / "view.yaml", "pipe.yaml"), "a pipe"),
+        (tmp_path / "socket.yaml", "a socket"),
+        (os.devnull, "a device"),
+    ):
+        with pytest.raises(VirtualMDPError, match=f"is {kind}, not a regular file"):
+            open_dataset(path)
 
 
 def test_chain_depth_is_limited(directory, tmp_path):

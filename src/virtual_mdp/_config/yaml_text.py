@@ -5,9 +5,10 @@ and dates stay text, a number remembers its spelling, and nothing in a file can 
 """
 
 import re
+import stat
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -65,6 +66,7 @@ def plain(value: Any, switches: bool = False) -> Any:
 def read_yaml(path: Path) -> dict[str, Any]:
     with in_file(path):
         try:
+            _refuse_special_file(path)
             with path.open("rb") as handle:
                 data = handle.read(limits.CONFIG_BYTES + 1)
         except FileNotFoundError:
@@ -72,6 +74,14 @@ def read_yaml(path: Path) -> dict[str, Any]:
         except OSError as error:
             raise ConfigError(f"cannot be read ({error.strerror}).\nGive the path of a YAML file.") from error
         return parse_yaml(data)
+
+
+def _refuse_special_file(path: Path) -> None:
+    """Opening a pipe, or reading a terminal, would wait for ever."""
+    mode = path.stat().st_mode
+    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+        kind = "a pipe" if stat.S_ISFIFO(mode) else "a socket" if stat.S_ISSOCK(mode) else "a device"
+        raise ConfigError(f"is {kind}, not a regular file.\nSave the config to a file, and give its path.")
 
 
 def parse_yaml(data: bytes | str) -> dict[str, Any]:
@@ -109,11 +119,21 @@ def _too_deep(line: int) -> str:
     return f"line {line} is nested deeper than the limit of {limits.CONFIG_NESTING}.\nFlatten it."
 
 
+class _Anchor(NamedTuple):
+    """A value that aliases can repeat, and what each repeat adds to the document."""
+
+    value: Any
+    values: int
+    characters: int
+    nesting: int
+
+
 class _Builder:
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
-        self._anchors: dict[str, tuple[Any, int, int]] = {}  # value, values within it, its nesting
+        self._anchors: dict[str, _Anchor] = {}
         self._count = 0
+        self._characters = 0
 
     def document(self) -> Any:
         documents = [
@@ -128,8 +148,9 @@ class _Builder:
 
     def _value(self, event: Any, depth: int) -> tuple[Any, int]:
         """The value that starts at `event`, and the deepest level that it reaches."""
-        line, before = event.start_mark.line + 1, self._count
+        line, count_before, characters_before = event.start_mark.line + 1, self._count, self._characters
         self._count += 1
+        self._characters += len(getattr(event, "value", ""))
         value: Any
         deepest = depth
         if depth > limits.CONFIG_NESTING:
@@ -140,8 +161,9 @@ class _Builder:
                     f"line {line}: *{event.anchor} refers to no earlier anchor.\n"
                     f'If it is a pattern, quote it: "*{event.anchor}".'
                 )
-            value, count, nesting = self._anchors[str(event.anchor)]
+            value, count, characters, nesting = self._anchors[str(event.anchor)]
             self._count += count
+            self._characters += characters
             deepest += nesting
         elif event.tag not in (None, "!") and not re.fullmatch(r"tag:yaml.org,2002:\w+", event.tag):
             raise ConfigError(
@@ -156,18 +178,28 @@ class _Builder:
             value, deepest = self._mapping(depth)
         if deepest > limits.CONFIG_NESTING:
             raise ConfigError(_too_deep(line))
+        self._check_size(line)
+        if event.anchor and not isinstance(event, yaml.AliasEvent):
+            self._anchors[event.anchor] = _Anchor(
+                value, self._count - count_before, self._characters - characters_before, deepest - depth
+            )
+        return value, deepest
+
+    def _check_size(self, line: int) -> None:
+        if self._characters > limits.CONFIG_CHARACTERS:
+            raise ConfigError(
+                f"line {line}: with its aliases expanded, the config has more than the limit of "
+                f"{limits.CONFIG_CHARACTERS // 2**20} MiB of text.\nUse fewer aliases of long values."
+            )
         if self._count > limits.CONFIG_VALUES:
             raise ConfigError(
                 f"line {line}: with its aliases expanded, the config has more than the limit of "
                 f"{limits.CONFIG_VALUES:,} values.\nUse fewer aliases, and ranges in place of long lists."
             )
-        if event.anchor and not isinstance(event, yaml.AliasEvent):
-            self._anchors[event.anchor] = (value, self._count - before, deepest - depth)
-        return value, deepest
 
     def _mapping(self, depth: int) -> tuple[dict[str, Any], int]:
-        own: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
+        stated: dict[str, Any] = {}
+        sources: list[dict[str, Any]] = []
         deepest = depth
         for event in self._until(yaml.MappingEndEvent):
             line = event.start_mark.line + 1
@@ -179,20 +211,22 @@ class _Builder:
             key = event.value if isinstance(event, yaml.ScalarEvent) else text_of(name)
             value, level = self._value(next(self._events), depth + 1)
             deepest = max(deepest, level)
-            if key in own:
+            if key in stated:
                 raise ConfigError(
                     f"line {line}: the key '{key}' is a duplicate.\nMerge the two, or remove one."
                 )
             if key != "<<":
-                own[key] = value
+                stated[key] = value
                 continue
             for source in value if isinstance(value, list) else [value]:
                 if not isinstance(source, dict):
                     raise ConfigError(
                         f"line {line}: `<<` can only merge mappings.\nGive it the alias of one."
                     )
-                merged = source | merged
-        return merged | own, deepest
+                sources.append(source)
+        # Of the merged mappings the first wins, and the mapping's own keys win over all.
+        merged = {key: value for source in reversed(sources) for key, value in source.items()}
+        return merged | stated, deepest
 
     def _until(self, end: type) -> Iterator[Any]:
         while not isinstance(event := next(self._events), end):

@@ -2,6 +2,7 @@
 
 CONFIG_BYTES = 8 * 2**20
 CONFIG_VALUES = 1_000_000  # with every alias expanded
+CONFIG_CHARACTERS = 4 * CONFIG_BYTES  # likewise
 CONFIG_NESTING = 50
 CHAIN_DEPTH = 32
 DERIVATION_STEPS = 10_000  # fields behind one derived feature
