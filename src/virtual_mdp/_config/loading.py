@@ -70,9 +70,8 @@ def datastore_selection(document: Mapping[str, Any], path: Path) -> tuple[Path, 
         raise ConfigError(
             "datastore.subsetting is not a mapping.\nWrite it as in `state_feature: [u10m, v10m]`."
         )
-    return Path(
-        paths.locate(text_of(selection["config_path"]), path.parent, "datastore.config_path")
-    ), inline or {}
+    target = paths.locate_from(text_of(selection["config_path"]), path, "datastore.config_path")
+    return Path(target), inline or {}
 
 
 def _datastore_config(document: Mapping[str, Any], path: Path) -> Config:

@@ -1,11 +1,12 @@
 """An mllam-data-prep config, read without importing mdp."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._core.errors import ConfigError
+from .._core.errors import ConfigError, in_file
 from .._storage.urls import without_secrets
 from . import paths
 from .schema import DirectInputKeys, DirectKeys, validate
@@ -50,8 +51,18 @@ class MdpConfig:
 
     @property
     def dataset_paths(self) -> tuple[Path, Path]:
-        """Where mdp writes its copy, and where that is once zipped."""
-        return paths.sibling(self.path, ".zarr"), paths.sibling(self.path, ".zarr.zip")
+        """Where mdp writes its copy, and where that is once zipped.
+
+        For a symlink, they are beside the link or beside its target, wherever a copy is.
+        """
+        pairs: dict[str, tuple[Path, Path]] = {}
+        for place in paths.places_of(self.path):
+            unzipped, zipped = paths.sibling(place, ".zarr"), paths.sibling(place, ".zarr.zip")
+            pairs[str(unzipped if os.path.exists(unzipped) else zipped)] = unzipped, zipped
+        fix = "Name one with `base_dataset_path` in a virtual config, or replace the link with a copy."
+        with in_file(self.path):
+            hit = paths.only_hit(pairs, "its dataset", fix)
+        return pairs[hit or next(iter(pairs))]
 
     @property
     def build_path(self) -> Path:
@@ -85,7 +96,7 @@ class MdpConfig:
 
     def input_options(self, name: str) -> dict[str, Any]:
         given = self.input_keys(name).storage_options
-        return paths.storage_options(given, self.path.parent, f"inputs.{name}.storage_options")
+        return paths.storage_options(given, self.path, f"inputs.{name}.storage_options")
 
 
 def _only(document: Mapping[str, Any], keys: Any) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,41 @@ def locate(text: str, directory: Path, key: str) -> str:
     return str(path.parent.resolve() / path.name if ".." in path.parts else path)
 
 
-def storage_options(given: Mapping[str, Any], directory: Path, key: str) -> dict[str, Any]:
+def places_of(config: Path) -> list[Path]:
+    """A config's path and, if that is a symlink, each file that it leads to in turn."""
+    places = [config]
+    while os.path.islink(places[-1]):
+        target = places[-1].parent / os.readlink(places[-1])
+        target = Path(os.path.realpath(target.parent), target.name)
+        if target in places:
+            break
+        places.append(target)
+    return places
+
+
+def locate_from(text: str, config: Path, key: str) -> str:
+    """A path that `config` names. If that is a symlink, the path may start beside the link or its target."""
+    candidates = list(dict.fromkeys(locate(text, place.parent, key) for place in places_of(config)))
+    if len(candidates) == 1:
+        return candidates[0]
+    fix = "Make the path absolute, or replace the link with a copy."
+    return only_hit(candidates, f"{key} is '{text}', which", fix) or candidates[0]
+
+
+def only_hit(candidates: Iterable[str], subject: str, fix: str) -> str | None:
+    """The one of a linked config's candidates that exists, if any. Two names for one file are one hit."""
+    hits: dict[str, str] = {}
+    for candidate in candidates:
+        if os.path.exists(path := candidate.rpartition("::")[2]):
+            hits.setdefault(os.path.realpath(path), candidate)
+    if len(hits) > 1:
+        raise ConfigError(
+            f"{subject} could mean {' or '.join(hits.values())}, because the config is a symlink.\n{fix}"
+        )
+    return next(iter(hits.values()), None)
+
+
+def storage_options(given: Mapping[str, Any], config: Path, key: str) -> dict[str, Any]:
     """`${NAME}` keeps credentials out of the file."""
 
     def expanded(value: Any) -> Any:
@@ -58,7 +92,7 @@ def storage_options(given: Mapping[str, Any], directory: Path, key: str) -> dict
 
     options: dict[str, Any] = expanded(plain(given, switches=True))
     if isinstance(options.get("fo"), str):
-        options["fo"] = locate(options["fo"], directory, f"{key}.fo")
+        options["fo"] = locate_from(options["fo"], config, f"{key}.fo")
     return options
 
 

@@ -74,19 +74,19 @@ def virtual_config(document: Mapping[str, Any], path: Path, entry: Path | None =
             f"schema_version is {text_of(version)}, but this virtual-mdp knows only {SCHEMA_VERSION}.\n"
             "Upgrade virtual-mdp, or correct the key. It is not mdp's schema_version."
         )
-    keys, directory = validate(VirtualKeys, document), path.parent
+    keys = validate(VirtualKeys, document)
 
     def references(key: str, entries: list[EntryKeys]) -> tuple[Reference, ...]:
-        return tuple(_reference(entry, directory, f"{key}[{number}]") for number, entry in enumerate(entries))
+        return tuple(_reference(entry, path, f"{key}[{number}]") for number, entry in enumerate(entries))
 
     return VirtualConfig(
         path=path,
         keys=keys,
         document=document,
-        base=_reference(keys, directory, ""),
+        base=_reference(keys, path, ""),
         concat=references("concat", keys.concat),
         join=references("join", keys.join),
-        statistics=_statistics(keys.statistics, directory),
+        statistics=_statistics(keys.statistics, path),
         build_path=build_path(keys.build_path, entry or path),
         entry=entry or path,
     )
@@ -101,26 +101,30 @@ def build_path(given: str | None, config: Path) -> Path:
     return Path(location)
 
 
-def _statistics(given: Any, directory: Path) -> str | Reference | None:
+def _statistics(given: Any, named_in: Path) -> str | Reference | None:
     if isinstance(given, dict):
-        return _reference(validate(StatisticsFrom, given, "statistics").source, directory, "statistics.from")
+        return _reference(validate(StatisticsFrom, given, "statistics").source, named_in, "statistics.from")
     if given is None or given in STATISTICS_MODES:
         return None if given is None else str(given)
     choices = suggest(given, [*STATISTICS_MODES, "{from: other.datastore.yaml}"])
     raise ConfigError(f"statistics is '{given}', which is not a way to get them.\n{choices}")
 
 
-def _reference(keys: BaseKeys, directory: Path, key: str) -> Reference:
-    def name(own: str) -> str:
-        return f"{key}.{own}".lstrip(".")
+def _reference(keys: BaseKeys, named_in: Path, key: str) -> Reference:
+    def name(subkey: str) -> str:
+        return f"{key}.{subkey}".lstrip(".")
 
-    def located(own: str) -> str | None:
-        text = getattr(keys, own, None)
-        return None if text is None else paths.locate(text, directory, key if own == "path" else name(own))
+    def located(subkey: str) -> str | None:
+        text = getattr(keys, subkey, None)
+        return (
+            None
+            if text is None
+            else paths.locate_from(text, named_in, key if subkey == "path" else name(subkey))
+        )
 
     rest: dict[str, Any] = {
         "fingerprint": keys.base_fingerprint,
-        "options": paths.storage_options(keys.storage_options, directory, name("storage_options")),
+        "options": paths.storage_options(keys.storage_options, named_in, name("storage_options")),
     }
     path, config, dataset = map(located, ("path", "base_datastore_config_path", "base_dataset_path"))
     if path is not None and config is None and dataset is None:
@@ -140,5 +144,5 @@ def _reference(keys: BaseKeys, directory: Path, key: str) -> Reference:
             f"{name('base_dataset_path')} is {redact(dataset)}, which is a config.\n"
             "For a config, use `base_datastore_config_path`."
         )
-    own = "base_datastore_config_path" if dataset is None else "base_dataset_path"
-    return Reference(name(own), Path(config) if config else None, dataset, **rest)
+    subkey = "base_datastore_config_path" if dataset is None else "base_dataset_path"
+    return Reference(name(subkey), Path(config) if config else None, dataset, **rest)

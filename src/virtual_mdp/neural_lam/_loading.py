@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from neural_lam.config import NeuralLAMConfig
-from neural_lam.datastore import DATASTORES
+from neural_lam.datastore import DATASTORES, init_datastore
 
 from .._config.dataclass_keys import check_dataclass_keys
 from .._config.loading import KIND, datastore_selection
@@ -27,6 +27,9 @@ def load_config_and_datastore(config_path: str, stock_loader: Callable[[str], An
         kind = entries(document, "datastore").get("kind")
         if kind not in DATASTORES:
             raise ConfigError(f"datastore.kind is '{kind}'.\n{suggest(kind, DATASTORES)}")
+        if kind != KIND and path.is_symlink():
+            # neural-lam looks for the datastore only beside the link.
+            return NeuralLAMConfig.from_yaml_file(path), init_datastore(kind, target)
         if kind != KIND:
             return stock_loader(config_path)
         # neural-lam would drop a mistyped key, and train without it.

@@ -1,0 +1,101 @@
+"""From the paths and globs in an mdp config to the locations that they mean. No file is opened."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from .._config.mdp import MdpConfig, entries
+from .._config.paths import locate, places_of
+from .._core.errors import ConfigError
+from .._storage.remote import RemoteFile
+from .._storage.urls import is_url, redact
+from .globbing import LocalPaths
+
+
+def input_locations(config: MdpConfig, name: str) -> dict[str, bool]:
+    """An input's files, each once, and for each whether it moves with the config, as a relative path does."""
+    key, options, local = f"inputs.{name}.path", config.input_options(name), LocalPaths()
+    locations: dict[str, bool] = {}
+    for text in config.input_keys(name).path:
+        stated = os.path.expanduser(os.path.expandvars(text.rpartition("::")[2]))
+        locations |= dict.fromkeys(_matches(text, config, key, options, local), not os.path.isabs(stated))
+    names: dict[str, list[str]] = {}
+    for location in locations:
+        names.setdefault(_real_location(location, local), []).append(location)
+    return {(plainest := _plainest(same, local)): locations[plainest] for same in names.values()}
+
+
+def find_one(text: str, config: MdpConfig, key: str) -> str:
+    return _matches(text, config, key, {}, LocalPaths())[0]
+
+
+def stated_paths(config: MdpConfig) -> Iterator[str]:
+    """Where the inputs may be, whether or not they still are."""
+    for name in entries(config.document, "inputs"):
+        with contextlib.suppress(ConfigError):
+            for text, directory in itertools.product(config.input_keys(name).path, _directories(config)):
+                yield locate(text, directory, name)
+
+
+def _directories(config: MdpConfig) -> dict[Path, str]:
+    """mdp takes a relative path from the working directory; people expect it to be from the config."""
+    link, *targets = places_of(config.path)
+    directories = {link.parent: "beside the config"}
+    for target in targets:
+        directories.setdefault(target.parent, "beside the file that the config links to")
+    directories.setdefault(Path.cwd(), "in the working directory")
+    return directories
+
+
+def _matches(
+    text: str, config: MdpConfig, key: str, options: Mapping[str, Any], local: LocalPaths
+) -> list[str]:
+    if text in ("reference://", "reference::") and isinstance(options.get("fo"), str):
+        return [f"reference::{options['fo']}"]
+    tried = {locate(text, directory, key): where for directory, where in _directories(config).items()}
+    hits: dict[frozenset[str], tuple[str, list[str]]] = {}
+    for pattern, where in tried.items():
+        if matches := _expand(pattern, options, local):
+            files = frozenset(_real_location(match, local) for match in matches)
+            hits.setdefault(files, (f"{pattern}, {where}", matches))
+    if not hits:
+        raise ConfigError(f"{key}: nothing is at {' or at '.join(map(redact, tried))}.\nCorrect the path.")
+    if len(hits) > 1:
+        meanings = ", or ".join(meaning for meaning, _ in hits.values())
+        is_linked = config.path.is_symlink()
+        other_fix = "replace the link with a copy" if is_linked else "run from the config's directory"
+        raise ConfigError(
+            f"{key} is '{text}', which could mean {meanings}.\nMake it absolute, or {other_fix}."
+        )
+    return next(iter(hits.values()))[1]
+
+
+def _expand(pattern: str, options: Mapping[str, Any], local: LocalPaths) -> list[str]:
+    wrapper, chained, rest = pattern.rpartition("::")
+    if is_url(rest):
+        is_glob = re.search(r"[*\[]", redact(rest).split("/", 3)[-1])
+        return sorted(RemoteFile(pattern, options).glob()) if is_glob else [pattern]
+    if os.path.exists(rest):
+        return [pattern]
+    if os.path.lexists(rest):
+        return []  # It is a link to nothing.
+    # cfgrib leaves index files beside the GRIB files that it reads.
+    paths = local.glob(os.path.join(Path.cwd(), rest))
+    return [wrapper + chained + path for path in paths if not path.endswith(".idx")]
+
+
+def _real_location(location: str, local: LocalPaths) -> str:
+    wrapper, chained, rest = location.rpartition("::")
+    return location if is_url(rest) else wrapper + chained + local.real_path(rest)
+
+
+def _plainest(locations: list[str], local: LocalPaths) -> str:
+    """Of several names for one file."""
+    wrapper, chained, _ = locations[0].rpartition("::")
+    if len(locations) == 1:
+        return locations[0]
+    return wrapper + chained + local.distinct(location.rpartition("::")[2] for location in locations)[0]
