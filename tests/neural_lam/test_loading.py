@@ -1,13 +1,15 @@
 """Reading neural-lam's config, and what `vmdp lam` says before it starts."""
 
 import re
+import shutil
 
 import neural_lam.config
 import pytest
 
 import virtual_mdp.neural_lam  # noqa: F401
 from tests.neural_lam.conftest import lam_config
-from virtual_mdp import VirtualMDPError
+from tests.support.tools import snapshot, unwarned, vmdp
+from virtual_mdp import VirtualMDPError, build
 
 MANUAL, UNIFORM = (
     {"__config_class__": name} for name in ("ManualStateFeatureWeighting", "UniformFeatureWeighting")
@@ -29,3 +31,31 @@ def test_unknown_keys_are_refused_every_time(weather, tmp_path, training, messag
     for _ in range(2):
         with pytest.raises(VirtualMDPError, match=re.escape(message)):
             neural_lam.config.load_config_and_datastore(config)
+
+
+@pytest.mark.parametrize("is_built", [False, True])
+def test_kind_mdp_writes_its_copy_only_after_a_warning(own_weather, monkeypatch, is_built):
+    directory, copy = own_weather.parent, own_weather.with_suffix(".zarr")
+    monkeypatch.chdir(directory)
+    shutil.rmtree(copy)
+    if is_built:
+        with unwarned():
+            build(own_weather)
+    config = lam_config(directory / "config.yaml", own_weather.name, "mdp")
+    before = snapshot(directory)
+    assert "The checks need `kind: virtual-mdp`" in vmdp("lam", "check", config, status=2)
+    assert snapshot(directory) == before
+
+    create_graph = ("lam", "create_graph", "--config_path", config, "--levels", "1")
+    output = vmdp(*create_graph)
+    assert f"about to write a full copy to {copy}" in output
+    assert ("will shadow the direct build" in output) == is_built
+    assert copy.is_dir()
+    assert "full copy" not in vmdp(*create_graph)
+
+
+@pytest.mark.parametrize("kind", ["mdp", "virtual-mdp"])
+def test_a_linked_config_finds_its_datastore_beside_the_target(own_weather, tmp_path, kind):
+    config = tmp_path / "config.yaml"
+    config.symlink_to(lam_config(own_weather.with_name("config.yaml"), own_weather.name, kind))
+    assert neural_lam.config.load_config_and_datastore(config)[1].root_path == own_weather.parent

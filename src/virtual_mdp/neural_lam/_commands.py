@@ -10,12 +10,15 @@ from typing import Any
 
 import neural_lam.config
 
+from .._config.loading import KIND
 from .._core.errors import ConfigError, UnsuitableStatisticsError
 from .._core.text import printable
 from .._storage.atomic import writing_to
 from . import _graphs, _patches
 from ._checks import Finding, findings
+from ._copies import warn_of_full_copy
 from ._datastore import VirtualMDPDatastore
+from ._loading import Selection, read_selection
 from ._sampler import FastWeatherDataset
 
 _STOCK_SAMPLER = "--stock_sampler"
@@ -47,11 +50,18 @@ def _wants_help(arguments: list[str]) -> bool:
     return "-h" in arguments or "--help" in arguments
 
 
-def _load(path: str | None) -> Any:
+def _selection(path: str | None) -> Selection:
     if path is None:
         raise ConfigError(
             "--config_path is missing.\nGive neural-lam's config, the file with `datastore:` in it."
         )
+    return read_selection(path)
+
+
+def _load(path: str | None) -> Any:
+    selection = _selection(path)
+    if selection.kind == "mdp":
+        warn_of_full_copy(selection.path, selection.target)
     return neural_lam.config.load_config_and_datastore(path)
 
 
@@ -66,15 +76,14 @@ def check(arguments: list[str]) -> int:
     if arguments and not arguments[0].startswith("-"):
         arguments = ["--config_path", *arguments]
     options = _parser("check").parse_known_args(arguments)[0]
+    if (kind := _selection(options.config_path).kind) != KIND:
+        raise ConfigError(
+            f"{options.config_path}: datastore.kind is {kind}.\nThe checks need `kind: {KIND}`."
+        )
     try:
         config, datastore = _load(options.config_path)
     except UnsuitableStatisticsError as error:
         return int(not _report([Finding("error", str(error).replace("\n", " "))]))
-    if not isinstance(datastore, VirtualMDPDatastore):
-        raise ConfigError(
-            f"{options.config_path}: datastore.kind is {config.datastore.kind}.\n"
-            "The checks need `kind: virtual-mdp`."
-        )
     return int(not _report(findings(config, datastore, options)))
 
 

@@ -1,8 +1,8 @@
 """Reading neural-lam's config for `kind: virtual-mdp`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from neural_lam.config import NeuralLAMConfig
 from neural_lam.datastore import DATASTORES, init_datastore
@@ -14,7 +14,18 @@ from .._config.yaml_text import plain, read_yaml
 from .._core.errors import ConfigError, in_file, suggest
 
 
-def load_config_and_datastore(config_path: str, stock_loader: Callable[[str], Any]) -> Any:
+class Selection(NamedTuple):
+    """A neural-lam config, and the datastore that it chooses."""
+
+    path: Path
+    document: Mapping[str, Any]
+    kind: str
+    target: Path
+    inline: Mapping[str, Any]
+
+
+def read_selection(config_path: str) -> Selection:
+    """Only the config is read: under `kind: mdp`, opening the datastore may write a full copy."""
     path = Path(config_path).expanduser().absolute()
     document = read_yaml(path)
     with in_file(path):
@@ -24,9 +35,15 @@ def load_config_and_datastore(config_path: str, stock_loader: Callable[[str], An
                 f"Give a file with `datastore: {{kind: {KIND}, config_path: ...}}`."
             )
         target, inline = datastore_selection(document, path)
-        kind = entries(document, "datastore").get("kind")
+        kind = str(entries(document, "datastore").get("kind"))
         if kind not in DATASTORES:
             raise ConfigError(f"datastore.kind is '{kind}'.\n{suggest(kind, DATASTORES)}")
+    return Selection(path, document, kind, target, inline)
+
+
+def load_config_and_datastore(config_path: str, stock_loader: Callable[[str], Any]) -> Any:
+    path, document, kind, target, inline = read_selection(config_path)
+    with in_file(path):
         if kind != KIND and path.is_symlink():
             # neural-lam looks for the datastore only beside the link.
             return NeuralLAMConfig.from_yaml_file(path), init_datastore(kind, target)

@@ -1,0 +1,20 @@
+"""The full copy that neural-lam writes under `kind: mdp`."""
+
+from pathlib import Path
+
+from .._config.loading import KIND, load_config
+from .._core.errors import warn
+
+
+def warn_of_full_copy(config_path: Path, mdp_config: Path) -> None:
+    """`MDPDatastore` writes the whole dataset beside its config, unless one is there."""
+    copy = mdp_config.with_name(mdp_config.name.replace(".yaml", ".zarr"))
+    if copy.exists():
+        return
+    message = f"{config_path}: under `kind: mdp`, neural-lam is about to write a full copy to {copy}."
+    if (build := load_config(mdp_config).build_path).is_dir():
+        message += (
+            f" That copy will shadow the direct build {build}: every view of {mdp_config.name} will then "
+            "read the copy, and take its statistics."
+        )
+    warn(f"{message} To read the sources in place, stop this, set `kind: {KIND}` and run `vmdp build`.")
