@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.data import assert_same, sample_base, view, zarr_of
 from tests.support.tools import VMDP, python, run, vmdp
-from virtual_mdp import VirtualMDPError, open_dataset
+from virtual_mdp import VirtualMDPError, build, open_dataset
 
 
 def test_help_imports_no_xarray():
@@ -38,6 +38,22 @@ def test_init_lists_the_base_and_every_comment_works(own_weather):
     config.write_text(re.sub(r"(?m)^( *)# (?=time:|x:|y:|area:|splitting:|  )", r"\1", text))
     assert config.read_text().count("#") < text.count("#") - 8
     assert_same(open_dataset(config), zarr_of(own_weather))
+
+
+def test_advice_on_statistics_keeps_the_bases_diff_std(weather, tmp_path):
+    first_difference = view(tmp_path / "first.yaml", weather, statistics="recompute")
+    with pytest.warns(match="first difference"):
+        build(first_difference)
+    lender = view(tmp_path / "lender.yaml", weather, subsetting={"state_feature": "t2m"})
+    for base, key in ((weather, "recompute_like_mdp"), (first_difference, "recompute")):
+        config = tmp_path / f"{key}.yaml"
+        vmdp("init", base, "-o", config)
+        config.write_text(config.read_text().replace("# statistics:", "statistics:"))
+        build(config)
+        found, expected = (open_dataset(path).state__train__diff_std for path in (config, base))
+        np.testing.assert_allclose(found, expected, rtol=1e-4)
+        with pytest.raises(VirtualMDPError, match=f"use `statistics: {key}`"):
+            open_dataset(view(tmp_path / "borrower.yaml", base, statistics={"from": str(lender)}))
 
 
 def test_fingerprint_survives_a_copy_and_not_a_rebuild(own_weather, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 
 import virtual_mdp.neural_lam  # noqa: F401
 from tests.neural_lam.conftest import lam_config
+from tests.support.data import view
 from tests.support.tools import snapshot, unwarned, vmdp
 from virtual_mdp import VirtualMDPError, build
 
@@ -59,3 +60,23 @@ def test_a_linked_config_finds_its_datastore_beside_the_target(own_weather, tmp_
     config = tmp_path / "config.yaml"
     config.symlink_to(lam_config(own_weather.with_name("config.yaml"), own_weather.name, kind))
     assert neural_lam.config.load_config_and_datastore(config)[1].root_path == own_weather.parent
+
+
+def test_check_states_the_convention_of_diff_std(weather, tmp_path):
+    def report(name, base, status=0, **keys):
+        datastore = view(tmp_path / f"{name}.yaml", base, n_boundary_points=1, **keys)
+        with unwarned():
+            build(datastore)
+        config = lam_config(tmp_path / "config.yaml", datastore)
+        return vmdp("lam", "check", config, "--ar_steps_eval", "1", status=status)
+
+    differs = r"warning diff_std is of the first .*weather.* second .*`statistics: recompute_like_mdp`"
+    first = tmp_path / "first.yaml"
+    assert re.search(differs, report("first", weather, statistics="recompute"))
+    assert re.search(differs, report("below", first))
+    assert re.search(differs, report("borrowed", weather, statistics={"from": str(first)}))
+    agrees = "ok      diff_std is of the second difference"
+    assert agrees in report("inherited", weather)
+    assert agrees in report("restored", first, statistics="recompute_like_mdp")
+    refusal = report("slower", weather, status=1, subsetting={"time": {"step": "PT6H"}})
+    assert "set `statistics: recompute_like_mdp` and run" in refusal

@@ -12,6 +12,7 @@ from .._datastore.resolve import open_datastore
 from .._plan.axis import Axis
 from .._plan.features import GRID
 from .._plan.plan import Plan
+from .._statistics.suitability import recompute_key
 from .._storage.atomic import write_new_text
 from .._storage.urls import path_for_config
 
@@ -40,8 +41,8 @@ def init(given: str, output: Path, overwrite: bool) -> None:
         *_subsetting(base.plan),
         "",
         "# The base's statistics are used by default. After a change of years, area or time step, recompute",
-        "# them: uncomment the next line and run `vmdp build` on this file.",
-        "# statistics: recompute",
+        "# them: uncomment the next line and run `vmdp build` on this file. diff_std keeps its meaning.",
+        f"# statistics: {recompute_key(base.plan)}",
         *_splitting(base.plan),
     ]
     write_new_text(output, "\n".join(lines) + "\n", overwrite)

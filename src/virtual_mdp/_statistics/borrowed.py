@@ -9,23 +9,25 @@ from .._core.errors import ConfigError, listing
 from .._operations.take import take, take_features
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
+from .suitability import recompute_key
 
 
 def borrow(plan: Plan, lender: Plan) -> Plan:
+    recompute = f"`statistics: {recompute_key(plan)}`"
     if not any(category.statistics for category in lender.categories.values()):
         raise ConfigError(
             f"statistics.from: {lender.name} has no statistics.\n"
-            "Name a datastore that has, or use `recompute`."
+            f"Name a datastore that has, or use {recompute}."
         )
     for name, category in plan.categories.items():
         if not category.features:
             continue
-        theirs = _matching(plan, category, lender).categories[name]
+        theirs = _matching(plan, category, lender, recompute).categories[name]
         for mine, other in zip(category.features, theirs.features, strict=True):
             if mine.attrs.get("units") != other.attrs.get("units"):
                 raise ConfigError(
                     f"statistics.from: {name}.{mine.name} is in '{other.attrs.get('units')}' there, and in "
-                    f"'{mine.attrs.get('units')}' here.\nUse `statistics: recompute`."
+                    f"'{mine.attrs.get('units')}' here.\nUse {recompute}."
                 )
         features = tuple(
             replace(one, origin=other.origin)
@@ -35,13 +37,13 @@ def borrow(plan: Plan, lender: Plan) -> Plan:
     return replace(plan, requests=lender.requests)
 
 
-def _matching(plan: Plan, category: Category, lender: Plan) -> Plan:
+def _matching(plan: Plan, category: Category, lender: Plan, recompute: str) -> Plan:
     """The lender cut to the category's features, and to its labels wherever a statistic keeps a dimension."""
     names = lender.categories[category.name].names if category.name in lender.categories else []
     if lacking := [name for name in category.names if name not in names]:
         raise ConfigError(
             f"statistics.from: {lender.name} lacks the {category.name} features {listing(lacking)}.\n"
-            "Name a datastore that has them under these names, or use `recompute`."
+            f"Name a datastore that has them under these names, or use {recompute}."
         )
     lender = take_features(lender, category.name, [names.index(name) for name in category.names])
     kept = {str(dim) for one in lender.categories[category.name].statistics.values() for dim in one.dims}
@@ -53,7 +55,7 @@ def _matching(plan: Plan, category: Category, lender: Plan) -> Plan:
         if min(positions) < 0 or dim == GRID:
             raise ConfigError(
                 f"statistics.from: those of {lender.name} are per {dim}, and it has other {dim} labels.\n"
-                "Use `recompute`."
+                f"Use {recompute}."
             )
         lender = take(lender, dim, np.asarray(positions))
     return lender

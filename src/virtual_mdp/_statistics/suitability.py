@@ -8,6 +8,26 @@ from .._plan.plan import Plan
 from .._plan.statistics import Caveat, Origin
 
 
+def recompute_key(plan: Plan) -> str:
+    """The value of `statistics:` to recommend: it keeps the meaning that `diff_std` has in `plan`.
+
+    neural-lam scales its loss by `diff_std`, so runs are comparable only under one convention.
+    """
+    is_like_mdp = any(feature.origin and feature.origin.like_mdp for _, feature in plan.features())
+    return "recompute_like_mdp" if is_like_mdp else "recompute"
+
+
+def difference_orders(plan: Plan) -> dict[str, int]:
+    """By state feature, how often the data was differenced in time for the train split's `diff_std`."""
+    request = plan.requests.get("train")
+    orders_like_mdp = {op: order for op, _, order in request.differenced(like_mdp=True)} if request else {}
+    return {
+        feature.name: orders_like_mdp.get("diff_std", 2) if feature.origin.like_mdp else 1
+        for feature in (plan.categories["state"].features if "state" in plan.categories else ())
+        if feature.origin and "train__diff_std" in feature.origin.keys
+    }
+
+
 def caveats(plan: Plan) -> list[Caveat]:
     found: dict[Caveat, None] = {}
     for category in plan.categories.values():

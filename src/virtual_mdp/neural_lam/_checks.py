@@ -8,8 +8,9 @@ import numpy as np
 
 from .._core import times
 from .._core.errors import VirtualMDPError, listing
-from .._statistics.suitability import caveats
+from .._statistics.suitability import caveats, difference_orders, recompute_key
 from . import _graphs
+from ._conventions import difference_text
 from ._datastore import VirtualMDPDatastore
 from ._sampler import sample_starts, window_length
 
@@ -27,6 +28,7 @@ def findings(config: Any, datastore: VirtualMDPDatastore, options: argparse.Name
         _samples(datastore, options),
         _grid(datastore, options),
         _statistics(datastore),
+        _convention(datastore),
         _names(config, datastore),
         _graph(datastore, options),
     ):
@@ -121,7 +123,8 @@ def _statistics(datastore: VirtualMDPDatastore) -> Iterator[Finding]:
                 yield Finding(
                     "error",
                     f"the {category} statistics are per {listing(kept)}. "
-                    "Add that to their `dims` under `splitting`, and recompute them.",
+                    "Add that to their `dims` under `splitting`, and set "
+                    f"`statistics: {recompute_key(datastore._plan)}`.",
                 )
             elif (bad := ~(np.isfinite(values.values) & (values.values > 0))).any():
                 sound = False
@@ -135,6 +138,23 @@ def _statistics(datastore: VirtualMDPDatastore) -> Iterator[Finding]:
         yield Finding("warning", f"the statistics were taken from other data: {caveat.text}")
     if sound:
         yield Finding("ok", "statistics: they describe this data, and no std is zero or NaN")
+
+
+def _convention(datastore: VirtualMDPDatastore) -> Iterator[Finding]:
+    orders, base = set(difference_orders(datastore._plan).values()), datastore._base_convention
+    if not orders:
+        return
+    stated = f"diff_std is of the {difference_text(orders)} in time"
+    if base is None or orders <= base.orders:
+        yield Finding("ok", stated)
+        return
+    same_ops = ", with the base's `ops` in their order" if base.key == "recompute_like_mdp" else ""
+    yield Finding(
+        "warning",
+        f"{stated}, but that of the base {base.name} is of the {difference_text(base.orders)}. neural-lam "
+        "scales its loss by diff_std, so this run cannot be compared with runs on the base. "
+        f"To match it, set `statistics: {base.key}`{same_ops}, and run `vmdp build`.",
+    )
 
 
 def _names(config: Any, datastore: VirtualMDPDatastore) -> Iterator[Finding]:

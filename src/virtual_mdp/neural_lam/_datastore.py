@@ -22,7 +22,9 @@ from .._operations.points import unwrap_longitudes
 from .._plan.features import GRID
 from .._plan.grid import Grid
 from .._reading.dataset import to_dataset
+from .._statistics.suitability import recompute_key
 from .._storage.urls import without_secrets
+from ._conventions import base_convention
 
 _DEFAULT_BOUNDARY = 30
 _LEAD, _MEMBER = "elapsed_forecast_duration", "ensemble_member"
@@ -51,13 +53,13 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         if refused := [one.text for one in opened.caveats() if one.serious and one not in opened.accepted]:
             raise UnsuitableStatisticsError(
                 f"{opened.name}: the inherited statistics would mislead the training: {'; '.join(refused)}.\n"
-                "In a virtual config, set `statistics: recompute` and run `vmdp build`. "
-                "To train with them all "
-                "the same, spell out `statistics: inherit`."
+                f"In a virtual config, set `statistics: {recompute_key(opened.plan)}` and run `vmdp build`. "
+                "To train with them all the same, spell out `statistics: inherit`."
             )
         opened.warn()
         self._config_path = Path(opened.name)
         self._plan = unwrap_longitudes(opened.described_plan)
+        self._base_convention = base_convention(opened)
         self._ds = self._open_dataset()
         self._n_boundary_points = next(
             n for n in (n_boundary_points, opened.n_boundary_points, _DEFAULT_BOUNDARY) if n is not None
@@ -158,7 +160,8 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         if lacking := [op for op in ops if f"{category}__train__{op}" not in self._ds]:
             raise ConfigError(
                 f"{self._config_path} has no {listing(lacking)} of {category} for the train split.\n"
-                "Ask for them under `splitting`, set `statistics: recompute`, and run `vmdp build`."
+                f"Ask for them under `splitting`, set `statistics: {recompute_key(self._plan)}`, "
+                "and run `vmdp build`."
             )
         statistics: xr.Dataset = super().get_standardization_dataarray(category)
         return statistics
