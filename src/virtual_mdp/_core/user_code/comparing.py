@@ -196,6 +196,9 @@ def _agrees(stated: Any, live: Any) -> bool:
     if isinstance(stated, FunctionType) and isinstance(live, FunctionType):
         defaults = [(function.__defaults__, function.__kwdefaults__) for function in (stated, live)]
         return bytecode_digest(stated.__code__) == bytecode_digest(live.__code__) and _agrees(*defaults)
+    if all(callable(value) and hasattr(value, "__name__") for value in (stated, live)):
+        # Built-in functions, ufuncs and classes have no bytecode to compare.
+        return bool(stated.__name__ == live.__name__)
     if not (is_plain(stated) and is_plain(live)):
         return True
     # An empty container is there to be filled.
