@@ -12,7 +12,7 @@ from .._config.yaml_text import plain, read_yaml
 from .._config.yaml_writing import dump_yaml
 from .._core.errors import ConfigError, in_file, listing
 from .._core.text import size_text, table_text
-from .._datastore.guard import refuse_overlap
+from .._datastore.guard import refuse_overlaps
 from .._datastore.resolve import open_datastore
 from .._operations.labels import match_names
 from .._plan.plan import Plan
@@ -63,8 +63,8 @@ def ablate(
         total += (size := sum(kept))
         names = listing((name for names in left_out.values() for name in names), most=6)
         rows.append((f"{stem}.yaml", names, size_text(len("".join(texts.values()))), size_text(size)))
+    refuse_overlaps(list(files), datastore, "An output")
     for path in files:
-        refuse_overlap(path, datastore, "An output")
         refuse_existing(path, overwrite and path.resolve() != config.resolve())
     for path, text in files.items():
         write_new_text(path, text, overwrite)
