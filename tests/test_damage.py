@@ -1,6 +1,7 @@
 """Damaged data, killed writers and full disks. Each ends in right values or a clear error."""
 
 import ctypes
+import json
 import os
 import resource
 import shutil
@@ -8,17 +9,27 @@ import signal
 import subprocess
 import time
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
 
-from tests.support.data import assert_same, mdp_like, sample_base, save, view, zarr_of
+from tests.support.data import (
+    an_input,
+    assert_same,
+    gridded,
+    mdp_config,
+    mdp_like,
+    sample_base,
+    save,
+    view,
+    zarr_of,
+)
 from tests.support.tools import VMDP, python, run, snapshot, vmdp, watch_reads
 from tests.test_combining import WIND
 from tests.test_statistics import assert_exact
 from virtual_mdp import VirtualMDPError, build, open_dataset
-from virtual_mdp._sources import series
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 BLOSC = zarr.codecs.BloscCodec(cname="zstd", shuffle="bitshuffle", blocksize=8192)
@@ -97,12 +108,12 @@ def test_a_base_that_is_still_being_written(tmp_path):
     assert_same(open_dataset(tmp_path / "base.zarr"), base)
 
 
-def test_verify_sees_a_valid_chunk_that_is_newer_than_the_build(own_weather):
+def test_verify_sees_a_chunk_replaced_by_a_valid_one(own_weather):
     config = view(own_weather.with_name("view.yaml"), own_weather, statistics="recompute")
     build(config)
     chunks = own_weather.with_suffix(".zarr") / "state/c"
     shutil.copyfile(chunks / "0/0/0", chunks / "1/0/0")
-    assert "was written after the build" in vmdp("verify", config, status=1)
+    assert "state/c/1/0/0 has changed since" in vmdp("verify", config, status=1)
 
 
 @pytest.fixture(params=["derived", "direct"])
@@ -132,9 +143,7 @@ def test_a_corrupt_cache_or_build_is_mended(buildable):
     root, cache = buildable.with_suffix(".vmdp"), buildable.with_name(".vmdp-cache")
     for number, path in enumerate(path for path in sorted(cache.rglob("*")) if path.is_file()):
         data = path.read_bytes()
-        path.write_bytes(
-            [b"", data[:-48], data[:-20] + bytes([data[-20] ^ 64]) + data[-19:], data][number % 4]
-        )
+        path.write_bytes([b"", data[:-48], data[:-4] + bytes([data[-4] ^ 64]) + data[-3:], data][number % 4])
     patterns = [
         "current.json",
         "*/manifest.json",
@@ -146,8 +155,6 @@ def test_a_corrupt_cache_or_build_is_mended(buildable):
     for pattern in patterns[: 6 if buildable.stem == "direct" else 4]:
         for path in root.glob(pattern):
             SPOILERS["overwritten"](path)
-        series._load.cache_clear()  # as in a new process
-        series._member.cache_clear()
         with pytest.raises(VirtualMDPError, match="damaged"):
             open_dataset(buildable).load()
         build(buildable)
@@ -178,9 +185,9 @@ def test_a_killed_build_resumes(tmp_path, monkeypatch):
     small_batches = "import virtual_mdp._reading.batches as batches; batches.BATCH_BYTES = 1;"
     killed(
         f"{small_batches} virtual_mdp.build({str(config)!r})",
-        "_statistics.cache",
-        "MomentsCache.add",
-        after=3 * 15,
+        "_evidence.tables",
+        "Table.add",
+        after=3 * (1 + 15),
     )
     with pytest.raises(VirtualMDPError, match="needs a build"):
         open_dataset(config)
@@ -195,7 +202,7 @@ def test_a_kill_just_before_the_swap_keeps_the_previous_build(buildable):
     build(buildable)
     text = buildable.read_text()
     buildable.write_text(text + "missing_chunks: fill\n")
-    killed(f"virtual_mdp.build({str(buildable)!r})", "_datastore.builds", "write_file", after=1)
+    killed(f"virtual_mdp.build({str(buildable)!r})", "_datastore.publishing", "write_file", after=1)
     buildable.write_text(text)
     assert_right(buildable)
 
@@ -282,3 +289,27 @@ def test_a_read_only_directory(own_weather, tmp_path):
     finally:
         own_weather.parent.chmod(0o755)
     assert_right(elsewhere)
+
+
+@pytest.mark.parametrize("kind", ["base", "zarr source", "netcdf source"])
+def test_a_dimension_of_absurd_length_is_refused(tmp_path, kind):
+    path = tmp_path / ("data.nc" if kind == "netcdf source" else "data.zarr")
+    if kind == "netcdf source":
+        with netCDF4.Dataset(path, "w") as file:
+            for name, length in {"time": 10**11, "y": 4, "x": 5}.items():
+                file.createDimension(name, length)
+                file.createVariable(name, "f8", [name], chunksizes=[4])
+            file.createVariable("state", "f4", ["time", "y", "x"], chunksizes=[1, 4, 5])
+    else:
+        dataset = mdp_like() if kind == "base" else gridded(names=["state"])
+        dataset.to_zarr(path, consolidated=False)
+        for name in ("time", "state"):
+            metadata = json.loads((path / name / "zarr.json").read_text())
+            metadata["shape"][0] = 10**11
+            (path / name / "zarr.json").write_text(json.dumps(metadata))
+    if kind == "base":
+        config = view(tmp_path / "view.yaml", path, statistics="recompute")
+    else:
+        config = mdp_config(tmp_path / "direct.yaml", {"one": an_input(path, ["state"])})
+    message = vmdp("build", config, status=2)
+    assert str(path) in message and "above the limit" in message

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -284,7 +285,12 @@ def test_stale_builds_are_refused_and_say_why(own_weather):
         path.touch()
     before = snapshot(own_weather.parent)
     assert "up to date" in vmdp("build", child)
-    assert snapshot(own_weather.parent) == before
+    # Only the chunks' new stamps are taken down.
+    changed = snapshot(own_weather.parent).items() - before.items()
+    assert {Path(name).name for name, _ in changed if ".vmdp-cache" not in name} <= {
+        "ledger.npz",
+        "manifest.json",
+    }
 
     edit_yaml(parent, lambda config: config["subsetting"]["x"].update(end=12000))
     with pytest.raises(
@@ -309,7 +315,7 @@ def test_a_build_is_plain_files_and_needs_no_cache(weather, tmp_path):
     root = tmp_path / "else/where.vmdp"
     current = root / json.loads((root / "current.json").read_text())["build"]
     manifest = json.loads((current / "manifest.json").read_text())
-    assert (manifest["format_version"], manifest["lineage"][-1]["kind"]) == (1, "derived")
+    assert (manifest["format_version"], manifest["lineage"][-1]["kind"]) == (2, "derived")
     stored = xr.open_zarr(current / "statistics.zarr")
     for name in [*statistics_of(found), "splits"]:
         np.testing.assert_array_equal(stored[name], open_dataset(tmp_path / "view.yaml")[name])

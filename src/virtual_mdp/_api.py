@@ -37,15 +37,16 @@ def load_virtual_dataset_subset(
     return to_dataset(Resolver().open_config(config).warn().described_plan)
 
 
-def build(config: str | os.PathLike[str], scheduler: Any = None) -> None:
+def build(config: str | os.PathLike[str], scheduler: Any = None, *, force: bool = False) -> None:
     """Do and store a config's costly work: statistics, stored features, and references to source files.
 
-    An up-to-date build does nothing. `scheduler` is a Dask scheduler's address or a
-    `distributed.Client`; by default the work runs on this machine.
+    It redoes only what changed since the last build, in the config or in the data. `force` trusts no earlier
+    build and no cache. `scheduler` is a Dask scheduler's address or a `distributed.Client`; by default the
+    work runs on this machine.
     """
     from ._datastore.build import build
 
-    build(config, scheduler)
+    build(config, scheduler, force)
 
 
 def export(

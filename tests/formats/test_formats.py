@@ -7,14 +7,16 @@ from pathlib import Path
 
 import pytest
 import xarray as xr
+import zarr
 
 from tests.formats.make_sample import NAMES, ROOT
 from tests.support.data import assert_same
 from tests.support.tools import vmdp
+from tests.test_statistics import assert_exact
 from virtual_mdp import open_dataset
 
 
-@pytest.fixture(params=["v1"])
+@pytest.fixture(params=["v1", "v2"])
 def sample(request, tmp_path):
     with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
@@ -26,13 +28,36 @@ def sample(request, tmp_path):
     return tmp_path
 
 
-def test_every_stored_format_opens(sample):
+def assert_all_open(sample):
     for name in NAMES:
         assert_same(
             open_dataset(sample / name), xr.open_dataset(sample / "expected" / f"{name.replace('/', '-')}.nc")
         )
+
+
+def test_every_stored_format_opens_and_a_build_brings_it_up_to_date(sample):
+    assert_all_open(sample)
     for name in ("derived", "direct", "grib"):
-        assert "up to date" in vmdp("build", sample / f"{name}.yaml")
+        config = sample / f"{name}.yaml"
+        fingerprint = json.loads(vmdp("info", config, "--json"))["fingerprint"]
+        vmdp("build", config)
+        assert "up to date" in vmdp("build", config)
+        assert "have the checksums" in vmdp("verify", config, "--deep")
+        assert json.loads(vmdp("info", config, "--json"))["fingerprint"] == fingerprint
+    assert_all_open(sample)
+
+
+@pytest.mark.parametrize("sample", ["v1"], indirect=True)
+def test_a_build_without_checksums_says_so_and_is_not_trusted(sample):
+    config = sample / "derived.yaml"
+    assert "has no checksums" in vmdp("verify", config)
+    array = zarr.open_array(sample / "base.zarr/state")
+    array[:] = array[:] - 273.15
+    assert "was written after the build" in vmdp("verify", config, status=1)
+    vmdp("build", config)
+    found = open_dataset(config)
+    assert found.state__train__mean.max() < 30
+    assert_exact(found, hours=6)
 
 
 def test_a_later_format_is_refused_and_left_alone(sample):

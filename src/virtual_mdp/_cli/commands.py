@@ -95,12 +95,16 @@ def info(
 
 
 @app.command()
-def build(config: Config, scheduler: Scheduler = None) -> None:
-    """Do and store a config's costly work, once."""
+def build(
+    config: Config,
+    scheduler: Scheduler = None,
+    force: Annotated[bool, typer.Option("--force", help="Trust no earlier build and no cache.")] = False,
+) -> None:
+    """Do and store a config's costly work, as far as the config or the data has changed."""
     from .._commands.info import cost_rows, describe
     from .._datastore.build import build
 
-    datastore, built = build(config, scheduler)
+    datastore, built = build(config, scheduler, force)
     datastore.warn()
     if datastore.build is None:
         _show(f"{datastore.name} is a view, and needs no build.")
@@ -154,7 +158,10 @@ def export(
 
 @app.command()
 def verify(
-    config: Config, deep: Annotated[bool, typer.Option("--deep", help="Decode every chunk.")] = False
+    config: Config,
+    deep: Annotated[
+        bool, typer.Option("--deep", help="Decode every chunk, and compare its checksum.")
+    ] = False,
 ) -> None:
     """Check that all that is referenced is there and unchanged."""
     from .._commands.verify import verify

@@ -10,12 +10,15 @@ import numpy as np
 
 from .._core import limits
 from .._core.arrays import Array
+from .._core.checksums import checksum
 from .._core.errors import DataError
 from .._core.text import size_text
 from .._storage.blobs import Blob, merge_spans
-from .._storage.files import Span
+from .._storage.files import MemoryFile, Span
 
 Configs = tuple[Mapping[str, Any], ...]
+# The settings of these matter only to a writer.
+_SELF_DESCRIBING = ("blosc", "zstd", "gzip", "zlib", "bz2", "lz4")
 
 
 class Fetched:
@@ -23,6 +26,7 @@ class Fetched:
 
     def __init__(self, blob: Blob, data: bytes, spans: list[Span]) -> None:
         self.blob, self.data = blob, data
+        self.spans = spans
         self._starts = [start for start, _ in spans]
         *self._positions, self.size = itertools.accumulate((stop - start for start, stop in spans), initial=0)
         if self.size > limits.DECODED_CHUNK_BYTES:
@@ -32,6 +36,26 @@ class Fetched:
         """Where the chunk's byte `offset` is in the decoded result."""
         span = bisect.bisect_right(self._starts, offset) - 1
         return self._positions[span] + offset - self._starts[span]
+
+    def covers(self, spans: Sequence[Span]) -> bool:
+        found = ((bisect.bisect_right(self._starts, start) - 1, stop) for start, stop in spans)
+        return all(span >= 0 and stop <= self.spans[span][1] for span, stop in found)
+
+    def within(self, spans: Sequence[Span]) -> list[Span]:
+        """Where some of the chunk's spans are in the decoded result."""
+        return [(self.position(start), self.position(start) + stop - start) for start, stop in spans]
+
+
+class _Narrowed(Fetched):
+    """A part of what was fetched, which still takes the chunk's own offsets."""
+
+    def __init__(self, whole: Fetched, part: Fetched) -> None:
+        super().__init__(whole.blob, part.data, part.spans)
+        self._position_in_whole = whole.position
+        whole.data = b""
+
+    def position(self, offset: int) -> int:
+        return super().position(self._position_in_whole(offset))
 
 
 def too_large(blob: Blob, size: int) -> DataError:
@@ -47,11 +71,32 @@ class Codec(ABC):
     #: numcodecs' description, in encoding order; None if it has none.
     configs: Configs | None = None
 
+    @property
+    def description(self) -> Any:
+        """All that decides which values a chunk's bytes stand for, as JSON."""
+        return [config["id"] if config["id"] in _SELF_DESCRIBING else config for config in self.configs or ()]
+
+    @property
+    def library(self) -> str:
+        """The version of the decoder, where another version may give other values."""
+        return ""
+
     def fetch(self, blob: Blob, size: int, spans: Sequence[Span]) -> Fetched:
         """Read what is needed for `spans` of a chunk that decodes to `size` bytes."""
         if size > limits.DECODED_CHUNK_BYTES:
             raise too_large(blob, size)
         return Fetched(blob, blob.head(), [(0, size)])
+
+    def narrowed(self, fetched: Fetched, spans: Sequence[Span]) -> Fetched:
+        """Of what was fetched, no more than has to be decoded for `spans`. It uses up `fetched`."""
+        if self.granule is None or sum(stop - start for start, stop in spans) > 0.9 * fetched.size:
+            return fetched
+        in_memory = Blob(MemoryFile(fetched.blob.name, fetched.data))
+        return _Narrowed(fetched, self.fetch(in_memory, fetched.size, fetched.within(spans)))
+
+    def checksums(self, fetched: Fetched, spans: Sequence[Span]) -> list[int]:
+        """For each of `spans`, a checksum of the stored bytes that it is decoded from."""
+        return [checksum(fetched.data)] * len(spans)
 
     def decode(self, fetched: Fetched) -> Array:
         try:
@@ -86,6 +131,9 @@ class Uncompressed(Codec):
             self.inspect(blob, size)
         merged = merge_spans(spans)
         return Fetched(blob, b"".join(blob.read(merged)), merged)
+
+    def checksums(self, fetched: Fetched, spans: Sequence[Span]) -> list[int]:
+        return [checksum(memoryview(fetched.data)[start:stop]) for start, stop in fetched.within(spans)]
 
     def inspect(self, blob: Blob, size: int) -> None:
         if (found := blob.size()) != size:

@@ -7,13 +7,15 @@ Any choice of its blocks behind a new header is again a frame, which numcodecs d
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from .._core.arrays import Array
+from .._core.checksums import checksum, combined_checksum
 from .._core.errors import DataError
+from .._storage.atomic import unique_name
 from .._storage.blobs import Blob, TableCache, merge_spans
 from .._storage.files import AbsentError, Bytes, Span
 from .base import Codec, Configs, Fetched
@@ -105,6 +107,8 @@ def _is_one_block(block: Bytes) -> bool:
 @dataclass(frozen=True)
 class Blosc(Codec):
     configs: Configs
+    #: Offset tables are remembered under this, so a dataset that is opened again starts with none.
+    _opening: str = field(default_factory=unique_name, compare=False, repr=False)
     granule = 131072
 
     def fetch(self, blob: Blob, size: int, spans: Sequence[Span]) -> Fetched:
@@ -113,7 +117,8 @@ class Blosc(Codec):
             return self._fetch_whole(blob, size)
         if not blob.file.remote:
             return self._fetch_blocks(blob, self._table(blob, size, blob.size()), spans)
-        table = _tables.get((blob, size), lambda: self._table(blob, size, blob.length))
+        key = (self._opening, blob, size)
+        table = _tables.get(key, lambda: self._table(blob, size, blob.length))
         try:
             if table.uncompressed:
                 # Raw bytes would not show that the table is of an earlier file.
@@ -122,8 +127,20 @@ class Blosc(Codec):
         except AbsentError:
             raise
         except DataError:
-            _tables.forget((blob, size))
+            _tables.forget(key)
             raise
+
+    def checksums(self, fetched: Fetched, spans: Sequence[Span]) -> list[int]:
+        """Block by block, so that neither the other blocks nor the order in which they are stored matter."""
+        table, frame, spans = _parse(fetched.data), memoryview(fetched.data), fetched.within(spans)
+        if table.uncompressed:
+            return [checksum(frame[_HEADER.size + start : _HEADER.size + stop]) for start, stop in spans]
+        limits = zip(table.starts.tolist(), table.stops.tolist(), strict=True)
+        blocks, width = [checksum(frame[start:stop]) for start, stop in limits], table.block_size
+        return [
+            combined_checksum([*table.prefix, width, *blocks[start // width : -(-stop // width)]])
+            for start, stop in spans
+        ]
 
     def inspect(self, blob: Blob, size: int) -> None:
         self._table(blob, size, blob.size())

@@ -9,11 +9,21 @@ import numpy as np
 from .._core.arrays import stretches
 from .._core.errors import DataError, MissingBaseError, StaleBuildError, listing
 from .._core.tasks import progress_bar
+from .._core.text import command_text
 from .._datastore.resolve import open_datastore
-from .._reading.damage import Damage, find_damage
+from .._evidence.outline import all_features
+from .._reading.damage import Damage, Inspection
+from .._reading.footprints import used_runs
 from .._reading.reader import Reader
 
 _MOST_LINES = 50
+# By whether the check was deep, and whether a build has checksums of them all.
+_SOUND = {
+    (False, False): "are there, with the right size where that can be told (--deep decodes them)",
+    (False, True): "are there and unchanged since the build (--deep decodes them, and trusts no mtime)",
+    (True, False): "decode",
+    (True, True): "decode, and have the checksums that the build recorded",
+}
 
 
 class Verdict(NamedTuple):
@@ -25,9 +35,9 @@ def verify(given: str, deep: bool) -> Verdict:
     try:
         datastore = open_datastore(given)
         plan, lines, count = datastore.plan, [], 0
-        built_at = min(
-            (one.build.manifest["started_ns"] for one in datastore.family() if one.build), default=None
-        )
+        builds = [member.build for member in datastore.family() if member.build]
+        unchecked = [build for build in builds if build.ledger is None]
+        built_at = min((build.manifest["started_ns"] for build in unchecked), default=None)
         with progress_bar("Verifying", None, "chunks") as advance:
 
             def seen(chunks: int) -> None:
@@ -35,22 +45,29 @@ def verify(given: str, deep: bool) -> Verdict:
                 count += chunks
                 advance(chunks)
 
+            inspection = Inspection("values" if deep else "headers", built_at, seen)
             for name in plan.categories:
                 reader = Reader.of(plan, name)
-                lines += _summary(reader, find_damage(reader, deep, built_at, seen))
+                lines += _summary(reader, inspection.damage(reader.features))
     except (DataError, MissingBaseError, StaleBuildError) as error:
         return Verdict(str(error), False)
     if not lines:
-        how = (
-            "decode"
-            if deep
-            else "are there, with the right size where that can be told (--deep decodes them)"
-        )
-        return Verdict(f"{datastore.name}: all {count:,} chunks {how}.", True)
+        has_checksums = all(used.run.guards for used in used_runs(all_features(plan)))
+        verdict = f"{datastore.name}: all {count:,} chunks {_SOUND[deep, has_checksums]}."
+        notes = [
+            f"The build of {build.config} has no checksums, so a changed chunk may go unnoticed. "
+            f"Run {command_text('vmdp', 'build', build.config)} to add them."
+            for build in unchecked
+        ]
+        return Verdict("\n".join([verdict, *notes]), True)
     shown = lines[:_MOST_LINES] + [f"  and {len(lines) - _MOST_LINES:,} more ranges"] * (
         len(lines) > _MOST_LINES
     )
     remedy = "Restore or rebuild that data, or leave it out with `subsetting`."
+    if builds:
+        # A change that left its stamp as it was shows only to a build that trusts none.
+        force = " (with --force if only --deep finds it)" * deep
+        remedy += f" To take in a change, run {command_text('vmdp', 'build', given)}{force}."
     return Verdict("\n".join([f"{datastore.name} is damaged:", *shown, remedy]), False)
 
 
@@ -58,10 +75,10 @@ def _summary(reader: Reader, damages: Iterable[Damage]) -> list[str]:
     """A line per range of time, for the features that are damaged at the same times."""
     causes: dict[str, dict[int, str]] = defaultdict(dict)
     for damage in damages:
-        for feature in damage.features:
-            causes[feature].update(dict.fromkeys(damage.steps or (0,), damage.cause))
+        causes[damage.feature].update(damage.causes)
     together: dict[tuple[int, int], list[str]] = defaultdict(list)
-    for feature, by_step in causes.items():
+    for feature in (feature.name for feature in reader.features if causes.get(feature.name)):
+        by_step = causes[feature]
         for steps in stretches(np.array(sorted(by_step))):
             together[int(steps[0]), int(steps[-1])].append(feature)
     lines = []

@@ -7,3 +7,5 @@ CONFIG_NESTING = 50
 CHAIN_DEPTH = 32
 DERIVATION_STEPS = 10_000  # fields behind one derived feature
 DECODED_CHUNK_BYTES = 8 * 2**30
+DIMENSION_LENGTH = 100_000_000  # also of the stacked grid
+CHUNKS_OF_A_VARIABLE = 100_000_000

@@ -2,11 +2,13 @@
 
 import os
 import threading
-from collections.abc import Callable, Hashable
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 
 class PerProcess(Generic[T]):
@@ -35,6 +37,8 @@ class PerProcess(Generic[T]):
 _pools: PerProcess[ThreadPoolExecutor] = PerProcess()
 _locks: PerProcess[threading.RLock] = PerProcess()
 NETWORK_THREADS = 16
+_LOOKS_AT_ONCE, _TRIAL_LOOKS = 512, 2
+_SLOW_LOOK_SECONDS = 4e-4
 
 
 def thread_pool(name: str, size: int) -> ThreadPoolExecutor:
@@ -44,6 +48,20 @@ def thread_pool(name: str, size: int) -> ThreadPoolExecutor:
 def network_pool() -> ThreadPoolExecutor:
     """Threads that only wait for servers."""
     return thread_pool("network", NETWORK_THREADS)
+
+
+def looking_at(look: Callable[[Item], T], items: Sequence[Item]) -> Iterator[T]:
+    """`map`, for work that may mostly wait, such as asking for stamps.
+
+    Threads hide the latency of a server or a cluster file system, but on a local disk they only contend for
+    the interpreter. So the first few of each batch show which of the two it is.
+    """
+    for start in range(0, len(items), _LOOKS_AT_ONCE):
+        batch, began = items[start : start + _LOOKS_AT_ONCE], time.perf_counter()
+        first = [look(item) for item in batch[:_TRIAL_LOOKS]]
+        is_slow = time.perf_counter() - began > _TRIAL_LOOKS * _SLOW_LOOK_SECONDS
+        yield from first
+        yield from (network_pool().map if is_slow else map)(look, batch[_TRIAL_LOOKS:])
 
 
 def process_lock(name: Hashable) -> threading.RLock:

@@ -1,30 +1,27 @@
-"""`vmdp build`: doing the costly work of a config once."""
+"""`vmdp build`: doing the costly work of a config, as far as it is not done for the data as it is now."""
 
+import contextlib
 import importlib.metadata
-import json
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._config.loading import Config, load_config, reference_to
 from .._config.mdp import MdpConfig
-from .._config.virtual import VirtualConfig
 from .._core import settings
-from .._core.errors import BuildNeededError, ConfigError, in_file
+from .._core.errors import BuildNeededError, ConfigError, DataError, VirtualMDPError, in_file, warn
 from .._core.tasks import Runner, open_runner
-from .._plan.notes import LINEAGE_ATTRIBUTE
-from .._reading.dataset import small_variables
-from .._sources.zarr_group import open_small
-from .._statistics.cache import MomentsCache
-from .._statistics.compute import warn_of_first_difference, with_computed
-from .._writing.dataset import write_small
-from . import builds, views
+from .._evidence.outline import all_features
+from .._reading.damage import Inspection
+from .._storage.cache import Cache, open_cache
+from . import builds, publishing
+from .build_derived import DerivedBuilder
 from .build_direct import DirectBuilder
+from .builder import Builder
 from .datastore import Datastore
-from .guard import refuse_overlap
 from .resolve import Resolver
-from .stored import require_whole, store_features, with_stored
 
 
 class Outcome(NamedTuple):
@@ -32,87 +29,84 @@ class Outcome(NamedTuple):
     built: bool  # False if there was nothing to do
 
 
-def build(given: object, scheduler: Any = None) -> Outcome:
+def build(given: object, scheduler: Any = None, force: bool = False) -> Outcome:
     reference = reference_to(given)
     if reference.config is None:
         raise ConfigError(
             f"{reference.name} is a dataset, and only a config can be built.\n`vmdp init` writes one for it."
         )
     config = load_config(reference.config)
-    with open_runner(scheduler) as runner:
-        return _build(config, runner)
+    with open_runner(scheduler) as runner, contextlib.ExitStack() as stack:
+        return _Session(runner, force, stack).build(config)
 
 
-def _build(config: Config, runner: Runner) -> Outcome:
-    with in_file(config.entry):
-        builder = DirectBuilder(config) if isinstance(config, MdpConfig) else _DerivedBuilder(config, runner)
-        if datastore := _if_fresh(builder.open):
+class _Session:
+    """Builds one config, and before it all the bases that have builds."""
+
+    def __init__(self, runner: Runner, force: bool, stack: contextlib.ExitStack) -> None:
+        self._runner, self._force, self._stack = runner, force, stack
+        self._resolver = Resolver(self._base)
+        self._caches: dict[Path, Cache] = {}
+
+    def build(self, config: Config) -> Outcome:
+        with in_file(config.entry):
+            return self._bring_up_to_date(config, self._builder(config))
+
+    def _base(self, config: Config) -> Datastore:
+        """A base may be a colleague's, or have sources that are out of reach from here."""
+        with in_file(config.entry):
+            # The bases of this base have their own chance to be used as they are.
+            builder = None if isinstance(config, MdpConfig) else self._builder(config)
+            try:
+                return self._bring_up_to_date(config, builder or self._builder(config)).datastore
+            except VirtualMDPError as error:
+                datastore = _if_sound(builder.open if builder else partial(Resolver().open_config, config))
+                if datastore is None:
+                    raise
+                warn(f"{config.entry} is used as it was last built, since it cannot be built again: {error}")
+                return datastore
+
+    def _builder(self, config: Config) -> Builder:
+        directory = settings.cache_directory(config.entry)
+        if directory not in self._caches:
+            self._caches[directory] = self._stack.enter_context(open_cache(directory, not self._force))
+        if isinstance(config, MdpConfig):
+            return DirectBuilder(config, self._caches[directory], self._runner)
+        return DerivedBuilder(self._resolver.draft(config), self._caches[directory], self._runner)
+
+    def _bring_up_to_date(self, config: Config, builder: Builder) -> Outcome:
+        if not builder.is_needed:
+            return Outcome(builder.open(), False)
+        root = config.build_path
+        judged = builds.usable_build(root, config.entry)
+        if not self._force and (datastore := _if_current(builder)):
             return Outcome(datastore, False)
         builder.check()
-        with builds.writer_lock(config.build_path):
+        with publishing.writer_lock(root):
             # Another process may have built it while this one waited.
-            if datastore := _if_fresh(builder.open):
+            is_other = builds.usable_build(root, config.entry) != judged
+            if is_other and not self._force and (datastore := _if_current(builder)):
                 return Outcome(datastore, False)
-            with builds.new_build(config.build_path, config.entry) as directory:
-                started = time.time_ns()
-                manifest = builder.write(directory, runner)
-                version = importlib.metadata.version("virtual-mdp")
-                builds.publish(
-                    directory, {"written_by": f"virtual-mdp {version}", "started_ns": started, **manifest}
-                )
+            with publishing.new_build(root, config.entry) as workplace:
+                about = {
+                    "written_by": f"virtual-mdp {importlib.metadata.version('virtual-mdp')}",
+                    "started_ns": time.time_ns(),
+                }
+                workplace.publish({**about, **builder.write(workplace)})
             return Outcome(builder.open(), True)
 
 
-def _if_fresh(open_it: Callable[[], Datastore]) -> Datastore | None:
+def _if_sound(open_it: Callable[[], Datastore]) -> Datastore | None:
+    with contextlib.suppress(VirtualMDPError):
+        datastore = open_it()
+        if not any(Inspection("stamps").damage(all_features(datastore.plan))):
+            return datastore
+    return None
+
+
+def _if_current(builder: Builder) -> Datastore | None:
     try:
-        return open_it()
-    except BuildNeededError:
+        return builder.open_if_current()
+    except (BuildNeededError, DataError):
+        # If the damage is in the data and not in the build, building runs into it again and names it.
         return None
-
-
-class _DerivedBuilder:
-    def __init__(self, config: VirtualConfig, runner: Runner) -> None:
-        self._config = config
-        self._draft = Resolver(lambda base: _build(base, runner)).draft(config)
-
-    def open(self) -> Datastore:
-        datastore = views.finish(self._draft)
-        if datastore.build:
-            require_whole(datastore.build, self._config.entry)
-        return datastore
-
-    def check(self) -> None:
-        draft = self._draft
-        for base in draft.bases.values():
-            refuse_overlap(self._config.build_path, base, "build_path")
-        if draft.unknown and (
-            empty := [split for split in draft.plan.requests if split not in draft.plan.splits]
-        ):
-            raise ConfigError(
-                f"needs {draft.needed_for} over the {empty[0]} split, which has no time step here.\n"
-                "Derive the features in a datastore that has it, and make this one a view of that."
-            )
-        inherited = (feature.origin for _, feature in draft.bases["base"].plan.features())
-        if self._config.statistics == "recompute" and any(origin and origin.like_mdp for origin in inherited):
-            warn_of_first_difference(self._config.entry, "the base's")
-
-    def write(self, directory: Path, runner: Runner) -> dict[str, Any]:
-        draft = self._draft
-        stored = store_features(draft.plan, directory.parent, runner)
-        plan = with_stored(draft.plan, directory.parent, stored)
-        cache = MomentsCache(settings.cache_directory(self._config.entry))
-        plan = with_computed(plan, draft.unknown, draft.like_mdp, cache, runner)
-        dataset = small_variables(plan)
-        dataset = dataset[[name for name in dataset.data_vars if name not in plan.coords]].reset_coords(
-            drop=True
-        )
-        write_small(
-            dataset.assign_attrs({LINEAGE_ATTRIBUTE: json.dumps(draft.lineage)}), directory / views.STATISTICS
-        )
-        checksum = open_small(directory / views.STATISTICS)[1]
-        return {
-            "made_from": draft.made_from,
-            "lineage": draft.lineage,
-            "stored": stored,
-            "checksum": checksum,
-        }

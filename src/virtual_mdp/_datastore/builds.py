@@ -1,31 +1,32 @@
-"""The directory `<name>.vmdp/`.
+"""The directory `<name>.vmdp/`: finding the live build, and whether it fits its config.
 
-Each build is a directory of its own, and `current.json` names the live one. A writer holds the lock and
-swaps that file last, so readers need no lock and a failed build changes nothing.
+Each build is a directory of its own, and `current.json` names the live one. A writer swaps that file last,
+so readers need no lock and a failed build changes nothing.
 """
 
+import errno
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .._core.errors import BuildNeededError, ConfigError, StaleBuildError, VirtualMDPError, listing
+from .._core.errors import BuildNeededError, StaleBuildError, VirtualMDPError, listing
 from .._core.text import command_text
-from .._storage.atomic import locked, remove, unique_name, write_file, writing_to
+from .._plan.ledger import Ledger
 
-FORMAT_VERSION = 1
-_POINTER, _MANIFEST, _LOCK = "current.json", "manifest.json", "build.lock"
-_OURS = re.compile(r"(build|stored)-[0-9a-f]{12,}(\.zarr)?|\.[0-9a-f]{12}\.partial")
+FORMAT_VERSION = 2
+POINTER, MANIFEST, LEDGER, INDEX = "current.json", "manifest.json", "ledger.npz", "index"
+_BUILD_NAME = re.compile(r"build-[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
 class Build:
     directory: Path
     manifest: Mapping[str, Any]
+    config: Path
 
     @property
     def root(self) -> Path:
@@ -35,6 +36,11 @@ class Build:
     def parts(self) -> list[Path]:
         return [self.directory, *(self.root / entry["name"] for entry in self.manifest["stored"].values())]
 
+    @cached_property
+    def ledger(self) -> Ledger | None:
+        """Builds of format 1 have none."""
+        return Ledger(self.directory / LEDGER, self.config) if self.manifest["format_version"] > 1 else None
+
 
 def stale(config: Path, cause: str) -> StaleBuildError:
     return StaleBuildError(
@@ -42,9 +48,19 @@ def stale(config: Path, cause: str) -> StaleBuildError:
     )
 
 
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        # NFS says so of a file that another node has just replaced.
+        if error.errno != errno.ESTALE:
+            raise
+        return json.loads(path.read_bytes())
+
+
 def current_build(root: Path, config: Path) -> Build | None:
     try:
-        name = json.loads((root / _POINTER).read_bytes())["build"]
+        name = _read_json(root / POINTER)["build"]
     except (FileNotFoundError, NotADirectoryError):
         return None
     except PermissionError as error:
@@ -52,18 +68,26 @@ def current_build(root: Path, config: Path) -> Build | None:
             f"{root} cannot be read ({error.strerror}).\nAsk its owner for access."
         ) from error
     except (OSError, ValueError, KeyError, TypeError):
-        raise stale(config, f"{root / _POINTER} is damaged") from None
+        raise stale(config, f"{root / POINTER} is damaged") from None
     try:
-        manifest = json.loads((root / name / _MANIFEST).read_bytes())
+        manifest = _read_json(root / name / MANIFEST)
         if manifest["format_version"] > FORMAT_VERSION:
             raise VirtualMDPError(
                 f"{root} was built by a later virtual-mdp.\nUpgrade virtual-mdp to open it."
             )
-        if _OURS.fullmatch(name) and {"made_from", "stored", "checksum"} <= manifest.keys():
-            return Build(root / name, manifest)
+        if _BUILD_NAME.fullmatch(name) and {"made_from", "stored", "checksum"} <= manifest.keys():
+            return Build(root / name, manifest, config)
     except (OSError, ValueError, KeyError, TypeError):
         pass
-    raise stale(config, f"{root / str(name) / _MANIFEST} is gone or damaged")
+    raise stale(config, f"{root / str(name) / MANIFEST} is gone or damaged")
+
+
+def usable_build(root: Path, config: Path) -> Build | None:
+    """The current build, whatever it was made from, unless it is damaged."""
+    try:
+        return current_build(root, config)
+    except StaleBuildError:
+        return None
 
 
 def fresh_build(root: Path, config: Path, made_from: Mapping[str, Any], needed_for: str) -> Build:
@@ -73,9 +97,15 @@ def fresh_build(root: Path, config: Path, made_from: Mapping[str, Any], needed_f
         raise BuildNeededError(
             f"{config} needs a build, for {needed_for}.\nRun {command_text('vmdp', 'build', config)}."
         )
-    now = json.loads(json.dumps(made_from))
-    if changed := list(_differences(build.manifest["made_from"], now)):
+    then, now = dict(build.manifest["made_from"]), json.loads(json.dumps(made_from))
+    if build.ledger:
+        # Its ledger tells whether the data is the same. A base's fingerprint also changes when it grows.
+        then["bases"] = now["bases"] = None
+    if changed := list(_differences(then, now)):
         raise stale(config, f"{listing(changed, most=6)} changed")
+    # A feature is computed from those above it.
+    if list(then["config"].get("derived_features", ())) != list(now["config"].get("derived_features", ())):
+        raise stale(config, "the order of derived_features changed")
     return build
 
 
@@ -86,45 +116,3 @@ def _differences(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[str
     elif json.dumps(old, sort_keys=True) != json.dumps(new, sort_keys=True):
         key = ".".join(path[1:])
         yield {"bases": f"the base ({key})", "functions": f"the module of {key}"}.get(path[0], key)
-
-
-@contextmanager
-def writer_lock(root: Path) -> Iterator[None]:
-    with writing_to(root, "set `build_path` to another directory"):
-        root.mkdir(parents=True, exist_ok=True)
-        names = os.listdir(root)
-        foreign = [name for name in names if name not in (_POINTER, _LOCK) and not _OURS.fullmatch(name)]
-        if len(foreign) == len(names) > 0:
-            raise ConfigError(
-                f"{root} holds other files ({listing(foreign, most=3)}).\n"
-                "Set `build_path` to a new directory."
-            )
-        with locked(root / _LOCK):
-            yield
-
-
-@contextmanager
-def new_build(root: Path, config: Path) -> Iterator[Path]:
-    """A directory to write a build in, with the lock held. Afterwards, all that is not in use is removed."""
-    try:
-        previous = current_build(root, config)
-    except StaleBuildError:
-        previous = None
-    directory = root / f"build-{unique_name()}"
-    directory.mkdir()
-    try:
-        yield directory
-    except BaseException:
-        remove(directory)
-        raise
-    # The previous build stays, for jobs that have it open.
-    in_use = {path for build in (previous, current_build(root, config)) if build for path in build.parts}
-    for path in root.iterdir():
-        if _OURS.fullmatch(path.name) and path not in in_use:
-            remove(path)
-
-
-def publish(directory: Path, manifest: Mapping[str, Any]) -> None:
-    document = {"format_version": FORMAT_VERSION, **manifest}
-    write_file(directory / _MANIFEST, json.dumps(document, indent=1).encode())
-    write_file(directory.parent / _POINTER, json.dumps({"build": directory.name}).encode())

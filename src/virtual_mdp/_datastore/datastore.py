@@ -3,17 +3,20 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from .._config.loading import Config
+from .._config.mdp import MdpConfig
+from .._core.arrays import digest
 from .._core.errors import listing, warn
 from .._plan.notes import LINEAGE_ATTRIBUTE
 from .._plan.plan import Plan
 from .._plan.statistics import Caveat
 from .._sources.mdp_dataset import MdpDataset
-from .._statistics.suitability import caveats
-from .builds import Build
+from .._statistics.suitability import caveats, recompute_key
+from .builds import POINTER, Build
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,14 @@ class Datastore:
             waiting += [base for base in current.bases if base not in seen]
             seen.update(current.bases)
 
+    @cached_property
+    def revision(self) -> str:
+        """Changes when a dataset's metadata is written or a build is replaced, whatever the values."""
+        anchor = self.dataset and self.dataset.group.anchor
+        stamp = anchor and anchor[1][:3]
+        build = self.build and self.build.directory.name
+        return digest(self.fingerprint, stamp, build, [base.revision for base in self.bases])
+
     @property
     def described_plan(self) -> Plan:
         """The Plan with the lineage among its attributes."""
@@ -55,9 +66,10 @@ class Datastore:
         if own := self.caveats():
             found.append(
                 f"{self.name}: the inherited statistics no longer describe the data: "
-                f"{'; '.join(caveat.text for caveat in own)}. Set `statistics: "
-                "recompute` and run `vmdp build`."
+                f"{'; '.join(caveat.text for caveat in own)}. "
+                f"Set `statistics: {recompute_key(self.plan)}` and run `vmdp build`."
             )
+        found += filter(None, (member._shadowing for member in self.family()))
         if gaps := self.plan.gap_texts():
             found.append(
                 f"{self.name} has {'a gap' if len(gaps) == 1 else f'{len(gaps)} gaps'} in time: "
@@ -65,6 +77,16 @@ class Datastore:
                 "Recomputed statistics and `vmdp lam train_model` never step across one; other readers may."
             )
         return found
+
+    @property
+    def _shadowing(self) -> str | None:
+        config = self.config
+        if not (self.dataset and isinstance(config, MdpConfig) and (config.build_path / POINTER).exists()):
+            return None
+        return (
+            f"{self.name}: {self.dataset.group.store.name} is opened in place of the direct datastore "
+            f"{config.build_path}, whose values and statistics may differ. Move or delete one of the two."
+        )
 
     def warn(self) -> "Datastore":
         for message in self.warnings():

@@ -1,42 +1,84 @@
 """Opening the build of an mdp config."""
 
+import fnmatch
+import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from .._config.mdp import MdpConfig, entries, lookup
 from .._core.errors import DataError
-from .._core.functions import code_digest
-from .._direct.references import with_runs
-from .._sources.mdp_dataset import open_mdp_dataset
+from .._core.functions import code_digest, running_code
+from .._direct.files import stated_paths
+from .._direct.references import read_runs
+from .._evidence.guards import guard_plan
+from .._plan.plan import Plan
+from .._sources.mdp_dataset import NotMdpDatasetError, open_mdp_dataset
+from .._storage.opening import open_store
 from .._storage.stores import DirectoryStore
-from .builds import fresh_build, stale
+from .builds import INDEX, POINTER, Build, fresh_build, stale
 from .datastore import Datastore
-from .stored import with_stored
+from .stored import open_stored, with_stored
 
-DATASET, INDEX = "dataset.zarr", "index"
+DATASET = "dataset.zarr"
+
+
+def existing_copy(config: MdpConfig) -> Path | None:
+    """The copy that mdp wrote for a config. `icon.zarr` beside `icon.yaml` may be its source instead."""
+    return next(
+        (path for path in config.dataset_paths if path.exists() and not _is_source(path, config)), None
+    )
+
+
+def _is_source(path: Path, config: MdpConfig) -> bool:
+    patterns, real = [pattern.rpartition("::")[2] for pattern in stated_paths(config)], path.resolve()
+    if not any(
+        os.path.realpath(pattern) == str(real) or fnmatch.fnmatch(str(path), pattern) for pattern in patterns
+    ):
+        return False
+    if (config.build_path / POINTER).exists():
+        return True
+    # mdp takes an input's path from the working directory, so it may have meant another of that name.
+    try:
+        open_mdp_dataset(open_store(str(path), {}), config.document)
+    except DataError as error:
+        return isinstance(error, NotMdpDatasetError)
+    return False
+
+
+def _functions(config: MdpConfig) -> list[str]:
+    sources = entries(config.document, "inputs").values()
+    derived = (variable for source in sources for variable in entries(source, "derived_variables").values())
+    return [str(name) for variable in derived if (name := lookup(variable, "function"))]
 
 
 def made_from(config: MdpConfig) -> dict[str, Any]:
     """What opening compares. Source files are checked when they are read, and by `vmdp build`."""
-    sources = entries(config.document, "inputs").values()
-    functions = (
-        lookup(one, "function") for source in sources for one in entries(source, "derived_variables").values()
-    )
-    return {
-        "config": config.recipe,
-        "functions": {str(name): code for name in functions if name and (code := code_digest(str(name)))},
-    }
+    functions = {name: code for name in _functions(config) if (code := code_digest(name))}
+    return {"config": config.recipe, "functions": functions}
+
+
+def code_of(config: MdpConfig) -> dict[str, str]:
+    """Unlike the fingerprint, this also covers the modules that a function's module imports."""
+    return {name: code for name in _functions(config) if (code := running_code(name))}
+
+
+def _plan_of(config: MdpConfig, build: Build) -> Plan:
+    dataset = open_mdp_dataset(DirectoryStore(str(build.directory / DATASET), {}))
+    if dataset.fingerprint != build.manifest["checksum"]:
+        raise DataError(f"{build.directory / DATASET} was altered")
+    plan = read_runs(dataset.plan, config, build.directory / INDEX)
+    if build.ledger:
+        if build.manifest["code"] != code_of(config):
+            raise stale(config.path, "the code of a derived variable changed")
+        plan = guard_plan(plan, build.ledger)
+    return with_stored(plan, open_stored(build.root, build.manifest["stored"], build.ledger))
 
 
 def open_direct(config: MdpConfig) -> Datastore:
     build = fresh_build(config.build_path, config.path, made_from(config), "its references and statistics")
     try:
-        dataset = open_mdp_dataset(DirectoryStore(str(build.directory / DATASET), {}))
-        if dataset.fingerprint != build.manifest["checksum"]:
-            raise DataError(f"{build.directory / DATASET} was altered")
-        plan = with_stored(
-            with_runs(dataset.plan, config, build.directory / INDEX), build.root, build.manifest["stored"]
-        )
+        plan = _plan_of(config, build)
     except (DataError, ValueError, KeyError) as error:
         raise stale(config.path, f"it is damaged ({str(error).splitlines()[0].rstrip('.')})") from error
     fingerprint = build.manifest["fingerprint"]

@@ -13,8 +13,8 @@ from .._storage.identity import local_path
 from .._storage.lookalikes import datasets_touched_by, may_be_the_same
 from .._storage.overlap import first_overlap
 from .._storage.urls import redact
+from .builds import INDEX
 from .datastore import Datastore
-from .direct import INDEX
 
 _REMEDY = "A base or source is never written to. Choose another place."
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ from .._storage.urls import is_url
 from . import views
 from .builds import current_build
 from .datastore import Datastore
-from .direct import open_direct
+from .direct import existing_copy, open_direct
 
 
 def open_datastore(given: object) -> Datastore:
@@ -37,9 +36,9 @@ def open_datastore(given: object) -> Datastore:
 
 
 class Resolver:
-    def __init__(self, build_base: Callable[[Config], object] | None = None) -> None:
-        """`build_base` is called for a base whose build is missing or stale."""
-        self._build_base = build_base
+    def __init__(self, open_base: Callable[[Config], Datastore] | None = None) -> None:
+        """A build passes `open_base`, to bring each config that it meets up to date before it is opened."""
+        self._open_base = open_base
         self._chain: list[Path] = []
         self._opened: dict[Any, Datastore] = {}
 
@@ -71,11 +70,8 @@ class Resolver:
             )
         config = load_config(reference.config)
         if isinstance(config, MdpConfig):
-            location = reference.dataset or next(
-                (str(path) for path in config.dataset_paths if path.exists()), None
-            )
-            if location:
-                return _open_dataset(reference, location, config, fill_missing)
+            if location := reference.dataset or existing_copy(config):
+                return _open_dataset(reference, str(location), config, fill_missing)
         elif reference.dataset:
             raise ConfigError(
                 f"{reference.key} is given, but {config.path} is a virtual config with bases of its own.\n"
@@ -86,25 +82,21 @@ class Resolver:
     def open_config(self, config: Config) -> Datastore:
         """For an mdp config, its direct datastore."""
         if isinstance(config, MdpConfig) and _was_never_built(config):
+            if source := next(filter(Path.exists, config.dataset_paths), None):
+                raise MissingBaseError(
+                    f"{config.path} has no data yet: {source} is its source, and no build exists.\n"
+                    f"Run {command_text('vmdp', 'build', config.path)} to read its sources in place."
+                )
             raise MissingBaseError(
                 f"{config.path} has no data yet: neither {config.dataset_paths[0]} nor a build exists.\n"
                 f"Run {command_text('vmdp', 'build', config.path)} to read its sources in place, or "
                 f"{command_text('python', '-m', 'mllam_data_prep', config.path)} to write the full copy. "
                 "If the dataset is elsewhere, name it with `base_dataset_path`."
             )
+        if self._open_base:
+            return self._open_base(config)
         with in_file(config.entry):
-            if isinstance(config, MdpConfig):
-                attempt = partial(open_direct, config)
-            else:
-                attempt = partial(views.finish, self.draft(config))
-
-            try:
-                return attempt()
-            except BuildNeededError:
-                if self._build_base is None:
-                    raise
-                self._build_base(config)
-                return attempt()
+            return open_direct(config) if isinstance(config, MdpConfig) else views.finish(self.draft(config))
 
     def draft(self, config: VirtualConfig) -> views.Draft:
         own = config.entry.resolve()

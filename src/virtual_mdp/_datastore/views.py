@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from .._config.virtual import Reference, VirtualConfig
 from .._core.arrays import digest
 from .._core.errors import ConfigError, DataError, listing, warn
 from .._core.functions import code_digest
+from .._evidence.guards import first_known_change, guard_plan
+from .._evidence.outline import all_features, files_outline, plan_outline
 from .._operations import combine, points, subset
 from .._operations.derive import derive
 from .._operations.splits import split
@@ -21,12 +24,12 @@ from .._reading.reader import Reader
 from .._sources.zarr_group import open_small
 from .._statistics.borrowed import borrow
 from .._statistics.compute import with_statistics
-from .._statistics.suitability import caveats
+from .._statistics.suitability import caveats, recompute_key
 from .._statistics.wanted import check_requests
 from .._storage.urls import without_secrets
 from .builds import Build, fresh_build, stale
 from .datastore import Datastore
-from .stored import with_stored
+from .stored import open_stored, with_stored
 
 STATISTICS = "statistics.zarr"
 _USUAL_OPS = ("mean", "std", "diff_mean", "diff_std")
@@ -50,6 +53,15 @@ class Draft:
             "bases": {key: base.fingerprint for key, base in self.bases.items()},
             "functions": {name: code for name in functions if (code := code_digest(name))},
         }
+
+    @cached_property
+    def outline(self) -> str:
+        """A hash of what the build has to read and compute."""
+        return digest(plan_outline(self.plan), self.unknown, self.like_mdp and bool(self.unknown))
+
+    @property
+    def revisions(self) -> dict[str, str]:
+        return {key: base.revision for key, base in self.bases.items() if key != "statistics.from"}
 
     @property
     def needed_for(self) -> str | None:
@@ -123,8 +135,8 @@ def draft(config: VirtualConfig, bases: Mapping[str, Datastore]) -> Draft:
         return Draft(config, bases, _with_requests(plan), unknown, config.statistics == "recompute_like_mdp")
     if any(plan.requests[name] != inherited.get(name) for name in plan.requests):
         warn(
-            f"{config.path}: `compute_statistics` has no effect on inherited statistics. Set `statistics: "
-            "recompute`."
+            f"{config.path}: `compute_statistics` has no effect on inherited statistics. "
+            f"Set `statistics: {recompute_key(plan)}`."
         )
     plan = replace(plan, requests=inherited)
     plan = borrow(plan, bases["statistics.from"].plan) if "statistics.from" in bases else plan
@@ -195,7 +207,28 @@ def finish(draft: Draft) -> Datastore:
     )
 
 
+def _guarded_plan(draft: Draft, build: Build) -> Plan:
+    """The draft's Plan with the build's ledger on it, unless the build is already known not to fit it."""
+    if build.ledger is None:
+        return draft.plan
+    config, manifest, plan = draft.config.entry, build.manifest, guard_plan(draft.plan, build.ledger)
+    changed = [key for key, revision in draft.revisions.items() if manifest["revisions"].get(key) != revision]
+    bases = f"the base ({listing(changed)})"
+    if manifest["outline"] != draft.outline:
+        has_code = bool(draft.made_from["functions"])
+        code = "the code of a derived feature" if has_code else "what it selects from its base"
+        raise stale(config, f"{bases if changed else code} changed")
+    if changed:
+        features = all_features(plan)
+        if manifest["files_outline"] != files_outline(features):
+            raise stale(config, f"{bases} changed")
+        if change := first_known_change(features):
+            raise stale(config, f"{bases} changed, in {change}")
+    return plan
+
+
 def _with_build(draft: Draft, build: Build) -> Plan:
+    plan = _guarded_plan(draft, build)
     dataset, checksum = open_small(build.directory / STATISTICS)
     if checksum != build.manifest["checksum"]:
         raise DataError(f"{build.directory / STATISTICS} was altered")
@@ -210,5 +243,5 @@ def _with_build(draft: Draft, build: Build) -> Plan:
             for key, one in dataset.data_vars.items()
             if str(key).startswith(f"{name}__")
         }
-    plan = with_stored(draft.plan, build.root, build.manifest["stored"])
+    plan = with_stored(plan, open_stored(build.root, build.manifest["stored"], build.ledger))
     return with_statistics(plan, computed, draft.unknown, draft.like_mdp)

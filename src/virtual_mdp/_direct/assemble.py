@@ -36,14 +36,16 @@ def assemble(
     by_target: dict[str, list[Piece]] = defaultdict(list)
     for name, source in parsed.inputs.items():
         listed = file_list(config, name, directory)
-        listed.write([file.record for file in files[name]])
+        scans = scanner.scan(name, files[name], listed.options, wanted_from(source))
+        records = zip((file.record for file in files[name]), scans, strict=True)
+        listed.write([record._replace(testimony=scan.testimony) for record, scan in records])
         builder = InputBuilder(
             name,
             source,
             parsed.output,
             time_dim,
             [redact(file.location) for file in files[name]],
-            scanner.scan(name, files[name], listed.options, wanted_from(source)),
+            scans,
             _Registrar(listed, source.dims),
             shared,
             fill_missing=config.keys.missing_chunks == "fill",

@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from .._config.mdp import MdpConfig
 from .._config.paths import locate
-from .._core import settings
-from .._core.arrays import digest_number
 from .._core.errors import ConfigError
 from .._core.process import network_pool
 from .._sources.formats import identify
@@ -35,7 +33,6 @@ def stated_urls(config: MdpConfig, name: str) -> list[str]:
 
 def find_files(config: MdpConfig, name: str) -> list[FoundFile]:
     key, options = f"inputs.{name}.path", config.input_options(name)
-    cache = settings.cache_directory(config.path)
     places = input_locations(config, name)
 
     def found(location: str) -> FoundFile:
@@ -43,16 +40,12 @@ def find_files(config: MdpConfig, name: str) -> list[FoundFile]:
             metadata_key, stamp = identify(location, options)
         except AbsentError as error:
             raise ConfigError(f"{key}: {error}.\nCorrect the path.") from None
-        path = _named_from(config.path.parent, location) if places[location] else redact(location)
-        # Named from the cache, so that a tree can move with its cache, and two trees can share one.
-        return FoundFile(
-            location,
-            SourceFile(path, metadata_key, *stamp, digest_number(_named_from(cache, location), stamp)),
-        )
+        path = named_from(config.path.parent, location) if places[location] else redact(location)
+        return FoundFile(location, SourceFile(path, metadata_key, stamp.size, stamp.version))
 
     return list((network_pool().map if any(map(is_url, places)) else map)(found, places))
 
 
-def _named_from(directory: Path, location: str) -> str:
+def named_from(directory: Path, location: str) -> str:
     wrapper, chained, rest = location.rpartition("::")
     return wrapper + chained + relative_to(rest, directory)

@@ -1,5 +1,6 @@
 """One input's features. mdp's own mapping runs on stand-ins, whose coordinates say where each value lies."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from .._core import limits
 from .._core.arrays import Array, compact, digest
 from .._core.errors import ConfigError, listing, quiet_libraries, suggest
+from .._core.functions import running_code
 from .._operations.combine import same_values
 from .._plan.features import Computed, Feature, IndexMap, Stored, feature_attrs, ordered_dims
 from .._reading.computed import probe
@@ -201,10 +204,9 @@ class InputBuilder:
                 for argument, operand in named.items()
             }
             literals = {argument: text for argument, text in derived.kwargs.items() if argument not in named}
-            run = Computed(
-                mapped.sizes.get(self.time_dim, 1), derived.function, inputs, literals, np.dtype(float)
-            )
             try:
+                length, code = mapped.sizes.get(self.time_dim, 1), running_code(derived.function)
+                run = Computed(length, derived.function, inputs, literals, np.dtype(float), code)
                 result = probe(run)
             except ConfigError as error:
                 raise ConfigError(f"{key}: {error}") from error
@@ -249,6 +251,13 @@ class InputBuilder:
         coords = coords.drop_vars(
             [dim for dim in mappings if dim in coords.coords and dim not in used and dim not in coords.dims]
         )
+        for dim, mapping in mappings.items():
+            length = math.prod(coords.sizes.get(stacked, 1) for stacked in mapping.dims or ())
+            if length > limits.DIMENSION_LENGTH:
+                raise ConfigError(
+                    f"{key} would have {length:,} labels along {dim}, above the limit of "
+                    f"{limits.DIMENSION_LENGTH:,}.\nCheck {self._owner}, or narrow it with `coord_ranges`."
+                )
         stand_in = xr.Variable(
             list(coords.sizes), dask.array.empty(tuple(coords.sizes.values()), chunks=-1), dict(attrs)
         )

@@ -10,6 +10,7 @@ import xarray as xr
 
 from .._config.mdp import MdpConfig
 from .._core.arrays import Array
+from .._core.functions import running_code
 from .._core.text import jsonable
 from .._plan.features import Computed, Feature, IndexMap, Run, Stored
 from .._plan.plan import Plan
@@ -20,8 +21,8 @@ from .assemble import file_list
 _NAME = "runs.npz"
 
 
-def write_runs(plan: Plan, directory: Path) -> None:
-    """Features that the build stores have no entry."""
+def write_runs(plan: Plan, uncropped: Plan | None, directory: Path) -> None:
+    """Under `domain_cropping` the statistics are of the `uncropped` Plan, so a later build needs that too."""
     shared: dict[int, int] = {}
     records: list[dict[str, Any]] = []
     arrays: dict[str, Array] = {}
@@ -71,17 +72,21 @@ def write_runs(plan: Plan, directory: Path) -> None:
         fields = {key: getattr(feature, key) for key in ("name", "dims", "along", "attrs")}
         return {**fields, "dtype": feature.dtype.name, "runs": [of_run(run) for run in feature.runs]}
 
-    runs = {
-        name: [
-            None if feature.store else [of_run(run) for run in feature.runs] for feature in category.features
-        ]
-        for name, category in plan.categories.items()
+    def of_plan(whole: Plan) -> dict[str, Any]:
+        return {
+            name: [[of_run(run) for run in feature.runs] for feature in category.features]
+            for name, category in whole.categories.items()
+        }
+
+    stored = {
+        name: [feature.store for feature in category.features] for name, category in plan.categories.items()
     }
-    write_npz(directory / _NAME, jsonable({"shared": records, "runs": runs}), arrays)
+    document = {"runs": of_plan(plan), "uncropped": uncropped and of_plan(uncropped), "is_stored": stored}
+    write_npz(directory / _NAME, jsonable({"shared": records, **document}), arrays)
 
 
-def with_runs(plan: Plan, config: MdpConfig, directory: Path) -> Plan:
-    """Raises ValueError if the file is absent or damaged."""
+def read_runs(plan: Plan, config: MdpConfig, directory: Path, uncropped: bool = False) -> Plan:
+    """Give the features of `plan` their runs. Raises ValueError if the file is absent or damaged."""
     document, arrays = read_npz(directory / _NAME)
     lists: Mapping[str, FileList] = {
         (one := file_list(config, name, directory)).index.name: one for name in config.document["inputs"]
@@ -111,8 +116,9 @@ def with_runs(plan: Plan, config: MdpConfig, directory: Path) -> Plan:
                 name: shared[one] if isinstance(one, int) else feature(one)
                 for name, one in record["inputs"].items()
             }
+            function, dtype = record["function"], np.dtype(record["dtype"])
             return Computed(
-                record["length"], record["function"], inputs, record["kwargs"], np.dtype(record["dtype"])
+                record["length"], function, inputs, record["kwargs"], dtype, running_code(function)
             )
         axes = tuple(axis if isinstance(axis, int) else shared[axis["map"]] for axis in record["axes"])
         return Stored(record["length"], shared[record["source"]], axes, record["fill_missing"])
@@ -129,9 +135,14 @@ def with_runs(plan: Plan, config: MdpConfig, directory: Path) -> Plan:
         )
 
     for name, category in plan.categories.items():
+        records = ((uncropped and document.get("uncropped")) or document["runs"])[name]
+        # In format 1, a feature that is stored has no runs.
+        is_stored = (
+            document["is_stored"][name] if "is_stored" in document else [runs is None for runs in records]
+        )
         features = tuple(
-            replace(one, store=True) if runs is None else replace(one, runs=tuple(map(run, runs)))
-            for one, runs in zip(category.features, document["runs"][name], strict=True)
+            replace(plain, runs=tuple(map(run, runs or ())), store=store)
+            for plain, runs, store in zip(category.features, records, is_stored, strict=True)
         )
         plan = plan.with_category(replace(category, features=features))
     return plan

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._config.paths import locate
-from .._core.errors import ConfigError, suggest
+from .._core.errors import ChangedError, ConfigError, suggest
 from .._core.tasks import open_runner
-from .._core.text import size_text
+from .._core.text import command_text, size_text
 from .._datastore.datastore import Datastore
 from .._datastore.guard import refuse_overlap, refuse_overlaps
 from .._datastore.resolve import open_datastore
+from .._evidence.outline import all_features
 from .._plan.plan import Plan
+from .._reading.damage import Inspection
 from .._reading.reader import Reader
 from .._storage.atomic import disk_bytes, write_file, writing_to
 from .._storage.remote import RemoteFile
@@ -75,6 +77,8 @@ def export(config: object, given: str, options: Options, scheduler: Any = None) 
     if chosen.needs and not options.copy_cut_chunks:
         _refuse_cuts(datastore, name, arrangements)
 
+    if chosen.needs:
+        _refuse_changed_data(datastore)
     pins = pins_of(arrangements)
     with writing_to(target), staging_for(target) as staging, open_runner(scheduler) as runner:
         directory = staging.directory / "dataset"
@@ -169,6 +173,15 @@ def _refuse_cuts(datastore: Datastore, name: str, arrangements: Mapping[str, Arr
             "\n".join([f"{datastore.name} cannot be exported as {name} references alone:", *lines])
             + f"\nPass --copy-cut-chunks to store those {total:,} bytes (before compression) "
             "and refer to the rest, or use `--format copy`."
+        )
+
+
+def _refuse_changed_data(datastore: Datastore) -> None:
+    """References are made without reading the chunks, which is where a change would otherwise show."""
+    if damage := next(Inspection("stamps").damage(all_features(datastore.plan)), None):
+        raise ChangedError(
+            f"{datastore.name} cannot be exported: {next(iter(damage.causes.values()))}.\n"
+            f"Restore it, or run {command_text('vmdp', 'build', datastore.name)} to take in the change."
         )
 
 

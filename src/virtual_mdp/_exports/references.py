@@ -48,10 +48,9 @@ class _Resolver(NamedTuple):
 
     def of_block(self, block: Block) -> Iterator[Reference | None]:
         pattern, chunks = block.array.locator.path_pattern(len(block.array.shape)), block.chunks()
-        is_remote = any(pin.file.remote for pin in block.array.pins)
         while batch := list(itertools.islice(chunks, _AT_ONCE)):
             if pattern is None:
-                yield from (network_pool().map if is_remote else map)(
+                yield from (network_pool().map if block.array.is_remote else map)(
                     functools.partial(self._one, block), batch
                 )
                 continue
@@ -69,7 +68,7 @@ class _Resolver(NamedTuple):
         chunk, number = item
         try:
             blob = block.array.blob(number)
-            size, version = blob.file.stamp()
+            size, version = blob.file.stamp()[:2]
         except AbsentError as error:
             return self._absent(block, chunk, error)
         location = blob.name.rpartition("::")[2] if blob.file.remote else blob.name

@@ -10,6 +10,7 @@ import xarray as xr
 from .._config.schema import DerivedFeature
 from .._core import limits
 from .._core.errors import ConfigError, listing, suggest
+from .._core.functions import running_code
 from .._plan.features import GRID, Category, Computed, Feature, ordered_dims
 from .._plan.plan import Plan
 from .combine import append_features
@@ -46,7 +47,8 @@ def derive(
         for argument, text in keys.inputs.items()
     }
     along = plan.time_dim if plan.time_dim in category.dims else None
-    run = Computed(plan.size(along) if along else 1, keys.function, inputs, keys.kwargs, category.dtype)
+    length, code = plan.size(along) if along else 1, running_code(keys.function)
+    run = Computed(length, keys.function, inputs, keys.kwargs, category.dtype, code)
     operands = (
         one for operand in inputs.values() if isinstance(operand, Feature) for one in operand.all_runs()
     )

@@ -9,6 +9,7 @@ import xarray as xr
 
 from .._core.arrays import Indices
 from .arrays import Source
+from .ledger import Guard
 from .statistics import Origin
 
 
@@ -29,6 +30,9 @@ class Stored:
     source: Source
     axes: tuple[IndexMap | int, ...]  # a plain index picks the feature or level
     fill_missing: bool = False
+    guards: tuple[Guard, ...] = ()  # one for each build that was made from these values, the oldest first
+    #: If a build stored these values, what it computed or copied them from. It spans just this run.
+    made_from: "Feature | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,7 @@ class Computed:
     inputs: Mapping[str, "Feature | xr.Variable"]  # each spans just this run
     kwargs: Mapping[str, Any]
     dtype: np.dtype[Any]
+    code: str  # a digest of the user's code that ran the function on opening
 
 
 Run: TypeAlias = Stored | Computed

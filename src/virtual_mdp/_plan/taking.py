@@ -52,7 +52,9 @@ class Taker:
 
     def _run(self, run: Run, indices: Indices, length: int) -> Run:
         if isinstance(run, Stored):
-            return replace(run, length=length, axes=tuple(self._axis(axis, indices) for axis in run.axes))
+            axes = tuple(self._axis(axis, indices) for axis in run.axes)
+            made_from = run.made_from and self.feature(run.made_from, indices)
+            return replace(run, length=length, axes=axes, made_from=made_from)
         inputs = {name: self._operand(operand, indices) for name, operand in run.inputs.items()}
         return replace(run, length=length, inputs=inputs)
 

@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from .._core.arrays import as_indexer
-from .._core.errors import ConfigError, VirtualMDPError
-from .._core.functions import find_function
+from .._core.errors import ChangedError, ConfigError, VirtualMDPError
+from .._core.functions import find_function, running_code
 from .._plan.features import Computed
 from .jobs import Evaluation
 
@@ -17,6 +17,11 @@ def call(run: Computed, inputs: Mapping[str, xr.Variable]) -> xr.Variable:
     """Inputs are DataArrays with named dimensions and no coordinates, so they broadcast by name."""
     arguments = {name: xr.DataArray(variable, name=name) for name, variable in inputs.items()}
     function = find_function(run.function)
+    if running_code(run.function) != run.code:
+        raise ChangedError(
+            f"The code of {run.function} has changed since its datastore was opened.\n"
+            "Restore it, or run `vmdp build` and open the datastore again."
+        )
     try:
         result = function(**arguments, **run.kwargs)
     except VirtualMDPError:

@@ -11,6 +11,7 @@ import numpy as np
 from .._core.arrays import Array, Indices, as_array, compact, compose
 from .._plan.arrays import ChunkedArray, Part
 from .._plan.features import Computed, Feature, IndexMap, Run, Stored
+from .._plan.ledger import Guard
 from .._storage.files import Span
 from .tiles import Tile, tiles
 
@@ -52,6 +53,7 @@ class Job:
     array: ChunkedArray
     chunk: int
     writes: list[Write] = field(default_factory=list)
+    guards: tuple[Guard, ...] = ()
 
     def spans(self) -> list[Span]:
         size = self.array.dtype.itemsize
@@ -98,6 +100,7 @@ class Schedule:
     def __init__(self, request: Request) -> None:
         self.requests: list[Request] = []
         self.evaluations: list[Evaluation] = []  # inputs before what is computed from them
+        self.origins: list[Request] = []  # what the stored features among them were made from
         self._jobs: dict[tuple[ChunkedArray, int], Job] = {}
         self._add(request)
 
@@ -122,9 +125,11 @@ class Schedule:
                     self._add_computed(Evaluation(request, column, where, run, selection, {}))
                 else:
                     maps = tuple(axis if isinstance(axis, IndexMap) else None for axis in run.axes)
-                    alike[run.source, maps, run.fill_missing, span].append((column, run))
-        for (source, maps, _, span), members in alike.items():
+                    alike[run.source, maps, run.fill_missing, run.guards, span].append((column, run))
+        for (source, maps, _, _, span), members in alike.items():
             where, selection = shares[span]
+            if origins := [run.made_from for _, run in members if run.made_from]:
+                self.origins.append(Request(origins, selection))
             series = None if source.series_axis is None else maps[source.series_axis]
             for part in source.parts(compose(series.indices, selection[series.dim]) if series else range(1)):
                 self._add_stored(request, members, part, where, selection)
@@ -172,7 +177,9 @@ class Schedule:
             lead_chunk, lead_offset = sum(one[1] for one in position), sum(one[2] for one in position)
             for (chunk, features), tile in itertools.product(by_chunk.items(), found):
                 key = (array, lead_chunk + chunk + tile.chunk)
-                job = self._jobs.get(key) or self._jobs.setdefault(key, Job(*key))
+                job = self._jobs.get(key) or self._jobs.setdefault(key, Job(*key, guards=first.guards))
+                if job.guards is not first.guards:
+                    job.guards = tuple(dict.fromkeys((*job.guards, *first.guards)))
                 starts = [lead_offset + offset + tile.start for offset, _ in features]
                 job.writes.append(
                     Write(request, lead, tile, starts, [column for _, column in features], first.fill_missing)

@@ -3,8 +3,9 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,15 @@ import numpy as np
 from .._codecs.base import Fetched
 from .._core import settings
 from .._core.arrays import Array, Indices, compact
-from .._core.errors import DataError, listing
+from .._core.errors import ChangedError, DataError, listing
 from .._core.process import NETWORK_THREADS, network_pool, thread_pool
 from .._plan.axis import Axis
 from .._plan.features import Feature
 from .._plan.plan import Plan
 from .._storage.files import AbsentError
+from .chunks import Sighting
 from .computed import evaluate
+from .fetching import check_origins, fetch
 from .jobs import Job, Request, Schedule
 from .scatter import scatter
 
@@ -59,8 +62,12 @@ class Reader:
         by_feature: bool = False,
         dtype: Any = None,
         threads: int | None = None,
+        sightings: list[Sighting] | None = None,
     ) -> Array:
-        """Values with the features last. `by_feature` keeps that shape but makes each field contiguous."""
+        """Values with the features last. `by_feature` keeps that shape but makes each field contiguous.
+
+        A build passes `sightings`, to which the checksums of all the bytes that were used are added.
+        """
         request = self.request(selection, columns)
         shape = (*map(len, request.selection.values()), len(request.features))
         if 0 in shape:
@@ -73,12 +80,13 @@ class Reader:
             request.out = np.empty((*shape[:-2], shape[-1], shape[-2]), dtype).swapaxes(-1, -2)
         else:
             request.out = np.empty(shape, dtype)
-        self._run(schedule.jobs, threads or settings.read_threads())
+        self._run(schedule.jobs, threads or settings.read_threads(), partial(fetch, sightings=sightings))
+        check_origins(schedule.origins)
         for evaluation in schedule.evaluations:
             evaluate(evaluation)
         return request.out
 
-    def _run(self, jobs: list[Job], threads: int) -> None:
+    def _run(self, jobs: list[Job], threads: int, fetch_job: Callable[[Job], Fetched | None]) -> None:
         pins = list(dict.fromkeys(pin for job in jobs for pin in job.array.pins))
         remote = [pin for pin in pins if pin.file.remote]
         checks = [network_pool().submit(pin.check) for pin in remote]
@@ -86,7 +94,7 @@ class Reader:
             if sum(job.array.chunk_bytes for job in jobs) < _SMALLEST_SHARED_BYTES * len(jobs):
                 threads = 1
             _share_out(
-                _prefetched(jobs) if remote else ((job, None) for job in jobs),
+                _prefetched(jobs, fetch_job) if remote else ((job, partial(fetch_job, job)) for job in jobs),
                 self._finish,
                 min(threads, len(jobs)),
             )
@@ -98,14 +106,14 @@ class Reader:
             for check in checks:
                 check.result()
 
-    def _finish(self, job: Job, fetching: "Future[Fetched] | None") -> None:
+    def _finish(self, job: Job, get_bytes: Callable[[], Fetched | None]) -> None:
         array = job.array
         try:
-            fetched = fetching.result() if fetching else fetch(job)
-            decoded = array.codec.decode(fetched)
+            fetched = get_bytes()
+            decoded = None if fetched is None else array.codec.decode(fetched)
         except DataError as error:
-            if not is_fill(job, error):
-                raise self._explain(job, error) from None
+            raise self._explain(job, error) from None
+        if fetched is None or decoded is None:
             for write in job.writes:
                 for column in write.columns:
                     write.request.out[write.lead][write.tile.target, column] = array.fill_value
@@ -120,6 +128,8 @@ class Reader:
         names = listing(dict.fromkeys(feature.name for feature, _ in fields), most=8)
         steps = [step for _, step in fields if step is not None]
         when = f" at {self.period_text(min(steps), max(steps))}" if steps else ""
+        if isinstance(error, ChangedError):
+            return ChangedError(f"Cannot read {self.category} {names}{when}: {error}")
         remedy = "Restore or rebuild that data; `vmdp verify` lists all damage."
         if isinstance(error, AbsentError):
             remedy = (
@@ -134,23 +144,13 @@ class Reader:
         return " to ".join(texts)
 
 
-def fetch(job: Job) -> Fetched:
-    return job.array.codec.fetch(job.array.blob(job.chunk), job.array.chunk_bytes, job.spans())
-
-
-def is_fill(job: Job, error: DataError) -> bool:
-    """zarr omits a chunk that is all fill value. Where that is NaN, a lost file is the likelier cause."""
-    fill = job.array.fill_value
-    return isinstance(error, AbsentError) and (
-        fill == fill or all(write.fill_missing for write in job.writes)
-    )
-
-
-def _prefetched(jobs: list[Job]) -> Iterator[tuple[Job, "Future[Fetched]"]]:
+def _prefetched(
+    jobs: list[Job], fetch_job: Callable[[Job], Fetched | None]
+) -> Iterator[tuple[Job, Callable[[], Fetched | None]]]:
     """Keep many requests to a server under way, whatever the number of threads that decode."""
-    ahead: deque[tuple[Job, Future[Fetched]]] = deque()
+    ahead: deque[tuple[Job, Callable[[], Fetched | None]]] = deque()
     for job in jobs:
-        ahead.append((job, network_pool().submit(fetch, job)))
+        ahead.append((job, network_pool().submit(fetch_job, job).result))
         if len(ahead) >= min(NETWORK_THREADS, max(2, 2**29 // job.array.chunk_bytes)):
             yield ahead.popleft()
     while ahead:

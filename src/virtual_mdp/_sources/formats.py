@@ -1,6 +1,5 @@
 """Source files by format: telling which it is, scanning one, and reading its arrays later."""
 
-import contextlib
 import math
 import os
 from collections.abc import Mapping
@@ -12,22 +11,25 @@ import numpy as np
 from .._codecs.choice import codec_for
 from .._codecs.packing import Packing
 from .._core.arrays import Array
-from .._core.errors import DataError, VirtualMDPError
-from .._plan.arrays import ChunkedArray, Locator
+from .._core.errors import ChangedError, DataError, VirtualMDPError
+from .._plan.arrays import ArrayName, ChunkedArray, Locator
 from .._storage.blobs import Blob
-from .._storage.files import AbsentError, File, Stamp
+from .._storage.files import AbsentError, File, RefusedError
 from .._storage.icechunk import IcechunkStore
 from .._storage.opening import open_store
 from .._storage.pins import Pin
 from .._storage.remote import open_file
+from .._storage.stamps import Stamp, settle
 from .._storage.stores import Store
 from .._storage.urls import is_url, redact
+from .._storage.witnesses import Transcript
 from .grib import GribCodec, Message, scan_grib
 from .netcdf3 import scan_netcdf3
 from .netcdf4 import scan_netcdf4
 from .scan import Scan, Wanted, scan_dataset
+from .testimony import Testimony, decoder_state
 from .zarr_array import zarr_array
-from .zarr_group import ROOT_KEYS, open_group
+from .zarr_group import ROOT_KEYS, find_root, open_group
 
 _STORE_SUFFIXES = (".zarr", ".zip", ".json", ".parquet", ".parq")
 _FILE_SUFFIXES = (".nc", ".nc4", ".cdf", ".h5", ".grib", ".grib1", ".grib2", ".grb", ".grb2")
@@ -43,11 +45,14 @@ def identify(location: str, options: Mapping[str, Any]) -> tuple[str | None, Sta
         store = open_store(location, options)
         if isinstance(store, IcechunkStore):
             return ROOT_KEYS[0], Stamp(0, store.snapshot)
-        for key in ROOT_KEYS:
-            with contextlib.suppress(AbsentError):
-                return key, anchor_of(store, key).stamp()
-        if is_store:
-            raise AbsentError(f"there is no zarr dataset at {store.name}")
+        try:
+            key, anchor = find_root(store)
+        except (AbsentError, RefusedError):
+            if is_store:
+                raise
+        else:
+            assert anchor is not None
+            return key, anchor[1]
     return None, open_file(location, options).stamp()
 
 
@@ -55,19 +60,21 @@ def anchor_of(store: Store, key: str) -> File:
     return store.anchor(key) or store.blob(key).file
 
 
+def open_source(location: str, is_store: bool, options: Mapping[str, Any]) -> Store | File:
+    return open_store(location, options) if is_store else open_file(location, options)
+
+
 def scan_source(location: str, is_store: bool, options: Mapping[str, Any], wanted: Wanted) -> Scan:
     try:
-        if is_store:
-            return _scan_zarr(open_store(location, options), wanted)
-        file = open_file(location, options)
-        start = file.head(4096)
-        if start[:3] == b"CDF":
-            return scan_netcdf3(file, wanted)
-        if start[:4] == b"\x89HDF":
-            return scan_netcdf4(file, wanted)
-        if b"GRIB" in start:
-            return scan_grib(file, wanted)
-        raise DataError("it is not NetCDF, GRIB or zarr" if start else "it is empty")
+        source = open_source(location, is_store, options)
+        scan, testimony = (
+            _scan_zarr(source, wanted) if isinstance(source, Store) else _scan_file(source, wanted)
+        )
+        if testimony.renewed(source) is None:
+            raise ChangedError(
+                f"{source.name} changed while it was scanned.\nBuild again once it is fully written."
+            )
+        return replace(scan, testimony=testimony.to_json())
     except Exception as error:
         # The parsers raise all sorts of things on a damaged file.
         if isinstance(error, VirtualMDPError) and (not isinstance(error, DataError) or "\n" in str(error)):
@@ -83,27 +90,34 @@ def scan_source(location: str, is_store: bool, options: Mapping[str, Any], wante
         ) from None
 
 
-def _scan_zarr(store: Store, wanted: Wanted) -> Scan:
-    group = open_group(store)
+def _scan_file(source: File, wanted: Wanted) -> tuple[Scan, Testimony]:
+    file = Transcript(source)
+    settle([file.stamp()])
+    start = file.head(4096)
+    if start[:3] == b"CDF":
+        file_format, scan = "netcdf", scan_netcdf3(file, wanted)
+    elif start[:4] == b"\x89HDF":
+        file_format, scan = "netcdf", scan_netcdf4(file, wanted)
+    elif b"GRIB" in start:
+        file_format, scan = "grib", scan_grib(file, wanted)
+    else:
+        raise DataError("it is not NetCDF, GRIB or zarr" if start else "it is empty")
+    return scan, Testimony(file_format, decoder_state(file_format), file.witness())
+
+
+def _scan_zarr(store: Store, wanted: Wanted) -> tuple[Scan, Testimony]:
+    group = open_group(store, takes_stamps=True)
     decoded = group.decoded()
 
     def locate(name: str) -> tuple[dict[str, Any], None]:
-        array = group.array(name, "", decoded, ())
-        layout = {"format": "zarr", "array": name, "metadata": group.metadata[name]}
-        return layout if store.holds_its_bytes else {**layout, "targets": _targets(array)}, None
+        # An array that could not be read is refused now.
+        group.array(name, decoded, (), None)
+        return {"format": "zarr", "array": name, "metadata": group.metadata[name]}, None
 
-    return scan_dataset(group.raw, decoded, wanted, locate)
-
-
-def _targets(array: ChunkedArray) -> dict[str, Stamp]:
-    """References go stale without a sign when a file that they point into is rewritten."""
-    files: dict[str, File] = {}
-    for chunk in range(math.prod(array.chunk_counts)):
-        with contextlib.suppress(AbsentError):
-            blob = array.blob(chunk)
-            if blob.promised:
-                files[blob.name] = blob.file
-    return {name: file.stamp() for name, file in files.items()}
+    scan = scan_dataset(group.raw, decoded, wanted, locate)
+    coordinates = dict.fromkeys(name for variable in scan.variables.values() for name in variable.coords)
+    beginning = group.beginning(coordinates, (name for name in scan.variables if name in group.metadata))
+    return scan, Testimony("zarr", decoder_state("zarr"), group.end_opening(), beginning)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +134,8 @@ class _Table(Locator):
 
 @dataclass(frozen=True)
 class _Stamped(Locator):
+    """Builds of format 1 have no checksums, and know a file that references point into by its stamp."""
+
     inner: Locator
     stamps: Mapping[str, Any]
 
@@ -132,12 +148,17 @@ class _Stamped(Locator):
 
 
 def source_array(
-    source: Store | File, layout: Mapping[str, Any], shape: tuple[int, ...], table: Array, pin: Pin
+    source: Store | File,
+    name: ArrayName,
+    layout: Mapping[str, Any],
+    shape: tuple[int, ...],
+    table: Array,
+    pins: tuple[Pin, ...],
 ) -> ChunkedArray:
     """The array that a scan described."""
     packing = Packing.from_json(layout["packing"]) if layout.get("packing") else None
     if isinstance(source, Store):
-        array = zarr_array(source, layout["array"], layout["metadata"], "", packing, (pin,))
+        array = zarr_array(source, layout["array"], layout["metadata"], name, packing, pins)
         return (
             replace(array, locator=_Stamped(array.locator, layout["targets"]))
             if layout.get("targets")
@@ -148,18 +169,8 @@ def source_array(
     locator, order = _Table(source, table[: math.prod(counts)].reshape(*counts, 3)), tuple(range(len(shape)))
     if layout["format"] == "grib":
         dtype, codec, fill = np.dtype(np.float32), GribCodec(layout["row_length"]), np.nan
-        return ChunkedArray(source.name, "", shape, chunks, dtype, order, codec, locator, fill, None, (pin,))
+        return ChunkedArray(name, shape, chunks, dtype, order, codec, locator, fill, None, pins)
     dtype, fill = np.dtype(layout["dtype"]), layout["fill"]
     return ChunkedArray(
-        source.name,
-        "",
-        shape,
-        chunks,
-        dtype,
-        order,
-        codec_for(layout["codecs"]),
-        locator,
-        fill,
-        packing,
-        (pin,),
+        name, shape, chunks, dtype, order, codec_for(layout["codecs"]), locator, fill, packing, pins
     )

@@ -1,7 +1,9 @@
 """GRIB 1 and 2: cfgrib arranges the messages into variables, and ecCodes decodes them."""
 
+import importlib.metadata
 import logging
 import math
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -13,12 +15,13 @@ import numpy as np
 import xarray as xr
 
 from .._codecs.base import Codec, Fetched
-from .._core.arrays import Array
+from .._core.arrays import Array, digest
 from .._core.errors import DataError, listing, require
 from .._core.process import process_lock
 from .._core.text import jsonable
 from .._storage.blobs import Blob, open_stream
-from .._storage.files import File, Span
+from .._storage.files import LocalFile, Span
+from .._storage.witnesses import Transcript
 from .scan import FRAME, Scan, ScannedVariable, Wanted, coordinates, frame
 
 _MISSING = float(np.finfo(np.float32).max)
@@ -32,6 +35,14 @@ class Message(Blob):
 @dataclass(frozen=True)
 class GribCodec(Codec):
     row_length: int  # 0 if the grid has no rows
+
+    @property
+    def description(self) -> Any:
+        return ["grib", self.row_length]
+
+    @property
+    def library(self) -> str:
+        return f"ecCodes {require('eccodes', 'grib', 'Reading GRIB').codes_get_api_version()}"
 
     def fetch(self, blob: Blob, size: int, spans: Sequence[Span]) -> Fetched:
         fetched = super().fetch(blob, size, spans)
@@ -76,9 +87,26 @@ def _one_field(message: bytes, field: int, blob: Blob) -> bytes:
     raise DataError(f"{blob.name} is damaged: the GRIB message at byte {blob.offset} is not whole")
 
 
+def eccodes_state() -> str:
+    """The tables that name a message's parameter and level are ecCodes' own, or the user's."""
+    eccodes = require("eccodes", "grib", "Reading GRIB")
+    with process_lock("eccodes"):
+        search_path = eccodes.codes_definition_path()
+    files = (
+        os.path.join(root, name)
+        for directory in search_path.split(os.pathsep)
+        for root, _, names in os.walk(directory)
+        for name in names
+    )
+    tables = [(path, *LocalFile(path).stamp()[:2]) for path in sorted(filter(os.path.exists, files))]
+    versions = f"cfgrib {importlib.metadata.version('cfgrib')}, ecCodes {eccodes.codes_get_api_version()}"
+    return f"{versions}, tables {digest(search_path, tables)}"
+
+
 @contextmanager
-def _on_disk(file: File) -> Iterator[str]:
+def _on_disk(file: Transcript) -> Iterator[str]:
     if not file.remote:
+        file.read_through()
         yield file.name
         return
     with tempfile.NamedTemporaryFile() as copy:
@@ -87,7 +115,7 @@ def _on_disk(file: File) -> Iterator[str]:
         yield copy.name
 
 
-def scan_grib(file: File, wanted: Wanted) -> Scan:
+def scan_grib(file: Transcript, wanted: Wanted) -> Scan:
     cfgrib = require("cfgrib", "grib", f"Reading {file.name}")
     logging.getLogger("cfgrib").setLevel(logging.ERROR)
     with _on_disk(file) as path, process_lock("eccodes"):

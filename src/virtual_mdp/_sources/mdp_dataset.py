@@ -25,6 +25,10 @@ _REMEDY = "Restore it or correct its path. If it is rebuilt on purpose, open the
 _USUAL_CATEGORIES = ("state", "forcing", "static")
 
 
+class NotMdpDatasetError(DataError):
+    """It is a zarr dataset, but not in mdp's layout."""
+
+
 @dataclass(frozen=True)
 class MdpDataset:
     plan: Plan  # its features have no runs if the dataset holds only coordinates and statistics
@@ -34,15 +38,21 @@ class MdpDataset:
 
 
 def open_mdp_dataset(
-    store: Store, config: Mapping[str, Any] | None = None, fill_missing: bool = False
+    store: Store,
+    config: Mapping[str, Any] | None = None,
+    fill_missing: bool = False,
+    place: str | None = None,
 ) -> MdpDataset:
-    """`config` is the mdp config beside it, for what a dataset older than mdp 0.6 does not say itself."""
+    """`config` is the mdp config beside it, for what a dataset older than mdp 0.6 does not say itself.
+
+    `place` stands for the dataset's real path in the seals of its chunks.
+    """
     group = open_group(store)
     notes = Notes.read(group.raw.attrs, store.name)
     fill_missing |= bool(notes and notes.fill_missing)
     arrays = _feature_dims(group.raw)
     if not arrays and not (notes and notes.absent_arrays):
-        raise DataError(
+        raise NotMdpDatasetError(
             f"{store.name} has no array like `state`, with a `state_feature` dimension, "
             "so it is not an mdp dataset.\n"
             "To use it as a source, name it as an input of an mdp config and run `vmdp build` on that."
@@ -53,7 +63,8 @@ def open_mdp_dataset(
     small = sorted(filter(group.is_small, others))
     group.load(small)
     fingerprint, dataset = _fingerprint(group.raw, small), group.decoded()
-    pins = (*group.pin(_REMEDY), *_pins_of_referenced(notes, store))
+    pins = group.pins(group.beginning(small, arrays), arrays, _REMEDY)
+    referenced = _pins_of_referenced(notes, store)
 
     made_by = {} if notes else _creation_config(dataset.attrs) or config or {}
     layouts: Mapping[str, Mapping[str, Any]] = {
@@ -65,9 +76,6 @@ def open_mdp_dataset(
     sizes = {dim: dataset.sizes[dim] for layout in layouts.values() for dim in layout["dims"]}
     plan = _frame(dataset.drop_vars([*arrays, *statistics]), store.name, sizes, made_by, notes)
 
-    # Without a time of creation, two datasets can agree in all that the fingerprint covers.
-    is_dated = notes or "created_on" in dataset.attrs
-    content = fingerprint if is_dated else digest(fingerprint, store.name, group.anchor and group.anchor[1])
     maps = {dim: IndexMap(dim, range(size)) for dim, size in sizes.items()}
     for name, layout in layouts.items():
         own = {
@@ -77,7 +85,7 @@ def open_mdp_dataset(
         }
         category = _category(plan, name, layout, own)
         if name in arrays:
-            array, features = group.array(name, f"{content}/{name}", dataset, pins), []
+            array, features = group.array(name, dataset, (*pins[name], *referenced), plan.time_dim, place), []
             for number, feature in enumerate(category.features):
                 axes = tuple(number if dim == category.feature_dim else maps[dim] for dim in layout["dims"])
                 run = Stored(plan.size(feature.along) if feature.along else 1, array, axes, fill_missing)
@@ -233,4 +241,4 @@ def _pins_of_referenced(notes: Notes | None, store: Store) -> list[Pin]:
     for pin in pins:
         pin.check()
     # Source files, of which there may be thousands, are checked this once; a dataset on every read.
-    return [pin for pin in pins if pin.witnesses]
+    return [pin for pin in pins if pin.digest]

@@ -10,7 +10,7 @@ from .._core.arrays import Array
 from .._core.errors import DataError
 from .._storage.blobs import Blob, open_stream
 from .._storage.files import File
-from .scan import Scan, Wanted, contiguous, decode, scan_dataset
+from .scan import Scan, Wanted, check_lengths, contiguous, decode, scan_dataset
 
 _DTYPES = dict(enumerate(["i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"], start=1))
 
@@ -74,6 +74,7 @@ def scan_netcdf3(file: File, wanted: Wanted) -> Scan:
     size = file.stamp().size
     header = _Header(open_stream(file), size)
     sizes = {dim: length or header.records for dim, length in header.sizes.items()}
+    check_lengths(sizes)
     per_record = {
         name: math.prod(sizes[dim] for dim in one.dims[1:]) * one.dtype.itemsize
         for name, one in header.variables.items()

@@ -1,5 +1,6 @@
 """NetCDF4: names and coordinates as xarray gives them, and byte ranges from HDF5's chunk index."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -10,7 +11,7 @@ from .._core.arrays import Array
 from .._core.errors import DataError, require
 from .._storage.blobs import open_stream
 from .._storage.files import File
-from .scan import Scan, Wanted, contiguous, decode, scan_dataset
+from .scan import Scan, Wanted, check_chunk_count, check_lengths, contiguous, decode, scan_dataset
 
 _FILTERS = {1: "zlib", 2: "shuffle", 3: "fletcher32", 307: "bz2", 32001: "blosc", 32015: "zstd"}
 _REWRITE = "Rewrite it with deflate or no compression, for instance by `nccopy -d 1`"
@@ -22,10 +23,12 @@ def scan_netcdf4(file: File, wanted: Wanted) -> Scan:
     def source() -> Any:
         return open_stream(file)
 
-    with (
-        xr.open_dataset(source(), engine="h5netcdf", decode_cf=False, phony_dims="sort") as raw,
-        h5py.File(source(), "r") as hdf,
-    ):
+    with h5py.File(source(), "r") as hdf, contextlib.ExitStack() as stack:
+        shapes = {name: getattr(hdf.get(name), "shape", None) for name in hdf}
+        check_lengths({name: max(shape) for name, shape in shapes.items() if shape})
+        raw = stack.enter_context(
+            xr.open_dataset(source(), engine="h5netcdf", decode_cf=False, phony_dims="sort")
+        )
 
         def locate(name: str) -> tuple[dict[str, Any], Array]:
             # NetCDF hides a variable that shares its name with a dimension, without being its coordinate.
@@ -53,6 +56,7 @@ def _locate(name: str, dataset: Any, shape: tuple[int, ...]) -> tuple[dict[str, 
     else:
         chunks = dataset.chunks
         counts = [-(-size // extent) for size, extent in zip(shape, chunks, strict=True)]
+        check_chunk_count(counts)
         table = np.tile(np.array([-1, 0, 0]), (math.prod(counts), 1))
         found: list[Any] = []
         dataset.id.chunk_iter(found.append)

@@ -1,7 +1,7 @@
 """What scanning one source file finds: its coordinates, and where each variable's chunks are."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from .._codecs.packing import Packing
+from .._core import limits
 from .._core.arrays import Array
 from .._core.errors import DataError, quiet_libraries
 from .._core.text import jsonable
@@ -39,11 +40,32 @@ class Scan:
     attrs: Mapping[str, Any]
     variables: Mapping[str, ScannedVariable]
     names: tuple[str, ...]  # of all the file's variables, for messages
+    testimony: Mapping[str, Any] = field(default_factory=dict)  # as JSON: what the scan rests on
+
+
+def check_lengths(lengths: Mapping[Any, int]) -> None:
+    """A few bytes of header can claim any size, and memory would run out before a read failed."""
+    for name, length in lengths.items():
+        if length > limits.DIMENSION_LENGTH:
+            raise DataError(
+                f"its {name} claims {length:,} labels, above the limit of {limits.DIMENSION_LENGTH:,}"
+            )
+
+
+def check_chunk_count(counts: Sequence[int]) -> None:
+    if math.prod(counts) > limits.CHUNKS_OF_A_VARIABLE:
+        raise DataError(
+            f"a variable claims {math.prod(counts):,} chunks, "
+            f"above the limit of {limits.CHUNKS_OF_A_VARIABLE:,}"
+        )
 
 
 def coordinates(dataset: xr.Dataset, dims: Any) -> dict[str, xr.Variable]:
     """Those over `dims`, in memory."""
     found = {name: dataset.variables[name] for name in dataset.coords}
+    check_lengths(
+        {name: variable.size for name, variable in found.items() if set(variable.dims) <= set(dims)}
+    )
     return {
         str(name): xr.Variable(one.dims, one.values, jsonable(one.attrs))
         for name, one in found.items()
@@ -95,6 +117,7 @@ def contiguous(
 ) -> tuple[tuple[int, ...], Array]:
     """Chunks and their table for an array in one piece, or in one piece per record. A chunk is a plane."""
     leading = max(len(shape) - 2, 0 if record_bytes is None else 1)
+    check_chunk_count(shape[:leading])
     chunks = (*[1] * leading, *shape[leading:])
     length = math.prod(chunks) * itemsize
     offsets = offset + length * np.arange(math.prod(shape[record_bytes is not None : leading]))

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,8 @@ from .._codecs.packing import Packing
 from .._core import limits
 from .._core.arrays import Array
 from .._core.errors import DataError, quiet_libraries
-from .._plan.arrays import ChunkedArray, Locator
+from .._plan.arrays import ArrayName, ChunkedArray, Locator
+from .._storage.atomic import unique_name
 from .._storage.blobs import Blob, TableCache
 from .._storage.files import AbsentError, MemoryFile
 from .._storage.pins import Pin
@@ -48,15 +49,21 @@ class _Shards(Locator):
     counts: tuple[int, ...]  # of chunks in a shard
     index_first: bool
     checksum: bool
+    _opening: str = field(default_factory=unique_name, compare=False, repr=False)
 
     def locate(self, chunk: tuple[int, ...]) -> Blob:
         outer, inner = zip(*map(divmod, chunk, self.counts), strict=True)
         shard = self.shards.locate(outer)
-        # The stamp is part of the key, so an index is never used for a later file of the same name.
-        stamp = shard.file.stamp() if shard.length is None and not shard.promised else None
-        size = stamp.size if stamp else shard.size()
+        # With the stamp in the key, an index is never used for a later file of the same name. A remote
+        # archive is not asked again for each chunk: it is pinned, and the key holds this very opening.
+        try:
+            stamp = None if shard.length is not None and shard.file.remote else shard.file.stamp()
+        except AbsentError as error:
+            raise DataError(str(error)) if shard.promised else error from None
+        size = stamp.size if stamp and shard.length is None else shard.size()
         load = partial(self._index, shard, size)
-        index = load() if isinstance(shard.file, MemoryFile) else _shard_indexes.get((shard, stamp), load)
+        is_lasting = not isinstance(shard.file, MemoryFile) and (stamp is None or stamp.version is not None)
+        index = _shard_indexes.get((self._opening, shard, stamp), load) if is_lasting else load()
         offset, length = index[inner].tolist()
         if offset == length == _EMPTY_SLOT:
             raise AbsentError(f"{shard.name} lacks its chunk {list(inner)}")
@@ -83,6 +90,10 @@ class _ThroughZarr(Codec):
 
     metadata: str
 
+    @property
+    def description(self) -> Any:
+        return json.loads(self.metadata)["codecs"]
+
     def _decode(self, data: bytes, size: int) -> Array:
         import zarr
         from zarr.core.buffer.cpu import Buffer
@@ -97,14 +108,14 @@ def zarr_array(
     store: Store,
     path: str,
     metadata: Mapping[str, Any],
-    content: str,
+    array_name: ArrayName,
     packing: Packing | None,
     pins: tuple[Pin, ...],
 ) -> ChunkedArray:
     """`metadata` is the array's `zarr.json` or `.zarray`."""
     from zarr.core.metadata import ArrayV2Metadata, ArrayV3Metadata
 
-    name, shape = f"{store.name}/{path}", tuple(metadata["shape"])
+    name, shape = array_name.shown, tuple(metadata["shape"])
     is_v2 = metadata["zarr_format"] == 2
     with quiet_libraries():
         parsed = (ArrayV2Metadata if is_v2 else ArrayV3Metadata).from_dict(json.loads(json.dumps(metadata)))
@@ -127,7 +138,7 @@ def zarr_array(
         keys = Keys(store, f"{path}/c{separator}" if has_prefix else f"{path}/", separator)
     fill = 0 if parsed.fill_value is None else parsed.fill_value
     array = ChunkedArray(
-        name, content, shape, chunks, dtype, order, codec_for(configs), keys, fill, packing, pins
+        array_name, shape, chunks, dtype, order, codec_for(configs), keys, fill, packing, pins
     )
     array = array if is_v2 else _with_codecs(array, metadata["codecs"], metadata)
     if array.codec.granule is None and array.chunk_bytes > limits.DECODED_CHUNK_BYTES:

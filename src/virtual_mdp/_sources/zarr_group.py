@@ -4,7 +4,8 @@ import asyncio
 import json
 import math
 from collections.abc import AsyncIterator, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,16 @@ from zarr.abc.store import Store as ZarrStore
 from .._codecs.packing import Packing
 from .._core import limits
 from .._core.arrays import digest
+from .._core.checksums import values_checksum
 from .._core.errors import DataError, VirtualMDPError, quiet_libraries
-from .._plan.arrays import ChunkedArray
-from .._storage.blobs import Blob
-from .._storage.files import AbsentError, File, RefusedError, Stamp
+from .._plan.arrays import ArrayName, ChunkedArray
+from .._storage.files import AbsentError, File, RefusedError
 from .._storage.pins import Pin
-from .._storage.remote import RemoteFile
+from .._storage.stamps import Stamp, settle
 from .._storage.stores import DirectoryStore, Store
+from .._storage.urls import real_place
+from .._storage.witnesses import FileWitness, StoreWitness, stamp_of_key
+from .growth import Beginning, array_metadata, meaning_of
 from .scan import decode
 from .zarr_array import zarr_array
 
@@ -38,10 +42,12 @@ class _ZarrView(ZarrStore):
     supports_writes = supports_deletes = supports_partial_writes = False
     supports_listing = True
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, takes_stamps: bool = False) -> None:
         super().__init__(read_only=True)
         self.store = store
         self.seen: dict[str, bytes | None] | None = {}  # while opening: every key asked for
+        self.stamps: dict[str, Stamp | None] | None = {} if takes_stamps else None
+        self.listing: list[str] | None = None
         self.required: set[str] = set()  # arrays whose chunks must all be there
 
     def __eq__(self, other: object) -> bool:
@@ -50,6 +56,9 @@ class _ZarrView(ZarrStore):
     def fetch(self, key: str) -> bytes | None:
         if self.seen is not None and key in self.seen:
             return self.seen[key]
+        if self.stamps is not None:
+            self.stamps[key] = stamp_of_key(self.store, key)
+            settle([self.stamps[key]])
         data = None
         try:
             data = self.store.blob(key).head()
@@ -83,7 +92,8 @@ class _ZarrView(ZarrStore):
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         if not prefix.strip("/"):
-            for name in await asyncio.to_thread(self.store.top_level):
+            self.listing = await asyncio.to_thread(self.store.top_level)
+            for name in self.listing:
                 yield name
 
     def _unsupported(self, *arguments: Any, **keywords: Any) -> Any:
@@ -97,6 +107,7 @@ class ZarrGroup:
     store: Store
     raw: xr.Dataset  # lazy, and not decoded
     metadata: Mapping[str, Mapping[str, Any]]  # by array
+    meanings: Mapping[str, str]  # by array
     metadata_key: str
     anchor: tuple[File, Stamp] | None
     _view: _ZarrView = field(repr=False)
@@ -136,25 +147,96 @@ class ZarrGroup:
         variable = self.raw.variables[name]
         return Packing.from_attributes(variable.attrs, variable.dtype, decoded[name].dtype)
 
-    def array(self, name: str, content: str, decoded: xr.Dataset, pins: tuple[Pin, ...]) -> ChunkedArray:
-        return zarr_array(self.store, name, self.metadata[name], content, self.packing(name, decoded), pins)
+    def array(
+        self,
+        name: str,
+        decoded: xr.Dataset,
+        pins: tuple[Pin, ...],
+        time_dim: str | None,
+        place: str | None = None,
+    ) -> ChunkedArray:
+        """`place` stands for the dataset's real path in the seals of its chunks."""
+        names = ArrayName(
+            f"{self.store.name}/{name}", name, f"{place or real_place(self.store.location)}/{name}"
+        )
+        array = zarr_array(self.store, name, self.metadata[name], names, self.packing(name, decoded), pins)
+        dims = self.raw.variables[name].dims
+        return replace(array, growing_axis=dims.index(time_dim) if time_dim in dims else None)
 
-    def pin(self, remedy: str) -> tuple[Pin, ...]:
-        """End the opening. What was read so far bears witness that the dataset stays the same."""
-        seen, self._view.seen = self._view.seen or {}, None
+    def beginning(self, loaded: Iterable[str], others: Iterable[str]) -> Beginning:
+        """What is relied on: the values of the arrays that are `loaded`, and the metadata of them all."""
+        values = {name: values_checksum(self.raw.variables[name].values) for name in loaded}
+        arrays = {
+            name: [self.metadata[name]["shape"], self.meanings[name], values.get(name)]
+            for name in (*values, *others)
+        }
+        return Beginning(arrays)
+
+    def end_opening(self) -> StoreWitness:
+        """All that was read so far bears witness to what the dataset is."""
+        view = self._view
+        witness = StoreWitness.of(view.seen or {}, view.stamps or {}, view.listing)
+        view.seen = view.stamps = None
+        return witness
+
+    def pins(self, beginning: Beginning, arrays: Iterable[str], remedy: str) -> dict[str, tuple[Pin, ...]]:
+        """End the opening, and give each of `arrays` the pins that its reads are to check."""
+        seen = self._view.seen or {}
+        witness, store = self.end_opening(), self.store
         if self.anchor is None:
-            return ()
+            return dict.fromkeys(arrays, ())
         file, stamp = self.anchor
-        if isinstance(file, RemoteFile) and file.is_cached:
-            witnesses = []
-        elif self.store.holds_its_bytes:
-            keys = sorted(
-                (key for key, data in seen.items() if data), key=lambda key: key != self.metadata_key
-            )
-            witnesses = [(self.store.blob(key), digest(seen[key])) for key in keys]
-        else:
-            witnesses = [(Blob(file), digest(file.head()))]
-        return (Pin(file, stamp, self.store.name, remedy, tuple(witnesses)),)
+        if index := store.index_witness():
+            whole = digest(file.head()) if not store.holds_its_bytes else None
+            pin = Pin(file, stamp, store.name, remedy, partial(_has_its_index, index, file), whole)
+            return dict.fromkeys(arrays, (pin,))
+        proof = partial(
+            _still_serves, store, witness, replace(beginning, created_on=self.raw.attrs.get("created_on"))
+        )
+        pin = Pin(file, stamp, store.name, remedy, proof, digest(seen[self.metadata_key]))
+        return {name: (pin, *metadata_pins(store, witness, name, pin, seen)) for name in arrays}
+
+
+def metadata_pins(
+    store: Store, witness: StoreWitness, array: str, root: Pin, contents: Mapping[str, bytes | None]
+) -> list[Pin]:
+    """Without consolidated metadata, an array's own can change while the root's stays."""
+    if not isinstance(store, DirectoryStore) or not witness.was_listed:
+        return []
+    names = ["zarr.json"] if root.file.name.endswith("zarr.json") else [".zarray", ".zattrs"]
+    return [
+        replace(
+            root,
+            file=store.anchor(key),
+            stamp=None,
+            digest=digest(contents[key]) if key in contents else None,
+        )
+        for key in (f"{array}/{name}" for name in names)
+    ]
+
+
+def _has_its_index(index: FileWitness, file: File, deep: bool) -> bool:
+    return index.renewed(file, deep) is not None
+
+
+def _still_serves(store: Store, witness: StoreWitness, beginning: Beginning, deep: bool) -> bool:
+    return witness.renewed(store, deep) is not None or has_only_grown(store, beginning)
+
+
+def has_only_grown(store: Store, beginning: Beginning) -> bool:
+    version: Any = 3 if find_root(store)[0] == "zarr.json" else 2
+    try:
+        with quiet_libraries():
+            group = zarr.open_group(_ZarrView(store), mode="r", zarr_format=version)
+            for name in beginning.arrays:
+                if hasattr(array := group.get(name), "shape"):
+                    _check(f"{store.name}/{name}", array_metadata(array))
+            return beginning.is_kept_by(group)
+    except VirtualMDPError:
+        raise
+    except Exception:
+        # zarr raises all sorts of things on metadata or coordinates that are damaged.
+        return False
 
 
 def find_root(store: Store) -> tuple[str, tuple[File, Stamp] | None]:
@@ -176,16 +258,18 @@ def find_root(store: Store) -> tuple[str, tuple[File, Stamp] | None]:
     raise failure
 
 
-def open_group(store: Store) -> ZarrGroup:
-    """Raises AbsentError if there is no zarr group."""
-    view = _ZarrView(store)
+def open_group(store: Store, takes_stamps: bool = False) -> ZarrGroup:
+    """Raises AbsentError if there is no zarr group. `takes_stamps` is for a witness that is to be kept."""
+    view = _ZarrView(store, takes_stamps)
     key, anchor = find_root(store)
     view.fetch(key)
     version: Any = 3 if key == "zarr.json" else 2
     try:
         with quiet_libraries():
             group = zarr.open_group(view, mode="r", zarr_format=version)
-            metadata = {name: _as_json(array.metadata) for name, array in group.arrays()}
+            arrays = dict(group.arrays())
+            metadata = {name: array_metadata(array) for name, array in arrays.items()}
+            meanings = {name: meaning_of(metadata[name], array.attrs) for name, array in arrays.items()}
             for name, one in metadata.items():
                 _check(f"{store.name}/{name}", one)
             raw = xr.open_dataset(
@@ -202,25 +286,17 @@ def open_group(store: Store) -> ZarrGroup:
             f"{store.name} is not a zarr dataset that xarray can open ({error}).\n"
             "Check the path. If it is damaged or still being written, restore it or wait."
         ) from error
-    return ZarrGroup(store, raw, metadata, key, anchor, view)
-
-
-def _as_json(metadata: Any) -> dict[str, Any]:
-    from zarr.core.buffer import default_buffer_prototype
-
-    documents = metadata.to_buffer_dict(default_buffer_prototype())
-    document: dict[str, Any] = json.loads(documents.get("zarr.json", documents.get(".zarray")).to_bytes())
-    document.pop("attributes", None)
-    return document
+    return ZarrGroup(store, raw, metadata, meanings, key, anchor, view)
 
 
 def _check(name: str, metadata: Mapping[str, Any]) -> None:
     codecs = json.dumps([metadata.get(key) for key in ("codecs", "filters", "compressor")])
     if "pickle" in codecs:
         raise DataError(f"{name} uses the pickle codec, which could run any code.\nStore it another way.")
-    if len(metadata["shape"]) == 1 and metadata["shape"][0] * 8 > limits.DECODED_CHUNK_BYTES:
+    if (longest := max(metadata["shape"], default=0)) > limits.DIMENSION_LENGTH:
         raise DataError(
-            f"{name} claims {metadata['shape'][0]:,} labels, too many to load.\nCheck the dataset."
+            f"{name} claims {longest:,} labels along one dimension, above the limit of "
+            f"{limits.DIMENSION_LENGTH:,}.\nCheck the dataset."
         )
 
 

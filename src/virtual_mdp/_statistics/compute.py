@@ -7,14 +7,13 @@ import numpy as np
 import xarray as xr
 
 from .._core.errors import warn
-from .._core.tasks import Runner
+from .._evidence.survey import Survey
 from .._plan.features import Category
 from .._plan.plan import Plan
 from .._plan.statistics import METHOD_ATTRIBUTE, ORDER_ATTRIBUTE
 from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
 from . import moments
-from .cache import MomentsCache
 from .merged import from_moments
 from .passes import unbroken_steps
 from .plain import by_plain_pass
@@ -26,8 +25,7 @@ def compute(
     category: Category,
     columns: Sequence[int],
     like_mdp: bool,
-    cache: MomentsCache,
-    runner: Runner,
+    survey: Survey,
 ) -> dict[str, xr.Variable]:
     """The statistics that `plan.requests` ask for, of some of a category's features, by `<split>__<op>`."""
     reader = Reader.of(plan, category.name, [category.features[column] for column in columns])
@@ -42,7 +40,7 @@ def compute(
         and category.dims[-1] in one.reduced
         and category.feature_dim not in one.reduced
     ]
-    values = from_moments(reader, merged, unbroken, cache, runner) if merged and columns else {}
+    values = from_moments(reader, merged, unbroken, survey) if merged and columns else {}
     if not merged:
         # Otherwise the pass that fills the cache has tried the derived features.
         check_pointwise(reader)
@@ -52,7 +50,9 @@ def compute(
         if not columns:
             found = np.empty([reader.sizes.get(dim, 0) for dim in dims])
         else:
-            found = values[one.key] if one.key in values else by_plain_pass(reader, category, one, runner)
+            found = (
+                values[one.key] if one.key in values else by_plain_pass(reader, category, one, survey.runner)
+            )
         is_measure = found.dtype.kind == "f" and category.dtype.kind == "f"
         attrs = {
             METHOD_ATTRIBUTE: "recompute_like_mdp" if like_mdp else "recompute",
@@ -92,12 +92,9 @@ def _overlaid(category: Category, key: str, part: xr.Variable, positions: Sequen
     return whole
 
 
-def with_computed(
-    plan: Plan, columns: Mapping[str, Sequence[int]], like_mdp: bool, cache: MomentsCache, runner: Runner
-) -> Plan:
+def with_computed(plan: Plan, columns: Mapping[str, Sequence[int]], like_mdp: bool, survey: Survey) -> Plan:
     computed = {
-        name: compute(plan, plan.categories[name], own, like_mdp, cache, runner)
-        for name, own in columns.items()
+        name: compute(plan, plan.categories[name], own, like_mdp, survey) for name, own in columns.items()
     }
     return with_statistics(plan, computed, columns, like_mdp)
 

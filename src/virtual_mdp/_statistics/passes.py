@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._core.arrays import Array
-from .._core.tasks import Runner
+from .._evidence.survey import Survey
+from .._evidence.tables import Table
 from .._reading.batches import Batching, batchings, in_stored_order, narrowed
+from .._reading.chunks import Sighting
 from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
+from .._storage.cache import Cache
 from . import moments
-from .cache import MomentsCache
-from .identity import Fields
+from .identity import Identifier
 
 # A task is what a kill can lose. Each reads the steps before its first again, for their differences.
 _MOST_BATCHES_PER_TASK = 256
@@ -33,6 +35,10 @@ class _Task:
     repeated: int  # steps at its start that belong to the task before
 
 
+def moments_table(cache: Cache, series: str, order: int) -> Table:
+    return Table(cache, f"moments/{series}-{order}", "<f8", 5)
+
+
 def unbroken_steps(length: int, gaps: Array) -> Array:
     """For each time step, how many come before it without a gap."""
     starts = np.zeros(length, int)
@@ -44,15 +50,15 @@ def unbroken_steps(length: int, gaps: Array) -> Array:
 def fill_cache(
     reader: Reader,
     missing: Mapping[int, Array],
-    fields: "Mapping[int, Fields]",
+    identifier: Identifier,
     unbroken: Array,
     highest_order: int,
-    cache: MomentsCache,
-    runner: Runner,
+    survey: Survey,
 ) -> None:
     """`missing` says, by column, which time steps lack moments."""
-    columns = list(missing)
-    reader = replace(reader, features=tuple(reader.features[column] for column in columns))
+    columns, runner = list(missing), survey.runner
+    features = tuple(reader.features[column] for column in columns)
+    reader = replace(reader, features=features)
     check_pointwise(reader)
     # Moments do not depend on the order of the points, and the stored one spares a transposition.
     reader = in_stored_order(reader)
@@ -71,18 +77,18 @@ def fill_cache(
         unit="fields",
         weight=lambda task: len(task.columns) * (len(task.steps) - task.repeated),
     )
-    for task, found in results:
+    for task, (found, sightings) in results:
+        # Moments are named by the checksums of the very bytes that they were taken from.
+        survey.record(sightings)
         read_before = unbroken_steps(len(task.steps), np.flatnonzero(np.diff(task.steps) > 1))
         history = np.minimum(read_before, unbroken[task.steps])
         for position, own in enumerate(task.columns):
-            named = fields[columns[own]]
-            nearby = named._replace(ids=named.ids[task.steps])
-            for order in range(highest_order + 1):
-                ids = nearby.of_differences(order)
-                for series, run in named.series:
-                    kept = (history >= order) & (task.steps >= run.start) & (task.steps < run.stop)
-                    if kept.any():
-                        cache.add(series, order, ids[kept], found[order, kept, position])
+            fields = identifier.fields(features[own], task.steps)
+            assert fields.is_known.all()
+            for order, (series, rows) in itertools.product(range(highest_order + 1), fields.series):
+                if len(kept := rows.start + np.flatnonzero(history[rows] >= order)):
+                    table = moments_table(survey.cache, series, order)
+                    table.add(fields.of_differences(order)[kept], found[order, kept, position])
 
 
 def _tasks(
@@ -107,8 +113,8 @@ def _tasks(
         )
 
 
-def _moments_of(task: _Task) -> Array:
-    """Shaped (order, time, feature, other leading dimensions..., 5). Gaps are left to the caller."""
+def _moments_of(task: _Task) -> tuple[Array, list[Sighting]]:
+    """The moments are shaped (order, time, feature, other leading dimensions..., 5), and ignore gaps."""
     reader, along = task.reader, task.reader.features[0].along
     shape = tuple(size for dim, size in reader.sizes.items() if dim != along)
     count = len(task.columns)
@@ -118,14 +124,13 @@ def _moments_of(task: _Task) -> Array:
     groups = [slice(first, min(first + width, count)) for first in range(0, count, width)]
     dtype = reader.features[0].dtype
     streams = [moments.Stream((one.stop - one.start, *shape), dtype, task.highest_order) for one in groups]
-    start = 0
+    start, sightings = 0, list[Sighting]()
     for length in task.batch_lengths:
-        values = reader.read(
-            {along: range(start, start + length)} if along else None, by_feature=True, threads=1
-        )
+        selection = {along: range(start, start + length)} if along else None
+        values = reader.read(selection, by_feature=True, threads=1, sightings=sightings)
         values = np.moveaxis(values if along else values[None], -1, 1)
         with np.errstate(all="ignore"):
             for (group, stream), step in itertools.product(zip(groups, streams, strict=True), range(length)):
                 stream.add(values[step, group], found[:, start + step, group])
         start += length
-    return found
+    return found, sightings

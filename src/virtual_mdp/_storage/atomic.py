@@ -1,17 +1,16 @@
 """Writes that either finish or leave things as they were."""
 
 import errno
+import fcntl
 import os
 import shutil
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from .._core.errors import VirtualMDPError
-
-CACHE_ELSEWHERE = "set VMDP_CACHE_DIR to another directory"
 
 
 def unique_name() -> str:
@@ -60,19 +59,20 @@ def disk_bytes(path: Path, unshared_only: bool = False) -> int:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Hold a lock that the system releases if the process dies."""
-    import filelock
-
-    lock = filelock.FileLock(path)
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        print(f"Waiting for another process, which holds {path}", file=sys.stderr)
-        lock.acquire()
-    try:
+    """Hold a lock that the system releases if the process dies. Where there is none to be had, go on."""
+    with ExitStack() as stack:
+        # Lustre may be mounted without locks, and the file may be another user's. A lock that consists in
+        # a file's existence is no substitute: it would outlive a build that was killed on another node.
+        with suppress(OSError):
+            file = stack.enter_context(path.open("a"))
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                print(f"Waiting for another process, which holds {path}", file=sys.stderr)
+                fcntl.flock(file, fcntl.LOCK_EX)
+            # Closing alone would leave it with any process that was forked meanwhile.
+            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)
         yield
-    finally:
-        lock.release()
 
 
 @contextmanager

@@ -1,13 +1,17 @@
 """Files that are read by byte range. None holds a handle, so all can be pickled and forked."""
 
+import errno
 import os
+import stat
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import TypeAlias
 
+from .._core.checksums import checksum
 from .._core.errors import DataError
+from .stamps import Stamp
 
 Span: TypeAlias = tuple[int, int]
 Bytes: TypeAlias = bytes | memoryview
@@ -19,20 +23,6 @@ class AbsentError(DataError):
 
 class RefusedError(DataError):
     """A server does not allow the request."""
-
-
-class Stamp(NamedTuple):
-    """What shows that a file has changed: its size, and its mtime or ETag if it has one."""
-
-    size: int
-    version: int | str | None
-
-    def matches(self, other: "Stamp") -> bool:
-        mine, theirs = self.version, other.version
-        if isinstance(mine, int) and isinstance(theirs, int) and theirs % 10**9 == 0:
-            # tar and some file systems keep only whole seconds.
-            mine -= mine % 10**9
-        return self.size == other.size and mine == theirs
 
 
 class File(ABC):
@@ -75,23 +65,28 @@ class LocalFile(File):
     def head(self, count: int | None = None) -> bytes:
         return self._as_much_as_there_is([(0, sys.maxsize if count is None else count)])[0]
 
-    def _as_much_as_there_is(self, spans: Sequence[Span]) -> list[bytes]:
+    def _as_much_as_there_is(self, spans: Sequence[Span], may_retry: bool = True) -> list[bytes]:
         try:
-            descriptor = os.open(self.path, os.O_RDONLY)
+            # Without O_NONBLOCK, opening a FIFO would wait for a writer for ever.
+            descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
             try:
-                size = os.fstat(descriptor).st_size
-                return [_read(descriptor, start, min(stop, size)) for start, stop in spans]
+                status = os.fstat(descriptor)
+                if not stat.S_ISREG(status.st_mode):
+                    raise DataError(f"{self.path} is not a regular file")
+                return [_read(descriptor, start, min(stop, status.st_size)) for start, stop in spans]
             finally:
                 os.close(descriptor)
         except OSError as error:
+            # NFS says so of a file that another node replaced. Its path leads to the new one.
+            if error.errno == errno.ESTALE and may_retry:
+                return self._as_much_as_there_is(spans, may_retry=False)
             raise self._failure(error) from error
 
     def stamp(self) -> Stamp:
         try:
-            status = os.stat(self.path)
+            return Stamp.of(os.stat(self.path))
         except OSError as error:
             raise self._failure(error) from error
-        return Stamp(status.st_size, status.st_mtime_ns)
 
     def _failure(self, error: OSError) -> DataError:
         if isinstance(error, FileNotFoundError | NotADirectoryError):
@@ -110,14 +105,19 @@ def _read(descriptor: int, start: int, stop: int) -> bytes:
     return b"".join(parts)
 
 
-@dataclass(frozen=True, eq=False)
 class MemoryFile(File):
-    label: str
-    data: bytes = field(repr=False)
+    """Bytes that have no file of their own."""
+
+    def __init__(self, label: str, data: bytes) -> None:
+        self._label, self._data = label, data
 
     @property
     def name(self) -> str:
-        return self.label
+        return self._label
+
+    @property
+    def data(self) -> bytes:
+        return self._data
 
     def read(self, spans: Sequence[Span]) -> list[bytes]:
         return self._whole(spans, [self.data[start:stop] for start, stop in spans])
@@ -126,4 +126,4 @@ class MemoryFile(File):
         return self.data[:count]
 
     def stamp(self) -> Stamp:
-        return Stamp(len(self.data), None)
+        return Stamp(len(self.data), f"{checksum(self.data):x}")

@@ -8,7 +8,8 @@ from typing import Any
 from .._core.errors import DataError, VirtualMDPError, require
 from .._core.process import PerProcess
 from .blobs import Blob
-from .files import AbsentError, File, Span, Stamp
+from .files import AbsentError, File, Span
+from .stamps import Stamp
 from .stores import Store
 
 _started_in: set[int] = set()

@@ -1,67 +1,68 @@
-"""Noticing that a file is no longer the one that was opened."""
+"""Noticing that a dataset or source file is no longer the one that was opened."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from .._core.arrays import digest
-from .._core.errors import ChangedError, DataError
-from .blobs import Blob
-from .files import AbsentError, File, Stamp
+from .._core.errors import ChangedError
+from .files import AbsentError, File
 from .remote import open_file
+from .stamps import Stamp
+
+
+class GoneError(ChangedError):
+    """A dataset or source file is no longer where it was."""
 
 
 @dataclass(eq=False)
 class Pin:
-    """A file's stamp, held against it on every read.
+    """The stamp of a file with metadata, held against that file on every read.
 
-    With `witnesses` (blobs and their hashes), a new stamp is forgiven while their content stands:
-    people `touch` datasets to keep a scratch disk from purging them.
+    Another stamp need not be a change: people copy datasets, append to them, and `touch` them to keep a
+    scratch disk from purging them. Then `proof` decides or, without one, the digest.
     """
 
     file: File
-    stamp: Stamp
+    stamp: Stamp | None  # None until the proof has run once
     subject: str
     remedy: str
-    witnesses: tuple[tuple[Blob, str], ...] = ()
+    #: Whether all that was learnt on opening still holds. Its argument says to trust no stamp.
+    proof: Callable[[bool], bool] | None = None
+    digest: str | None = None  # of the file's content
 
     def to_json(self) -> dict[str, Any]:
         """For an export, whose readers have no way to ask whether its base is still the same."""
-        own = self.witnesses and self.witnesses[0][0] == Blob(self.file)
-        return {
-            "file": self.file.name,
-            "stamp": self.stamp,
-            "subject": self.subject,
-            "digest": self.witnesses[0][1] if own else None,
-        }
+        self.check()
+        assert self.stamp is not None
+        stamp = [self.stamp.size, self.stamp.version]
+        return {"file": self.file.name, "stamp": stamp, "subject": self.subject, "digest": self.digest}
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any], options: Mapping[str, Any], remedy: str) -> "Pin":
         file = open_file(entry["file"], options)
-        witnesses = ((Blob(file), entry["digest"]),) if entry["digest"] else ()
-        return cls(file, Stamp(*entry["stamp"]), entry["subject"], remedy, witnesses)
+        return cls(file, Stamp(*entry["stamp"]), entry["subject"], remedy, digest=entry["digest"])
 
-    def check(self) -> None:
+    def check(self, deep: bool = False) -> None:
         try:
             now = self.file.stamp()
         except AbsentError:
-            raise ChangedError(
+            raise GoneError(
                 f"{self.subject} is gone: it was moved or deleted, or is being rebuilt.\n{self.remedy}"
             ) from None
-        if self.stamp.matches(now):
-            # Where a server gives neither ETag nor mtime, only the content can tell.
-            if now.version is not None or self._stand(self.witnesses[:1]):
-                return
-        elif self.witnesses and self._stand(self.witnesses):
-            self.stamp = now
+        if self._is_unchanged(now) and not (deep and self.proof):
             return
-        raise ChangedError(
-            f"{self.subject} has changed: it was rewritten, or is being written.\n{self.remedy}"
-        )
+        if not (self.proof(deep) if self.proof else self._has_its_digest()):
+            raise ChangedError(
+                f"{self.subject} has changed: it was rewritten, or is being written.\n{self.remedy}"
+            )
+        self.stamp = now
 
-    @staticmethod
-    def _stand(witnesses: tuple[tuple[Blob, str], ...]) -> bool:
-        try:
-            return all(digest(blob.head()) == known for blob, known in witnesses)
-        except DataError:
+    def _is_unchanged(self, now: Stamp) -> bool:
+        if self.stamp is None or not (self.stamp == now if self.proof else self.stamp.matches(now)):
             return False
+        # Where a server gives neither ETag nor mtime, only the content can tell.
+        return now.version is not None or self.digest is None or self._has_its_digest()
+
+    def _has_its_digest(self) -> bool:
+        return self.digest is not None and digest(self.file.head()) == self.digest

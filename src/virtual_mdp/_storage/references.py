@@ -14,12 +14,13 @@ from .files import AbsentError, File, MemoryFile
 from .remote import open_file
 from .stores import Store
 from .urls import child, is_url
+from .witnesses import FileWitness, Transcript
 
 
 @dataclass(frozen=True, eq=False)
 class ReferenceStore(Store):
     target_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    _references: PerProcess[Any] = field(default_factory=PerProcess, repr=False)
+    _references: PerProcess[tuple[Any, FileWitness]] = field(default_factory=PerProcess, repr=False)
 
     holds_its_bytes = False
 
@@ -28,7 +29,7 @@ class ReferenceStore(Store):
         return self.target_options
 
     def referenced_files(self) -> set[str]:
-        references = () if self._is_parquet else self._references.get(self._load).values()
+        references = () if self._is_parquet else self._references.get(self._load)[0].values()
         urls = {str(reference[0]) for reference in references if isinstance(reference, list)}
         return {self._find(url).removeprefix("file://") for url in urls}
 
@@ -43,7 +44,7 @@ class ReferenceStore(Store):
         try:
             # Parquet references are loaded on demand, by code that is not thread-safe.
             with process_lock("references"):
-                reference = self._references.get(self._load)[key]
+                reference = self._references.get(self._load)[0][key]
         except KeyError:
             raise AbsentError(f"{self.name} has no reference for {key}") from None
         if isinstance(reference, list | tuple):
@@ -59,10 +60,13 @@ class ReferenceStore(Store):
         return Blob(MemoryFile(f"{self.name}/{key}", data))
 
     def top_level(self) -> list[str]:
-        references = self._references.get(self._load)
+        references = self._references.get(self._load)[0]
         return list(
             {key.partition("/")[0] for key in (references.zmetadata if self._is_parquet else references)}
         )
+
+    def index_witness(self) -> FileWitness:
+        return self._references.get(self._load)[1]
 
     def _find(self, url: str) -> str:
         """fsspec takes a relative reference from the working directory; beside the index comes first here."""
@@ -71,11 +75,14 @@ class ReferenceStore(Store):
         beside = child(self.location.rpartition("/")[0], url)
         return beside if is_url(beside) or os.path.exists(beside) else os.path.abspath(url)
 
-    def _load(self) -> Any:
+    def _load(self) -> tuple[Any, FileWitness]:
+        index = Transcript(self.anchor())
+        return self._parse(index.head()), index.witness()
+
+    def _parse(self, text: bytes) -> Any:
         from fsspec.core import url_to_fs
         from fsspec.implementations.reference import LazyReferenceMapper, ReferenceFileSystem
 
-        text = self.anchor().head()
         if self._is_parquet:
             require("fastparquet", "parquet", f"Reading {self.name}")
             filesystem, root = url_to_fs(self.location, skip_instance_cache=True, **self.options)

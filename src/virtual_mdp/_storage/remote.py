@@ -1,6 +1,8 @@
 """Files on servers, through fsspec: concurrent range requests with time-outs and bounded retries."""
 
 import asyncio
+import datetime
+import email.utils
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,11 +13,14 @@ from urllib.parse import urlsplit
 from .._core import settings
 from .._core.errors import DataError, VirtualMDPError, require
 from .._core.process import PerProcess, process_lock
-from .files import AbsentError, File, LocalFile, RefusedError, Span, Stamp
+from .cached_copies import CachedCopy
+from .files import AbsentError, File, LocalFile, RefusedError, Span
+from .stamps import Stamp
 from .urls import is_url, redact
 
 T = TypeVar("T")
 _VERSION_KEYS = ("ETag", "etag", "generation", "LastModified", "Last-Modified", "mtime", "updated")
+_LONGEST_RETRY_AFTER = 300
 _filesystems: PerProcess[Any] = PerProcess()
 _servers_without_ranges: set[str] = set()
 
@@ -60,24 +65,41 @@ class RemoteFile(File):
 
     def stamp(self) -> Stamp:
         if self.is_cached:
-            return self._uncached.stamp()
+            return self._stamp_behind_cache()
 
         def attempt() -> Stamp:
             self._filesystem.invalidate_cache(self._path)
             info = self._call("info", self._path)
             version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
             size = info.get("size")
-            return Stamp(len(self.head()) if size is None else int(size), version)
+            return Stamp(len(self.head()) if size is None else int(size), version, 0, _modified_ns(info))
 
         return self._retrying(attempt)
 
+    def _stamp_behind_cache(self) -> Stamp:
+        """The server's stamp. A local copy that was made under another one is evicted."""
+        copy = self._cached_copy
+        try:
+            stamp = self._uncached.stamp()
+        except AbsentError:
+            if copy:
+                copy.evict()
+            raise
+        if copy:
+            with self._download_lock:
+                copy.evict_unless_of(stamp)
+        return stamp
+
     def children(self) -> list[str]:
         """Names directly below this URL."""
+        self._filesystem.invalidate_cache()
         found = self._retrying(lambda: self._call("ls", self._path, detail=False))
         return [name.rstrip("/").rpartition("/")[2] for name in found]
 
     def glob(self) -> list[str]:
         """URLs that match this one, taken as a pattern."""
+        # fsspec would answer from an earlier listing.
+        self._filesystem.invalidate_cache()
         found = self._retrying(lambda: self._filesystem.glob(self._path))
         prefix = self.url.rstrip("/").removesuffix(self._path.rstrip("/"))
         return [prefix + path.rstrip("/") for path in found]
@@ -96,6 +118,16 @@ class RemoteFile(File):
         layers = {layer.partition(":")[0] for layer in self.url.split("::")}
         own = {key: value for key, value in self.options.items() if key not in layers}
         return open_file(self._target, {**own, **self.options.get(self.protocol, {})})
+
+    @property
+    def _cached_copy(self) -> CachedCopy | None:
+        keeps_copies = self.is_cached and hasattr(self._filesystem, "hash_name")
+        return CachedCopy(self._filesystem, self._path) if keeps_copies else None
+
+    @property
+    def _download_lock(self) -> Any:
+        """A caching layer shows a file to a second thread while the first still downloads it."""
+        return process_lock(("download", hash(self._path) % 64))
 
     @property
     def _target(self) -> str:
@@ -120,11 +152,12 @@ class RemoteFile(File):
         protocol = self.protocol
         if protocol in ("s3", "s3a"):
             require("s3fs", "s3", f"Reading {self.name}")
-        options = dict(self.options)
         if self.is_cached:
             inner = getattr(self._uncached, "options", {})
-            options = {key: value for key, value in options.items() if key not in inner}
-            options[protocol] = {**inner, "skip_instance_cache": True}
+            options = {key: value for key, value in self.options.items() if key not in inner}
+            options[protocol] = {**_asking_for_stored_bytes(inner, protocol), "skip_instance_cache": True}
+        else:
+            options = _asking_for_stored_bytes(self.options, protocol)
         try:
             return fsspec.core.url_to_fs(self.url, skip_instance_cache=True, **options)[0]
         except (ImportError, ValueError, TypeError) as error:
@@ -148,13 +181,26 @@ class RemoteFile(File):
             return self._wait_for(
                 [filesystem._cat_file(path, start=start, end=stop) for start, stop in spans]
             )
-        # A caching layer shows a file to a second thread while the first still downloads it.
-        with process_lock(("download", hash(path) % 64)), filesystem.open(path, "rb") as handle:
-            parts = []
-            for start, stop in spans:
-                handle.seek(start or 0)
-                parts.append(handle.read(-1 if stop is None else stop - (start or 0)))
-            return parts
+        copy = self._cached_copy
+        with self._download_lock:
+            if copy and copy.is_cut_short():
+                copy.evict()
+            try:
+                handle = filesystem.open(path, "rb")
+            except BaseException:
+                # A transfer that broke off leaves what it got, which would pass for the whole file.
+                if copy:
+                    copy.evict()
+                raise
+            with handle:
+                if copy and copy.is_cut_short():
+                    copy.evict()
+                    raise DataError("the transfer broke off")
+                parts = []
+                for start, stop in spans:
+                    handle.seek(start or 0)
+                    parts.append(handle.read(-1 if stop is None else stop - (start or 0)))
+                return parts
 
     def _wait_for(self, requests: list[Any]) -> list[Any]:
         timeout = settings.request_timeout()
@@ -200,7 +246,7 @@ class RemoteFile(File):
                 raise DataError(
                     f"{self.name} could not be fetched in {tries} tries ({self._describe(failure)})"
                 )
-            time.sleep(min(0.1 * 2**tries, 10))
+            time.sleep(max(min(0.1 * 2**tries, 10), _retry_after(failure)))
 
     def _describe(self, error: BaseException) -> str:
         if isinstance(error, TimeoutError):
@@ -210,6 +256,33 @@ class RemoteFile(File):
         for secret in _texts(self.options):
             text = text.replace(secret, "***")
         return text
+
+
+def _asking_for_stored_bytes(options: Mapping[str, Any], protocol: str) -> dict[str, Any]:
+    """A web server that compresses its answers counts byte ranges in the compressed stream."""
+    if protocol not in ("http", "https"):
+        return dict(options)
+    return {**options, "headers": {"Accept-Encoding": "identity", **options.get("headers", {})}}
+
+
+def _http_date(text: Any) -> float | None:
+    try:
+        date = email.utils.parsedate_to_datetime(text)
+    except (TypeError, ValueError):
+        return None
+    return date.replace(tzinfo=date.tzinfo or datetime.UTC).timestamp()
+
+
+def _modified_ns(info: Mapping[str, Any]) -> int:
+    """A web server's date, and often its ETag too, changes only once a second."""
+    return int(_http_date(info.get("Last-Modified")) or 0) * 10**9
+
+
+def _retry_after(failure: BaseException) -> float:
+    """The seconds that a busy server asks for, as a number or as a date."""
+    asked = (getattr(failure, "headers", None) or {}).get("Retry-After", "").strip()
+    seconds = int(asked) if asked.isdecimal() else (_http_date(asked) or 0) - time.time()
+    return min(seconds, _LONGEST_RETRY_AFTER)
 
 
 def _texts(options: Any) -> Iterator[str]:

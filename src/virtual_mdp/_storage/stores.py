@@ -1,15 +1,18 @@
 """A store maps zarr keys to blobs. The plain kind is a directory, here or on a server."""
 
+import contextlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._core.process import PerProcess
 from .blobs import Blob
-from .files import File
+from .files import AbsentError, File
 from .remote import RemoteFile, open_file
 from .urls import child, redact
+from .witnesses import FileWitness
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +51,23 @@ class Store(ABC):
         """The file that is written anew whenever the dataset is; None if the store cannot change."""
         return self._file
 
+    def index_witness(self) -> FileWitness | None:
+        """If the anchor lists where all keys lie, the witness of the list that this store goes by."""
+        return None
 
+
+@dataclass(frozen=True, eq=False)
 class DirectoryStore(Store):
+    _checked_copies: PerProcess[set[str]] = field(default_factory=PerProcess, repr=False)
+
     def blob(self, key: str) -> Blob:
-        return Blob(self.anchor(key))
+        file = self.anchor(key)
+        if isinstance(file, RemoteFile) and file.is_cached and key not in self._checked_copies.get(set):
+            # Asking for the stamp evicts a local copy that is older than the server's file.
+            with contextlib.suppress(AbsentError):
+                file.stamp()
+            self._checked_copies.get(set).add(key)
+        return Blob(file)
 
     def top_level(self) -> list[str]:
         root = self._file

@@ -22,6 +22,11 @@ def redact(text: str) -> str:
     return _QUERY.sub(r"\1", _USER.sub("", text))
 
 
+def real_place(location: str) -> str:
+    """One name for a path, whatever links lead to it. For a URL, the URL without credentials."""
+    return redact(location) if is_url(location) else os.path.realpath(location)
+
+
 def without_secrets(value: Any) -> Any:
     """A config, or a part of one, as it may be written to files, attributes and logs."""
     if isinstance(value, Mapping):

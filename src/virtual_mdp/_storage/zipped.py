@@ -4,48 +4,46 @@ import struct
 import zipfile
 import zlib
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .._core.errors import DataError
 from .._core.process import PerProcess
 from .blobs import Blob, open_stream
-from .files import AbsentError, MemoryFile
+from .files import AbsentError, File, MemoryFile
+from .stamps import Stamp
 from .stores import Store
+from .witnesses import FileWitness, Transcript
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
+class _Directory(NamedTuple):
+    entries: dict[str, zipfile.ZipInfo]
+    witness: FileWitness
+
+
 @dataclass(frozen=True, eq=False)
 class ZipStore(Store):
-    _directory: PerProcess[dict[str, zipfile.ZipInfo]] = field(default_factory=PerProcess, repr=False)
+    _directory: PerProcess[_Directory] = field(default_factory=PerProcess, repr=False)
 
     def blob(self, key: str) -> Blob:
-        entry = self._directory.get(self._list).get(key)
+        entry = self._directory.get(self._list).entries.get(key)
         if entry is None:
             raise AbsentError(f"{self.name} has no entry {key}")
-        archive = Blob(self._file, promised=True)
-        header = archive.window(entry.header_offset, _LOCAL_HEADER.size).head()
-        signature, name_length, extra_length = _LOCAL_HEADER.unpack(header)
-        if signature != b"PK\x03\x04":
-            raise DataError(f"{self.name} is damaged at its entry {key}")
-        data = archive.window(
-            entry.header_offset + len(header) + name_length + extra_length, entry.compress_size
-        )
         if entry.compress_type == zipfile.ZIP_STORED:
-            return data
-        try:
-            content = zlib.decompressobj(-15).decompress(data.head(), entry.file_size + 1)
-        except zlib.error:
-            content = b""
-        if zlib.crc32(content) != entry.CRC:
-            raise DataError(f"{self.name} has an entry {key} that is damaged, or neither stored nor deflated")
-        return Blob(MemoryFile(f"{self.name}/{key}", content))
+            return _stored_bytes(self._file, entry)
+        return Blob(_DeflatedEntry(self._file, key, entry))
 
     def top_level(self) -> list[str]:
-        return list({key.partition("/")[0] for key in self._directory.get(self._list)})
+        return list({key.partition("/")[0] for key in self._directory.get(self._list).entries})
 
-    def _list(self) -> dict[str, zipfile.ZipInfo]:
+    def index_witness(self) -> FileWitness:
+        return self._directory.get(self._list).witness
+
+    def _list(self) -> _Directory:
+        transcript = Transcript(self._file)
         try:
-            with zipfile.ZipFile(open_stream(self._file)) as archive:
+            with zipfile.ZipFile(open_stream(transcript)) as archive:
                 entries = {entry.filename: entry for entry in archive.infolist() if not entry.is_dir()}
         except zipfile.BadZipFile as error:
             raise DataError(
@@ -55,6 +53,45 @@ class ZipStore(Store):
         roots = [name for name in entries if name.rpartition("/")[2] in ("zarr.json", ".zgroup")]
         root = min(roots, key=lambda name: name.count("/"), default="")
         prefix = root[: root.rfind("/") + 1]
-        return {
+        by_key = {
             name.removeprefix(prefix): entry for name, entry in entries.items() if name.startswith(prefix)
         }
+        return _Directory(by_key, transcript.witness())
+
+
+def _stored_bytes(archive: File, entry: zipfile.ZipInfo) -> Blob:
+    whole = Blob(archive, promised=True)
+    header = whole.window(entry.header_offset, _LOCAL_HEADER.size).head()
+    signature, name_length, extra_length = _LOCAL_HEADER.unpack(header)
+    if signature != b"PK\x03\x04":
+        raise DataError(f"{archive.name} is damaged at its entry {entry.filename}")
+    return whole.window(entry.header_offset + len(header) + name_length + extra_length, entry.compress_size)
+
+
+class _DeflatedEntry(MemoryFile):
+    """It is inflated when it is first read, so that its stamp costs no read."""
+
+    def __init__(self, archive: File, key: str, entry: zipfile.ZipInfo) -> None:
+        super().__init__(f"{archive.name}/{key}", b"")
+        self._archive, self._key, self._entry = archive, key, entry
+
+    def stamp(self) -> Stamp:
+        return Stamp(self._entry.file_size, f"{self._entry.CRC:x} {self._entry.compress_size}")
+
+    @property
+    def data(self) -> bytes:
+        self._data = self._data or self._inflated()
+        return self._data
+
+    def _inflated(self) -> bytes:
+        deflated = _stored_bytes(self._archive, self._entry).head()
+        try:
+            content = zlib.decompressobj(-15).decompress(deflated, self._entry.file_size + 1)
+        except zlib.error:
+            content = b""
+        if zlib.crc32(content) != self._entry.CRC:
+            raise DataError(
+                f"{self._archive.name} has an entry {self._key} that is damaged, "
+                "or neither stored nor deflated"
+            )
+        return content

@@ -1,7 +1,7 @@
 """Copying data into an array, a bounded batch at a time."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import zarr
 from .._core.arrays import Array, stretches
 from .._core.tasks import Runner
 from .._reading.batches import MOST_BATCH_BYTES, batch_bytes, batchings, narrowed
+from .._reading.chunks import Sighting
 from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
 from .layout import Layout
@@ -24,6 +25,7 @@ class _Task:
     layout: Layout
     columns: Array
     steps: Array
+    takes_checksums: bool = False
 
 
 def copy_chunks(
@@ -32,18 +34,26 @@ def copy_chunks(
     layout: Layout,
     runner: Runner,
     parts: Sequence[tuple[Array, Array]] | None = None,
+    record: Callable[[list[Sighting]], None] | None = None,
 ) -> None:
-    """Fill the array in `directory`: all of it, or `parts`, each columns and steps of whole chunks."""
+    """Fill the array in `directory`: all of it, or `parts`, each columns and steps of whole chunks.
+
+    `record` is given the checksums of the stored bytes that each task has read.
+    """
     if not reader.features:
         return
     check_pointwise(reader)
     along = reader.features[0].along
     if parts is None:
         parts = [(np.arange(len(reader.features)), np.arange(reader.sizes[along] if along else 1))]
-    tasks = (task for columns, steps in parts for task in _tasks(reader, directory, layout, columns, steps))
+    tasks = (
+        replace(task, takes_checksums=record is not None)
+        for columns, steps in parts
+        for task in _tasks(reader, directory, layout, columns, steps)
+    )
     total = sum(len(columns) * len(steps) for columns, steps in parts)
     title = f"Copying {reader.category}"
-    for _ in runner.run(
+    for _, sightings in runner.run(
         _copy,
         tasks,
         title=title,
@@ -51,7 +61,8 @@ def copy_chunks(
         unit="fields",
         weight=lambda task: task.columns.size * task.steps.size,
     ):
-        pass
+        if record:
+            record(sightings)
 
 
 def _tasks(reader: Reader, directory: Path, layout: Layout, columns: Array, steps: Array) -> Iterator[_Task]:
@@ -77,9 +88,10 @@ def _tasks(reader: Reader, directory: Path, layout: Layout, columns: Array, step
             yield _Task(narrowed(reader, own.tolist(), batch), directory, layout, own, batch)
 
 
-def _copy(task: _Task) -> None:
+def _copy(task: _Task) -> list[Sighting]:
     reader, layout, along = task.reader, task.layout, task.reader.features[0].along
-    values = reader.read(by_feature=True, threads=1)
+    sightings: list[Sighting] = []
+    values = reader.read(by_feature=True, threads=1, sightings=sightings if task.takes_checksums else None)
     feature_dim = next(dim for dim in layout.dims if dim not in reader.sizes)
     dims = [*reader.sizes, feature_dim]
     values = values.transpose([dims.index(dim) for dim in layout.dims])
@@ -97,6 +109,7 @@ def _copy(task: _Task) -> None:
                         slice(start, start + len(part)),
                     )
             array[tuple(target)] = values[tuple(source)]
+    return sightings
 
 
 def _open(directory: Path, layout: Layout) -> "zarr.Array[Any]":

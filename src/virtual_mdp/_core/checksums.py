@@ -1,0 +1,32 @@
+"""Fast 64-bit checksums. Builds store them, so their definition must never change."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import xxhash
+
+from .arrays import Array, digest_number
+
+#: Stands in a table for a checksum that has not been taken. No checksum has this value.
+UNKNOWN = 0
+
+
+def checksum(data: bytes | memoryview) -> int:
+    return xxhash.xxh3_64_intdigest(data) or 1
+
+
+def text_checksum(text: str) -> int:
+    return checksum(text.encode(errors="surrogateescape"))
+
+
+def combined_checksum(numbers: Iterable[int]) -> int:
+    return checksum(np.array(list(numbers), "<u8").tobytes())
+
+
+def values_checksum(values: Array) -> int:
+    """The checksum of an array's values, whatever their order in memory and their byte order."""
+    if values.dtype.kind not in "biuf":
+        return digest_number(values)
+    little_endian = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1)
+    layout = text_checksum(f"{little_endian.dtype.str}{values.shape}")
+    return combined_checksum([layout, checksum(little_endian.view(np.uint8).data)])

@@ -1,0 +1,322 @@
+"""A build's survey of the chunks that it uses: every seal as it is now, and the checksums under those seals.
+
+A checksum is taken from an earlier build or from the cache if the chunk still has the seal that it had
+then. The others come with the pass that measures the data, which so reads each chunk once, or else from a
+pass of their own that decodes nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from .._core.arrays import Array, digest, mix
+from .._core.checksums import UNKNOWN
+from .._core.errors import ChangedError, DataError, StaleBuildError
+from .._core.process import looking_at, network_pool
+from .._core.tasks import Runner
+from .._plan.arrays import ChunkedArray, Source
+from .._plan.features import Feature, Stored
+from .._plan.ledger import Guard, Ledger, source_salt
+from .._reading.chunks import ABSENT, Chunk, Sighting
+from .._reading.footprints import Leading, leading_dims, used_runs
+from .._reading.inventory import Inventory
+from .._storage.cache import Cache
+from .._storage.npz import write_npz
+from .._storage.stamps import Stamp, settle
+from .tables import Table, positions_in
+
+_BY_CHUNK = np.dtype(
+    [
+        *((name, "<u8") for name in ("key", "address", "lasting", "with_ctime", "seal")),
+        *((name, "<i8") for name in ("size", "filled_steps")),
+        ("is_absent", "?"),
+    ]
+)
+_TASK_BYTES, _TASK_CHUNKS = 2**29, 2048
+_FIRST_SAMPLE = 16
+
+_ChunkPieces = tuple[ChunkedArray, int, list[int]]
+
+
+class Survey:
+    def __init__(self, cache: Cache, runner: Runner, earlier: Ledger | None = None) -> None:
+        """`earlier` is the ledger of the build that this one is to replace."""
+        self.cache, self.runner, self.inventory = cache, runner, Inventory()
+        self._earlier = earlier
+        self._source_names: dict[Source, str] = {}
+        self._chunks = np.empty(0, _BY_CHUNK)
+        self._checksums = np.empty(0, np.uint64)  # by piece
+        self._values = np.empty(0, np.uint64)  # by piece, in chunks that have room for more time steps
+
+    def add(self, features: Sequence[Feature], source_names: Mapping[Source, str]) -> None:
+        """Look at the stamps of all the chunks behind `features`, whose sources must be new to the survey."""
+        runs, first_chunk, first_piece = list(used_runs(features)), len(self.inventory), len(self._checksums)
+        self._source_names.update(source_names)
+        self.inventory.add(runs)
+        unsettled: list[Stamp] = []
+        looks = looking_at(lambda row: self._look(row, unsettled), range(first_chunk, len(self.inventory)))
+        self._chunks = np.concatenate([self._chunks, np.fromiter(looks, _BY_CHUNK)])
+        settle(unsettled)
+        self.__dict__.pop("_rows_by_address", None)
+
+        is_absent = self.inventory.by_piece(self._chunks["is_absent"])[first_piece:]
+        self._checksums = np.concatenate([self._checksums, np.where(is_absent, np.uint64(ABSENT), UNKNOWN)])
+        self._values = np.concatenate([self._values, np.zeros(len(is_absent), np.uint64)])
+        if self.cache.is_trusted:
+            of_bases = (guard.ledger for used in runs for guard in used.run.guards)
+            for ledger in filter(None, dict.fromkeys([self._earlier, *of_bases])):
+                self._learn_from(ledger)
+        self._learn_from_cache()
+
+    def _look(self, row: int, unsettled: list[Stamp]) -> tuple[int, ...]:
+        array, number = self.inventory.place(row)
+        key = array.chunk_key(number) ^ source_salt(self._source_names[self.inventory.member(row).source])
+        address, filled_steps = array.chunk_address(number), array.filled_steps(number)
+        try:
+            chunk = Chunk(array, number)
+            seal, stamp, size = chunk.look()
+        except DataError:
+            # The read that follows fails too, and can name the feature and the time.
+            return key, address, UNKNOWN, UNKNOWN, UNKNOWN, 0, filled_steps, False
+        if stamp and stamp.seconds_to_settle:
+            unsettled.append(stamp)
+        is_absent = stamp is None and not (chunk.blob and chunk.blob.promised)
+        return key, address, seal.lasting, seal.with_ctime, seal.to_record, size, filled_steps, is_absent
+
+    # What was known before
+
+    def _unknown_under_seals(self) -> Array:
+        has_seal = self.inventory.by_piece(self._chunks["seal"]) != UNKNOWN
+        return np.flatnonzero((self._checksums == UNKNOWN) & has_seal)
+
+    def _sealed_ids(self, piece_rows: Array, seal: str = "seal") -> Array:
+        return mix(
+            self._chunks[seal][self.inventory.chunk_rows(piece_rows)], self.inventory.pieces[piece_rows]
+        )
+
+    def _learn_from(self, ledger: Ledger) -> None:
+        for seal in ("lasting", "with_ctime"):
+            if not len(rows := self._unknown_under_seals()):
+                return
+            try:
+                columns = ledger.columns
+            except StaleBuildError:
+                return
+            found = positions_in(_by_piece_ids(columns, "seals"), self._sealed_ids(rows, seal))
+            self._checksums[rows[found >= 0]] = columns["checksums"][found[found >= 0]]
+
+    def _learn_from_cache(self) -> None:
+        for table, rows in self._by_table(self._unknown_under_seals()).items():
+            ids = np.stack([self._sealed_ids(rows, seal) for seal in ("with_ctime", "lasting")])
+            checksums, found = table.find(ids)
+            for own_checksums, is_found in zip(checksums[::-1], found[::-1], strict=True):
+                self._checksums[rows[is_found]] = own_checksums[is_found, 0]
+
+    def _by_table(self, piece_rows: Array) -> dict[Table, Array]:
+        """A table per variable keeps a look-up from loading the checksums of unrelated data."""
+        members = self.inventory.footprints.members
+        names = list(dict.fromkeys(source.variable_name for source in self._source_names))
+        numbers = {source: names.index(source.variable_name) for source in self._source_names}
+        first_units = self.inventory.first_units
+        member_rows = np.searchsorted(first_units, self.inventory.units[piece_rows], "right") - 1
+        used, inverse = np.unique(member_rows, return_inverse=True)
+        table_numbers = np.array([numbers[members[row].source] for row in used.tolist()], int)[inverse]
+        return {
+            Table(self.cache, f"checksums/{digest(names[number])}", "<u8", 1): piece_rows[
+                table_numbers == number
+            ]
+            for number in np.unique(table_numbers).tolist()
+        }
+
+    # Taking checksums
+
+    @cached_property
+    def _rows_by_address(self) -> dict[int, list[int]]:
+        """Two inputs may read the same chunk."""
+        rows = defaultdict(list)
+        for row, address in enumerate(self._chunks["address"].tolist()):
+            rows[address].append(row)
+        return rows
+
+    def record(self, sightings: Iterable[Sighting]) -> None:
+        """Take in what a read saw. Raises if that is not what the survey saw, or knew."""
+        learnt = []
+        for sighting in sightings:
+            found = dict(zip(sighting.pieces, sighting.checksums, strict=True))
+            for row in self._rows_by_address[sighting.address]:
+                seal = int(self._chunks["seal"][row])
+                if seal != UNKNOWN and not sighting.seal.matches(seal):
+                    raise ChangedError(
+                        f"{sighting.name} changed during the build.\nBuild again once it is fully written."
+                    )
+                for piece_row, piece in enumerate(
+                    self.inventory.pieces_of(row), int(self.inventory.starts[row])
+                ):
+                    if piece not in found or found[piece] == (known := int(self._checksums[piece_row])):
+                        continue
+                    if known != UNKNOWN:
+                        raise ChangedError(
+                            f"{sighting.name} has other bytes than before, under the same size and mtime: it "
+                            "is damaged, or its mtime was put back.\n"
+                            "Restore it or, to take it as it is, run `vmdp build` with --force."
+                        )
+                    self._checksums[piece_row] = found[piece]
+                    learnt += [piece_row] * (seal != UNKNOWN)
+        for table, rows in self._by_table(np.array(learnt, int)).items():
+            table.add(self._sealed_ids(rows), self._checksums[rows])
+
+    def complete(self, features: Sequence[Feature] | None = None, steps: Array | None = None) -> None:
+        """Take the checksums that are still unknown: by default all, else those behind some fields."""
+        if features is None:
+            self._take_checksums(self._chunks_lacking(np.arange(len(self._checksums))))
+            return
+        rows = [np.empty(0, int)]
+        for run, feature, served in used_runs(features):
+            wanted = np.arange(run.length)
+            if steps is not None and run.length == len(served):
+                wanted = steps[(steps >= served.start) & (steps < served.stop)] - served.start
+            if len(wanted):
+                footprints = self.inventory.footprints.of(run, leading_dims(feature), wanted)
+                rows += [self._chunks_lacking(self.inventory.rows_of(footprint)) for footprint in footprints]
+        self._take_checksums(np.unique(np.concatenate(rows)))
+
+    def _chunks_lacking(self, piece_rows: Array) -> Array:
+        return np.unique(self.inventory.chunk_rows(piece_rows[self._checksums[piece_rows] == UNKNOWN]))
+
+    def _take_checksums(self, chunk_rows: Array) -> None:
+        if not len(chunk_rows):
+            return
+        by_bytes = np.cumsum(self._chunks["size"][chunk_rows]) // _TASK_BYTES
+        longest = min(_TASK_CHUNKS, -(-len(chunk_rows) // self.runner.workers))
+        edges = np.flatnonzero(np.diff(by_bytes + np.arange(len(chunk_rows)) // longest)) + 1
+        tasks = (
+            [(*self.inventory.place(row), self.inventory.pieces_of(row)) for row in rows.tolist()]
+            for rows in np.split(chunk_rows, edges)
+        )
+        for _, sightings in self.runner.run(
+            _sight_all, tasks, title="Checksums", total=len(chunk_rows), unit="chunks", weight=len
+        ):
+            self.record(sightings)
+
+    def _complete_values(self) -> None:
+        """Appending rewrites a chunk that has room left, so of those few the values are hashed too."""
+        table = Table(self.cache, "values", "<u8", 1)
+        has_room = self.inventory.by_piece(self._chunks["filled_steps"]) > 0
+        if not len(rows := np.flatnonzero(has_room & (self._values == UNKNOWN))):
+            return
+        chunk_rows = self.inventory.chunk_rows(rows)
+        signatures = np.array([self.inventory.member(row).signature for row in chunk_rows.tolist()])
+        filled_steps = self._chunks["filled_steps"][chunk_rows]
+        ids = mix(self._checksums[rows], signatures, self.inventory.pieces[rows], filled_steps)
+        values, found = table.find(ids)
+        self._values[rows[found]] = values[found, 0]
+        for row in np.unique(chunk_rows[~found]).tolist():
+            chunk, pieces = self.inventory.chunk(row), self.inventory.pieces_of(row)
+            fetched = chunk.fetch(chunk.array.spans_of(pieces))
+            self.record([chunk.sighting(fetched, pieces)])
+            steps = chunk.array.filled_steps(chunk.number)
+            self._values[self.inventory.piece_rows(row)] = chunk.values_checksums(fetched, pieces, steps)
+        if not found.all():
+            table.add(ids[~found], self._values[rows[~found]])
+
+    # What follows from the checksums
+
+    def field_ids(self, run: Stored, leading: Leading, steps: Array) -> tuple[Array, Array]:
+        """A number for each field that follows from its stored bytes, and by step whether those are known."""
+        ids, is_known = np.empty(0, np.uint64), np.empty(len(steps), bool)
+        for footprint in self.inventory.footprints.of(run, leading, steps):
+            checksums = self._checksums[self.inventory.rows_of(footprint)]
+            of_tiles = mix(checksums, np.arange(checksums.shape[-1])).sum(-1, dtype=np.uint64)
+            if not ids.size:
+                ids = np.empty((len(steps), *of_tiles.shape[1:]), np.uint64)
+            ids[footprint.where] = mix(footprint.placement, of_tiles)
+            is_known[footprint.where] = checksums.reshape(len(checksums), -1).all(1)
+        return ids, is_known
+
+    @property
+    def libraries(self) -> set[str]:
+        return {member.array.codec.library for member in self.inventory.footprints.members} - {""}
+
+    def agrees_with(self, ledger: Ledger) -> bool:
+        """Whether every piece is what the ledger's build was made from. It stops at the first that is not."""
+        columns, inventory = ledger.columns, self.inventory
+        own_ids = mix(inventory.by_piece(self._chunks["key"]), inventory.pieces)
+        theirs = positions_in(_by_piece_ids(columns, "keys"), own_ids)
+        if (theirs < 0).any():
+            return False
+        recorded = columns["checksums"][theirs]
+        lacking, sample, passed = self._chunks_lacking(np.arange(len(theirs))), _FIRST_SAMPLE, set[int]()
+        while True:
+            differing = np.flatnonzero((self._checksums != recorded) & (self._checksums != UNKNOWN))
+            for row in set(inventory.chunk_rows(differing).tolist()) - passed:
+                if not self._was_appended_to(row, ledger):
+                    return False
+                passed.add(row)
+            if not len(lacking):
+                break
+            self._take_checksums(lacking[:sample])
+            lacking, sample = lacking[sample:], 16 * sample
+        filled_steps = np.repeat(columns["filled_steps"], np.diff(columns["starts"]))[theirs]
+        is_same = (self._checksums == recorded) & (
+            filled_steps == inventory.by_piece(self._chunks["filled_steps"])
+        )
+        self._values[is_same] = columns["values"][theirs[is_same]]
+        return True
+
+    def _was_appended_to(self, row: int, ledger: Ledger) -> bool:
+        array, number = self.inventory.place(row)
+        entry = Guard(ledger, self._source_names[self.inventory.member(row).source]).entry(
+            array.chunk_key(number)
+        )
+        if entry is None or not entry.filled_steps:
+            return False
+        chunk, pieces = self.inventory.chunk(row), self.inventory.pieces_of(row)
+        fetched = chunk.fetch(array.spans_of(pieces))
+        self.record([chunk.sighting(fetched, pieces)])
+        return chunk.holds(entry, fetched, pieces)
+
+    def has_the_seals_of(self, ledger: Ledger) -> bool:
+        """For a ledger that the survey agrees with."""
+        recorded = ledger.columns["seals"][positions_in(ledger.columns["keys"], self._chunks["key"])]
+        return bool(((recorded == self._chunks["lasting"]) | (recorded == self._chunks["with_ctime"])).all())
+
+    def write_ledger(self, path: Path) -> None:
+        self.complete()
+        self._complete_values()
+        order = np.argsort(self._chunks["key"])
+        chunks, counts = self._chunks[order], np.diff(self.inventory.starts)[order]
+        starts = np.concatenate([[0], np.cumsum(counts)])
+        piece_order = np.repeat(self.inventory.starts[order] - starts[:-1], counts) + np.arange(starts[-1])
+        columns = {
+            "keys": chunks["key"],
+            "seals": chunks["seal"],
+            "sizes": chunks["size"],
+            "filled_steps": chunks["filled_steps"],
+            "starts": starts,
+            "pieces": self.inventory.pieces[piece_order].astype(np.uint32),
+            "checksums": self._checksums[piece_order],
+            "values": self._values[piece_order],
+        }
+        write_npz(path, None, columns)
+
+
+def _by_piece_ids(columns: Mapping[str, Array], by_chunk: str) -> Array:
+    return mix(np.repeat(columns[by_chunk], np.diff(columns["starts"])), columns["pieces"])
+
+
+def _sight_all(chunks: Sequence[_ChunkPieces]) -> list[Sighting]:
+    return list((network_pool().map if chunks[0][0].is_remote else map)(_sight, chunks))
+
+
+def _sight(wanted: _ChunkPieces) -> Sighting:
+    array, number, pieces = wanted
+    try:
+        chunk = Chunk(array, number)
+        return chunk.sighting(chunk.fetch(array.spans_of(pieces)), pieces)
+    except DataError as error:
+        raise DataError(
+            f"Cannot read {array.name.shown}: {error}.\nRestore or rebuild that data, or leave it out."
+        ) from None

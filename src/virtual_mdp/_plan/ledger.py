@@ -1,0 +1,89 @@
+"""A build's ledger: the seal and the checksums of every chunk that the build was made from.
+
+The file is part of the build's format. It has a row per chunk, sorted by `keys`, and a row per piece:
+
+    keys, seals, sizes, filled_steps    by chunk
+    starts                              by chunk, and one more: where its pieces begin
+    pieces, checksums, values           by piece
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.arrays import Array
+from .._core.checksums import text_checksum
+from .._core.process import PerProcess
+from .._storage.build_files import read_build_file
+
+
+class Entry(NamedTuple):
+    """What a build recorded of one chunk."""
+
+    seal: int
+    size: int  # in bytes, as stored
+    checksums: dict[int, int]  # by piece
+    #: If appending would rewrite the chunk: the time steps that it held, and by piece their checksum.
+    filled_steps: int
+    values: dict[int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Ledger:
+    """It is loaded by the first read, so opening costs the same for any number of chunks."""
+
+    path: Path
+    config: Path
+    _columns: PerProcess[dict[str, Array]] = field(default_factory=PerProcess, repr=False)
+    _confirmed: PerProcess[set[Hashable]] = field(default_factory=PerProcess, repr=False)
+
+    @property
+    def columns(self) -> dict[str, Array]:
+        return self._columns.get(lambda: read_build_file(self.path, self.config)[1])
+
+    @property
+    def confirmed(self) -> set[Hashable]:
+        """The chunks that this process found to have another seal, but the recorded checksums."""
+        return self._confirmed.get(set)
+
+
+@dataclass(frozen=True, eq=False)
+class Guard:
+    """One source's share of a ledger."""
+
+    ledger: Ledger
+    source: str  # tells the sources of one datastore apart
+
+    @cached_property
+    def _salt(self) -> int:
+        return source_salt(self.source)
+
+    def seal(self, chunk_key: int) -> int | None:
+        row = self._row(chunk_key)
+        return None if row is None else int(self.ledger.columns["seals"][row])
+
+    def entry(self, chunk_key: int) -> Entry | None:
+        row, columns = self._row(chunk_key), self.ledger.columns
+        if row is None:
+            return None
+        rows = slice(*columns["starts"][row : row + 2].tolist())
+        pieces = columns["pieces"][rows].tolist()
+        checksums, values = (
+            dict(zip(pieces, columns[name][rows].tolist(), strict=True)) for name in ("checksums", "values")
+        )
+        seal, size, filled_steps = (int(columns[name][row]) for name in ("seals", "sizes", "filled_steps"))
+        return Entry(seal, size, checksums, filled_steps, values)
+
+    def _row(self, chunk_key: int) -> int | None:
+        keys, key = self.ledger.columns["keys"], np.uint64(chunk_key ^ self._salt)
+        row = int(keys.searchsorted(key))
+        return row if row < len(keys) and keys[row] == key else None
+
+
+def source_salt(source: str) -> int:
+    """A ledger's key for a chunk is the chunk's own key, exclusive-or this."""
+    return text_checksum(source)

@@ -1,0 +1,94 @@
+"""Getting the stored bytes of a job, and making sure that they are those that its builds were made from."""
+
+import contextlib
+from collections.abc import Sequence
+
+from .._codecs.base import Fetched
+from .._core.errors import ChangedError, DataError, listing
+from .._plan.arrays import ChunkedArray
+from .._storage.pins import GoneError
+from .chunks import Chunk, Sighting
+from .jobs import Job, Request, Schedule
+
+
+def absence_is_fill(array: ChunkedArray, fill_missing: bool) -> bool:
+    """zarr omits a chunk that is all fill value. Where that is NaN, a lost file is the likelier cause."""
+    return fill_missing or bool(array.fill_value == array.fill_value)
+
+
+def fetch(job: Job, sightings: list[Sighting] | None = None) -> Fetched | None:
+    """None stands for a chunk that is all fill value. What was read is added to any `sightings`."""
+    try:
+        return _fetch(job, sightings)
+    except DataError:
+        # An append may have rewritten the chunk since its offset table or shard index was read. Only
+        # where that is expected, or checksums will judge the result, is it right to look again.
+        if not job.guards and not job.array.filled_steps(job.chunk):
+            raise
+    return _fetch(job, sightings)
+
+
+def _fetch(job: Job, sightings: list[Sighting] | None) -> Fetched | None:
+    array, chunk, spans = job.array, Chunk(job.array, job.chunk), job.spans()
+    if sightings is None and not job.guards:
+        return _stored_bytes(job, chunk, spans)
+    pieces = array.pieces_in(spans)
+    whole_pieces = array.spans_of(pieces)
+    if sightings is not None:
+        fetched = _stored_bytes(job, chunk, whole_pieces)
+        if job.guards:
+            chunk.compare(job.guards, fetched, pieces)
+        sightings.append(chunk.sighting(fetched, pieces))
+        return fetched and array.codec.narrowed(fetched, spans)
+
+    # The stamp is taken after the read, so that it also shows a write during the read.
+    fetched = _stored_bytes(job, chunk, spans)
+    if fetched is not None and not fetched.covers(whole_pieces):
+        read_again = chunk.check(job.guards, pieces)
+        return array.codec.narrowed(read_again, spans) if read_again else fetched
+    # Hashing bytes that are at hand costs less than asking a server for their stamp.
+    if fetched is None or chunk.is_remote or not chunk.has_its_seal(job.guards, chunk.look()):
+        chunk.compare(job.guards, fetched, pieces)
+    return fetched
+
+
+def _stored_bytes(job: Job, chunk: Chunk, spans: Sequence[tuple[int, int]]) -> Fetched | None:
+    fetched = chunk.fetch(spans)
+    if fetched is None and not absence_is_fill(job.array, all(write.fill_missing for write in job.writes)):
+        assert chunk.absence is not None
+        raise chunk.absence
+    return fetched
+
+
+def check_origins(requests: Sequence[Request]) -> None:
+    """Raise if what some stored features were made from has changed.
+
+    Features are stored to do without a source that is far away or will be purged, so only what is still
+    on this file system is looked at.
+    """
+    for request in requests:
+        schedule = Schedule(request)
+        for job in schedule.jobs:
+            try:
+                with contextlib.suppress(GoneError):
+                    _check_origin(job)
+            except ChangedError as error:
+                names = listing(dict.fromkeys(feature.name for feature, _ in job.fields()), most=8)
+                raise ChangedError(f"The stored values of {names} are out of date: {error}") from None
+            except DataError:
+                continue
+        check_origins(schedule.origins)
+
+
+def _check_origin(job: Job) -> None:
+    if job.array.is_remote:
+        return
+    for pin in job.array.pins:
+        pin.check()
+    chunk = Chunk(job.array, job.chunk)
+    if not chunk.is_remote:
+        try:
+            chunk.check(job.guards, job.array.pieces_in(job.spans()))
+        except ChangedError:
+            if chunk.absence is None:
+                raise

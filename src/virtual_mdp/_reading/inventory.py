@@ -1,0 +1,74 @@
+"""A list of all the chunks, and the pieces of them, that some features are read from."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from .._core.arrays import Array
+from .._plan.arrays import ChunkedArray
+from .chunks import Chunk
+from .footprints import Footprint, Footprints, Member, UsedRun, distinct, leading_dims
+
+
+class Inventory:
+    """The pieces that some runs use, each once, and their chunks. Both are listed in the order of units."""
+
+    def __init__(self) -> None:
+        self.footprints = Footprints()
+        self.units = np.empty(0, np.int64)
+        self.pieces = np.empty(0, np.int64)
+        self.first_units = np.empty(0, np.int64)  # by member
+        self.starts = np.zeros(1, np.int64)  # by chunk, and one more: the row of its first piece
+        self._members = np.empty(0, np.int64)  # by chunk
+        self._numbers = np.empty(0, np.int64)
+
+    def __len__(self) -> int:
+        """The number of chunks."""
+        return len(self._numbers)
+
+    def add(self, runs: Iterable[UsedRun]) -> None:
+        """The runs of one source must all come in the same call."""
+        parts = [
+            distinct(footprint.units)
+            for used in runs
+            for footprint in self.footprints.of(
+                used.run, leading_dims(used.feature), np.arange(used.run.length)
+            )
+        ]
+        if not parts:
+            return
+        self.units = np.concatenate([self.units, distinct(np.concatenate(parts))])
+        members = self.footprints.members
+        self.first_units = first_units = np.array([member.first_unit for member in members])
+        member_of_piece = np.searchsorted(first_units, self.units, "right") - 1
+        pieces_per_chunk = np.array([member.array.pieces_per_chunk for member in members])[member_of_piece]
+        numbers, self.pieces = np.divmod(self.units - first_units[member_of_piece], pieces_per_chunk)
+        firsts = np.flatnonzero(np.diff(self.units - self.pieces, prepend=-1))
+        self.starts = np.append(firsts, len(self.units))
+        self._members, self._numbers = member_of_piece[firsts], numbers[firsts]
+
+    def member(self, chunk_row: int) -> Member:
+        return self.footprints.members[int(self._members[chunk_row])]
+
+    def place(self, chunk_row: int) -> tuple[ChunkedArray, int]:
+        return self.member(chunk_row).array, int(self._numbers[chunk_row])
+
+    def chunk(self, chunk_row: int) -> Chunk:
+        return Chunk(*self.place(chunk_row))
+
+    def piece_rows(self, chunk_row: int) -> slice:
+        return slice(int(self.starts[chunk_row]), int(self.starts[chunk_row + 1]))
+
+    def pieces_of(self, chunk_row: int) -> list[int]:
+        pieces: list[int] = self.pieces[self.piece_rows(chunk_row)].tolist()
+        return pieces
+
+    def rows_of(self, footprint: Footprint) -> Array:
+        """The rows of a footprint's pieces."""
+        return np.searchsorted(self.units, footprint.units)
+
+    def chunk_rows(self, piece_rows: Array) -> Array:
+        return np.searchsorted(self.starts, piece_rows, "right") - 1
+
+    def by_piece(self, by_chunk: Array) -> Array:
+        return np.repeat(by_chunk, np.diff(self.starts))

@@ -1,0 +1,29 @@
+"""Files of a build that are loaded by the first read, long after it was opened."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from .._core.arrays import Array
+from .._core.errors import StaleBuildError
+from .._core.text import command_text
+from .npz import read_npz
+
+_BUILD = re.compile(r"build-([0-9a-f]{12}(?:/|$))(?!.*/build-[0-9a-f]{12})")
+
+
+def retired_path(path: Path) -> Path:
+    """Where a build, or a file in it, is kept once later builds have taken its place."""
+    return Path(_BUILD.sub(r"retired-\1", str(path)))
+
+
+def read_build_file(path: Path, config: Path) -> tuple[Any, dict[str, Array]]:
+    for candidate in (path, retired_path(path)):
+        try:
+            return read_npz(candidate)
+        except ValueError:
+            continue
+    raise StaleBuildError(
+        f"{path}, part of the build of {config}, is gone or damaged. A later build may have replaced it.\n"
+        f"Run {command_text('vmdp', 'build', config)}, then open the datastore again."
+    )

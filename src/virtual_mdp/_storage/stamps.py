@@ -1,0 +1,87 @@
+"""Stamps: the cheap signs that a file has changed. As in git's index, a checksum has the last word."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .._core.checksums import UNKNOWN, text_checksum
+
+_SECOND = 10**9
+# A file system's clock advances in ticks of some milliseconds or, as on Lustre, of a whole second.
+_FINE_TICK, _COARSE_TICK = _SECOND // 50, _SECOND + _SECOND // 10
+# Also allows for a file server whose clock differs from this machine's.
+_RECENTLY = 60 * _SECOND
+
+
+class Stamp(NamedTuple):
+    size: int
+    version: int | str | None  # the mtime in nanoseconds, or a server's ETag or date; None if it gives none
+    inode: int = 0
+    touched_ns: int = 0  # when it last changed in any way, by its own clock; 0 if that is not known
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        return cls(status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns)
+
+    def matches(self, other: "Stamp") -> bool:
+        """Compare by size and version alone, which is all that exports and builds of format 1 record."""
+        mine, theirs = self.version, other.version
+        if isinstance(mine, int) and isinstance(theirs, int) and theirs % _SECOND == 0:
+            # tar and some file systems keep only whole seconds.
+            mine -= mine % _SECOND
+        return self.size == other.size and mine == theirs
+
+    @property
+    def seconds_to_settle(self) -> float:
+        """For so long, another write could still fall in the same tick and leave this stamp as it is."""
+        tick = _FINE_TICK if self.touched_ns % _SECOND else _COARSE_TICK
+        ahead = self.touched_ns - time.time_ns()
+        return 0 if ahead > _RECENTLY else min(tick, max(0, ahead + tick)) / _SECOND
+
+
+def settle(stamps: Iterable[Stamp | None]) -> None:
+    """Wait until any further write would show in these stamps. Call it between stamping and reading."""
+    if seconds := max((stamp.seconds_to_settle for stamp in stamps if stamp), default=0):
+        time.sleep(seconds)
+
+
+class Seal(NamedTuple):
+    """A place and the stamps found there, as one number to record and compare.
+
+    Of a file that was written moments ago, the ctime counts too, since whatever wrote it may go on and put
+    its mtime back. Of an older file it does not, or a `chmod` would have all of a dataset read again.
+    """
+
+    lasting: int
+    with_ctime: int
+    is_recent: bool
+
+    @classmethod
+    def of(cls, place: str, stamps: Sequence[Stamp | None]) -> "Seal":
+        """A stamp of None is that of a file which is absent."""
+        lasting, ctimes, is_recent = [place], [], False
+        for stamp in stamps:
+            if stamp is None:
+                lasting.append("absent")
+                continue
+            if stamp.version is None:
+                return cls(UNKNOWN, UNKNOWN, False)
+            lasting.append(f"{stamp.size} {stamp.version} {stamp.inode}")
+            if isinstance(stamp.version, int):
+                ctimes.append(stamp.touched_ns)
+                is_recent = is_recent or stamp.version > time.time_ns() - _RECENTLY
+        text = " ".join(lasting)
+        return cls(text_checksum(text), text_checksum(f"{text} {ctimes}"), is_recent)
+
+    @property
+    def is_telling(self) -> bool:
+        """False if a server gives neither ETag nor date. Then only checksums can tell."""
+        return self.lasting != UNKNOWN
+
+    @property
+    def to_record(self) -> int:
+        return self.with_ctime if self.is_recent else self.lasting
+
+    def matches(self, recorded: int) -> bool:
+        return recorded != UNKNOWN and recorded in (self.lasting, self.with_ctime)
