@@ -4,6 +4,7 @@ import multiprocessing
 import shutil
 import traceback
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -141,6 +142,36 @@ def test_passing_failures_are_retried(base, server, tmp_path):
     server.fault = lambda path: next(faults, None) if "/state/c/1/" in path else None
     assert_same(found, base[1])
     assert next(faults, "all used") == "all used"
+
+
+def test_a_busy_server_is_waited_for(base, server, tmp_path, monkeypatch):
+    found, waits = open_dataset(two_features(tmp_path, f"{server.url}/base.zarr")), []
+    monkeypatch.setattr("virtual_mdp._storage.remote.time", SimpleNamespace(sleep=waits.append))
+    server.retry_after = 6
+    server.fault = lambda path: 429 if "/state/c/1/" in path and sum(waits) < 6 else None
+    assert_same(found, base[1])
+    assert waits == [6]
+
+
+def test_a_server_that_compresses_its_answers(base, server, tmp_path):
+    server.gzips = True
+    assert_same(open_dataset(two_features(tmp_path, f"{server.url}/raw.zarr")), base[1])
+
+
+@pytest.mark.parametrize("breaks", [1, 99])
+def test_simplecache_keeps_no_transfer_that_broke_off(base, server, tmp_path, breaks):
+    options = {"simplecache": {"cache_storage": str(tmp_path / "cache")}}
+    config = two_features(tmp_path, f"simplecache::{server.url}/base.zarr", storage_options=options)
+    server.fault = lambda path: (
+        "cut"
+        if "/state/c/1/" in path and sum(entry[:2] == ("GET", path) for entry in server.log) < breaks
+        else None
+    )
+    if breaks > 1:
+        with pytest.raises(VirtualMDPError, match="could not be fetched"):
+            open_dataset(config).load()
+        server.fault = lambda path: None
+    assert_same(open_dataset(config), base[1])
 
 
 def test_a_remote_rebuild_or_a_replaced_chunk_is_noticed(base, tmp_path):

@@ -1,6 +1,7 @@
 """A file server on loopback that can be slow, wrong or rude."""
 
 import contextlib
+import gzip
 import http.server
 import re
 import threading
@@ -21,6 +22,8 @@ class Server(http.server.ThreadingHTTPServer):
         self.log = []  # (method, path, bytes sent)
         self.fault = lambda path: None  # or a status, "short", "cut" or "stall"
         self.honours_range = True
+        self.gzips = False
+        self.retry_after = None
         self.delay = 0
         self.bytes_per_second = None
         self.running = self.most_running = 0
@@ -57,7 +60,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
         status, body, headers = fault if isinstance(fault, int) else 200 if file.is_file() else 404, b"", {}
         if fault == "stall":
             time.sleep(2)
-        if status == 200:
+        if status == 429:
+            headers = {"Retry-After": server.retry_after}
+        if status == 200 and server.gzips and "gzip" in self.headers.get("Accept-Encoding", ""):
+            # As Apache does, it counts ranges in the compressed stream.
+            body, headers = gzip.compress(file.read_bytes(), 1), {"Content-Encoding": "gzip"}
+            status = 416 if "Range" in self.headers else 200
+        elif status == 200:
             about = file.stat()
             start, stop = 0, about.st_size
             headers = {
