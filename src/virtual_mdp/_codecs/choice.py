@@ -1,5 +1,6 @@
 """The fastest codec for a numcodecs description. All but Blosc alone decode whole chunks."""
 
+import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,8 @@ from .._core.arrays import Array
 from .._core.errors import DataError
 from .base import Codec, Configs, Uncompressed
 from .blosc import Blosc, check_frame
+
+_of_this_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,10 @@ class Zstd(Chain):
         if stated < size:
             # Several frames, or a stream that does not state its size.
             return super()._decode(data, size)
-        return np.frombuffer(zstandard.decompress(data), np.uint8)
+        # Making a decompressor costs a tenth of decoding a field, and threads cannot share one.
+        if not hasattr(_of_this_thread, "decompressor"):
+            _of_this_thread.decompressor = zstandard.ZstdDecompressor()
+        return np.frombuffer(_of_this_thread.decompressor.decompress(data), np.uint8)
 
 
 def codec_for(configs: Iterable[Mapping[str, Any]]) -> Codec:
