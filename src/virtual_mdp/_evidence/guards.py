@@ -62,7 +62,7 @@ def _between_ledgers(runs: Sequence[UsedRun], guard: Guard, of_base: Guard) -> s
     inventory.add(runs)
     for row in range(len(inventory)):
         array, number = inventory.place(row)
-        key = array.chunk_key(number)
+        key = array.chunk_key(array.chunk_indices(number))
         then, now = guard.entry(key), of_base.entry(key)
         if then is None or now is None:
             return array.name.shown
@@ -82,7 +82,8 @@ def _among_a_few(used: UsedRun, guard: Guard) -> str | None:
             member = next(member for member in reversed(footprints.members) if member.first_unit <= unit)
             number, piece = divmod(unit - member.first_unit, member.array.pieces_per_chunk)
             try:
-                chunk, entry = Chunk(member.array, number), guard.entry(member.array.chunk_key(number))
+                chunk = Chunk(member.array, number)
+                entry = guard.entry(member.array.chunk_key(chunk.indices))
                 # A copy has the same sizes, so opening one reads no chunk.
                 if entry is None or chunk.look().size not in (entry.size, 0):
                     chunk.check([guard], [piece])

@@ -12,7 +12,7 @@ import xarray as xr
 from .._core.arrays import Indices, as_array, compact, digest, digest_number
 from .._core.checksums import values_checksum
 from .._plan.arrays import ChunkedArray, Source
-from .._plan.features import Feature, IndexMap, Run, Stored
+from .._plan.features import GRID, Feature, IndexMap, Run, Stored
 from .._plan.plan import Plan
 from .._reading.footprints import used_runs
 
@@ -31,7 +31,8 @@ def plan_outline(plan: Plan) -> str:
         ]
         for name, category in plan.categories.items()
     }
-    labels = {dim: plan.label_digest(dim) for dim in plan.dims}
+    labelling = (name for dim in plan.dims for name in (plan.grid.identifying if dim == GRID else [dim]))
+    labels = {name: values_checksum(plan.coords[name].values) for name in labelling}
     steps = {split: plan.split_steps(split) for split in plan.requests if split in plan.splits}
     requests = {split: [*plan.requests[split], within.start, within.stop] for split, within in steps.items()}
     return digest(features, labels, plan.time_step, requests)

@@ -73,8 +73,9 @@ class Survey:
 
     def _look(self, row: int, unsettled: list[Stamp]) -> tuple[int, ...]:
         array, number = self.inventory.place(row)
-        key = array.chunk_key(number) ^ source_salt(self._source_names[self.inventory.member(row).source])
-        address, filled_steps = array.chunk_address(number), array.filled_steps(number)
+        indices = array.chunk_indices(number)
+        key = array.chunk_key(indices) ^ source_salt(self._source_names[self.inventory.member(row).source])
+        address, filled_steps = array.chunk_address(indices), array.filled_steps(number)
         try:
             chunk = Chunk(array, number)
             seal, stamp, size = chunk.look()
@@ -269,7 +270,7 @@ class Survey:
     def _was_appended_to(self, row: int, ledger: Ledger) -> bool:
         array, number = self.inventory.place(row)
         entry = Guard(ledger, self._source_names[self.inventory.member(row).source]).entry(
-            array.chunk_key(number)
+            array.chunk_key(array.chunk_indices(number))
         )
         if entry is None or not entry.filled_steps:
             return False

@@ -64,6 +64,9 @@ class Source(ABC):
             yield Part(*self.member(0), None, None)
             return
         members, within = self.find(as_array(indices))
+        if members.min() == members.max():
+            yield Part(*self.member(int(members[0])), np.arange(len(members)), within)
+            return
         order = np.argsort(members, kind="stable")
         for where in np.split(order, np.flatnonzero(np.diff(members[order])) + 1):
             yield Part(*self.member(int(members[where[0]])), where, within[where])
@@ -155,13 +158,13 @@ class ChunkedArray(Source):
     def blob(self, number: int) -> Blob:
         return self.locator.locate(self.chunk_indices(number))
 
-    def chunk_key(self, number: int) -> int:
+    def chunk_key(self, indices: tuple[int, ...]) -> int:
         """Names a chunk and its decoding, in a way that stays when the array is moved or appended to."""
-        return text_checksum(f"{self.name.label} {self.decoding} {self.chunk_indices(number)}")
+        return text_checksum(f"{self.name.label} {self.decoding} {indices}")
 
-    def chunk_address(self, number: int) -> int:
+    def chunk_address(self, indices: tuple[int, ...]) -> int:
         """Names a chunk and its decoding by where it is, whichever datastore reads it."""
-        return text_checksum(f"{self.name.place} {self.decoding} {self.chunk_indices(number)}")
+        return text_checksum(f"{self.name.place} {self.decoding} {indices}")
 
     def filled_steps(self, number: int) -> int:
         """The time steps in a chunk that has room for more, and that appending rewrites; else 0."""

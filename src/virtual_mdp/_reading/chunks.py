@@ -41,18 +41,18 @@ class Chunk:
     """It is located once, so that all that is asked of it is about the same bytes."""
 
     def __init__(self, array: ChunkedArray, number: int) -> None:
-        self.array, self.number = array, number
+        self.array, self.number, self.indices = array, number, array.chunk_indices(number)
         self.blob: Blob | None = None
         self.absence: AbsentError | None = None
         try:
-            self.blob = array.blob(number)
+            self.blob = array.locator.locate(self.indices)
         except AbsentError as error:
             self.absence = error
 
     @property
     def name(self) -> str:
         if self.blob is None:
-            return f"the chunk {list(self.array.chunk_indices(self.number))} of {self.array.name.shown}"
+            return f"the chunk {list(self.indices)} of {self.array.name.shown}"
         return self.blob.name
 
     @property
@@ -70,7 +70,7 @@ class Chunk:
             return None
 
     def look(self) -> Look:
-        blob, place, stamp = self.blob, str(self.array.chunk_address(self.number)), None
+        blob, place, stamp = self.blob, str(self.array.chunk_address(self.indices)), None
         if blob is not None:
             try:
                 stamp = blob.file.stamp()
@@ -88,7 +88,7 @@ class Chunk:
         return self.array.codec.checksums(fetched, self.array.spans_of(pieces))
 
     def sighting(self, fetched: Fetched | None, pieces: list[int]) -> Sighting:
-        address = self.array.chunk_address(self.number)
+        address = self.array.chunk_address(self.indices)
         return Sighting(self.name, address, self.look().seal, pieces, self.checksums(fetched, pieces))
 
     def values_checksums(self, fetched: Fetched | None, pieces: Sequence[int], steps: int) -> list[int]:
@@ -119,7 +119,7 @@ class Chunk:
 
     def compare(self, guards: Sequence[Guard], fetched: Fetched | None, pieces: Sequence[int]) -> None:
         """Raise unless the fetched pieces are what each build was made from."""
-        key = self.array.chunk_key(self.number)
+        key = self.array.chunk_key(self.indices)
         # The latest build is named first, since building it also builds its bases.
         for guard in reversed(guards):
             entry, config = guard.entry(key), guard.ledger.config
@@ -130,7 +130,7 @@ class Chunk:
                 )
 
     def has_its_seal(self, guards: Sequence[Guard], look: Look) -> bool:
-        key = self.array.chunk_key(self.number)
+        key = self.array.chunk_key(self.indices)
         return all(look.seal.matches(guard.seal(key) or 0) for guard in guards)
 
     def check(self, guards: Sequence[Guard], pieces: Sequence[int]) -> Fetched | None:

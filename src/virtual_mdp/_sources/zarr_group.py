@@ -107,7 +107,7 @@ class ZarrGroup:
     store: Store
     raw: xr.Dataset  # lazy, and not decoded
     metadata: Mapping[str, Mapping[str, Any]]  # by array
-    meanings: Mapping[str, str]  # by array
+    attributes: Mapping[str, Mapping[str, Any]]  # by array, as stored
     metadata_key: str
     anchor: tuple[File, Stamp] | None
     _view: _ZarrView = field(repr=False)
@@ -163,11 +163,14 @@ class ZarrGroup:
         dims = self.raw.variables[name].dims
         return replace(array, growing_axis=dims.index(time_dim) if time_dim in dims else None)
 
+    def meaning(self, name: str) -> str:
+        return meaning_of(self.metadata[name], self.attributes[name])
+
     def beginning(self, loaded: Iterable[str], others: Iterable[str]) -> Beginning:
         """What is relied on: the values of the arrays that are `loaded`, and the metadata of them all."""
         values = {name: values_checksum(self.raw.variables[name].values) for name in loaded}
         arrays = {
-            name: [self.metadata[name]["shape"], self.meanings[name], values.get(name)]
+            name: [self.metadata[name]["shape"], self.meaning(name), values.get(name)]
             for name in (*values, *others)
         }
         return Beginning(arrays)
@@ -269,7 +272,7 @@ def open_group(store: Store, takes_stamps: bool = False) -> ZarrGroup:
             group = zarr.open_group(view, mode="r", zarr_format=version)
             arrays = dict(group.arrays())
             metadata = {name: array_metadata(array) for name, array in arrays.items()}
-            meanings = {name: meaning_of(metadata[name], array.attrs) for name, array in arrays.items()}
+            attributes = {name: array.attrs for name, array in arrays.items()}
             for name, one in metadata.items():
                 _check(f"{store.name}/{name}", one)
             raw = xr.open_dataset(
@@ -286,7 +289,7 @@ def open_group(store: Store, takes_stamps: bool = False) -> ZarrGroup:
             f"{store.name} is not a zarr dataset that xarray can open ({error}).\n"
             "Check the path. If it is damaged or still being written, restore it or wait."
         ) from error
-    return ZarrGroup(store, raw, metadata, meanings, key, anchor, view)
+    return ZarrGroup(store, raw, metadata, attributes, key, anchor, view)
 
 
 def _check(name: str, metadata: Mapping[str, Any]) -> None:
