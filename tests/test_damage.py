@@ -202,7 +202,7 @@ def test_a_kill_just_before_the_swap_keeps_the_previous_build(buildable):
     build(buildable)
     text = buildable.read_text()
     buildable.write_text(text + "missing_chunks: fill\n")
-    killed(f"virtual_mdp.build({str(buildable)!r})", "_datastore.publishing", "write_file", after=1)
+    killed(f"virtual_mdp.build({str(buildable)!r})", "_building.publishing", "write_file", after=1)
     buildable.write_text(text)
     assert_right(buildable)
 
@@ -212,7 +212,7 @@ def test_a_killed_export_leaves_the_old_one(own_weather):
     vmdp("export", own_weather, target, "--format", "linked")
     killed(
         f"virtual_mdp.export({str(own_weather)!r}, {str(target)!r}, 'copy', overwrite=True)",
-        "_writing.chunks",
+        "_writing.copying",
         "_copy",
         after=1,
     )

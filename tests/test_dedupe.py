@@ -15,7 +15,7 @@ from tests.support.mounts import vmdp_with_bind_mount
 from tests.support.server import serve
 from tests.support.tools import snapshot, unwarned, vmdp
 from virtual_mdp import open_dataset
-from virtual_mdp._storage.identity import are_proven_distinct
+from virtual_mdp._storage.places import are_proven_distinct
 
 
 def smaller(config):

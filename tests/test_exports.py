@@ -315,7 +315,7 @@ def test_a_datastore_without_forcing_or_static(weather, tmp_path):
 
 
 def test_long_chunks_in_time_are_copied_feature_by_feature(tmp_path, monkeypatch):
-    for module in ("chunks", "layout"):
+    for module in ("copying", "layout"):
         monkeypatch.setattr(f"virtual_mdp._writing.{module}.MOST_BATCH_BYTES", 4000)
     monkeypatch.setattr(batches, "BATCH_BYTES", 4000)
     base = mdp_like(128)

@@ -63,7 +63,7 @@ def _read_held(name):
 def new_process(root):
     context = multiprocessing.get_context("forkserver")
     # Importing these takes longer than all that a process then does.
-    context.set_forkserver_preload([__name__, "virtual_mdp._datastore.build", "mllam_data_prep", "h5py"])
+    context.set_forkserver_preload([__name__, "virtual_mdp._building.session", "mllam_data_prep", "h5py"])
     return ProcessPoolExecutor(1, context, _enter, (root,))
 
 

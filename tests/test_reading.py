@@ -19,8 +19,8 @@ from tests.support.large import danra_shaped
 from tests.support.server import serve
 from tests.support.tools import watch_reads
 from virtual_mdp import VirtualMDPError, load_virtual_dataset_subset, open_dataset
-from virtual_mdp._codecs.base import Codec
 from virtual_mdp._codecs.choice import codec_for
+from virtual_mdp._codecs.codec import Codec
 from virtual_mdp._storage.blobs import Blob
 from virtual_mdp._storage.files import MemoryFile
 

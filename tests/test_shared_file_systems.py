@@ -13,7 +13,7 @@ from tests.test_damage import without_privileges
 from tests.test_freshness import SPEED, noise, repair
 from tests.test_statistics import assert_exact
 from virtual_mdp import build, open_dataset
-from virtual_mdp._datastore import publishing
+from virtual_mdp._building import publishing
 from virtual_mdp._evidence.survey import Survey
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")

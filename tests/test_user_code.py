@@ -14,7 +14,7 @@ import pytest
 from tests.support.tools import python, run
 from virtual_mdp import VirtualMDPError
 from virtual_mdp._core.arrays import digest
-from virtual_mdp._core.functions import code_digest, find_function, library_of, running_code
+from virtual_mdp._core.function_lookup import code_digest, find_function, library_of, running_code
 
 NAME = "user_physics.scale"
 DOUBLE = "def scale(x):\n    return 2 * x\n"
@@ -232,7 +232,7 @@ def test_a_new_process_runs_the_source_and_not_an_old_pyc(write, tmp_path):
         write(module, DOUBLE.replace("2", "3"))
     write("user_physics", "from user_helper import scale as inner\ndef scale(x):\n    return inner(x)")
     printed = python(
-        "from virtual_mdp._core.functions import *; import user_physics;"
+        "from virtual_mdp._core.function_lookup import *; import user_physics;"
         f"print(user_physics.scale(1), find_function('{NAME}')(1), find_function('user_first.scale')(1));"
         f"print(code_digest('{NAME}'), running_code('{NAME}'))",
         cwd=tmp_path,
@@ -304,7 +304,7 @@ def test_running_code_reads_no_file_after_its_first_call(write, monkeypatch):
 
 SCRIPT = """
 import pathlib
-from virtual_mdp._core.functions import code_digest, running_code
+from virtual_mdp._core.function_lookup import code_digest, running_code
 FACTOR = 2
 def scale(x):
     return FACTOR * x

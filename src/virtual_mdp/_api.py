@@ -16,7 +16,7 @@ def open_dataset(config: str | os.PathLike[str]) -> "xr.Dataset":
     `(time, [ensemble_member,] grid_index, <category>_feature)`.
     """
     from ._datastore.resolve import open_datastore
-    from ._reading.dataset import to_dataset
+    from ._reading.lazy_dataset import to_dataset
 
     return to_dataset(open_datastore(config).warn().described_plan)
 
@@ -31,7 +31,7 @@ def load_virtual_dataset_subset(
     from ._config.keywords import view_from_python
     from ._config.loading import reference_to
     from ._datastore.resolve import Resolver
-    from ._reading.dataset import to_dataset
+    from ._reading.lazy_dataset import to_dataset
 
     config = view_from_python(reference_to(source_dataset_config), subsetting)
     return to_dataset(Resolver().open_config(config).warn().described_plan)
@@ -44,7 +44,7 @@ def build(config: str | os.PathLike[str], scheduler: Any = None, *, force: bool 
     build and no cache. `scheduler` is a Dask scheduler's address or a `distributed.Client`; by default the
     work runs on this machine.
     """
-    from ._datastore.build import build
+    from ._building.session import build
 
     build(config, scheduler, force)
 

@@ -13,7 +13,7 @@ from unittest import mock
 
 from virtual_mdp import VirtualMDPWarning
 from virtual_mdp._cli.main import main
-from virtual_mdp._codecs.base import Codec
+from virtual_mdp._codecs.codec import Codec
 from virtual_mdp._storage.files import LocalFile
 
 VMDP = str(Path(sys.executable).with_name("vmdp"))

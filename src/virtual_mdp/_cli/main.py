@@ -9,7 +9,7 @@ from typing import Any
 from .._core.errors import VirtualMDPError, VirtualMDPWarning
 from .._core.text import printable
 from .._storage.urls import redact
-from .commands import app
+from .arguments import app
 
 
 def say(prefix: str, message: object) -> None:

@@ -18,7 +18,7 @@ from .._core.errors import DataError
 from .._storage.atomic import unique_name
 from .._storage.blobs import Blob, TableCache, merge_spans
 from .._storage.files import AbsentError, Bytes, Span
-from .base import Codec, Configs, Fetched
+from .codec import Codec, Configs, Fetched
 
 _HEADER = struct.Struct("<4B3i")
 _LENGTH = struct.Struct("<i")

@@ -9,8 +9,8 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import DataError
-from .base import Codec, Configs, Uncompressed
 from .blosc import Blosc, check_frame
+from .codec import Codec, Configs, Uncompressed
 
 _of_this_thread = threading.local()
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from .._config.loading import KIND, datastore_selection
-from .._config.mdp import entries
+from .._config.mdp_config import entries
 from .._config.yaml_text import plain, read_yaml
 from .._config.yaml_writing import dump_yaml
 from .._core.errors import ConfigError, in_file, listing
 from .._core.text import size_text, table_text
-from .._datastore.guard import refuse_overlaps
 from .._datastore.resolve import open_datastore
+from .._datastore.write_protection import refuse_overlaps
 from .._operations.labels import match_names
 from .._plan.plan import Plan
 from .._storage.atomic import refuse_existing, write_new_text

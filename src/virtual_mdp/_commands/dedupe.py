@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._config.loading import load_config, reference_to
-from .._config.mdp import MdpConfig
-from .._config.virtual import virtual_config
+from .._config.mdp_config import MdpConfig
+from .._config.virtual_config import virtual_config
 from .._config.yaml_text import parse_yaml
 from .._config.yaml_writing import dump_yaml
 from .._core.errors import ConfigError
@@ -16,15 +16,15 @@ from .._core.tasks import Runner
 from .._core.text import size_text
 from .._datastore import views
 from .._datastore.datastore import Datastore
-from .._datastore.guard import refuse_overlaps
 from .._datastore.resolve import open_datastore
+from .._datastore.write_protection import refuse_overlaps
+from .._formats.mdp_dataset import MdpDataset
 from .._plan.notes import Notes
-from .._sources.mdp_dataset import MdpDataset
 from .._storage.atomic import disk_bytes, refuse_existing, remove, unique_name, write_file, writing_to
-from .._storage.identity import plainly_spelled
+from .._storage.places import plainly_spelled
 from .._storage.replaceable import dataset_at, refuse_unless_written_by, root_attributes
 from .._storage.urls import is_url, without_secrets
-from .._writing.dataset import notes_of, write_skeleton
+from .._writing.skeleton import notes_of, write_skeleton
 from .deletion import are_the_same, doubt_of_distinctness, uncompared_content
 from .equivalence import first_difference, selection_of
 from .init import base_keys

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterator
 from pathlib import Path
 
 from .._core.errors import DataError, listing
-from .._sources.mdp_dataset import MdpDataset
+from .._formats.mdp_dataset import MdpDataset
 from .._storage.contents import files_of, foreign_to_zarr, summary_of
 from .._storage.files import AbsentError
-from .._storage.identity import are_proven_distinct, local_path, marks
+from .._storage.places import are_proven_distinct, local_path, marks
 
 
 def are_the_same(first: MdpDataset, second: MdpDataset) -> bool:

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from .._building.session import build
 from .._core.errors import ConfigError
 from .._core.text import command_text, size_text, table_text
-from .._datastore.build import build
-from .._reading.dataset import to_dataset
+from .._reading.lazy_dataset import to_dataset
 from .._storage.atomic import disk_bytes, writing_to
 from . import costs
 from .sample import run_mdp, write_sample

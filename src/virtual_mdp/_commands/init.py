@@ -7,8 +7,8 @@ from .._config.yaml_writing import inline_yaml
 from .._core import times
 from .._core.text import printable
 from .._datastore.datastore import Datastore
-from .._datastore.guard import refuse_overlap
 from .._datastore.resolve import open_datastore
+from .._datastore.write_protection import refuse_overlap
 from .._plan.axis import Axis
 from .._plan.features import GRID
 from .._plan.plan import Plan

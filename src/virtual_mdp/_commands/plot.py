@@ -7,8 +7,8 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import ConfigError, require
-from .._datastore.guard import refuse_overlap
 from .._datastore.resolve import open_datastore
+from .._datastore.write_protection import refuse_overlap
 from .._operations import labels
 from .._operations.points import find_feature
 from .._plan.plan import Plan

@@ -10,10 +10,10 @@ import pandas as pd
 
 from .._core import times
 from .loading import view_of
-from .virtual import Reference, VirtualConfig
+from .virtual_config import BaseReference, VirtualConfig
 
 
-def view_from_python(base: Reference, subsetting: Mapping[str, Any]) -> VirtualConfig:
+def view_from_python(base: BaseReference, subsetting: Mapping[str, Any]) -> VirtualConfig:
     def as_in_yaml(value: Any) -> Any:
         if isinstance(value, slice):
             value = {

@@ -7,20 +7,20 @@ from typing import Any, TypeAlias
 
 from .._core.errors import ConfigError, in_file
 from . import paths
-from .mdp import MdpConfig, entries
+from .mdp_config import MdpConfig, entries
 from .schema import check_keys
-from .virtual import Reference, VirtualConfig, virtual_config
+from .virtual_config import BaseReference, VirtualConfig, virtual_config
 from .yaml_text import read_yaml, text_of
 
 KIND = "virtual-mdp"
 Config: TypeAlias = VirtualConfig | MdpConfig
 
 
-def reference_to(given: object) -> Reference:
+def reference_to(given: object) -> BaseReference:
     """What a user passes to a function or a command: a config or a dataset."""
     if not isinstance(given, str | os.PathLike):
         raise ConfigError(f"Expected the path of a config or dataset, but got {type(given).__name__}.")
-    return Reference.to(paths.locate(os.fspath(given), Path.cwd(), "The path"), "")
+    return BaseReference.to(paths.locate(os.fspath(given), Path.cwd(), "The path"), "")
 
 
 def load_config(path: Path) -> Config:
@@ -34,12 +34,12 @@ def load_config(path: Path) -> Config:
         return config
     with in_file(path):
         if isinstance(config, MdpConfig) or _only_narrows_features(config, inline):
-            return view_of(Reference("datastore.config_path", config=target), inline, path)
+            return view_of(BaseReference("datastore.config_path", config=target), inline, path)
         merged = {**config.document, "subsetting": {**config.keys.subsetting, **inline}, "build_path": None}
         return virtual_config(merged, target, entry=path)
 
 
-def view_of(base: Reference, subsetting: Mapping[str, Any], path: Path) -> VirtualConfig:
+def view_of(base: BaseReference, subsetting: Mapping[str, Any], path: Path) -> VirtualConfig:
     """The config that the file `path` would hold, to be a view of `base`."""
     named = (
         {"base_datastore_config_path": str(base.config)}

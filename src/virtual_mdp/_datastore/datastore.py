@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from .._config.loading import Config
-from .._config.mdp import MdpConfig
+from .._config.mdp_config import MdpConfig
 from .._core.arrays import digest
 from .._core.errors import listing, warn
+from .._formats.mdp_dataset import MdpDataset
 from .._plan.notes import LINEAGE_ATTRIBUTE
 from .._plan.plan import Plan
-from .._plan.statistics import Caveat
-from .._sources.mdp_dataset import MdpDataset
+from .._plan.statistic_origins import Caveat
 from .._statistics.suitability import caveats, recompute_key
-from .builds import POINTER, Build
+from .build_directory import POINTER, Build
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from .._config.loading import Config, load_config, reference_to
-from .._config.mdp import MdpConfig
-from .._config.virtual import Reference, VirtualConfig
+from .._config.mdp_config import MdpConfig
+from .._config.virtual_config import BaseReference, VirtualConfig
 from .._core import limits
 from .._core.errors import (
     BuildNeededError,
@@ -19,15 +19,15 @@ from .._core.errors import (
     in_file,
 )
 from .._core.text import command_text
+from .._formats.mdp_dataset import open_mdp_dataset
 from .._plan.notes import lineage_of
-from .._sources.mdp_dataset import open_mdp_dataset
 from .._storage.files import AbsentError
-from .._storage.opening import open_store
+from .._storage.store_kinds import open_store
 from .._storage.urls import is_url
 from . import views
-from .builds import current_build
+from .build_directory import current_build
 from .datastore import Datastore
-from .direct import existing_copy, open_direct
+from .direct_opening import existing_copy, open_direct
 
 
 def open_datastore(given: object) -> Datastore:
@@ -42,7 +42,9 @@ class Resolver:
         self._chain: list[Path] = []
         self._opened: dict[Any, Datastore] = {}
 
-    def open(self, reference: Reference, fill_missing: bool = False, needs_data: bool = True) -> Datastore:
+    def open(
+        self, reference: BaseReference, fill_missing: bool = False, needs_data: bool = True
+    ) -> Datastore:
         key = (reference.config, reference.dataset, repr(reference.options), fill_missing)
         if key not in self._opened:
             self._opened[key] = self._open(reference, fill_missing)
@@ -60,7 +62,7 @@ class Resolver:
             )
         return datastore
 
-    def _open(self, reference: Reference, fill_missing: bool) -> Datastore:
+    def _open(self, reference: BaseReference, fill_missing: bool) -> Datastore:
         if reference.config is None:
             return _open_dataset(reference, str(reference.dataset), None, fill_missing)
         if reference.key and not reference.config.exists():
@@ -122,7 +124,9 @@ class Resolver:
         finally:
             self._chain.pop()
 
-    def _base(self, config: VirtualConfig, key: str, reference: Reference, fill_missing: bool) -> Datastore:
+    def _base(
+        self, config: VirtualConfig, key: str, reference: BaseReference, fill_missing: bool
+    ) -> Datastore:
         try:
             return self.open(reference, fill_missing, needs_data=key != "statistics.from")
         except BuildNeededError as error:
@@ -139,7 +143,7 @@ def _was_never_built(config: MdpConfig) -> bool:
 
 
 def _open_dataset(
-    reference: Reference, location: str, config: MdpConfig | None, fill_missing: bool
+    reference: BaseReference, location: str, config: MdpConfig | None, fill_missing: bool
 ) -> Datastore:
     try:
         store = open_store(location, reference.options)

@@ -7,29 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from .._config.virtual import Reference, VirtualConfig
+from .._config.virtual_config import BaseReference, VirtualConfig
 from .._core.arrays import digest
 from .._core.errors import ConfigError, DataError, listing, warn
-from .._core.functions import code_digest
+from .._core.function_lookup import code_digest
 from .._evidence.guards import first_known_change, guard_plan
 from .._evidence.outline import all_features, files_outline, plan_outline
+from .._formats.zarr_group import open_small
 from .._operations import combine, points, subset
 from .._operations.derive import derive
 from .._operations.splits import split
 from .._plan.features import GRID
 from .._plan.plan import Plan
-from .._plan.statistics import Request
+from .._plan.statistic_origins import StatisticsRequest
 from .._reading.computed import describe
 from .._reading.reader import Reader
-from .._sources.zarr_group import open_small
 from .._statistics.borrowed import borrow
 from .._statistics.compute import with_statistics
 from .._statistics.suitability import caveats, recompute_key
 from .._statistics.wanted import check_requests
 from .._storage.urls import without_secrets
-from .builds import Build, fresh_build, stale
+from .build_directory import Build, fresh_build, stale
 from .datastore import Datastore
-from .stored import open_stored, with_stored
+from .stored_features import open_stored, with_stored
 
 STATISTICS = "statistics.zarr"
 _USUAL_OPS = ("mean", "std", "diff_mean", "diff_std")
@@ -96,12 +96,12 @@ class Draft:
         return "derived" if self.needed_for else "view"
 
 
-def references(config: VirtualConfig) -> dict[str, Reference]:
+def references(config: VirtualConfig) -> dict[str, BaseReference]:
     named = {"base": config.base}
     for key, own in (("concat", config.concat), ("join", config.join)):
         named |= {f"{key}[{number}]": reference for number, reference in enumerate(own)}
     return named | (
-        {"statistics.from": config.statistics} if isinstance(config.statistics, Reference) else {}
+        {"statistics.from": config.statistics} if isinstance(config.statistics, BaseReference) else {}
     )
 
 
@@ -169,7 +169,9 @@ def _with_requests(plan: Plan) -> Plan:
                 "Define one under `splitting`, or use `statistics: inherit`."
             )
         requests = {
-            "train": Request(_USUAL_OPS, tuple(dim for dim in (GRID, plan.time_dim) if dim in plan.dims))
+            "train": StatisticsRequest(
+                _USUAL_OPS, tuple(dim for dim in (GRID, plan.time_dim) if dim in plan.dims)
+            )
         }
     plan = replace(plan, requests=requests)
     check_requests(plan)
@@ -186,7 +188,7 @@ def finish(draft: Draft) -> Datastore:
         except (DataError, KeyError) as error:
             raise stale(config.entry, f"it is damaged ({str(error).splitlines()[0].rstrip('.')})") from error
     accepted = {caveat: loud for one in draft.bases.values() for caveat, loud in one.accepted.items()}
-    if config.statistics == "inherit" or isinstance(config.statistics, Reference):
+    if config.statistics == "inherit" or isinstance(config.statistics, BaseReference):
         # Whoever borrows statistics knows that they are of other data.
         accepted |= {caveat: caveat.serious or config.statistics == "inherit" for caveat in caveats(plan)}
     same_grid = base.home is not None and plan.grid.digest == base.plan.grid.digest

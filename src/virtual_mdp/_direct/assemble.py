@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._config.mdp import MdpConfig, stacked_dims
+from .._config.mdp_config import MdpConfig, stacked_dims
+from .._formats.file_series import FileList, FileSeries
 from .._plan.plan import Plan
-from .._sources.series import FileList, FileSeries
 from .._storage.urls import redact
-from .config import time_dim_of, wanted_from
-from .files import FoundFile, stated_urls
 from .inputs import InputBuilder, Piece, Shared
+from .lining_up import Series
 from .merge import merge
+from .parsed_config import time_dim_of, wanted_from
 from .scanning import Scanner
-from .series import Series
+from .source_files import FoundFile, stated_urls
 
 
 def file_list(config: MdpConfig, name: str, directory: Path) -> FileList:

@@ -11,15 +11,15 @@ import xarray as xr
 from .._core import limits
 from .._core.arrays import Array, compact, digest
 from .._core.errors import ConfigError, listing, quiet_libraries, suggest
-from .._core.functions import running_code
+from .._core.function_lookup import running_code
+from .._formats.file_series import FileSeries
+from .._formats.scan import FRAME, Scan
 from .._operations.combine import same_values
 from .._plan.features import Computed, Feature, IndexMap, Stored, feature_attrs, ordered_dims
 from .._reading.computed import probe
-from .._sources.scan import FRAME, Scan
-from .._sources.series import FileSeries
-from .config import operands, wanted_from
-from .selection import select_levels, select_ranges
-from .series import POSITION, Series, line_up
+from .lining_up import POSITION, Series, line_up
+from .parsed_config import operands, wanted_from
+from .range_selection import select_levels, select_ranges
 
 _OPERAND = "_operand_"
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from .._config.mdp import MdpConfig, entries
+from .._config.mdp_config import MdpConfig, entries
 from .._config.paths import locate, places_of
 from .._core.errors import ConfigError
 from .._storage.remote import RemoteFile

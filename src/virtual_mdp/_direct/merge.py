@@ -15,7 +15,7 @@ from .._plan.axis import Axis
 from .._plan.features import GRID, Category
 from .._plan.grid import Grid, find_axes
 from .._plan.plan import Plan, time_step_of
-from .._plan.statistics import Request
+from .._plan.statistic_origins import StatisticsRequest
 from .inputs import Piece
 
 
@@ -52,7 +52,7 @@ def merge(
         find_axes(dataset, stacked),
         {split: (one.start, one.end) for split, one in splits.items()},
         {
-            split: Request(tuple(one.compute_statistics.ops), tuple(one.compute_statistics.dims))
+            split: StatisticsRequest(tuple(one.compute_statistics.ops), tuple(one.compute_statistics.dims))
             for split, one in splits.items()
             if one.compute_statistics
         },

@@ -11,12 +11,12 @@ from .._core.arrays import Array, digest
 from .._core.errors import DataError
 from .._core.process import looking_at
 from .._core.tasks import Runner
-from .._sources.formats import open_source, scan_source
-from .._sources.scan import Scan, ScannedVariable, Wanted
-from .._sources.testimony import Testimony
+from .._formats.registry import open_source, scan_source
+from .._formats.scan import Scan, ScannedVariable, ScanRequest
+from .._formats.testimony import Testimony
 from .._storage.cache import Cache
 from .._storage.npz import read_npz, write_npz
-from .files import FoundFile, named_from
+from .source_files import FoundFile, named_from
 
 # Starting processes takes seconds, but HDF5 and ecCodes let only one thread work at a time.
 _FEWEST_FILES_FOR_PROCESSES = 200
@@ -45,7 +45,7 @@ class Scanner:
         self._shared: dict[str, Array] = {}
 
     def scan(
-        self, name: str, files: Sequence[FoundFile], options: Mapping[str, Any], wanted: Wanted
+        self, name: str, files: Sequence[FoundFile], options: Mapping[str, Any], wanted: ScanRequest
     ) -> list[Scan]:
         # Named from the cache, so that a tree can move with its cache, and two trees can share one.
         names = [f"scans/{digest(named_from(self._cache.root, file.location), wanted)}.npz" for file in files]
@@ -135,6 +135,6 @@ class Scanner:
         return Scan(document["attrs"], variables, tuple(document["names"]), document["testimony"])
 
 
-def _scan(task: tuple[int, FoundFile, Mapping[str, Any], Wanted]) -> Scan:
+def _scan(task: tuple[int, FoundFile, Mapping[str, Any], ScanRequest]) -> Scan:
     _, (location, record), options, wanted = task
     return scan_source(location, record.metadata_key is not None, options, wanted)

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from .._core.errors import ChangedError, DataError
-from .._plan.arrays import Source
 from .._plan.features import Feature, Stored
 from .._plan.ledger import Guard, Ledger
 from .._plan.plan import Plan
+from .._plan.stored_arrays import Source
 from .._reading.chunks import Chunk
 from .._reading.footprints import Footprints, UsedRun, leading_dims, used_runs
 from .._reading.inventory import Inventory

@@ -11,9 +11,9 @@ import xarray as xr
 
 from .._core.arrays import Indices, as_array, compact, digest, digest_number
 from .._core.checksums import values_checksum
-from .._plan.arrays import ChunkedArray, Source
 from .._plan.features import GRID, Feature, IndexMap, Run, Stored
 from .._plan.plan import Plan
+from .._plan.stored_arrays import ChunkedArray, Source
 from .._reading.footprints import used_runs
 
 

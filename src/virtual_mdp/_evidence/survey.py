@@ -17,9 +17,9 @@ from .._core.checksums import UNKNOWN
 from .._core.errors import ChangedError, DataError, StaleBuildError
 from .._core.process import looking_at, network_pool
 from .._core.tasks import Runner
-from .._plan.arrays import ChunkedArray, Source
 from .._plan.features import Feature, Stored
 from .._plan.ledger import Guard, Ledger, source_salt
+from .._plan.stored_arrays import ChunkedArray, Source
 from .._reading.chunks import ABSENT, Chunk, Sighting
 from .._reading.footprints import Leading, leading_dims, used_runs
 from .._reading.inventory import Inventory

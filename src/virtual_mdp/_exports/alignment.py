@@ -11,9 +11,9 @@ import numpy as np
 
 from .._codecs.descriptions import format_2_encoding, format_3_codecs
 from .._core.arrays import Array, as_array
-from .._plan.arrays import ChunkedArray
 from .._plan.features import Category, Feature, IndexMap, Stored
 from .._plan.plan import Plan
+from .._plan.stored_arrays import ChunkedArray
 from .._storage.blobs import Blob
 from .._storage.files import AbsentError
 from .._writing.layout import Layout, new_layout

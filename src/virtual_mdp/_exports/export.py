@@ -12,8 +12,8 @@ from .._core.errors import ChangedError, ConfigError, suggest
 from .._core.tasks import open_runner
 from .._core.text import command_text, size_text
 from .._datastore.datastore import Datastore
-from .._datastore.guard import refuse_overlap, refuse_overlaps
 from .._datastore.resolve import open_datastore
+from .._datastore.write_protection import refuse_overlap, refuse_overlaps
 from .._evidence.outline import all_features
 from .._plan.plan import Plan
 from .._reading.damage import Inspection
@@ -21,17 +21,17 @@ from .._reading.reader import Reader
 from .._storage.atomic import disk_bytes, write_file, writing_to
 from .._storage.remote import RemoteFile
 from .._storage.urls import is_url
-from .._writing.chunks import copy_chunks
-from .._writing.dataset import notes_of, write_skeleton
+from .._writing.copying import copy_chunks
 from .._writing.layout import new_layout, training_layout
+from .._writing.skeleton import notes_of, write_skeleton
 from .alignment import Arrangement, arrange
-from .directory import COPY, LINKED, mdp_config_text
-from .icechunk import ICECHUNK
-from .job import Format, Staged
-from .kerchunk import KERCHUNK, PARQUET_SUFFIXES
+from .chunk_references import pins_of
+from .directory_writers import COPY, LINKED, mdp_config_text
+from .icechunk_writer import ICECHUNK
+from .kerchunk_writer import KERCHUNK, PARQUET_SUFFIXES
 from .overwriting import check_replaceable
 from .placement import copied_chunks_of, put_in_place, staging_for
-from .references import pins_of
+from .writer import Format, Staged
 
 _FORMATS = {"kerchunk": KERCHUNK, "icechunk": ICECHUNK, "linked": LINKED, "copy": COPY}
 _SUFFIXES = {

@@ -12,8 +12,8 @@ from pathlib import Path
 from .._core.errors import VirtualMDPError
 from .._storage.atomic import remove, unique_name
 from .._storage.claims import EXPIRY_SECONDS, Claim, claim, is_live
-from .job import Written
-from .kerchunk import copied_chunks_prefix
+from .kerchunk_writer import copied_chunks_prefix
+from .writer import Written
 
 _CLAIM = "claim"
 

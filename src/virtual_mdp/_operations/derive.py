@@ -10,7 +10,7 @@ import xarray as xr
 from .._config.schema import DerivedFeature
 from .._core import limits
 from .._core.errors import ConfigError, listing, suggest
-from .._core.functions import running_code
+from .._core.function_lookup import running_code
 from .._plan.features import GRID, Category, Computed, Feature, ordered_dims
 from .._plan.plan import Plan
 from .combine import append_features

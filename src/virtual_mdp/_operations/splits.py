@@ -5,7 +5,7 @@ from dataclasses import replace
 from .._config.schema import Splitting
 from .._core.errors import ConfigError
 from .._plan.plan import Plan
-from .._plan.statistics import Request
+from .._plan.statistic_origins import StatisticsRequest
 
 
 def clip_splits(plan: Plan, before: Plan) -> Plan:
@@ -48,5 +48,7 @@ def split(plan: Plan, splitting: Splitting) -> Plan:
             )
         splits[name] = axis.text(steps[0]), axis.text(steps[-1])
         if one.compute_statistics:
-            requests[name] = Request(tuple(one.compute_statistics.ops), tuple(one.compute_statistics.dims))
+            requests[name] = StatisticsRequest(
+                tuple(one.compute_statistics.ops), tuple(one.compute_statistics.dims)
+            )
     return replace(plan, splits=splits, requests=requests)

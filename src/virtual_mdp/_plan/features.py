@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 
 from .._core.arrays import Indices
-from .arrays import Source
 from .ledger import Guard
-from .statistics import Origin
+from .statistic_origins import Origin
+from .stored_arrays import Source
 
 
 @dataclass(frozen=True, eq=False)

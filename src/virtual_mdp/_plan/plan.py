@@ -13,7 +13,7 @@ from .._core.arrays import Array, digest
 from .axis import Axis
 from .features import GRID, Category, Feature, Run
 from .grid import Grid
-from .statistics import Caveat, Origin, Period, Request
+from .statistic_origins import Caveat, Origin, Period, StatisticsRequest
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Plan:
     time_step: int | None  # in ticks
     grid_axes: tuple[str, ...]  # the coordinates stacked into grid_index, slowest first
     splits: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    requests: Mapping[str, Request] = field(default_factory=dict)  # by split
+    requests: Mapping[str, StatisticsRequest] = field(default_factory=dict)  # by split
     extra: Mapping[str, Any] = field(default_factory=dict)
 
     def size(self, dim: str) -> int:

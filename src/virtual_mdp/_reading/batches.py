@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._core.arrays import Array, as_array, compose
-from .._plan.arrays import ChunkedArray
+from .._plan.cutting import take_from
 from .._plan.features import Feature, IndexMap, Stored
-from .._plan.taking import take_from
+from .._plan.stored_arrays import ChunkedArray
 from .jobs import Schedule
 from .reader import Reader
 

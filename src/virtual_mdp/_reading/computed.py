@@ -8,7 +8,7 @@ import xarray as xr
 
 from .._core.arrays import as_indexer
 from .._core.errors import ChangedError, ConfigError, VirtualMDPError
-from .._core.functions import find_function, running_code
+from .._core.function_lookup import find_function, running_code
 from .._plan.features import Computed
 from .jobs import Evaluation
 

@@ -11,9 +11,9 @@ from .._core import settings
 from .._core.arrays import Array
 from .._core.errors import DataError
 from .._core.process import looking_at, thread_pool
-from .._plan.arrays import Source
 from .._plan.features import Feature
 from .._plan.ledger import Guard
+from .._plan.stored_arrays import Source
 from .._storage.files import AbsentError, LocalFile
 from .._storage.pins import GoneError, Pin
 from .chunks import Chunk

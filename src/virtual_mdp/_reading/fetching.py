@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Sequence
 
-from .._codecs.base import Fetched
+from .._codecs.codec import Fetched
 from .._core.errors import ChangedError, DataError, listing
-from .._plan.arrays import ChunkedArray
+from .._plan.stored_arrays import ChunkedArray
 from .._storage.pins import GoneError
 from .chunks import Chunk, Sighting
-from .jobs import Job, Request, Schedule
+from .jobs import Job, ReadRequest, Schedule
 
 
 def absence_is_fill(array: ChunkedArray, fill_missing: bool) -> bool:
@@ -60,7 +60,7 @@ def _stored_bytes(job: Job, chunk: Chunk, spans: Sequence[tuple[int, int]]) -> F
     return fetched
 
 
-def check_origins(requests: Sequence[Request]) -> None:
+def check_origins(requests: Sequence[ReadRequest]) -> None:
     """Raise if what some stored features were made from has changed.
 
     Features are stored to do without a source that is far away or will be purged, so only what is still

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.arrays import Array, as_array, compose, digest_number, mix
-from .._plan.arrays import ChunkedArray, Source
 from .._plan.features import Feature, IndexMap, Stored
+from .._plan.stored_arrays import ChunkedArray, Source
 
 #: The dimensions that tell fields apart: that of the runs (None without one), then any others.
 Leading = tuple[str | None, ...]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from .._core.arrays import Array
-from .._plan.arrays import ChunkedArray
+from .._plan.stored_arrays import ChunkedArray
 from .chunks import Chunk
 from .footprints import Footprint, Footprints, Member, UsedRun, distinct, leading_dims
 

@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.arrays import Array, Indices, as_array, compact, compose
-from .._plan.arrays import ChunkedArray, Part
 from .._plan.features import Computed, Feature, IndexMap, Run, Stored
 from .._plan.ledger import Guard
+from .._plan.stored_arrays import ChunkedArray, Part
 from .._storage.files import Span
 from .tiles import Tile, tiles
 
 
 @dataclass(eq=False)
-class Request:
+class ReadRequest:
     """Some features at some positions. Its output has their dimensions, then one for the features."""
 
     features: Sequence[Feature]
     selection: Mapping[str, Indices]
     #: For the input of a computed feature: the request that it serves, its column, and its place in time.
-    serves: "tuple[Request, int, Indices | None] | None" = None
+    serves: "tuple[ReadRequest, int, Indices | None] | None" = None
     out: Array = field(init=False)
 
     @property
@@ -38,7 +38,7 @@ class Request:
 class Write(NamedTuple):
     """Some features' share of one tile, at one position of the leading dimensions."""
 
-    request: Request
+    request: ReadRequest
     lead: tuple[int, ...]
     tile: Tile
     starts: list[int]  # of each feature's stretch, in elements of the chunk
@@ -86,21 +86,21 @@ class Job:
 class Evaluation(NamedTuple):
     """A computed run's share of a request."""
 
-    request: Request
+    request: ReadRequest
     column: int
     where: Indices | None  # in the output, along the runs' dimension
     run: Computed
     selection: Mapping[str, Indices]
-    inputs: Mapping[str, Request]
+    inputs: Mapping[str, ReadRequest]
 
 
 class Schedule:
     """The work behind one request. A chunk has one job, however many features and inputs lie in it."""
 
-    def __init__(self, request: Request) -> None:
-        self.requests: list[Request] = []
+    def __init__(self, request: ReadRequest) -> None:
+        self.requests: list[ReadRequest] = []
         self.evaluations: list[Evaluation] = []  # inputs before what is computed from them
-        self.origins: list[Request] = []  # what the stored features among them were made from
+        self.origins: list[ReadRequest] = []  # what the stored features among them were made from
         self._jobs: dict[tuple[ChunkedArray, int], Job] = {}
         self._add(request)
 
@@ -109,7 +109,7 @@ class Schedule:
         # One time step after another, so that its part of the output stays in the processor's cache.
         return sorted(self._jobs.values(), key=lambda job: job.writes[0].lead)
 
-    def _add(self, request: Request) -> None:
+    def _add(self, request: ReadRequest) -> None:
         self.requests.append(request)
         alike: dict[Any, list[tuple[int, Stored]]] = defaultdict(list)
         shares: dict[Any, tuple[Indices | None, Mapping[str, Indices]]] = {}
@@ -129,7 +129,7 @@ class Schedule:
         for (source, maps, _, _, span), members in alike.items():
             where, selection = shares[span]
             if origins := [run.made_from for _, run in members if run.made_from]:
-                self.origins.append(Request(origins, selection))
+                self.origins.append(ReadRequest(origins, selection))
             series = None if source.series_axis is None else maps[source.series_axis]
             for part in source.parts(compose(series.indices, selection[series.dim]) if series else range(1)):
                 self._add_stored(request, members, part, where, selection)
@@ -137,7 +137,7 @@ class Schedule:
     def _add_computed(self, evaluation: Evaluation) -> None:
         serves = (evaluation.request, evaluation.column, evaluation.where)
         inputs = {
-            name: Request([operand], evaluation.selection, serves)
+            name: ReadRequest([operand], evaluation.selection, serves)
             for name, operand in evaluation.run.inputs.items()
             if isinstance(operand, Feature)
         }
@@ -147,7 +147,7 @@ class Schedule:
 
     def _add_stored(
         self,
-        request: Request,
+        request: ReadRequest,
         members: list[tuple[int, Stored]],
         part: Part,
         where: Indices | None,
@@ -216,7 +216,7 @@ def _with_starts(runs: Sequence[Run]) -> Iterator[tuple[int, Run]]:
 
 
 def _share(
-    request: Request, feature: Feature, start: int, length: int
+    request: ReadRequest, feature: Feature, start: int, length: int
 ) -> tuple[Indices | None, Mapping[str, Indices]]:
     """Which of the request's time steps a run holds, and the selection in the run's own terms."""
     if feature.along is None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._codecs.base import Fetched
+from .._codecs.codec import Fetched
 from .._core import settings
 from .._core.arrays import Array, Indices, compact
 from .._core.errors import ChangedError, DataError, listing
@@ -22,7 +22,7 @@ from .._storage.files import AbsentError
 from .chunks import Sighting
 from .computed import evaluate
 from .fetching import check_origins, fetch
-from .jobs import Job, Request, Schedule
+from .jobs import Job, ReadRequest, Schedule
 from .scatter import scatter
 
 # Below this, handing a chunk to another thread takes longer than decoding it.
@@ -47,10 +47,10 @@ class Reader:
 
     def request(
         self, selection: Mapping[str, Indices] | None = None, columns: Indices | None = None
-    ) -> Request:
+    ) -> ReadRequest:
         features = self.features if columns is None else [self.features[column] for column in columns]
         chosen = selection or {}
-        return Request(
+        return ReadRequest(
             features, {dim: compact(chosen.get(dim, range(size))) for dim, size in self.sizes.items()}
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._core.arrays import Array, as_indexer, compact
-from .._plan.arrays import ChunkedArray
+from .._plan.stored_arrays import ChunkedArray
 from .jobs import Write
 
 # Features are neighbours in the output but far apart in a chunk. Interleaving some thousand points

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._core.arrays import Array, Indices, as_array, as_indexer, compact, compose
-from .._plan.arrays import ChunkedArray
 from .._plan.features import IndexMap
+from .._plan.stored_arrays import ChunkedArray
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,13 +10,13 @@ from .._core.errors import warn
 from .._evidence.survey import Survey
 from .._plan.features import Category
 from .._plan.plan import Plan
-from .._plan.statistics import METHOD_ATTRIBUTE, ORDER_ATTRIBUTE
+from .._plan.statistic_origins import METHOD_ATTRIBUTE, ORDER_ATTRIBUTE
 from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
 from . import moments
 from .merged import from_moments
 from .passes import unbroken_steps
-from .plain import by_plain_pass
+from .plain_pass import by_plain_pass
 from .wanted import wanted_of
 
 

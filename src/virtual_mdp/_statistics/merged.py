@@ -11,16 +11,18 @@ from .._evidence.survey import Survey
 from .._reading.reader import Reader
 from .._storage.cache import Cache
 from . import moments
-from .identity import Fields, Identifier
+from .field_ids import Fields, Identifier
 from .passes import fill_cache, moments_table
-from .wanted import Wanted, over_all_times
+from .wanted import WantedStatistic, over_all_times
 
 _ALWAYS_CACHED_ORDER = 2
 _MOST_PASSES = 3
 _SAMPLED_STEPS = 3
 
 
-def from_moments(reader: Reader, wanted: list[Wanted], unbroken: Array, survey: Survey) -> dict[str, Array]:
+def from_moments(
+    reader: Reader, wanted: list[WantedStatistic], unbroken: Array, survey: Survey
+) -> dict[str, Array]:
     along = reader.features[0].along
     leading = (along, *(dim for dim in list(reader.sizes)[:-1] if dim != along))
     identifier = Identifier(reader.sizes, along, survey)
@@ -102,7 +104,7 @@ def _look_up(cache: Cache, fields: Fields, order: int) -> tuple[Array, Array]:
     return table, np.asarray(known.reshape(len(known), -1).all(1))
 
 
-def _merge(table: Array, wanted: Wanted, leading: Sequence[str | None]) -> Array:
+def _merge(table: Array, wanted: WantedStatistic, leading: Sequence[str | None]) -> Array:
     axes = tuple(axis for axis, dim in enumerate(leading) if dim is None or dim in wanted.reduced)
     values = moments.reduce(table[as_indexer(wanted.steps)], wanted.reduction, axes)
     return values if 0 in axes else over_all_times(values, wanted.steps, len(table))

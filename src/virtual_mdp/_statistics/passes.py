@@ -16,7 +16,7 @@ from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
 from .._storage.cache import Cache
 from . import moments
-from .identity import Identifier
+from .field_ids import Identifier
 
 # A task is what a kill can lose. Each reads the steps before its first again, for their differences.
 _MOST_BATCHES_PER_TASK = 256
@@ -26,7 +26,7 @@ _CACHED_POINTS = 1 << 17
 
 
 @dataclass(frozen=True)
-class _Task:
+class _MomentsTask:
     reader: Reader  # of just these features and steps
     columns: list[int]
     steps: Array
@@ -93,7 +93,7 @@ def fill_cache(
 
 def _tasks(
     reader: Reader, batching: Batching, steps: Array, unbroken: Array, order: int, share: int
-) -> Iterator[_Task]:
+) -> Iterator[_MomentsTask]:
     batches = list(batching.batches(steps))
     batch_bytes = batching.step_bytes * len(steps) // len(batches)
     size = min(_MOST_BATCHES_PER_TASK, max(_FEWEST_BATCHES_PER_TASK, _TASK_BYTES // batch_bytes))
@@ -103,7 +103,7 @@ def _tasks(
         earlier = [own[unbroken[own] >= lag] - lag for lag in range(1, order + 1)]
         needed = np.unique(np.concatenate([own, *earlier]))
         lengths = [len(batch) for batch in batching.batches(needed)]
-        yield _Task(
+        yield _MomentsTask(
             narrowed(reader, batching.columns, needed),
             batching.columns,
             needed,
@@ -113,7 +113,7 @@ def _tasks(
         )
 
 
-def _moments_of(task: _Task) -> tuple[Array, list[Sighting]]:
+def _moments_of(task: _MomentsTask) -> tuple[Array, list[Sighting]]:
     """The moments are shaped (order, time, feature, other leading dimensions..., 5), and ignore gaps."""
     reader, along = task.reader, task.reader.features[0].along
     shape = tuple(size for dim, size in reader.sizes.items() if dim != along)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .._core import times
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
-from .._plan.statistics import Caveat, Origin
+from .._plan.statistic_origins import Caveat, Origin
 
 
 def recompute_key(plan: Plan) -> str:

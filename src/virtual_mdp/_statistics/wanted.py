@@ -15,7 +15,7 @@ _PLAIN_REDUCTIONS = ("var", "sum", "prod", "median", "count", "all", "any")
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedStatistic:
     key: str
     reduction: str
     order: int
@@ -36,13 +36,13 @@ def check_requests(plan: Plan) -> None:
 
 def wanted_of(
     plan: Plan, category: Category, along: str | None, unbroken: Array, like_mdp: bool
-) -> Iterator[Wanted]:
+) -> Iterator[WantedStatistic]:
     for split, request in plan.requests.items():
         steps = plan.split_steps(split) if along else range(1)
         for op, reduction, order in request.differenced(like_mdp):
             if along or not order:
                 within = np.arange(steps.start + order, steps.stop)
-                yield Wanted(
+                yield WantedStatistic(
                     f"{split}__{op}", reduction, order, request.dims, within[unbroken[within] >= order]
                 )
 

@@ -13,7 +13,7 @@ from .blobs import open_stream
 from .remote import open_file
 from .stores import Store
 from .urls import is_url
-from .zipped import ZipStore
+from .zip_store import ZipStore
 
 GROUP_METADATA = ("zarr.json", ".zmetadata", ".zgroup", ".zattrs")
 _ARRAY_METADATA = ("zarr.json", ".zarray", ".zattrs")

@@ -10,7 +10,7 @@ from typing import Any
 
 from .blobs import Blob
 from .files import AbsentError, LocalFile, RefusedError
-from .identity import are_proven_distinct, local_path
+from .places import are_proven_distinct, local_path
 from .remote import open_file
 from .urls import child, redact
 

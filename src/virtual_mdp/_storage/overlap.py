@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .identity import marks
+from .places import marks
 
 _MOST_LINKS = 40  # Linux follows no more in one path
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from .._core.errors import ConfigError, VirtualMDPError
 from .contents import files_in, foreign_to_zarr, summary_of
-from .icechunk import is_repository
-from .opening import open_store
+from .icechunk_store import is_repository
+from .store_kinds import open_store
 
 _PARQUET_FILE = re.compile(r"\.zmetadata|.+/refs\.\d+\.parq")
 _ICECHUNK_FILE = re.compile(

@@ -9,7 +9,7 @@ from . import _patches  # noqa: E402
 _patches.check_version()
 
 from ._datastore import VirtualMDPDatastore  # noqa: E402
-from ._loading import load_config_and_datastore as _load  # noqa: E402
+from ._lam_config import load_config_and_datastore as _load  # noqa: E402
 from ._sampler import FastWeatherDataset  # noqa: E402
 
 _patches.install(VirtualMDPDatastore, _load)

@@ -11,7 +11,7 @@ from neural_lam.datastore import MDPDatastore
 from neural_lam.datastore.base import CartesianGridShape
 
 from .._config.loading import KIND
-from .._config.mdp import lookup
+from .._config.mdp_config import lookup
 from .._core import times
 from .._core.arrays import Array
 from .._core.errors import ConfigError, UnsuitableStatisticsError, listing, suggest
@@ -21,7 +21,7 @@ from .._datastore.resolve import open_datastore
 from .._operations.points import unwrap_longitudes
 from .._plan.features import GRID
 from .._plan.grid import Grid
-from .._reading.dataset import to_dataset
+from .._reading.lazy_dataset import to_dataset
 from .._statistics.suitability import recompute_key
 from .._storage.urls import without_secrets
 from ._conventions import base_convention

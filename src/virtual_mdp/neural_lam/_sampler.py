@@ -9,7 +9,7 @@ from neural_lam.weather_dataset import WeatherDataset
 from .._core import times
 from .._core.arrays import Array
 from .._core.errors import ConfigError
-from .._reading.dataset import array_reader
+from .._reading.lazy_dataset import array_reader
 
 _INITIAL_STEPS = 2
 

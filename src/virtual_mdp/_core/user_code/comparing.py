@@ -15,7 +15,7 @@ from typing import Any
 
 from .bytecode import bytecode_digest, globals_changed, with_nested
 from .live import Description, is_plain
-from .source import Source, imported_from, package_of, run_on_import
+from .module_source import ModuleSource, imported_from, package_of, run_on_import
 
 _HARMLESS_CALLS = {
     *("abs", "dict", "float", "frozenset", "int", "list", "max", "min", "range", "round", "set", "tuple"),
@@ -25,7 +25,7 @@ _HARMLESS_CALLS = {
 _UNKNOWN = object()
 
 
-def matches_source(module: ModuleType, source: Source) -> bool:
+def matches_source(module: ModuleType, source: ModuleSource) -> bool:
     try:
         tree = ast.parse(source.text)
         code = compile(tree, str(source.path), "exec", dont_inherit=True)
@@ -36,7 +36,7 @@ def matches_source(module: ModuleType, source: Source) -> bool:
 
 
 class _Comparison:
-    def __init__(self, module: ModuleType, source: Source, code: CodeType) -> None:
+    def __init__(self, module: ModuleType, source: ModuleSource, code: CodeType) -> None:
         self._module, self._source, self._code = module, source, code
         self._state = globals_changed(code)
 

@@ -14,33 +14,33 @@ from types import ModuleType
 
 from .bytecode import bytecode_digest
 from .comparing import matches_source
-from .source import Source, is_installed, read_bytes
+from .module_source import ModuleSource, is_installed, read_bytes
 
 _CLOCK_SLACK = 2.0  # seconds, for coarse time stamps and a file server's clock
 _START_PRECISION = 0.05  # seconds; the kernel counts a process's start in ticks
 
 
-class Verdict(enum.Enum):
+class ImportVerdict(enum.Enum):
     CURRENT = "it runs what its source says"
     EDITED = "its source was edited after the import"
     MISLED = "Python took an old .pyc for its source"
 
 
-def judge(module: ModuleType, source: Source) -> Verdict:
+def judge(module: ModuleType, source: ModuleSource) -> ImportVerdict:
     if source.path.suffix != ".py":
-        return Verdict.CURRENT
+        return ImportVerdict.CURRENT
     edited = _change_time(source.path)
     if source.name == "__main__" and edited <= _process_start() + _START_PRECISION:
         # A script is read as its process starts, and never from a .pyc.
-        return Verdict.CURRENT
+        return ImportVerdict.CURRENT
     is_recent = edited > _process_start() - _CLOCK_SLACK
     if (is_recent or not is_installed(source.path)) and _ran_other_bytecode(module, source):
-        return Verdict.EDITED if edited > _process_start() + _START_PRECISION else Verdict.MISLED
+        return ImportVerdict.EDITED if edited > _process_start() + _START_PRECISION else ImportVerdict.MISLED
     # A script may set a module's constants, so those are compared only where there is reason to.
     latest = max([edited, *map(_change_time, source.helpers.values())])
     if latest > _process_start() - _CLOCK_SLACK and not matches_source(module, source):
-        return Verdict.EDITED
-    return Verdict.CURRENT
+        return ImportVerdict.EDITED
+    return ImportVerdict.CURRENT
 
 
 def _change_time(path: Path) -> float:
@@ -71,7 +71,7 @@ def _process_start() -> float:
     return start - float(psutil.boot_time()) + time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-def _ran_other_bytecode(module: ModuleType, source: Source) -> bool:
+def _ran_other_bytecode(module: ModuleType, source: ModuleSource) -> bool:
     """Whether the module's .pyc is what was imported, and is not what its source gives."""
     spec = module.__spec__
     if spec is None or spec.cached is None or type(spec.loader) is not SourceFileLoader:

@@ -16,18 +16,18 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from .earlier import Verdict, judge
-from .source import Source, file_of, read_source, with_parents
+from .earlier import ImportVerdict, judge
+from .module_source import ModuleSource, file_of, read_source, with_parents
 
 
 @dataclass(frozen=True, eq=False)
 class Import:
     """One import or reload of a module."""
 
-    source: Source
+    source: ModuleSource
     module: ModuleType | None  # None for a helper that has not been imported yet
     spec: ModuleSpec | None
-    verdict: Verdict = Verdict.CURRENT
+    verdict: ImportVerdict = ImportVerdict.CURRENT
     loaded_at: int = 0  # on a counter of imports; 0 is before we looked
     changed_at: int = 0  # when a reload last brought other code
 
@@ -56,7 +56,7 @@ def latest_import(name: str, path: Path) -> Import:
     if known is None or not known.is_latest() or (known.module is None and known.source.path != path):
         module = sys.modules.get(name)
         source = read_source(name, file_of(module) or path)
-        verdict = Verdict.CURRENT if module is None else judge(module, source)
+        verdict = ImportVerdict.CURRENT if module is None else judge(module, source)
         known = _imports[name] = Import(source, module, getattr(module, "__spec__", None), verdict)
         _watch(name)
     return known
@@ -100,11 +100,11 @@ class _Loader(SourceFileLoader):
         exec(code, vars(module))
         now, changed_at = next(_counter), 0
         if before and before.module is not None:
-            is_same = before.verdict is Verdict.CURRENT and before.source.digest == source.digest
+            is_same = before.verdict is ImportVerdict.CURRENT and before.source.digest == source.digest
             changed_at = before.changed_at if is_same else now
-        _imports[self.name] = Import(source, module, module.__spec__, Verdict.CURRENT, now, changed_at)
+        _imports[self.name] = Import(source, module, module.__spec__, ImportVerdict.CURRENT, now, changed_at)
 
-    def _promised_source(self, before: Import | None) -> Source | None:
+    def _promised_source(self, before: Import | None) -> ModuleSource | None:
         """A function that imports its helper only when called gets the source that its digest covers."""
         if before is None or before.module is not None or before.source.path != Path(self.path).absolute():
             return None

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from .bytecode import bytecode_digest, globals_read, modules_imported
-from .source import file_of, is_installed
+from .module_source import file_of, is_installed
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype)
 _CONTAINERS = (list, tuple, set, frozenset)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from ..arrays import digest
 from ..errors import ConfigError
-from .earlier import Verdict
+from .earlier import ImportVerdict
 from .importing import Import, latest_import, look_again
-from .source import file_of, read_bytes, read_source
+from .module_source import file_of, read_bytes, read_source
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,9 @@ class Program:
 
     @functools.cached_property
     def digest(self) -> str:
-        if self.outdated or any(known.verdict is not Verdict.CURRENT for known in self.imports.values()):
+        if self.outdated or any(
+            known.verdict is not ImportVerdict.CURRENT for known in self.imports.values()
+        ):
             # No source describes what runs, so the digest must equal no other.
             return uuid.uuid4().hex
         return digest({name: known.source.digest for name, known in self.imports.items()})
@@ -64,11 +66,11 @@ def checked_program_of(modules: frozenset[str]) -> Program:
     """The same, or an error if a new process would run other code than this one."""
     for name, known in program_of(modules).imports.items():
         # An edit may have been undone, and a helper that was never imported is free to change.
-        if known.verdict is not Verdict.CURRENT or (known.module is None and _was_edited(known)):
+        if known.verdict is not ImportVerdict.CURRENT or (known.module is None and _was_edited(known)):
             look_again(name)
     program = program_of(modules)
     for name, known in reversed(list(program.imports.items())):
-        if known.verdict is not Verdict.CURRENT or _was_edited(known):
+        if known.verdict is not ImportVerdict.CURRENT or _was_edited(known):
             raise ConfigError(
                 f"{known.source.path} has changed since this process imported it, so its old code would "
                 f"run.\n{_remedy(name, known)}"
@@ -109,7 +111,7 @@ def _collect(modules: Iterable[str]) -> Program:
 def _without_old_bytecode(modules: frozenset[str]) -> Program:
     """Reload what Python took from an old .pyc, since a restart would only take that again."""
     program = _collect(modules)
-    waiting = [name for name, known in program.imports.items() if known.verdict is Verdict.MISLED]
+    waiting = [name for name, known in program.imports.items() if known.verdict is ImportVerdict.MISLED]
     for _ in program.imports:
         if not waiting:
             break

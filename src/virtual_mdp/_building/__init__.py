@@ -1,0 +1,1 @@
+"""Making builds. It opens datastores, and nothing that opens one imports it."""

@@ -1,0 +1,74 @@
+"""What building a derived datastore and building a direct one have in common."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._core.function_lookup import library_of
+from .._core.tasks import Runner
+from .._datastore.build_directory import LEDGER, Build
+from .._datastore.datastore import Datastore
+from .._datastore.stored_features import open_stored, stored_source_names
+from .._evidence.guards import source_names
+from .._evidence.survey import Survey
+from .._plan.features import Computed, Feature
+from .._storage.cache import Cache
+from .publishing import Workplace, write_manifest
+
+
+class Builder(ABC):
+    #: False for a view.
+    is_needed = True
+
+    def __init__(self, cache: Cache, runner: Runner) -> None:
+        self._cache, self._runner = cache, runner
+
+    @abstractmethod
+    def open(self) -> Datastore:
+        """Open the current build as any reader would, looking at no stamp."""
+
+    @abstractmethod
+    def open_if_current(self) -> Datastore | None:
+        """The current build, if it is what a build from nothing would give. Its stamps are then renewed."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Refuse or warn, before anything is written."""
+
+    @abstractmethod
+    def write(self, workplace: Workplace) -> dict[str, Any]:
+        """Write a build, and return its manifest."""
+
+    def _survey(self, features: Sequence[Feature], earlier: Build | None) -> Survey:
+        survey = Survey(self._cache, self._runner, earlier.ledger if earlier else None)
+        survey.add(features, source_names(features))
+        return survey
+
+    def _confirm(self, build: Build, features: Sequence[Feature], renewed: Mapping[str, Any]) -> bool:
+        """Whether all the bytes behind `features`, and those that the build stores, are as it recorded.
+
+        If so, its ledger gets their present seals, and its manifest the `renewed` entries.
+        """
+        if build.ledger is None:
+            return False
+        survey = self._survey(features, build)
+        stored = open_stored(build.root, build.manifest["stored"], None)
+        survey.add([feature for own in stored.values() for feature in own], stored_source_names(stored))
+        if build.manifest["libraries"] != libraries(features, survey) or not survey.agrees_with(build.ledger):
+            return False
+        # Each file is replaced in one step, and is right whether or not the other is. A build that is not
+        # this user's to write stays usable: reading then compares checksums.
+        with contextlib.suppress(OSError):
+            if not survey.has_the_seals_of(build.ledger):
+                survey.write_ledger(build.directory / LEDGER)
+            if any(build.manifest[key] != value for key, value in renewed.items()):
+                write_manifest(build.directory, {**build.manifest, **renewed})
+        return True
+
+
+def libraries(features: Sequence[Feature], survey: Survey) -> list[str]:
+    """The versions of the packages that compute or decode the values, where another might give others."""
+    runs = (run for feature in features for run in feature.all_runs())
+    of_functions = {library_of(run.function) for run in runs if isinstance(run, Computed)}
+    return sorted((of_functions | survey.libraries) - {""})

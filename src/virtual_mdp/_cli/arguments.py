@@ -1,0 +1,235 @@
+"""The commands and their arguments."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .._core.errors import ConfigError, require
+from .._core.text import printable, table_text
+
+_STYLE = {
+    "add_completion": False,
+    "no_args_is_help": True,
+    "pretty_exceptions_enable": False,
+    "rich_markup_mode": None,
+}
+app = typer.Typer(**_STYLE)  # type: ignore[arg-type]
+lam = typer.Typer(**_STYLE, help="neural-lam's own commands, knowing `kind: virtual-mdp`.")  # type: ignore[arg-type]
+
+Config = Annotated[str, typer.Argument(help="A virtual, mdp or neural-lam config, or a dataset.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is already there.")]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")]
+OutputFile = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
+OutputDirectory = Annotated[
+    Path, typer.Option("--output", "-o", metavar="DIR", help="The directory to write to.")
+]
+_SIZES = "DIM=SIZE,..."
+
+
+def _show(text: str) -> None:
+    print(printable(text, keep_lines=True), flush=True)
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path.expanduser()))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        import importlib.metadata
+
+        print(f"virtual-mdp {importlib.metadata.version('virtual-mdp')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Show tracebacks and the libraries' warnings.")
+    ] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Virtual datastores for mllam-data-prep and neural-lam: any subset, with no copy.
+
+    Exit status: 0 done, 1 a check found damage or a difference, 2 bad input.
+    """
+
+
+@app.command()
+def demo(directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("vmdp-demo")) -> None:
+    """Make a small dataset and views of it, and show the saving."""
+    from .._commands.demo import demo
+
+    for text in demo(directory.expanduser()):
+        _show(text)
+
+
+@app.command()
+def init(
+    base: Annotated[str, typer.Argument(help="A zarr dataset, or its config.")],
+    output: OutputFile,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a commented virtual config for an existing dataset."""
+    from .._commands.init import init
+
+    init(base, _absolute(output), overwrite)
+    _show(f"Wrote {output}. Edit its `subsetting`, then check it with `vmdp info`.")
+
+
+@app.command()
+def info(
+    config: Config, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+) -> None:
+    """Show features, times, splits, lineage and costs."""
+    from .._commands.info import as_text, describe
+    from .._datastore.resolve import open_datastore
+
+    found = describe(open_datastore(config).warn())
+    _show(json.dumps(found, indent=2) if as_json else as_text(found))
+
+
+@app.command()
+def build(
+    config: Config,
+    scheduler: Scheduler = None,
+    force: Annotated[bool, typer.Option("--force", help="Trust no earlier build and no cache.")] = False,
+) -> None:
+    """Do and store a config's costly work, as far as the config or the data has changed."""
+    from .._building.session import build
+    from .._commands.info import cost_rows, describe
+
+    datastore, built = build(config, scheduler, force)
+    datastore.warn()
+    if datastore.build is None:
+        _show(f"{datastore.name} is a view, and needs no build.")
+    elif not built:
+        _show(f"{datastore.build.root} is up to date.")
+    else:
+        _show(
+            f"Built {datastore.build.root}\n"
+            f"{table_text(cost_rows(describe(datastore, may_read=False)), indent=2)}"
+        )
+
+
+def _sizes(text: str | None, option: str) -> dict[str, int] | None:
+    if text is None or text == "none":
+        return None if text is None else {}
+    try:
+        return {dim.strip(): int(size) for dim, _, size in (part.rpartition("=") for part in text.split(","))}
+    except ValueError:
+        raise ConfigError(f"{option} is '{text}'.\nWrite it as in time=1,state_feature=1.") from None
+
+
+@app.command()
+def export(
+    config: Config,
+    target: Annotated[str, typer.Argument(help="Ends in .json, .parquet, .icechunk or .zarr.")],
+    format: Annotated[
+        str | None, typer.Option(metavar="F", help="kerchunk, icechunk, linked or copy.")
+    ] = None,
+    copy_cut_chunks: Annotated[
+        bool, typer.Option("--copy-cut-chunks", help="Store the chunks that references cannot express.")
+    ] = False,
+    overwrite: Overwrite = False,
+    chunks: Annotated[
+        str | None, typer.Option(metavar=_SIZES, help="For copy. -1 is a whole dimension.")
+    ] = None,
+    shards: Annotated[str | None, typer.Option(metavar=_SIZES, help="For copy; or `none`.")] = None,
+    codec: Annotated[
+        str | None, typer.Option(help="For copy: blosc-zstd, blosc-lz4, zstd, gzip or none.")
+    ] = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Write a form that opens without virtual-mdp."""
+    from .._exports.export import Options, export
+
+    options = Options(
+        format, copy_cut_chunks, overwrite, _sizes(chunks, "--chunks"), _sizes(shards, "--shards"), codec
+    )
+    exported = export(config, target, options, scheduler)
+    _show(f"{exported.summary}\nOpen it with:\n\n{exported.code}")
+
+
+@app.command()
+def verify(
+    config: Config,
+    deep: Annotated[
+        bool, typer.Option("--deep", help="Decode every chunk, and compare its checksum.")
+    ] = False,
+) -> None:
+    """Check that all that is referenced is there and unchanged."""
+    from .._commands.verify import verify
+
+    verdict = verify(config, deep)
+    _show(verdict.text)
+    raise typer.Exit(0 if verdict.sound else 1)
+
+
+@app.command()
+def plot(
+    config: Config,
+    output: OutputFile,
+    feature: Annotated[str | None, typer.Option(help="By default the first.")] = None,
+    time: Annotated[str | None, typer.Option(help="By default the first.")] = None,
+) -> None:
+    """Draw a field, the domain within the base's, and the splits."""
+    from .._commands.plot import plot
+
+    plot(config, _absolute(output), feature, time)
+    _show(f"Wrote {output}")
+
+
+@app.command()
+def ablate(
+    neural_lam_config: Path,
+    output: OutputDirectory,
+    feature: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Leave out each match in turn.")
+    ] = None,
+    group: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=GLOB,...", help="Leave these out together.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a ready-to-train config per left-out feature or group."""
+    from .._commands.ablate import ablate
+
+    _show(ablate(_absolute(neural_lam_config), _absolute(output), feature or [], group or [], overwrite))
+
+
+@app.command()
+def dedupe(
+    datasets: Annotated[list[str], typer.Argument(metavar="DATASET...")],
+    output: OutputDirectory,
+    overwrite: Overwrite = False,
+) -> None:
+    """Prove which copies a view can replace, and write those views."""
+    from .._commands.dedupe import dedupe
+
+    verdict = dedupe(datasets, _absolute(output), overwrite)
+    _show(verdict.text)
+    raise typer.Exit(0 if verdict.sound else 1)
+
+
+def _add_neural_lam_command(name: str, about: str) -> None:
+    passing_on = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+    @lam.command(name, help=about, context_settings=passing_on, add_help_option=False)
+    def run(context: typer.Context) -> None:
+        require("neural_lam", "neural-lam", "`vmdp lam`")
+        from ..neural_lam._subcommands import COMMANDS
+
+        raise typer.Exit(COMMANDS[name](context.args))
+
+
+_add_neural_lam_command("check", "Find what would spoil a training run.")
+_add_neural_lam_command("create_graph", "Run neural_lam.create_graph.")
+_add_neural_lam_command("create_graph_with_wmg", "Run neural_lam.create_graph_with_wmg.")
+_add_neural_lam_command("train_model", "Check, then run neural_lam.train_model with the fast sampler.")
+app.add_typer(lam, name="lam")

@@ -1,0 +1,103 @@
+"""An mllam-data-prep config, read without importing mdp."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .._core.errors import ConfigError, in_file
+from .._storage.urls import without_secrets
+from . import paths
+from .schema import DirectInputKeys, DirectKeys, validate
+from .virtual_config import build_path
+from .yaml_text import plain
+
+
+def lookup(document: Any, *keys: str) -> Any:
+    """A nested value, or None. mdp's own dumps spell keys with hyphens."""
+    for key in keys:
+        if not isinstance(document, Mapping):
+            return None
+        document = document.get(key, document.get(key.replace("_", "-")))
+    return document
+
+
+def entries(document: Any, *keys: str) -> Mapping[str, Any]:
+    found = lookup(document, *keys)
+    return found if isinstance(found, Mapping) else {}
+
+
+def stacked_dims(document: Any) -> tuple[str, ...]:
+    """The dimensions that were stacked into `grid_index`, slowest first."""
+    for source in entries(document, "inputs").values():
+        if isinstance(dims := lookup(source, "dim_mapping", "grid_index", "dims"), list):
+            return tuple(map(str, dims))
+    return ()
+
+
+@dataclass(frozen=True)
+class MdpConfig:
+    path: Path
+    document: Mapping[str, Any] = field(repr=False)
+
+    @property
+    def keys(self) -> DirectKeys:
+        return validate(DirectKeys, _only(self.document, DirectKeys.model_fields))
+
+    @property
+    def entry(self) -> Path:
+        return self.path
+
+    @property
+    def dataset_paths(self) -> tuple[Path, Path]:
+        """Where mdp writes its copy, and where that is once zipped.
+
+        For a symlink, they are beside the link or beside its target, wherever a copy is.
+        """
+        pairs: dict[str, tuple[Path, Path]] = {}
+        for place in paths.places_of(self.path):
+            unzipped, zipped = paths.sibling(place, ".zarr"), paths.sibling(place, ".zarr.zip")
+            pairs[str(unzipped if os.path.exists(unzipped) else zipped)] = unzipped, zipped
+        fix = "Name one with `base_dataset_path` in a virtual config, or replace the link with a copy."
+        with in_file(self.path):
+            hit = paths.only_hit(pairs, "its dataset", fix)
+        return pairs[hit or next(iter(pairs))]
+
+    @property
+    def build_path(self) -> Path:
+        return build_path(self.keys.build_path, self.path)
+
+    @property
+    def extra(self) -> dict[str, Any]:
+        return dict(plain(entries(self.document, "extra")))
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The keys that a build depends on."""
+        recipe = {
+            key: value for key, value in plain(self.document).items() if key not in ("build_path", "extra")
+        }
+        inputs = entries(recipe, "inputs")
+        # The order of the inputs and of their variables is the order of the features.
+        order = [
+            [name, *entries(one, "variables"), *entries(one, "derived_variables")]
+            for name, one in inputs.items()
+        ]
+        return {**without_secrets(recipe), "the order of the inputs and variables": without_secrets(order)}
+
+    def input_keys(self, name: str) -> DirectInputKeys:
+        given = entries(self.document, "inputs").get(name)
+        if not isinstance(given, Mapping):
+            raise ConfigError(
+                f"inputs.{name} is not a mapping of `key: value`.\nSee mllam-data-prep's examples."
+            )
+        return validate(DirectInputKeys, _only(given, DirectInputKeys.model_fields), f"inputs.{name}")
+
+    def input_options(self, name: str) -> dict[str, Any]:
+        given = self.input_keys(name).storage_options
+        return paths.storage_options(given, self.path, f"inputs.{name}.storage_options")
+
+
+def _only(document: Mapping[str, Any], keys: Any) -> dict[str, Any]:
+    return {key: value for key, value in document.items() if key in keys}

@@ -1,0 +1,148 @@
+"""A virtual config, with its paths resolved."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .._core.errors import ConfigError, suggest
+from .._storage.urls import is_url, redact
+from . import paths
+from .schema import (
+    SCHEMA_VERSION,
+    STATISTICS_MODES,
+    BaseKeys,
+    EntryKeys,
+    StatisticsFrom,
+    VirtualKeys,
+    validate,
+)
+from .yaml_text import plain, text_of
+
+_NOT_CONFIGS = (".json", ".zip", ".parquet", ".parq", ".zarr")
+
+
+@dataclass(frozen=True)
+class BaseReference:
+    """Another datastore, named by its config, its data, or both."""
+
+    key: str
+    config: Path | None = None
+    dataset: str | None = field(default=None, repr=False)
+    fingerprint: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def to(cls, location: str, key: str, **rest: Any) -> "BaseReference":
+        is_data = is_url(location) or os.path.isdir(location) or location.lower().endswith(_NOT_CONFIGS)
+        return cls(key, dataset=location, **rest) if is_data else cls(key, config=Path(location), **rest)
+
+    @property
+    def name(self) -> str:
+        return str(self.config) if self.config else redact(self.dataset or "")
+
+
+@dataclass(frozen=True)
+class VirtualConfig:
+    path: Path
+    keys: VirtualKeys
+    document: Mapping[str, Any] = field(repr=False)
+    base: BaseReference
+    concat: tuple[BaseReference, ...]
+    join: tuple[BaseReference, ...]
+    statistics: str | BaseReference | None  # None: inherited, without the file saying so
+    build_path: Path
+    #: The file to give to `vmdp build`; it differs from `path` for neural-lam's inline subsetting.
+    entry: Path
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The keys that a build depends on. The bases count by identity, so they may move."""
+        keys = ("derived_features", "subsetting", "rename", "splitting", "missing_chunks")
+        recipe = {key: plain(self.document[key]) for key in keys if self.document.get(key)}
+        recipe["statistics"] = (
+            "from" if isinstance(self.statistics, BaseReference) else self.statistics or "inherit"
+        )
+        return recipe
+
+
+def virtual_config(document: Mapping[str, Any], path: Path, entry: Path | None = None) -> VirtualConfig:
+    version = document.get("schema_version")
+    if version is not None and text_of(version) != str(SCHEMA_VERSION):
+        raise ConfigError(
+            f"schema_version is {text_of(version)}, but this virtual-mdp knows only {SCHEMA_VERSION}.\n"
+            "Upgrade virtual-mdp, or correct the key. It is not mdp's schema_version."
+        )
+    keys = validate(VirtualKeys, document)
+
+    def references(key: str, entries: list[EntryKeys]) -> tuple[BaseReference, ...]:
+        return tuple(_reference(entry, path, f"{key}[{number}]") for number, entry in enumerate(entries))
+
+    return VirtualConfig(
+        path=path,
+        keys=keys,
+        document=document,
+        base=_reference(keys, path, ""),
+        concat=references("concat", keys.concat),
+        join=references("join", keys.join),
+        statistics=_statistics(keys.statistics, path),
+        build_path=build_path(keys.build_path, entry or path),
+        entry=entry or path,
+    )
+
+
+def build_path(given: str | None, config: Path) -> Path:
+    if given is None:
+        return paths.sibling(config, ".vmdp")
+    location = paths.locate(given, config.parent, "build_path")
+    if is_url(location):
+        raise ConfigError("build_path is a URL, but a build is written to a file system.\nGive a directory.")
+    return Path(location)
+
+
+def _statistics(given: Any, named_in: Path) -> str | BaseReference | None:
+    if isinstance(given, dict):
+        return _reference(validate(StatisticsFrom, given, "statistics").source, named_in, "statistics.from")
+    if given is None or given in STATISTICS_MODES:
+        return None if given is None else str(given)
+    choices = suggest(given, [*STATISTICS_MODES, "{from: other.datastore.yaml}"])
+    raise ConfigError(f"statistics is '{given}', which is not a way to get them.\n{choices}")
+
+
+def _reference(keys: BaseKeys, named_in: Path, key: str) -> BaseReference:
+    def name(subkey: str) -> str:
+        return f"{key}.{subkey}".lstrip(".")
+
+    def located(subkey: str) -> str | None:
+        text = getattr(keys, subkey, None)
+        return (
+            None
+            if text is None
+            else paths.locate_from(text, named_in, key if subkey == "path" else name(subkey))
+        )
+
+    rest: dict[str, Any] = {
+        "fingerprint": keys.base_fingerprint,
+        "options": paths.storage_options(keys.storage_options, named_in, name("storage_options")),
+    }
+    path, config, dataset = map(located, ("path", "base_datastore_config_path", "base_dataset_path"))
+    if path is not None and config is None and dataset is None:
+        return BaseReference.to(path, key, **rest)
+    if path is not None or (config is None and dataset is None):
+        raise ConfigError(
+            f"{key or 'the config'} must name one base.\n"
+            "Give `base_datastore_config_path: <its YAML file>` or `base_dataset_path: <its zarr dataset>`."
+        )
+    if config is not None and (is_url(config) or os.path.isdir(config)):
+        raise ConfigError(
+            f"{name('base_datastore_config_path')} is {redact(config)}, which is not a local YAML file.\n"
+            "For a dataset, use `base_dataset_path`."
+        )
+    if dataset is not None and paths.is_yaml(dataset):
+        raise ConfigError(
+            f"{name('base_dataset_path')} is {redact(dataset)}, which is a config.\n"
+            "For a config, use `base_datastore_config_path`."
+        )
+    subkey = "base_datastore_config_path" if dataset is None else "base_dataset_path"
+    return BaseReference(name(subkey), Path(config) if config else None, dataset, **rest)

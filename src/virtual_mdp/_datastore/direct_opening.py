@@ -1,0 +1,101 @@
+"""Opening the build of an mdp config."""
+
+import fnmatch
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .._config.mdp_config import MdpConfig, entries, lookup
+from .._core.errors import DataError
+from .._core.function_lookup import code_digest, running_code
+from .._direct.run_index import read_runs
+from .._direct.source_files import stated_paths
+from .._evidence.guards import guard_plan
+from .._formats.mdp_dataset import NotMdpDatasetError, open_mdp_dataset
+from .._plan.plan import Plan
+from .._storage.store_kinds import open_store
+from .._storage.stores import DirectoryStore
+from .build_directory import INDEX, POINTER, Build, fresh_build, stale
+from .datastore import Datastore
+from .stored_features import open_stored, with_stored
+
+DATASET = "dataset.zarr"
+
+
+def existing_copy(config: MdpConfig) -> Path | None:
+    """The copy that mdp wrote for a config. `icon.zarr` beside `icon.yaml` may be its source instead."""
+    return next(
+        (path for path in config.dataset_paths if path.exists() and not _is_source(path, config)), None
+    )
+
+
+def _is_source(path: Path, config: MdpConfig) -> bool:
+    patterns, real = [pattern.rpartition("::")[2] for pattern in stated_paths(config)], path.resolve()
+    if not any(
+        os.path.realpath(pattern) == str(real) or fnmatch.fnmatch(str(path), pattern) for pattern in patterns
+    ):
+        return False
+    if (config.build_path / POINTER).exists():
+        return True
+    # mdp takes an input's path from the working directory, so it may have meant another of that name.
+    try:
+        open_mdp_dataset(open_store(str(path), {}), config.document)
+    except DataError as error:
+        return isinstance(error, NotMdpDatasetError)
+    return False
+
+
+def _functions(config: MdpConfig) -> list[str]:
+    sources = entries(config.document, "inputs").values()
+    derived = (variable for source in sources for variable in entries(source, "derived_variables").values())
+    return [str(name) for variable in derived if (name := lookup(variable, "function"))]
+
+
+def made_from(config: MdpConfig) -> dict[str, Any]:
+    """What opening compares. Source files are checked when they are read, and by `vmdp build`."""
+    functions = {name: code for name in _functions(config) if (code := code_digest(name))}
+    return {"config": config.recipe, "functions": functions}
+
+
+def code_of(config: MdpConfig) -> dict[str, str]:
+    """Unlike the fingerprint, this also covers the modules that a function's module imports."""
+    return {name: code for name in _functions(config) if (code := running_code(name))}
+
+
+def _plan_of(config: MdpConfig, build: Build) -> Plan:
+    dataset = open_mdp_dataset(DirectoryStore(str(build.directory / DATASET), {}))
+    if dataset.fingerprint != build.manifest["checksum"]:
+        raise DataError(f"{build.directory / DATASET} was altered")
+    plan = read_runs(dataset.plan, config, build.directory / INDEX)
+    if build.ledger:
+        if build.manifest["code"] != code_of(config):
+            raise stale(config.path, "the code of a derived variable changed")
+        plan = guard_plan(plan, build.ledger)
+    return with_stored(plan, open_stored(build.root, build.manifest["stored"], build.ledger))
+
+
+def open_direct(config: MdpConfig) -> Datastore:
+    build = fresh_build(config.build_path, config.path, made_from(config), "its references and statistics")
+    try:
+        plan = _plan_of(config, build)
+    except (DataError, ValueError, KeyError) as error:
+        raise stale(config.path, f"it is damaged ({str(error).splitlines()[0].rstrip('.')})") from error
+    fingerprint = build.manifest["fingerprint"]
+    return Datastore(
+        name=str(config.path),
+        kind="direct",
+        plan=replace(plan, name=str(config.path), extra=config.extra),
+        fingerprint=fingerprint,
+        lineage=(
+            {
+                "kind": "direct",
+                "config": str(config.path),
+                "build": str(build.root),
+                "fingerprint": fingerprint,
+            },
+        ),
+        home=config.path.parent,
+        config=config,
+        build=build,
+    )

@@ -1,0 +1,89 @@
+"""Keeping every write away from the data that it is made from."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from .._config.mdp_config import MdpConfig
+from .._core.errors import ConfigError
+from .._direct.assemble import file_list
+from .._direct.source_files import stated_paths
+from .._formats.file_series import FileList
+from .._storage.lookalikes import datasets_touched_by, may_be_the_same
+from .._storage.overlap import first_overlap
+from .._storage.places import local_path
+from .._storage.urls import redact
+from .build_directory import INDEX
+from .datastore import Datastore
+
+_REMEDY = "A base or source is never written to. Choose another place."
+
+
+def file_lists(datastore: Datastore) -> dict[str, FileList]:
+    """The source files of a direct datastore, by input."""
+    config, build = datastore.config, datastore.build
+    if not (isinstance(config, MdpConfig) and build):
+        return {}
+    return {name: file_list(config, name, build.directory / INDEX) for name in config.document["inputs"]}
+
+
+def _data_locations(datastore: Datastore) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """The datasets and source files that the datastore reads, each with its storage options."""
+    for member in datastore.family():
+        if member.dataset:
+            store, notes = member.dataset.group.store, member.dataset.notes
+            yield store.location, store.options
+            for entry in notes.refers_to if notes else ():
+                yield entry["subject"], store.data_options
+        for files in file_lists(member).values():
+            for number in range(len(files)):
+                yield files.location(number), files.options
+
+
+def _locations(datastore: Datastore) -> Iterator[str]:
+    """All that it is made from: besides its data, its configs, its builds and the sources of its bases."""
+    yield from (location for location, _ in _data_locations(datastore))
+    for member in datastore.family():
+        if member.config:
+            yield from (str(member.config.path), str(member.config.entry))
+        if isinstance(member.config, MdpConfig):
+            yield from stated_paths(member.config)
+        if member.build:
+            yield str(member.build.root)
+        if member.dataset:
+            yield from member.dataset.group.store.referenced_files()
+
+
+def refuse_overlap(target: Path, datastore: Datastore, what: str) -> None:
+    """Raise ConfigError if writing `target` could harm what `datastore` is made from. `what` names it."""
+    refuse_overlaps([target], datastore, what)
+
+
+def refuse_overlaps(targets: Sequence[Path], datastore: Datastore, what: str) -> None:
+    """The same for several targets, with one search of the bases for all."""
+    _refuse_local_overlap(targets, _locations(datastore), what)
+    for target in targets:
+        _refuse_lookalike(target, datastore, what)
+
+
+def refuse_overlap_with(target: Path, locations: Iterable[str], what: str) -> None:
+    """For sources that are not a datastore yet. Only those on this machine's file systems are considered."""
+    _refuse_local_overlap([target], locations, what)
+
+
+def _refuse_local_overlap(targets: Sequence[Path], locations: Iterable[str], what: str) -> None:
+    paths = list(dict.fromkeys(filter(None, map(local_path, locations))))
+    if overlap := first_overlap(targets, paths):
+        raise ConfigError(
+            f"{what} is {overlap.target}, which would overwrite or lie within {overlap.location}.\n{_REMEDY}"
+        )
+
+
+def _refuse_lookalike(target: Path, datastore: Datastore, what: str) -> None:
+    for path in datasets_touched_by(target):
+        for location, options in _data_locations(datastore):
+            if may_be_the_same(path, location, options):
+                raise ConfigError(
+                    f"{what} is {target}, but {path} cannot be told from {redact(location)}, "
+                    f"and may be that very dataset under another name.\n{_REMEDY}"
+                )

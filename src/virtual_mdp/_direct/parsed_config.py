@@ -1,0 +1,148 @@
+"""An mdp config in mdp's own classes, less the keys that only virtual-mdp knows."""
+
+import datetime
+from typing import Any
+
+import yaml
+
+from .._config.dataclass_keys import check_dataclass_keys
+from .._config.mdp_config import MdpConfig, entries, lookup
+from .._config.schema import DirectInputKeys, DirectKeys, as_list
+from .._config.yaml_text import Unquoted, plain, text_of
+from .._core.errors import ConfigError, listing, suggest, warn
+from .._formats.scan import ScanRequest
+from .._storage.urls import redact
+
+_VERSIONS = [f"v0.{minor}.0" for minor in range(2, 7)]
+OPERAND_PREFIX = "ds_input."
+
+
+def parse(config: MdpConfig) -> Any:
+    import dataclass_wizard.errors
+    import mllam_data_prep.config
+
+    our_keys = {
+        mllam_data_prep.Config: DirectKeys.model_fields,
+        mllam_data_prep.config.InputDataset: DirectInputKeys.model_fields,
+    }
+    check_dataclass_keys(config.document, mllam_data_prep.Config, more_keys=our_keys)
+    document = {
+        key: value for key, value in plain(config.document).items() if key not in DirectKeys.model_fields
+    }
+    document["inputs"] = {name: _input(config, name) for name in entries(document, "inputs")}
+    for name, split in entries(config.document, "output", "splitting", "splits").items():
+        for end in ("start", "end"):
+            if lookup(split, end) is not None:
+                document["output"]["splitting"]["splits"][name][end] = _as_mdp_reads(split[end])
+    try:
+        parsed = mllam_data_prep.Config.from_dict(document)
+    except dataclass_wizard.errors.MissingFields as error:
+        raise ConfigError(
+            f"{listing(error.missing_fields)} is missing from a {error.class_name} section.\nAdd it."
+        ) from None
+    except Exception as error:
+        field = getattr(error, "field_name", None)
+        # dataclass-wizard lets all sorts of errors through for a value of the wrong kind.
+        where = f"{field} has a value of the wrong kind" if field else error
+        raise ConfigError(
+            f"is not a valid mdp config: {where}.\nCompare it with mllam-data-prep's examples."
+        ) from None
+    _check(parsed, config)
+    return parsed
+
+
+def _input(config: MdpConfig, name: str) -> dict[str, Any]:
+    path = config.input_keys(name).path
+    given = {
+        key: value
+        for key, value in config.document["inputs"][name].items()
+        if key not in DirectInputKeys.model_fields
+    }
+    for key in ("dims", "variables"):
+        if given.get(key) is not None and not isinstance(given[key], dict):
+            given[key] = [text_of(item) for item in as_list(given[key])]
+    return {**plain(given), "path": redact(", ".join(path))}
+
+
+def _as_mdp_reads(bound: Any) -> str:
+    """`splits` holds what mdp's YAML 1.1 reader makes of a date: `2020-01-01 00:00:00`, if it has seconds."""
+    text = text_of(bound)
+    try:
+        value = yaml.safe_load(text) if isinstance(bound, Unquoted) else text
+    except (ValueError, yaml.YAMLError):
+        return text
+    return str(value) if isinstance(value, datetime.date) else text
+
+
+def _check(parsed: Any, config: MdpConfig) -> None:
+    if parsed.schema_version not in _VERSIONS:
+        raise ConfigError(f"schema_version is {parsed.schema_version}.\nIt takes {listing(_VERSIONS)}.")
+    if parsed.schema_version == _VERSIONS[0] and parsed.extra:
+        raise ConfigError("extra is not part of schema v0.2.0.\nSet `schema_version: v0.5.0`.")
+    if not parsed.inputs:
+        raise ConfigError("inputs is empty.\nAdd at least one.")
+    outputs = parsed.output.variables
+    for name, source in parsed.inputs.items():
+        target = source.target_output_variable
+        if target not in outputs:
+            raise ConfigError(
+                f"inputs.{name}.target_output_variable is '{target}'.\n{suggest(target, outputs)}"
+            )
+        if unmapped := [dim for dim in outputs[target] if dim not in source.dim_mapping]:
+            raise ConfigError(
+                f"inputs.{name}.dim_mapping lacks {listing(unmapped)}, which {target} has.\n"
+                "Add a mapping for it."
+            )
+        for dim, mapping in source.dim_mapping.items():
+            key = f"inputs.{name}.dim_mapping.{dim}"
+            if mapping.method not in _NEEDS:
+                raise ConfigError(f"{key}.method is '{mapping.method}'.\n{suggest(mapping.method, _NEEDS)}")
+            if not getattr(mapping, _NEEDS[mapping.method]):
+                raise ConfigError(
+                    f"{key}.{_NEEDS[mapping.method]} is missing.\nThe method {mapping.method} needs it."
+                )
+            if mapping.coord_ranges:
+                warn(
+                    f"{config.path}: {key}.coord_ranges has no effect, as in mdp. "
+                    f"Move it to inputs.{name}.coord_ranges."
+                )
+    for dim in parsed.output.coord_ranges or ():
+        if not any(dim in dims for dims in outputs.values()):
+            warn(
+                f"{config.path}: output.coord_ranges.{dim} has no effect, as in mdp. "
+                "Move it to an input's coord_ranges."
+            )
+
+
+_NEEDS = {"rename": "dim", "stack": "dims", "stack_variables_by_var_name": "name_format"}
+
+
+def time_dim_of(parsed: Any) -> str | None:
+    dims = [dim for dims in parsed.output.variables.values() for dim in dims]
+    stated = parsed.output.splitting and parsed.output.splitting.dim
+    if stated and stated not in dims:
+        raise ConfigError(f"output.splitting.dim is '{stated}'.\n{suggest(stated, dict.fromkeys(dims))}")
+    return next((dim for dim in (stated, "time", "analysis_time") if dim in dims), None)
+
+
+def operands(derived: Any) -> dict[str, str]:
+    """The arguments of a derived variable that come from the input, and their names there."""
+    return {
+        key: text.rpartition(".")[2]
+        for key, text in derived.kwargs.items()
+        if text.startswith(OPERAND_PREFIX)
+    }
+
+
+def wanted_from(source: Any) -> ScanRequest:
+    names = (
+        name for derived in (source.derived_variables or {}).values() for name in operands(derived).values()
+    )
+    mapped = [
+        dim
+        for mapping in source.dim_mapping.values()
+        for dim in {"rename": [mapping.dim], "stack": mapping.dims}.get(mapping.method, ())
+    ]
+    return ScanRequest(
+        tuple(source.variables or ()), tuple(dict.fromkeys(names)), tuple(source.dims), tuple(mapped)
+    )

@@ -1,0 +1,51 @@
+"""From an input's `path` to its files as they are now. None of them is opened."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from .._config.mdp_config import MdpConfig
+from .._config.paths import locate
+from .._core.errors import ConfigError
+from .._core.process import network_pool
+from .._formats.file_series import SourceFile
+from .._formats.registry import identify
+from .._storage.files import AbsentError
+from .._storage.urls import is_url, redact, relative_to
+from .locations import find_one as find_one
+from .locations import input_locations
+from .locations import stated_paths as stated_paths
+
+
+class FoundFile(NamedTuple):
+    location: str  # with any credentials
+    record: SourceFile
+
+
+def stated_urls(config: MdpConfig, name: str) -> list[str]:
+    key = f"inputs.{name}.path"
+    return [
+        locate(text, config.path.parent, key)
+        for text in config.input_keys(name).path
+        if is_url(os.path.expandvars(text))
+    ]
+
+
+def find_files(config: MdpConfig, name: str) -> list[FoundFile]:
+    key, options = f"inputs.{name}.path", config.input_options(name)
+    places = input_locations(config, name)
+
+    def found(location: str) -> FoundFile:
+        try:
+            metadata_key, stamp = identify(location, options)
+        except AbsentError as error:
+            raise ConfigError(f"{key}: {error}.\nCorrect the path.") from None
+        path = named_from(config.path.parent, location) if places[location] else redact(location)
+        return FoundFile(location, SourceFile(path, metadata_key, stamp.size, stamp.version))
+
+    return list((network_pool().map if any(map(is_url, places)) else map)(found, places))
+
+
+def named_from(directory: Path, location: str) -> str:
+    wrapper, chained, rest = location.rpartition("::")
+    return wrapper + chained + relative_to(rest, directory)

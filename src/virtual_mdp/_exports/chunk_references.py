@@ -1,0 +1,104 @@
+"""The stored chunks that an export refers to, each checked to be there."""
+
+import functools
+import heapq
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numcodecs
+import numpy as np
+
+from .._core.errors import DataError
+from .._core.process import network_pool
+from .._plan.stored_arrays import ChunkedArray
+from .._storage.files import AbsentError, MemoryFile
+from .._storage.pins import Pin
+from .alignment import Arrangement, Block
+
+_AT_ONCE = 256
+
+
+class ChunkReference(NamedTuple):
+    chunk: tuple[int, ...]  # of the exported array
+    location: str | bytes  # a path, a URL, or the chunk itself if it has no file
+    offset: int
+    length: int
+    version: int | str | None  # of the file: its mtime or ETag
+    is_whole_file: bool
+
+
+def references(
+    name: str, arrangement: Arrangement, *, spell_out_fill: bool = False, in_order: bool = False
+) -> Iterator[ChunkReference]:
+    """One by one, so that a million take no more memory than a few.
+
+    A chunk that zarr omitted is left out too or, with `spell_out_fill`, given as bytes.
+    """
+    resolver = _Resolver(name, arrangement.layout.fill, spell_out_fill)
+    streams = [filter(None, resolver.of_block(block)) for block in arrangement.blocks]
+    return heapq.merge(*streams) if in_order else itertools.chain(*streams)
+
+
+class _Resolver(NamedTuple):
+    name: str
+    fill: Any
+    spell_out_fill: bool
+
+    def of_block(self, block: Block) -> Iterator[ChunkReference | None]:
+        pattern, chunks = block.array.locator.path_pattern(len(block.array.shape)), block.chunks()
+        while batch := list(itertools.islice(chunks, _AT_ONCE)):
+            if pattern is None:
+                yield from (network_pool().map if block.array.is_remote else map)(
+                    functools.partial(self._one, block), batch
+                )
+                continue
+            # The usual case, at a third of the cost: a local file per chunk.
+            stored = np.unravel_index([number for _, number in batch], block.array.chunk_counts)
+            for item, index in zip(batch, zip(*(axis.tolist() for axis in stored), strict=True), strict=True):
+                try:
+                    status = os.stat(path := pattern % index)
+                except OSError:
+                    yield self._one(block, item)
+                else:
+                    yield ChunkReference(item[0], path, 0, status.st_size, status.st_mtime_ns, True)
+
+    def _one(self, block: Block, item: tuple[tuple[int, ...], int]) -> ChunkReference | None:
+        chunk, number = item
+        try:
+            blob = block.array.blob(number)
+            size, version = blob.file.stamp()[:2]
+        except AbsentError as error:
+            return self._absent(block, chunk, error)
+        location = blob.name.rpartition("::")[2] if blob.file.remote else blob.name
+        is_whole = blob.length is None
+        content = blob.head() if isinstance(blob.file, MemoryFile) else location
+        return ChunkReference(
+            chunk, content, blob.offset, size if blob.length is None else blob.length, version, is_whole
+        )
+
+    def _absent(self, block: Block, chunk: tuple[int, ...], error: AbsentError) -> ChunkReference | None:
+        own = block.array.fill
+        if own != own and not block.fill_missing:
+            raise DataError(f"{self.name} cannot be exported: {error}.\n`vmdp verify` lists all damage.")
+        if self.spell_out_fill:
+            return ChunkReference(chunk, _all_fill(block.array), 0, 0, None, False)
+        if own == self.fill or (own != own and self.fill != self.fill):
+            return None
+        raise DataError(
+            f"{self.name} cannot be exported: its parts have different fill values.\nUse `--format copy`."
+        )
+
+
+@functools.lru_cache(maxsize=4)
+def _all_fill(array: ChunkedArray) -> bytes:
+    data: Any = np.full(array.chunks, array.fill, array.dtype)
+    for config in array.codec.configs or ():
+        data = numcodecs.get_codec(dict(config)).encode(data)
+    return bytes(data)
+
+
+def pins_of(arrangements: Mapping[str, Arrangement]) -> list[Pin]:
+    blocks = (block for one in arrangements.values() for block in one.blocks)
+    return list(dict.fromkeys(pin for block in blocks for pin in block.array.pins))

@@ -1,0 +1,46 @@
+"""Which kind of store a path or URL is."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from .._core.errors import ConfigError
+from .icechunk_store import IcechunkStore, is_repository
+from .kerchunk_store import ReferenceStore
+from .stores import DirectoryStore, Store
+from .urls import redact
+from .zip_store import ZipStore
+
+
+def open_store(location: str, options: Mapping[str, Any]) -> Store:
+    """`location` is absolute, or a URL in any of fsspec's forms."""
+    layer, chained, rest = location.partition("::")
+    layer = layer.removesuffix("://")
+    if layer == "reference" and not chained:
+        if not isinstance(options.get("fo"), str):
+            raise ConfigError(
+                "reference:// needs the path of the references in `storage_options: {fo: ...}`."
+            )
+        return _references(options["fo"], options)
+    if layer == "reference":
+        return _references(rest, options)
+    if layer == "zip" and chained:
+        return ZipStore(rest, options)
+    location = location.removeprefix("file://")
+    name = redact(location).rstrip("/").lower()
+    if name.endswith((".json", ".parquet", ".parq")):
+        return _references(location, options)
+    if name.endswith(".zip") or os.path.isfile(location):
+        return ZipStore(location, options)
+    if is_repository(location):
+        return IcechunkStore.at_head(location, options)
+    return DirectoryStore(location, options)
+
+
+def _references(location: str, options: Mapping[str, Any]) -> Store:
+    # Options in fsspec's form say which are for the index and which for the data; others serve both.
+    own = {"fo", "remote_protocol", "remote_options", "target_protocol", "target_options"}
+    shared = {key: value for key, value in options.items() if key not in own}
+    return ReferenceStore(
+        location, options.get("target_options", shared), options.get("remote_options", shared)
+    )
