@@ -16,6 +16,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("virtual-mdp")
     # These import xarray and torch, which take seconds.
     if name in ("functions", "neural_lam"):
         return importlib.import_module(f"{__name__}.{name}")

@@ -52,8 +52,8 @@ class DerivedBuilder(Builder):
             empty := [split for split in draft.plan.requests if split not in draft.plan.splits]
         ):
             raise ConfigError(
-                f"needs {draft.needed_for} over the {empty[0]} split, which has no time step here.\n"
-                "Derive the features in a datastore that has it, and make this one a view of that."
+                f"needs {draft.needed_for} over the {empty[0]} split, which has no time step here.",
+                "Derive the features in a datastore that has it, and make this one a view of that.",
             )
         inherited = (feature.origin for _, feature in draft.bases["base"].plan.features())
         if self._config.statistics == "recompute" and any(origin and origin.like_mdp for origin in inherited):

@@ -215,7 +215,7 @@ def _interior_config(config: MdpConfig, parsed: Any) -> MdpConfig | None:
     )
     if not isinstance(interior, MdpConfig):
         raise ConfigError(
-            f"{key} is {interior.path}, which is not an mdp config.\nName the interior dataset's."
+            f"{key} is {interior.path}, which is not an mdp config.", "Name the interior dataset's."
         )
     return interior
 
@@ -227,7 +227,8 @@ def _plan_of(config: MdpConfig, scanner: Scanner, chain: tuple[Path, ...] = ()) 
             return open_mdp_dataset(open_store(str(copy), {}), config.document).plan
         if config.path.resolve() in chain:
             raise ConfigError(
-                "output.domain_cropping leads back to this file, in a cycle.\nName another interior dataset."
+                "output.domain_cropping leads back to this file, in a cycle.",
+                "Name another interior dataset.",
             )
         parsed = parse(config)
         with tempfile.TemporaryDirectory() as directory:

@@ -38,8 +38,8 @@ def writer_lock(root: Path) -> Iterator[None]:
         foreign = [name for name in names if name not in (POINTER, _LOCK) and not _OURS.fullmatch(name)]
         if len(foreign) == len(names) > 0:
             raise ConfigError(
-                f"{root} holds other files ({listing(foreign, most=3)}).\n"
-                "Set `build_path` to a new directory."
+                f"{root} holds other files ({listing(foreign, most=3)}).",
+                "Set `build_path` to a new directory.",
             )
         with locked(root / _LOCK):
             yield
@@ -67,8 +67,10 @@ class Workplace:
         self.recent = [Build(self.directory, manifest, self.config), usable_build(root, self.config)]
         if not self._claim.is_held():
             raise VirtualMDPError(
-                f"{self.config}: this build was silent for so long that another took it for killed, and "
-                f"cleared its files away.\nRun {command_text('vmdp', 'build', self.config)} again."
+                "this build was silent for so long that another took it for killed, and "
+                "cleared its files away.",
+                f"Run {command_text('vmdp', 'build', self.config)} again.",
+                where=self.config,
             )
         write_file(root / POINTER, json.dumps({"build": self.directory.name}).encode())
 

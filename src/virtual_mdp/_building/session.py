@@ -34,7 +34,8 @@ def build(given: object, scheduler: Any = None, force: bool = False) -> Outcome:
     reference = reference_to(given)
     if reference.config is None:
         raise ConfigError(
-            f"{reference.name} is a dataset, and only a config can be built.\n`vmdp init` writes one for it."
+            f"{reference.name} is a dataset, and only a config can be built.",
+            "`vmdp init` writes one for it.",
         )
     config = load_config(reference.config)
     with open_runner(scheduler) as runner, contextlib.ExitStack() as stack:

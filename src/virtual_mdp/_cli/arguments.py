@@ -123,7 +123,7 @@ def _sizes(text: str | None, option: str) -> dict[str, int] | None:
     try:
         return {dim.strip(): int(size) for dim, _, size in (part.rpartition("=") for part in text.split(","))}
     except ValueError:
-        raise ConfigError(f"{option} is '{text}'.\nWrite it as in time=1,state_feature=1.") from None
+        raise ConfigError(f"{option} is '{text}'.", "Write it as in time=1,state_feature=1.") from None
 
 
 @app.command()

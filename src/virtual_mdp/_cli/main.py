@@ -11,6 +11,8 @@ from .._core.text import printable
 from .._storage.urls import redact
 from .arguments import app
 
+_TRAINING_FAILED, _BAD_INPUT, _CRASH = 1, 2, 3
+
 
 def say(prefix: str, message: object) -> None:
     print(f"{prefix}: {printable(redact(str(message)), keep_lines=True)}", file=sys.stderr)
@@ -36,8 +38,15 @@ def main() -> None:
             traceback.print_exc()
         if isinstance(error, VirtualMDPError):
             say("error", error)
-            sys.exit(2)
+            sys.exit(_BAD_INPUT)
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{os.path.basename(place.filename)}, line {place.lineno}"
         say("error", f"{type(error).__name__}: {error} ({where}).\nRun it with --debug for the traceback.")
-        sys.exit(1)
+        sys.exit(_TRAINING_FAILED if _arose_in_neural_lam(error) else _CRASH)
+
+
+def _arose_in_neural_lam(error: Exception) -> bool:
+    """Tell whether neural-lam, and not this package, was the last of the two to be running."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    packages = (str(frame.f_globals.get("__name__")).partition(".")[0] for frame in frames)
+    return [package for package in packages if package in ("virtual_mdp", "neural_lam")][-1] == "neural_lam"

@@ -30,8 +30,8 @@ def ablate(
     with in_file(config):
         if "datastore" not in document:
             raise ConfigError(
-                "has no `datastore` key, so it is not a neural-lam config.\n"
-                "Give the file that train_model takes."
+                "has no `datastore` key, so it is not a neural-lam config.",
+                "Give the file that train_model takes.",
             )
         target, inline = datastore_selection(document, config)
         base = config if inline else target
@@ -93,7 +93,7 @@ def _variants(plan: Plan, features: Sequence[str], groups: Sequence[str]) -> dic
     for group in groups:
         name, _, patterns = group.partition("=")
         if not name or not patterns:
-            raise ConfigError(f"--group is '{group}'.\nWrite it as in --group 'wind=u*,v*'.")
+            raise ConfigError(f"--group is '{group}'.", "Write it as in --group 'wind=u*,v*'.")
         chosen.append(
             (name, matching([pattern.strip() for pattern in patterns.split(",")], f"--group {name}"))
         )
@@ -101,7 +101,7 @@ def _variants(plan: Plan, features: Sequence[str], groups: Sequence[str]) -> dic
     for label, pairs in chosen:
         left_out = {category: [name for own, name in pairs if own == category] for category, _ in pairs}
         if state and state <= set(left_out.get("state", ())):
-            raise ConfigError(f"leaving out {label} leaves no state feature to train on.\nLeave out less.")
+            raise ConfigError(f"leaving out {label} leaves no state feature to train on.", "Leave out less.")
         # A name becomes one plain file name, distinct also where case is ignored.
         stem = first = "without_" + re.sub(r"[^\w.+-]", "_", label)[:100]
         while stem.lower() in map(str.lower, variants):

@@ -120,8 +120,8 @@ def _open_each_once(given: Sequence[str]) -> list[Datastore]:
             datasets.append(dataset)
     if len(datasets) < 2:
         raise ConfigError(
-            f"dedupe needs at least two different datasets, but was given only {_location(datasets[0])}.\n"
-            "Name the full dataset and its suspected copies."
+            f"dedupe needs at least two different datasets, but was given only {_location(datasets[0])}.",
+            "Name the full dataset and its suspected copies.",
         )
     return datasets
 
@@ -133,7 +133,7 @@ def _open(path: str) -> Datastore:
     # A dataset of references could be kept in place of the very copy that it points into.
     if not store or not store.holds_its_bytes or _has_symlinks(store.name):
         raise ConfigError(
-            f"{datastore.name} does not hold its own bytes.\nGive dedupe only physical zarr datasets."
+            f"{datastore.name} does not hold its own bytes.", "Give dedupe only physical zarr datasets."
         )
     beside = Path(store.name).with_suffix(".yaml")
     if datastore.config is None and store.name.endswith(".zarr") and beside.is_file():
@@ -172,8 +172,8 @@ def _view(copy: Datastore, base: Datastore, directory: Path) -> dict[str, Any] |
 def _refuse_repeated_name(output: Path, replacements: Sequence[_Replacement]) -> None:
     if any(earlier.output == output for earlier in replacements):
         raise ConfigError(
-            f"Two copies are named {output.stem}, and both would be written to {output}.\n"
-            "Dedupe them in two runs, each with a directory of its own."
+            f"Two copies are named {output.stem}, and both would be written to {output}.",
+            "Dedupe them in two runs, each with a directory of its own.",
         )
 
 
@@ -185,7 +185,8 @@ def _check_outputs(output: Path, datasets: Sequence[Datastore], overwrite: bool)
     if os.path.lexists(statistics) and not _holds_only_saved_statistics(statistics):
         raise ConfigError(
             f"{statistics} would be replaced, but holds files that `vmdp dedupe` did not write, "
-            "so even --overwrite keeps it.\nChoose another directory, or move those files away."
+            "so even --overwrite keeps it.",
+            "Choose another directory, or move those files away.",
         )
     for path in (output, statistics):
         refuse_existing(path, overwrite)

@@ -30,7 +30,7 @@ _NEURAL_LAM = "datastore:\n  kind: virtual-mdp\n  config_path: wind.datastore.ya
 def demo(directory: Path) -> Iterator[str]:
     """Yields what to print, as it goes."""
     if directory.exists() and any(directory.iterdir()) and not (directory / _MARK).exists():
-        raise ConfigError(f"{directory} is not empty.\nName a new directory: `vmdp demo DIR`.")
+        raise ConfigError(f"{directory} is not empty.", "Name a new directory: `vmdp demo DIR`.")
     with writing_to(directory):
         directory.mkdir(parents=True, exist_ok=True)
         (directory / _MARK).touch()

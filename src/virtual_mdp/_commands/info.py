@@ -54,7 +54,7 @@ def _statistics(datastore: Datastore) -> dict[str, Any]:
         feature.origin for _, feature in datastore.plan.features() if feature.origin and feature.origin.keys
     }
     return {
-        "names": sorted({key for category in categories for key in category.statistics}),
+        "names": sorted({key.text for category in categories for key in category.statistics}),
         "from": sorted({origin.source for origin in origins}),
         "repeated_differencing": any(origin.like_mdp for origin in origins),
     }

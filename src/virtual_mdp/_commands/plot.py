@@ -38,7 +38,7 @@ def plot(given: str, output: Path, feature: str | None, time: str | None) -> Non
         _draw_domain(axes["domain"], datastore.plan, root.plan)
         _draw_splits(axes["time"], datastore.plan, root.plan)
         if output.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
-            raise ConfigError(f"{output} does not name a picture format.\nEnd it in .png, .pdf or .svg.")
+            raise ConfigError(f"{output} does not name a picture format.", "End it in .png, .pdf or .svg.")
         with writing_to(output):
             output.parent.mkdir(parents=True, exist_ok=True)
             figure.savefig(output, dpi=100)
@@ -53,8 +53,8 @@ def _plane(plan: Plan) -> tuple[str, str]:
         )
     if plan.grid.lat_lon is None:
         raise ConfigError(
-            f"{plan.name} has neither two grid axes nor latitudes and longitudes.\n"
-            "There is nothing to draw it on."
+            f"{plan.name} has neither two grid axes nor latitudes and longitudes.",
+            "There is nothing to draw it on.",
         )
     return plan.grid.lat_lon[::-1]
 

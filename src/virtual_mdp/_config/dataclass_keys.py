@@ -61,5 +61,5 @@ def _for_mapping(value: Mapping[str, Any], annotation: Any, key: str) -> Any:
         return next(iter([*classes.values(), *(kind for kind in members if get_origin(kind) is dict)]), None)
     tag = str(value.get(_TAG, "missing"))
     if tag not in classes:
-        raise ConfigError(f"{key}.{_TAG} is {tag}.\n{suggest(tag, classes)}")
+        raise ConfigError(f"{key}.{_TAG} is {tag}.", f"{suggest(tag, classes)}")
     return classes[tag]

@@ -55,20 +55,21 @@ def datastore_selection(document: Mapping[str, Any], path: Path) -> tuple[Path, 
     check_keys(selection, ("kind", "config_path", "subsetting"), "datastore")
     if "subsetting" in document:
         raise ConfigError(
-            "subsetting is at the top level, where neural-lam ignores it.\nIndent it under `datastore`."
+            "subsetting is at the top level, where neural-lam ignores it.", "Indent it under `datastore`."
         )
     if selection.get("config_path") is None:
-        raise ConfigError("datastore.config_path is missing.\nSet it to a virtual config or an mdp config.")
+        raise ConfigError("datastore.config_path is missing.", "Set it to a virtual config or an mdp config.")
     inline = selection.get("subsetting")
     if inline is not None and selection.get("kind") != KIND:
         raise ConfigError(
             f"datastore.subsetting is given, but `kind: {selection.get('kind')}` would ignore "
             "it and train on "
-            f"everything.\nUse `kind: {KIND}`, or remove the subsetting."
+            f"everything.",
+            f"Use `kind: {KIND}`, or remove the subsetting.",
         )
     if not isinstance(inline, dict | None):
         raise ConfigError(
-            "datastore.subsetting is not a mapping.\nWrite it as in `state_feature: [u10m, v10m]`."
+            "datastore.subsetting is not a mapping.", "Write it as in `state_feature: [u10m, v10m]`."
         )
     target = paths.locate_from(text_of(selection["config_path"]), path, "datastore.config_path")
     return Path(target), inline or {}

@@ -90,7 +90,7 @@ class MdpConfig:
         given = entries(self.document, "inputs").get(name)
         if not isinstance(given, Mapping):
             raise ConfigError(
-                f"inputs.{name} is not a mapping of `key: value`.\nSee mllam-data-prep's examples."
+                f"inputs.{name} is not a mapping of `key: value`.", "See mllam-data-prep's examples."
             )
         return validate(DirectInputKeys, _only(given, DirectInputKeys.model_fields), f"inputs.{name}")
 

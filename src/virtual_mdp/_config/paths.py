@@ -20,7 +20,7 @@ def _expand(text: str, key: str, pattern: re.Pattern[str]) -> str:
         name = match[1] or match[2]
         if name not in os.environ:
             raise ConfigError(
-                f"{key} uses the environment variable {name}, which is not set.\nSet it, or spell it out."
+                f"{key} uses the environment variable {name}, which is not set.", "Set it, or spell it out."
             )
         return os.environ[name]
 
@@ -34,7 +34,7 @@ def locate(text: str, directory: Path, key: str) -> str:
         or "\0" in text
         or (not is_url(text) and any(len(part.encode()) > 255 for part in text.split("/")))
     ):
-        raise ConfigError(f"{key} is not a path.\nGive the path of a file or dataset.")
+        raise ConfigError(f"{key} is not a path.", "Give the path of a file or dataset.")
     for wrapper in _WRAPPERS:
         if text.startswith(wrapper):
             return wrapper + locate(text.removeprefix(wrapper), directory, key)
@@ -77,7 +77,7 @@ def only_hit(candidates: Iterable[str], subject: str, fix: str) -> str | None:
             hits.setdefault(os.path.realpath(path), candidate)
     if len(hits) > 1:
         raise ConfigError(
-            f"{subject} could mean {' or '.join(hits.values())}, because the config is a symlink.\n{fix}"
+            f"{subject} could mean {' or '.join(hits.values())}, because the config is a symlink.", f"{fix}"
         )
     return next(iter(hits.values()), None)
 

@@ -141,15 +141,15 @@ def validate(model: type[Model], document: Any, prefix: str = "") -> Model:
     if error["type"] == "extra_forbidden":
         raise unknown_key(key, str(path[-1]), _keys_at(model, path[:-1]))
     if error["type"] == "missing":
-        raise ConfigError(f"{key} is missing.\nAdd it.")
+        raise ConfigError(f"{key} is missing.", "Add it.")
     expected = (
         _EXPECTED.get(error["type"]) or error["msg"].removeprefix("Input should be ").split(", unable")[0]
     )
-    raise ConfigError(f"{key} has a value of the wrong kind.\nIt takes {expected}.")
+    raise ConfigError(f"{key} has a value of the wrong kind.", f"It takes {expected}.")
 
 
 def unknown_key(key: str, name: str, choices: Any) -> ConfigError:
-    return ConfigError(f"{key} is an unknown key.\n{suggest(name, choices)}")
+    return ConfigError(f"{key} is an unknown key.", f"{suggest(name, choices)}")
 
 
 def check_keys(given: Mapping[str, Any], allowed: Any, key: str) -> None:

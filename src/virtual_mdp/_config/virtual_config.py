@@ -71,8 +71,8 @@ def virtual_config(document: Mapping[str, Any], path: Path, entry: Path | None =
     version = document.get("schema_version")
     if version is not None and text_of(version) != str(SCHEMA_VERSION):
         raise ConfigError(
-            f"schema_version is {text_of(version)}, but this virtual-mdp knows only {SCHEMA_VERSION}.\n"
-            "Upgrade virtual-mdp, or correct the key. It is not mdp's schema_version."
+            f"schema_version is {text_of(version)}, but this virtual-mdp knows only {SCHEMA_VERSION}.",
+            "Upgrade virtual-mdp, or correct the key. It is not mdp's schema_version.",
         )
     keys = validate(VirtualKeys, document)
 
@@ -97,7 +97,9 @@ def build_path(given: str | None, config: Path) -> Path:
         return paths.sibling(config, ".vmdp")
     location = paths.locate(given, config.parent, "build_path")
     if is_url(location):
-        raise ConfigError("build_path is a URL, but a build is written to a file system.\nGive a directory.")
+        raise ConfigError(
+            "build_path is a URL, but a build is written to a file system.", "Give a directory."
+        )
     return Path(location)
 
 
@@ -107,7 +109,7 @@ def _statistics(given: Any, named_in: Path) -> str | BaseReference | None:
     if given is None or given in STATISTICS_MODES:
         return None if given is None else str(given)
     choices = suggest(given, [*STATISTICS_MODES, "{from: other.datastore.yaml}"])
-    raise ConfigError(f"statistics is '{given}', which is not a way to get them.\n{choices}")
+    raise ConfigError(f"statistics is '{given}', which is not a way to get them.", f"{choices}")
 
 
 def _reference(keys: BaseKeys, named_in: Path, key: str) -> BaseReference:
@@ -131,18 +133,18 @@ def _reference(keys: BaseKeys, named_in: Path, key: str) -> BaseReference:
         return BaseReference.to(path, key, **rest)
     if path is not None or (config is None and dataset is None):
         raise ConfigError(
-            f"{key or 'the config'} must name one base.\n"
-            "Give `base_datastore_config_path: <its YAML file>` or `base_dataset_path: <its zarr dataset>`."
+            f"{key or 'the config'} must name one base.",
+            "Give `base_datastore_config_path: <its YAML file>` or `base_dataset_path: <its zarr dataset>`.",
         )
     if config is not None and (is_url(config) or os.path.isdir(config)):
         raise ConfigError(
-            f"{name('base_datastore_config_path')} is {redact(config)}, which is not a local YAML file.\n"
-            "For a dataset, use `base_dataset_path`."
+            f"{name('base_datastore_config_path')} is {redact(config)}, which is not a local YAML file.",
+            "For a dataset, use `base_dataset_path`.",
         )
     if dataset is not None and paths.is_yaml(dataset):
         raise ConfigError(
-            f"{name('base_dataset_path')} is {redact(dataset)}, which is a config.\n"
-            "For a config, use `base_datastore_config_path`."
+            f"{name('base_dataset_path')} is {redact(dataset)}, which is a config.",
+            "For a config, use `base_datastore_config_path`.",
         )
     subkey = "base_datastore_config_path" if dataset is None else "base_dataset_path"
     return BaseReference(name(subkey), Path(config) if config else None, dataset, **rest)

@@ -70,9 +70,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
             with path.open("rb") as handle:
                 data = handle.read(limits.CONFIG_BYTES + 1)
         except FileNotFoundError:
-            raise ConfigError("there is no such file.\nCheck the path.") from None
+            raise ConfigError("there is no such file.", "Check the path.") from None
         except OSError as error:
-            raise ConfigError(f"cannot be read ({error.strerror}).\nGive the path of a YAML file.") from error
+            raise ConfigError(
+                f"cannot be read ({error.strerror}).", "Give the path of a YAML file."
+            ) from error
         return parse_yaml(data)
 
 
@@ -81,42 +83,46 @@ def _refuse_special_file(path: Path) -> None:
     mode = path.stat().st_mode
     if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
         kind = "a pipe" if stat.S_ISFIFO(mode) else "a socket" if stat.S_ISSOCK(mode) else "a device"
-        raise ConfigError(f"is {kind}, not a regular file.\nSave the config to a file, and give its path.")
+        raise ConfigError(f"is {kind}, not a regular file.", "Save the config to a file, and give its path.")
 
 
 def parse_yaml(data: bytes | str) -> dict[str, Any]:
     if len(data) > limits.CONFIG_BYTES:
         raise ConfigError(
-            f"is larger than {limits.CONFIG_BYTES // 2**20} MiB, the limit for a config.\n"
-            "Check that it is the right file, and use ranges in place of long lists."
+            f"is larger than {limits.CONFIG_BYTES // 2**20} MiB, the limit for a config.",
+            "Check that it is the right file, and use ranges in place of long lists.",
         )
     try:
         document = _Builder(yaml.parse(data, _Loader)).document()
     except yaml.MarkedYAMLError as error:
-        raise ConfigError(_syntax_message(error, data)) from None
+        raise _syntax_error(error, data) from None
     except yaml.YAMLError:
-        raise ConfigError("is not text in UTF-8 or UTF-16.\nSave it as UTF-8.") from None
+        raise ConfigError("is not text in UTF-8 or UTF-16.", "Save it as UTF-8.") from None
     if not isinstance(document, dict):
         found = "is empty" if document is None else "does not hold `key: value` lines"
-        raise ConfigError(f"{found}.\n`vmdp init BASE -o FILE` writes a config to start from.")
+        raise ConfigError(f"{found}.", "`vmdp init BASE -o FILE` writes a config to start from.")
     return document
 
 
-def _syntax_message(error: yaml.MarkedYAMLError, data: bytes | str) -> str:
+def _syntax_error(error: yaml.MarkedYAMLError, data: bytes | str) -> ConfigError:
     # The line itself is not shown: it may hold a credential.
     number = error.problem_mark.line if error.problem_mark else 0
     lines = (data.decode(errors="replace") if isinstance(data, bytes) else data).split("\n")
     nearby = "\n".join(lines[max(0, number - 1) : number + 1])
     if "\t" in "".join(lines[number : number + 1]):
-        return f"line {number + 1} holds a tab, which YAML does not allow there.\nReplace it with spaces."
+        return ConfigError(
+            f"line {number + 1} holds a tab, which YAML does not allow there.", "Replace it with spaces."
+        )
     if "nesting" in str(error.problem):
         return _too_deep(number + 1)
     remedy = next(text for pattern, text in _SYNTAX_REMEDIES.items() if re.search(pattern, nearby))
-    return f"line {number + 1} is not valid YAML ({error.problem}).\n{remedy}"
+    return ConfigError(f"line {number + 1} is not valid YAML ({error.problem}).", remedy)
 
 
-def _too_deep(line: int) -> str:
-    return f"line {line} is nested deeper than the limit of {limits.CONFIG_NESTING}.\nFlatten it."
+def _too_deep(line: int) -> ConfigError:
+    return ConfigError(
+        f"line {line} is nested deeper than the limit of {limits.CONFIG_NESTING}.", "Flatten it."
+    )
 
 
 class _Anchor(NamedTuple):
@@ -143,7 +149,7 @@ class _Builder:
         ]
         documents = [document for document in documents if document is not None]
         if len(documents) > 1:
-            raise ConfigError("holds several YAML documents.\nRemove the `---` line between them.")
+            raise ConfigError("holds several YAML documents.", "Remove the `---` line between them.")
         return documents[0] if documents else None
 
     def _value(self, event: Any, depth: int) -> tuple[Any, int]:
@@ -158,8 +164,8 @@ class _Builder:
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise ConfigError(
-                    f"line {line}: *{event.anchor} refers to no earlier anchor.\n"
-                    f'If it is a pattern, quote it: "*{event.anchor}".'
+                    f"line {line}: *{event.anchor} refers to no earlier anchor.",
+                    f'If it is a pattern, quote it: "*{event.anchor}".',
                 )
             value, count, characters, nesting = self._anchors[str(event.anchor)]
             self._count += count
@@ -167,7 +173,7 @@ class _Builder:
             deepest += nesting
         elif event.tag not in (None, "!") and not re.fullmatch(r"tag:yaml.org,2002:\w+", event.tag):
             raise ConfigError(
-                f"line {line} has the tag {event.tag}, but a config holds only data.\nRemove it."
+                f"line {line} has the tag {event.tag}, but a config holds only data.", "Remove it."
             )
         elif isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style or (event.tag or "").endswith("str") else _scalar(event.value)
@@ -177,7 +183,7 @@ class _Builder:
         else:
             value, deepest = self._mapping(depth)
         if deepest > limits.CONFIG_NESTING:
-            raise ConfigError(_too_deep(line))
+            raise _too_deep(line)
         self._check_size(line)
         if event.anchor and not isinstance(event, yaml.AliasEvent):
             self._anchors[event.anchor] = _Anchor(
@@ -189,12 +195,14 @@ class _Builder:
         if self._characters > limits.CONFIG_CHARACTERS:
             raise ConfigError(
                 f"line {line}: with its aliases expanded, the config has more than the limit of "
-                f"{limits.CONFIG_CHARACTERS // 2**20} MiB of text.\nUse fewer aliases of long values."
+                f"{limits.CONFIG_CHARACTERS // 2**20} MiB of text.",
+                "Use fewer aliases of long values.",
             )
         if self._count > limits.CONFIG_VALUES:
             raise ConfigError(
                 f"line {line}: with its aliases expanded, the config has more than the limit of "
-                f"{limits.CONFIG_VALUES:,} values.\nUse fewer aliases, and ranges in place of long lists."
+                f"{limits.CONFIG_VALUES:,} values.",
+                "Use fewer aliases, and ranges in place of long lists.",
             )
 
     def _mapping(self, depth: int) -> tuple[dict[str, Any], int]:
@@ -206,14 +214,14 @@ class _Builder:
             name, _ = self._value(event, depth + 1)
             if isinstance(name, dict | list):
                 raise ConfigError(
-                    f"line {line} has a list or mapping as a key.\nQuote text that starts with {{ or [."
+                    f"line {line} has a list or mapping as a key.", "Quote text that starts with { or [."
                 )
             key = event.value if isinstance(event, yaml.ScalarEvent) else text_of(name)
             value, level = self._value(next(self._events), depth + 1)
             deepest = max(deepest, level)
             if key in stated:
                 raise ConfigError(
-                    f"line {line}: the key '{key}' is a duplicate.\nMerge the two, or remove one."
+                    f"line {line}: the key '{key}' is a duplicate.", "Merge the two, or remove one."
                 )
             if key != "<<":
                 stated[key] = value
@@ -221,7 +229,7 @@ class _Builder:
             for source in value if isinstance(value, list) else [value]:
                 if not isinstance(source, dict):
                     raise ConfigError(
-                        f"line {line}: `<<` can only merge mappings.\nGive it the alias of one."
+                        f"line {line}: `<<` can only merge mappings.", "Give it the alias of one."
                     )
                 sources.append(source)
         # Of the merged mappings the first wins, and the mapping's own keys win over all.

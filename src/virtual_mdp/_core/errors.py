@@ -5,13 +5,37 @@ import importlib
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 from .warning_filters import kept_warning_filters, shared
 
 
 class VirtualMDPError(Exception):
-    """Base of every error that a user can cause."""
+    """The base of every error that a user can cause.
+
+    It prints as `where: cause`, with the remedy on the next line. `where` is the config, and perhaps the key,
+    that led to the error. It is empty if the cause itself begins by naming the data. `remedy` is empty
+    only on an error that is still on its way to a caller who knows what to advise.
+    """
+
+    def __init__(self, cause: object = "", remedy: str = "", *, where: object = "") -> None:
+        self.where, self.cause, self.remedy = str(where), str(cause), remedy
+        super().__init__("\n".join(filter(None, [self._located_cause, remedy])))
+
+    @property
+    def _located_cause(self) -> str:
+        return f"{self.where}: {self.cause}" if self.where else self.cause
+
+    @property
+    def finding(self) -> str:
+        """Where and what, without the remedy or a full stop, to be quoted within another sentence."""
+        return self._located_cause.rstrip(".")
+
+    def within(self, place: object) -> Self:
+        """Return the same error with `place` put before its `where`."""
+        located = type(self)(self.cause, self.remedy, where=f"{place}: {self.where}" if self.where else place)
+        located.__dict__ |= {key: value for key, value in vars(self).items() if key not in vars(located)}
+        return located.with_traceback(self.__traceback__)
 
 
 class VirtualMDPWarning(UserWarning):
@@ -59,8 +83,9 @@ def in_file(name: object) -> Iterator[None]:
         yield
     except ConfigError as error:
         if not error.names_its_file:
-            error.args = (f"{name}: {error}",)
-            error.names_its_file = True
+            located = error.within(name)
+            located.names_its_file = True
+            raise located from error.__cause__
         raise
 
 
@@ -85,8 +110,8 @@ def require(module: str, extra: str, purpose: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise VirtualMDPError(
-            f"{purpose} needs {module}, which cannot be imported ({error}).\n"
-            f'Install the `{extra}` extra: pip install ".[{extra}]" in a clone of virtual-mdp.'
+            f"{purpose} needs {module}, which cannot be imported ({error}).",
+            f'Install the `{extra}` extra: pip install ".[{extra}]" in a clone of virtual-mdp.',
         ) from error
 
 

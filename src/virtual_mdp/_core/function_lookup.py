@@ -24,8 +24,8 @@ def _within(module: str, packages: Any) -> bool:
 def _allowed_module(name: str, module: str) -> str:
     if not _within(module, [*_BUILT_IN, *settings.allowed_modules()]):
         raise ConfigError(
-            f"the function {name} is not in a module that a config may run ({', '.join(_BUILT_IN)}).\n"
-            f"If you trust it, set VMDP_ALLOW_MODULES={module or '<its module>'} in the environment."
+            f"the function {name} is not in a module that a config may run ({', '.join(_BUILT_IN)}).",
+            f"If you trust it, set VMDP_ALLOW_MODULES={module or '<its module>'} in the environment.",
         )
     return module
 
@@ -128,10 +128,13 @@ def _import(name: str, module: str) -> ModuleType:
         return importlib.import_module(module) if _is_built_in(name) else import_module(module)
     except ImportError as error:
         raise ConfigError(
-            f"the function {name} cannot be imported ({error}).\nInstall its module, or add it to PYTHONPATH."
+            f"the function {name} cannot be imported ({error}).",
+            "Install its module, or add it to PYTHONPATH.",
         ) from error
     except SyntaxError as error:
-        raise ConfigError(f"the function {name} cannot be imported ({error}).\nCorrect that line.") from error
+        raise ConfigError(
+            f"the function {name} cannot be imported ({error}).", "Correct that line."
+        ) from error
 
 
 @functools.cache

@@ -90,8 +90,8 @@ def open_runner(scheduler: Any = None) -> Iterator[Runner]:
                 scheduler = stack.enter_context(distributed.Client(scheduler, set_as_default=False))
             except (OSError, ValueError) as error:
                 raise VirtualMDPError(
-                    f"No Dask scheduler answers at {scheduler} ({error}).\n"
-                    "Check the address, or leave it out to run on this machine."
+                    f"No Dask scheduler answers at {scheduler} ({error}).",
+                    "Check the address, or leave it out to run on this machine.",
                 ) from error
         runner = Runner(scheduler)
         try:

@@ -60,7 +60,7 @@ def period(text: str, calendar: str, key: str) -> tuple[int, int]:
         day_first = re.match(r"\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}", text)
         cause = "is ambiguous: day and month could be either way round" if day_first else "is not a date"
         raise ConfigError(
-            f"{key} is '{text}', which {cause}.\nWrite it as in 2018-12-31 or 2018-12-31T21:00."
+            f"{key} is '{text}', which {cause}.", "Write it as in 2018-12-31 or 2018-12-31T21:00."
         )
     *parts, fraction, zone_hours, zone_minutes = match.groups()
     given = [int(part) for part in parts if part is not None]
@@ -73,8 +73,8 @@ def period(text: str, calendar: str, key: str) -> tuple[int, int]:
         first = tick(*given)
     except ValueError:
         raise ConfigError(
-            f"{key} is '{text}', which does not exist in the dataset's calendar ({calendar}).\n"
-            "Correct it. A year or a month alone, such as 2018-02, covers all of its days."
+            f"{key} is '{text}', which does not exist in the dataset's calendar ({calendar}).",
+            "Correct it. A year or a month alone, such as 2018-02, covers all of its days.",
         ) from None
     if zone_hours:
         offset = abs(int(zone_hours)) * _HOUR + int(zone_minutes or 0) * _MINUTE
@@ -93,8 +93,8 @@ def duration(text: str, key: str) -> int:
     match = _ISO_DURATION.fullmatch(squeezed) or _PLAIN_DURATION.fullmatch(squeezed)
     if match is None or not any(match.groups()):
         raise ConfigError(
-            f"{key} is '{text}', which is not a duration of a fixed length.\n"
-            "Write it as in PT6H, P1D, 6h or 10min."
+            f"{key} is '{text}', which is not a duration of a fixed length.",
+            "Write it as in PT6H, P1D, 6h or 10min.",
         )
     units = (7 * _DAY, _DAY, _HOUR, _MINUTE, SECOND)
     return round(sum(float(amount or 0) * unit for amount, unit in zip(match.groups(), units, strict=True)))

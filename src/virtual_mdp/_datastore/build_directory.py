@@ -44,8 +44,12 @@ class Build:
 
 def stale(config: Path, cause: str) -> StaleBuildError:
     return StaleBuildError(
-        f"{config}: its build is stale: {cause}.\nRun {command_text('vmdp', 'build', config)}."
+        f"its build is stale: {cause}.", f"Run {command_text('vmdp', 'build', config)}.", where=config
     )
+
+
+def damaged(config: Path, error: Exception) -> StaleBuildError:
+    return stale(config, f"it is damaged ({error.finding if isinstance(error, VirtualMDPError) else error})")
 
 
 def _read_json(path: Path) -> Any:
@@ -65,7 +69,7 @@ def current_build(root: Path, config: Path) -> Build | None:
         return None
     except PermissionError as error:
         raise VirtualMDPError(
-            f"{root} cannot be read ({error.strerror}).\nAsk its owner for access."
+            f"{root} cannot be read ({error.strerror}).", "Ask its owner for access."
         ) from error
     except (OSError, ValueError, KeyError, TypeError):
         raise stale(config, f"{root / POINTER} is damaged") from None
@@ -73,7 +77,7 @@ def current_build(root: Path, config: Path) -> Build | None:
         manifest = _read_json(root / name / MANIFEST)
         if manifest["format_version"] > FORMAT_VERSION:
             raise VirtualMDPError(
-                f"{root} was built by a later virtual-mdp.\nUpgrade virtual-mdp to open it."
+                f"{root} was built by a later virtual-mdp.", "Upgrade virtual-mdp to open it."
             )
         if _BUILD_NAME.fullmatch(name) and {"made_from", "stored", "checksum"} <= manifest.keys():
             return Build(root / name, manifest, config)
@@ -95,7 +99,7 @@ def fresh_build(root: Path, config: Path, made_from: Mapping[str, Any], needed_f
     build = current_build(root, config)
     if build is None:
         raise BuildNeededError(
-            f"{config} needs a build, for {needed_for}.\nRun {command_text('vmdp', 'build', config)}."
+            f"{config} needs a build, for {needed_for}.", f"Run {command_text('vmdp', 'build', config)}."
         )
     then, now = dict(build.manifest["made_from"]), json.loads(json.dumps(made_from))
     if build.ledger:

@@ -16,7 +16,7 @@ from .._formats.mdp_dataset import NotMdpDatasetError, open_mdp_dataset
 from .._plan.plan import Plan
 from .._storage.store_kinds import open_store
 from .._storage.stores import DirectoryStore
-from .build_directory import INDEX, POINTER, Build, fresh_build, stale
+from .build_directory import INDEX, POINTER, Build, damaged, fresh_build, stale
 from .datastore import Datastore
 from .stored_features import open_stored, with_stored
 
@@ -80,7 +80,7 @@ def open_direct(config: MdpConfig) -> Datastore:
     try:
         plan = _plan_of(config, build)
     except (DataError, ValueError, KeyError) as error:
-        raise stale(config.path, f"it is damaged ({str(error).splitlines()[0].rstrip('.')})") from error
+        raise damaged(config.path, error) from error
     fingerprint = build.manifest["fingerprint"]
     return Datastore(
         name=str(config.path),

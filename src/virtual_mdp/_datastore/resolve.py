@@ -51,14 +51,15 @@ class Resolver:
         datastore = self._opened[key]
         if needs_data and any(not feature.runs for _, feature in datastore.plan.features()):
             raise ConfigError(
-                f"{reference.name} holds only coordinates and statistics.\n"
-                "Open the config that it belongs to."
+                f"{reference.name} holds only coordinates and statistics.",
+                "Open the config that it belongs to.",
             )
         if reference.fingerprint not in (None, datastore.fingerprint):
             raise ChangedError(
-                f"{self._chain[-1]}: base_fingerprint is {reference.fingerprint}, but {datastore.name} has "
-                f"{datastore.fingerprint}: it was rebuilt or edited, or is another dataset.\n"
-                f"Restore the base or, to accept this one, set `base_fingerprint: {datastore.fingerprint}`."
+                f"base_fingerprint is {reference.fingerprint}, but {datastore.name} has "
+                f"{datastore.fingerprint}: it was rebuilt or edited, or is another dataset.",
+                f"Restore the base or, to accept this one, set `base_fingerprint: {datastore.fingerprint}`.",
+                where=self._chain[-1],
             )
         return datastore
 
@@ -67,8 +68,8 @@ class Resolver:
             return _open_dataset(reference, str(reference.dataset), None, fill_missing)
         if reference.key and not reference.config.exists():
             raise ConfigError(
-                f"{reference.key} is {reference.config}, which does not exist.\n"
-                "Correct it. A relative path starts at the directory of the file that names it."
+                f"{reference.key} is {reference.config}, which does not exist.",
+                "Correct it. A relative path starts at the directory of the file that names it.",
             )
         config = load_config(reference.config)
         if isinstance(config, MdpConfig):
@@ -76,8 +77,8 @@ class Resolver:
                 return _open_dataset(reference, str(location), config, fill_missing)
         elif reference.dataset:
             raise ConfigError(
-                f"{reference.key} is given, but {config.path} is a virtual config with bases of its own.\n"
-                "Remove one of the two."
+                f"{reference.key} is given, but {config.path} is a virtual config with bases of its own.",
+                "Remove one of the two.",
             )
         return self.open_config(config)
 
@@ -86,14 +87,14 @@ class Resolver:
         if isinstance(config, MdpConfig) and _was_never_built(config):
             if source := next(filter(Path.exists, config.dataset_paths), None):
                 raise MissingBaseError(
-                    f"{config.path} has no data yet: {source} is its source, and no build exists.\n"
-                    f"Run {command_text('vmdp', 'build', config.path)} to read its sources in place."
+                    f"{config.path} has no data yet: {source} is its source, and no build exists.",
+                    f"Run {command_text('vmdp', 'build', config.path)} to read its sources in place.",
                 )
             raise MissingBaseError(
-                f"{config.path} has no data yet: neither {config.dataset_paths[0]} nor a build exists.\n"
+                f"{config.path} has no data yet: neither {config.dataset_paths[0]} nor a build exists.",
                 f"Run {command_text('vmdp', 'build', config.path)} to read its sources in place, or "
                 f"{command_text('python', '-m', 'mllam_data_prep', config.path)} to write the full copy. "
-                "If the dataset is elsewhere, name it with `base_dataset_path`."
+                "If the dataset is elsewhere, name it with `base_dataset_path`.",
             )
         if self._open_base:
             return self._open_base(config)
@@ -105,13 +106,13 @@ class Resolver:
         if own in (path.resolve() for path in self._chain):
             names = " -> ".join(str(path) for path in (*self._chain, config.entry))
             raise ConfigError(
-                f"its bases form a cycle: {names}.\n"
-                "Point one base_datastore_config_path at the dataset's own config."
+                f"its bases form a cycle: {names}.",
+                "Point one base_datastore_config_path at the dataset's own config.",
             )
         if len(self._chain) >= limits.CHAIN_DEPTH:
             raise ConfigError(
-                f"is more than the limit of {limits.CHAIN_DEPTH} views away from {self._chain[0]}.\n"
-                "Merge some of them."
+                f"is more than the limit of {limits.CHAIN_DEPTH} views away from {self._chain[0]}.",
+                "Merge some of them.",
             )
         self._chain.append(config.entry)
         try:
@@ -130,9 +131,10 @@ class Resolver:
         try:
             return self.open(reference, fill_missing, needs_data=key != "statistics.from")
         except BuildNeededError as error:
-            if not str(error).startswith(f"{config.entry}:"):
-                error.args = (f"{config.entry}: {reference.key} cannot be opened: {error}",)
-            raise
+            if error.where.startswith(str(config.entry)):
+                raise
+            cause = f"{reference.key} cannot be opened: {error.finding}."
+            raise type(error)(cause, error.remedy, where=config.entry) from error.__cause__
 
 
 def _was_never_built(config: MdpConfig) -> bool:
@@ -150,13 +152,13 @@ def _open_dataset(
         dataset = open_mdp_dataset(store, config.document if config else None, fill_missing)
     except AbsentError as error:
         raise MissingBaseError(
-            f"{reference.key or 'The path'} leads nowhere: {error}.\n"
-            "Correct the path, or restore the dataset if it was moved, purged or is being rebuilt."
+            f"{reference.key or 'The path'} leads nowhere: {error}.",
+            "Correct the path, or restore the dataset if it was moved, purged or is being rebuilt.",
         ) from None
     except DataError as error:
-        if "\n" not in str(error):
-            error.args = (f"{reference.name} cannot be opened: {error}.",)
-        raise
+        if error.remedy:
+            raise
+        raise type(error)(f"{reference.name} cannot be opened: {error.finding}.") from error.__cause__
     plan, notes = dataset.plan, dataset.notes
     entry: dict[str, Any] = {"kind": "dataset", "dataset": store.name, "fingerprint": dataset.fingerprint}
     if config:

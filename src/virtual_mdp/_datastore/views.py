@@ -19,7 +19,7 @@ from .._operations.derive import derive
 from .._operations.splits import split
 from .._plan.features import GRID
 from .._plan.plan import Plan
-from .._plan.statistic_origins import StatisticsRequest
+from .._plan.statistic_origins import StatisticsRequest, statistics_in
 from .._reading.computed import describe
 from .._reading.reader import Reader
 from .._statistics.borrowed import borrow
@@ -27,7 +27,7 @@ from .._statistics.compute import with_statistics
 from .._statistics.suitability import caveats, recompute_key
 from .._statistics.wanted import check_requests
 from .._storage.urls import without_secrets
-from .build_directory import Build, fresh_build, stale
+from .build_directory import Build, damaged, fresh_build, stale
 from .datastore import Datastore
 from .stored_features import open_stored, with_stored
 
@@ -120,7 +120,7 @@ def draft(config: VirtualConfig, bases: Mapping[str, Datastore]) -> Draft:
         try:
             code_digest(derived.function)
         except ConfigError as error:
-            raise ConfigError(f"derived_features.{name}.function: {error}") from error
+            raise error.within(f"derived_features.{name}.function") from error.__cause__
         plan = derive(plan, name, derived, describe)
     plan = subset.rename(
         subset.subset(plan, keys.subsetting, _mask_values(plan, keys.subsetting)), keys.rename
@@ -143,7 +143,10 @@ def draft(config: VirtualConfig, bases: Mapping[str, Datastore]) -> Draft:
     unknown = {}
     for name, category in plan.categories.items():
         if lacking := {
-            column for key in category.statistics if key.count("__") == 1 for column in category.lacking(key)
+            column
+            for key in category.statistics
+            if not key.is_of_statistics
+            for column in category.lacking(key)
         }:
             unknown[name] = sorted(lacking)
     # New features follow the convention of those beside them, which a model weighs them against.
@@ -165,8 +168,8 @@ def _with_requests(plan: Plan) -> Plan:
     if not requests:
         if "train" not in plan.splits:
             raise ConfigError(
-                "statistics are to be recomputed, but no `train` split has any time step.\n"
-                "Define one under `splitting`, or use `statistics: inherit`."
+                "statistics are to be recomputed, but no `train` split has any time step.",
+                "Define one under `splitting`, or use `statistics: inherit`.",
             )
         requests = {
             "train": StatisticsRequest(
@@ -186,7 +189,7 @@ def finish(draft: Draft) -> Datastore:
         try:
             plan = _with_build(draft, build)
         except (DataError, KeyError) as error:
-            raise stale(config.entry, f"it is damaged ({str(error).splitlines()[0].rstrip('.')})") from error
+            raise damaged(config.entry, error) from error
     accepted = {caveat: loud for one in draft.bases.values() for caveat, loud in one.accepted.items()}
     if config.statistics == "inherit" or isinstance(config.statistics, BaseReference):
         # Whoever borrows statistics knows that they are of other data.
@@ -239,11 +242,8 @@ def _with_build(draft: Draft, build: Build) -> Plan:
         category = draft.plan.categories[name]
         order = {category.feature_dim: [category.names[column] for column in columns]}
         computed[name] = {
-            str(key).removeprefix(f"{name}__"): (
-                one.sel(order) if category.feature_dim in one.dims else one
-            ).variable
-            for key, one in dataset.data_vars.items()
-            if str(key).startswith(f"{name}__")
+            key: (array.sel(order) if category.feature_dim in array.dims else array).variable
+            for key, array in statistics_in(dataset, name).items()
         }
     plan = with_stored(plan, open_stored(build.root, build.manifest["stored"], build.ledger))
     return with_statistics(plan, computed, draft.unknown, draft.like_mdp)

@@ -75,7 +75,8 @@ def _refuse_local_overlap(targets: Sequence[Path], locations: Iterable[str], wha
     paths = list(dict.fromkeys(filter(None, map(local_path, locations))))
     if overlap := first_overlap(targets, paths):
         raise ConfigError(
-            f"{what} is {overlap.target}, which would overwrite or lie within {overlap.location}.\n{_REMEDY}"
+            f"{what} is {overlap.target}, which would overwrite or lie within {overlap.location}.",
+            f"{_REMEDY}",
         )
 
 
@@ -85,5 +86,6 @@ def _refuse_lookalike(target: Path, datastore: Datastore, what: str) -> None:
             if may_be_the_same(path, location, options):
                 raise ConfigError(
                     f"{what} is {target}, but {path} cannot be told from {redact(location)}, "
-                    f"and may be that very dataset under another name.\n{_REMEDY}"
+                    f"and may be that very dataset under another name.",
+                    f"{_REMEDY}",
                 )

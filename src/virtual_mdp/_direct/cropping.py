@@ -28,7 +28,7 @@ def crop(plan: Plan, interior: Plan, cropping: Any) -> Plan:
         positions = np.flatnonzero(create_convex_hull_mask(points, reference)[0].values & with_interior)
     if not len(positions):
         raise ConfigError(
-            f"{_KEY} keeps no grid point.\nWiden margin_width_degrees, or check the interior dataset."
+            f"{_KEY} keeps no grid point.", "Widen margin_width_degrees, or check the interior dataset."
         )
     return take(plan, GRID, positions)
 
@@ -36,7 +36,7 @@ def crop(plan: Plan, interior: Plan, cropping: Any) -> Plan:
 def _points(plan: Plan) -> xr.Dataset:
     if plan.grid.lat_lon is None:
         raise ConfigError(
-            f"{_KEY} needs latitudes and longitudes, which {plan.name} lacks.\nAdd them to its sources."
+            f"{_KEY} needs latitudes and longitudes, which {plan.name} lacks.", "Add them to its sources."
         )
     latitude, longitude = (plan.coords[name].values for name in plan.grid.lat_lon)
     numbers = np.arange(plan.grid.size)

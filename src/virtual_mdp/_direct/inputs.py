@@ -94,13 +94,14 @@ class InputBuilder:
             for unknown in (name for name in names if name not in known):
                 choices = sorted(str(name) for name in known if not str(name).startswith(POSITION))
                 raise ConfigError(
-                    f"{self._key}.{key} uses '{unknown}', which {self._owner} lacks.\n"
-                    f"{suggest(unknown, choices)}"
+                    f"{self._key}.{key} uses '{unknown}', which {self._owner} lacks.",
+                    f"{suggest(unknown, choices)}",
                 )
         for name in self.source.coord_ranges or ():
             if name in frame.coords and name not in frame.dims and name not in self.source.dims:
                 raise ConfigError(
-                    f"{self._key}.coord_ranges.{name} is not a dimension.\n{suggest(name, self.source.dims)}"
+                    f"{self._key}.coord_ranges.{name} is not a dimension.",
+                    f"{suggest(name, self.source.dims)}",
                 )
         yield from map(self._variable, self.source.variables or ())
         yield from (
@@ -113,8 +114,8 @@ class InputBuilder:
                 if scan.attrs.get(name) != expected:
                     found = repr(scan.attrs[name]) if name in scan.attrs else "no such attribute"
                     raise ConfigError(
-                        f"{self._key}.attributes.{name} is {expected!r}, but {file} has {found}.\n"
-                        "Check that it is the right file, or change the expected value."
+                        f"{self._key}.attributes.{name} is {expected!r}, but {file} has {found}.",
+                        "Check that it is the right file, or change the expected value.",
                     )
 
     def _lined_up(self, name: str) -> Series:
@@ -127,8 +128,8 @@ class InputBuilder:
             if not members:
                 choices = dict.fromkeys(known for scan in self.scans for known in scan.names)
                 raise ConfigError(
-                    f"{self._key} needs the variable '{name}', which {self._owner} lacks.\n"
-                    f"{suggest(name, choices)}"
+                    f"{self._key} needs the variable '{name}', which {self._owner} lacks.",
+                    f"{suggest(name, choices)}",
                 )
             mapping = self.source.dim_mapping.get(self.time_dim)
             along = mapping.dim if mapping and mapping.method == "rename" else None
@@ -137,7 +138,7 @@ class InputBuilder:
                     members, self.files, along, self.time_dim == "time", name or None
                 )
             except ConfigError as error:
-                raise ConfigError(f"{self._key}: {error}") from None
+                raise error.within(self._key) from None
         return self._series[name]
 
     def _variable(self, name: str) -> Piece:
@@ -172,8 +173,8 @@ class InputBuilder:
                     and variable.ndim
                 ):
                     raise ConfigError(
-                        f"{key} combines variables that differ in {label}.\n"
-                        "Use variables on the same times and levels."
+                        f"{key} combines variables that differ in {label}.",
+                        "Use variables on the same times and levels.",
                     )
         spanned = {dim for variable in variables.values() for dim in variable.dims}
         nearby = {
@@ -209,13 +210,13 @@ class InputBuilder:
                 run = Computed(length, derived.function, inputs, literals, np.dtype(float), code)
                 result = probe(run)
             except ConfigError as error:
-                raise ConfigError(f"{key}: {error}") from error
+                raise error.within(key) from error.__cause__
             attrs = {**result.attrs, **(derived.attrs or {})}
             runs.append((result.dtype, replace(run, dtype=result.dtype)))
         for attr in ("units", "long_name"):
             if attrs.get(attr) is None:
                 raise ConfigError(
-                    f"{key}.attrs.{attr} is missing, and {derived.function} does not set it.\nAdd it."
+                    f"{key}.attrs.{attr} is missing, and {derived.function} does not set it.", "Add it."
                 )
             mapped = mapped.assign_coords(
                 {f"{feature_dim}_{attr}": (feature_dim, [str(attrs[attr])] * len(runs))}
@@ -256,7 +257,8 @@ class InputBuilder:
             if length > limits.DIMENSION_LENGTH:
                 raise ConfigError(
                     f"{key} would have {length:,} labels along {dim}, above the limit of "
-                    f"{limits.DIMENSION_LENGTH:,}.\nCheck {self._owner}, or narrow it with `coord_ranges`."
+                    f"{limits.DIMENSION_LENGTH:,}.",
+                    f"Check {self._owner}, or narrow it with `coord_ranges`.",
                 )
         stand_in = xr.Variable(
             list(coords.sizes), dask.array.empty(tuple(coords.sizes.values()), chunks=-1), dict(attrs)
@@ -267,8 +269,8 @@ class InputBuilder:
         except Exception as error:
             raise ConfigError(
                 f"{key} has the dimensions {listing(coords.sizes)}, which cannot be mapped: "
-                f"{error.__cause__ or error}.\n"
-                f"Check {self._key}.dims and {self._key}.dim_mapping."
+                f"{error.__cause__ or error}.",
+                f"Check {self._key}.dims and {self._key}.dim_mapping.",
             ) from error
         mapped = xr.Dataset(coords=array.coords)
         mapped = mapped.assign_coords(

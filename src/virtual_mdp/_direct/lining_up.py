@@ -64,7 +64,7 @@ def line_up(
         dataset = _in_order(dataset, str(along), [names[number] for number in files], subject)
     elif len(members) > 1:
         raise ConfigError(
-            f"{names[0]} has no {along} coordinate to order the files by.\nAdd one to each file."
+            f"{names[0]} has no {along} coordinate to order the files by.", "Add one to each file."
         )
     return Series(members, dims, along, dataset)
 
@@ -88,8 +88,8 @@ def _with_time_axis(variable: ScannedVariable, along: str | None, as_dates: bool
         labels = valid
     if labels.ndim > 1:
         raise ConfigError(
-            f"its times lie over both {' and '.join(map(str, labels.dims))}.\n"
-            "Map each of the two to a dimension of its own."
+            f"its times lie over both {' and '.join(map(str, labels.dims))}.",
+            "Map each of the two to a dimension of its own.",
         )
     if labels is variable.coords[along] and labels.dims in ((), (along,)):
         return variable
@@ -133,8 +133,8 @@ def _check_alike(
 
     if found := differing():
         raise ConfigError(
-            f"{name} does not match {first_name}: {subject or 'its grid'} has {found}.\n"
-            "The files of one input must share their grid, levels and units. Leave it out, or regrid it."
+            f"{name} does not match {first_name}: {subject or 'its grid'} has {found}.",
+            "The files of one input must share their grid, levels and units. Leave it out, or regrid it.",
         )
 
 
@@ -149,7 +149,7 @@ def _in_order(dataset: xr.Dataset, along: str, files: Sequence[str], subject: st
         one, other = order[repeats[0]], order[repeats[0] + 1]
         where = " and in ".join(dict.fromkeys((files[one], files[other])))
         raise ConfigError(
-            f"{subject} has the duplicate time {axis.text(int(one))}, in {where}.\n"
-            "Leave one of the files out, or cut the overlap from it."
+            f"{subject} has the duplicate time {axis.text(int(one))}, in {where}.",
+            "Leave one of the files out, or cut the overlap from it.",
         )
     return dataset.isel({along: as_indexer(np.delete(order, repeats + 1))})

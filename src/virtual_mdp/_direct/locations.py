@@ -63,13 +63,15 @@ def _matches(
             files = frozenset(_real_location(match, local) for match in matches)
             hits.setdefault(files, (f"{pattern}, {where}", matches))
     if not hits:
-        raise ConfigError(f"{key}: nothing is at {' or at '.join(map(redact, tried))}.\nCorrect the path.")
+        raise ConfigError(
+            f"nothing is at {' or at '.join(map(redact, tried))}.", "Correct the path.", where=key
+        )
     if len(hits) > 1:
         meanings = ", or ".join(meaning for meaning, _ in hits.values())
         is_linked = config.path.is_symlink()
         other_fix = "replace the link with a copy" if is_linked else "run from the config's directory"
         raise ConfigError(
-            f"{key} is '{text}', which could mean {meanings}.\nMake it absolute, or {other_fix}."
+            f"{key} is '{text}', which could mean {meanings}.", f"Make it absolute, or {other_fix}."
         )
     return next(iter(hits.values()))[1]
 

@@ -60,9 +60,10 @@ def merge(
     )
     for split in splits:
         if plan.time_dim is None or (not plan.split_steps(split) and split in plan.requests):
+            span = f" ({plan.axis(plan.time_dim).span_text})" if plan.time_dim else ""
             raise ConfigError(
-                f"output.splitting.splits.{split} selects nothing, so it has no statistics.\n"
-                f"Move it into the data{f' ({plan.axis(plan.time_dim).span_text})' if plan.time_dim else ''}."
+                f"output.splitting.splits.{split} selects nothing, so it has no statistics.",
+                f"Move it into the data{span}.",
             )
     return plan
 
@@ -82,9 +83,9 @@ def _check_labels(pieces: Sequence[Piece], stacked: tuple[str, ...]) -> None:
                 what = f"another grid (in {label})" if label in (GRID, *on_grid) else f"other {label} labels"
                 extents = [_extent(one.coords[label]) for one in (piece, first)]
                 raise ConfigError(
-                    f"{piece.key} has {what} than {first.key}: {extents[0]}, against {extents[1]}.\n"
+                    f"{piece.key} has {what} than {first.key}: {extents[0]}, against {extents[1]}.",
                     "Cut both to what they share with `coord_ranges`, "
-                    "and stack their grids in the same order."
+                    "and stack their grids in the same order.",
                 )
 
 
@@ -101,11 +102,12 @@ def _category(target: str, pieces: Sequence[Piece], earlier: Mapping[str, Catego
             raise ConfigError(
                 f"{piece.key} gives {target} the dimensions {listing(piece.coords.dims)}, "
                 f"but {first.key} gives it "
-                f"{listing(first.coords.dims)}.\nMap both to the same dimensions."
+                f"{listing(first.coords.dims)}.",
+                "Map both to the same dimensions.",
             )
     if any(category.feature_dim == dim for category in earlier.values()):
         raise ConfigError(
-            f"{dim} is the feature dimension of two outputs.\nName that of {target} `{target}_feature`."
+            f"{dim} is the feature dimension of two outputs.", f"Name that of {target} `{target}_feature`."
         )
     dtype = np.result_type(*{feature.dtype for piece in pieces for feature in piece.features})
     features = tuple(
@@ -115,7 +117,7 @@ def _category(target: str, pieces: Sequence[Piece], earlier: Mapping[str, Catego
         name for name, count in Counter(feature.name for feature in features).items() if count > 1
     ]:
         raise ConfigError(
-            f"{target} would have {listing(repeated)} twice.\nGive the inputs different `name_format`s."
+            f"{target} would have {listing(repeated)} twice.", "Give the inputs different `name_format`s."
         )
     return Category(target, dims, dim, dtype, features, {**first.attrs, "variables_mapping_dim": dim})
 

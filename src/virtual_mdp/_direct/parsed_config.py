@@ -38,14 +38,14 @@ def parse(config: MdpConfig) -> Any:
         parsed = mllam_data_prep.Config.from_dict(document)
     except dataclass_wizard.errors.MissingFields as error:
         raise ConfigError(
-            f"{listing(error.missing_fields)} is missing from a {error.class_name} section.\nAdd it."
+            f"{listing(error.missing_fields)} is missing from a {error.class_name} section.", "Add it."
         ) from None
     except Exception as error:
         field = getattr(error, "field_name", None)
         # dataclass-wizard lets all sorts of errors through for a value of the wrong kind.
         where = f"{field} has a value of the wrong kind" if field else error
         raise ConfigError(
-            f"is not a valid mdp config: {where}.\nCompare it with mllam-data-prep's examples."
+            f"is not a valid mdp config: {where}.", "Compare it with mllam-data-prep's examples."
         ) from None
     _check(parsed, config)
     return parsed
@@ -76,30 +76,32 @@ def _as_mdp_reads(bound: Any) -> str:
 
 def _check(parsed: Any, config: MdpConfig) -> None:
     if parsed.schema_version not in _VERSIONS:
-        raise ConfigError(f"schema_version is {parsed.schema_version}.\nIt takes {listing(_VERSIONS)}.")
+        raise ConfigError(f"schema_version is {parsed.schema_version}.", f"It takes {listing(_VERSIONS)}.")
     if parsed.schema_version == _VERSIONS[0] and parsed.extra:
-        raise ConfigError("extra is not part of schema v0.2.0.\nSet `schema_version: v0.5.0`.")
+        raise ConfigError("extra is not part of schema v0.2.0.", "Set `schema_version: v0.5.0`.")
     if not parsed.inputs:
-        raise ConfigError("inputs is empty.\nAdd at least one.")
+        raise ConfigError("inputs is empty.", "Add at least one.")
     outputs = parsed.output.variables
     for name, source in parsed.inputs.items():
         target = source.target_output_variable
         if target not in outputs:
             raise ConfigError(
-                f"inputs.{name}.target_output_variable is '{target}'.\n{suggest(target, outputs)}"
+                f"inputs.{name}.target_output_variable is '{target}'.", f"{suggest(target, outputs)}"
             )
         if unmapped := [dim for dim in outputs[target] if dim not in source.dim_mapping]:
             raise ConfigError(
-                f"inputs.{name}.dim_mapping lacks {listing(unmapped)}, which {target} has.\n"
-                "Add a mapping for it."
+                f"inputs.{name}.dim_mapping lacks {listing(unmapped)}, which {target} has.",
+                "Add a mapping for it.",
             )
         for dim, mapping in source.dim_mapping.items():
             key = f"inputs.{name}.dim_mapping.{dim}"
             if mapping.method not in _NEEDS:
-                raise ConfigError(f"{key}.method is '{mapping.method}'.\n{suggest(mapping.method, _NEEDS)}")
+                raise ConfigError(
+                    f"{key}.method is '{mapping.method}'.", f"{suggest(mapping.method, _NEEDS)}"
+                )
             if not getattr(mapping, _NEEDS[mapping.method]):
                 raise ConfigError(
-                    f"{key}.{_NEEDS[mapping.method]} is missing.\nThe method {mapping.method} needs it."
+                    f"{key}.{_NEEDS[mapping.method]} is missing.", f"The method {mapping.method} needs it."
                 )
             if mapping.coord_ranges:
                 warn(
@@ -121,7 +123,7 @@ def time_dim_of(parsed: Any) -> str | None:
     dims = [dim for dims in parsed.output.variables.values() for dim in dims]
     stated = parsed.output.splitting and parsed.output.splitting.dim
     if stated and stated not in dims:
-        raise ConfigError(f"output.splitting.dim is '{stated}'.\n{suggest(stated, dict.fromkeys(dims))}")
+        raise ConfigError(f"output.splitting.dim is '{stated}'.", f"{suggest(stated, dict.fromkeys(dims))}")
     return next((dim for dim in (stated, "time", "analysis_time") if dim in dims), None)
 
 

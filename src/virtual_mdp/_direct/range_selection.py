@@ -36,13 +36,13 @@ def _in_range(axis: Axis, bounds: Any, key: str, owner: str) -> Array:
             if not ((numbers >= low) & (numbers <= high)).any():
                 raise ConfigError(
                     f"{key}.{name} is {getattr(bounds, name)}, which is not a time of {owner} "
-                    f"({axis.span_text}).\n"
-                    "Use one of its times."
+                    f"({axis.span_text}).",
+                    "Use one of its times.",
                 )
     positions = np.flatnonzero((numbers >= min(start[0], end[0])) & (numbers <= max(start[1], end[1])))
     if not len(positions):
         raise ConfigError(
-            f"{key} selects nothing: {owner} has {axis.name} {axis.span_text}.\nWiden the range."
+            f"{key} selects nothing: {owner} has {axis.name} {axis.span_text}.", "Widen the range."
         )
     if bounds.step is None:
         return positions
@@ -54,13 +54,14 @@ def select_levels(coords: xr.Dataset, selections: Mapping[str, Any], key: str, o
     for name, selection in selections.items():
         if name not in coords.dims or name not in coords.coords:
             raise ConfigError(
-                f"{key}.{name} is not a dimension of that variable in {owner}.\n{suggest(name, coords.dims)}"
+                f"{key}.{name} is not a dimension of that variable in {owner}.",
+                f"{suggest(name, coords.dims)}",
             )
         units = coords[name].attrs.get("units")
         if units is not None and str(units) != selection.units:
             raise ConfigError(
-                f"{key}.{name}.units is {selection.units}, but {owner} has {name} in {units}.\n"
-                f"Give the values in {units}, and set `units: '{units}'`."
+                f"{key}.{name}.units is {selection.units}, but {owner} has {name} in {units}.",
+                f"Give the values in {units}, and set `units: '{units}'`.",
             )
         axis, own = Axis(name, coords[name].values), f"{key}.{name}.values"
         coords = coords.isel({name: labels.select(axis, selection.values, own, owner)})

@@ -39,7 +39,7 @@ def find_files(config: MdpConfig, name: str) -> list[FoundFile]:
         try:
             metadata_key, stamp = identify(location, options)
         except AbsentError as error:
-            raise ConfigError(f"{key}: {error}.\nCorrect the path.") from None
+            raise ConfigError(f"{error}.", "Correct the path.", where=key) from None
         path = named_from(config.path.parent, location) if places[location] else redact(location)
         return FoundFile(location, SourceFile(path, metadata_key, stamp.size, stamp.version))
 

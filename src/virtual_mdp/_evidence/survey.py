@@ -151,7 +151,7 @@ class Survey:
                 seal = int(self._chunks["seal"][row])
                 if seal != UNKNOWN and not sighting.seal.matches(seal):
                     raise ChangedError(
-                        f"{sighting.name} changed during the build.\nBuild again once it is fully written."
+                        f"{sighting.name} changed during the build.", "Build again once it is fully written."
                     )
                 for piece_row, piece in enumerate(
                     self.inventory.pieces_of(row), int(self.inventory.starts[row])
@@ -161,8 +161,8 @@ class Survey:
                     if known != UNKNOWN:
                         raise ChangedError(
                             f"{sighting.name} has other bytes than before, under the same size and mtime: it "
-                            "is damaged, or its mtime was put back.\n"
-                            "Restore it or, to take it as it is, run `vmdp build` with --force."
+                            "is damaged, or its mtime was put back.",
+                            "Restore it or, to take it as it is, run `vmdp build` with --force.",
                         )
                     self._checksums[piece_row] = found[piece]
                     learnt += [piece_row] * (seal != UNKNOWN)
@@ -319,5 +319,6 @@ def _sight(wanted: _ChunkPieces) -> Sighting:
         return chunk.sighting(chunk.fetch(array.spans_of(pieces)), pieces)
     except DataError as error:
         raise DataError(
-            f"Cannot read {array.name.shown}: {error}.\nRestore or rebuild that data, or leave it out."
+            f"Cannot read {array.name.shown}: {error.finding}.",
+            "Restore or rebuild that data, or leave it out.",
         ) from None

@@ -81,13 +81,13 @@ class _Resolver(NamedTuple):
     def _absent(self, block: Block, chunk: tuple[int, ...], error: AbsentError) -> ChunkReference | None:
         own = block.array.fill
         if own != own and not block.fill_missing:
-            raise DataError(f"{self.name} cannot be exported: {error}.\n`vmdp verify` lists all damage.")
+            raise DataError(f"{self.name} cannot be exported: {error}.", "`vmdp verify` lists all damage.")
         if self.spell_out_fill:
             return ChunkReference(chunk, _all_fill(block.array), 0, 0, None, False)
         if own == self.fill or (own != own and self.fill != self.fill):
             return None
         raise DataError(
-            f"{self.name} cannot be exported: its parts have different fill values.\nUse `--format copy`."
+            f"{self.name} cannot be exported: its parts have different fill values.", "Use `--format copy`."
         )
 
 

@@ -49,8 +49,8 @@ def _link(reference: ChunkReference, link: str, target: Path) -> None:
         if error.errno not in (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOTSUP):
             raise
         raise VirtualMDPError(
-            f"{target} cannot hold a hard link to {source} ({error.strerror}).\n"
-            "Export to the base's file system as its owner, or use the kerchunk, icechunk or copy format."
+            f"{target} cannot hold a hard link to {source} ({error.strerror}).",
+            "Export to the base's file system as its owner, or use the kerchunk, icechunk or copy format.",
         ) from error
 
 

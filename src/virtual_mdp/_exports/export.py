@@ -60,8 +60,8 @@ def export(config: object, given: str, options: Options, scheduler: Any = None) 
     location = locate(given, Path.cwd(), "The target")
     if is_url(location):
         raise ConfigError(
-            "The target is a URL, but an export is written to a file system.\n"
-            "Export it there, then upload it."
+            "The target is a URL, but an export is written to a file system.",
+            "Export it there, then upload it.",
         )
     target = Path(location)
     name = _format_name(target, options)
@@ -124,17 +124,17 @@ def _format_name(target: Path, options: Options) -> str:
             if fitting
             else "--format, or end it in .json, .parquet or .icechunk"
         )
-        raise ConfigError(f"The format of {target} does not follow from its name.\nGive {choice}.")
+        raise ConfigError(f"The format of {target} does not follow from its name.", f"Give {choice}.")
     if name not in _FORMATS:
-        raise ConfigError(f"The format '{name}' is not known.\n{suggest(name, _FORMATS)}")
+        raise ConfigError(f"The format '{name}' is not known.", f"{suggest(name, _FORMATS)}")
     if name not in fitting and (name != "icechunk" or _SUFFIXES["kerchunk"].count(target.suffix.lower())):
         raise ConfigError(
-            f"{target} is not a name for the {name} format.\nEnd it in {' or '.join(_SUFFIXES[name][:2])}."
+            f"{target} is not a name for the {name} format.", f"End it in {' or '.join(_SUFFIXES[name][:2])}."
         )
     if name != "copy" and (options.chunks or options.shards is not None or options.codec):
         raise ConfigError(
-            f"The {name} format keeps the base's chunks and codec.\n"
-            "Leave those options out, or use `--format copy`."
+            f"The {name} format keeps the base's chunks and codec.",
+            "Leave those options out, or use `--format copy`.",
         )
     return name
 
@@ -147,10 +147,12 @@ def _arrange(plan: Plan, name: str, chosen: Format, options: Options) -> Arrange
     for option, sizes in (("chunks", options.chunks), ("shards", options.shards)):
         for dim, size in (sizes or {}).items():
             if dim not in dims:
-                raise ConfigError(f"{option} names '{dim}', which is not a dimension.\n{suggest(dim, dims)}")
+                raise ConfigError(
+                    f"{option} names '{dim}', which is not a dimension.", f"{suggest(dim, dims)}"
+                )
             if not isinstance(size, int) or (size < 1 and size != -1):
                 raise ConfigError(
-                    f"{option} gives {dim} the size {size}.\nUse a whole number from 1 up, or -1 for all."
+                    f"{option} gives {dim} the size {size}.", "Use a whole number from 1 up, or -1 for all."
                 )
     codec = options.codec or "blosc-zstd"
     if options.shards is None:
@@ -170,9 +172,9 @@ def _refuse_cuts(datastore: Datastore, name: str, arrangements: Mapping[str, Arr
     if lines:
         total = sum(one.cut_bytes for one in arrangements.values())
         raise ConfigError(
-            "\n".join([f"{datastore.name} cannot be exported as {name} references alone:", *lines])
-            + f"\nPass --copy-cut-chunks to store those {total:,} bytes (before compression) "
-            "and refer to the rest, or use `--format copy`."
+            "\n".join([f"{datastore.name} cannot be exported as {name} references alone:", *lines]),
+            f"Pass --copy-cut-chunks to store those {total:,} bytes (before compression) "
+            "and refer to the rest, or use `--format copy`.",
         )
 
 
@@ -180,8 +182,8 @@ def _refuse_changed_data(datastore: Datastore) -> None:
     """References are made without reading the chunks, which is where a change would otherwise show."""
     if damage := next(Inspection("stamps").damage(all_features(datastore.plan)), None):
         raise ChangedError(
-            f"{datastore.name} cannot be exported: {next(iter(damage.causes.values()))}.\n"
-            f"Restore it, or run {command_text('vmdp', 'build', datastore.name)} to take in the change."
+            f"{datastore.name} cannot be exported: {next(iter(damage.causes.values()))}.",
+            f"Restore it, or run {command_text('vmdp', 'build', datastore.name)} to take in the change.",
         )
 
 

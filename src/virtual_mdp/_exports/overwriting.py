@@ -16,8 +16,8 @@ def check_replaceable(target: Path, yaml_path: Path | None, format_name: str, ov
     refuse_existing(target, overwrite)
     if os.path.lexists(target) and (objection := _objection(target, format_name)):
         raise ConfigError(
-            f"{target} is not replaced, even with --overwrite: {objection}.\n"
-            "Choose another name, or move away what you want to keep and delete the rest yourself."
+            f"{target} is not replaced, even with --overwrite: {objection}.",
+            "Choose another name, or move away what you want to keep and delete the rest yourself.",
         )
 
 

@@ -80,7 +80,8 @@ def put_in_place(written: Written, target: Path, staging: Staging) -> None:
     if not staging.claim.is_held():
         raise VirtualMDPError(
             f"{target} was not written: {staging.directory} was cleared away while the export ran, "
-            "as another export does if this one is suspended for an hour.\nExport again."
+            "as another export does if this one is suspended for an hour.",
+            "Export again.",
         )
     replaced, old = copied_chunks_of(target), staging.directory / "old"
     for destination, source in written.beside.items():

@@ -16,7 +16,7 @@ from .._plan.features import Category, Feature, IndexMap, Stored, feature_attrs,
 from .._plan.grid import find_axes
 from .._plan.notes import NOTES_ATTRIBUTE, Notes
 from .._plan.plan import Plan, time_step_of
-from .._plan.statistic_origins import Caveat, StatisticsRequest
+from .._plan.statistic_origins import Caveat, StatisticKey, StatisticsRequest, statistics_in
 from .._storage.pins import Pin
 from .._storage.stores import Store
 from .zarr_group import ZarrGroup, open_group
@@ -54,8 +54,8 @@ def open_mdp_dataset(
     if not arrays and not (notes and notes.absent_arrays):
         raise NotMdpDatasetError(
             f"{store.name} has no array like `state`, with a `state_feature` dimension, "
-            "so it is not an mdp dataset.\n"
-            "To use it as a source, name it as an input of an mdp config and run `vmdp build` on that."
+            "so it is not an mdp dataset.",
+            "To use it as a source, name it as an input of an mdp config and run `vmdp build` on that.",
         )
     others = [str(name) for name in group.raw.variables if name not in arrays]
     if not fill_missing:
@@ -72,18 +72,15 @@ def open_mdp_dataset(
         for name, dim in arrays.items()
         for one in [dataset.variables[name]]
     } or (notes.absent_arrays if notes else {})
-    statistics = [name for name in others if name.count("__") >= 2 and name.partition("__")[0] in layouts]
+    statistics = {name: statistics_in(dataset, name) for name in layouts}
+    statistic_names = [key.variable_name(name) for name, arrays in statistics.items() for key in arrays]
     sizes = {dim: dataset.sizes[dim] for layout in layouts.values() for dim in layout["dims"]}
-    plan = _frame(dataset.drop_vars([*arrays, *statistics]), store.name, sizes, made_by, notes)
+    plan = _frame(dataset.drop_vars([*arrays, *statistic_names]), store.name, sizes, made_by, notes)
 
     maps = {dim: IndexMap(dim, range(size)) for dim, size in sizes.items()}
     for name, layout in layouts.items():
-        own = {
-            key.removeprefix(f"{name}__"): _bare(dataset[key])
-            for key in statistics
-            if key.startswith(f"{name}__")
-        }
-        category = _category(plan, name, layout, own)
+        variables = {key: _bare(array) for key, array in statistics[name].items()}
+        category = _category(plan, name, layout, variables)
         if name in arrays:
             array, features = group.array(name, dataset, (*pins[name], *referenced), plan.time_dim, place), []
             for number, feature in enumerate(category.features):
@@ -97,7 +94,9 @@ def open_mdp_dataset(
 
 def _may_be_all_nan(name: str, raw: xr.Dataset) -> bool:
     """mdp writes no chunk for the differences of too short a split, nor for times outside the split."""
-    return "__diff_" in name or ("__" in name and not {"time", "analysis_time"}.isdisjoint(raw[name].dims))
+    statistic = StatisticKey.of_variable(name)
+    keeps_time = not {"time", "analysis_time"}.isdisjoint(raw[name].dims)
+    return statistic is not None and (statistic[1].is_of_differences or keeps_time)
 
 
 def _bare(array: xr.DataArray) -> xr.Variable:
@@ -108,7 +107,7 @@ def _feature_dims(raw: xr.Dataset) -> dict[str, str]:
     found = {}
     for name in dict.fromkeys((*_USUAL_CATEGORIES, *sorted(map(str, raw.variables)))):
         variable = raw.variables.get(name)
-        if variable is not None and variable.ndim > 1 and name.count("__") < 2:
+        if variable is not None and variable.ndim > 1 and not StatisticKey.of_variable(name):
             for dim in (f"{name}_feature", variable.attrs.get("variables_mapping_dim")):
                 if dim in variable.dims:
                     found[name] = str(dim)
@@ -177,14 +176,14 @@ def _frame(
     if time_dim and not (plan.axis(time_dim).numbers[1:] > plan.axis(time_dim).numbers[:-1]).all():
         raise DataError(
             f"{name}/{time_dim} does not rise from step to step: it is unsorted, repeats a time, "
-            "or is damaged.\n"
-            "Restore the dataset, or rebuild it from sorted sources."
+            "or is damaged.",
+            "Restore the dataset, or rebuild it from sorted sources.",
         )
     return plan
 
 
 def _category(
-    plan: Plan, name: str, layout: Mapping[str, Any], statistics: Mapping[str, xr.Variable]
+    plan: Plan, name: str, layout: Mapping[str, Any], statistics: Mapping[StatisticKey, xr.Variable]
 ) -> Category:
     feature_dim, dtype = layout["feature_dim"], np.dtype(layout["dtype"])
     dims = ordered_dims([dim for dim in layout["dims"] if dim != feature_dim], plan.time_dim)
@@ -192,7 +191,7 @@ def _category(
     names = [str(label) for label in plan.coords[feature_dim].values]
     if len(set(names)) < len(names) or "" in names:
         raise DataError(
-            f"{plan.name}/{feature_dim} repeats a name or is damaged.\nRestore or rebuild the dataset."
+            f"{plan.name}/{feature_dim} repeats a name or is damaged.", "Restore or rebuild the dataset."
         )
     features = tuple(
         Feature(feature, dims, dtype, along, (), feature_attrs(plan.coords, feature_dim, number))
@@ -206,9 +205,9 @@ def _requests(plan: Plan, made_by: Any) -> dict[str, StatisticsRequest]:
     found: dict[str, dict[str, list[str]]] = {}
     for category in reversed(list(plan.categories.values())):
         for key, variable in category.statistics.items():
-            split, _, op = key.partition("__")
-            if "__" not in op:
-                found.setdefault(split, {})[op] = [dim for dim in category.dims if dim not in variable.dims]
+            if not key.is_of_statistics:
+                reduced = [dim for dim in category.dims if dim not in variable.dims]
+                found.setdefault(key.split, {})[key.op] = reduced
     requests = {}
     for split, dims_by_op in found.items():
         stated = entries(made_by, "output", "splitting", "splits", split, "compute_statistics")

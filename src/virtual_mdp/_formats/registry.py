@@ -72,12 +72,12 @@ def scan_source(location: str, is_store: bool, options: Mapping[str, Any], wante
         )
         if testimony.renewed(source) is None:
             raise ChangedError(
-                f"{source.name} changed while it was scanned.\nBuild again once it is fully written."
+                f"{source.name} changed while it was scanned.", "Build again once it is fully written."
             )
         return replace(scan, testimony=testimony.to_json())
     except Exception as error:
         # The parsers raise all sorts of things on a damaged file.
-        if isinstance(error, VirtualMDPError) and (not isinstance(error, DataError) or "\n" in str(error)):
+        if isinstance(error, VirtualMDPError) and (not isinstance(error, DataError) or error.remedy):
             raise
         cause = (
             error
@@ -85,8 +85,8 @@ def scan_source(location: str, is_store: bool, options: Mapping[str, Any], wante
             else f"it is damaged or cut short ({type(error).__name__}: {error})"
         )
         raise DataError(
-            f"{redact(location)} cannot be used as a source: {redact(str(cause))}.\n"
-            "Repair or replace it, or leave it out of the input's `path`."
+            f"{redact(location)} cannot be used as a source: {redact(str(cause))}.",
+            "Repair or replace it, or leave it out of the input's `path`.",
         ) from None
 
 

@@ -59,7 +59,7 @@ class _Shards(Locator):
         try:
             stamp = None if shard.length is not None and shard.file.remote else shard.file.stamp()
         except AbsentError as error:
-            raise DataError(str(error)) if shard.promised else error from None
+            raise DataError(error.cause) if shard.promised else error from None
         size = stamp.size if stamp and shard.length is None else shard.size()
         load = partial(self._index, shard, size)
         is_lasting = not isinstance(shard.file, MemoryFile) and (stamp is None or stamp.version is not None)
@@ -121,7 +121,7 @@ def zarr_array(
         parsed = (ArrayV2Metadata if is_v2 else ArrayV3Metadata).from_dict(json.loads(json.dumps(metadata)))
     dtype = np.dtype(parsed.dtype.to_native_dtype())
     if dtype.kind not in "biuf":
-        raise DataError(f"{name} holds {dtype} values.\nOnly numbers can be features.")
+        raise DataError(f"{name} holds {dtype} values.", "Only numbers can be features.")
     order = tuple(range(len(shape)))
     if is_v2:
         chunks = tuple(metadata["chunks"])
@@ -130,7 +130,7 @@ def zarr_array(
         order = order[:: -1 if metadata["order"] == "F" else 1]
     else:
         if metadata["chunk_grid"]["name"] != "regular":
-            raise DataError(f"{name} has chunks of varying size.\nWrite it with regular chunks.")
+            raise DataError(f"{name} has chunks of varying size.", "Write it with regular chunks.")
         chunks, configs = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"]), []
         encoding = metadata["chunk_key_encoding"]
         has_prefix = encoding["name"] == "default"
@@ -144,7 +144,8 @@ def zarr_array(
     if array.codec.granule is None and array.chunk_bytes > limits.DECODED_CHUNK_BYTES:
         raise DataError(
             f"{name} has chunks of {array.chunk_bytes / 2**30:,.0f} GiB, above the limit of "
-            f"{limits.DECODED_CHUNK_BYTES // 2**30} GiB for decoding one.\nWrite it with smaller chunks."
+            f"{limits.DECODED_CHUNK_BYTES // 2**30} GiB for decoding one.",
+            "Write it with smaller chunks.",
         )
     return array
 

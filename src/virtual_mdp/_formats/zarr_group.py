@@ -65,8 +65,9 @@ class _ZarrView(ZarrStore):
         except AbsentError as error:
             if key.partition("/")[0] in self.required and not key.endswith(_METADATA):
                 raise DataError(
-                    f"{error}: it was deleted, or the dataset is still being written.\n"
-                    "Restore or rebuild the dataset. If those values are all NaN, set `missing_chunks: fill`."
+                    f"{error.finding}: it was deleted, or the dataset is still being written.",
+                    "Restore or rebuild the dataset. If those values are all NaN, "
+                    "set `missing_chunks: fill`.",
                 ) from None
         if self.seen is not None:
             self.seen[key] = data
@@ -137,7 +138,7 @@ class ZarrGroup:
                 raise
             except Exception as error:
                 raise DataError(
-                    f"{self.store.name}/{name} is damaged ({error}).\nRestore or rebuild the dataset."
+                    f"{self.store.name}/{name} is damaged ({error}).", "Restore or rebuild the dataset."
                 ) from error
 
     def decoded(self) -> xr.Dataset:
@@ -286,8 +287,8 @@ def open_group(store: Store, takes_stamps: bool = False) -> ZarrGroup:
         raise
     except Exception as error:
         raise DataError(
-            f"{store.name} is not a zarr dataset that xarray can open ({error}).\n"
-            "Check the path. If it is damaged or still being written, restore it or wait."
+            f"{store.name} is not a zarr dataset that xarray can open ({error}).",
+            "Check the path. If it is damaged or still being written, restore it or wait.",
         ) from error
     return ZarrGroup(store, raw, metadata, attributes, key, anchor, view)
 
@@ -295,11 +296,12 @@ def open_group(store: Store, takes_stamps: bool = False) -> ZarrGroup:
 def _check(name: str, metadata: Mapping[str, Any]) -> None:
     codecs = json.dumps([metadata.get(key) for key in ("codecs", "filters", "compressor")])
     if "pickle" in codecs:
-        raise DataError(f"{name} uses the pickle codec, which could run any code.\nStore it another way.")
+        raise DataError(f"{name} uses the pickle codec, which could run any code.", "Store it another way.")
     if (longest := max(metadata["shape"], default=0)) > limits.DIMENSION_LENGTH:
         raise DataError(
             f"{name} claims {longest:,} labels along one dimension, above the limit of "
-            f"{limits.DIMENSION_LENGTH:,}.\nCheck the dataset."
+            f"{limits.DIMENSION_LENGTH:,}.",
+            "Check the dataset.",
         )
 
 

@@ -20,14 +20,14 @@ def concat(first: Plan, others: Mapping[str, Plan]) -> Plan:
     """Put the Plans in order of time. All but the data is the first's. `others` are by config key."""
     dim = first.time_dim
     if dim is None:
-        raise ConfigError(f"concat cannot be used: {first.name} has no time dimension.\nRemove the key.")
+        raise ConfigError(f"concat cannot be used: {first.name} has no time dimension.", "Remove the key.")
     plans = {"the base": first} | {key: _like(first, other, key) for key, other in others.items()}
     ordered = sorted(plans.items(), key=lambda item: item[1].axis(dim).numbers[0])
     for (key, earlier), (next_key, later) in itertools.pairwise(ordered):
         if later.axis(dim).numbers[0] <= earlier.axis(dim).numbers[-1]:
             raise ConfigError(
-                f"{next_key} ({later.axis(dim).span_text}) overlaps {key} ({earlier.axis(dim).span_text}).\n"
-                f"Concatenate a view of one of them that leaves out the shared {dim} steps."
+                f"{next_key} ({later.axis(dim).span_text}) overlaps {key} ({earlier.axis(dim).span_text}).",
+                f"Concatenate a view of one of them that leaves out the shared {dim} steps.",
             )
     pieces = [plan for _, plan in ordered]
     coords = first.coords.drop_dims(dim)
@@ -66,14 +66,14 @@ def _like(first: Plan, other: Plan, key: str) -> Plan:
     dim = str(first.time_dim)
     if other.time_dim != dim or label_kind(other.coords[dim].values) != label_kind(first.coords[dim].values):
         raise ConfigError(
-            f"{key} does not have the base's time dimension and calendar.\n"
-            "Only such data can be concatenated."
+            f"{key} does not have the base's time dimension and calendar.",
+            "Only such data can be concatenated.",
         )
     if first.time_step and other.time_step and first.time_step != other.time_step:
         raise ConfigError(
             f"{key} has a time step of {times.duration_text(other.time_step)}, and the base of "
-            f"{times.duration_text(first.time_step)}.\n"
-            "Give the finer one the other's step in a view, and use that."
+            f"{times.duration_text(first.time_step)}.",
+            "Give the finer one the other's step in a view, and use that.",
         )
     _check_labels(first, other, [name for name in first.dims if name != dim], key)
     names = [
@@ -83,7 +83,8 @@ def _like(first: Plan, other: Plan, key: str) -> Plan:
     if names[0] != names[1]:
         raise ConfigError(
             f"{key} must have the base's features. It lacks {listing(sorted(names[0] - names[1]))} and adds "
-            f"{listing(sorted(names[1] - names[0]))}.\nUse views that keep the shared ones."
+            f"{listing(sorted(names[1] - names[0]))}.",
+            "Use views that keep the shared ones.",
         )
     for name, category in first.categories.items():
         if not category.features:
@@ -98,7 +99,8 @@ def _like(first: Plan, other: Plan, key: str) -> Plan:
                 raise ConfigError(
                     f"{key} has {name}.{mine.name} in units of '{theirs.attrs.get('units')}', "
                     "and the base in "
-                    f"'{mine.attrs.get('units')}'.\nConvert one with a derived feature and `replace: true`."
+                    f"'{mine.attrs.get('units')}'.",
+                    "Convert one with a derived feature and `replace: true`.",
                 )
         if dim not in category.dims and _statistics_differ(category, other.categories[name]):
             warn(f"{key} has other {name} values than {first.name}, whose values are used at all times.")
@@ -133,8 +135,8 @@ def join(first: Plan, other: Plan, key: str) -> Plan:
             _check_dims(plan.categories[name], theirs, key)
             if repeated := [one for one in theirs.names if one in plan.categories[name].names]:
                 raise ConfigError(
-                    f"{key} has the {name} features {listing(repeated)}, which are already there.\n"
-                    "Join a view of it that drops or renames them."
+                    f"{key} has the {name} features {listing(repeated)}, which are already there.",
+                    "Join a view of it that drops or renames them.",
                 )
             plan = append_features(plan, theirs, other.coords)
     if first.time_dim is None and other.time_dim:
@@ -202,7 +204,8 @@ def _check_dims(mine: Category, theirs: Category, key: str) -> None:
     if set(mine.dims) != set(theirs.dims) or mine.feature_dim != theirs.feature_dim:
         raise ConfigError(
             f"{key} has {mine.name} over {listing((*theirs.dims, theirs.feature_dim))}, and the base over "
-            f"{listing((*mine.dims, mine.feature_dim))}.\nOnly data with the same dimensions can be combined."
+            f"{listing((*mine.dims, mine.feature_dim))}.",
+            "Only data with the same dimensions can be combined.",
         )
 
 
@@ -218,7 +221,7 @@ def _check_labels(first: Plan, other: Plan, dims: Sequence[str], key: str) -> No
             found = f"other {dim} labels ({spans[0]}) than the base ({spans[1]})"
         else:
             continue
-        raise ConfigError(f"{key} has {found}.\nUse views that cut both to what they share.")
+        raise ConfigError(f"{key} has {found}.", "Use views that cut both to what they share.")
 
 
 def _extent(plan: Plan, dim: str) -> str:

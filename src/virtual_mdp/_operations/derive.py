@@ -25,22 +25,24 @@ def derive(
     key = f"derived_features.{name}"
     plan = _with_category(plan, keys.category, key)
     category = plan.categories[keys.category]
-    if (name in category.names) != keys.replace:
+    if keys.replace and name not in category.names:
         raise ConfigError(
-            f"{key} has `replace: true`, but there is no such {category.name} feature.\n"
-            f"{suggest(name, category.names)}"
-            if keys.replace
-            else f"{key} is already a {category.name} feature.\nChoose another name, or set `replace: true`."
+            f"{key} has `replace: true`, but there is no such {category.name} feature.",
+            suggest(name, category.names),
+        )
+    if name in category.names and not keys.replace:
+        raise ConfigError(
+            f"{key} is already a {category.name} feature.", "Choose another name, or set `replace: true`."
         )
     if category.dtype.kind != "f":
         raise ConfigError(
-            f"{key} would be cut to {category.dtype}, the dtype of {category.name}.\n"
-            "Use a category of floats."
+            f"{key} would be cut to {category.dtype}, the dtype of {category.name}.",
+            "Use a category of floats.",
         )
     if not keys.inputs or (both := keys.inputs.keys() & keys.kwargs.keys()):
         found = f"has {listing(both)} under both inputs and kwargs" if keys.inputs else "has no inputs"
         raise ConfigError(
-            f"{key} {found}.\nName features and coordinates under inputs, and literals under kwargs."
+            f"{key} {found}.", "Name features and coordinates under inputs, and literals under kwargs."
         )
     inputs = {
         argument: _operand(plan, text, category, f"{key}.inputs.{argument}")
@@ -54,13 +56,13 @@ def derive(
     )
     if next(itertools.islice(operands, limits.DERIVATION_STEPS, None), None):
         raise ConfigError(
-            f"{key} depends on more than the limit of {limits.DERIVATION_STEPS:,} other fields.\n"
-            "Store an intermediate feature in a datastore of its own, and derive from that."
+            f"{key} depends on more than the limit of {limits.DERIVATION_STEPS:,} other fields.",
+            "Store an intermediate feature in a datastore of its own, and derive from that.",
         )
     if unknown := keys.attrs.keys() - {"units", "long_name"}:
         raise ConfigError(
-            f"{key}.attrs has {listing(unknown)}, but a feature has only units and long_name.\n"
-            "Remove the rest."
+            f"{key}.attrs has {listing(unknown)}, but a feature has only units and long_name.",
+            "Remove the rest.",
         )
     attrs = {"units": "", "long_name": name, **(describe(run) if len(keys.attrs) < 2 else {}), **keys.attrs}
     feature = Feature(name, category.dims, category.dtype, along, (run,), attrs, store=keys.store)
@@ -87,7 +89,7 @@ def _with_category(plan: Plan, name: str, key: str) -> Plan:
         return plan
     if name not in ("forcing", "static"):
         raise ConfigError(
-            f"{key}.category is '{name}'.\n{suggest(name, {*plan.categories, 'forcing', 'static'})}"
+            f"{key}.category is '{name}'.", f"{suggest(name, {*plan.categories, 'forcing', 'static'})}"
         )
     model = next(iter(plan.categories.values()))
     dims = (GRID,) if name == "static" else ordered_dims(set(model.dims) - {"ensemble_member"}, plan.time_dim)
@@ -95,7 +97,7 @@ def _with_category(plan: Plan, name: str, key: str) -> Plan:
     statistics = {
         statistic: xr.Variable(dim, np.empty(0, one.dtype))
         for statistic, one in model.statistics.items()
-        if name != "static" or "__diff_" not in statistic
+        if name != "static" or not statistic.is_of_differences
     }
     plan = replace(plan, coords=plan.coords.assign_coords({dim: np.array([], str)}))
     return plan.with_category(
@@ -112,8 +114,8 @@ def _operand(plan: Plan, text: str, category: Category, key: str) -> Feature | x
         ]
         if name not in usable:
             raise ConfigError(
-                f"{key} is '{text}', which {plan.name} lacks.\n"
-                f"{suggest(text, (f'coords.{one}' for one in usable))}"
+                f"{key} is '{text}', which {plan.name} lacks.",
+                f"{suggest(text, (f'coords.{one}' for one in usable))}",
             )
         variable = plan.coords.variables[name]
         operand = xr.Variable(variable.dims, variable.values, variable.attrs)
@@ -122,7 +124,7 @@ def _operand(plan: Plan, text: str, category: Category, key: str) -> Feature | x
         operand = plan.categories[source].features[plan.categories[source].names.index(name)]
     if extra := set(operand.dims) - set(category.dims):
         raise ConfigError(
-            f"{key} is {text}, which varies over {listing(extra)}, as {category.name} does not.\n"
-            "Use another category."
+            f"{key} is {text}, which varies over {listing(extra)}, as {category.name} does not.",
+            "Use another category.",
         )
     return operand

@@ -24,7 +24,7 @@ def _entries(given: Any, key: str) -> tuple[list[str], bool]:
     items = as_list(given)
     if any(item is None or isinstance(item, list | dict) for item in items):
         raise ConfigError(
-            f"{key} is empty or nested.\nGive a name, a list of names, or `drop: [...]`; or remove the key."
+            f"{key} is empty or nested.", "Give a name, a list of names, or `drop: [...]`; or remove the key."
         )
     return [text_of(item) for item in items], drop
 
@@ -43,7 +43,7 @@ def match_names(given: Any, names: Sequence[str], key: str, owner: str) -> list[
         if not hits:
             advice = "Put a list in brackets: [a, b]. " if "," in pattern else ""
             raise ConfigError(
-                f"{key}: '{pattern}' matches nothing in {owner}.\n{advice}{suggest(pattern, names)}"
+                f"'{pattern}' matches nothing in {owner}.", f"{advice}{suggest(pattern, names)}", where=key
             )
         matched.update(dict.fromkeys(positions[name] for name in hits))
     return [position for position in range(len(names)) if position not in matched] if drop else list(matched)
@@ -62,7 +62,7 @@ def select(
         positions = _listed(axis, given, key, owner)
     if not len(positions):
         extent = axis.span_text if axis.is_ordered else listing(axis.values)
-        raise ConfigError(f"{key} selects nothing: {owner} has {axis.name} {extent}.\nWiden the selection.")
+        raise ConfigError(f"{key} selects nothing: {owner} has {axis.name} {extent}.", "Widen the selection.")
     return positions
 
 
@@ -78,7 +78,7 @@ def _listed(axis: Axis, given: Any, key: str, owner: str) -> Array:
         if not len(hits):
             some = listing(map(axis.text, range(min(len(ordered), 8)))) + ", ..." * (len(ordered) > 8)
             raise ConfigError(
-                f"{key}: {owner} has no {axis.name} '{text}'.\nIt has {axis.span_text}: {some}."
+                f"{owner} has no {axis.name} '{text}'.", f"It has {axis.span_text}: {some}.", where=key
             )
         matched.update(dict.fromkeys(hits.tolist()))
     return np.setdiff1d(np.arange(len(order)), list(matched)) if drop else np.array(list(matched), int)
@@ -102,17 +102,17 @@ def _range(
     else:
         if first[0] > last[1]:
             if axis.is_temporal:
-                raise ConfigError(f"{key} starts at {start}, after its end at {end}.\nSwap the two.")
+                raise ConfigError(f"{key} starts at {start}, after its end at {end}.", "Swap the two.")
             first, last = last, first
         positions = np.flatnonzero((numbers >= first[0]) & (numbers <= last[1]))
     if step is not None and stride is not None:
-        raise ConfigError(f"{key} has both a step and a stride.\nKeep one of them.")
+        raise ConfigError(f"{key} has both a step and a stride.", "Keep one of them.")
     if step is not None and len(positions):
         positions = every_step(axis, numbers, positions, step, f"{key}.step", owner, spacing)
     if stride is not None:
         if not stride.isdecimal() or len(stride) > 9 or int(stride) < 1:
             raise ConfigError(
-                f"{key}.stride is {stride}.\nIt takes a whole number from 1 up: 2 keeps every second label."
+                f"{key}.stride is {stride}.", "It takes a whole number from 1 up: 2 keeps every second label."
             )
         if spacing is None:
             positions = positions[:: int(stride)]
@@ -147,8 +147,8 @@ def every_step(
             for size in (spacing, 2 * spacing)
         )
         raise ConfigError(
-            f"{key} is {text}, but {owner} has a {axis.name} step of {own}.\n"
-            f"A view can skip steps but cannot interpolate. Use a multiple of {own}, such as {twice}."
+            f"{key} is {text}, but {owner} has a {axis.name} step of {own}.",
+            f"A view can skip steps but cannot interpolate. Use a multiple of {own}, such as {twice}.",
         )
     elapsed = np.abs(numbers[positions] - numbers[positions[0]])
     elapsed = times.whole_seconds(elapsed) if axis.is_temporal else elapsed

@@ -32,7 +32,7 @@ def in_area(plan: Plan, given: Any, key: str) -> Array:
     if not isinstance(given, Mapping) or any(given.get(side) is None for side in _SIDES):
         check_keys(given if isinstance(given, Mapping) else {}, _SIDES, key)
         raise ConfigError(
-            f"{key} needs all four sides.\nWrite it as in {{north: 58, west: 7, south: 54, east: 13}}."
+            f"{key} needs all four sides.", "Write it as in {north: 58, west: 7, south: 54, east: 13}."
         )
     check_keys(given, _SIDES, key)
     grid = plan.grid
@@ -40,7 +40,9 @@ def in_area(plan: Plan, given: Any, key: str) -> Array:
         other = (
             f"Select by {' and '.join(grid.axes)} instead." if grid.axes else "Select by grid_index instead."
         )
-        raise ConfigError(f"{key} needs latitudes and longitudes, which {plan.name} does not have.\n{other}")
+        raise ConfigError(
+            f"{key} needs latitudes and longitudes, which {plan.name} does not have.", f"{other}"
+        )
     latitude, longitude = (plan.axis(name) for name in grid.lat_lon)
     north, west, south, east = (
         (latitude if side in ("north", "south") else longitude).bounds(text_of(given[side]), f"{key}.{side}")
@@ -48,8 +50,8 @@ def in_area(plan: Plan, given: Any, key: str) -> Array:
     )
     if not -90.001 <= south[0] <= north[1] <= 90.001:
         raise ConfigError(
-            f"{key} runs from {given['south']} north to {given['north']}.\n"
-            "It takes -90 <= south <= north <= 90."
+            f"{key} runs from {given['south']} north to {given['north']}.",
+            "It takes -90 <= south <= north <= 90.",
         )
     latitudes = latitude.values.astype(np.float64)
     inside: Array = (latitudes >= south[0]) & (latitudes <= north[1])
@@ -57,7 +59,8 @@ def in_area(plan: Plan, given: Any, key: str) -> Array:
     if not inside.any():
         raise ConfigError(
             f"{key} selects nothing: {plan.name} has latitudes {latitude.span_text} and longitudes "
-            f"{longitude.span_text}.\nWiden the area."
+            f"{longitude.span_text}.",
+            "Widen the area.",
         )
     if not grid.is_regular:
         return inside
@@ -76,15 +79,15 @@ def mask_feature(plan: Plan, given: Any, key: str) -> tuple[str, str]:
     """The category and the name of the feature that a mask is made from."""
     example = "Write it as in {feature: static.lsm, min: 0.5}."
     if not isinstance(given, Mapping):
-        raise ConfigError(f"{key} is not a mapping.\n{example}")
+        raise ConfigError(f"{key} is not a mapping.", f"{example}")
     check_keys(given, ("feature", "min", "max"), key)
     if given.get("feature") is None or (given.get("min") is None and given.get("max") is None):
-        raise ConfigError(f"{key} needs a feature, and a min or a max.\n{example}")
+        raise ConfigError(f"{key} needs a feature, and a min or a max.", f"{example}")
     text = text_of(given["feature"])
     category, name = find_feature(plan, text, f"{key}.feature")
     if plan.categories[category].dims != (GRID,):
         raise ConfigError(
-            f"{key}.feature is {text}, which is not static.\nA mask must be the same at all times."
+            f"{key}.feature is {text}, which is not static.", "A mask must be the same at all times."
         )
     return category, name
 
@@ -98,8 +101,8 @@ def in_mask(values: Array, given: Mapping[str, Any], key: str) -> Array:
     if not inside.any():
         raise ConfigError(
             f"{key} selects nothing: {given['feature']} runs from {np.nanmin(values):g} to "
-            f"{np.nanmax(values):g}.\n"
-            "Widen its min or max."
+            f"{np.nanmax(values):g}.",
+            "Widen its min or max.",
         )
     return inside
 
@@ -110,7 +113,7 @@ def find_feature(plan: Plan, text: str, key: str) -> tuple[str, str]:
     if category not in plan.categories or name not in plan.categories[category].names:
         choices = [f"{category.name}.{feature.name}" for category, feature in plan.features()]
         raise ConfigError(
-            f"{key} is '{text}', which is not a feature of {plan.name}.\n{suggest(text, choices)}"
+            f"{key} is '{text}', which is not a feature of {plan.name}.", f"{suggest(text, choices)}"
         )
     return category, name
 

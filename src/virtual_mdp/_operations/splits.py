@@ -5,7 +5,7 @@ from dataclasses import replace
 from .._config.schema import Splitting
 from .._core.errors import ConfigError
 from .._plan.plan import Plan
-from .._plan.statistic_origins import StatisticsRequest
+from .._plan.statistic_origins import SEPARATOR, StatisticsRequest
 
 
 def clip_splits(plan: Plan, before: Plan) -> Plan:
@@ -25,26 +25,27 @@ def clip_splits(plan: Plan, before: Plan) -> Plan:
 def split(plan: Plan, splitting: Splitting) -> Plan:
     """Replace the splits. Each then runs from its first time step to its last."""
     if plan.time_dim is None:
-        raise ConfigError(f"splitting cannot be used: {plan.name} has no time dimension.\nRemove the key.")
+        raise ConfigError(f"splitting cannot be used: {plan.name} has no time dimension.", "Remove the key.")
     if splitting.dim not in (None, plan.time_dim):
         raise ConfigError(
-            f"splitting.dim is {splitting.dim}, but {plan.name} is split along {plan.time_dim}.\n"
-            f"Use `dim: {plan.time_dim}`."
+            f"splitting.dim is {splitting.dim}, but {plan.name} is split along {plan.time_dim}.",
+            f"Use `dim: {plan.time_dim}`.",
         )
     axis = plan.axis(plan.time_dim)
     stated = replace(plan, splits={name: (one.start, one.end) for name, one in splitting.splits.items()})
     splits, requests = {}, dict(plan.requests)
     for name, one in splitting.splits.items():
-        if "__" in name:
+        if SEPARATOR in name:
             raise ConfigError(
-                f"splitting.splits.{name} has `__` in its name, as statistics do.\nRename the split."
+                f"splitting.splits.{name} has `__` in its name, as statistics do.", "Rename the split."
             )
         steps = stated.split_steps(name)
         if not steps:
             raise ConfigError(
                 f"splitting.splits.{name} selects nothing: it runs from {one.start} to {one.end}, "
                 "and the data "
-                f"from {axis.span_text}.\nMove the split, or widen subsetting.{plan.time_dim}."
+                f"from {axis.span_text}.",
+                f"Move the split, or widen subsetting.{plan.time_dim}.",
             )
         splits[name] = axis.text(steps[0]), axis.text(steps[-1])
         if one.compute_statistics:

@@ -43,13 +43,13 @@ def subset(plan: Plan, subsetting: Mapping[str, Any], mask_values: Array | None 
         else:
             raise _unknown(plan, name, key, [*by_feature_dim, *plan.dims, *plan.grid_axes, "area", "mask"])
     if not any(category.features for category in result.categories.values()):
-        raise ConfigError("subsetting leaves no feature at all.\nKeep at least one.")
+        raise ConfigError("subsetting leaves no feature at all.", "Keep at least one.")
     if not masks:
         return result
     kept = np.flatnonzero(np.logical_and.reduce(list(masks.values())))
     if not len(kept):
         raise ConfigError(
-            f"subsetting selects nothing: {listing(masks)} have no grid point in common.\nWiden one."
+            f"subsetting selects nothing: {listing(masks)} have no grid point in common.", "Widen one."
         )
     return take(result, GRID, kept)
 
@@ -59,12 +59,12 @@ def _unknown(plan: Plan, name: str, key: str, choices: list[str]) -> ConfigError
         return unknown_key(key, name, choices)
     if len(plan.grid_axes) < 2:
         return ConfigError(
-            f"{key} cannot be used: {plan.name} has an unstructured grid, with no {name} axis.\n"
-            "Use `area` or `mask`."
+            f"{key} cannot be used: {plan.name} has an unstructured grid, with no {name} axis.",
+            "Use `area` or `mask`.",
         )
     axes = " and ".join(plan.grid_axes)
     return ConfigError(
-        f"{key} cannot be used: the grid of {plan.name} is stacked from {axes}.\nUse those, or `area`."
+        f"{key} cannot be used: the grid of {plan.name} is stacked from {axes}.", "Use those, or `area`."
     )
 
 
@@ -73,7 +73,7 @@ def _select_features(plan: Plan, name: str, given: Any, key: str) -> Plan:
     # Training without forcing or static features is an ablation; without a state it is a mistake.
     if not positions and name == "state":
         raise ConfigError(
-            f"{key} selects nothing.\nKeep at least one of {listing(plan.categories[name].names)}."
+            f"{key} selects nothing.", f"Keep at least one of {listing(plan.categories[name].names)}."
         )
     return take_features(plan, name, positions)
 
@@ -98,12 +98,13 @@ def rename(plan: Plan, renaming: Mapping[str, Mapping[str, str]]) -> Plan:
         for old in new_names:
             if old not in category.names:
                 raise ConfigError(
-                    f"rename.{dim}: '{old}' is not among the features kept.\n{suggest(old, category.names)}"
+                    f"rename.{dim}: '{old}' is not among the features kept.",
+                    f"{suggest(old, category.names)}",
                 )
         names = [new_names.get(old, old) for old in category.names]
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise ConfigError(
-                f"rename.{dim} gives two features the name {listing(repeated)}.\nChoose distinct names."
+                f"rename.{dim} gives two features the name {listing(repeated)}.", "Choose distinct names."
             )
         features = tuple(replace(one, name=name) for one, name in zip(category.features, names, strict=True))
         coords = plan.coords.assign_coords({dim: (dim, np.array(names, str), plan.coords[dim].attrs)})

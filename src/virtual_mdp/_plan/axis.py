@@ -65,5 +65,5 @@ def as_number(text: Any, key: str) -> float:
     except (TypeError, ValueError):
         number = float("nan")
     if number != number or isinstance(text, bool):
-        raise ConfigError(f"{key} is '{text}', which is not a number.\nWrite it as in 55.5 or -1.0e+6.")
+        raise ConfigError(f"{key} is '{text}', which is not a number.", "Write it as in 55.5 or -1.0e+6.")
     return number

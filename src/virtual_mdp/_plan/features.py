@@ -9,7 +9,7 @@ import xarray as xr
 
 from .._core.arrays import Indices
 from .ledger import Guard
-from .statistic_origins import Origin
+from .statistic_origins import Origin, StatisticKey
 from .stored_arrays import Source
 
 
@@ -91,14 +91,14 @@ class Category:
     dtype: np.dtype[Any]
     features: tuple[Feature, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    #: By `<split>__<op>`. A feature's entry counts only if its origin lists that key.
-    statistics: Mapping[str, xr.Variable] = field(default_factory=dict)
+    #: A feature's entry counts only if its origin lists that key.
+    statistics: Mapping[StatisticKey, xr.Variable] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
         return [feature.name for feature in self.features]
 
-    def lacking(self, key: str) -> list[int]:
+    def lacking(self, key: StatisticKey) -> list[int]:
         """Positions of the features that have no statistic `key`."""
         origins = (feature.origin for feature in self.features)
         return [number for number, origin in enumerate(origins) if origin is None or key not in origin.keys]

@@ -42,12 +42,12 @@ class Notes:
             fields = json.loads(attrs[NOTES_ATTRIBUTE])
             if fields["format_version"] > _VERSION:
                 raise DataError(
-                    f"{owner} was written by a later virtual-mdp.\nUpgrade virtual-mdp to open it."
+                    f"{owner} was written by a later virtual-mdp.", "Upgrade virtual-mdp to open it."
                 )
             return cls(**fields)
         except (TypeError, ValueError, KeyError) as error:
             raise DataError(
-                f"{owner} has a damaged `{NOTES_ATTRIBUTE}` attribute.\nWrite it again."
+                f"{owner} has a damaged `{NOTES_ATTRIBUTE}` attribute.", "Write it again."
             ) from error
 
 

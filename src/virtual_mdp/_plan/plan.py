@@ -1,6 +1,6 @@
 """The Plan itself."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from .._core.arrays import Array, digest
 from .axis import Axis
 from .features import GRID, Category, Feature, Run
 from .grid import Grid
-from .statistic_origins import Caveat, Origin, Period, StatisticsRequest
+from .statistic_origins import Caveat, Origin, Period, StatisticKey, StatisticsRequest
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,9 @@ class Plan:
     def label_digest(self, dim: str) -> str:
         return self.grid.digest if dim == GRID else digest(self.coords[dim].values)
 
-    def origin(self, keys: Any, like_mdp: bool, caveats: tuple[Caveat, ...] = ()) -> Origin:
+    def origin(
+        self, keys: Iterable[StatisticKey], like_mdp: bool, caveats: tuple[Caveat, ...] = ()
+    ) -> Origin:
         """The origin of statistics that were taken from this very data."""
         periods = {split: period for split in self.splits if (period := self.period(split))}
         labels = {dim: self.label_digest(dim) for dim in self.dims if dim != self.time_dim}

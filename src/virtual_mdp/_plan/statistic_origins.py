@@ -4,8 +4,40 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import xarray as xr
+
+SEPARATOR = "__"
 METHOD_ATTRIBUTE = "virtual_mdp_method"
 ORDER_ATTRIBUTE = "virtual_mdp_difference_order"
+
+
+class StatisticKey(NamedTuple):
+    """One statistic of a category. In a dataset, its variable is named `<category>__<split>__<op>`."""
+
+    split: str
+    op: str
+
+    @classmethod
+    def of_variable(cls, name: str) -> "tuple[str, StatisticKey] | None":
+        """Return the category and the key that a variable's name stands for, if it is a statistic's."""
+        parts = name.split(SEPARATOR, 2)
+        return (parts[0], cls(*parts[1:])) if len(parts) == 3 else None
+
+    def variable_name(self, category: str) -> str:
+        return SEPARATOR.join([category, self.split, self.op])
+
+    @property
+    def text(self) -> str:
+        return SEPARATOR.join(self)
+
+    @property
+    def is_of_differences(self) -> bool:
+        return any(part.startswith("diff_") for part in self.op.split(SEPARATOR))
+
+    @property
+    def is_of_statistics(self) -> bool:
+        """With several splits, mdp also writes statistics of its statistics, such as `mean__val__std`."""
+        return SEPARATOR in self.op
 
 
 class StatisticsRequest(NamedTuple):
@@ -47,9 +79,15 @@ class Origin:
     """The data that some features' statistics were taken from."""
 
     source: str
-    keys: frozenset[str]  # `<split>__<op>`
+    keys: frozenset[StatisticKey]
     like_mdp: bool  # some op is of a higher difference than its name says
     time_step: int | None
     periods: Mapping[str, Period]  # of every split, with statistics or without
     labels: Mapping[str, str]  # a hash per other dimension
     caveats: tuple[Caveat, ...] = ()  # that they already had there
+
+
+def statistics_in(dataset: xr.Dataset, category: str) -> dict[StatisticKey, xr.DataArray]:
+    """Find a category's statistics among the variables of a dataset, in the dataset's order."""
+    parsed = ((name, StatisticKey.of_variable(str(name))) for name in dataset.variables)
+    return {found[1]: dataset[name] for name, found in parsed if found and found[0] == category}

@@ -125,8 +125,8 @@ class Chunk:
             entry, config = guard.entry(key), guard.ledger.config
             if entry is None or not self.holds(entry, fetched, pieces):
                 raise ChangedError(
-                    f"{self.name} has changed since {config} was built.\n"
-                    f"Restore it, or run {command_text('vmdp', 'build', config)} to take in the change."
+                    f"{self.name} has changed since {config} was built.",
+                    f"Restore it, or run {command_text('vmdp', 'build', config)} to take in the change.",
                 )
 
     def has_its_seal(self, guards: Sequence[Guard], look: Look) -> bool:

@@ -19,8 +19,8 @@ def call(run: Computed, inputs: Mapping[str, xr.Variable]) -> xr.Variable:
     function = find_function(run.function)
     if running_code(run.function) != run.code:
         raise ChangedError(
-            f"The code of {run.function} has changed since its datastore was opened.\n"
-            "Restore it, or run `vmdp build` and open the datastore again."
+            f"The code of {run.function} has changed since its datastore was opened.",
+            "Restore it, or run `vmdp build` and open the datastore again.",
         )
     try:
         result = function(**arguments, **run.kwargs)
@@ -28,16 +28,15 @@ def call(run: Computed, inputs: Mapping[str, xr.Variable]) -> xr.Variable:
         raise
     except Exception as error:
         raise ConfigError(
-            f"the function {run.function} failed ({type(error).__name__}: {error}).\n"
+            f"the function {run.function} failed ({type(error).__name__}: {error}).",
             "Check its inputs and kwargs. It gets DataArrays without coordinates, "
-            "and must work point by point."
+            "and must work point by point.",
         ) from error
     sizes = {dim: size for variable in inputs.values() for dim, size in variable.sizes.items()}
     if not isinstance(result, xr.DataArray) or dict(result.sizes) != sizes or result.dtype.kind not in "biuf":
         raise ConfigError(
-            f"the function {run.function} did not return a DataArray of numbers with its "
-            "inputs' dimensions.\n"
-            "It must work point by point, and neither reduce nor reshape."
+            f"the function {run.function} did not return a DataArray of numbers with its inputs' dimensions.",
+            "It must work point by point, and neither reduce nor reshape.",
         )
     return result.variable
 

@@ -91,7 +91,7 @@ class Inspection:
             try:
                 self._check(inventory.chunk(row), inventory.pieces_of(row), guards, fill_missing)
             except DataError as error:
-                return None if are_origins and isinstance(error, AbsentError) else _first_line(error)
+                return None if are_origins and isinstance(error, AbsentError) else error.finding
             return None
 
         causes: dict[int, str] = {}
@@ -110,7 +110,7 @@ class Inspection:
         except DataError as error:
             if isinstance(error, GoneError):
                 self._gone.add(pin)
-            return _first_line(error)
+            return error.finding
         return None
 
     def _check(self, chunk: Chunk, pieces: list[int], guards: tuple[Guard, ...], fill_missing: bool) -> None:
@@ -165,7 +165,3 @@ def _at_steps_of(used: UsedRun, causes: dict[int, str]) -> dict[int, str]:
     if used.run.length == len(used.steps):
         return {used.steps[step]: cause for step, cause in causes.items()}
     return dict.fromkeys(used.steps, causes[0]) if causes else {}
-
-
-def _first_line(error: DataError) -> str:
-    return str(error).splitlines()[0].rstrip(".")

@@ -74,7 +74,9 @@ def check_origins(requests: Sequence[ReadRequest]) -> None:
                     _check_origin(job)
             except ChangedError as error:
                 names = listing(dict.fromkeys(feature.name for feature, _ in job.fields()), most=8)
-                raise ChangedError(f"The stored values of {names} are out of date: {error}") from None
+                raise ChangedError(
+                    f"The stored values of {names} are out of date: {error.finding}.", error.remedy
+                ) from None
             except DataError:
                 continue
         check_origins(schedule.origins)

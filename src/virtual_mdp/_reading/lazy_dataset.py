@@ -48,7 +48,7 @@ def lazy_variable(reader: Reader, category: Category) -> xr.Variable:
 def small_variables(plan: Plan) -> xr.Dataset:
     """All of the dataset but its data arrays: coordinates, splits and statistics."""
     statistics = {
-        f"{category.name}__{key}": variable
+        key.variable_name(category.name): variable
         for category in plan.categories.values()
         for key, variable in category.statistics.items()
         if not category.lacking(key)

@@ -26,6 +26,6 @@ def check_pointwise(reader: Reader) -> None:
         if not np.allclose(together[..., column], alone[..., column], rtol=1e-6, atol=0, equal_nan=True):
             raise ConfigError(
                 f"the derived feature {feature.name} changes with the points and times that are read "
-                "along with it.\n"
-                "Its function must work point by point: no means, differences or filters over time or space."
+                "along with it.",
+                "Its function must work point by point: no means, differences or filters over time or space.",
             )

@@ -129,7 +129,7 @@ class Reader:
         steps = [step for _, step in fields if step is not None]
         when = f" at {self.period_text(min(steps), max(steps))}" if steps else ""
         if isinstance(error, ChangedError):
-            return ChangedError(f"Cannot read {self.category} {names}{when}: {error}")
+            return ChangedError(f"Cannot read {self.category} {names}{when}: {error.finding}.", error.remedy)
         remedy = "Restore or rebuild that data; `vmdp verify` lists all damage."
         if isinstance(error, AbsentError):
             remedy = (
@@ -137,7 +137,7 @@ class Reader:
                 "zarr also omits a chunk that is all NaN: if that is the case here, set `missing_chunks: "
                 "fill`."
             )
-        return DataError(f"Cannot read {self.category} {names}{when}: {error}.\n{remedy}")
+        return DataError(f"Cannot read {self.category} {names}{when}: {error.finding}.", f"{remedy}")
 
     def period_text(self, first: int, last: int) -> str:
         texts = dict.fromkeys(self.time.text(step) if self.time else str(step) for step in (first, last))

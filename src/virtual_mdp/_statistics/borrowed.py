@@ -16,8 +16,8 @@ def borrow(plan: Plan, lender: Plan) -> Plan:
     recompute = f"`statistics: {recompute_key(plan)}`"
     if not any(category.statistics for category in lender.categories.values()):
         raise ConfigError(
-            f"statistics.from: {lender.name} has no statistics.\n"
-            f"Name a datastore that has, or use {recompute}."
+            f"statistics.from: {lender.name} has no statistics.",
+            f"Name a datastore that has, or use {recompute}.",
         )
     for name, category in plan.categories.items():
         if not category.features:
@@ -27,7 +27,8 @@ def borrow(plan: Plan, lender: Plan) -> Plan:
             if mine.attrs.get("units") != other.attrs.get("units"):
                 raise ConfigError(
                     f"statistics.from: {name}.{mine.name} is in '{other.attrs.get('units')}' there, and in "
-                    f"'{mine.attrs.get('units')}' here.\nUse {recompute}."
+                    f"'{mine.attrs.get('units')}' here.",
+                    f"Use {recompute}.",
                 )
         features = tuple(
             replace(one, origin=other.origin)
@@ -42,8 +43,8 @@ def _matching(plan: Plan, category: Category, lender: Plan, recompute: str) -> P
     names = lender.categories[category.name].names if category.name in lender.categories else []
     if lacking := [name for name in category.names if name not in names]:
         raise ConfigError(
-            f"statistics.from: {lender.name} lacks the {category.name} features {listing(lacking)}.\n"
-            f"Name a datastore that has them under these names, or use {recompute}."
+            f"statistics.from: {lender.name} lacks the {category.name} features {listing(lacking)}.",
+            f"Name a datastore that has them under these names, or use {recompute}.",
         )
     lender = take_features(lender, category.name, [names.index(name) for name in category.names])
     kept = {str(dim) for one in lender.categories[category.name].statistics.values() for dim in one.dims}
@@ -54,8 +55,8 @@ def _matching(plan: Plan, category: Category, lender: Plan, recompute: str) -> P
         positions = labels.get_indexer(plan.coords[dim].values) if dim in category.dims else [-1]
         if min(positions) < 0 or dim == GRID:
             raise ConfigError(
-                f"statistics.from: those of {lender.name} are per {dim}, and it has other {dim} labels.\n"
-                f"Use {recompute}."
+                f"statistics.from: those of {lender.name} are per {dim}, and it has other {dim} labels.",
+                f"Use {recompute}.",
             )
         lender = take(lender, dim, np.asarray(positions))
     return lender

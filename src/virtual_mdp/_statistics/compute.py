@@ -10,7 +10,7 @@ from .._core.errors import warn
 from .._evidence.survey import Survey
 from .._plan.features import Category
 from .._plan.plan import Plan
-from .._plan.statistic_origins import METHOD_ATTRIBUTE, ORDER_ATTRIBUTE
+from .._plan.statistic_origins import METHOD_ATTRIBUTE, ORDER_ATTRIBUTE, StatisticKey
 from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
 from . import moments
@@ -26,8 +26,8 @@ def compute(
     columns: Sequence[int],
     like_mdp: bool,
     survey: Survey,
-) -> dict[str, xr.Variable]:
-    """The statistics that `plan.requests` ask for, of some of a category's features, by `<split>__<op>`."""
+) -> dict[StatisticKey, xr.Variable]:
+    """The statistics that `plan.requests` ask for, of some of a category's features."""
     reader = Reader.of(plan, category.name, [category.features[column] for column in columns])
     along = plan.time_dim if plan.time_dim in category.dims else None
     unbroken = unbroken_steps(plan.size(along), plan.gaps) if along else np.zeros(1, int)
@@ -64,7 +64,7 @@ def compute(
 
 def with_statistics(
     plan: Plan,
-    computed: Mapping[str, Mapping[str, xr.Variable]],
+    computed: Mapping[str, Mapping[StatisticKey, xr.Variable]],
     columns: Mapping[str, Sequence[int]],
     like_mdp: bool,
 ) -> Plan:
@@ -86,7 +86,9 @@ def with_statistics(
     return plan
 
 
-def _overlaid(category: Category, key: str, part: xr.Variable, positions: Sequence[int]) -> xr.Variable:
+def _overlaid(
+    category: Category, key: StatisticKey, part: xr.Variable, positions: Sequence[int]
+) -> xr.Variable:
     whole = category.statistics[key].copy(deep=True)
     whole[{category.feature_dim: list(positions)}] = part
     return whole

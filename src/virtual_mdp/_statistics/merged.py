@@ -8,6 +8,7 @@ import numpy as np
 from .._core.arrays import Array, as_indexer
 from .._core.errors import ConfigError, DataError
 from .._evidence.survey import Survey
+from .._plan.statistic_origins import StatisticKey
 from .._reading.reader import Reader
 from .._storage.cache import Cache
 from . import moments
@@ -22,12 +23,12 @@ _SAMPLED_STEPS = 3
 
 def from_moments(
     reader: Reader, wanted: list[WantedStatistic], unbroken: Array, survey: Survey
-) -> dict[str, Array]:
+) -> dict[StatisticKey, Array]:
     along = reader.features[0].along
     leading = (along, *(dim for dim in list(reader.sizes)[:-1] if dim != along))
     identifier = Identifier(reader.sizes, along, survey)
     orders = sorted({one.order for one in wanted})
-    results: dict[int, dict[str, Array]] = {}
+    results: dict[int, dict[StatisticKey, Array]] = {}
 
     def merge_what_is_cached() -> dict[int, tuple[Fields, Array]]:
         """By column of those that cannot be merged yet: their fields, and the steps that lack moments."""
@@ -59,7 +60,7 @@ def from_moments(
             lacking = merge_what_is_cached()
     if lacking:
         raise ConfigError(
-            "the moments cache loses what is written to it.\nSet VMDP_CACHE_DIR to another directory."
+            "the moments cache loses what is written to it.", "Set VMDP_CACHE_DIR to another directory."
         )
     return {one.key: np.stack([results[column][one.key] for column in sorted(results)], -1) for one in wanted}
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .._core import times
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
-from .._plan.statistic_origins import Caveat, Origin
+from .._plan.statistic_origins import Caveat, Origin, StatisticKey
 
 
 def recompute_key(plan: Plan) -> str:
@@ -24,7 +24,7 @@ def difference_orders(plan: Plan) -> dict[str, int]:
     return {
         feature.name: orders_like_mdp.get("diff_std", 2) if feature.origin.like_mdp else 1
         for feature in (plan.categories["state"].features if "state" in plan.categories else ())
-        if feature.origin and "train__diff_std" in feature.origin.keys
+        if feature.origin and StatisticKey("train", "diff_std") in feature.origin.keys
     }
 
 
@@ -36,7 +36,10 @@ def caveats(plan: Plan) -> list[Caveat]:
         )
         for origin in origins:
             found.update(dict.fromkeys((*origin.caveats, *_compare(plan, category, origin))))
-        if len({origin.like_mdp for origin in origins if any("__diff_" in key for key in origin.keys)}) > 1:
+        if (
+            len({origin.like_mdp for origin in origins if any(key.is_of_differences for key in origin.keys)})
+            > 1
+        ):
             text = (
                 f"the diff_* statistics of {category.name} are of the first difference for some features only"
             )
@@ -53,12 +56,12 @@ def _compare(plan: Plan, category: Category, origin: Origin) -> Iterator[Caveat]
     if plan.time_dim not in category.dims:
         return
     old, new = origin.time_step, plan.time_step
-    if old and new and old != new and any("__diff_" in key for key in keys):
+    if old and new and old != new and any(key.is_of_differences for key in keys):
         yield Caveat(f"the diff_* statistics are for a time step of {_step(old)}, not {_step(new)}", True)
-    for split in sorted({key.partition("__")[0] for key in keys}):
+    for split in sorted({key.split for key in keys}):
         if split in origin.periods and origin.periods[split] != plan.period(split):
             yield Caveat(f"they cover other time steps than the {split} split now has", False)
-    if "train" in origin.periods and any(key.startswith("train__") for key in keys):
+    if "train" in origin.periods and any(key.split == "train" for key in keys):
         trained = set(plan.steps_between(*origin.periods["train"][:2]))
         for split in plan.splits:
             # mdp's own splits often touch or overlap; only what a view added counts.

@@ -9,6 +9,7 @@ from .._core.arrays import Array
 from .._core.errors import ConfigError, suggest
 from .._plan.features import Category
 from .._plan.plan import Plan
+from .._plan.statistic_origins import StatisticKey
 from . import moments
 
 _PLAIN_REDUCTIONS = ("var", "sum", "prod", "median", "count", "all", "any")
@@ -16,7 +17,7 @@ _PLAIN_REDUCTIONS = ("var", "sum", "prod", "median", "count", "all", "any")
 
 @dataclass(frozen=True)
 class WantedStatistic:
-    key: str
+    key: StatisticKey
     reduction: str
     order: int
     reduced: tuple[str, ...]
@@ -31,7 +32,7 @@ def check_requests(plan: Plan) -> None:
         for name, given, known in (("ops", request.ops, ops), ("dims", request.dims, dims)):
             for unknown in (one for one in given if one not in known):
                 key = f"splitting.splits.{split}.compute_statistics.{name}"
-                raise ConfigError(f"{key} has '{unknown}', which is not known.\n{suggest(unknown, known)}")
+                raise ConfigError(f"{key} has '{unknown}', which is not known.", f"{suggest(unknown, known)}")
 
 
 def wanted_of(
@@ -43,7 +44,7 @@ def wanted_of(
             if along or not order:
                 within = np.arange(steps.start + order, steps.stop)
                 yield WantedStatistic(
-                    f"{split}__{op}", reduction, order, request.dims, within[unbroken[within] >= order]
+                    StatisticKey(split, op), reduction, order, request.dims, within[unbroken[within] >= order]
                 )
 
 

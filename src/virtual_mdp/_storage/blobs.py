@@ -77,7 +77,7 @@ class Blob:
             yield
         except AbsentError as error:
             if self.promised:
-                raise DataError(str(error)) from None
+                raise DataError(error.cause) from None
             raise
 
 

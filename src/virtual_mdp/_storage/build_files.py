@@ -24,6 +24,6 @@ def read_build_file(path: Path, config: Path) -> tuple[Any, dict[str, Array]]:
         except ValueError:
             continue
     raise StaleBuildError(
-        f"{path}, part of the build of {config}, is gone or damaged. A later build may have replaced it.\n"
-        f"Run {command_text('vmdp', 'build', config)}, then open the datastore again."
+        f"{path}, part of the build of {config}, is gone or damaged. A later build may have replaced it.",
+        f"Run {command_text('vmdp', 'build', config)}, then open the datastore again.",
     )

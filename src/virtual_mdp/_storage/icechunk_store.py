@@ -22,8 +22,8 @@ def is_repository(location: str) -> bool:
 def import_icechunk(purpose: str) -> Any:
     if _started_in - {os.getpid()}:
         raise VirtualMDPError(
-            f"{purpose} cannot be done in a forked process, where Icechunk would hang.\n"
-            "Start workers with the `spawn` method, as neural-lam does."
+            f"{purpose} cannot be done in a forked process, where Icechunk would hang.",
+            "Start workers with the `spawn` method, as neural-lam does.",
         )
     _started_in.add(os.getpid())
     icechunk = require("icechunk", "icechunk", purpose)
@@ -94,7 +94,7 @@ class IcechunkStore(Store):
             access = credentials(icechunk, prefixes, self.options)
             return icechunk.Repository.open(storage, authorize_virtual_chunk_access=access)
         except icechunk.IcechunkError as error:
-            raise DataError(f"{self.name} is not a whole Icechunk repository.\nExport it again.") from error
+            raise DataError(f"{self.name} is not a whole Icechunk repository.", "Export it again.") from error
 
 
 @dataclass(frozen=True)

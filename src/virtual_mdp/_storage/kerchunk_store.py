@@ -98,6 +98,6 @@ class ReferenceStore(Store):
             return document["refs"] if "version" in document else document
         except (ValueError, KeyError, AttributeError) as error:
             raise DataError(
-                f"{self.name} does not hold kerchunk references ({error}).\n"
-                "Check the path, or write them again."
+                f"{self.name} does not hold kerchunk references ({error}).",
+                "Check the path, or write them again.",
             ) from error

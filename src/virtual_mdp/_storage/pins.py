@@ -48,13 +48,13 @@ class Pin:
             now = self.file.stamp()
         except AbsentError:
             raise GoneError(
-                f"{self.subject} is gone: it was moved or deleted, or is being rebuilt.\n{self.remedy}"
+                f"{self.subject} is gone: it was moved or deleted, or is being rebuilt.", f"{self.remedy}"
             ) from None
         if self._is_unchanged(now) and not (deep and self.proof):
             return
         if not (self.proof(deep) if self.proof else self._has_its_digest()):
             raise ChangedError(
-                f"{self.subject} has changed: it was rewritten, or is being written.\n{self.remedy}"
+                f"{self.subject} has changed: it was rewritten, or is being written.", f"{self.remedy}"
             )
         self.stamp = now
 

@@ -162,8 +162,8 @@ class RemoteFile(File):
             return fsspec.core.url_to_fs(self.url, skip_instance_cache=True, **options)[0]
         except (ImportError, ValueError, TypeError) as error:
             raise VirtualMDPError(
-                f"{self.name} cannot be opened ({self._describe(error)}).\n"
-                "Check the URL's protocol and `storage_options`."
+                f"{self.name} cannot be opened ({self._describe(error)}).",
+                "Check the URL's protocol and `storage_options`.",
             ) from None
 
     @property

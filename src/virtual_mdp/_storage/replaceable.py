@@ -63,8 +63,8 @@ def refuse_unless_written_by(command: str, path: Path) -> None:
     """Let a YAML file be replaced only if its first line says that `command` wrote it."""
     if os.path.lexists(path) and not _starts_with(path, f"# Written by `{command}`"):
         raise ConfigError(
-            f"{path} would be replaced, but `{command}` did not write it, so even --overwrite keeps it.\n"
-            "Choose another name or directory, or move that file away."
+            f"{path} would be replaced, but `{command}` did not write it, so even --overwrite keeps it.",
+            "Choose another name or directory, or move that file away.",
         )
 
 

@@ -47,7 +47,7 @@ class ZipStore(Store):
                 entries = {entry.filename: entry for entry in archive.infolist() if not entry.is_dir()}
         except zipfile.BadZipFile as error:
             raise DataError(
-                f"{self.name} is not a whole zip archive ({error}).\nCopy or zip it again."
+                f"{self.name} is not a whole zip archive ({error}).", "Copy or zip it again."
             ) from error
         # `zip -r` puts the dataset's own directory before every key.
         roots = [name for name in entries if name.rpartition("/")[2] in ("zarr.json", ".zgroup")]

@@ -82,7 +82,7 @@ def new_layout(
 ) -> Layout:
     """By default a chunk is one field. A size of -1 is the whole dimension; shards are whole chunks."""
     if codec not in CODECS:
-        raise ConfigError(f"the codec '{codec}' is not known.\n{suggest(codec, CODECS)}")
+        raise ConfigError(f"the codec '{codec}' is not known.", f"{suggest(codec, CODECS)}")
     dims, shape = (*category.dims, category.feature_dim), plan.shape(category)
     defaults = {**dict.fromkeys(dims, 1), category.dims[-1]: -1}
 

@@ -39,8 +39,8 @@ def compare(checkpoint: dict[str, Any], datastore: Any) -> None:
             raise ConfigError(
                 f"The checkpoint was trained on the {category} features "
                 f"{listing(then['features'][category], most=200)}, "
-                f"but the datastore has {listing(names, most=200)}.\n"
-                f"Load it with those features, in that order{f', as {origin} had them' if origin else ''}."
+                f"but the datastore has {listing(names, most=200)}.",
+                f"Load it with those features, in that order{f', as {origin} had them' if origin else ''}.",
             )
     if then["statistics_hash"] != now["statistics_hash"]:
         warn(

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._core import times
 from .._core.errors import VirtualMDPError, listing
+from .._plan.statistic_origins import StatisticKey
 from .._statistics.suitability import caveats, difference_orders, recompute_key
 from . import _graphs
 from ._conventions import difference_text
@@ -36,7 +37,7 @@ def findings(config: Any, datastore: VirtualMDPDatastore, options: argparse.Name
             for finding in check:
                 found.append(finding)
         except VirtualMDPError as error:
-            found.append(Finding("error", str(error).replace("\n", " ")))
+            found.append(Finding("error", f"{error.finding}. {error.remedy}".rstrip()))
     return list(dict.fromkeys(found))
 
 
@@ -117,7 +118,7 @@ def _statistics(datastore: VirtualMDPDatastore) -> Iterator[Finding]:
             continue
         datastore.get_standardization_dataarray(category)
         for op in ("std", "diff_std") if category == "state" else ("std",):
-            values = datastore._ds[f"{category}__train__{op}"]
+            values = datastore._ds[StatisticKey("train", op).variable_name(category)]
             if kept := [dim for dim in values.dims if dim != f"{category}_feature"]:
                 sound = False
                 yield Finding(

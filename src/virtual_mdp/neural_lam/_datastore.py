@@ -21,6 +21,7 @@ from .._datastore.resolve import open_datastore
 from .._operations.points import unwrap_longitudes
 from .._plan.features import GRID
 from .._plan.grid import Grid
+from .._plan.statistic_origins import StatisticKey
 from .._reading.lazy_dataset import to_dataset
 from .._statistics.suitability import recompute_key
 from .._storage.urls import without_secrets
@@ -52,9 +53,10 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         opened = open_datastore(config_path)
         if refused := [one.text for one in opened.caveats() if one.serious and one not in opened.accepted]:
             raise UnsuitableStatisticsError(
-                f"{opened.name}: the inherited statistics would mislead the training: {'; '.join(refused)}.\n"
+                f"the inherited statistics would mislead the training: {'; '.join(refused)}.",
                 f"In a virtual config, set `statistics: {recompute_key(opened.plan)}` and run `vmdp build`. "
-                "To train with them all the same, spell out `statistics: inherit`."
+                "To train with them all the same, spell out `statistics: inherit`.",
+                where=opened.name,
             )
         opened.warn()
         self._config_path = Path(opened.name)
@@ -118,8 +120,8 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         step = self._plan.time_step if is_planned else times.usual_step(times.ticks(self._ds[dim].values))
         if step is None:
             raise ConfigError(
-                f"{self._config_path} has a single {dim} step.\n"
-                "neural-lam needs several: widen the selection."
+                f"{self._config_path} has a single {dim} step.",
+                "neural-lam needs several: widen the selection.",
             )
         return times.as_timedelta(step)
 
@@ -139,8 +141,8 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
             if split not in known:
                 raise ConfigError(
                     f"{self._config_path} has no time step in a `{split}` split; "
-                    f"it has the splits {listing(known)}.\n"
-                    "Define it under `splitting`, or widen the selection in time."
+                    f"it has the splits {listing(known)}.",
+                    "Define it under `splitting`, or widen the selection in time.",
                 )
             array = array.sel(
                 {self._time_dim: slice(*self._ds["splits"].sel(split_name=split).values.tolist())}
@@ -149,19 +151,19 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         if set(array.dims) != set(expected):
             raise ConfigError(
                 f"{self._config_path} has {category} over {listing(array.dims)}, "
-                f"and neural-lam takes {listing(expected)}.\n"
-                "Give the dimensions those names in the mdp config."
+                f"and neural-lam takes {listing(expected)}.",
+                "Give the dimensions those names in the mdp config.",
             )
         array = array.transpose(*expected)
         return self._standardize_datarray(array, category=category) if standardize else array
 
     def get_standardization_dataarray(self, category: str) -> xr.Dataset:
         ops = ["mean", "std", *(["diff_mean", "diff_std"] if category == "state" else [])]
-        if lacking := [op for op in ops if f"{category}__train__{op}" not in self._ds]:
+        if lacking := [op for op in ops if StatisticKey("train", op).variable_name(category) not in self._ds]:
             raise ConfigError(
-                f"{self._config_path} has no {listing(lacking)} of {category} for the train split.\n"
+                f"{self._config_path} has no {listing(lacking)} of {category} for the train split.",
                 f"Ask for them under `splitting`, set `statistics: {recompute_key(self._plan)}`, "
-                "and run `vmdp build`."
+                "and run `vmdp build`.",
             )
         statistics: xr.Dataset = super().get_standardization_dataarray(category)
         return statistics
@@ -179,9 +181,9 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         name = lookup(self._config.extra, "projection", "class_name")
         if name not in known:
             raise ConfigError(
-                f"{self._config_path}: extra.projection.class_name is "
-                f"{'missing' if name is None else repr(name)}.\n"
-                f"Give a cartopy projection and its `kwargs`. {suggest(name, known)}"
+                f"extra.projection.class_name is {'missing' if name is None else repr(name)}.",
+                f"Give a cartopy projection and its `kwargs`. {suggest(name, known)}",
+                where=self._config_path,
             )
         return super().coords_projection
 
@@ -190,8 +192,8 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         """Each axis's labels, rising as `MDPDatastore` has them, and each point's position among them."""
         if len(self.spatial_coordinates) != 2:
             raise ConfigError(
-                f"{self._config_path} has an unstructured grid.\n"
-                "neural-lam needs one that is stacked from two axes."
+                f"{self._config_path} has an unstructured grid.",
+                "neural-lam needs one that is stacked from two axes.",
             )
         return [np.unique(self._ds[name].values, return_inverse=True) for name in self.spatial_coordinates]
 
@@ -217,7 +219,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
             return xy.reshape(-1, 2) if stacked else xy
         if not stacked:
             raise ConfigError(
-                f"{self._config_path} does not have a full rectangle of points.\n"
-                "Use create_graph_with_wmg, which needs none."
+                f"{self._config_path} does not have a full rectangle of points.",
+                "Use create_graph_with_wmg, which needs none.",
             )
         return np.stack([labels[ranks] for labels, ranks in self._sorted_axes], -1)

@@ -16,7 +16,7 @@ _STAMP, _EDGES = "vmdp-grid.json", "m2g_edge_index.pt"
 def graph_directory(datastore: Any, name: str) -> Path:
     if Path(name).is_absolute() or ".." in Path(name).parts:
         raise ConfigError(
-            f"The graph's name is '{name}', which leads out of this grid's graphs.\nGive a plain name."
+            f"The graph's name is '{name}', which leads out of this grid's graphs.", "Give a plain name."
         )
     return Path(datastore.root_path) / "graph" / name
 

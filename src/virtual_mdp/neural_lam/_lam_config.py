@@ -31,13 +31,13 @@ def read_selection(config_path: str) -> Selection:
     with in_file(path):
         if "datastore" not in document:
             raise ConfigError(
-                "has no `datastore` key, so it is not a neural-lam config.\n"
-                f"Give a file with `datastore: {{kind: {KIND}, config_path: ...}}`."
+                "has no `datastore` key, so it is not a neural-lam config.",
+                f"Give a file with `datastore: {{kind: {KIND}, config_path: ...}}`.",
             )
         target, inline = datastore_selection(document, path)
         kind = str(entries(document, "datastore").get("kind"))
         if kind not in DATASTORES:
-            raise ConfigError(f"datastore.kind is '{kind}'.\n{suggest(kind, DATASTORES)}")
+            raise ConfigError(f"datastore.kind is '{kind}'.", f"{suggest(kind, DATASTORES)}")
     return Selection(path, document, kind, target, inline)
 
 

@@ -18,8 +18,8 @@ _FITS = "0.7."
 
 def _misfit(found: str) -> VirtualMDPError:
     return VirtualMDPError(
-        f"This virtual-mdp fits neural-lam {_FITS}x, but {found}.\n"
-        f"Install neural-lam=={_FITS}*, or train with `kind: mdp` on a `linked` or `copy` export."
+        f"This virtual-mdp fits neural-lam {_FITS}x, but {found}.",
+        f"Install neural-lam=={_FITS}*, or train with `kind: mdp` on a `linked` or `copy` export.",
     )
 
 

@@ -45,8 +45,8 @@ class FastWeatherDataset(WeatherDataset):  # type: ignore[misc]
         if not len(self._starts):
             raise ConfigError(
                 f"The {self.split} split has no {window} time steps in a row without a gap, "
-                "which a sample needs.\n"
-                "Widen the split, or lower ar_steps."
+                "which a sample needs.",
+                "Widen the split, or lower ar_steps.",
             )
         self._members = (
             state.sizes["ensemble_member"] if datastore.is_ensemble and not self.load_single_member else 1

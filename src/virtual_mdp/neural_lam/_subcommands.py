@@ -53,7 +53,7 @@ def _wants_help(arguments: list[str]) -> bool:
 def _selection(path: str | None) -> Selection:
     if path is None:
         raise ConfigError(
-            "--config_path is missing.\nGive neural-lam's config, the file with `datastore:` in it."
+            "--config_path is missing.", "Give neural-lam's config, the file with `datastore:` in it."
         )
     return read_selection(path)
 
@@ -78,12 +78,12 @@ def check(arguments: list[str]) -> int:
     options = _parser("check").parse_known_args(arguments)[0]
     if (kind := _selection(options.config_path).kind) != KIND:
         raise ConfigError(
-            f"{options.config_path}: datastore.kind is {kind}.\nThe checks need `kind: {KIND}`."
+            f"datastore.kind is {kind}.", f"The checks need `kind: {KIND}`.", where=options.config_path
         )
     try:
         config, datastore = _load(options.config_path)
     except UnsuitableStatisticsError as error:
-        return int(not _report([Finding("error", str(error).replace("\n", " "))]))
+        return int(not _report([Finding("error", f"{error.finding}. {error.remedy}")]))
     return int(not _report(findings(config, datastore, options)))
 
 
@@ -114,7 +114,7 @@ def _create_graph(module: str, arguments: list[str]) -> int:
     directory = _graphs.graph_directory(datastore, options.name)
     if _graphs.exists(directory) and (misfit := _graphs.misfit(datastore, directory)):
         raise ConfigError(
-            f"Another datastore may be using it: {misfit}.\nChoose another --name, or delete that graph."
+            f"Another datastore may be using it: {misfit}.", "Choose another --name, or delete that graph."
         )
     with writing_to(
         directory,

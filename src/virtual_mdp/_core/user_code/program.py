@@ -72,13 +72,14 @@ def checked_program_of(modules: frozenset[str]) -> Program:
     for name, known in reversed(list(program.imports.items())):
         if known.verdict is not ImportVerdict.CURRENT or _was_edited(known):
             raise ConfigError(
-                f"{known.source.path} has changed since this process imported it, so its old code would "
-                f"run.\n{_remedy(name, known)}"
+                f"{known.source.path} has changed since this process imported it, so its old code would run.",
+                f"{_remedy(name, known)}",
             )
     for name, helper in reversed(program.outdated.items()):
         raise ConfigError(
             f"{program.imports[name].source.path} still holds what it took from {helper} before that was "
-            f"reloaded, so old code would run.\n{_remedy(name, program.imports[name])}"
+            f"reloaded, so old code would run.",
+            f"{_remedy(name, program.imports[name])}",
         )
     return program
 
