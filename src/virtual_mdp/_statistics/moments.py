@@ -33,16 +33,19 @@ class Stream:
         self._values.append(current)
         total = np.einsum("...i->...", current, dtype=np.float64)
         for order, moments in enumerate(out):
-            if not self._quickly(current, total, order, moments):
-                latest = np.array(list(self._values)[-order - 1 :], np.float64)
-                _in_float64(np.diff(latest, order, 0)[0], moments)
+            # Each field is judged by itself, so that its moments never depend on what was read beside it.
+            is_delicate = ~self._quickly(current, total, order, moments)
+            if is_delicate.any():
+                latest = np.array(
+                    [step[is_delicate] for step in list(self._values)[-order - 1 :]], np.float64
+                )
+                moments[is_delicate] = _in_float64(np.diff(latest, order, 0)[0])
             if order < len(self._earlier):
                 (before, total_before), self._earlier[order] = self._earlier[order], (current, total)
                 current, total = current - before, total - total_before
 
-    def _quickly(self, fields: Array, total: Array, order: int, out: Array) -> bool:
-        if not np.isfinite(total).all():
-            return False
+    def _quickly(self, fields: Array, total: Array, order: int, out: Array) -> Array:
+        """Fill `out` in the data's own precision, and say for each field whether that was good enough."""
         mean = total / self._points
         centre, rows = mean.astype(fields.dtype), np.empty(self._rows, fields.dtype)
         flat = rows.reshape(*mean.shape, -1)
@@ -51,15 +54,16 @@ class Stream:
         square = np.vecdot(rows, rows).sum(-1, dtype=np.float64) / self._points
         variance = square - (mean - centre) ** 2
         # No cancellation, underflow or overflow; and a difference's own rounding is far below its spread.
-        if not ((variance > 0.5 * square + 1e-25 + 1e-4 * bool(order) * mean**2) & (square < 1e30)).all():
-            return False
+        least_variance = 0.5 * square + 1e-25 + (1e-4 * mean**2 if order else 0)
         out[..., COUNT], out[..., MEAN], out[..., M2] = self._points, mean, variance * self._points
         out[..., MIN], out[..., MAX] = fields.min(-1), fields.max(-1)
-        return True
+        is_sound: Array = np.isfinite(total) & (variance > least_variance) & (square < 1e30)
+        return is_sound
 
 
-def _in_float64(fields: Array, out: Array) -> None:
-    """Overwrites `fields`."""
+def _in_float64(fields: Array) -> Array:
+    """Return the moments of some fields, which are overwritten."""
+    out = np.empty((len(fields), 5))
     out[..., MIN], out[..., MAX] = np.fmin.reduce(fields, -1), np.fmax.reduce(fields, -1)
     absent = np.isnan(fields)
     count = fields.shape[-1] - np.count_nonzero(absent, -1)
@@ -68,10 +72,11 @@ def _in_float64(fields: Array, out: Array) -> None:
     fields -= mean[..., None]
     np.copyto(fields, 0, where=absent)
     out[..., COUNT], out[..., MEAN], out[..., M2] = count, mean, np.einsum("...i,...i->...", fields, fields)
+    return out
 
 
 def reduce(moments: Array, reduction: str, axes: tuple[int, ...]) -> Array:
-    """One statistic of all the points of the fields along `axes`; NaN where there are none."""
+    """Merge the moments of the fields along `axes` into one statistic. It is NaN where they have no point."""
     count, means = moments[..., COUNT], moments[..., MEAN]
     with np.errstate(all="ignore"):
         if reduction in ("min", "max"):
