@@ -5,14 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._core.function_lookup import library_of
 from .._core.tasks import Runner
 from .._datastore.build_directory import LEDGER, Build
 from .._datastore.datastore import Datastore
 from .._datastore.stored_features import open_stored, stored_source_names
 from .._evidence.guards import source_names
 from .._evidence.survey import Survey
-from .._plan.features import Computed, Feature
+from .._plan.features import Feature
 from .._storage.cache import Cache
 from .publishing import Workplace, write_manifest
 
@@ -70,5 +69,5 @@ class Builder(ABC):
 def libraries(features: Sequence[Feature], survey: Survey) -> list[str]:
     """The versions of the packages that compute or decode the values, where another might give others."""
     runs = (run for feature in features for run in feature.all_runs())
-    of_functions = {library_of(run.function) for run in runs if isinstance(run, Computed)}
+    of_functions = {run.library for run in runs}
     return sorted((of_functions | survey.libraries) - {""})

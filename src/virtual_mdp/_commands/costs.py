@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from .._core.arrays import Array
 from .._core.errors import DataError
 from .._datastore.datastore import Datastore
 from .._plan.features import Category
 from .._plan.plan import Plan
-from .._reading.jobs import Job, Schedule
 from .._reading.reader import Reader
+from .._reading.requests import Job
+from .._reading.schedule import Schedule
 from .._storage.atomic import disk_bytes
 from .._storage.blobs import merge_spans
 from .._writing.layout import CODECS
@@ -20,7 +22,7 @@ _SAMPLED_FEATURES = 64
 
 
 def stored_bytes(datastore: Datastore) -> int:
-    """Its config and its build. A view of it needs neither again."""
+    """Count the bytes of its config and its build, and not those of its bases."""
     paths = [
         *([datastore.config.entry] if datastore.config else []),
         *(datastore.build.parts if datastore.build else []),
@@ -29,7 +31,7 @@ def stored_bytes(datastore: Datastore) -> int:
 
 
 def feature_bytes(plan: Plan) -> dict[str, list[float]] | None:
-    """By category, what each feature would take in mdp's copy: one time step, compressed as mdp does it."""
+    """Estimate, by category, what each feature would take in mdp's copy, by compressing one time step."""
     import numcodecs
 
     codec = numcodecs.get_codec(dict(CODECS["blosc-zstd"][0]))
@@ -44,11 +46,11 @@ def feature_bytes(plan: Plan) -> dict[str, list[float]] | None:
         except DataError:
             return None
         fields = math.prod(list(reader.sizes.values())[:-1])
-        own = [
+        of_sampled = [
             len(codec.encode(np.ascontiguousarray(values[..., column]))) * fields
             for column in range(len(sampled))
         ]
-        sizes[name] = np.interp(range(count), sampled, own).tolist() if count else []
+        sizes[name] = np.interp(range(count), sampled, of_sampled).tolist() if count else []
     return sizes
 
 
@@ -58,7 +60,7 @@ def copy_bytes(plan: Plan) -> int | None:
 
 
 def amplification(datastore: Datastore) -> list[dict[str, Any]]:
-    """Bytes decoded per byte used, for one time step: by input for a direct datastore, else by category."""
+    """Give the bytes decoded per byte used in a time step: by input if it is direct, else by category."""
     plan, found = datastore.plan, []
     for category in plan.categories.values():
         for source, columns in _groups(datastore, category).items():
@@ -88,7 +90,7 @@ def _groups(datastore: Datastore, category: Category) -> dict[str | None, list[i
 
 
 def _used_bytes(job: Job) -> int:
-    def points(source: Any, length: int) -> int:
+    def points(source: slice | Array, length: int) -> int:
         return len(range(length)[source] if isinstance(source, slice) else source)
 
     fields = {(start, write.tile) for write in job.writes for start in write.starts}

@@ -12,8 +12,9 @@ from .._core.tasks import progress_bar
 from .._core.text import command_text
 from .._datastore.resolve import open_datastore
 from .._evidence.outline import all_features
+from .._plan.plan import Plan
+from .._plan.stored_run import stored_runs
 from .._reading.damage import Damage, Inspection
-from .._reading.footprints import used_runs
 from .._reading.reader import Reader
 
 _MOST_LINES = 50
@@ -34,45 +35,60 @@ class Verdict(NamedTuple):
 def verify(given: str, deep: bool) -> Verdict:
     try:
         datastore = open_datastore(given)
-        plan, lines, count = datastore.plan, [], 0
         builds = [member.build for member in datastore.family() if member.build]
-        unchecked = [build for build in builds if build.ledger is None]
-        built_at = min((build.manifest["started_ns"] for build in unchecked), default=None)
-        with progress_bar("Verifying", None, "chunks") as advance:
-
-            def seen(chunks: int) -> None:
-                nonlocal count
-                count += chunks
-                advance(chunks)
-
-            inspection = Inspection("values" if deep else "headers", built_at, seen)
-            for name in plan.categories:
-                reader = Reader.of(plan, name)
-                lines += _summary(reader, inspection.damage(reader.features))
+        without_checksums = [build for build in builds if build.ledger is None]
+        built_at = min((build.manifest["started_ns"] for build in without_checksums), default=None)
+        lines, count = _inspect(datastore.plan, deep, built_at)
     except (DataError, MissingBaseError, StaleBuildError) as error:
         return Verdict(str(error), False)
-    if not lines:
-        has_checksums = all(used.run.guards for used in used_runs(all_features(plan)))
-        verdict = f"{datastore.name}: all {count:,} chunks {_SOUND[deep, has_checksums]}."
-        notes = [
-            f"The build of {build.config} has no checksums, so a changed chunk may go unnoticed. "
-            f"Run {command_text('vmdp', 'build', build.config)} to add them."
-            for build in unchecked
-        ]
-        return Verdict("\n".join([verdict, *notes]), True)
-    shown = lines[:_MOST_LINES] + [f"  and {len(lines) - _MOST_LINES:,} more ranges"] * (
-        len(lines) > _MOST_LINES
+    if lines:
+        remedy = _remedy(given, deep, has_build=bool(builds))
+        return Verdict("\n".join([f"{datastore.name} is damaged:", *_shortened(lines), remedy]), False)
+    has_checksums = all(run.guards for run in stored_runs(all_features(datastore.plan)))
+    notes = [
+        f"The build of {build.config} has no checksums, so a changed chunk may go unnoticed. "
+        f"Run {command_text('vmdp', 'build', build.config)} to add them."
+        for build in without_checksums
+    ]
+    return Verdict(
+        "\n".join([f"{datastore.name}: all {count:,} chunks {_SOUND[deep, has_checksums]}.", *notes]), True
     )
+
+
+def _inspect(plan: Plan, deep: bool, built_at: int | None) -> tuple[list[str], int]:
+    """Return the lines that describe any damage, and the number of chunks that were looked at."""
+    lines: list[str] = []
+    counts: list[int] = []
+    with progress_bar("Verifying", None, "chunks") as advance:
+
+        def note_progress(chunks: int) -> None:
+            counts.append(chunks)
+            advance(chunks)
+
+        inspection = Inspection("values" if deep else "headers", built_at, note_progress)
+        for name in plan.categories:
+            reader = Reader.of(plan, name)
+            lines += _summary(reader, inspection.damage(reader.features))
+    return lines, sum(counts)
+
+
+def _shortened(lines: list[str]) -> list[str]:
+    if len(lines) <= _MOST_LINES:
+        return lines
+    return [*lines[:_MOST_LINES], f"  and {len(lines) - _MOST_LINES:,} more ranges"]
+
+
+def _remedy(given: str, deep: bool, has_build: bool) -> str:
     remedy = "Restore or rebuild that data, or leave it out with `subsetting`."
-    if builds:
-        # A change that left its stamp as it was shows only to a build that trusts none.
-        force = " (with --force if only --deep finds it)" * deep
-        remedy += f" To take in a change, run {command_text('vmdp', 'build', given)}{force}."
-    return Verdict("\n".join([f"{datastore.name} is damaged:", *shown, remedy]), False)
+    if not has_build:
+        return remedy
+    # A change that left its stamp as it was shows only to a build that trusts none.
+    force = " (with --force if only --deep finds it)" if deep else ""
+    return f"{remedy} To take in a change, run {command_text('vmdp', 'build', given)}{force}."
 
 
 def _summary(reader: Reader, damages: Iterable[Damage]) -> list[str]:
-    """A line per range of time, for the features that are damaged at the same times."""
+    """Write a line per range of time, for the features that are damaged at the same times."""
     causes: dict[str, dict[int, str]] = defaultdict(dict)
     for damage in damages:
         causes[damage.feature].update(damage.causes)

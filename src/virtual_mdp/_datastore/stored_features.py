@@ -7,11 +7,11 @@ from typing import Any
 
 from .._evidence.guards import guard_features
 from .._formats.mdp_dataset import open_mdp_dataset
-from .._plan.features import Category, Feature, Stored
+from .._plan.features import Category, Feature
 from .._plan.ledger import Ledger
 from .._plan.plan import Plan
 from .._plan.stored_arrays import Source
-from .._reading.footprints import used_runs
+from .._plan.stored_run import Stored, stored_runs
 from .._storage.stores import DirectoryStore
 from .._storage.urls import real_place
 
@@ -43,9 +43,9 @@ def open_stored(
 
 def stored_source_names(stored: StoredFeatures) -> dict[Source, str]:
     return {
-        used.run.source: f"stored {category}"
+        run.source: f"stored {category}"
         for category, features in stored.items()
-        for used in used_runs(features)
+        for run in stored_runs(features)
     }
 
 

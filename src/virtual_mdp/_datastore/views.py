@@ -20,7 +20,7 @@ from .._operations.splits import split
 from .._plan.features import GRID
 from .._plan.plan import Plan
 from .._plan.statistic_origins import StatisticsRequest, statistics_in
-from .._reading.computed import describe
+from .._reading.probing import describe
 from .._reading.reader import Reader
 from .._statistics.borrowed import borrow
 from .._statistics.compute import with_statistics

@@ -15,8 +15,10 @@ from .._core.function_lookup import running_code
 from .._formats.file_series import FileSeries
 from .._formats.scan import FRAME, Scan
 from .._operations.combine import same_values
-from .._plan.features import Computed, Feature, IndexMap, Stored, feature_attrs, ordered_dims
-from .._reading.computed import probe
+from .._plan.computed_run import Computed
+from .._plan.features import Feature, IndexMap, feature_attrs, ordered_dims
+from .._plan.stored_run import Stored
+from .._reading.probing import probe
 from .lining_up import POSITION, Series, line_up
 from .parsed_config import operands, wanted_from
 from .range_selection import select_levels, select_ranges

@@ -1,4 +1,8 @@
-"""A direct datastore's runs on disk. This is part of the build's format."""
+"""A direct datastore's runs on disk. This is part of the build's format.
+
+Runs share their index maps, coordinates and series of files. Each of those is listed once under `shared`,
+and a run names it by its number there. A direct datastore has only stored and computed runs.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,137 +16,136 @@ from .._config.mdp_config import MdpConfig
 from .._core.arrays import Array
 from .._core.function_lookup import running_code
 from .._core.text import jsonable
-from .._formats.file_series import FileList, FileSeries
-from .._plan.features import Computed, Feature, IndexMap, Run, Stored
+from .._formats.file_series import FileSeries
+from .._plan.computed_run import Computed
+from .._plan.features import Feature, IndexMap
 from .._plan.plan import Plan
+from .._plan.runs import Run
+from .._plan.stored_run import Stored
 from .._storage.npz import read_npz, write_npz
 from .assemble import file_list
 
 _NAME = "runs.npz"
+_Record = Mapping[str, Any]  # as JSON gives it
+_Shared = IndexMap | xr.Variable | FileSeries
 
 
 def write_runs(plan: Plan, uncropped: Plan | None, directory: Path) -> None:
     """Under `domain_cropping` the statistics are of the `uncropped` Plan, so a later build needs that too."""
-    shared: dict[int, int] = {}
-    records: list[dict[str, Any]] = []
-    arrays: dict[str, Array] = {}
-
-    def number(item: IndexMap | xr.Variable | FileSeries) -> int:
-        if id(item) not in shared:
-            shared[id(item)] = len(records)
-            if isinstance(item, FileSeries):
-                record = {"files": item.files.index.name, "index": item.index.name, "variable": item.variable}
-                records.append({**record, "dims": item.dims, "series_axis": item.series_axis})
-            elif isinstance(item, xr.Variable):
-                arrays[str(len(records))] = item.values
-                records.append({"coordinate": item.dims, "attrs": item.attrs})
-            elif isinstance(item.indices, range):
-                records.append(
-                    {"dim": item.dim, "range": [item.indices.start, item.indices.stop, item.indices.step]}
-                )
-            else:
-                # Steps between indices compress to almost nothing.
-                arrays[str(len(records))] = np.diff(item.indices, prepend=0)
-                records.append({"dim": item.dim})
-        return shared[id(item)]
-
-    def of_run(run: Run) -> dict[str, Any]:
-        if isinstance(run, Computed):
-            inputs = {
-                name: of_feature(one) if isinstance(one, Feature) else number(one)
-                for name, one in run.inputs.items()
-            }
-            return {
-                "length": run.length,
-                "function": run.function,
-                "inputs": inputs,
-                "kwargs": run.kwargs,
-                "dtype": run.dtype.name,
-            }
-        assert isinstance(run.source, FileSeries)
-        axes = [{"map": number(axis)} if isinstance(axis, IndexMap) else axis for axis in run.axes]
-        return {
-            "length": run.length,
-            "source": number(run.source),
-            "axes": axes,
-            "fill_missing": run.fill_missing,
-        }
-
-    def of_feature(feature: Feature) -> dict[str, Any]:
-        fields = {key: getattr(feature, key) for key in ("name", "dims", "along", "attrs")}
-        return {**fields, "dtype": feature.dtype.name, "runs": [of_run(run) for run in feature.runs]}
-
-    def of_plan(whole: Plan) -> dict[str, Any]:
-        return {
-            name: [[of_run(run) for run in feature.runs] for feature in category.features]
-            for name, category in whole.categories.items()
-        }
-
-    stored = {
+    encoder = _RunEncoder()
+    is_stored = {
         name: [feature.store for feature in category.features] for name, category in plan.categories.items()
     }
-    document = {"runs": of_plan(plan), "uncropped": uncropped and of_plan(uncropped), "is_stored": stored}
-    write_npz(directory / _NAME, jsonable({"shared": records, **document}), arrays)
+    document = {
+        "runs": encoder.plan(plan),
+        "uncropped": uncropped and encoder.plan(uncropped),
+        "is_stored": is_stored,
+    }
+    write_npz(directory / _NAME, jsonable({"shared": encoder.shared, **document}), encoder.arrays)
+
+
+class _RunEncoder:
+    def __init__(self) -> None:
+        self.shared: list[_Record] = []
+        self.arrays: dict[str, Array] = {}  # by the number of the shared record
+        self._numbers: dict[int, int] = {}
+
+    def plan(self, plan: Plan) -> _Record:
+        return {
+            name: [list(map(self._run, feature.runs)) for feature in category.features]
+            for name, category in plan.categories.items()
+        }
+
+    def _feature(self, feature: Feature) -> _Record:
+        fields = {key: getattr(feature, key) for key in ("name", "dims", "along", "attrs")}
+        return {**fields, "dtype": feature.dtype.name, "runs": list(map(self._run, feature.runs))}
+
+    def _run(self, run: Run) -> _Record:
+        if isinstance(run, Computed):
+            inputs = {
+                name: self._feature(given) if isinstance(given, Feature) else self._number(given)
+                for name, given in run.inputs.items()
+            }
+            call = {"function": run.function, "inputs": inputs, "kwargs": run.kwargs}
+            return {"length": run.length, **call, "dtype": run.dtype.name}
+        assert isinstance(run, Stored) and isinstance(run.source, FileSeries)
+        axes = [{"map": self._number(index)} if isinstance(index, IndexMap) else index for index in run.axes]
+        source = self._number(run.source)
+        return {"length": run.length, "source": source, "axes": axes, "fill_missing": run.fill_missing}
+
+    def _number(self, part: _Shared) -> int:
+        if id(part) not in self._numbers:
+            self._numbers[id(part)] = len(self.shared)
+            self.shared.append(self._shared_record(part, str(len(self.shared))))
+        return self._numbers[id(part)]
+
+    def _shared_record(self, part: _Shared, array_name: str) -> _Record:
+        if isinstance(part, FileSeries):
+            names = {"files": part.files.index.name, "index": part.index.name, "variable": part.variable}
+            return {**names, "dims": part.dims, "series_axis": part.series_axis}
+        if isinstance(part, xr.Variable):
+            self.arrays[array_name] = part.values
+            return {"coordinate": part.dims, "attrs": part.attrs}
+        if isinstance(part.indices, range):
+            return {"dim": part.dim, "range": [part.indices.start, part.indices.stop, part.indices.step]}
+        # The steps between indices compress to almost nothing.
+        self.arrays[array_name] = np.diff(part.indices, prepend=0)
+        return {"dim": part.dim}
 
 
 def read_runs(plan: Plan, config: MdpConfig, directory: Path, uncropped: bool = False) -> Plan:
     """Give the features of `plan` their runs. Raises ValueError if the file is absent or damaged."""
     document, arrays = read_npz(directory / _NAME)
-    lists: Mapping[str, FileList] = {
-        (one := file_list(config, name, directory)).index.name: one for name in config.document["inputs"]
-    }
-
-    def item(number: int, record: Mapping[str, Any]) -> Any:
-        if "variable" in record:
-            files = lists[record["files"]]
-            return FileSeries(
-                files,
-                directory / record["index"],
-                record["variable"],
-                tuple(record["dims"]),
-                record["series_axis"],
-            )
-        if "coordinate" in record:
-            return xr.Variable(record["coordinate"], arrays[str(number)], record["attrs"])
-        return IndexMap(
-            record["dim"], range(*record["range"]) if "range" in record else np.cumsum(arrays[str(number)])
-        )
-
-    shared = [item(*pair) for pair in enumerate(document["shared"])]
-
-    def run(record: Mapping[str, Any]) -> Run:
-        if "function" in record:
-            inputs = {
-                name: shared[one] if isinstance(one, int) else feature(one)
-                for name, one in record["inputs"].items()
-            }
-            function, dtype = record["function"], np.dtype(record["dtype"])
-            return Computed(
-                record["length"], function, inputs, record["kwargs"], dtype, running_code(function)
-            )
-        axes = tuple(axis if isinstance(axis, int) else shared[axis["map"]] for axis in record["axes"])
-        return Stored(record["length"], shared[record["source"]], axes, record["fill_missing"])
-
-    def feature(record: Mapping[str, Any]) -> Feature:
-        runs = tuple(map(run, record["runs"]))
-        return Feature(
-            record["name"],
-            tuple(record["dims"]),
-            np.dtype(record["dtype"]),
-            record["along"],
-            runs,
-            record["attrs"],
-        )
-
+    decoder = _RunDecoder(document["shared"], arrays, config, directory)
     for name, category in plan.categories.items():
-        records = ((uncropped and document.get("uncropped")) or document["runs"])[name]
+        by_feature = ((uncropped and document.get("uncropped")) or document["runs"])[name]
         # In format 1, a feature that is stored has no runs.
         is_stored = (
-            document["is_stored"][name] if "is_stored" in document else [runs is None for runs in records]
+            document["is_stored"][name] if "is_stored" in document else [runs is None for runs in by_feature]
         )
         features = tuple(
-            replace(plain, runs=tuple(map(run, runs or ())), store=store)
-            for plain, runs, store in zip(category.features, records, is_stored, strict=True)
+            replace(feature, runs=tuple(map(decoder.run, runs or ())), store=store)
+            for feature, runs, store in zip(category.features, by_feature, is_stored, strict=True)
         )
         plan = plan.with_category(replace(category, features=features))
     return plan
+
+
+class _RunDecoder:
+    def __init__(
+        self, shared: list[_Record], arrays: Mapping[str, Array], config: MdpConfig, directory: Path
+    ) -> None:
+        file_lists = (file_list(config, name, directory) for name in config.document["inputs"])
+        files = {listed.index.name: listed for listed in file_lists}
+        self._sources: dict[int, FileSeries] = {}
+        self._coordinates: dict[int, xr.Variable] = {}
+        self._maps: dict[int, IndexMap] = {}
+        for number, record in enumerate(shared):
+            if "variable" in record:
+                index, dims = directory / record["index"], tuple(record["dims"])
+                self._sources[number] = FileSeries(
+                    files[record["files"]], index, record["variable"], dims, record["series_axis"]
+                )
+            elif "coordinate" in record:
+                values = arrays[str(number)]
+                self._coordinates[number] = xr.Variable(record["coordinate"], values, record["attrs"])
+            else:
+                indices = range(*record["range"]) if "range" in record else np.cumsum(arrays[str(number)])
+                self._maps[number] = IndexMap(record["dim"], indices)
+
+    def run(self, record: _Record) -> Run:
+        if "function" not in record:
+            axes = tuple(
+                axis if isinstance(axis, int) else self._maps[axis["map"]] for axis in record["axes"]
+            )
+            return Stored(record["length"], self._sources[record["source"]], axes, record["fill_missing"])
+        inputs = {
+            name: self._coordinates[given] if isinstance(given, int) else self._feature(given)
+            for name, given in record["inputs"].items()
+        }
+        function, dtype = record["function"], np.dtype(record["dtype"])
+        return Computed(record["length"], function, inputs, record["kwargs"], dtype, running_code(function))
+
+    def _feature(self, record: _Record) -> Feature:
+        runs, dtype = tuple(map(self.run, record["runs"])), np.dtype(record["dtype"])
+        return Feature(record["name"], tuple(record["dims"]), dtype, record["along"], runs, record["attrs"])

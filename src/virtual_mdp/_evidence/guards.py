@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from .._core.errors import ChangedError, DataError
-from .._plan.features import Feature, Stored
+from .._plan.features import Feature
 from .._plan.ledger import Guard, Ledger
 from .._plan.plan import Plan
 from .._plan.stored_arrays import Source
+from .._plan.stored_run import Stored, stored_runs
 from .._reading.chunks import Chunk
-from .._reading.footprints import Footprints, UsedRun, leading_dims, used_runs
+from .._reading.footprints import Footprints, UsedRun, used_runs
 from .._reading.inventory import Inventory
 from .outline import all_features
 
@@ -20,7 +21,7 @@ _SAMPLED_STEPS = 4
 
 def source_names(features: Sequence[Feature]) -> dict[Source, str]:
     """Sources are numbered as they come, so that a base may move or be renamed."""
-    sources = dict.fromkeys(used.run.source for used in used_runs(features))
+    sources = dict.fromkeys(run.source for run in stored_runs(features))
     return {source: str(number) for number, source in enumerate(sources)}
 
 
@@ -40,7 +41,7 @@ def guard_plan(plan: Plan, ledger: Ledger) -> Plan:
 
 
 def first_known_change(features: Sequence[Feature]) -> str | None:
-    """For a base that was written to, moved or built again: a chunk that shows the last guard to be stale.
+    """Name a chunk that shows the last guard to be stale, for a base that was written, moved or rebuilt.
 
     Where the base has a ledger of its own, the two are compared. Otherwise a few chunks are tried, since a
     base that was replaced differs in all of them. Reads still check every chunk that they use.
@@ -73,11 +74,9 @@ def _between_ledgers(runs: Sequence[UsedRun], guard: Guard, of_base: Guard) -> s
 
 
 def _among_a_few(used: UsedRun, guard: Guard) -> str | None:
-    footprints, steps = (
-        Footprints(),
-        np.unique(np.linspace(0, used.run.length - 1, _SAMPLED_STEPS).astype(int)),
-    )
-    for footprint in footprints.of(used.run, leading_dims(used.feature), steps):
+    footprints, steps = Footprints(), used.steps
+    sampled = np.unique(steps[np.linspace(0, len(steps) - 1, _SAMPLED_STEPS).astype(int)])
+    for footprint in footprints.of(used.run, used.leading, sampled):
         for unit in footprint.units.reshape(len(footprint.where), -1)[:, 0].tolist():
             member = next(member for member in reversed(footprints.members) if member.first_unit <= unit)
             number, piece = divmod(unit - member.first_unit, member.array.pieces_per_chunk)

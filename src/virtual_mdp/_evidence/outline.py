@@ -3,18 +3,17 @@
 Builds store them and opening compares them, so their definition is part of the build's format.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import xarray as xr
 
 from .._core.arrays import Indices, as_array, compact, digest, digest_number
 from .._core.checksums import values_checksum
-from .._plan.features import GRID, Feature, IndexMap, Run, Stored
+from .._plan.features import GRID, Feature, IndexMap
 from .._plan.plan import Plan
 from .._plan.stored_arrays import ChunkedArray, Source
-from .._reading.footprints import used_runs
+from .._plan.stored_run import stored_runs
 
 
 def all_features(plan: Plan) -> list[Feature]:
@@ -39,48 +38,28 @@ def plan_outline(plan: Plan) -> str:
 
 
 class _Outliner:
-    """Features share their maps and coordinates, each of which is hashed once."""
+    """The `Describer` for which all of a run counts. It hashes each shared map and coordinate once."""
 
     def __init__(self) -> None:
-        self._hashes: dict[int, tuple[Any, object]] = {}
+        self._outlines: dict[int, tuple[object, object]] = {}
 
-    def feature(self, feature: Feature) -> Any:
-        return [feature.dtype.name, *map(self._run, feature.runs)]
+    def feature(self, feature: Feature) -> object:
+        return [feature.dtype.name, *([run.length, *run.recipe(self)] for run in feature.runs)]
 
-    def _run(self, run: Run) -> Any:
-        if isinstance(run, Stored):
-            source = run.source
-            axes = [
-                None
-                if number == source.series_axis
-                else axis
-                if isinstance(axis, int)
-                else self._shared(axis)
-                for number, axis in enumerate(run.axes)
-            ]
-            decoding = source.decoding if isinstance(source, ChunkedArray) else None
-            return [run.length, source.variable_name, decoding, axes, run.fill_missing]
-        inputs = {
-            name: [
-                self.feature(operand) if isinstance(operand, Feature) else self._shared(operand),
-                operand.attrs.get("units"),
-            ]
-            for name, operand in run.inputs.items()
-        }
-        return [run.length, run.function, run.code, run.kwargs, run.dtype.name, inputs]
+    def index_map(self, index_map: IndexMap) -> object:
+        return self._once(index_map, lambda: [index_map.dim, _indices_outline(index_map.indices)])
 
-    def _shared(self, item: IndexMap | xr.Variable) -> Any:
-        if id(item) not in self._hashes:
-            if isinstance(item, IndexMap):
-                found = [item.dim, _indices_outline(item.indices)]
-            else:
-                found = [list(map(str, item.dims)), values_checksum(item.values)]
-            # Holding on to the item keeps its id from being reused.
-            self._hashes[id(item)] = found, item
-        return self._hashes[id(item)][0]
+    def coordinate(self, variable: xr.Variable) -> object:
+        return self._once(variable, lambda: [list(map(str, variable.dims)), values_checksum(variable.values)])
+
+    def _once(self, subject: object, outline: Callable[[], object]) -> object:
+        if id(subject) not in self._outlines:
+            # Holding on to the subject keeps its id from being reused.
+            self._outlines[id(subject)] = outline(), subject
+        return self._outlines[id(subject)][0]
 
 
-def _indices_outline(indices: Indices) -> Any:
+def _indices_outline(indices: Indices) -> object:
     indices = compact(indices)
     if isinstance(indices, range):
         return [indices.start, len(indices), indices.step if len(indices) > 1 else 1]
@@ -88,23 +67,22 @@ def _indices_outline(indices: Indices) -> Any:
 
 
 def files_outline(features: Sequence[Feature]) -> str:
-    """For each time step that is read from a series: which file it is in, where, and how that decodes."""
-    outlines: dict[tuple[Source, IndexMap | int | None], list[int]] = {}
-    by_run = []
-    for run, _, _ in used_runs(features):
+    """Hash, for each time step that is read from a series, its file, its index there, and how it decodes."""
+    known: dict[tuple[Source, IndexMap | int], list[int]] = {}
+    outlines = []
+    for run in stored_runs(features):
         source = run.source
-        series = None if source.series_axis is None else run.axes[source.series_axis]
         if not isinstance(source, ChunkedArray):
-            if (source, series) not in outlines:
-                outlines[source, series] = _series_outline(source, series)
-            by_run.append(outlines[source, series])
-    return digest(by_run)
+            series = 0 if source.series_axis is None else run.axes[source.series_axis]
+            if (source, series) not in known:
+                known[source, series] = _series_outline(source, series)
+            outlines.append(known[source, series])
+    return digest(outlines)
 
 
-def _series_outline(source: Source, series: IndexMap | int | None) -> list[int]:
-    numbers, within = source.find(
-        as_array(series.indices) if isinstance(series, IndexMap) else np.zeros(1, int)
-    )
+def _series_outline(source: Source, series: IndexMap | int) -> list[int]:
+    indices = as_array(series.indices) if isinstance(series, IndexMap) else np.array([series])
+    numbers, within = source.find(indices)
     used, member_of_step = np.unique(numbers, return_inverse=True)
     members = map(source.member, used.tolist())
     hashes = np.array([digest_number(array.name.label, array.decoding, axes) for array, axes in members])

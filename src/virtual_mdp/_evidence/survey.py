@@ -12,16 +12,18 @@ from pathlib import Path
 
 import numpy as np
 
-from .._core.arrays import Array, digest, mix
+from .._core.arrays import Array, as_array, digest, mix
 from .._core.checksums import UNKNOWN
 from .._core.errors import ChangedError, DataError, StaleBuildError
 from .._core.process import looking_at, network_pool
 from .._core.tasks import Runner
-from .._plan.features import Feature, Stored
+from .._plan.features import Feature
 from .._plan.ledger import Guard, Ledger, source_salt
+from .._plan.runs import FieldIds
 from .._plan.stored_arrays import ChunkedArray, Source
+from .._plan.stored_run import Stored
 from .._reading.chunks import ABSENT, Chunk, Sighting
-from .._reading.footprints import Leading, leading_dims, used_runs
+from .._reading.footprints import LeadingDims, used_runs
 from .._reading.inventory import Inventory
 from .._storage.cache import Cache
 from .._storage.npz import write_npz
@@ -77,14 +79,12 @@ class Survey:
         key = array.chunk_key(indices) ^ source_salt(self._source_names[self.inventory.member(row).source])
         address, filled_steps = array.chunk_address(indices), array.filled_steps(number)
         try:
-            chunk = Chunk(array, number)
-            seal, stamp, size = chunk.look()
+            seal, stamp, size, is_absent = Chunk(array, number).look()
         except DataError:
             # The read that follows fails too, and can name the feature and the time.
             return key, address, UNKNOWN, UNKNOWN, UNKNOWN, 0, filled_steps, False
         if stamp and stamp.seconds_to_settle:
             unsettled.append(stamp)
-        is_absent = stamp is None and not (chunk.blob and chunk.blob.promised)
         return key, address, seal.lasting, seal.with_ctime, seal.to_record, size, filled_steps, is_absent
 
     # What was known before
@@ -113,8 +113,8 @@ class Survey:
         for table, rows in self._by_table(self._unknown_under_seals()).items():
             ids = np.stack([self._sealed_ids(rows, seal) for seal in ("with_ctime", "lasting")])
             checksums, found = table.find(ids)
-            for own_checksums, is_found in zip(checksums[::-1], found[::-1], strict=True):
-                self._checksums[rows[is_found]] = own_checksums[is_found, 0]
+            for under_seal, is_found in zip(checksums[::-1], found[::-1], strict=True):
+                self._checksums[rows[is_found]] = under_seal[is_found, 0]
 
     def _by_table(self, piece_rows: Array) -> dict[Table, Array]:
         """A table per variable keeps a look-up from loading the checksums of unrelated data."""
@@ -144,30 +144,37 @@ class Survey:
 
     def record(self, sightings: Iterable[Sighting]) -> None:
         """Take in what a read saw. Raises if that is not what the survey saw, or knew."""
-        learnt = []
-        for sighting in sightings:
-            found = dict(zip(sighting.pieces, sighting.checksums, strict=True))
-            for row in self._rows_by_address[sighting.address]:
-                seal = int(self._chunks["seal"][row])
-                if seal != UNKNOWN and not sighting.seal.matches(seal):
-                    raise ChangedError(
-                        f"{sighting.name} changed during the build.", "Build again once it is fully written."
-                    )
-                for piece_row, piece in enumerate(
-                    self.inventory.pieces_of(row), int(self.inventory.starts[row])
-                ):
-                    if piece not in found or found[piece] == (known := int(self._checksums[piece_row])):
-                        continue
-                    if known != UNKNOWN:
-                        raise ChangedError(
-                            f"{sighting.name} has other bytes than before, under the same size and mtime: it "
-                            "is damaged, or its mtime was put back.",
-                            "Restore it or, to take it as it is, run `vmdp build` with --force.",
-                        )
-                    self._checksums[piece_row] = found[piece]
-                    learnt += [piece_row] * (seal != UNKNOWN)
+        learnt = [
+            piece_row
+            for sighting in sightings
+            for chunk_row in self._rows_by_address[sighting.address]
+            for piece_row in self._take_in(sighting, chunk_row)
+        ]
         for table, rows in self._by_table(np.array(learnt, int)).items():
             table.add(self._sealed_ids(rows), self._checksums[rows])
+
+    def _take_in(self, sighting: Sighting, chunk_row: int) -> list[int]:
+        """Return the rows of the pieces whose checksums are new, and can be cached under a seal."""
+        seal = int(self._chunks["seal"][chunk_row])
+        if seal != UNKNOWN and not sighting.seal.matches(seal):
+            raise ChangedError(
+                f"{sighting.name} changed during the build.", "Build again once it is fully written."
+            )
+        seen, learnt = dict(zip(sighting.pieces, sighting.checksums, strict=True)), []
+        first_row = int(self.inventory.starts[chunk_row])
+        for piece_row, piece in enumerate(self.inventory.pieces_of(chunk_row), first_row):
+            known = int(self._checksums[piece_row])
+            if piece not in seen or seen[piece] == known:
+                continue
+            if known != UNKNOWN:
+                raise ChangedError(
+                    f"{sighting.name} has other bytes than before, under the same size and mtime: it "
+                    "is damaged, or its mtime was put back.",
+                    "Restore it or, to take it as it is, run `vmdp build` with --force.",
+                )
+            self._checksums[piece_row] = seen[piece]
+            learnt.append(piece_row)
+        return [] if seal == UNKNOWN else learnt
 
     def complete(self, features: Sequence[Feature] | None = None, steps: Array | None = None) -> None:
         """Take the checksums that are still unknown: by default all, else those behind some fields."""
@@ -175,12 +182,12 @@ class Survey:
             self._take_checksums(self._chunks_lacking(np.arange(len(self._checksums))))
             return
         rows = [np.empty(0, int)]
-        for run, feature, served in used_runs(features):
-            wanted = np.arange(run.length)
-            if steps is not None and run.length == len(served):
-                wanted = steps[(steps >= served.start) & (steps < served.stop)] - served.start
+        for used in used_runs(features):
+            wanted = used.steps
+            if steps is not None and used.feature.along:
+                wanted = np.unique(as_array(used.links.used)[np.isin(used.links.users, steps)])
             if len(wanted):
-                footprints = self.inventory.footprints.of(run, leading_dims(feature), wanted)
+                footprints = self.inventory.footprints.of(used.run, used.leading, wanted)
                 rows += [self._chunks_lacking(self.inventory.rows_of(footprint)) for footprint in footprints]
         self._take_checksums(np.unique(np.concatenate(rows)))
 
@@ -225,8 +232,8 @@ class Survey:
 
     # What follows from the checksums
 
-    def field_ids(self, run: Stored, leading: Leading, steps: Array) -> tuple[Array, Array]:
-        """A number for each field that follows from its stored bytes, and by step whether those are known."""
+    def field_ids(self, run: Stored, leading: LeadingDims, steps: Array) -> FieldIds:
+        """Give each field a number that follows from its stored bytes."""
         ids, is_known = np.empty(0, np.uint64), np.empty(len(steps), bool)
         for footprint in self.inventory.footprints.of(run, leading, steps):
             checksums = self._checksums[self.inventory.rows_of(footprint)]
@@ -235,17 +242,17 @@ class Survey:
                 ids = np.empty((len(steps), *of_tiles.shape[1:]), np.uint64)
             ids[footprint.where] = mix(footprint.placement, of_tiles)
             is_known[footprint.where] = checksums.reshape(len(checksums), -1).all(1)
-        return ids, is_known
+        return FieldIds(ids, is_known)
 
     @property
     def libraries(self) -> set[str]:
         return {member.array.codec.library for member in self.inventory.footprints.members} - {""}
 
     def agrees_with(self, ledger: Ledger) -> bool:
-        """Whether every piece is what the ledger's build was made from. It stops at the first that is not."""
+        """Tell whether every piece is what the ledger's build was made from. It stops at the first change."""
         columns, inventory = ledger.columns, self.inventory
-        own_ids = mix(inventory.by_piece(self._chunks["key"]), inventory.pieces)
-        theirs = positions_in(_by_piece_ids(columns, "keys"), own_ids)
+        ids = mix(inventory.by_piece(self._chunks["key"]), inventory.pieces)
+        theirs = positions_in(_by_piece_ids(columns, "keys"), ids)
         if (theirs < 0).any():
             return False
         recorded = columns["checksums"][theirs]
@@ -280,7 +287,7 @@ class Survey:
         return chunk.holds(entry, fetched, pieces)
 
     def has_the_seals_of(self, ledger: Ledger) -> bool:
-        """For a ledger that the survey agrees with."""
+        """Tell whether a ledger that the survey agrees with also has the chunks' present seals."""
         recorded = ledger.columns["seals"][positions_in(ledger.columns["keys"], self._chunks["key"])]
         return bool(((recorded == self._chunks["lasting"]) | (recorded == self._chunks["with_ctime"])).all())
 

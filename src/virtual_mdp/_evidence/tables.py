@@ -25,7 +25,7 @@ Rows = tuple[Array, Array]  # ids, and a row for each
 
 
 def positions_in(known: Array, wanted: Array) -> Array:
-    """For each of the ids `wanted`, its first position among `known`, or -1."""
+    """Return for each of the ids `wanted` its first position among `known`, or -1."""
     index = pd.Index(known)
     if index.is_unique:
         return np.asarray(index.get_indexer(wanted.ravel())).reshape(wanted.shape)
@@ -47,7 +47,7 @@ class Table:
             self._load()
 
     def find(self, ids: Array) -> tuple[Array, Array]:
-        """The rows of `ids`, and which of them were found."""
+        """Return the rows of `ids`, and which of them were found."""
         known, rows = self._load()
         if not len(known):
             return np.zeros((*ids.shape, self.width), self.dtype), np.zeros(ids.shape, bool)
@@ -63,7 +63,7 @@ class Table:
         self.cache.write(name, lambda path: write_file(path, data, durable=False))
 
     def _files(self) -> list[Path]:
-        """The latest first, so that what a forced build measured takes the place of earlier entries."""
+        """List the latest first, so that what a forced build measured takes the place of earlier entries."""
         files = (path for path in self.cache.files_in(self.folder) if not path.name.startswith("."))
         return sorted(files, key=lambda path: path.name, reverse=True)
 
@@ -99,7 +99,7 @@ class Table:
                 path.unlink(missing_ok=True)
 
     def _read(self, path: Path) -> Rows | None:
-        """None for a file that is damaged, gone (also by NFS's ESTALE), or not for this user to read."""
+        """Return None for a file that is damaged, gone (also by NFS's ESTALE), or not readable."""
         try:
             data = path.read_bytes()
         except OSError:

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._core.errors import DataError
 from .._core.process import network_pool
+from .._plan.missing_chunks import absence_is_fill
 from .._plan.stored_arrays import ChunkedArray
 from .._storage.files import AbsentError, MemoryFile
 from .._storage.pins import Pin
@@ -32,7 +33,7 @@ class ChunkReference(NamedTuple):
 def references(
     name: str, arrangement: Arrangement, *, spell_out_fill: bool = False, in_order: bool = False
 ) -> Iterator[ChunkReference]:
-    """One by one, so that a million take no more memory than a few.
+    """Yield them one by one, so that a million take no more memory than a few.
 
     A chunk that zarr omitted is left out too or, with `spell_out_fill`, given as bytes.
     """
@@ -43,7 +44,7 @@ def references(
 
 class _Resolver(NamedTuple):
     name: str
-    fill: Any
+    fill: float
     spell_out_fill: bool
 
     def of_block(self, block: Block) -> Iterator[ChunkReference | None]:
@@ -51,7 +52,7 @@ class _Resolver(NamedTuple):
         while batch := list(itertools.islice(chunks, _AT_ONCE)):
             if pattern is None:
                 yield from (network_pool().map if block.array.is_remote else map)(
-                    functools.partial(self._one, block), batch
+                    functools.partial(self._reference, block), batch
                 )
                 continue
             # The usual case, at a third of the cost: a local file per chunk.
@@ -60,11 +61,11 @@ class _Resolver(NamedTuple):
                 try:
                     status = os.stat(path := pattern % index)
                 except OSError:
-                    yield self._one(block, item)
+                    yield self._reference(block, item)
                 else:
                     yield ChunkReference(item[0], path, 0, status.st_size, status.st_mtime_ns, True)
 
-    def _one(self, block: Block, item: tuple[tuple[int, ...], int]) -> ChunkReference | None:
+    def _reference(self, block: Block, item: tuple[tuple[int, ...], int]) -> ChunkReference | None:
         chunk, number = item
         try:
             blob = block.array.blob(number)
@@ -79,12 +80,14 @@ class _Resolver(NamedTuple):
         )
 
     def _absent(self, block: Block, chunk: tuple[int, ...], error: AbsentError) -> ChunkReference | None:
-        own = block.array.fill
-        if own != own and not block.fill_missing:
-            raise DataError(f"{self.name} cannot be exported: {error}.", "`vmdp verify` lists all damage.")
+        fill = block.array.fill
+        if not absence_is_fill(block.array.fill_value, block.fill_missing):
+            raise DataError(
+                f"{self.name} cannot be exported: {error.finding}.", "`vmdp verify` lists all damage."
+            )
         if self.spell_out_fill:
             return ChunkReference(chunk, _all_fill(block.array), 0, 0, None, False)
-        if own == self.fill or (own != own and self.fill != self.fill):
+        if np.array_equal(fill, self.fill, equal_nan=True):
             return None
         raise DataError(
             f"{self.name} cannot be exported: its parts have different fill values.", "Use `--format copy`."
@@ -100,5 +103,5 @@ def _all_fill(array: ChunkedArray) -> bytes:
 
 
 def pins_of(arrangements: Mapping[str, Arrangement]) -> list[Pin]:
-    blocks = (block for one in arrangements.values() for block in one.blocks)
+    blocks = (block for arrangement in arrangements.values() for block in arrangement.blocks)
     return list(dict.fromkeys(pin for block in blocks for pin in block.array.pins))

@@ -11,7 +11,7 @@ from .._plan.plan import Plan
 from .._storage.blobs import Blob
 from .._storage.files import LocalFile
 from .._storage.urls import is_url, without_secrets
-from .alignment import Needs
+from .chunk_layout import Needs
 from .chunk_references import ChunkReference, references
 from .writer import Format, Staged, Written
 

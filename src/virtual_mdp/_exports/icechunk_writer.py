@@ -15,7 +15,7 @@ from .._storage.files import LocalFile
 from .._storage.icechunk_store import import_icechunk
 from .._storage.remote import RemoteFile
 from .._storage.urls import is_url, redact
-from .alignment import Needs
+from .chunk_layout import Needs
 from .chunk_references import references
 from .writer import Format, Staged, Written
 

@@ -12,7 +12,7 @@ from .._storage.atomic import unique_name
 from .._storage.blobs import Blob
 from .._storage.files import LocalFile, MemoryFile
 from .._storage.remote import RemoteFile
-from .alignment import Needs
+from .chunk_layout import Needs
 from .chunk_references import references
 from .writer import Format, Staged, Written
 

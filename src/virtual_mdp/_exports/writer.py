@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .alignment import Arrangement, Needs
+from .alignment import Arrangement
+from .chunk_layout import Needs
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ from .._config.schema import as_list
 from .._config.yaml_text import parse_yaml, plain
 from .._core.arrays import digest
 from .._core.errors import ConfigError, DataError
-from .._plan.features import Category, Feature, IndexMap, Stored, feature_attrs, ordered_dims
+from .._plan.features import Category, Feature, IndexMap, feature_attrs, ordered_dims
 from .._plan.grid import find_axes
 from .._plan.notes import NOTES_ATTRIBUTE, Notes
 from .._plan.plan import Plan, time_step_of
 from .._plan.statistic_origins import Caveat, StatisticKey, StatisticsRequest, statistics_in
+from .._plan.stored_run import Stored
 from .._storage.pins import Pin
 from .._storage.stores import Store
 from .zarr_group import ZarrGroup, open_group

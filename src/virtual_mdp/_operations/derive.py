@@ -11,7 +11,8 @@ from .._config.schema import DerivedFeature
 from .._core import limits
 from .._core.errors import ConfigError, listing, suggest
 from .._core.function_lookup import running_code
-from .._plan.features import GRID, Category, Computed, Feature, ordered_dims
+from .._plan.computed_run import Computed
+from .._plan.features import GRID, Category, Feature, ordered_dims
 from .._plan.plan import Plan
 from .combine import append_features
 from .points import find_feature

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._core.arrays import Indices, as_indexer, compact
-from .._plan.cutting import Taker
+from .._plan.cutting import Cutter
 from .._plan.plan import Plan
 
 
@@ -15,11 +15,11 @@ def take(plan: Plan, dim: str, indices: Indices) -> Plan:
     indices = compact(indices)
     if isinstance(indices, range) and indices == range(plan.size(dim)):
         return plan
-    taker, indexer = Taker(dim), {dim: as_indexer(indices)}
+    cutter, indexer = Cutter(dim), {dim: as_indexer(indices)}
     categories = {
         name: replace(
             category,
-            features=tuple(taker.feature(feature, indices) for feature in category.features),
+            features=tuple(cutter.feature(feature, indices) for feature in category.features),
             statistics={
                 key: one.isel(indexer, missing_dims="ignore") for key, one in category.statistics.items()
             },

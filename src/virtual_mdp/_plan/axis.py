@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ class Axis:
         return f"{self.text(int(self.numbers.argmin()))} to {self.text(int(self.numbers.argmax()))}"
 
     def bounds(self, text: str, key: str) -> tuple[float, float]:
-        """The lowest and the highest of `numbers` that `text` can mean."""
+        """Return the lowest and the highest of `numbers` that `text` can mean."""
         if times.is_dates(self.values):
             return times.period(text, times.calendar_of(self.values), key)
         if self.is_temporal:
@@ -59,7 +58,7 @@ class Axis:
         return float(np.nanmax(np.abs(self.values), initial=0))
 
 
-def as_number(text: Any, key: str) -> float:
+def as_number(text: str | float, key: str) -> float:
     try:
         number = float(text)
     except (TypeError, ValueError):

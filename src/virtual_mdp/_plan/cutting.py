@@ -1,73 +1,63 @@
 """Narrowing features along one dimension, by composing their index maps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar, cast
 
 import xarray as xr
 
 from .._core.arrays import Indices, as_array, as_indexer, compact, compose
-from .features import Feature, IndexMap, Run, Stored
+from .features import Feature, IndexMap
+
+Result = TypeVar("Result")
 
 
-def take_from(features: Sequence[Feature], dim: str, indices: Indices) -> tuple[Feature, ...]:
-    taker, indices = Taker(dim), compact(indices)
-    return tuple(taker.feature(feature, indices) for feature in features)
+def cut_features(features: Sequence[Feature], dim: str, indices: Indices) -> tuple[Feature, ...]:
+    cutter, indices = Cutter(dim), compact(indices)
+    return tuple(cutter.feature(feature, indices) for feature in features)
 
 
-class Taker:
-    """Remembers what it composed, so that features which shared a map or a coordinate still do."""
+class Cutter:
+    """It remembers what it has cut, so that features which shared a map or a coordinate still do."""
 
     def __init__(self, dim: str) -> None:
-        self._dim = dim
-        self._done: dict[tuple[Any, ...], tuple[Any, Any]] = {}
-
-    def _once(self, key: tuple[Any, ...], indices: Indices, make: Any) -> Any:
-        key = (*key, indices if isinstance(indices, range) else id(indices))
-        if key not in self._done:
-            # Holding on to `indices` keeps its id from being reused.
-            self._done[key] = make(), indices
-        return self._done[key][0]
+        self.dim = dim
+        self._results: dict[Hashable, tuple[object, Indices]] = {}
 
     def feature(self, feature: Feature, indices: Indices) -> Feature:
-        if self._dim not in feature.dims:
+        if self.dim not in feature.dims:
             return feature
-        if self._dim != feature.along:
-            return replace(feature, runs=tuple(self._run(run, indices, run.length) for run in feature.runs))
-        runs, start = [], 0
-        for run in feature.runs:
-            own = self._within(indices, start, run.length)
-            start += run.length
-            if len(own):
-                runs.append(self._run(run, own, len(own)))
+        if self.dim != feature.along:
+            return replace(feature, runs=tuple(run.cut(self, indices, run.length) for run in feature.runs))
+        runs = []
+        for start, run in feature.runs_with_starts():
+            kept = self._within(indices, start, run.length)
+            if len(kept):
+                runs.append(run.cut(self, kept, len(kept)))
         return replace(feature, runs=tuple(runs))
 
-    def _within(self, indices: Indices, start: int, length: int) -> Indices:
-        def make() -> Indices:
-            every = as_array(indices)
-            return compact(every[(every >= start) & (every < start + length)] - start)
-
-        found: Indices = self._once((start, length), indices, make)
-        return found
-
-    def _run(self, run: Run, indices: Indices, length: int) -> Run:
-        if isinstance(run, Stored):
-            axes = tuple(self._axis(axis, indices) for axis in run.axes)
-            made_from = run.made_from and self.feature(run.made_from, indices)
-            return replace(run, length=length, axes=axes, made_from=made_from)
-        inputs = {name: self._operand(operand, indices) for name, operand in run.inputs.items()}
-        return replace(run, length=length, inputs=inputs)
-
-    def _axis(self, axis: IndexMap | int, indices: Indices) -> IndexMap | int:
-        if isinstance(axis, int) or axis.dim != self._dim:
-            return axis
-        taken: IndexMap = self._once(
-            (axis,), indices, lambda: IndexMap(axis.dim, compact(compose(axis.indices, indices)))
+    def index_map(self, index_map: IndexMap, indices: Indices) -> IndexMap:
+        if index_map.dim != self.dim:
+            return index_map
+        return self.once(
+            index_map, indices, lambda: IndexMap(self.dim, compact(compose(index_map.indices, indices)))
         )
-        return taken
 
-    def _operand(self, operand: Feature | xr.Variable, indices: Indices) -> Any:
-        if isinstance(operand, Feature):
-            return self.feature(operand, indices)
-        indexer = {self._dim: as_indexer(indices)}
-        return self._once((id(operand),), indices, lambda: operand.isel(indexer, missing_dims="ignore"))
+    def coordinate(self, variable: xr.Variable, indices: Indices) -> xr.Variable:
+        indexer = {self.dim: as_indexer(indices)}
+        return self.once(id(variable), indices, lambda: variable.isel(indexer, missing_dims="ignore"))
+
+    def once(self, subject: Hashable, indices: Indices, cut: Callable[[], Result]) -> Result:
+        """Call `cut` only the first time that this subject meets these indices."""
+        key = (subject, indices if isinstance(indices, range) else id(indices))
+        if key not in self._results:
+            # Holding on to `indices` keeps its id from being reused.
+            self._results[key] = cut(), indices
+        return cast(Result, self._results[key][0])
+
+    def _within(self, indices: Indices, start: int, length: int) -> Indices:
+        def cut() -> Indices:
+            steps = as_array(indices)
+            return compact(steps[(steps >= start) & (steps < start + length)] - start)
+
+        return self.once((start, length), indices, cut)

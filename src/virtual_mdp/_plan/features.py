@@ -1,16 +1,22 @@
-"""A feature is a list of runs along time, each either stored or computed."""
+"""A feature is a list of runs along time, and a category is a list of features."""
 
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from .._core.arrays import Indices
-from .ledger import Guard
+from .runs import Run
 from .statistic_origins import Origin, StatisticKey
-from .stored_arrays import Source
+
+if TYPE_CHECKING:
+    from .stored_run import Stored
+
+GRID = "grid_index"
+_LEADING = ("time", "analysis_time", "elapsed_forecast_duration")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,30 +31,6 @@ class IndexMap:
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
-    length: int
-    source: Source
-    axes: tuple[IndexMap | int, ...]  # a plain index picks the feature or level
-    fill_missing: bool = False
-    guards: tuple[Guard, ...] = ()  # one for each build that was made from these values, the oldest first
-    #: If a build stored these values, what it computed or copied them from. It spans just this run.
-    made_from: "Feature | None" = None
-
-
-@dataclass(frozen=True, eq=False)
-class Computed:
-    length: int
-    function: str
-    inputs: Mapping[str, "Feature | xr.Variable"]  # each spans just this run
-    kwargs: Mapping[str, Any]
-    dtype: np.dtype[Any]
-    code: str  # a digest of the user's code that ran the function on opening
-
-
-Run: TypeAlias = Stored | Computed
-
-
-@dataclass(frozen=True, eq=False)
 class Feature:
     name: str
     dims: tuple[str, ...]  # the last is the one that a field spans, normally grid_index
@@ -59,26 +41,23 @@ class Feature:
     origin: Origin | None = None  # of its statistics, if it has any
     store: bool = False  # the next build has to store it
 
+    @property
+    def length(self) -> int:
+        return sum(run.length for run in self.runs)
+
+    def runs_with_starts(self) -> Iterator[tuple[int, Run]]:
+        starts = itertools.accumulate((run.length for run in self.runs), initial=0)
+        return zip(starts, self.runs, strict=False)
+
     def all_runs(self) -> Iterator[Run]:
-        """Its own runs, and those of all that it is computed from."""
+        """Yield its own runs, and those of all that it is made from."""
         for run in self.runs:
             yield run
-            if isinstance(run, Computed):
-                for operand in run.inputs.values():
-                    if isinstance(operand, Feature):
-                        yield from operand.all_runs()
+            for operand in run.operands.values():
+                yield from operand.all_runs()
 
-    def map_stored(self, change: Callable[[Stored], Stored]) -> "Feature":
-        def changed(run: Run) -> Run:
-            if isinstance(run, Stored):
-                return change(run)
-            inputs = {
-                name: operand.map_stored(change) if isinstance(operand, Feature) else operand
-                for name, operand in run.inputs.items()
-            }
-            return replace(run, inputs=inputs)
-
-        return replace(self, runs=tuple(map(changed, self.runs)))
+    def map_stored(self, change: "Callable[[Stored], Stored]") -> "Feature":
+        return replace(self, runs=tuple(run.map_stored(change) for run in self.runs))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +69,7 @@ class Category:
     feature_dim: str
     dtype: np.dtype[Any]
     features: tuple[Feature, ...]
-    attrs: Mapping[str, Any] = field(default_factory=dict)
+    attrs: Mapping[str, object] = field(default_factory=dict)
     #: A feature's entry counts only if its origin lists that key.
     statistics: Mapping[StatisticKey, xr.Variable] = field(default_factory=dict)
 
@@ -99,20 +78,16 @@ class Category:
         return [feature.name for feature in self.features]
 
     def lacking(self, key: StatisticKey) -> list[int]:
-        """Positions of the features that have no statistic `key`."""
+        """List the positions of the features that have no statistic `key`."""
         origins = (feature.origin for feature in self.features)
         return [number for number, origin in enumerate(origins) if origin is None or key not in origin.keys]
 
 
-GRID = "grid_index"
-_LEADING = ("time", "analysis_time", "elapsed_forecast_duration")
-
-
-def ordered_dims(dims: Any, time_dim: str | None) -> tuple[str, ...]:
-    """neural-lam's order: times, any others, members, then the grid."""
-    first = [dim for dim in dict.fromkeys((time_dim, *_LEADING)) if dim in dims]
+def ordered_dims(dims: Collection[Hashable], time_dim: str | None) -> tuple[str, ...]:
+    """Put dimensions in neural-lam's order: times, any others, members, and then the grid."""
+    first = [dim for dim in dict.fromkeys((time_dim, *_LEADING)) if dim and dim in dims]
     last = [dim for dim in ("ensemble_member", GRID) if dim in dims and dim not in first]
-    return (*map(str, first), *(dim for dim in dims if dim not in first and dim not in last), *last)
+    return (*first, *(str(dim) for dim in dims if dim not in first and dim not in last), *last)
 
 
 def feature_attrs(coords: xr.Dataset, feature_dim: str, number: int) -> dict[str, str]:

@@ -30,23 +30,25 @@ class Grid:
         return self.coords.sizes.get(GRID, 0)
 
     def labels(self, axis: str) -> tuple[Array, Array]:
-        """An axis's distinct labels in stored order, and each point's position among them."""
+        """Return an axis's distinct labels in stored order, and each point's position among them."""
         return self._factors[axis]
 
     @cached_property
     def _factors(self) -> dict[str, tuple[Array, Array]]:
-        factors = {}
-        for axis in self.axes:
-            codes, labels = pd.factorize(self.coords[axis].values)
-            # With points masked out, labels may first appear in another order than they were stored in.
-            if self.size > len(labels) and not self._is_product:
-                steps = np.diff(self.coords[axis].values)
-                falls = axis == self.axes[0] and labels[0] > labels[-1]
-                falls |= axis != self.axes[0] and (steps < 0).sum() > (steps > 0).sum()
-                order = np.argsort(labels)[:: -1 if falls else 1]
-                labels, codes = labels[order], np.argsort(order)[codes]
-            factors[axis] = labels, codes
-        return factors
+        return {axis: self._factorize(axis) for axis in self.axes}
+
+    def _factorize(self, axis: str) -> tuple[Array, Array]:
+        positions, labels = pd.factorize(self.coords[axis].values)
+        if self.size <= len(labels) or self._is_product:
+            return labels, positions
+        # With points masked out, labels may first appear in another order than they were stored in.
+        if axis == self.axes[0]:
+            is_falling = labels[0] > labels[-1]
+        else:
+            steps = np.diff(self.coords[axis].values)
+            is_falling = np.count_nonzero(steps < 0) > np.count_nonzero(steps > 0)
+        order = np.argsort(labels)[::-1] if is_falling else np.argsort(labels)
+        return labels[order], np.argsort(order)[positions]
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -79,8 +81,9 @@ class Grid:
         """The names of the geographic coordinates."""
 
         def find(names: tuple[str, str]) -> str | None:
-            on_grid = {str(name): one for name, one in self.coords.variables.items() if one.dims == (GRID,)}
-            standard = (name for name, one in on_grid.items() if one.attrs.get("standard_name") == names[0])
+            variables = self.coords.variables.items()
+            on_grid = {str(name): variable.attrs for name, variable in variables if variable.dims == (GRID,)}
+            standard = (name for name, attrs in on_grid.items() if attrs.get("standard_name") == names[0])
             return next((name for name in (*names, *standard) if name in on_grid), None)
 
         latitude, longitude = find(_LATITUDES), find(_LONGITUDES)
@@ -97,7 +100,7 @@ class Grid:
 
 
 def find_axes(coords: xr.Dataset, stated: tuple[str, ...] | None) -> tuple[str, ...]:
-    """The stacked coordinates: as the config states them or, without one, as the points show."""
+    """Name the stacked coordinates: as the config states them or, without one, as the points show."""
 
     def on_grid(names: tuple[str, ...]) -> bool:
         return all(name in coords.variables and coords[name].dims == (GRID,) for name in names)

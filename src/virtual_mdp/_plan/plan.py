@@ -1,5 +1,17 @@
-"""The Plan itself."""
+"""The Plan: one immutable value that says where every field of a datastore comes from.
 
+    Plan.categories["state"]           dims (time, grid_index), and a column per feature
+      .features[column]                "t2m"
+        .runs      time ->   0 ......... 99 | 100 ........ 179 |
+                             Stored         | Computed         |
+                             a source, and  | a function, and  |
+                             a map per axis | other features   |
+
+Positions along a dimension are always the Plan's own, from 0 to `size(dim)`, and `coords` labels them. A run
+counts time from its own start. Only index maps know a source's indices; `addressing` turns them into chunks.
+"""
+
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,8 +23,9 @@ import xarray as xr
 from .._core import times
 from .._core.arrays import Array, digest
 from .axis import Axis
-from .features import GRID, Category, Feature, Run
+from .features import GRID, Category, Feature
 from .grid import Grid
+from .runs import Run
 from .statistic_origins import Caveat, Origin, Period, StatisticKey, StatisticsRequest
 
 
@@ -36,7 +49,9 @@ class Plan:
 
     @property
     def nbytes(self) -> int:
-        return sum(int(np.prod(self.shape(one))) * one.dtype.itemsize for one in self.categories.values())
+        return sum(
+            math.prod(self.shape(category)) * category.dtype.itemsize for category in self.categories.values()
+        )
 
     @property
     def dims(self) -> list[str]:
@@ -102,7 +117,7 @@ class Plan:
     def origin(
         self, keys: Iterable[StatisticKey], like_mdp: bool, caveats: tuple[Caveat, ...] = ()
     ) -> Origin:
-        """The origin of statistics that were taken from this very data."""
+        """Return the origin of statistics that were taken from this very data."""
         periods = {split: period for split in self.splits if (period := self.period(split))}
         labels = {dim: self.label_digest(dim) for dim in self.dims if dim != self.time_dim}
         return Origin(self.name, frozenset(keys), like_mdp, self.time_step, periods, labels, caveats)

@@ -47,13 +47,16 @@ class StatisticsRequest(NamedTuple):
     dims: tuple[str, ...]
 
     def differenced(self, like_mdp: bool) -> Iterator[tuple[str, str, int]]:
-        """Each op, its reduction, and how often the data is differenced in time before that.
+        """Yield each op, its reduction, and how often the data is differenced in time before that.
 
         In mdp 0.7 each `diff_` op differences the data again, for itself and for all later ops.
         """
         order = 0
         for op in self.ops:
-            order = op.startswith("diff_") + (order if like_mdp else 0)
+            if not like_mdp:
+                order = 0
+            if op.startswith("diff_"):
+                order += 1
             yield op, op.removeprefix("diff_"), order
 
     @property

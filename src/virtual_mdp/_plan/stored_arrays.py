@@ -2,16 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from .._codecs.codec import Codec
 from .._codecs.packing import Packing
-from .._core.arrays import Array, Indices, as_array, digest_number
+from .._core.arrays import Array, digest_number
 from .._core.checksums import text_checksum
 from .._storage.blobs import Blob
 from .._storage.files import Span
@@ -19,6 +19,8 @@ from .._storage.pins import Pin
 
 # Part of the format of builds, whose checksums are by piece.
 _SMALLEST_PIECE_BYTES = 2**16
+
+Index = TypeVar("Index", int, Array)
 
 
 class Locator(ABC):
@@ -29,15 +31,6 @@ class Locator(ABC):
     def path_pattern(self, axes: int) -> str | None:
         """If each chunk is a local file, the `%` format that gives its path."""
         return None
-
-
-class Part(NamedTuple):
-    """The share of a request that one array of a source holds."""
-
-    array: "ChunkedArray"
-    axes: tuple[int, ...]  # for each of the array's axes, the source's
-    where: Array | None  # which of the indices asked for on the series axis; None for all
-    indices: Array | None  # and what they are in this array
 
 
 class Source(ABC):
@@ -52,24 +45,11 @@ class Source(ABC):
 
     @abstractmethod
     def member(self, number: int) -> "tuple[ChunkedArray, tuple[int, ...]]":
-        """One of its arrays and, for each of that array's axes, the source's."""
+        """Return one of its arrays and, for each of that array's axes, the source's axis."""
 
     def find(self, indices: Array) -> tuple[Array, Array]:
-        """For `indices` of the series axis, the members that hold them and what they are there."""
+        """For `indices` of the series axis, return the members that hold them and their indices there."""
         return np.zeros_like(indices), indices
-
-    def parts(self, indices: Indices) -> Iterator[Part]:
-        """The arrays that hold `indices` of the series axis."""
-        if self.series_axis is None:
-            yield Part(*self.member(0), None, None)
-            return
-        members, within = self.find(as_array(indices))
-        if members.min() == members.max():
-            yield Part(*self.member(int(members[0])), np.arange(len(members)), within)
-            return
-        order = np.argsort(members, kind="stable")
-        for where in np.split(order, np.flatnonzero(np.diff(members[order])) + 1):
-            yield Part(*self.member(int(members[where[0]])), where, within[where])
 
 
 class ArrayName(NamedTuple):
@@ -139,14 +119,10 @@ class ChunkedArray(Source):
     def _chunk_strides(self) -> tuple[int, ...]:
         return tuple(math.prod(self.chunk_counts[axis + 1 :]) for axis in range(len(self.shape)))
 
-    def address(self, indices: Mapping[int, Any]) -> tuple[Any, Any]:
-        """What indices on some axes add to a chunk's number, and to the element's offset in that chunk."""
-        number, offset = 0, 0
-        for axis, index in indices.items():
-            chunk, within = divmod(index, self.chunks[axis])
-            number = number + chunk * self._chunk_strides[axis]
-            offset = offset + within * self.strides[axis]
-        return number, offset
+    def address(self, axis: int, index: Index) -> tuple[Index, Index]:
+        """Return what an index on one axis adds to a chunk's number, and to the offset in that chunk."""
+        chunk, within = index // self.chunks[axis], index % self.chunks[axis]
+        return chunk * self._chunk_strides[axis], within * self.strides[axis]
 
     def chunk_indices(self, number: int) -> tuple[int, ...]:
         indices = []
@@ -167,7 +143,7 @@ class ChunkedArray(Source):
         return text_checksum(f"{self.name.place} {self.decoding} {indices}")
 
     def filled_steps(self, number: int) -> int:
-        """The time steps in a chunk that has room for more, and that appending rewrites; else 0."""
+        """Count the time steps in a chunk that has room for more, which appending rewrites. Else it is 0."""
         if self.growing_axis is None or (room := self.chunks[self.growing_axis]) == 1:
             return 0
         left = self.shape[self.growing_axis] - self.chunk_indices(number)[self.growing_axis] * room
@@ -185,7 +161,7 @@ class ChunkedArray(Source):
         return math.prod(self.chunks) // self.piece_length
 
     def pieces_in(self, spans: Iterable[Span]) -> list[int]:
-        """The pieces that some byte spans of a decoded chunk lie in."""
+        """List the pieces that some byte spans of a decoded chunk lie in."""
         if self.pieces_per_chunk == 1:
             return [0]
         size = self.piece_length * self.dtype.itemsize

@@ -1,18 +1,20 @@
-"""Cutting a pass over the data into pieces that follow the chunks, so that each is decoded once."""
+"""Cutting a pass over the data into reads that follow the chunks, so that each is decoded once."""
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._core.arrays import Array, as_array, compose
-from .._plan.cutting import take_from
-from .._plan.features import Feature, IndexMap, Stored
+from .._core.arrays import Array, as_array
+from .._plan.addressing import Placement
+from .._plan.cutting import cut_features
+from .._plan.features import Feature, IndexMap
 from .._plan.stored_arrays import ChunkedArray
-from .jobs import Schedule
+from .._plan.stored_run import Stored, stored_runs
 from .reader import Reader
+from .schedule import Schedule
 
 BATCH_BYTES = 32 * 2**20
 # Above this, a source chunk is rather decoded twice than all of its steps held at once.
@@ -21,10 +23,12 @@ MOST_BATCH_BYTES = 2**30
 
 @dataclass(frozen=True)
 class Batching:
+    """Some features that are read side by side, and where their reads are best cut in time."""
+
     columns: list[int]
     breaks: Array  # positions in time at which a read may start at no extra cost
     step_bytes: int
-    steps: int  # that fit the budget for one read
+    steps: int  # how many fit the budget for one read
 
     def batches(self, steps: Array) -> Iterator[Array]:
         """Cut rising `steps` into reads, only at breaks."""
@@ -41,69 +45,77 @@ class Batching:
 
 def batchings(reader: Reader, together: bool = False) -> list[Batching]:
     """Group the features that share chunks which can only be decoded whole; or take them all `together`."""
+    length = _time_steps(reader)
+    field_bytes = math.prod(reader.sizes.values()) // length * reader.features[0].dtype.itemsize
+    finder = _ChunkBreaks(reader.features[0].along, {})
+    breaks = [finder.of_feature(feature) for feature in reader.features]
+    groups = [list(range(len(breaks)))] if together else _groups_that_fit(reader, breaks, field_bytes)
+    return [_batching(columns, [breaks[column] for column in columns], field_bytes) for columns in groups]
+
+
+def _time_steps(reader: Reader) -> int:
     along = reader.features[0].along
-    length = reader.sizes[along] if along else 1
-    feature_bytes = math.prod(reader.sizes.values()) // length * reader.features[0].dtype.itemsize
-    known: dict[object, Array] = {}
-    breaks = [_breaks(feature, length, known) for feature in reader.features]
-    groups = [list(range(len(reader.features)))]
-    if not together:
-        groups = []
-        for sharing in _sharing_chunks(reader):
-            longest = int(np.diff(np.flatnonzero(breaks[sharing[0]]), append=length).max())
-            fits = groups and (len(groups[-1]) + len(sharing)) * feature_bytes * longest <= BATCH_BYTES
-            if fits and np.array_equal(breaks[groups[-1][0]], breaks[sharing[0]]):
-                groups[-1] += sharing
-            else:
-                groups.append(sharing)
-    found = []
-    for group in groups:
-        shared = np.logical_and.reduce([breaks[column] for column in group])
-        # Chunkings that never line up would make one read of everything.
-        finest = max((breaks[column] for column in group), key=lambda own: -own.sum())
-        shared = finest if shared.sum() * 4 < finest.sum() else shared
-        step_bytes = feature_bytes * len(group)
-        found.append(Batching(group, np.flatnonzero(shared), step_bytes, max(1, BATCH_BYTES // step_bytes)))
-    return found
+    return reader.sizes[along] if along else 1
+
+
+def _groups_that_fit(reader: Reader, breaks: Sequence[Array], field_bytes: int) -> list[list[int]]:
+    """Join the features that share chunks into larger groups, as long as they break alike and fit a read."""
+    groups: list[list[int]] = []
+    for sharing in _sharing_chunks(reader):
+        is_break = breaks[sharing[0]]
+        longest = int(np.diff(np.flatnonzero(is_break), append=len(is_break)).max())
+        fits = groups and (len(groups[-1]) + len(sharing)) * field_bytes * longest <= BATCH_BYTES
+        if fits and np.array_equal(breaks[groups[-1][0]], is_break):
+            groups[-1] += sharing
+        else:
+            groups.append(sharing)
+    return groups
+
+
+def _batching(columns: list[int], breaks: Sequence[Array], field_bytes: int) -> Batching:
+    shared, fewest = np.logical_and.reduce(breaks), min(breaks, key=np.count_nonzero)
+    # Chunkings that never line up would make one read of everything.
+    if 4 * np.count_nonzero(shared) < np.count_nonzero(fewest):
+        shared = fewest
+    step_bytes = field_bytes * len(columns)
+    return Batching(columns, np.flatnonzero(shared), step_bytes, max(1, BATCH_BYTES // step_bytes))
 
 
 def batch_bytes(reader: Reader) -> int:
-    """The memory that reading all features side by side takes, if no source chunk is decoded twice."""
+    """Return the memory that reading all features side by side takes, if no chunk is decoded twice."""
     (batching,) = batchings(reader, together=True)
-    along = reader.features[0].along
-    return (
-        int(np.diff(batching.breaks, append=reader.sizes[along] if along else 1).max()) * batching.step_bytes
-    )
+    return int(np.diff(batching.breaks, append=_time_steps(reader)).max()) * batching.step_bytes
 
 
 def narrowed(reader: Reader, columns: Sequence[int], steps: Array) -> Reader:
-    """A reader of just these features and time steps, small enough to send to a worker."""
+    """Return a reader of just these features and time steps, which is small enough to send to a worker."""
     features, along = [reader.features[column] for column in columns], reader.features[0].along
     if along is None:
         return replace(reader, features=tuple(features))
     time = reader.time and replace(reader.time, values=reader.time.values[steps])
-    return Reader(
-        reader.category, take_from(features, along, steps), {**reader.sizes, along: len(steps)}, time
-    )
+    sizes = {**reader.sizes, along: len(steps)}
+    return Reader(reader.category, cut_features(features, along, steps), sizes, time)
 
 
 def in_stored_order(reader: Reader) -> Reader:
-    """The same points, in the order in which the first stored feature has them."""
-    dim = list(reader.sizes)[-1]
-    runs = (run for feature in reader.features for run in feature.all_runs())
-    first = next((run for run in runs if isinstance(run, Stored)), None)
-    maps = [axis for axis in (first.axes if first else ()) if isinstance(axis, IndexMap) and axis.dim == dim]
-    if len(maps) < 2:
+    """Return a reader of the same points, in the order in which the first stored run has them."""
+    dim, size = list(reader.sizes.items())[-1]
+    first = next(stored_runs(reader.features), None)
+    indices = first.axes if first else ()
+    maps = [index for index in indices if isinstance(index, IndexMap) and index.dim == dim]
+    # A run that mixes points may have operands on another grid.
+    if len(maps) < 2 or len(maps[0].indices) != size:
         return reader
-    order = np.lexsort([as_array(one.indices) for one in reversed(maps)])
-    return replace(reader, features=take_from(reader.features, dim, order))
+    order = np.lexsort([as_array(index_map.indices) for index_map in reversed(maps)])
+    return replace(reader, features=cut_features(reader.features, dim, order))
 
 
 def _sharing_chunks(reader: Reader) -> list[list[int]]:
-    first = {dim: range(1) for dim in reader.sizes}
+    """Group the columns that lie in the same chunks, as the first point of the first field shows."""
+    first_point = {dim: range(1) for dim in reader.sizes}
     numbered = [replace(feature, name=str(column)) for column, feature in enumerate(reader.features)]
     group_of = {column: {column} for column in range(len(numbered))}
-    for job in Schedule(replace(reader, features=tuple(numbered)).request(first)).jobs:
+    for job in Schedule(replace(reader, features=tuple(numbered)).request(first_point)).jobs:
         if _is_decoded_whole(job.array):
             merged = set().union(*(group_of[int(feature.name)] for feature, _ in job.fields()))
             group_of.update(dict.fromkeys(merged, merged))
@@ -111,43 +123,34 @@ def _sharing_chunks(reader: Reader) -> list[list[int]]:
 
 
 def _is_decoded_whole(array: ChunkedArray) -> bool:
-    """A chunk that fits one read is as well decoded whole; a larger one only if it must be."""
+    """A chunk that fits one read is as well decoded whole. A larger one is only if its codec demands it."""
     return array.codec.granule is None or array.chunk_bytes <= BATCH_BYTES
 
 
-def _breaks(feature: Feature, length: int, known: dict[object, Array]) -> Array:
-    """For each time step, whether it shares no chunk with the one before."""
-    if feature.along is None:
-        return np.ones(length, bool)
-    parts = []
-    for run in feature.runs:
-        if isinstance(run, Stored):
-            maps = tuple(
-                axis if isinstance(axis, IndexMap) and axis.dim == feature.along else None
-                for axis in run.axes
-            )
-            if (run.source, maps) not in known:
-                known[run.source, maps] = _stored_breaks(run, maps)
-            parts.append(known[run.source, maps])
-        else:
-            inputs = [
-                _breaks(one, run.length, known) for one in run.inputs.values() if isinstance(one, Feature)
-            ]
-            parts.append(np.logical_and.reduce([np.ones(run.length, bool), *inputs]))
-    return np.concatenate(parts)
+@dataclass(frozen=True)
+class _ChunkBreaks:
+    """Finds, for each time step, whether it shares no chunk with the one before."""
 
+    along: str | None
+    _known: dict[Hashable, Array]
 
-def _stored_breaks(run: Stored, maps: Sequence[IndexMap | None]) -> Array:
-    series_axis = run.source.series_axis
-    series = None if series_axis is None else maps[series_axis]
-    numbers, files = np.arange(run.length), np.zeros(run.length, int)
-    for file, part in enumerate(run.source.parts(series.indices if series else range(1))):
-        where = np.arange(run.length) if part.where is None else part.where
-        indices = {
-            own: part.indices if axis == series_axis else as_array(compose(one.indices, where))
-            for own, axis in enumerate(part.axes)
-            if (one := maps[axis])
-        }
-        if indices and _is_decoded_whole(part.array):
-            numbers[where], files[where] = part.array.address(indices)[0], file + 1
-    return np.concatenate([[True], (np.diff(numbers) != 0) | (np.diff(files) != 0)])
+    def of_feature(self, feature: Feature) -> Array:
+        if feature.along is None:
+            return np.ones(1, bool)
+        finder = replace(self, along=feature.along)
+        return np.concatenate([run.breaks(finder) for run in feature.runs])
+
+    def of_stored(self, run: Stored) -> Array:
+        key = (run.source, run.shared_axes)
+        if key not in self._known:
+            self._known[key] = self._find(run)
+        return self._known[key]
+
+    def _find(self, run: Stored) -> Array:
+        # Steps that are read in part count as chunks of their own, in no file.
+        chunks, files, along = np.arange(run.length), np.zeros(run.length, int), str(self.along)
+        for file, segment in enumerate(Placement(run, along, range(run.length)).segments(), 1):
+            if segment.maps(along) and _is_decoded_whole(segment.array):
+                chunks[segment.where] = segment.addresses(along, range(len(segment.where))).chunks
+                files[segment.where] = file
+        return np.concatenate([[True], (np.diff(chunks) != 0) | (np.diff(files) != 0)])

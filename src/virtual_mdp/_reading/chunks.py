@@ -25,6 +25,7 @@ class Look(NamedTuple):
     seal: Seal
     stamp: Stamp | None  # of its file; None if there is none
     size: int
+    is_absent: bool  # it has no file, and no index promises one
 
 
 class Sighting(NamedTuple):
@@ -60,7 +61,7 @@ class Chunk:
         return self.blob is not None and self.blob.file.remote
 
     def fetch(self, spans: Sequence[Span]) -> Fetched | None:
-        """None if the chunk is absent; `absence` then says how."""
+        """Return None if the chunk is absent; `absence` then says how."""
         if self.blob is None:
             return None
         try:
@@ -79,8 +80,10 @@ class Chunk:
             if blob.promised:
                 # An index can be made to point elsewhere. A local file is known by its inode.
                 place += f" {blob.offset} {blob.length} {blob.name if blob.file.remote else ''}"
-        size = 0 if blob is None or stamp is None else stamp.size if blob.length is None else blob.length
-        return Look(Seal.of(place, [stamp]), stamp, size)
+        size = 0
+        if blob and stamp:
+            size = stamp.size if blob.length is None else blob.length
+        return Look(Seal.of(place, [stamp]), stamp, size, stamp is None and not (blob and blob.promised))
 
     def checksums(self, fetched: Fetched | None, pieces: Sequence[int]) -> list[int]:
         if fetched is None:
@@ -92,7 +95,7 @@ class Chunk:
         return Sighting(self.name, address, self.look().seal, pieces, self.checksums(fetched, pieces))
 
     def values_checksums(self, fetched: Fetched | None, pieces: Sequence[int], steps: int) -> list[int]:
-        """For each piece, a checksum of its decoded values in the chunk's first `steps` time steps."""
+        """Return for each piece a checksum of its decoded values in the chunk's first `steps` time steps."""
         array, axis = self.array, self.array.growing_axis
         assert axis is not None
         decoded = None if fetched is None else array.codec.decode(fetched)
@@ -109,7 +112,7 @@ class Chunk:
         return checksums
 
     def holds(self, entry: Entry, fetched: Fetched | None, pieces: Sequence[int]) -> bool:
-        """Whether the fetched pieces are as recorded, but for time steps that were appended to them."""
+        """Tell whether the fetched pieces are as recorded, but for time steps that were appended to them."""
         recorded = [piece for piece in pieces if piece in entry.checksums]
         if self.checksums(fetched, recorded) == [entry.checksums[piece] for piece in recorded]:
             return True

@@ -5,15 +5,11 @@ from collections.abc import Sequence
 
 from .._codecs.codec import Fetched
 from .._core.errors import ChangedError, DataError, listing
-from .._plan.stored_arrays import ChunkedArray
+from .._plan.missing_chunks import absence_is_fill
 from .._storage.pins import GoneError
 from .chunks import Chunk, Sighting
-from .jobs import Job, ReadRequest, Schedule
-
-
-def absence_is_fill(array: ChunkedArray, fill_missing: bool) -> bool:
-    """zarr omits a chunk that is all fill value. Where that is NaN, a lost file is the likelier cause."""
-    return fill_missing or bool(array.fill_value == array.fill_value)
+from .requests import Job, ReadRequest
+from .schedule import Schedule
 
 
 def fetch(job: Job, sightings: list[Sighting] | None = None) -> Fetched | None:
@@ -29,21 +25,29 @@ def fetch(job: Job, sightings: list[Sighting] | None = None) -> Fetched | None:
 
 
 def _fetch(job: Job, sightings: list[Sighting] | None) -> Fetched | None:
-    array, chunk, spans = job.array, Chunk(job.array, job.chunk), job.spans()
-    if sightings is None and not job.guards:
-        return _stored_bytes(job, chunk, spans)
-    pieces = array.pieces_in(spans)
-    whole_pieces = array.spans_of(pieces)
+    chunk = Chunk(job.array, job.chunk)
     if sightings is not None:
-        fetched = _stored_bytes(job, chunk, whole_pieces)
-        if job.guards:
-            chunk.compare(job.guards, fetched, pieces)
-        sightings.append(chunk.sighting(fetched, pieces))
-        return fetched and array.codec.narrowed(fetched, spans)
+        return _fetch_and_sight(job, chunk, sightings)
+    return _fetch_and_check(job, chunk) if job.guards else _stored_bytes(job, chunk, job.spans())
 
+
+def _fetch_and_sight(job: Job, chunk: Chunk, sightings: list[Sighting]) -> Fetched | None:
+    """Checksums are of whole pieces, so this may fetch more than the job decodes."""
+    array, spans = job.array, job.spans()
+    pieces = array.pieces_in(spans)
+    fetched = _stored_bytes(job, chunk, array.spans_of(pieces))
+    if job.guards:
+        chunk.compare(job.guards, fetched, pieces)
+    sightings.append(chunk.sighting(fetched, pieces))
+    return fetched and array.codec.narrowed(fetched, spans)
+
+
+def _fetch_and_check(job: Job, chunk: Chunk) -> Fetched | None:
+    array, spans = job.array, job.spans()
+    pieces = array.pieces_in(spans)
     # The stamp is taken after the read, so that it also shows a write during the read.
     fetched = _stored_bytes(job, chunk, spans)
-    if fetched is not None and not fetched.covers(whole_pieces):
+    if fetched is not None and not fetched.covers(array.spans_of(pieces)):
         read_again = chunk.check(job.guards, pieces)
         return array.codec.narrowed(read_again, spans) if read_again else fetched
     # Hashing bytes that are at hand costs less than asking a server for their stamp.
@@ -54,8 +58,9 @@ def _fetch(job: Job, sightings: list[Sighting] | None) -> Fetched | None:
 
 def _stored_bytes(job: Job, chunk: Chunk, spans: Sequence[tuple[int, int]]) -> Fetched | None:
     fetched = chunk.fetch(spans)
-    if fetched is None and not absence_is_fill(job.array, all(write.fill_missing for write in job.writes)):
-        assert chunk.absence is not None
+    if chunk.absence and not absence_is_fill(
+        job.array.fill_value, all(write.fill_missing for write in job.writes)
+    ):
         raise chunk.absence
     return fetched
 

@@ -4,61 +4,69 @@ Every piece of every array that is met gets a number, its *unit*:
 
     unit = the array's first unit + chunk number * pieces per chunk + piece
 
-Like a chunk's number, a unit is a sum of one term per axis. So the units of a run are those of its time
-steps and other leading dimensions, plus those of the tiles that one field lies in.
+Like an address, a unit is a sum of one term per axis. So the units of a run are those of its time steps and
+other leading dimensions, plus those of the tiles that one field lies in.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Array, as_array, compose, digest_number, mix
-from .._plan.features import Feature, IndexMap, Stored
+from .._core.arrays import Array, as_array, digest_number, mix
+from .._plan.addressing import Addresses, Placement, Segment
+from .._plan.features import Feature, IndexMap
+from .._plan.runs import StepLinks
 from .._plan.stored_arrays import ChunkedArray, Source
+from .._plan.stored_run import Stored
 
 #: The dimensions that tell fields apart: that of the runs (None without one), then any others.
-Leading = tuple[str | None, ...]
+LeadingDims = tuple[str | None, ...]
 
 
-def leading_dims(feature: Feature) -> Leading:
+def leading_dims(feature: Feature) -> LeadingDims:
     return (feature.along, *(dim for dim in feature.dims[:-1] if dim != feature.along))
 
 
 class UsedRun(NamedTuple):
-    """A stored run, and the time steps of a feature that are read or computed from it."""
+    """A stored run that a feature is read or made from."""
 
     run: Stored
+    leading: LeadingDims  # of the feature that the run itself belongs to
     feature: Feature
-    steps: range
+    links: StepLinks  # from the feature's time steps to the run's
+
+    @property
+    def steps(self) -> Array:
+        """Those of the run's time steps that are in use."""
+        return distinct(as_array(self.links.used))
 
 
 def used_runs(features: Iterable[Feature]) -> Iterator[UsedRun]:
     for feature in features:
-        yield from _used_runs(feature, feature, range(sum(run.length for run in feature.runs)))
+        yield from _used_runs(feature, feature, StepLinks.step_for_step(feature.length))
 
 
-def _used_runs(served: Feature, feature: Feature, steps: range) -> Iterator[UsedRun]:
-    start = 0
-    for run in feature.runs:
-        # An input without time serves all the steps of what is computed from it.
-        steps_of_run = steps[start : start + run.length] if feature.along else steps
-        start += run.length
-        if isinstance(run, Stored):
-            yield UsedRun(run, served, steps_of_run)
+def _used_runs(served: Feature, feature: Feature, links: StepLinks) -> Iterator[UsedRun]:
+    for start, run in feature.runs_with_starts():
+        to_run = links if len(feature.runs) == 1 else links.within(start, run.length)
+        if not len(to_run.used):
             continue
-        for operand in run.inputs.values():
-            if isinstance(operand, Feature):
-                yield from _used_runs(served, operand, steps_of_run)
+        if isinstance(run, Stored):
+            yield UsedRun(run, leading_dims(feature), served, to_run)
+        for name, operand in run.operands.items():
+            yield from _used_runs(served, operand, to_run.followed_by(run.step_links(name)))
 
 
 class Member(NamedTuple):
+    """One array of a source."""
+
     source: Source
     array: ChunkedArray
-    axes: tuple[int, ...]
     first_unit: int
     geometry: int  # the same for members whose indices lead to the same chunks and pieces
-    signature: int  # of its decoding and its order of axes
+    signature: int  # a hash of how it decodes, and of its order of axes
 
 
 class Footprint(NamedTuple):
@@ -73,83 +81,64 @@ class Footprints:
     def __init__(self) -> None:
         self.members: list[Member] = []  # in the order of their units
         self._members: dict[tuple[Source, int], Member] = {}
-        self._geometries: dict[tuple[object, ...], int] = {}
-        self._tiles: dict[tuple[object, ...], Array] = {}
+        self._geometries: dict[Hashable, int] = {}
+        self._tile_units: dict[Hashable, Array] = {}
         self._unit_count = 0
 
-    def of(self, run: Stored, leading: Leading, steps: Array) -> Iterator[Footprint]:
-        """`steps` count from the start of the run."""
-        indices, across = _indices(run, leading, steps)
-        numbers, series_axis = np.zeros(len(steps), int), run.source.series_axis
-        if series_axis is not None:
-            numbers, within = run.source.find(indices[series_axis].ravel())
-            indices[series_axis] = within.reshape(indices[series_axis].shape)
-        used, member_of_step = np.unique(numbers, return_inverse=True)
-        members = [self.member(run.source, number) for number in used.tolist()]
-        first_units, geometries, signatures = np.array([member[3:] for member in members]).T[
-            :, member_of_step
-        ]
+    def of(self, run: Stored, leading: LeadingDims, steps: Array) -> Iterator[Footprint]:
+        """`steps` count from the start of the run. Files that are laid out alike are taken at once."""
+        placement = Placement(run, leading[0], steps)
+        numbers, member_of_step = np.unique(placement.members, return_inverse=True)
+        members = [self._member(run.source, number) for number in numbers.tolist()]
+        by_member = np.array([(member.first_unit, member.geometry, member.signature) for member in members])
+        first_units, geometries, signatures = by_member[member_of_step].T
         by_step = (-1, *[1] * (len(leading) - 1))
         for geometry in np.unique(geometries).tolist():
             where = np.flatnonzero(geometries == geometry)
-            model = members[member_of_step[where[0]]]
-            chunks, offsets = model.array.address(
-                {
-                    position: indices[axis][where] if len(indices[axis]) == len(steps) else indices[axis]
-                    for position, axis in enumerate(model.axes)
-                    if axis in indices
-                }
-            )
-            units = first_units[where].reshape(by_step) + _units(model.array, chunks, offsets)
-            placement = mix(signatures[where].reshape(by_step), offsets)
-            yield Footprint(where, units[..., None] + self._tile_units(model, across), placement)
+            segment = placement.segment(where)
+            fields = _addresses_of_fields(segment, leading)
+            units = first_units[where].reshape(by_step) + _units(segment.array, fields)
+            units = units[..., None] + self._units_of_tiles(run, segment, leading, geometry)
+            yield Footprint(where, units, mix(signatures[where].reshape(by_step), fields.offsets))
 
-    def member(self, source: Source, number: int) -> Member:
+    def _member(self, source: Source, number: int) -> Member:
         if (source, number) not in self._members:
             array, axes = source.member(number)
-            shape = (array.shape, array.chunks, array.order, array.piece_length, axes)
-            geometry = self._geometries.setdefault(shape, len(self._geometries))
-            member = Member(source, array, axes, self._unit_count, geometry, _signature(array, axes))
-            self._unit_count += int(np.prod(array.chunk_counts)) * array.pieces_per_chunk
-            self._members[source, number] = member
-            self.members.append(member)
+            layout = (array.shape, array.chunks, array.order, array.piece_length, axes)
+            geometry = self._geometries.setdefault(layout, len(self._geometries))
+            signature = digest_number(array.decoding, array.codec.library, axes)
+            self.members.append(Member(source, array, self._unit_count, geometry, signature))
+            self._members[source, number] = self.members[-1]
+            self._unit_count += math.prod(array.chunk_counts) * array.pieces_per_chunk
         return self._members[source, number]
 
-    def _tile_units(self, member: Member, across: dict[int, IndexMap]) -> Array:
-        key = (member.geometry, *across.items())
-        if key not in self._tiles:
-            indices = {
-                position: as_array(across[axis].indices)
-                for position, axis in enumerate(member.axes)
-                if axis in across
-            }
-            self._tiles[key] = distinct(np.atleast_1d(_units(member.array, *member.array.address(indices))))
-        return self._tiles[key]
+    def _units_of_tiles(self, run: Stored, segment: Segment, leading: LeadingDims, geometry: int) -> Array:
+        across = [index for index in run.axes if isinstance(index, IndexMap) and index.dim not in leading]
+        if not across:
+            return np.zeros(1, np.int64)
+        dim, points = across[0].dim, range(len(across[0].indices))
+        key = (geometry, segment.maps(dim))
+        if key not in self._tile_units:
+            self._tile_units[key] = distinct(_units(segment.array, segment.addresses(dim, points)))
+        return self._tile_units[key]
 
 
-def _indices(run: Stored, leading: Leading, steps: Array) -> tuple[dict[int, Array], dict[int, IndexMap]]:
-    """By the source's axis: indices shaped to broadcast over the fields, and the maps that a field spans."""
-    indices, across = {}, {}
-    for axis, index in enumerate(run.axes):
-        if isinstance(index, int):
-            indices[axis] = np.full([1] * len(leading), index)
-        elif index.dim in leading:
-            wanted = compose(index.indices, steps) if index.dim == leading[0] else index.indices
-            indices[axis] = as_array(wanted).reshape([-1 if dim == index.dim else 1 for dim in leading])
-        else:
-            across[axis] = index
-    return indices, across
+def _addresses_of_fields(segment: Segment, leading: LeadingDims) -> Addresses:
+    """The result has an axis for each leading dimension, of length 1 where the array does not follow it."""
+    chunks, offsets = (np.full([1] * len(leading), term) for term in segment.fixed_address())
+    for dim in leading:
+        if dim is not None and (maps := segment.maps(dim)):
+            terms = segment.addresses(dim, range(len(maps[0][1].indices)))
+            shape = [-1 if other == dim else 1 for other in leading]
+            chunks, offsets = chunks + terms.chunks.reshape(shape), offsets + terms.offsets.reshape(shape)
+    return Addresses(chunks, offsets)
 
 
-def _units(array: ChunkedArray, chunks: Array, offsets: Array) -> Array:
-    return np.asarray(chunks * array.pieces_per_chunk + offsets // array.piece_length)
-
-
-def _signature(array: ChunkedArray, axes: tuple[int, ...]) -> int:
-    return digest_number(array.decoding, array.codec.library, axes)
+def _units(array: ChunkedArray, found: Addresses) -> Array:
+    return np.asarray(found.chunks * array.pieces_per_chunk + found.offsets // array.piece_length)
 
 
 def distinct(numbers: Array) -> Array:
-    """Much faster than `np.unique` on what is already in long rising stretches."""
+    """This is `np.unique`, but much faster on numbers that are already in long rising stretches."""
     ordered = np.sort(numbers, axis=None, kind="stable")
     return np.compress(np.diff(ordered, prepend=-1) != 0, ordered)

@@ -7,7 +7,7 @@ import numpy as np
 from .._core.arrays import Array
 from .._plan.stored_arrays import ChunkedArray
 from .chunks import Chunk
-from .footprints import Footprint, Footprints, Member, UsedRun, distinct, leading_dims
+from .footprints import Footprint, Footprints, Member, UsedRun, distinct
 
 
 class Inventory:
@@ -31,9 +31,7 @@ class Inventory:
         parts = [
             distinct(footprint.units)
             for used in runs
-            for footprint in self.footprints.of(
-                used.run, leading_dims(used.feature), np.arange(used.run.length)
-            )
+            for footprint in self.footprints.of(used.run, used.leading, used.steps)
         ]
         if not parts:
             return

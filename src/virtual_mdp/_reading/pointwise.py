@@ -5,21 +5,23 @@ from dataclasses import replace
 import numpy as np
 
 from .._core.errors import ConfigError
-from .._plan.features import Computed
+from .._plan.stored_run import Stored
 from .reader import Reader
 
 
 def check_pointwise(reader: Reader) -> None:
     """Compute a small block, then its middle alone, and compare."""
-    computed = tuple(one for one in reader.features if any(isinstance(run, Computed) for run in one.runs))
+    computed = tuple(
+        feature for feature in reader.features if not all(isinstance(run, Stored) for run in feature.runs)
+    )
     if not computed:
         return
     reader = replace(reader, features=computed)
-    *leading, inner = reader.sizes
+    *leading, field_dim = reader.sizes
     block = {dim: np.arange(min(reader.sizes[dim], 3)) for dim in leading}
-    block[inner] = np.unique(np.linspace(0, reader.sizes[inner] - 1, 16).astype(int))
+    block[field_dim] = np.unique(np.linspace(0, reader.sizes[field_dim] - 1, 16).astype(int))
     middle = {dim: slice(len(indices) // 2, len(indices) // 2 + 1) for dim, indices in block.items()}
-    middle[inner] = slice(len(block[inner]) // 2, None, 2)
+    middle[field_dim] = slice(len(block[field_dim]) // 2, None, 2)
     together = reader.read(block)[tuple(middle.values())]
     alone = reader.read({dim: block[dim][part] for dim, part in middle.items()})
     for column, feature in enumerate(computed):

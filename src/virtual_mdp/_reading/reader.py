@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._codecs.codec import Fetched
 from .._core import settings
@@ -20,13 +20,16 @@ from .._plan.features import Feature
 from .._plan.plan import Plan
 from .._storage.files import AbsentError
 from .chunks import Sighting
-from .computed import evaluate
 from .fetching import check_origins, fetch
-from .jobs import Job, ReadRequest, Schedule
-from .scatter import scatter
+from .requests import Job, Outputs, ReadRequest
+from .scatter import evaluate, scatter
+from .schedule import Schedule
 
 # Below this, handing a chunk to another thread takes longer than decoding it.
 _SMALLEST_SHARED_BYTES = 1 << 17
+
+_FetchJob = Callable[[Job], Fetched | None]
+_GetBytes = Callable[[], Fetched | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +43,10 @@ class Reader:
 
     @classmethod
     def of(cls, plan: Plan, category: str, features: Sequence[Feature] | None = None) -> "Reader":
-        own = plan.categories[category]
-        time = Axis(plan.time_dim, plan.coords[plan.time_dim].values) if plan.time_dim in own.dims else None
-        sizes = {dim: plan.size(dim) for dim in own.dims}
-        return cls(category, own.features if features is None else tuple(features), sizes, time)
+        dims, all_features = plan.categories[category].dims, plan.categories[category].features
+        time = Axis(plan.time_dim, plan.coords[plan.time_dim].values) if plan.time_dim in dims else None
+        sizes = {dim: plan.size(dim) for dim in dims}
+        return cls(category, all_features if features is None else tuple(features), sizes, time)
 
     def request(
         self, selection: Mapping[str, Indices] | None = None, columns: Indices | None = None
@@ -60,11 +63,11 @@ class Reader:
         columns: Indices | None = None,
         *,
         by_feature: bool = False,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         threads: int | None = None,
         sightings: list[Sighting] | None = None,
     ) -> Array:
-        """Values with the features last. `by_feature` keeps that shape but makes each field contiguous.
+        """Return values with the features last. `by_feature` keeps that shape, with each field contiguous.
 
         A build passes `sightings`, to which the checksums of all the bytes that were used are added.
         """
@@ -72,32 +75,33 @@ class Reader:
         shape = (*map(len, request.selection.values()), len(request.features))
         if 0 in shape:
             return np.empty(shape, dtype or (self.features[0].dtype if self.features else None))
-        schedule = Schedule(request)
-        for one in schedule.requests[1:]:
-            one.out = np.empty(one.shape, one.features[0].dtype)
-        dtype = dtype or request.features[0].dtype
+        schedule, dtype = Schedule(request), dtype or request.features[0].dtype
+        outputs = {
+            operand: np.empty(operand.shape, operand.features[0].dtype) for operand in schedule.requests[1:]
+        }
         if by_feature:
-            request.out = np.empty((*shape[:-2], shape[-1], shape[-2]), dtype).swapaxes(-1, -2)
+            outputs[request] = np.empty((*shape[:-2], shape[-1], shape[-2]), dtype).swapaxes(-1, -2)
         else:
-            request.out = np.empty(shape, dtype)
-        self._run(schedule.jobs, threads or settings.read_threads(), partial(fetch, sightings=sightings))
+            outputs[request] = np.empty(shape, dtype)
+        self._run(
+            schedule.jobs, outputs, threads or settings.read_threads(), partial(fetch, sightings=sightings)
+        )
         check_origins(schedule.origins)
         for evaluation in schedule.evaluations:
-            evaluate(evaluation)
-        return request.out
+            evaluate(evaluation, outputs)
+        return outputs[request]
 
-    def _run(self, jobs: list[Job], threads: int, fetch_job: Callable[[Job], Fetched | None]) -> None:
+    def _run(self, jobs: list[Job], outputs: Outputs, threads: int, fetch_job: _FetchJob) -> None:
         pins = list(dict.fromkeys(pin for job in jobs for pin in job.array.pins))
         remote = [pin for pin in pins if pin.file.remote]
         checks = [network_pool().submit(pin.check) for pin in remote]
         try:
             if sum(job.array.chunk_bytes for job in jobs) < _SMALLEST_SHARED_BYTES * len(jobs):
                 threads = 1
-            _share_out(
-                _prefetched(jobs, fetch_job) if remote else ((job, partial(fetch_job, job)) for job in jobs),
-                self._finish,
-                min(threads, len(jobs)),
+            pending = (
+                _prefetched(jobs, fetch_job) if remote else ((job, partial(fetch_job, job)) for job in jobs)
             )
+            _share_out(pending, partial(self._finish, outputs), min(threads, len(jobs)))
         finally:
             # Checked after the read, even a failed one: a rebuilt base explains a lost chunk.
             for pin in pins:
@@ -106,7 +110,7 @@ class Reader:
             for check in checks:
                 check.result()
 
-    def _finish(self, job: Job, get_bytes: Callable[[], Fetched | None]) -> None:
+    def _finish(self, outputs: Outputs, job: Job, get_bytes: _GetBytes) -> None:
         array = job.array
         try:
             fetched = get_bytes()
@@ -116,12 +120,13 @@ class Reader:
         if fetched is None or decoded is None:
             for write in job.writes:
                 for column in write.columns:
-                    write.request.out[write.lead][write.tile.target, column] = array.fill_value
+                    outputs[write.request][write.lead][write.tile.target, column] = array.fill_value
             return
+        # The stored bytes are let go before the output is filled, which lowers the peak of memory.
         fetched.data = b""
         for write in job.writes:
             offsets = [fetched.position(start * array.dtype.itemsize) for start in write.starts]
-            scatter(write, array, decoded, offsets)
+            scatter(write, outputs[write.request][write.lead], array, decoded, offsets)
 
     def _explain(self, job: Job, error: DataError) -> DataError:
         fields = list(job.fields())
@@ -144,11 +149,9 @@ class Reader:
         return " to ".join(texts)
 
 
-def _prefetched(
-    jobs: list[Job], fetch_job: Callable[[Job], Fetched | None]
-) -> Iterator[tuple[Job, Callable[[], Fetched | None]]]:
+def _prefetched(jobs: list[Job], fetch_job: _FetchJob) -> Iterator[tuple[Job, _GetBytes]]:
     """Keep many requests to a server under way, whatever the number of threads that decode."""
-    ahead: deque[tuple[Job, Callable[[], Fetched | None]]] = deque()
+    ahead: deque[tuple[Job, _GetBytes]] = deque()
     for job in jobs:
         ahead.append((job, network_pool().submit(fetch_job, job).result))
         if len(ahead) >= min(NETWORK_THREADS, max(2, 2**29 // job.array.chunk_bytes)):
@@ -157,7 +160,9 @@ def _prefetched(
         yield ahead.popleft()
 
 
-def _share_out(items: Iterable[tuple[Any, ...]], work: Callable[..., None], threads: int) -> None:
+def _share_out(
+    items: Iterable[tuple[Job, _GetBytes]], work: Callable[[Job, _GetBytes], None], threads: int
+) -> None:
     """The caller's thread works too, so a small read never waits for another to wake."""
     waiting, lock, failed = iter(items), threading.Lock(), threading.Event()
 

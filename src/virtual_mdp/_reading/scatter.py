@@ -1,4 +1,4 @@
-"""Copying decoded values into the output."""
+"""Copying decoded and computed values into the output."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core.arrays import Array, as_indexer, compact
 from .._plan.stored_arrays import ChunkedArray
-from .jobs import Write
+from .requests import Evaluation, Outputs, Write
 
 # Features are neighbours in the output but far apart in a chunk. Interleaving some thousand points
 # at a time keeps the stretch of the output that is being filled in the processor's cache.
@@ -15,32 +15,40 @@ _BLOCK_BYTES = 1 << 18
 _MANY_COLUMNS = 8
 
 
-def scatter(write: Write, array: ChunkedArray, decoded: Array, offsets: Sequence[int]) -> None:
-    """`offsets` has, for each of the write's columns, the byte of `decoded` at which its tile starts."""
-    tile, out = write.tile, write.request.out[write.lead]
+def scatter(write: Write, out: Array, array: ChunkedArray, decoded: Array, offsets: Sequence[int]) -> None:
+    """Carry out a write. `out` is `(point, column)`, at the write's lead.
+
+    `offsets` has, for each of the write's columns, the byte of `decoded` at which its tile starts.
+    """
+    tile = write.tile
     stretches = [np.frombuffer(decoded, array.dtype, tile.length, offset) for offset in offsets]
     is_interleaved = out.strides[1] < out.strides[0] and len(offsets) > 2
     if not (is_interleaved and isinstance(tile.target, slice)):
-        for column, stretch in zip(write.columns, stretches, strict=True):
-            if tile.rectangle and isinstance(tile.target, slice):
-                shape, strides = tile.rectangle
-                plane = np.ndarray(
-                    shape, array.dtype, stretch, 0, [step * stretch.itemsize for step in strides]
-                )
-                out[tile.target, column].reshape(shape)[...] = array.unpack(plane)
-            else:
-                out[tile.target, column] = array.unpack(_points(stretch, tile.source))
+        _column_by_column(write, out, array, stretches)
         return
+    spacing = compact(np.array(offsets))
+    is_one_plane = isinstance(tile.source, slice) and isinstance(spacing, range) and not array.packing
+    if is_one_plane and len(offsets) >= _MANY_COLUMNS:
+        strides = (offsets[1] - offsets[0], array.dtype.itemsize)
+        plane: Array = np.ndarray((len(offsets), tile.length), array.dtype, decoded, offsets[0], strides)
+        out[tile.target][:, as_indexer(np.array(write.columns))] = plane[:, tile.source].T
+    else:
+        _block_by_block(write, out[tile.target], array, stretches)
 
-    out, columns, spacing = out[tile.target], as_indexer(np.array(write.columns)), compact(np.array(offsets))
-    is_many, source = len(offsets) >= _MANY_COLUMNS, tile.source
-    if is_many and isinstance(source, slice) and isinstance(spacing, range) and not array.packing:
-        strides = (spacing.step, array.dtype.itemsize)
-        out[:, columns] = np.ndarray((len(offsets), tile.length), array.dtype, decoded, offsets[0], strides)[
-            :, source
-        ].T
-        return
 
+def _column_by_column(write: Write, out: Array, array: ChunkedArray, stretches: list[Array]) -> None:
+    tile = write.tile
+    for column, stretch in zip(write.columns, stretches, strict=True):
+        if tile.rectangle and isinstance(tile.target, slice):
+            shape, strides = tile.rectangle
+            plane = np.ndarray(shape, array.dtype, stretch, 0, [step * stretch.itemsize for step in strides])
+            out[tile.target, column].reshape(shape)[...] = array.unpack(plane)
+        else:
+            out[tile.target, column] = array.unpack(_points(stretch, tile.source))
+
+
+def _block_by_block(write: Write, out: Array, array: ChunkedArray, stretches: list[Array]) -> None:
+    source, columns = write.tile.source, as_indexer(np.array(write.columns))
     if isinstance(source, slice):
         stretches = [stretch[source] for stretch in stretches]
     step = max(2048, _BLOCK_BYTES // out.strides[0])
@@ -48,7 +56,7 @@ def scatter(write: Write, array: ChunkedArray, decoded: Array, offsets: Sequence
         block = slice(start, start + step)
         points = block if isinstance(source, slice) else source[block]
         rows = [_points(stretch, points) for stretch in stretches]
-        if is_many:
+        if len(rows) >= _MANY_COLUMNS:
             out[block, columns] = array.unpack(np.array(rows)).T
         else:
             for column, row in zip(write.columns, rows, strict=True):
@@ -58,3 +66,18 @@ def scatter(write: Write, array: ChunkedArray, decoded: Array, offsets: Sequence
 def _points(stretch: Array, source: slice | Array) -> Array:
     # The offsets lie within the stretch by construction, and `wrap` is numpy's fastest mode.
     return stretch[source] if isinstance(source, slice) else stretch.take(source, mode="wrap")
+
+
+def evaluate(evaluation: Evaluation, outputs: Outputs) -> None:
+    """Carry out a computation whose operands have been read, and put its result in place."""
+    request, column, steps = evaluation.destination
+    result = evaluation.computation.compute(
+        {name: outputs[operand][..., 0] for name, operand in evaluation.operands.items()}
+    )
+    values = result.transpose(*(dim for dim in request.dims if dim in result.dims)).values
+    along = request.features[0].along
+    place = tuple(
+        as_indexer(steps) if dim == along and steps is not None else slice(None) for dim in request.dims
+    )
+    broadcast = tuple(slice(None) if dim in result.dims else None for dim in request.dims)
+    outputs[request][..., column][place] = values[broadcast]

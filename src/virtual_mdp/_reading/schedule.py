@@ -1,105 +1,59 @@
-"""Planning a read: which chunks, which bytes of each, and where those go. No chunk is touched here."""
+"""Planning a read: which chunks, which bytes of each, and where those go. No chunk is touched here.
+
+A request's output is `out[lead..., point, column]`. `lead` is a position along the leading dimensions, such
+as (time, member), and a column is a feature. Each has its own term of the address, as has each *tile*: the
+points of a field that share a chunk.
+
+    chunk number = lead's chunk  + feature's chunk  + tile.chunk
+    start        = lead's offset + feature's offset + tile.start
+
+    decoded chunk   ...|<------- tile.length ------->|...
+                       ^ start      [tile.source]  ------->  out[lead][tile.target, column]
+
+Every combination of a lead, a tile and the features that share a chunk is one `Write`. All the writes from
+one chunk are one `Job`, also across the operands of computed features, so a chunk is decoded once.
+"""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Array, Indices, as_array, compact, compose
-from .._plan.features import Computed, Feature, IndexMap, Run, Stored
+from .._core.arrays import Indices, as_array, compact, compose
+from .._plan.addressing import Placement, Segment
+from .._plan.features import Feature
 from .._plan.ledger import Guard
-from .._plan.stored_arrays import ChunkedArray, Part
-from .._storage.files import Span
+from .._plan.runs import Computation, Run, Selection
+from .._plan.stored_arrays import ChunkedArray
+from .._plan.stored_run import Stored
+from .requests import Destination, Evaluation, Job, ReadRequest, Write
 from .tiles import Tile, tiles
 
 
-@dataclass(eq=False)
-class ReadRequest:
-    """Some features at some positions. Its output has their dimensions, then one for the features."""
+class _Share(NamedTuple):
+    """The part of a request that a run holds."""
 
-    features: Sequence[Feature]
-    selection: Mapping[str, Indices]
-    #: For the input of a computed feature: the request that it serves, its column, and its place in time.
-    serves: "tuple[ReadRequest, int, Indices | None] | None" = None
-    out: Array = field(init=False)
-
-    @property
-    def dims(self) -> tuple[str, ...]:
-        return self.features[0].dims
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (*(len(self.selection[dim]) for dim in self.dims), len(self.features))
+    steps: Indices | None  # positions in the output; None for a feature without time
+    selection: Selection  # with time counted from the start of the run
 
 
-class Write(NamedTuple):
-    """Some features' share of one tile, at one position of the leading dimensions."""
+class _Lead(NamedTuple):
+    """One position along one leading dimension."""
 
-    request: ReadRequest
-    lead: tuple[int, ...]
-    tile: Tile
-    starts: list[int]  # of each feature's stretch, in elements of the chunk
-    columns: list[int]
-    fill_missing: bool
-
-
-@dataclass(eq=False)
-class Job:
-    """All that is wanted from one chunk."""
-
-    array: ChunkedArray
+    place: int  # in the output
     chunk: int
-    writes: list[Write] = field(default_factory=list)
-    guards: tuple[Guard, ...] = ()
-
-    def spans(self) -> list[Span]:
-        size = self.array.dtype.itemsize
-        return [
-            (start * size, (start + write.tile.length) * size)
-            for write in self.writes
-            for start in write.starts
-        ]
-
-    def fields(self) -> Iterator[tuple[Feature, int | None]]:
-        """The features that were asked for, and their positions in time, which depend on this chunk."""
-        for write in self.writes:
-            for column in write.columns:
-                request, steps = write.request, None
-                along = request.features[column].along
-                if along in request.dims[:-1]:
-                    steps = [write.lead[request.dims.index(str(along))]]
-                while request.serves:
-                    request, column, where = request.serves
-                    if where is not None:
-                        steps = list(where) if steps is None else [where[step] for step in steps]
-                feature = request.features[column]
-                if feature.along is None:
-                    yield feature, None
-                else:
-                    positions = request.selection[feature.along]
-                    yield from ((feature, int(positions[step])) for step in steps or range(len(positions)))
-
-
-class Evaluation(NamedTuple):
-    """A computed run's share of a request."""
-
-    request: ReadRequest
-    column: int
-    where: Indices | None  # in the output, along the runs' dimension
-    run: Computed
-    selection: Mapping[str, Indices]
-    inputs: Mapping[str, ReadRequest]
+    offset: int
 
 
 class Schedule:
-    """The work behind one request. A chunk has one job, however many features and inputs lie in it."""
+    """The work behind one request."""
 
     def __init__(self, request: ReadRequest) -> None:
-        self.requests: list[ReadRequest] = []
-        self.evaluations: list[Evaluation] = []  # inputs before what is computed from them
+        self.requests: list[ReadRequest] = []  # the caller's first, then those of operands
+        self.evaluations: list[Evaluation] = []  # operands before what is computed from them
         self.origins: list[ReadRequest] = []  # what the stored features among them were made from
         self._jobs: dict[tuple[ChunkedArray, int], Job] = {}
         self._add(request)
@@ -111,97 +65,97 @@ class Schedule:
 
     def _add(self, request: ReadRequest) -> None:
         self.requests.append(request)
-        alike: dict[Any, list[tuple[int, Stored]]] = defaultdict(list)
-        shares: dict[Any, tuple[Indices | None, Mapping[str, Indices]]] = {}
+        shares: dict[tuple[int, int], _Share] = {}
+        read_together: dict[tuple[tuple[int, int], Hashable], dict[int, Stored]] = defaultdict(dict)
         for column, feature in enumerate(request.features):
-            for start, run in _with_starts(feature.runs):
+            for start, run in feature.runs_with_starts():
                 span = (start, run.length)
                 if span not in shares:
-                    shares[span] = _share(request, feature, start, run.length)
-                where, selection = shares[span]
-                if where is not None and not len(where):
+                    shares[span] = _share_of(request, feature, start, run.length)
+                share = shares[span]
+                if share.steps is not None and not len(share.steps):
                     continue
-                if isinstance(run, Computed):
-                    self._add_computed(Evaluation(request, column, where, run, selection, {}))
+                work = run.work_for(share.selection)
+                if isinstance(work, Computation):
+                    self._add_computation(run, work, Destination(request, column, share.steps), share)
                 else:
-                    maps = tuple(axis if isinstance(axis, IndexMap) else None for axis in run.axes)
-                    alike[run.source, maps, run.fill_missing, run.guards, span].append((column, run))
-        for (source, maps, _, _, span), members in alike.items():
-            where, selection = shares[span]
-            if origins := [run.made_from for _, run in members if run.made_from]:
-                self.origins.append(ReadRequest(origins, selection))
-            series = None if source.series_axis is None else maps[source.series_axis]
-            for part in source.parts(compose(series.indices, selection[series.dim]) if series else range(1)):
-                self._add_stored(request, members, part, where, selection)
+                    likeness = (work.source, work.shared_axes, work.fill_missing, work.guards)
+                    read_together[span, likeness][column] = work
+        for (span, _), runs in read_together.items():
+            self._add_stored(request, runs, shares[span])
 
-    def _add_computed(self, evaluation: Evaluation) -> None:
-        serves = (evaluation.request, evaluation.column, evaluation.where)
-        inputs = {
-            name: ReadRequest([operand], evaluation.selection, serves)
-            for name, operand in evaluation.run.inputs.items()
-            if isinstance(operand, Feature)
-        }
-        for request in inputs.values():
-            self._add(request)
-        self.evaluations.append(evaluation._replace(inputs=inputs))
-
-    def _add_stored(
-        self,
-        request: ReadRequest,
-        members: list[tuple[int, Stored]],
-        part: Part,
-        where: Indices | None,
-        selection: Mapping[str, Indices],
+    def _add_computation(
+        self, run: Run, computation: Computation, destination: Destination, share: _Share
     ) -> None:
-        array, first = part.array, members[0][1]
+        operands = {}
+        for name, needed in computation.needs.items():
+            operand = run.operands[name]
+            along = operand.along
+            is_step_for_step = along is not None and needed[along] is share.selection.get(along)
+            operands[name] = ReadRequest([operand], needed, destination, is_step_for_step)
+            self._add(operands[name])
+        self.evaluations.append(Evaluation(computation, operands, destination))
+
+    def _add_stored(self, request: ReadRequest, runs: dict[int, Stored], share: _Share) -> None:
+        """`runs` are by column, and differ only in the indices that pick their features."""
+        if origins := [run.made_from for run in runs.values() if run.made_from]:
+            self.origins.append(ReadRequest(origins, share.selection))
         along = request.features[0].along
-        *leading, (maps_of_field, points, places_of_field) = (
-            _along(dim, first, part, selection[dim], where if dim == along else None) for dim in request.dims
-        )
-        per_dim = []
-        for maps_of_dim, wanted, places in leading:
-            address = array.address({own: as_array(compose(one.indices, wanted)) for own, one in maps_of_dim})
-            chunks, offsets = (np.broadcast_to(one, len(wanted)).tolist() for one in address)
-            per_dim.append(list(zip(as_array(places).tolist(), chunks, offsets, strict=True)))
-        by_chunk: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        for column, run in members:
-            fixed = {
-                own: run.axes[axis] for own, axis in enumerate(part.axes) if isinstance(run.axes[axis], int)
-            }
-            chunk, offset = array.address(fixed)
-            by_chunk[chunk].append((offset, column))
-        found = [_placed(tile, places_of_field) for tile in tiles(array, maps_of_field, points)]
+        steps = share.selection[along] if along else range(1)
+        for segment in Placement(next(iter(runs.values())), along, steps).segments():
+            self._add_segment(request, runs, segment, share)
 
-        for position in itertools.product(*per_dim):
-            lead = tuple(place for place, _, _ in position)
-            lead_chunk, lead_offset = sum(one[1] for one in position), sum(one[2] for one in position)
-            for (chunk, features), tile in itertools.product(by_chunk.items(), found):
-                key = (array, lead_chunk + chunk + tile.chunk)
-                job = self._jobs.get(key) or self._jobs.setdefault(key, Job(*key, guards=first.guards))
-                if job.guards is not first.guards:
-                    job.guards = tuple(dict.fromkeys((*job.guards, *first.guards)))
-                starts = [lead_offset + offset + tile.start for offset, _ in features]
-                job.writes.append(
-                    Write(request, lead, tile, starts, [column for _, column in features], first.fill_missing)
-                )
+    def _add_segment(
+        self, request: ReadRequest, runs: dict[int, Stored], segment: Segment, share: _Share
+    ) -> None:
+        *leading_dims, field_dim = request.dims
+        along, model = request.features[0].along, next(iter(runs.values()))
+        leads_by_dim = [_leads(segment, dim, *_wanted(segment, dim, along, share)) for dim in leading_dims]
+        points, places = _wanted(segment, field_dim, along, share)
+        field_tiles = [
+            _placed(tile, places) for tile in tiles(segment.array, segment.maps(field_dim), points)
+        ]
+        offsets_by_chunk: dict[int, dict[int, int]] = defaultdict(dict)
+        for column, run in runs.items():
+            chunk, offset = segment.fixed_address(run)
+            offsets_by_chunk[chunk][column] = offset
+
+        for leads in itertools.product(*leads_by_dim):
+            place = tuple(lead.place for lead in leads)
+            lead_chunk, lead_offset = sum(lead.chunk for lead in leads), sum(lead.offset for lead in leads)
+            for (chunk, offsets), tile in itertools.product(offsets_by_chunk.items(), field_tiles):
+                starts = [lead_offset + offset + tile.start for offset in offsets.values()]
+                write = Write(request, place, tile, starts, list(offsets), model.fill_missing)
+                self._add_write(segment.array, lead_chunk + chunk + tile.chunk, write, model.guards)
+
+    def _add_write(self, array: ChunkedArray, chunk: int, write: Write, guards: tuple[Guard, ...]) -> None:
+        job = self._jobs.get((array, chunk))
+        if job is None:
+            self._jobs[array, chunk] = Job(array, chunk, [write], guards)
+            return
+        job.writes.append(write)
+        if job.guards is not guards:
+            job.guards = tuple(dict.fromkeys((*job.guards, *guards)))
 
 
-def _along(
-    dim: str, run: Stored, part: Part, wanted: Indices, where: Indices | None
-) -> tuple[tuple[tuple[int, IndexMap], ...], Indices, Indices]:
-    """The part's axes that follow `dim`, the positions wanted from their maps, and those in the output."""
-    places = range(len(wanted)) if where is None else where
-    if where is not None and part.where is not None and part.indices is not None:
-        # In a file of a series, the part itself knows the indices along time.
-        axes = (own for own, axis in enumerate(part.axes) if axis == run.source.series_axis)
-        maps = tuple((own, IndexMap(dim, part.indices)) for own in axes)
-        return maps, range(len(part.where)), compose(places, part.where)
-    every = ((own, run.axes[axis]) for own, axis in enumerate(part.axes))
-    return (
-        tuple((own, one) for own, one in every if isinstance(one, IndexMap) and one.dim == dim),
-        wanted,
-        places,
-    )
+def _share_of(request: ReadRequest, feature: Feature, start: int, length: int) -> _Share:
+    if feature.along is None:
+        return _Share(None, request.selection)
+    steps = as_array(request.selection[feature.along])
+    places = np.flatnonzero((steps >= start) & (steps < start + length))
+    return _Share(compact(places), {**request.selection, feature.along: compact(steps[places] - start)})
+
+
+def _wanted(segment: Segment, dim: str, along: str | None, share: _Share) -> tuple[Indices, Indices]:
+    """Return the positions that are wanted from a segment along `dim`, and their places in the output."""
+    if dim == along and share.steps is not None:
+        return range(len(segment.where)), compose(share.steps, segment.where)
+    return share.selection[dim], range(len(share.selection[dim]))
+
+
+def _leads(segment: Segment, dim: str, positions: Indices, places: Indices) -> list[_Lead]:
+    chunks, offsets = segment.addresses(dim, positions)
+    return list(map(_Lead, as_array(places).tolist(), chunks.tolist(), offsets.tolist()))
 
 
 def _placed(tile: Tile, places: Indices) -> Tile:
@@ -209,18 +163,3 @@ def _placed(tile: Tile, places: Indices) -> Tile:
     if isinstance(places, range) and (places.start, places.step) == (0, 1):
         return tile
     return replace(tile, target=as_array(places)[tile.target])
-
-
-def _with_starts(runs: Sequence[Run]) -> Iterator[tuple[int, Run]]:
-    return zip(itertools.accumulate((run.length for run in runs), initial=0), runs, strict=False)
-
-
-def _share(
-    request: ReadRequest, feature: Feature, start: int, length: int
-) -> tuple[Indices | None, Mapping[str, Indices]]:
-    """Which of the request's time steps a run holds, and the selection in the run's own terms."""
-    if feature.along is None:
-        return None, request.selection
-    steps = as_array(request.selection[feature.along])
-    where = np.flatnonzero((steps >= start) & (steps < start + length))
-    return compact(where), {**request.selection, feature.along: compact(steps[where] - start)}

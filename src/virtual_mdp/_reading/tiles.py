@@ -1,74 +1,73 @@
 """How the points of a field lie in an array's chunks."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Array, Indices, as_array, as_indexer, compact, compose
-from .._plan.features import IndexMap
+from .._core.arrays import Array, Indices, as_indexer, compact
+from .._plan.addressing import AxisMaps, addresses
 from .._plan.stored_arrays import ChunkedArray
+
+
+class Rectangle(NamedTuple):
+    shape: tuple[int, int]
+    strides: tuple[int, int]  # in elements
 
 
 @dataclass(frozen=True, eq=False)
 class Tile:
     """The points of a field that share a chunk."""
 
-    chunk: int  # its part of the chunk's number
+    chunk: int  # its term of the chunk's number
     start: int  # the offset of its first element from the field's
     length: int  # from there to its last element
     source: slice | Array  # the points within that stretch
     target: slice | Array  # and where they go in the output
-    #: The shape and strides of `source` if it is a rectangle, as a crop or a transposed plane is.
-    rectangle: tuple[tuple[int, int], tuple[int, int]] | None
+    #: `source` again, if it is a rectangle, as a crop or a transposed plane is. That copies faster.
+    rectangle: Rectangle | None
 
 
 @dataclass(frozen=True)
-class _Geometry:
-    """An array, equal to any other that is chunked alike, so that a series of files shares its tiles."""
+class _Chunking:
+    """An array that equals any other that is chunked alike, so that a series of files shares its tiles."""
 
-    array: ChunkedArray
-    key: tuple[object, ...]
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Geometry) and self.key == other.key
+    array: ChunkedArray = field(compare=False)
+    likeness: tuple[object, ...]
 
 
-def tiles(array: ChunkedArray, maps: tuple[tuple[int, IndexMap], ...], points: Indices) -> list[Tile]:
-    """`maps` are the axes that the field spans, and `points` the positions wanted."""
+def tiles(array: ChunkedArray, maps: AxisMaps, points: Indices) -> list[Tile]:
+    """`maps` are those of the axes that the field spans, and `points` the positions that are wanted."""
     if not isinstance(points, range):
-        return _tiles(array, maps, points)
-    key = tuple((array.chunks[axis], array.strides[axis], array.chunk_counts[axis + 1 :]) for axis, _ in maps)
-    return _known_tiles(_Geometry(array, key), maps, points)
+        return _find_tiles(array, maps, points)
+    likeness = tuple(
+        (array.chunks[axis], array.strides[axis], array.chunk_counts[axis + 1 :]) for axis, _ in maps
+    )
+    return _remembered_tiles(_Chunking(array, likeness), maps, points)
 
 
 @functools.lru_cache(maxsize=32)
-def _known_tiles(geometry: _Geometry, maps: tuple[tuple[int, IndexMap], ...], points: range) -> list[Tile]:
-    return _tiles(geometry.array, maps, points)
+def _remembered_tiles(chunking: _Chunking, maps: AxisMaps, points: range) -> list[Tile]:
+    return _find_tiles(chunking.array, maps, points)
 
 
-def _tiles(array: ChunkedArray, maps: tuple[tuple[int, IndexMap], ...], points: Indices) -> list[Tile]:
-    address = array.address({axis: as_array(compose(one.indices, points)) for axis, one in maps})
-    chunks, offsets = (np.broadcast_to(part, len(points)) for part in address)
+def _find_tiles(array: ChunkedArray, maps: AxisMaps, points: Indices) -> list[Tile]:
+    chunks, offsets = addresses(array, maps, points)
     groups = [np.arange(len(points))]
     if chunks.min() != chunks.max():
         order = np.argsort(chunks, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1)
-    found = []
-    for group in groups:
-        own = offsets[group]
-        start = int(own.min())
-        source, target = as_indexer(compact(own - start)), as_indexer(group)
-        found.append(
-            Tile(int(chunks[group[0]]), start, int(own.max()) - start + 1, source, target, _rectangle(source))
-        )
-    return found
+    return [_tile(int(chunks[places[0]]), offsets[places], places) for places in groups]
 
 
-def _rectangle(offsets: slice | Array) -> tuple[tuple[int, int], tuple[int, int]] | None:
+def _tile(chunk: int, offsets: Array, places: Array) -> Tile:
+    start = int(offsets.min())
+    source = as_indexer(compact(offsets - start))
+    return Tile(chunk, start, int(offsets.max()) - start + 1, source, as_indexer(places), _rectangle(source))
+
+
+def _rectangle(offsets: slice | Array) -> Rectangle | None:
     if isinstance(offsets, slice) or offsets[0] != 0:
         return None
     steps = np.diff(offsets)
@@ -77,4 +76,4 @@ def _rectangle(offsets: slice | Array) -> tuple[tuple[int, int], tuple[int, int]
         return None
     shape, strides = (len(offsets) // width, width), (int(offsets[width]), int(steps[0]))
     lattice = np.add.outer(np.arange(shape[0]) * strides[0], np.arange(width) * strides[1])
-    return (shape, strides) if np.array_equal(lattice.ravel(), offsets) else None
+    return Rectangle(shape, strides) if np.array_equal(lattice.ravel(), offsets) else None

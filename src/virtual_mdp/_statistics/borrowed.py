@@ -31,8 +31,8 @@ def borrow(plan: Plan, lender: Plan) -> Plan:
                     f"Use {recompute}.",
                 )
         features = tuple(
-            replace(one, origin=other.origin)
-            for one, other in zip(category.features, theirs.features, strict=True)
+            replace(feature, origin=other.origin)
+            for feature, other in zip(category.features, theirs.features, strict=True)
         )
         plan = plan.with_category(replace(category, features=features, statistics=theirs.statistics))
     return replace(plan, requests=lender.requests)
@@ -47,7 +47,9 @@ def _matching(plan: Plan, category: Category, lender: Plan, recompute: str) -> P
             f"Name a datastore that has them under these names, or use {recompute}.",
         )
     lender = take_features(lender, category.name, [names.index(name) for name in category.names])
-    kept = {str(dim) for one in lender.categories[category.name].statistics.values() for dim in one.dims}
+    kept = {
+        str(dim) for variable in lender.categories[category.name].statistics.values() for dim in variable.dims
+    }
     for dim in sorted(kept - {category.feature_dim}):
         if dim in category.dims and lender.label_digest(dim) == plan.label_digest(dim):
             continue

@@ -17,7 +17,7 @@ from . import moments
 from .merged import from_moments
 from .passes import unbroken_steps
 from .plain_pass import by_plain_pass
-from .wanted import wanted_of
+from .wanted import WantedStatistic, wanted_of
 
 
 def compute(
@@ -27,39 +27,41 @@ def compute(
     like_mdp: bool,
     survey: Survey,
 ) -> dict[StatisticKey, xr.Variable]:
-    """The statistics that `plan.requests` ask for, of some of a category's features."""
+    """Compute the statistics that `plan.requests` ask for, of some of a category's features."""
     reader = Reader.of(plan, category.name, [category.features[column] for column in columns])
     along = plan.time_dim if plan.time_dim in category.dims else None
     unbroken = unbroken_steps(plan.size(along), plan.gaps) if along else np.zeros(1, int)
     wanted = list(wanted_of(plan, category, along, unbroken, like_mdp))
-    merged = [
-        one
-        for one in wanted
-        if one.reduction in moments.REDUCTIONS
-        and along != category.dims[-1]
-        and category.dims[-1] in one.reduced
-        and category.feature_dim not in one.reduced
-    ]
-    values = from_moments(reader, merged, unbroken, survey) if merged and columns else {}
-    if not merged:
+    mergeable = [statistic for statistic in wanted if _follows_from_moments(statistic, category, along)]
+    merged = from_moments(reader, mergeable, unbroken, survey) if mergeable and columns else {}
+    if not mergeable:
         # Otherwise the pass that fills the cache has tried the derived features.
         check_pointwise(reader)
-    statistics = {}
-    for one in wanted:
-        dims = [dim for dim in (*category.dims, category.feature_dim) if dim not in one.reduced]
+    statistics, method = {}, "recompute_like_mdp" if like_mdp else "recompute"
+    for statistic in wanted:
+        dims = [dim for dim in (*category.dims, category.feature_dim) if dim not in statistic.reduced]
         if not columns:
-            found = np.empty([reader.sizes.get(dim, 0) for dim in dims])
+            values = np.empty([reader.sizes.get(dim, 0) for dim in dims])
+        elif statistic.key in merged:
+            values = merged[statistic.key]
         else:
-            found = (
-                values[one.key] if one.key in values else by_plain_pass(reader, category, one, survey.runner)
-            )
-        is_measure = found.dtype.kind == "f" and category.dtype.kind == "f"
-        attrs = {
-            METHOD_ATTRIBUTE: "recompute_like_mdp" if like_mdp else "recompute",
-            ORDER_ATTRIBUTE: one.order,
-        }
-        statistics[one.key] = xr.Variable(dims, found.astype(category.dtype) if is_measure else found, attrs)
+            values = by_plain_pass(reader, category, statistic, survey.runner)
+        if values.dtype.kind == "f" and category.dtype.kind == "f":
+            values = values.astype(category.dtype)
+        attrs = {METHOD_ATTRIBUTE: method, ORDER_ATTRIBUTE: statistic.order}
+        statistics[statistic.key] = xr.Variable(dims, values, attrs)
     return statistics
+
+
+def _follows_from_moments(statistic: WantedStatistic, category: Category, along: str | None) -> bool:
+    """Moments are kept by field, so they give only what reduces whole fields and keeps features apart."""
+    field_dim = category.dims[-1]
+    return (
+        statistic.reduction in moments.REDUCTIONS
+        and field_dim != along
+        and field_dim in statistic.reduced
+        and category.feature_dim not in statistic.reduced
+    )
 
 
 def with_statistics(
@@ -74,13 +76,14 @@ def with_statistics(
         category, statistics = plan.categories[name], dict(computed.get(name, {}))
         if len(positions) < len(category.features):
             statistics = {
-                key: _overlaid(category, key, one, positions)
-                for key, one in statistics.items()
+                key: _overlaid(category, key, variable, positions)
+                for key, variable in statistics.items()
                 if key in category.statistics
             }
-        own = replace(origin, keys=frozenset(statistics))
+        new_origin = replace(origin, keys=frozenset(statistics))
         features = tuple(
-            replace(one, origin=own) if at in positions else one for at, one in enumerate(category.features)
+            replace(feature, origin=new_origin) if column in positions else feature
+            for column, feature in enumerate(category.features)
         )
         plan = plan.with_category(replace(category, features=features, statistics=statistics))
     return plan
@@ -96,7 +99,8 @@ def _overlaid(
 
 def with_computed(plan: Plan, columns: Mapping[str, Sequence[int]], like_mdp: bool, survey: Survey) -> Plan:
     computed = {
-        name: compute(plan, plan.categories[name], own, like_mdp, survey) for name, own in columns.items()
+        name: compute(plan, plan.categories[name], chosen, like_mdp, survey)
+        for name, chosen in columns.items()
     }
     return with_statistics(plan, computed, columns, like_mdp)
 

@@ -1,4 +1,8 @@
-"""Naming a field by the stored bytes and the code that it comes from, never by where it is."""
+"""Naming a field by the stored bytes and the code that it comes from, never by where it is.
+
+A field's id has two parts. Its *series* is a hash of what all the fields of a run have in common, and names
+the table in which their moments are kept. The run itself then tells its fields apart.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -7,117 +11,117 @@ import numpy as np
 import xarray as xr
 
 from .._core import times
-from .._core.arrays import Array, as_array, digest, mix
+from .._core.arrays import Array, as_array, digest, digest_number, mix
 from .._core.checksums import values_checksum
-from .._core.function_lookup import library_of
 from .._evidence.survey import Survey
-from .._plan.features import Feature, IndexMap, Run, Stored
+from .._plan.features import Feature, IndexMap
+from .._plan.runs import FieldIds, Run
+from .._plan.stored_run import Stored
 
 
 class Fields(NamedTuple):
-    """A number for each of some fields of a feature. Its shape is (time, other leading dimensions...)."""
+    """An id for each of some fields of a feature, shaped (time, other leading dimensions...)."""
 
     ids: Array
     is_known: Array  # by time step; an id is void while the checksums behind it are not known
-    series: list[tuple[str, slice]]  # for each run: where its moments are kept, and its rows
+    series: list[tuple[str, slice]]  # for each run: its series, and its rows
 
     def of_differences(self, order: int) -> Array:
         """A difference is named by all its times. The first `order` steps have none: their ids are void."""
         return mix(*(np.roll(self.ids, lag, 0) for lag in range(order + 1))) if order else self.ids
 
 
+class _HashedCoordinate(NamedTuple):
+    shared: str  # by all fields
+    by_field: Array
+    variable: xr.Variable  # holding on to it keeps its id from being reused
+
+
 class Identifier:
-    """For features that share their dimensions. It hashes each of their maps and coordinates once."""
+    """Names the fields of features that share their dimensions. It is a `Describer` and a `FieldNamer`."""
 
     def __init__(self, sizes: Mapping[str, int], along: str | None, survey: Survey) -> None:
-        *leading, inner = sizes
-        self._survey, self._points = survey, sizes[inner]
-        self._lead = (along, *(dim for dim in leading if dim != along))
-        self._others = tuple(sizes[str(dim)] for dim in self._lead[1:])
+        *leading, field_dim = sizes
+        self._survey, self._points = survey, sizes[field_dim]
+        self._leading = (along, *(dim for dim in leading if dim != along))
+        self._other_sizes = tuple(sizes[str(dim)] for dim in self._leading[1:])
         self._series: dict[Run, str] = {}
-        self._maps: dict[IndexMap, int] = {}
-        self._coordinates: dict[int, tuple[str, Array, object]] = {}
+        self._map_hashes: dict[IndexMap, int] = {}
+        self._coordinates: dict[int, _HashedCoordinate] = {}
 
     def fields(self, feature: Feature, steps: Array | None = None) -> Fields:
         """`steps` rise, and are by default all."""
         if steps is None or feature.along is None:
-            steps = np.arange(sum(run.length for run in feature.runs))
-        ids, is_known, series, start = [], [], [], 0
-        for run in feature.runs:
+            steps = np.arange(feature.length)
+        ids, is_known, series = [], [], []
+        for start, run in feature.runs_with_starts():
             rows = slice(*np.searchsorted(steps, [start, start + run.length]).tolist())
-            if rows.start < rows.stop:
-                name, (own_ids, known) = self._series_of(run), self._ids(run, steps[rows] - start)
-                count = rows.stop - rows.start
-                ids.append(np.broadcast_to(mix(int(name[:15], 16), own_ids), (count, *self._others)))
-                is_known.append(np.broadcast_to(known, count))
+            if count := rows.stop - rows.start:
+                name, of_run = self._series_of(run), run.field_ids(self, steps[rows] - start)
+                ids.append(np.broadcast_to(mix(int(name[:15], 16), of_run.ids), (count, *self._other_sizes)))
+                is_known.append(np.broadcast_to(of_run.is_known, count))
                 series.append((name, rows))
-            start += run.length
         return Fields(np.concatenate(ids), np.concatenate(is_known), series)
 
     def _series_of(self, run: Run) -> str:
-        """What all the run's fields have in common."""
         if run not in self._series:
-            # For a field that is the same at every point, nothing else tells how many there are.
-            shared: list[object] = [self._points]
-            if isinstance(run, Stored):
-                shared += [run.source.variable_name, run.fill_missing, *map(self._axis, run.axes)]
-            else:
-                shared += [run.function, run.code, library_of(run.function), run.kwargs, run.dtype.name]
-                for name, operand in sorted(run.inputs.items()):
-                    if isinstance(operand, Feature):
-                        series = self._series_of(operand.runs[0])
-                    else:
-                        series = self._coordinate(operand)[0]
-                    kind = (str(operand.dtype.kind), operand.dtype.itemsize, list(map(str, operand.dims)))
-                    shared += [name, series, kind, {key: str(value) for key, value in operand.attrs.items()}]
-            self._series[run] = digest(*shared)
+            # For a field that is the same at every point, nothing else tells how many points there are.
+            self._series[run] = digest(self._points, run.library, run.recipe(self))
         return self._series[run]
 
-    def _axis(self, axis: IndexMap | int) -> object:
-        if isinstance(axis, int):
-            return axis
-        if axis.dim in self._lead:
+    # What the fields of a run have in common
+
+    def feature(self, feature: Feature) -> object:
+        return [self._series_of(feature.runs[0]), _as_an_argument(feature)]
+
+    def index_map(self, index_map: IndexMap) -> object:
+        if index_map.dim in self._leading:
             return "leading"
-        if axis not in self._maps:
-            self._maps[axis] = values_checksum(as_array(axis.indices))
-        return [self._maps[axis]]
+        if index_map not in self._map_hashes:
+            self._map_hashes[index_map] = values_checksum(as_array(index_map.indices))
+        return [self._map_hashes[index_map]]
 
-    def _ids(self, run: Run, steps: Array) -> tuple[Array, Array]:
-        """What tells the run's fields apart, and by time step whether that is known."""
-        if isinstance(run, Stored):
-            return self._survey.field_ids(run, self._lead, steps)
-        ids, is_known = mix(0), np.ones(len(steps), bool)
-        for _, operand in sorted(run.inputs.items()):
-            if isinstance(operand, Feature):
-                fields = self.fields(operand, steps)
-                ids, is_known = mix(ids, fields.ids), is_known & fields.is_known
-            else:
-                numbers = self._coordinate(operand)[1]
-                ids = mix(ids, numbers[steps] if self._lead[0] in operand.dims else numbers)
-        return ids, is_known
+    def coordinate(self, variable: xr.Variable) -> object:
+        return [self._hashed(variable).shared, _as_an_argument(variable)]
 
-    def _coordinate(self, variable: xr.Variable) -> tuple[str, Array]:
+    # What tells them apart
+
+    def of_stored(self, run: Stored, steps: Array) -> FieldIds:
+        return self._survey.field_ids(run, self._leading, steps)
+
+    def of_feature(self, feature: Feature, steps: Array) -> FieldIds:
+        fields = self.fields(feature, steps)
+        return FieldIds(fields.ids, fields.is_known)
+
+    def of_coordinate(self, variable: xr.Variable, steps: Array) -> Array:
+        by_field = self._hashed(variable).by_field
+        return by_field[steps] if self._leading[0] in variable.dims else by_field
+
+    def _hashed(self, variable: xr.Variable) -> _HashedCoordinate:
         if id(variable) not in self._coordinates:
-            # Holding on to the variable keeps its id from being reused.
-            self._coordinates[id(variable)] = *self._hashed(variable), variable
-        return self._coordinates[id(variable)][:2]
+            self._coordinates[id(variable)] = _HashedCoordinate(*self._hash(variable), variable)
+        return self._coordinates[id(variable)]
 
-    def _hashed(self, variable: xr.Variable) -> tuple[str, Array]:
-        leading = tuple(str(dim) for dim in variable.dims if dim in self._lead)
-        values = variable.values
+    def _hash(self, variable: xr.Variable) -> tuple[str, Array]:
+        leading, values = tuple(str(dim) for dim in variable.dims if dim in self._leading), variable.values
         if not leading:
             return str(values_checksum(values)), mix(0)
-        if len(leading) < variable.ndim or not (times.is_temporal(values) or values.dtype.kind in "biuf"):
-            rows = variable.transpose(*leading, ...).values.reshape(
-                *(variable.sizes[dim] for dim in leading), -1
-            )
-            numbers = [int(digest(row)[:15], 16) for row in rows.reshape(-1, rows.shape[-1])]
-            return "rows", self._spread(np.reshape(numbers, rows.shape[:-1]), leading)
+        is_number = times.is_temporal(values) or values.dtype.kind in "biuf"
+        if len(leading) < variable.ndim or not is_number:
+            shape = [variable.sizes[dim] for dim in leading]
+            rows = variable.transpose(*leading, ...).values.reshape(np.prod(shape), -1)
+            return "rows", self._spread(np.reshape([digest_number(row) for row in rows], shape), leading)
         if times.is_temporal(values):
             return times.calendar_of(values), self._spread(times.ticks(values), leading)
         return "numbers", self._spread(values.astype(np.float64).view(np.uint64), leading)
 
     def _spread(self, values: Array, dims: tuple[str, ...]) -> Array:
-        """Shaped to broadcast against the leading dimensions."""
-        ordered = values.transpose([dims.index(dim) for dim in self._lead if dim in dims])
-        return ordered[tuple(slice(None) if dim in dims else None for dim in self._lead)]
+        """Shape values over `dims` to broadcast against all the leading dimensions."""
+        ordered = values.transpose([dims.index(dim) for dim in self._leading if dim in dims])
+        return ordered[tuple(slice(None) if dim in dims else None for dim in self._leading)]
+
+
+def _as_an_argument(given: Feature | xr.Variable) -> list[object]:
+    """List what a function can see of an argument, besides its values."""
+    attrs = {key: str(value) for key, value in given.attrs.items()}
+    return [given.dtype.kind, given.dtype.itemsize, list(map(str, given.dims)), attrs]

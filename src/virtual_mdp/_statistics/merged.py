@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from .._core.arrays import Array, as_indexer
 from .._core.errors import ConfigError, DataError
 from .._evidence.survey import Survey
 from .._plan.statistic_origins import StatisticKey
+from .._reading.footprints import leading_dims
 from .._reading.reader import Reader
 from .._storage.cache import Cache
 from . import moments
@@ -21,48 +23,76 @@ _MOST_PASSES = 3
 _SAMPLED_STEPS = 3
 
 
+class _Lack(NamedTuple):
+    """A feature whose statistics cannot be merged yet."""
+
+    fields: Fields
+    is_missing: Array  # by time step
+
+
 def from_moments(
     reader: Reader, wanted: list[WantedStatistic], unbroken: Array, survey: Survey
 ) -> dict[StatisticKey, Array]:
-    along = reader.features[0].along
-    leading = (along, *(dim for dim in list(reader.sizes)[:-1] if dim != along))
-    identifier = Identifier(reader.sizes, along, survey)
-    orders = sorted({one.order for one in wanted})
-    results: dict[int, dict[StatisticKey, Array]] = {}
-
-    def merge_what_is_cached() -> dict[int, tuple[Fields, Array]]:
-        """By column of those that cannot be merged yet: their fields, and the steps that lack moments."""
-        lacking = {}
-        for column in (column for column in range(len(reader.features)) if column not in results):
-            fields = identifier.fields(reader.features[column])
-            found = {order: _look_up(survey.cache, fields, order) for order in orders}
-            if all(found[one.order][1][one.steps].all() for one in wanted):
-                results[column] = {one.key: _merge(found[one.order][0], one, leading) for one in wanted}
-            else:
-                # All the datastore's steps, not just the split's: any later choice of splits is then free.
-                by_order = [~found[order][1] & (unbroken >= order) for order in orders]
-                lacking[column] = fields, np.logical_or.reduce(by_order)
-        return lacking
-
-    lacking = merge_what_is_cached()
+    """`unbroken` has, for each time step, how many come before it without a gap."""
+    merger = _Merger(reader, wanted, unbroken, survey)
+    lacking = merger.merge_what_is_cached()
     if _recognise_copies(
-        reader, {column: fields for column, (fields, _) in lacking.items()}, identifier, survey
+        reader, {column: lack.fields for column, lack in lacking.items()}, merger.identifier, survey
     ):
-        lacking = merge_what_is_cached()
+        lacking = merger.merge_what_is_cached()
     # More than one pass is for a cache that was deleted meanwhile, or cannot be read back.
     for passes_left in reversed(range(_MOST_PASSES)):
-        if lacking:
-            if not passes_left:
-                survey.cache.give_up("loses what is written to it")
-            highest = max(*orders, _ALWAYS_CACHED_ORDER) if along else 0
-            missing = {column: steps for column, (_, steps) in lacking.items()}
-            fill_cache(reader, missing, identifier, unbroken, highest, survey)
-            lacking = merge_what_is_cached()
+        if not lacking:
+            break
+        if not passes_left:
+            survey.cache.give_up("loses what is written to it")
+        highest_order = max(*merger.orders, _ALWAYS_CACHED_ORDER) if reader.features[0].along else 0
+        missing = {column: lack.is_missing for column, lack in lacking.items()}
+        fill_cache(reader, missing, merger.identifier, unbroken, highest_order, survey)
+        lacking = merger.merge_what_is_cached()
     if lacking:
         raise ConfigError(
             "the moments cache loses what is written to it.", "Set VMDP_CACHE_DIR to another directory."
         )
-    return {one.key: np.stack([results[column][one.key] for column in sorted(results)], -1) for one in wanted}
+    by_column = [merger.results[column] for column in range(len(reader.features))]
+    return {
+        statistic.key: np.stack([values[statistic.key] for values in by_column], -1) for statistic in wanted
+    }
+
+
+class _Merger:
+    def __init__(
+        self, reader: Reader, wanted: list[WantedStatistic], unbroken: Array, survey: Survey
+    ) -> None:
+        self._features, self._wanted, self._unbroken, self._cache = (
+            reader.features,
+            wanted,
+            unbroken,
+            survey.cache,
+        )
+        self.identifier = Identifier(reader.sizes, reader.features[0].along, survey)
+        self.orders = sorted({statistic.order for statistic in wanted})
+        self.results: dict[int, dict[StatisticKey, Array]] = {}  # by column
+
+    def merge_what_is_cached(self) -> dict[int, _Lack]:
+        """Add to the results, and return by column what is still lacking."""
+        waiting = [column for column in range(len(self._features)) if column not in self.results]
+        return {column: lack for column in waiting if (lack := self._merge_feature(column))}
+
+    def _merge_feature(self, column: int) -> _Lack | None:
+        feature = self._features[column]
+        fields, tables, is_cached = self.identifier.fields(feature), {}, {}
+        for order in self.orders:
+            tables[order], is_cached[order] = _look_up(self._cache, fields, order)
+        if not all(is_cached[statistic.order][statistic.steps].all() for statistic in self._wanted):
+            # All the datastore's steps, not just the split's: any later choice of splits is then free.
+            by_order = [~is_cached[order] & (self._unbroken >= order) for order in self.orders]
+            return _Lack(fields, np.logical_or.reduce(by_order))
+        self.results[column] = {
+            statistic.key: _merge(tables[statistic.order], statistic, leading_dims(feature))
+            for statistic in self._wanted
+        }
+        return None
 
 
 def _recognise_copies(
@@ -97,7 +127,7 @@ def _recognise_copies(
 
 
 def _look_up(cache: Cache, fields: Fields, order: int) -> tuple[Array, Array]:
-    """The moments of every field, and for each time step whether all of its fields have them."""
+    """Return the moments of every field, and for each time step whether all of its fields have them."""
     ids = fields.of_differences(order)
     found = [moments_table(cache, series, order).find(ids[rows]) for series, rows in fields.series]
     known = np.concatenate([known for _, known in found])

@@ -16,7 +16,7 @@ from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
 from .._storage.cache import Cache
 from . import moments
-from .field_ids import Identifier
+from .field_ids import Fields, Identifier
 
 # A task is what a kill can lose. Each reads the steps before its first again, for their differences.
 _MOST_BATCHES_PER_TASK = 256
@@ -40,7 +40,7 @@ def moments_table(cache: Cache, series: str, order: int) -> Table:
 
 
 def unbroken_steps(length: int, gaps: Array) -> Array:
-    """For each time step, how many come before it without a gap."""
+    """Count, for each time step, how many come before it without a gap."""
     starts = np.zeros(length, int)
     starts[gaps + 1] = gaps + 1
     lengths: Array = np.arange(length) - np.maximum.accumulate(starts)
@@ -56,14 +56,14 @@ def fill_cache(
     survey: Survey,
 ) -> None:
     """`missing` says, by column, which time steps lack moments."""
-    columns, runner = list(missing), survey.runner
-    features = tuple(reader.features[column] for column in columns)
+    features, runner = tuple(reader.features[column] for column in missing), survey.runner
     reader = replace(reader, features=features)
     check_pointwise(reader)
     # Moments do not depend on the order of the points, and the stored one spares a transposition.
     reader = in_stored_order(reader)
+    is_missing = list(missing.values())
     groups = [
-        (batching, np.flatnonzero(np.logical_or.reduce([missing[columns[own]] for own in batching.columns])))
+        (batching, np.flatnonzero(np.logical_or.reduce([is_missing[column] for column in batching.columns])))
         for batching in batchings(reader)
     ]
     total = sum(len(batching.columns) * len(steps) for batching, steps in groups)
@@ -82,13 +82,18 @@ def fill_cache(
         survey.record(sightings)
         read_before = unbroken_steps(len(task.steps), np.flatnonzero(np.diff(task.steps) > 1))
         history = np.minimum(read_before, unbroken[task.steps])
-        for position, own in enumerate(task.columns):
-            fields = identifier.fields(features[own], task.steps)
-            assert fields.is_known.all()
-            for order, (series, rows) in itertools.product(range(highest_order + 1), fields.series):
-                if len(kept := rows.start + np.flatnonzero(history[rows] >= order)):
-                    table = moments_table(survey.cache, series, order)
-                    table.add(fields.of_differences(order)[kept], found[order, kept, position])
+        for position, column in enumerate(task.columns):
+            _keep(
+                found[:, :, position], identifier.fields(features[column], task.steps), history, survey.cache
+            )
+
+
+def _keep(found: Array, fields: Fields, history: Array, cache: Cache) -> None:
+    """Cache one feature's moments. A difference counts only if enough steps of `history` led up to it."""
+    assert fields.is_known.all()
+    for order, (series, rows) in itertools.product(range(len(found)), fields.series):
+        if len(kept := rows.start + np.flatnonzero(history[rows] >= order)):
+            moments_table(cache, series, order).add(fields.of_differences(order)[kept], found[order, kept])
 
 
 def _tasks(
@@ -99,9 +104,9 @@ def _tasks(
     size = min(_MOST_BATCHES_PER_TASK, max(_FEWEST_BATCHES_PER_TASK, _TASK_BYTES // batch_bytes))
     size = math.ceil(len(batches) / max(share, math.ceil(len(batches) / size)))
     for start in range(0, len(batches), size):
-        own = np.concatenate(batches[start : start + size])
-        earlier = [own[unbroken[own] >= lag] - lag for lag in range(1, order + 1)]
-        needed = np.unique(np.concatenate([own, *earlier]))
+        new = np.concatenate(batches[start : start + size])
+        earlier = [new[unbroken[new] >= lag] - lag for lag in range(1, order + 1)]
+        needed = np.unique(np.concatenate([new, *earlier]))
         lengths = [len(batch) for batch in batching.batches(needed)]
         yield _MomentsTask(
             narrowed(reader, batching.columns, needed),
@@ -109,7 +114,7 @@ def _tasks(
             needed,
             lengths,
             order,
-            len(needed) - len(own),
+            len(needed) - len(new),
         )
 
 
@@ -123,7 +128,9 @@ def _moments_of(task: _MomentsTask) -> tuple[Array, list[Sighting]]:
     width = max(1, _CACHED_POINTS // math.prod(shape))
     groups = [slice(first, min(first + width, count)) for first in range(0, count, width)]
     dtype = reader.features[0].dtype
-    streams = [moments.Stream((one.stop - one.start, *shape), dtype, task.highest_order) for one in groups]
+    streams = [
+        moments.Stream((group.stop - group.start, *shape), dtype, task.highest_order) for group in groups
+    ]
     start, sightings = 0, list[Sighting]()
     for length in task.batch_lengths:
         selection = {along: range(start, start + length)} if along else None

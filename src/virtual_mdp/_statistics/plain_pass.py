@@ -1,6 +1,6 @@
 """Statistics that moments cannot give, by a plain pass with dask."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import xarray as xr
@@ -18,8 +18,8 @@ from .wanted import WantedStatistic, over_all_times
 
 def by_plain_pass(reader: Reader, category: Category, wanted: WantedStatistic, runner: Runner) -> Array:
     along = reader.features[0].along
-    variable: Any = lazy_variable(reader, category)
-    chunks: dict[str, Any] = dict.fromkeys(variable.dims, -1)
+    variable = lazy_variable(reader, category)
+    chunks: dict[Hashable, int | tuple[int, ...]] = dict.fromkeys(variable.dims, -1)
     if along:
         batches = batchings(reader, together=True)[0].batches(np.arange(reader.sizes[along]))
         chunks[along] = tuple(map(len, batches))

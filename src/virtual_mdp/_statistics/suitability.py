@@ -32,7 +32,9 @@ def caveats(plan: Plan) -> list[Caveat]:
     found: dict[Caveat, None] = {}
     for category in plan.categories.values():
         origins = list(
-            dict.fromkeys(one.origin for one in category.features if one.origin and one.origin.keys)
+            dict.fromkeys(
+                feature.origin for feature in category.features if feature.origin and feature.origin.keys
+            )
         )
         for origin in origins:
             found.update(dict.fromkeys((*origin.caveats, *_compare(plan, category, origin))))

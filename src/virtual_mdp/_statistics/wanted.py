@@ -30,7 +30,7 @@ def check_requests(plan: Plan) -> None:
     dims = [*plan.dims, *(category.feature_dim for category in plan.categories.values())]
     for split, request in plan.requests.items():
         for name, given, known in (("ops", request.ops, ops), ("dims", request.dims, dims)):
-            for unknown in (one for one in given if one not in known):
+            for unknown in (text for text in given if text not in known):
                 key = f"splitting.splits.{split}.compute_statistics.{name}"
                 raise ConfigError(f"{key} has '{unknown}', which is not known.", f"{suggest(unknown, known)}")
 

@@ -1,0 +1,112 @@
+"""What a read asks for, and the jobs that it is broken into."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .._core.arrays import Array, Indices
+from .._plan.features import Feature
+from .._plan.ledger import Guard
+from .._plan.runs import Computation, Selection
+from .._plan.stored_arrays import ChunkedArray
+from .._storage.files import Span
+from .tiles import Tile
+
+
+class Destination(NamedTuple):
+    """One feature's share of a request."""
+
+    request: "ReadRequest"
+    column: int
+    steps: Indices | None  # positions in the request's output; None for a feature without time
+
+
+@dataclass(frozen=True, eq=False)
+class ReadRequest:
+    """Some features at some positions. Its output has their dimensions, and then a column for each."""
+
+    features: Sequence[Feature]
+    selection: Selection
+    #: For an operand: what is computed from it, and whether each of its steps serves just the same step.
+    serves: Destination | None = None
+    is_step_for_step: bool = False
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return self.features[0].dims
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*(len(self.selection[dim]) for dim in self.dims), len(self.features))
+
+
+#: The array that each request of a read is filled into.
+Outputs = Mapping[ReadRequest, Array]
+
+
+class Write(NamedTuple):
+    """Some features' share of one tile, at one position of the leading dimensions."""
+
+    request: ReadRequest
+    lead: tuple[int, ...]  # that position, in the request's output
+    tile: Tile
+    starts: list[int]  # of each feature's stretch, in elements of the chunk
+    columns: list[int]
+    fill_missing: bool
+
+
+@dataclass(eq=False)
+class Job:
+    """All that is wanted from one chunk."""
+
+    array: ChunkedArray
+    chunk: int
+    writes: list[Write]
+    guards: tuple[Guard, ...]
+
+    def spans(self) -> list[Span]:
+        """List the bytes that are wanted of the decoded chunk."""
+        size = self.array.dtype.itemsize
+        return [
+            (start * size, (start + write.tile.length) * size)
+            for write in self.writes
+            for start in write.starts
+        ]
+
+    def fields(self) -> Iterator[tuple[Feature, int | None]]:
+        """Yield the features that were asked for, with their time steps, which depend on this chunk."""
+        for write in self.writes:
+            for column in write.columns:
+                request, final_column, steps = _final_destination(write, column)
+                feature = request.features[final_column]
+                if feature.along is None:
+                    yield feature, None
+                    continue
+                asked = request.selection[feature.along]
+                for step in range(len(asked)) if steps is None else steps:
+                    yield feature, int(asked[step])
+
+
+def _final_destination(write: Write, column: int) -> Destination:
+    """Follow a write through all that is computed from it, up to the caller's request."""
+    request, steps = write.request, None
+    along = request.features[column].along
+    if along in request.dims[:-1]:
+        step = write.lead[request.dims.index(str(along))]
+        steps = range(step, step + 1)
+    destination = Destination(request, column, steps)
+    while served := destination.request.serves:
+        if destination.request.is_step_for_step and destination.steps and served.steps is not None:
+            step = int(served.steps[destination.steps[0]])
+            is_one_step = len(destination.steps) == 1
+            served = served._replace(steps=range(step, step + 1)) if is_one_step else served
+        destination = served
+    return destination
+
+
+class Evaluation(NamedTuple):
+    """A computation whose operands are read by requests of their own."""
+
+    computation: Computation
+    operands: Mapping[str, ReadRequest]
+    destination: Destination
