@@ -5,8 +5,9 @@ then. The others come with the pass that measures the data, which so reads each 
 pass of their own that decodes nothing.
 """
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -67,11 +68,9 @@ class Survey:
         is_absent = self.inventory.by_piece(self._chunks["is_absent"])[first_piece:]
         self._checksums = np.concatenate([self._checksums, np.where(is_absent, np.uint64(ABSENT), UNKNOWN)])
         self._values = np.concatenate([self._values, np.zeros(len(is_absent), np.uint64)])
-        if self.cache.is_trusted:
-            of_bases = (guard.ledger for used in runs for guard in used.run.guards)
-            for ledger in filter(None, dict.fromkeys([self._earlier, *of_bases])):
-                self._learn_from(ledger)
-        self._learn_from_cache()
+        of_bases = (guard.ledger for used in runs for guard in used.run.guards)
+        ledgers = filter(None, dict.fromkeys([self._earlier, *of_bases])) if self.cache.is_trusted else ()
+        self._recall(list(ledgers), first_piece)
 
     def _look(self, row: int, unsettled: list[Stamp]) -> tuple[int, ...]:
         array, number = self.inventory.place(row)
@@ -89,32 +88,44 @@ class Survey:
 
     # What was known before
 
-    def _unknown_under_seals(self) -> Array:
+    def _recall(self, ledgers: Sequence[Ledger], first_piece: int) -> None:
+        """Take the checksums that ledgers and the cache have under the chunks' present seals.
+
+        They disagree once a forced build has met other bytes under an old stamp. Such a piece is read again.
+        """
         has_seal = self.inventory.by_piece(self._chunks["seal"]) != UNKNOWN
-        return np.flatnonzero((self._checksums == UNKNOWN) & has_seal)
+        rows = first_piece + np.flatnonzero(((self._checksums == UNKNOWN) & has_seal)[first_piece:])
+        if not len(rows):
+            return
+        is_disputed = np.zeros(len(self._checksums), bool)
+        in_ledgers = (record for ledger in ledgers for record in self._in_ledger(ledger, rows))
+        for known_rows, checksums in itertools.chain(in_ledgers, self._in_cache(rows)):
+            before = self._checksums[known_rows]
+            is_disputed[known_rows] |= (before != UNKNOWN) & (before != checksums)
+            self._checksums[known_rows] = checksums
+        self._checksums[is_disputed] = UNKNOWN
 
     def _sealed_ids(self, piece_rows: Array, seal: str = "seal") -> Array:
         return mix(
             self._chunks[seal][self.inventory.chunk_rows(piece_rows)], self.inventory.pieces[piece_rows]
         )
 
-    def _learn_from(self, ledger: Ledger) -> None:
-        for seal in ("lasting", "with_ctime"):
-            if not len(rows := self._unknown_under_seals()):
-                return
-            try:
-                columns = ledger.columns
-            except StaleBuildError:
-                return
-            found = positions_in(_by_piece_ids(columns, "seals"), self._sealed_ids(rows, seal))
-            self._checksums[rows[found >= 0]] = columns["checksums"][found[found >= 0]]
+    def _in_ledger(self, ledger: Ledger, rows: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield some of the pieces' rows, with their checksums. A damaged ledger has none."""
+        try:
+            columns = ledger.columns
+        except StaleBuildError:
+            return
+        for positions in positions_in(_by_piece_ids(columns, "seals"), self._under_either_seal(rows)):
+            yield rows[positions >= 0], columns["checksums"][positions[positions >= 0]]
 
-    def _learn_from_cache(self) -> None:
-        for table, rows in self._by_table(self._unknown_under_seals()).items():
-            ids = np.stack([self._sealed_ids(rows, seal) for seal in ("with_ctime", "lasting")])
-            checksums, found = table.find(ids)
-            for under_seal, is_found in zip(checksums[::-1], found[::-1], strict=True):
-                self._checksums[rows[is_found]] = under_seal[is_found, 0]
+    def _in_cache(self, piece_rows: Array) -> Iterator[tuple[Array, Array]]:
+        for table, rows in self._by_table(piece_rows).items():
+            for checksums, is_found in zip(*table.find(self._under_either_seal(rows)), strict=True):
+                yield rows[is_found], checksums[is_found, 0]
+
+    def _under_either_seal(self, piece_rows: Array) -> Array:
+        return np.stack([self._sealed_ids(piece_rows, seal) for seal in ("lasting", "with_ctime")])
 
     def _by_table(self, piece_rows: Array) -> dict[Table, Array]:
         """A table per variable keeps a look-up from loading the checksums of unrelated data."""

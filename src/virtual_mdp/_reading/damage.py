@@ -111,7 +111,7 @@ class Inspection:
                 self._check(inventory.chunk(row), inventory.pieces_of(row), use)
             except DataError as error:
                 errors.append(error)
-        is_purged = use.is_origin and any(isinstance(error, GoneError | AbsentError) for error in errors)
+        is_purged = use.is_origin and any(isinstance(error, GoneError) for error in errors)
         return errors[0].finding if errors and not is_purged else None
 
     def _check(self, chunk: Chunk, pieces: list[int], use: _Use) -> None:

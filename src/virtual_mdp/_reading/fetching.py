@@ -68,8 +68,9 @@ def _stored_bytes(job: Job, chunk: Chunk, spans: Sequence[tuple[int, int]]) -> F
 def check_origins(requests: Sequence[ReadRequest]) -> None:
     """Raise if what some stored features were made from has changed.
 
-    Features are stored to do without a source that is far away or will be purged, so only what is still
-    on this file system is looked at.
+    Features are stored to do without a source that is far away or will be purged, so only a dataset that
+    is still on this file system is looked at. A chunk that it lacks is a change: zarr deletes a chunk when it
+    is set to the fill value.
     """
     for request in requests:
         schedule = Schedule(request)
@@ -94,8 +95,4 @@ def _check_origin(job: Job) -> None:
         pin.check()
     chunk = Chunk(job.array, job.chunk)
     if not chunk.is_remote:
-        try:
-            chunk.check(job.guards, job.array.pieces_in(job.spans()))
-        except ChangedError:
-            if chunk.absence is None:
-                raise
+        chunk.check(job.guards, job.array.pieces_in(job.spans()))
