@@ -5,20 +5,24 @@ from pathlib import Path
 
 from .._config.yaml_writing import inline_yaml
 from .._core import times
+from .._core.arrays import Array
 from .._core.text import printable
 from .._datastore.datastore import Datastore
 from .._datastore.resolve import open_datastore
 from .._datastore.write_protection import refuse_overlap
 from .._plan.axis import Axis
-from .._plan.features import GRID
+from .._plan.features import GRID, Category
 from .._plan.plan import Plan
 from .._statistics.suitability import recompute_key
 from .._storage.atomic import write_new_text
 from .._storage.urls import path_for_config
 
+# An axis with more labels than this is shown as a range, if it has an order.
+_MOST_LISTED_LABELS = 20
+
 
 def base_keys(base: Datastore, directory: Path) -> dict[str, str]:
-    """How a config in `directory` names `base`, and pins it."""
+    """Return the keys with which a config in `directory` names `base` and pins its fingerprint."""
     keys = {}
     if base.config:
         keys["base_datastore_config_path"] = path_for_config(str(base.config.entry), directory)
@@ -27,65 +31,78 @@ def base_keys(base: Datastore, directory: Path) -> dict[str, str]:
     return {**keys, "base_fingerprint": base.fingerprint}
 
 
-def init(given: str, output: Path, overwrite: bool) -> None:
-    base = open_datastore(given)
+def init(base_path: str, output: Path, overwrite: bool) -> None:
+    base = open_datastore(base_path)
     refuse_overlap(output, base, "The output")
-    *named, pin = (f"{key}: {inline_yaml(value)}" for key, value in base_keys(base, output.parent).items())
+    *location_lines, fingerprint_line = (
+        f"{key}: {inline_yaml(value)}" for key, value in base_keys(base, output.parent).items()
+    )
     lines = [
         "# A virtual datastore. As it stands it is the whole base: delete or edit lines to narrow it.",
-        *named,
-        f"{pin}  # refuses a rebuilt base; delete this line to accept any",
+        *location_lines,
+        f"{fingerprint_line}  # refuses a rebuilt base; delete this line to accept any",
         "",
         "subsetting:",
         '  # Names or globs such as "t*", in the order wanted; or {drop: [...]}.',
-        *_subsetting(base.plan),
+        *_subsetting_lines(base.plan),
         "",
         "# The base's statistics are used by default. After a change of years, area or time step, recompute",
         "# them: uncomment the next line and run `vmdp build` on this file. diff_std keeps its meaning.",
         f"# statistics: {recompute_key(base.plan)}",
-        *_splitting(base.plan),
+        *_splitting_lines(base.plan),
     ]
     write_new_text(output, "\n".join(lines) + "\n", overwrite)
 
 
-def _subsetting(plan: Plan) -> list[str]:
-    lines = []
-    for category in plan.categories.values():
-        lines.append(f"  {inline_yaml(category.feature_dim)}:{'' if category.features else ' []'}")
-        names = [inline_yaml(name) for name in category.names]
-        for name, feature in zip(names, category.features, strict=True):
-            about = ", ".join(filter(None, (feature.attrs.get("long_name"), feature.attrs.get("units"))))
-            lines.append(f"    - {name.ljust(max(map(len, names)))}  # {printable(about)}".rstrip(" #"))
-    for dim in (*(dim for dim in plan.dims if dim != GRID), *plan.grid_axes):
-        axis = Axis(dim, plan.grid.labels(dim)[0]) if dim in plan.grid_axes else plan.axis(dim)
-        count = len(axis.values)
-        if dim != plan.time_dim and dim not in plan.grid_axes and (count <= 20 or not axis.is_ordered):
-            texts = map(axis.text, range(count))
-            example = f"[{', '.join(texts if axis.is_ordered else map(inline_yaml, texts))}]"
-        else:
-            step = (
-                f"step: {times.duration_text(plan.time_step)}"
-                if dim == plan.time_dim and plan.time_step
-                else "stride: 1"
-            )
-            low, high = (axis.text(int(at)) for at in (axis.numbers.argmin(), axis.numbers.argmax()))
-            example = f"{{start: {low}, end: {high}, {step}}}  # {count:,} labels"
-        lines.append(f"  # {inline_yaml(dim)}: {example}")
+def _subsetting_lines(plan: Plan) -> list[str]:
+    """List every feature, and show in comments a selection of everything along each other dimension."""
+    lines = [line for category in plan.categories.values() for line in _feature_lines(category)]
+    dims = [dim for dim in plan.dims if dim != GRID] + list(plan.grid_axes)
+    lines += [f"  # {inline_yaml(dim)}: {_whole_axis_selector(plan, dim)}" for dim in dims]
     if plan.grid.lat_lon:
         latitudes, longitudes = (plan.coords[name].values.astype(float) for name in plan.grid.lat_lon)
-        north, east = (math.ceil(values.max() * 100) / 100 for values in (latitudes, longitudes))
-        south, west = (math.floor(values.min() * 100) / 100 for values in (latitudes, longitudes))
-        lines.append(f"  # area: {{north: {north:g}, west: {west:g}, south: {south:g}, east: {east:g}}}")
+        lines.append(f"  # area: {_enclosing_area(latitudes, longitudes)}")
     return lines
 
 
-def _splitting(plan: Plan) -> list[str]:
-    splits = [
+def _feature_lines(category: Category) -> list[str]:
+    key = inline_yaml(category.feature_dim)
+    if not category.features:
+        return [f"  {key}: []"]
+    names = [inline_yaml(name) for name in category.names]
+    width = max(map(len, names))
+    lines = [f"  {key}:"]
+    for name, feature in zip(names, category.features, strict=True):
+        comment = ", ".join(filter(None, (feature.attrs.get("long_name"), feature.attrs.get("units"))))
+        lines.append(f"    - {name.ljust(width)}  # {printable(comment)}".rstrip(" #"))
+    return lines
+
+
+def _whole_axis_selector(plan: Plan, dim: str) -> str:
+    """Write a selector that keeps every label of `dim`, as a list or as a range."""
+    is_time, is_grid_axis = dim == plan.time_dim, dim in plan.grid_axes
+    axis = Axis(dim, plan.grid.labels(dim)[0]) if is_grid_axis else plan.axis(dim)
+    count = len(axis.values)
+    if not is_time and not is_grid_axis and (count <= _MOST_LISTED_LABELS or not axis.is_ordered):
+        labels = [axis.text(position) for position in range(count)]
+        return f"[{', '.join(labels if axis.is_ordered else map(inline_yaml, labels))}]"
+    step = f"step: {times.duration_text(plan.time_step)}" if is_time and plan.time_step else "stride: 1"
+    start, end = axis.text(int(axis.numbers.argmin())), axis.text(int(axis.numbers.argmax()))
+    return f"{{start: {start}, end: {end}, {step}}}  # {count:,} labels"
+
+
+def _enclosing_area(latitudes: Array, longitudes: Array) -> str:
+    """The edges are rounded outwards to a hundredth of a degree, so that no point is lost."""
+    north, east = (math.ceil(degrees.max() * 100) / 100 for degrees in (latitudes, longitudes))
+    south, west = (math.floor(degrees.min() * 100) / 100 for degrees in (latitudes, longitudes))
+    return f"{{north: {north:g}, west: {west:g}, south: {south:g}, east: {east:g}}}"
+
+
+def _splitting_lines(plan: Plan) -> list[str]:
+    if not plan.splits:
+        return []
+    split_lines = [
         f"#     {inline_yaml(name)}: {inline_yaml({'start': start, 'end': end})}"
         for name, (start, end) in plan.splits.items()
     ]
-    return (
-        ["", "# splitting:", f"#   dim: {inline_yaml(plan.time_dim)}", "#   splits:", *splits]
-        if splits
-        else []
-    )
+    return ["", "# splitting:", f"#   dim: {inline_yaml(plan.time_dim)}", "#   splits:", *split_lines]
