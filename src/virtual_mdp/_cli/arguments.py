@@ -1,4 +1,9 @@
-"""The commands and their arguments."""
+"""The commands and their arguments.
+
+Each function here parses arguments, calls the module that does the work, and prints the result. It imports
+that module only when it runs, so that `--help` loads neither numpy nor xarray. Its docstring is its help
+text.
+"""
 
 import json
 import os
@@ -10,23 +15,29 @@ import typer
 from .._core.errors import ConfigError, require
 from .._core.text import printable, table_text
 
-_STYLE = {
-    "add_completion": False,
-    "no_args_is_help": True,
-    "pretty_exceptions_enable": False,
-    "rich_markup_mode": None,
-}
-app = typer.Typer(**_STYLE)  # type: ignore[arg-type]
-lam = typer.Typer(**_STYLE, help="neural-lam's own commands, knowing `kind: virtual-mdp`.")  # type: ignore[arg-type]
 
-Config = Annotated[str, typer.Argument(help="A virtual, mdp or neural-lam config, or a dataset.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is already there.")]
-Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")]
-OutputFile = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
-OutputDirectory = Annotated[
+def _command_group(help: str | None = None) -> typer.Typer:
+    """Make a group whose help is plain text, and which leaves exceptions to `main`."""
+    return typer.Typer(
+        help=help,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+
+app = _command_group()
+lam = _command_group("neural-lam's own commands, knowing `kind: virtual-mdp`.")
+
+ConfigArgument = Annotated[str, typer.Argument(help="A virtual, mdp or neural-lam config, or a dataset.")]
+OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace what is already there.")]
+SchedulerOption = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")]
+OutputFileOption = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
+OutputDirectoryOption = Annotated[
     Path, typer.Option("--output", "-o", metavar="DIR", help="The directory to write to.")
 ]
-_SIZES = "DIM=SIZE,..."
+_SIZES_METAVAR = "DIM=SIZE,..."
 
 
 def _show(text: str) -> None:
@@ -37,8 +48,8 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path.expanduser()))
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
         import importlib.metadata
 
         print(f"virtual-mdp {importlib.metadata.version('virtual-mdp')}")
@@ -46,7 +57,7 @@ def _print_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _global_options(
     debug: Annotated[
         bool, typer.Option("--debug", help="Show tracebacks and the libraries' warnings.")
     ] = False,
@@ -72,8 +83,8 @@ def demo(directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("vmd
 @app.command()
 def init(
     base: Annotated[str, typer.Argument(help="A zarr dataset, or its config.")],
-    output: OutputFile,
-    overwrite: Overwrite = False,
+    output: OutputFileOption,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Write a commented virtual config for an existing dataset."""
     from .._commands.init import init
@@ -84,51 +95,53 @@ def init(
 
 @app.command()
 def info(
-    config: Config, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+    config: ConfigArgument, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
 ) -> None:
     """Show features, times, splits, lineage and costs."""
-    from .._commands.info import as_text, describe
+    from .._commands.info import describe, info_text
     from .._datastore.resolve import open_datastore
 
-    found = describe(open_datastore(config).warn())
-    _show(json.dumps(found, indent=2) if as_json else as_text(found))
+    description = describe(open_datastore(config).warn())
+    _show(json.dumps(description, indent=2) if as_json else info_text(description))
 
 
 @app.command()
 def build(
-    config: Config,
-    scheduler: Scheduler = None,
+    config: ConfigArgument,
+    scheduler: SchedulerOption = None,
     force: Annotated[bool, typer.Option("--force", help="Trust no earlier build and no cache.")] = False,
 ) -> None:
     """Do and store a config's costly work, as far as the config or the data has changed."""
     from .._building.session import build
     from .._commands.info import cost_rows, describe
 
-    datastore, built = build(config, scheduler, force)
+    datastore, was_built = build(config, scheduler, force)
     datastore.warn()
     if datastore.build is None:
         _show(f"{datastore.name} is a view, and needs no build.")
-    elif not built:
+    elif not was_built:
         _show(f"{datastore.build.root} is up to date.")
     else:
-        _show(
-            f"Built {datastore.build.root}\n"
-            f"{table_text(cost_rows(describe(datastore, may_read=False)), indent=2)}"
-        )
+        costs = table_text(cost_rows(describe(datastore, may_read=False)), indent=2)
+        _show(f"Built {datastore.build.root}\n{costs}")
 
 
-def _sizes(text: str | None, option: str) -> dict[str, int] | None:
-    if text is None or text == "none":
-        return None if text is None else {}
+def _parse_sizes(text: str | None, option: str) -> dict[str, int] | None:
+    """Parse `time=1,x=2`. An option that was left out gives None, and the word `none` gives no sizes."""
+    if text is None:
+        return None
+    if text == "none":
+        return {}
+    assignments = (part.rpartition("=") for part in text.split(","))
     try:
-        return {dim.strip(): int(size) for dim, _, size in (part.rpartition("=") for part in text.split(","))}
+        return {dim.strip(): int(size) for dim, _, size in assignments}
     except ValueError:
         raise ConfigError(f"{option} is '{text}'.", "Write it as in time=1,state_feature=1.") from None
 
 
 @app.command()
 def export(
-    config: Config,
+    config: ConfigArgument,
     target: Annotated[str, typer.Argument(help="Ends in .json, .parquet, .icechunk or .zarr.")],
     format: Annotated[
         str | None, typer.Option(metavar="F", help="kerchunk, icechunk, linked or copy.")
@@ -136,21 +149,26 @@ def export(
     copy_cut_chunks: Annotated[
         bool, typer.Option("--copy-cut-chunks", help="Store the chunks that references cannot express.")
     ] = False,
-    overwrite: Overwrite = False,
+    overwrite: OverwriteOption = False,
     chunks: Annotated[
-        str | None, typer.Option(metavar=_SIZES, help="For copy. -1 is a whole dimension.")
+        str | None, typer.Option(metavar=_SIZES_METAVAR, help="For copy. -1 is a whole dimension.")
     ] = None,
-    shards: Annotated[str | None, typer.Option(metavar=_SIZES, help="For copy; or `none`.")] = None,
+    shards: Annotated[str | None, typer.Option(metavar=_SIZES_METAVAR, help="For copy; or `none`.")] = None,
     codec: Annotated[
         str | None, typer.Option(help="For copy: blosc-zstd, blosc-lz4, zstd, gzip or none.")
     ] = None,
-    scheduler: Scheduler = None,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Write a form that opens without virtual-mdp."""
     from .._exports.export import Options, export
 
     options = Options(
-        format, copy_cut_chunks, overwrite, _sizes(chunks, "--chunks"), _sizes(shards, "--shards"), codec
+        format=format,
+        copy_cut_chunks=copy_cut_chunks,
+        overwrite=overwrite,
+        chunks=_parse_sizes(chunks, "--chunks"),
+        shards=_parse_sizes(shards, "--shards"),
+        codec=codec,
     )
     exported = export(config, target, options, scheduler)
     _show(f"{exported.summary}\nOpen it with:\n\n{exported.code}")
@@ -158,7 +176,7 @@ def export(
 
 @app.command()
 def verify(
-    config: Config,
+    config: ConfigArgument,
     deep: Annotated[
         bool, typer.Option("--deep", help="Decode every chunk, and compare its checksum.")
     ] = False,
@@ -173,8 +191,8 @@ def verify(
 
 @app.command()
 def plot(
-    config: Config,
-    output: OutputFile,
+    config: ConfigArgument,
+    output: OutputFileOption,
     feature: Annotated[str | None, typer.Option(help="By default the first.")] = None,
     time: Annotated[str | None, typer.Option(help="By default the first.")] = None,
 ) -> None:
@@ -188,14 +206,14 @@ def plot(
 @app.command()
 def ablate(
     neural_lam_config: Path,
-    output: OutputDirectory,
+    output: OutputDirectoryOption,
     feature: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Leave out each match in turn.")
     ] = None,
     group: Annotated[
         list[str] | None, typer.Option(metavar="NAME=GLOB,...", help="Leave these out together.")
     ] = None,
-    overwrite: Overwrite = False,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Write a ready-to-train config per left-out feature or group."""
     from .._commands.ablate import ablate
@@ -206,8 +224,8 @@ def ablate(
 @app.command()
 def dedupe(
     datasets: Annotated[list[str], typer.Argument(metavar="DATASET...")],
-    output: OutputDirectory,
-    overwrite: Overwrite = False,
+    output: OutputDirectoryOption,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Prove which copies a view can replace, and write those views."""
     from .._commands.dedupe import dedupe
@@ -217,10 +235,11 @@ def dedupe(
     raise typer.Exit(0 if verdict.sound else 1)
 
 
-def _add_neural_lam_command(name: str, about: str) -> None:
-    passing_on = {"allow_extra_args": True, "ignore_unknown_options": True}
+def _add_neural_lam_command(name: str, help_text: str) -> None:
+    """Add a command of `vmdp lam`. It parses no arguments here, because they are neural-lam's."""
+    pass_arguments_on = {"allow_extra_args": True, "ignore_unknown_options": True}
 
-    @lam.command(name, help=about, context_settings=passing_on, add_help_option=False)
+    @lam.command(name, help=help_text, context_settings=pass_arguments_on, add_help_option=False)
     def run(context: typer.Context) -> None:
         require("neural_lam", "neural-lam", "`vmdp lam`")
         from ..neural_lam._subcommands import COMMANDS

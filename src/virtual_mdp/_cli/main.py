@@ -1,10 +1,9 @@
-"""The entry point: exit statuses, and messages in place of tracebacks."""
+"""The entry point, which turns errors into messages and exit statuses."""
 
 import os
 import sys
 import traceback
 import warnings
-from typing import Any
 
 from .._core.errors import VirtualMDPError, VirtualMDPWarning
 from .._core.text import printable
@@ -14,35 +13,46 @@ from .arguments import app
 _TRAINING_FAILED, _BAD_INPUT, _CRASH = 1, 2, 3
 
 
-def say(prefix: str, message: object) -> None:
+def _report(prefix: str, message: object) -> None:
     print(f"{prefix}: {printable(redact(str(message)), keep_lines=True)}", file=sys.stderr)
 
 
 def main() -> None:
-    # sys.argv stays as it is: Lightning starts the other ranks from it.
+    # `--debug` may stand anywhere. sys.argv is left as it is, because Lightning starts other ranks from it.
     debug = "--debug" in sys.argv[1:]
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
-    shown: set[str] = set()
-
-    def show_warning(message: Warning | str, category: type[Warning], *rest: Any, **more: Any) -> None:
-        is_wanted = issubclass(category, VirtualMDPWarning) or debug or arguments[:1] == ["lam"]
-        if is_wanted and str(message) not in shown:
-            shown.add(str(message))
-            say("warning", message)
-
-    warnings.showwarning = show_warning
+    _show_warnings_once(of_libraries_too=debug or arguments[:1] == ["lam"])
     try:
         app(arguments, prog_name="vmdp")
     except Exception as error:
         if debug:
             traceback.print_exc()
         if isinstance(error, VirtualMDPError):
-            say("error", error)
+            _report("error", error)
             sys.exit(_BAD_INPUT)
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        where = f"{os.path.basename(place.filename)}, line {place.lineno}"
-        say("error", f"{type(error).__name__}: {error} ({where}).\nRun it with --debug for the traceback.")
+        _report("error", _crash_text(error))
         sys.exit(_TRAINING_FAILED if _arose_in_neural_lam(error) else _CRASH)
+
+
+def _show_warnings_once(of_libraries_too: bool) -> None:
+    """Print each distinct warning a single time, without its file and line."""
+    shown: set[str] = set()
+
+    def show_warning(
+        message: Warning | str, category: type[Warning], *args: object, **kwargs: object
+    ) -> None:
+        is_wanted = of_libraries_too or issubclass(category, VirtualMDPWarning)
+        if is_wanted and str(message) not in shown:
+            shown.add(str(message))
+            _report("warning", message)
+
+    warnings.showwarning = show_warning
+
+
+def _crash_text(error: Exception) -> str:
+    last_frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{os.path.basename(last_frame.filename)}, line {last_frame.lineno}"
+    return f"{type(error).__name__}: {error} ({where}).\nRun it with --debug for the traceback."
 
 
 def _arose_in_neural_lam(error: Exception) -> bool:

@@ -1,20 +1,71 @@
-"""`vmdp info`, and the summary after a build."""
+"""`vmdp info`, and the summary after a build.
 
-from typing import Any
+The typed dictionaries here are what `vmdp info --json` prints, so their keys must stay as they are.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias, TypedDict
 
 from .._core import times
 from .._core.errors import listing
 from .._core.text import size_text, table_text
 from .._datastore.datastore import Datastore
+from .._plan.features import GRID
 from .._plan.plan import Plan
 from . import costs
 
+_Row: TypeAlias = tuple[str, str]
+_JsonObject: TypeAlias = Mapping[str, Any]
 
-def describe(datastore: Datastore, may_read: bool = True) -> dict[str, Any]:
-    """Estimating the compressed size of a copy reads one time step."""
+
+class _TimeInfo(TypedDict):
+    dim: str
+    start: str
+    end: str
+    step: str | None
+    steps: int
+    gaps: list[str]
+
+
+class _SplitInfo(TypedDict):
+    start: str
+    end: str
+    steps: int
+
+
+# `from` is a keyword, so this one cannot be written as a class.
+_StatisticsInfo = TypedDict(
+    "_StatisticsInfo", {"names": list[str], "from": list[str], "repeated_differencing": bool}
+)
+
+
+class _BytesInfo(TypedDict):
+    stored: int | None  # None for a physical dataset
+    copy: int | None  # None if the data was not read, or could not be
+    copy_uncompressed: int
+    saved: int | None
+
+
+class DatastoreInfo(TypedDict):
+    name: str
+    kind: str
+    fingerprint: str
+    features: dict[str, list[str]]
+    sizes: dict[str, int]
+    grid: str
+    time: _TimeInfo | None
+    splits: dict[str, _SplitInfo]
+    statistics: _StatisticsInfo
+    lineage: Sequence[_JsonObject]
+    bytes: _BytesInfo
+    read_amplification: Sequence[_JsonObject]
+    warnings: list[str]
+
+
+def describe(datastore: Datastore, may_read: bool = True) -> DatastoreInfo:
+    """Gather the facts about a datastore. If it `may_read`, one time step is read to size a copy."""
     plan = datastore.plan
-    stored, copy = costs.stored_bytes(datastore), costs.copy_bytes(plan) if may_read else None
-    is_virtual = datastore.kind != "dataset"
+    bytes_info = _bytes_info(datastore, may_read)
     return {
         "name": datastore.name,
         "kind": datastore.kind,
@@ -22,86 +73,131 @@ def describe(datastore: Datastore, may_read: bool = True) -> dict[str, Any]:
         "features": {name: category.names for name, category in plan.categories.items()},
         "sizes": {dim: plan.size(dim) for dim in plan.dims},
         "grid": plan.grid.text,
-        "time": _time(plan),
+        "time": _time_info(plan),
         "splits": {
             name: {"start": start, "end": end, "steps": len(plan.split_steps(name))}
             for name, (start, end) in plan.splits.items()
         },
-        "statistics": _statistics(datastore),
+        "statistics": _statistics_info(plan),
         "lineage": list(datastore.lineage),
-        "bytes": {
-            "stored": stored if is_virtual else None,
-            "copy": copy,
-            "copy_uncompressed": plan.nbytes,
-            "saved": copy - stored if is_virtual and copy is not None else None,
-        },
+        "bytes": bytes_info,
         "read_amplification": costs.amplification(datastore),
         "warnings": datastore.warnings(),
     }
 
 
-def _time(plan: Plan) -> dict[str, Any] | None:
+def _bytes_info(datastore: Datastore, may_read: bool) -> _BytesInfo:
+    stored_bytes = costs.stored_bytes(datastore)
+    copy_bytes = costs.copy_bytes(datastore.plan) if may_read else None
+    is_virtual = datastore.kind != "dataset"
+    return {
+        "stored": stored_bytes if is_virtual else None,
+        "copy": copy_bytes,
+        "copy_uncompressed": datastore.plan.nbytes,
+        "saved": copy_bytes - stored_bytes if is_virtual and copy_bytes is not None else None,
+    }
+
+
+def _time_info(plan: Plan) -> _TimeInfo | None:
     if plan.time_dim is None:
         return None
-    axis, step = plan.axis(plan.time_dim), plan.time_step and times.duration_text(plan.time_step)
-    ends = {"start": axis.text(0), "end": axis.text(len(axis.values) - 1)}
-    return {"dim": plan.time_dim, **ends, "step": step, "steps": len(axis.values), "gaps": plan.gap_texts()}
-
-
-def _statistics(datastore: Datastore) -> dict[str, Any]:
-    categories = datastore.plan.categories.values()
-    origins = {
-        feature.origin for _, feature in datastore.plan.features() if feature.origin and feature.origin.keys
-    }
+    axis = plan.axis(plan.time_dim)
+    step_count = len(axis.values)
     return {
-        "names": sorted({key.text for category in categories for key in category.statistics}),
+        "dim": plan.time_dim,
+        "start": axis.text(0),
+        "end": axis.text(step_count - 1),
+        "step": times.duration_text(plan.time_step) if plan.time_step else None,
+        "steps": step_count,
+        "gaps": plan.gap_texts(),
+    }
+
+
+def _statistics_info(plan: Plan) -> _StatisticsInfo:
+    origins = {feature.origin for _, feature in plan.features() if feature.origin and feature.origin.keys}
+    return {
+        "names": sorted({key.text for category in plan.categories.values() for key in category.statistics}),
         "from": sorted({origin.source for origin in origins}),
         "repeated_differencing": any(origin.like_mdp for origin in origins),
     }
 
 
-def as_text(info: dict[str, Any]) -> str:
-    rows = [("kind", info["kind"]), ("fingerprint", info["fingerprint"])]
-    rows += [(name, f"{len(names)}: {listing(names, most=200)}") for name, names in info["features"].items()]
-    if time := info["time"]:
+def info_text(info: DatastoreInfo) -> str:
+    rows = [
+        ("kind", info["kind"]),
+        ("fingerprint", info["fingerprint"]),
+        *_feature_rows(info["features"]),
+        *_dimension_rows(info),
+        *_split_rows(info["splits"]),
+        ("statistics", _statistics_text(info["statistics"])),
+        *_under_heading("lineage", [_ancestor_text(ancestor) for ancestor in info["lineage"]]),
+        *cost_rows(info),
+    ]
+    return f"{info['name']}\n{table_text(rows, indent=2)}"
+
+
+def cost_rows(info: DatastoreInfo) -> list[_Row]:
+    """Return the rows of the table that say what the datastore costs to store and to read."""
+    amplifications = [_amplification_text(entry) for entry in info["read_amplification"]]
+    return [_size_row(info["bytes"]), *_under_heading("read amplification", amplifications)]
+
+
+def _under_heading(heading: str, texts: Sequence[str]) -> list[_Row]:
+    """Make a row of each text, with the heading only in the first."""
+    return [(heading if position == 0 else "", text) for position, text in enumerate(texts)]
+
+
+def _feature_rows(features: Mapping[str, Sequence[str]]) -> list[_Row]:
+    return [(category, f"{len(names)}: {listing(names, most=200)}") for category, names in features.items()]
+
+
+def _dimension_rows(info: DatastoreInfo) -> list[_Row]:
+    """Describe time first, then any other dimensions, and the grid last."""
+    rows = []
+    time = info["time"]
+    if time:
         every = f", every {time['step']}" if time["step"] else ""
         rows.append((time["dim"], f"{time['start']} to {time['end']}{every}, {time['steps']:,} steps"))
-        rows += [("gaps", listing(time["gaps"], most=5))] * bool(time["gaps"])
-    rows += [
-        (dim, str(size))
-        for dim, size in info["sizes"].items()
-        if dim != "grid_index" and not (time and dim == time["dim"])
-    ]
-    rows.append(("grid", info["grid"]))
-    rows += [
-        (f"split {name}", f"{one['start']} to {one['end']}, {one['steps']:,} steps")
-        for name, one in info["splits"].items()
-    ]
-    statistics = info["statistics"]
-    how = "; diff_std is of the second difference, as in mdp 0.7" * statistics["repeated_differencing"]
-    rows.append(("statistics", f"of {listing(statistics['from'])}{how}" if statistics["names"] else "none"))
-    for number, entry in enumerate(info["lineage"]):
-        rows.append(
-            (
-                "" if number else "lineage",
-                f"{entry.get('kind')}: {entry.get('dataset') or entry.get('config')}",
-            )
-        )
-    return f"{info['name']}\n{table_text([*rows, *cost_rows(info)], indent=2)}"
+        if time["gaps"]:
+            rows.append(("gaps", listing(time["gaps"], most=5)))
+    time_dim = time["dim"] if time else None
+    rows += [(dim, str(size)) for dim, size in info["sizes"].items() if dim not in (GRID, time_dim)]
+    return [*rows, ("grid", info["grid"])]
 
 
-def cost_rows(info: dict[str, Any]) -> list[tuple[str, str]]:
-    sizes = info["bytes"]
-    copy = f"{size_text(sizes['copy_uncompressed'])} uncompressed"
-    copy = copy if sizes["copy"] is None else f"about {size_text(sizes['copy'])} ({copy})"
+def _split_rows(splits: Mapping[str, _SplitInfo]) -> list[_Row]:
+    return [
+        (f"split {name}", f"{split['start']} to {split['end']}, {split['steps']:,} steps")
+        for name, split in splits.items()
+    ]
+
+
+def _statistics_text(statistics: _StatisticsInfo) -> str:
+    if not statistics["names"]:
+        return "none"
+    text = f"of {listing(statistics['from'])}"
+    if statistics["repeated_differencing"]:
+        text += "; diff_std is of the second difference, as in mdp 0.7"
+    return text
+
+
+def _ancestor_text(ancestor: _JsonObject) -> str:
+    return f"{ancestor.get('kind')}: {ancestor.get('dataset') or ancestor.get('config')}"
+
+
+def _size_row(sizes: _BytesInfo) -> _Row:
+    copy_text = f"{size_text(sizes['copy_uncompressed'])} uncompressed"
+    if sizes["copy"] is not None:
+        copy_text = f"about {size_text(sizes['copy'])} ({copy_text})"
     if sizes["stored"] is None:
-        rows = [("size", copy)]
-    else:
-        saved = f", so {size_text(sizes['saved'])} saved" if (sizes["saved"] or 0) > 0 else ""
-        rows = [("stored", f"{size_text(sizes['stored'])}; mdp's copy would take {copy}{saved}")]
-    for number, entry in enumerate(info["read_amplification"]):
-        subject = f"input {entry['input']}" if entry["input"] else entry["category"]
-        factor = "computed on read" if entry["factor"] is None else f"{entry['factor']:.1f}x"
-        remedy = f" (to lower it, {entry['remedy']})" if entry["remedy"] else ""
-        rows.append(("" if number else "read amplification", f"{subject}: {factor}{remedy}"))
-    return rows
+        return "size", copy_text
+    saved_bytes = sizes["saved"] or 0
+    saving = f", so {size_text(saved_bytes)} saved" if saved_bytes > 0 else ""
+    return "stored", f"{size_text(sizes['stored'])}; mdp's copy would take {copy_text}{saving}"
+
+
+def _amplification_text(entry: _JsonObject) -> str:
+    subject = f"input {entry['input']}" if entry["input"] else entry["category"]
+    factor = "computed on read" if entry["factor"] is None else f"{entry['factor']:.1f}x"
+    remedy = f" (to lower it, {entry['remedy']})" if entry["remedy"] else ""
+    return f"{subject}: {factor}{remedy}"
