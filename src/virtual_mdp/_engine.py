@@ -1,4 +1,7 @@
-"""`xr.open_dataset(path, engine="virtual_mdp")`. xarray imports this for every file that it opens."""
+"""The backend behind `xr.open_dataset(path, engine="virtual_mdp")`.
+
+xarray imports this module whenever it opens any file, so the rest of the package is imported only on use.
+"""
 
 from collections.abc import Iterable
 from typing import Any
