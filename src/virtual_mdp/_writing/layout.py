@@ -16,22 +16,26 @@ from .._plan.plan import Plan
 from .._reading.batches import MOST_BATCH_BYTES, batch_bytes
 from .._reading.reader import Reader
 
-_BLOSC = {"clevel": 3, "blocksize": 0}
+_BLOSC_SETTINGS = {"clevel": 3, "blocksize": 0}
 CODECS: Mapping[str, Sequence[Mapping[str, Any]]] = {
-    "blosc-zstd": [{"id": "blosc", "cname": "zstd", "shuffle": 2, **_BLOSC}],  # as mdp writes
-    "blosc-lz4": [{"id": "blosc", "cname": "lz4", "shuffle": 1, **_BLOSC}],
+    "blosc-zstd": [{"id": "blosc", "cname": "zstd", "shuffle": 2, **_BLOSC_SETTINGS}],  # as mdp writes
+    "blosc-lz4": [{"id": "blosc", "cname": "lz4", "shuffle": 1, **_BLOSC_SETTINGS}],
     "zstd": [{"id": "zstd", "level": 3}],
     "gzip": [{"id": "gzip", "level": 4}],
     "none": [],
 }
-_LITTLE = {"name": "bytes", "configuration": {"endian": "little"}}
+DEFAULT_CODEC = "blosc-zstd"
+#: As the size of a chunk or a shard, this stands for the whole dimension.
+WHOLE_DIMENSION = -1
+_STEPS_PER_SHARD = 64
+_LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
 @dataclass(frozen=True)
 class Layout:
     dims: tuple[str, ...]
     shape: tuple[int, ...]
-    chunks: tuple[int, ...]  # of the stored objects: shards, if it is sharded
+    chunks: tuple[int, ...]  # the shape of one stored file, which is a shard if the array is sharded
     dtype: np.dtype[Any]
     fill: Any
     encoding: Mapping[str, Any]  # `codecs` in format 3; `compressor`, `filters` and `order` in format 2
@@ -41,15 +45,18 @@ class Layout:
         return 3 if "codecs" in self.encoding else 2
 
     def extent(self, dim: str | None) -> int:
+        """Return the length of a stored file along `dim`, or 1 if the array has no such dimension."""
         return self.chunks[self.dims.index(dim)] if dim in self.dims else 1
 
     def key_pattern(self, name: str) -> str:
-        """The `%` format that gives a chunk's key."""
+        """Return the `%` format that turns a chunk's indices into its key in the array `name`."""
         prefix, separator = ("/c/", "/") if self.zarr_format == 3 else ("/", ".")
         return name.replace("%", "%%") + prefix + separator.join(["%d"] * len(self.dims))
 
-    def create(self, directory: Path, attrs: Mapping[str, Any]) -> None:
-        fill = "NaN" if self.fill != self.fill else self.dtype.type(self.fill).item()
+    def create(self, directory: Path, attrs: Mapping[str, object]) -> None:
+        """Make the array's directory, with its metadata and no chunks."""
+        is_nan = self.fill != self.fill
+        fill = "NaN" if is_nan else self.dtype.type(self.fill).item()
         if self.zarr_format == 3:
             metadata = {
                 "node_type": "array",
@@ -77,49 +84,64 @@ def new_layout(
     *,
     chunks: Mapping[str, int] | None = None,
     shards: Mapping[str, int] | None = None,
-    codec: str = "blosc-zstd",
+    codec: str = DEFAULT_CODEC,
     zarr_format: int = 3,
 ) -> Layout:
-    """By default a chunk is one field. A size of -1 is the whole dimension; shards are whole chunks."""
+    """Lay out a category. By default a chunk is one field, and shards are rounded up to whole chunks."""
     if codec not in CODECS:
-        raise ConfigError(f"the codec '{codec}' is not known.", f"{suggest(codec, CODECS)}")
+        raise ConfigError(f"the codec '{codec}' is not known.", suggest(codec, CODECS))
     dims, shape = (*category.dims, category.feature_dim), plan.shape(category)
-    defaults = {**dict.fromkeys(dims, 1), category.dims[-1]: -1}
-
-    def sizes(given: Mapping[str, int]) -> list[int]:
-        return [
-            max(1, size if given[dim] == -1 else min(given[dim], size))
-            for dim, size in zip(dims, shape, strict=True)
-        ]
-
-    inner = sizes({**defaults, **(chunks or {})})
-    outer = sizes({**dict(zip(dims, inner, strict=True)), **(shards or {})})
-    outer = [-(-size // extent) * extent for size, extent in zip(outer, inner, strict=True)]
+    one_field = {**dict.fromkeys(dims, 1), category.dims[-1]: WHOLE_DIMENSION}
+    chunk_shape = _clipped({**one_field, **(chunks or {})}, dims, shape)
+    one_chunk = dict(zip(dims, chunk_shape, strict=True))
+    wanted_shard_shape = _clipped({**one_chunk, **(shards or {})}, dims, shape)
+    shard_shape = list(map(_next_multiple, wanted_shard_shape, chunk_shape))
     dtype = category.dtype.newbyteorder("<")
     fill = np.nan if dtype.kind == "f" else 0
     if zarr_format == 2:
-        return Layout(dims, shape, tuple(inner), dtype, fill, format_2_encoding(CODECS[codec]))
-    # Within a chunk each field is contiguous, which partial reads and compression both need.
-    last = len(dims) - 1
-    order = (*range(last - 1), last, last - 1) if inner[-1] > 1 else tuple(range(last + 1))
-    codecs = format_3_codecs(CODECS[codec], dtype, order)
-    if outer != inner:
+        return Layout(dims, shape, tuple(chunk_shape), dtype, fill, format_2_encoding(CODECS[codec]))
+    codecs = format_3_codecs(CODECS[codec], dtype, _axis_order(chunk_shape))
+    if shard_shape != chunk_shape:
         sharding = {
-            "chunk_shape": inner,
+            "chunk_shape": chunk_shape,
             "codecs": codecs,
-            "index_codecs": [_LITTLE, {"name": "crc32c"}],
+            "index_codecs": [_LITTLE_ENDIAN, {"name": "crc32c"}],
             "index_location": "end",
         }
         codecs = [{"name": "sharding_indexed", "configuration": sharding}]
-    return Layout(dims, shape, tuple(outer), dtype, fill, {"codecs": codecs})
+    return Layout(dims, shape, tuple(shard_shape), dtype, fill, {"codecs": codecs})
+
+
+def _clipped(sizes: Mapping[str, int], dims: Sequence[str], shape: Sequence[int]) -> list[int]:
+    """Order the sizes like `dims`, and bring each between 1 and the length of its dimension."""
+    return [
+        max(1, length if sizes[dim] == WHOLE_DIMENSION else min(sizes[dim], length))
+        for dim, length in zip(dims, shape, strict=True)
+    ]
+
+
+def _next_multiple(size: int, unit: int) -> int:
+    return (size + unit - 1) // unit * unit
+
+
+def _axis_order(chunk_shape: Sequence[int]) -> tuple[int, ...]:
+    """Order a chunk's axes so that each field is contiguous, as partial reads and compression need."""
+    feature_axis = len(chunk_shape) - 1
+    grid_axis = feature_axis - 1
+    if chunk_shape[feature_axis] > 1:
+        return (*range(grid_axis), feature_axis, grid_axis)
+    return tuple(range(len(chunk_shape)))
 
 
 def training_layout(
-    plan: Plan, category: Category, chunks: Mapping[str, int] | None = None, codec: str = "blosc-zstd"
+    plan: Plan, category: Category, chunks: Mapping[str, int] | None = None, codec: str = DEFAULT_CODEC
 ) -> Layout:
-    """A chunk per field, so that any feature can be read or referred to alone, in shards that save files."""
-    shards = {category.feature_dim: -1}
+    """Lay out a category for training, in shards that keep the number of files low.
+
+    By default each field is a chunk, so that any feature can be read or referred to alone.
+    """
+    shards = {category.feature_dim: WHOLE_DIMENSION}
     if category.features and plan.time_dim and batch_bytes(Reader.of(plan, category.name)) > MOST_BATCH_BYTES:
         # The source has long chunks in time, so its features can only be copied one after another.
-        shards = {plan.time_dim: 64}
+        shards = {plan.time_dim: _STEPS_PER_SHARD}
     return new_layout(plan, category, chunks=chunks, shards=shards, codec=codec)

@@ -1,9 +1,9 @@
-"""A zarr dataset with all but the chunks of its data arrays."""
+"""Writing a zarr dataset that has everything but the chunks of its data arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Literal, cast
 
 import numcodecs
 import xarray as xr
@@ -14,38 +14,62 @@ from .._core.errors import quiet_libraries
 from .._core.text import jsonable
 from .._plan.notes import NOTES_ATTRIBUTE, Notes
 from .._plan.plan import Plan
+from .._plan.statistic_origins import Caveat
 from .._reading.lazy_dataset import small_variables
 from .._storage.urls import redact, without_secrets
 from .layout import Layout
 
 
-def notes_of(plan: Plan, content: str, **more: Any) -> Notes:
+def notes_of(
+    plan: Plan,
+    content: str,
+    *,
+    caveats: Sequence[Caveat] = (),
+    own_grid: bool = False,
+    n_boundary_points: int | None = None,
+    fill_missing: bool = False,
+    refers_to: Sequence[Mapping[str, object]] = (),
+) -> Notes:
+    """Return what a dataset written from `plan` says about itself. `content` identifies its values."""
     origins = [feature.origin for _, feature in plan.features() if feature.origin]
-    like_mdp = any(origin.like_mdp for origin in origins)
-    extra, more = without_secrets(plan.extra), {"caveats": (), **more}
     return Notes(
-        content, plan.time_dim, plan.time_step, plan.grid_axes, extra, plan.requests, like_mdp, **more
+        content=content,
+        time_dim=plan.time_dim,
+        time_step=plan.time_step,
+        grid_axes=plan.grid_axes,
+        extra=without_secrets(plan.extra),
+        requests=plan.requests,
+        like_mdp=any(origin.like_mdp for origin in origins),
+        caveats=caveats,
+        own_grid=own_grid,
+        n_boundary_points=n_boundary_points,
+        fill_missing=fill_missing,
+        refers_to=refers_to,
     )
 
 
 def write_skeleton(
     plan: Plan, notes: Notes, path: Path, layouts: Mapping[str, Layout] | None, zarr_format: int = 3
 ) -> None:
-    """Without `layouts` the data arrays are left out, so that nobody can read them as NaN."""
+    """Write the small variables and the notes, and an empty data array for each of the `layouts`.
+
+    If `layouts` is None, the data arrays are only described in the notes, so that nobody can read them as
+    NaN.
+    """
     if layouts is None:
-        absent = {
+        absent_arrays = {
             name: {
-                "dims": (*one.dims, one.feature_dim),
-                "feature_dim": one.feature_dim,
-                "dtype": one.dtype.name,
-                "attrs": one.attrs,
+                "dims": (*category.dims, category.feature_dim),
+                "feature_dim": category.feature_dim,
+                "dtype": category.dtype.name,
+                "attrs": category.attrs,
             }
-            for name, one in plan.categories.items()
+            for name, category in plan.categories.items()
         }
-        notes = replace(notes, absent_arrays=jsonable(absent))
+        notes = replace(notes, absent_arrays=jsonable(absent_arrays))
     dataset = small_variables(plan).assign_attrs({NOTES_ATTRIBUTE: notes.to_json()})
     if "creation_config" in dataset.attrs:
-        # mdp records its inputs' URLs as they were given.
+        # mdp records its inputs' URLs as they were given, with any secrets in them.
         dataset.attrs["creation_config"] = redact(str(dataset.attrs["creation_config"]))
     write_small(dataset, path, zarr_format, consolidate=False)
     for name, layout in (layouts or {}).items():
@@ -53,17 +77,18 @@ def write_skeleton(
     _consolidate(path, zarr_format)
 
 
-def write_small(dataset: xr.Dataset, path: Path, zarr_format: Any = 3, consolidate: bool = True) -> None:
+def write_small(dataset: xr.Dataset, path: Path, zarr_format: int = 3, consolidate: bool = True) -> None:
+    """Write a dataset that fits in memory, with one chunk for each variable."""
     dataset = dataset.drop_encoding()
-    # Shuffled, a grid's coordinates shrink to a fraction.
+    # With their bytes shuffled, a grid's coordinates shrink to a fraction of their size.
     if zarr_format == 3:
-        compressor: Any = BloscCodec(cname="zstd", clevel=3, shuffle="shuffle")
+        compressor: object = BloscCodec(cname="zstd", clevel=3, shuffle="shuffle")
     else:
         compressor = numcodecs.Blosc("zstd", 3, numcodecs.Blosc.SHUFFLE)
     encoding = {
-        name: {"chunks": tuple(max(size, 1) for size in one.shape), "compressors": [compressor]}
-        for name, one in dataset.variables.items()
-        if one.ndim
+        name: {"chunks": tuple(max(size, 1) for size in variable.shape), "compressors": [compressor]}
+        for name, variable in dataset.variables.items()
+        if variable.ndim
     }
     with quiet_libraries():
         dataset.to_zarr(
@@ -78,6 +103,6 @@ def write_small(dataset: xr.Dataset, path: Path, zarr_format: Any = 3, consolida
         _consolidate(path, zarr_format)
 
 
-def _consolidate(path: Path, zarr_format: Any) -> None:
+def _consolidate(path: Path, zarr_format: int) -> None:
     with quiet_libraries():
-        zarr.consolidate_metadata(zarr.storage.LocalStore(path), zarr_format=zarr_format)
+        zarr.consolidate_metadata(zarr.storage.LocalStore(path), zarr_format=cast(Literal[2, 3], zarr_format))
