@@ -15,7 +15,7 @@ from .._storage.claims import EXPIRY_SECONDS, Claim, claim, is_live
 from .kerchunk_writer import copied_chunks_prefix
 from .writer import Written
 
-_CLAIM = "claim"
+_CLAIM_FILE = "claim"
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,14 @@ class Staging:
 
 @contextmanager
 def staging_for(target: Path) -> Iterator[Staging]:
+    """Provide a new staging directory, and remove it afterwards with whatever it still holds."""
     target.parent.mkdir(parents=True, exist_ok=True)
     _clear_abandoned(target)
     directory = _new_staging_path(target)
     directory.mkdir()
     try:
-        with claim(directory / _CLAIM) as held:
-            yield Staging(directory, held)
+        with claim(directory / _CLAIM_FILE) as held_claim:
+            yield Staging(directory, held_claim)
     finally:
         remove(directory)
 
@@ -51,7 +52,7 @@ def _clear_abandoned(target: Path) -> None:
     for directory in _siblings(target, _staging_prefix(target)):
         with contextlib.suppress(OSError):
             if _is_abandoned(directory):
-                # Renamed first, so that an owner who was only suspended finds all of it gone, or none.
+                # It is renamed first, so that an owner who was only suspended finds all of it or none.
                 remove(directory.rename(_new_staging_path(target)))
 
 
@@ -59,10 +60,11 @@ def _is_abandoned(directory: Path) -> bool:
     if not os.listdir(directory):
         # Its owner may be just about to write the claim.
         return time.time() - directory.stat().st_mtime > EXPIRY_SECONDS
-    return not is_live(directory / _CLAIM)
+    return not is_live(directory / _CLAIM_FILE)
 
 
 def _siblings(target: Path, prefix: str) -> list[Path]:
+    """List the paths beside `target` whose name is `prefix` followed by a `unique_name()`."""
     return [
         path
         for path in target.parent.iterdir()
@@ -71,28 +73,28 @@ def _siblings(target: Path, prefix: str) -> list[Path]:
 
 
 def copied_chunks_of(target: Path) -> list[Path]:
-    """The directories of copied chunks that go when the kerchunk export at `target` is replaced."""
+    """List the directories of copied chunks that go when a kerchunk export at `target` is replaced."""
     return _siblings(target, copied_chunks_prefix(target)) if os.path.lexists(target) else []
 
 
 def put_in_place(written: Written, target: Path, staging: Staging) -> None:
-    """Replaces whatever is at `target`, so the caller checks first that it may go."""
+    """Move the export to `target`. This replaces what is there, so the caller checks first that it may."""
     if not staging.claim.is_held():
         raise VirtualMDPError(
             f"{target} was not written: {staging.directory} was cleared away while the export ran, "
             "as another export does if this one is suspended for an hour.",
             "Export again.",
         )
-    replaced, old = copied_chunks_of(target), staging.directory / "old"
+    old_copied_chunks, old_target = copied_chunks_of(target), staging.directory / "old"
     for destination, source in written.beside.items():
         source.rename(destination)
     if os.path.lexists(target) and (target.is_dir() or written.path.is_dir()):
-        target.rename(old)
+        target.rename(old_target)
     try:
         written.path.replace(target)
     except OSError:
-        if os.path.lexists(old):
-            old.rename(target)
+        if os.path.lexists(old_target):
+            old_target.rename(target)
         raise
-    for path in replaced:
+    for path in old_copied_chunks:
         remove(path)

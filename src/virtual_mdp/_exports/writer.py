@@ -1,4 +1,4 @@
-"""What a format's writer is given."""
+"""What the writer of an export format is given, and what it gives back."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,34 +9,43 @@ from .alignment import Arrangement
 from .chunk_layout import Needs
 
 
+class StagedFile(NamedTuple):
+    key: str  # its name within the zarr dataset
+    path: Path
+    is_copied_chunk: bool  # False for metadata, and for the chunks of small variables
+
+
 @dataclass(frozen=True)
 class Staged:
+    """An export that lacks only its references to the chunks of the base."""
+
     target: Path
     #: A zarr dataset with all metadata, the small variables, and any chunks that had to be copied.
     directory: Path
     arrangements: Mapping[str, Arrangement]
     remote: Mapping[str, Mapping[str, Any]]  # storage options by protocol, where chunks are on a server
 
-    def files(self) -> Iterator[tuple[str, Path, bool]]:
-        """Each key, its file, and whether it is a copied chunk of a data array."""
+    def files(self) -> Iterator[StagedFile]:
         for path in sorted(self.directory.rglob("*")):
             if path.is_file():
                 key = path.relative_to(self.directory).as_posix()
-                yield (
-                    key,
-                    path,
-                    key.partition("/")[0] in self.arrangements
-                    and not path.name.startswith((".z", "zarr.json")),
-                )
+                is_of_data_array = key.partition("/")[0] in self.arrangements
+                is_metadata = path.name.startswith((".z", "zarr.json"))
+                yield StagedFile(key, path, is_of_data_array and not is_metadata)
 
 
 class Written(NamedTuple):
-    path: Path  # to be moved to the target
-    code: str  # that opens the target
-    beside: Mapping[Path, Path] = {}  # more to move: where to, and from where
+    """A finished export, which has yet to be moved to its target."""
+
+    path: Path
+    code: str  # Python that opens the target
+    #: Further paths to move. Each key is a destination, and its value is what goes there.
+    beside: Mapping[Path, Path] = {}
 
 
 class Format(NamedTuple):
-    needs: Needs | None  # None if it refers to nothing
+    """One format of export. `format_choice.py` lists them all."""
+
+    needs: Needs | None  # None if the format refers to no chunks
     write: Callable[[Staged], Written]
-    advice: str
+    advice: str  # printed after the export
