@@ -6,6 +6,7 @@ require("neural_lam", "neural-lam", "virtual_mdp.neural_lam")
 
 from . import _patches  # noqa: E402
 
+# The modules below import parts of neural-lam that another version may lack, so this comes first.
 _patches.check_version()
 
 from ._datastore import VirtualMDPDatastore  # noqa: E402

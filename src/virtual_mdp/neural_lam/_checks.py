@@ -1,48 +1,61 @@
-"""What would spoil a training run, found before it starts."""
+"""Finding what would spoil a training run, before it starts."""
 
-import argparse
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from neural_lam.config import NeuralLAMConfig
 
 from .._core import times
 from .._core.errors import VirtualMDPError, listing
+from .._plan.plan import Plan
 from .._plan.statistic_origins import StatisticKey
 from .._statistics.suitability import caveats, difference_orders, recompute_key
 from . import _graphs
-from ._conventions import difference_text
-from ._datastore import VirtualMDPDatastore
+from ._conventions import DifferenceConvention, difference_text
+from ._datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
 from ._sampler import sample_starts, window_length
+from ._training_options import TrainingOptions
+
+_Level: TypeAlias = Literal["ok", "warning", "error"]
 
 
 class Finding(NamedTuple):
-    level: str  # ok, warning or error
+    level: _Level
     text: str
 
 
-def findings(config: Any, datastore: VirtualMDPDatastore, options: argparse.Namespace) -> list[Finding]:
+def error_finding(error: VirtualMDPError) -> Finding:
+    return Finding("error", f"{error.finding}. {error.remedy}".rstrip())
+
+
+def run_checks(
+    config: NeuralLAMConfig, datastore: VirtualMDPDatastore, options: TrainingOptions
+) -> list[Finding]:
+    """Return each distinct finding. An error that a check raises ends only that check, as a finding."""
     if not datastore.get_vars_names("state"):
         return [Finding("error", "the datastore has no state features. Train on one that has.")]
-    found: list[Finding] = []
-    for check in (
-        _samples(datastore, options),
-        _grid(datastore, options),
-        _statistics(datastore),
-        _convention(datastore),
-        _names(config, datastore),
-        _graph(datastore, options),
-    ):
+    internals = internals_of(datastore)
+    # These are generators, so each does its work only in the loop below.
+    checks = (
+        _check_samples(datastore, internals.plan, options),
+        _check_grid(datastore, internals, options),
+        _check_statistics(datastore, internals),
+        _check_convention(internals.plan, internals.base_convention),
+        _check_feature_names(config, datastore),
+        _check_graph(datastore, options),
+    )
+    findings: list[Finding] = []
+    for check in checks:
         try:
             for finding in check:
-                found.append(finding)
+                findings.append(finding)
         except VirtualMDPError as error:
-            found.append(Finding("error", f"{error.finding}. {error.remedy}".rstrip()))
-    return list(dict.fromkeys(found))
+            findings.append(error_finding(error))
+    return list(dict.fromkeys(findings))
 
 
-def _samples(datastore: VirtualMDPDatastore, options: argparse.Namespace) -> Iterator[Finding]:
-    plan = datastore._plan
+def _check_samples(datastore: VirtualMDPDatastore, plan: Plan, options: TrainingOptions) -> Iterator[Finding]:
     if plan.time_dim and plan.coords[plan.time_dim].dtype.kind == "O":
         calendar = times.calendar_of(plan.coords[plan.time_dim].values)
         yield Finding(
@@ -50,51 +63,59 @@ def _samples(datastore: VirtualMDPDatastore, options: argparse.Namespace) -> Ite
         )
     if plan.gap_texts() and not datastore.is_forecast:
         yield Finding("warning", f"gaps in time: {listing(plan.gap_texts(), most=5)}")
-    has_forcing = bool(datastore.get_vars_names("forcing"))
+    needed_splits = [options.eval] if options.eval else ["train", "val"]
     for split in ("train", "val", "test"):
-        level = "error" if split in ([options.eval] if options.eval else ["train", "val"]) else "warning"
-        ar_steps = (
-            options.ar_steps_train if split == "train" and options.eval != split else options.ar_steps_eval
-        )
-        future = options.num_future_forcing_steps * (has_forcing or not datastore.is_forecast)
-        window = window_length(ar_steps, options.num_past_forcing_steps, future)
-        if split not in plan.splits:
-            yield Finding(level, f"there is no time step in a {split} split. Define one under `splitting`.")
-            continue
-        state: Any = datastore.get_dataarray("state", split)
-        datastore.get_dataarray("forcing", split)
-        starts = len(sample_starts(datastore, state, window))
-        available = state.sizes["elapsed_forecast_duration" if datastore.is_forecast else "time"]
-        members = 1 if options.load_single_member else state.sizes.get("ensemble_member", 1)
-        flag = (
-            "--ar_steps_train"
-            if ar_steps == options.ar_steps_train and split == "train"
-            else "--ar_steps_eval"
-        )
-        if not starts or available < window:
-            yield Finding(
-                level,
-                f"{split}: no sample, as one needs {window} steps in a row and it has {available}. "
-                f"Widen it, or lower {flag}.",
-            )
-        elif options.stock_sampler and not datastore.is_forecast and starts < available - window + 1:
-            yield Finding(
-                level,
-                f"{split}: the stock sampler would step across gaps in time. Leave out --stock_sampler.",
-            )
+        level: _Level = "error" if split in needed_splits else "warning"
+        if split in plan.splits:
+            yield _check_split(datastore, split, options, level)
         else:
-            yield Finding("ok", f"{split}: {starts * members:,} samples")
+            yield Finding(level, f"there is no time step in a {split} split. Define one under `splitting`.")
 
 
-def _grid(datastore: VirtualMDPDatastore, options: argparse.Namespace) -> Iterator[Finding]:
-    interior, grid = int((datastore.boundary_mask.values == 0).sum()), datastore._grid
-    border = f"a boundary {datastore._n_boundary_points} points wide"
-    if interior:
-        yield Finding("ok", f"grid: {grid.text}; {interior:,} are interior, within {border}")
+def _check_split(
+    datastore: VirtualMDPDatastore, split: str, options: TrainingOptions, problem_level: _Level
+) -> Finding:
+    """Count the samples of a split, or say why it cannot be sampled."""
+    state = datastore.get_dataarray("state", split)
+    assert state is not None
+    datastore.get_dataarray("forcing", split)  # This raises if neural-lam cannot use the forcing.
+    has_forcing = bool(datastore.get_vars_names("forcing"))
+    is_trained_on = split == "train" and options.eval != "train"
+    ar_steps = options.ar_steps_train if is_trained_on else options.ar_steps_eval
+    future_steps = 0 if datastore.is_forecast and not has_forcing else options.num_future_forcing_steps
+    window = window_length(ar_steps, options.num_past_forcing_steps, future_steps)
+    start_count = len(sample_starts(datastore, state, window))
+    step_count = state.sizes["elapsed_forecast_duration" if datastore.is_forecast else "time"]
+
+    if not start_count or step_count < window:
+        has_training_steps = split == "train" and ar_steps == options.ar_steps_train
+        flag = "--ar_steps_train" if has_training_steps else "--ar_steps_eval"
+        return Finding(
+            problem_level,
+            f"{split}: no sample, as one needs {window} steps in a row and it has {step_count}. "
+            f"Widen it, or lower {flag}.",
+        )
+    if options.stock_sampler and not datastore.is_forecast and start_count < step_count - window + 1:
+        return Finding(
+            problem_level,
+            f"{split}: the stock sampler would step across gaps in time. Leave out --stock_sampler.",
+        )
+    member_count = 1 if options.load_single_member else state.sizes.get("ensemble_member", 1)
+    return Finding("ok", f"{split}: {start_count * member_count:,} samples")
+
+
+def _check_grid(
+    datastore: VirtualMDPDatastore, internals: DatastoreInternals, options: TrainingOptions
+) -> Iterator[Finding]:
+    grid = internals.grid
+    interior_count = np.count_nonzero(datastore.boundary_mask.values == 0)
+    boundary = f"a boundary {internals.n_boundary_points} points wide"
+    if interior_count:
+        yield Finding("ok", f"grid: {grid.text}; {interior_count:,} are interior, within {boundary}")
     else:
         yield Finding(
             "error",
-            f"no interior point is left of {grid.text} within {border}. Widen the area, "
+            f"no interior point is left of {grid.text} within {boundary}. Widen the area, "
             "or lower `n_boundary_points`.",
         )
     if not grid.is_regular:
@@ -107,79 +128,88 @@ def _grid(datastore: VirtualMDPDatastore, options: argparse.Namespace) -> Iterat
                 "warning", f"{name} is not stored rising. As under `kind: mdp`, the graph takes it as rising."
             )
     if options.eval:
-        _ = datastore.coords_projection
+        _ = datastore.coords_projection  # Evaluation draws maps, and this raises if it could not.
 
 
-def _statistics(datastore: VirtualMDPDatastore) -> Iterator[Finding]:
-    sound = True
+def _check_statistics(datastore: VirtualMDPDatastore, internals: DatastoreInternals) -> Iterator[Finding]:
+    is_sound = True
     for category in ("state", "forcing", "static"):
-        names = np.array(datastore.get_vars_names(category))
-        if not len(names):
-            continue
-        datastore.get_standardization_dataarray(category)
-        for op in ("std", "diff_std") if category == "state" else ("std",):
-            values = datastore._ds[StatisticKey("train", op).variable_name(category)]
-            if kept := [dim for dim in values.dims if dim != f"{category}_feature"]:
-                sound = False
-                yield Finding(
-                    "error",
-                    f"the {category} statistics are per {listing(kept)}. "
-                    "Add that to their `dims` under `splitting`, and set "
-                    f"`statistics: {recompute_key(datastore._plan)}`.",
-                )
-            elif (bad := ~(np.isfinite(values.values) & (values.values > 0))).any():
-                sound = False
-                yield Finding(
-                    "error",
-                    f"{op} is zero or NaN for the {category} features {listing(names[bad])}. Drop them, "
-                    "or widen the train split.",
-                )
-    for caveat in caveats(datastore._plan):
-        sound = False
+        for finding in _unusable_deviations(datastore, internals, category):
+            is_sound = False
+            yield finding
+    for caveat in caveats(internals.plan):
+        is_sound = False
         yield Finding("warning", f"the statistics were taken from other data: {caveat.text}")
-    if sound:
+    if is_sound:
         yield Finding("ok", "statistics: they describe this data, and no std is zero or NaN")
 
 
-def _convention(datastore: VirtualMDPDatastore) -> Iterator[Finding]:
-    orders, base = set(difference_orders(datastore._plan).values()), datastore._base_convention
+def _unusable_deviations(
+    datastore: VirtualMDPDatastore, internals: DatastoreInternals, category: str
+) -> Iterator[Finding]:
+    """neural-lam divides by the standard deviations, so each feature needs a single positive one."""
+    names = np.array(datastore.get_vars_names(category))
+    if not len(names):
+        return
+    datastore.get_standardization_dataarray(category)  # This raises if a statistic is missing.
+    for op in ("std", "diff_std") if category == "state" else ("std",):
+        deviations = internals.dataset[StatisticKey("train", op).variable_name(category)]
+        if unreduced_dims := [dim for dim in deviations.dims if dim != f"{category}_feature"]:
+            yield Finding(
+                "error",
+                f"the {category} statistics are per {listing(unreduced_dims)}. "
+                "Add that to their `dims` under `splitting`, and set "
+                f"`statistics: {recompute_key(internals.plan)}`.",
+            )
+            continue
+        is_usable = np.isfinite(deviations.values) & (deviations.values > 0)
+        if not is_usable.all():
+            yield Finding(
+                "error",
+                f"{op} is zero or NaN for the {category} features {listing(names[~is_usable])}. Drop them, "
+                "or widen the train split.",
+            )
+
+
+def _check_convention(plan: Plan, base: DifferenceConvention | None) -> Iterator[Finding]:
+    orders = set(difference_orders(plan).values())
     if not orders:
         return
-    stated = f"diff_std is of the {difference_text(orders)} in time"
+    statement = f"diff_std is of the {difference_text(orders)} in time"
     if base is None or orders <= base.orders:
-        yield Finding("ok", stated)
+        yield Finding("ok", statement)
         return
-    same_ops = ", with the base's `ops` in their order" if base.key == "recompute_like_mdp" else ""
+    same_ops = ", with the base's `ops` in their order" if base.recompute_key == "recompute_like_mdp" else ""
     yield Finding(
         "warning",
-        f"{stated}, but that of the base {base.name} is of the {difference_text(base.orders)}. neural-lam "
-        "scales its loss by diff_std, so this run cannot be compared with runs on the base. "
-        f"To match it, set `statistics: {base.key}`{same_ops}, and run `vmdp build`.",
+        f"{statement}, but that of the base {base.datastore_name} is of the {difference_text(base.orders)}. "
+        "neural-lam scales its loss by diff_std, so this run cannot be compared with runs on the base. "
+        f"To match it, set `statistics: {base.recompute_key}`{same_ops}, and run `vmdp build`.",
     )
 
 
-def _names(config: Any, datastore: VirtualMDPDatastore) -> Iterator[Finding]:
-    state, training = datastore.get_vars_names("state"), config.training
+def _check_feature_names(config: NeuralLAMConfig, datastore: VirtualMDPDatastore) -> Iterator[Finding]:
+    state_names, training = datastore.get_vars_names("state"), config.training
     weights = getattr(training.state_feature_weighting, "weights", None)
     sections = {
         "state_feature_weighting.weights": weights or {},
         "output_clamping.lower": training.output_clamping.lower,
         "output_clamping.upper": training.output_clamping.upper,
     }
-    for key, by_name in sections.items():
-        if dropped := [name for name in by_name if name not in state]:
+    for key, values_by_feature in sections.items():
+        if dropped := [name for name in values_by_feature if name not in state_names]:
             yield Finding(
                 "error",
                 f"training.{key} names {listing(dropped)}, which the datastore's state lacks. "
                 "Remove them there.",
             )
-    if weights is not None and (lacking := [name for name in state if name not in weights]):
+    if weights is not None and (lacking := [name for name in state_names if name not in weights]):
         yield Finding(
             "error", f"training.state_feature_weighting.weights lacks {listing(lacking)}. Give each a weight."
         )
 
 
-def _graph(datastore: VirtualMDPDatastore, options: argparse.Namespace) -> Iterator[Finding]:
+def _check_graph(datastore: VirtualMDPDatastore, options: TrainingOptions) -> Iterator[Finding]:
     name = options.graph or "multiscale"
     directory, remedy = _graphs.graph_directory(datastore, name), "Make one with `vmdp lam create_graph"
     if not _graphs.exists(directory):
@@ -187,7 +217,7 @@ def _graph(datastore: VirtualMDPDatastore, options: argparse.Namespace) -> Itera
             "error" if options.graph else "warning",
             f"there is no graph at {directory}. {remedy} --name {name}`.",
         )
-    elif misfit := _graphs.misfit(datastore, directory):
-        yield Finding("error", f"{misfit}. {remedy}`, under another --name.")
+    elif mismatch := _graphs.mismatch(datastore, directory):
+        yield Finding("error", f"{mismatch}. {remedy}`, under another --name.")
     else:
         yield Finding("ok", f"graph: {directory} fits")

@@ -9,19 +9,19 @@ from .._statistics.suitability import difference_orders, recompute_key
 _ORDINALS = {1: "first", 2: "second", 3: "third"}
 
 
-class Convention(NamedTuple):
-    name: str  # of the datastore that has it
-    orders: frozenset[int]
-    key: str  # the value of `statistics:` that follows it
+class DifferenceConvention(NamedTuple):
+    datastore_name: str
+    orders: frozenset[int]  # 1 for the first difference in time, 2 for the second
+    recompute_key: str  # the value of `statistics:` that follows this convention
 
 
-def base_convention(datastore: Datastore) -> Convention | None:
-    """That of the lowest base with a `diff_std`, since a view in between may already have changed it."""
+def base_convention(datastore: Datastore) -> DifferenceConvention | None:
+    """Return the convention of the lowest base with a `diff_std`, as a view above it may have changed it."""
     convention = None
     while datastore.bases:
         datastore = datastore.bases[0]
         if orders := frozenset(difference_orders(datastore.plan).values()):
-            convention = Convention(datastore.name, orders, recompute_key(datastore.plan))
+            convention = DifferenceConvention(datastore.name, orders, recompute_key(datastore.plan))
     return convention
 
 

@@ -3,7 +3,7 @@
 import datetime
 import functools
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -17,24 +17,31 @@ from .._core.arrays import Array
 from .._core.errors import ConfigError, UnsuitableStatisticsError, listing, suggest
 from .._core.text import jsonable
 from .._core.warning_filters import kept_warning_filters
+from .._datastore.datastore import Datastore
 from .._datastore.resolve import open_datastore
 from .._operations.points import unwrap_longitudes
 from .._plan.features import GRID
 from .._plan.grid import Grid
+from .._plan.plan import Plan
 from .._plan.statistic_origins import StatisticKey
 from .._reading.lazy_dataset import to_dataset
 from .._statistics.suitability import recompute_key
 from .._storage.urls import without_secrets
-from ._conventions import base_convention
+from ._conventions import DifferenceConvention, base_convention
 
-_DEFAULT_BOUNDARY = 30
-_LEAD, _MEMBER = "elapsed_forecast_duration", "ensemble_member"
+if TYPE_CHECKING:
+    from cartopy.crs import Projection
+
+_DEFAULT_BOUNDARY_POINTS = 30
+_LEAD_DIM, _MEMBER_DIM = "elapsed_forecast_duration", "ensemble_member"
 
 
 class _LoggableConfig(dict[str, Any]):
+    """A description of the datastore in plain JSON types, which neural-lam can log with a run."""
+
     @property
     def extra(self) -> Any:
-        """Where `MDPDatastore` looks for the projection."""
+        """`MDPDatastore` looks for the projection under this attribute."""
         return self["extra"]
 
 
@@ -49,36 +56,34 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
 
     @kept_warning_filters()
     def __init__(self, config_path: str | Path, n_boundary_points: int | None = None) -> None:
-        # MDPDatastore.__init__ is not called: it writes a full copy where there is none.
+        # MDPDatastore.__init__ is not called, because it writes a full copy where there is none.
         opened = open_datastore(config_path)
-        if refused := [one.text for one in opened.caveats() if one.serious and one not in opened.accepted]:
-            raise UnsuitableStatisticsError(
-                f"the inherited statistics would mislead the training: {'; '.join(refused)}.",
-                f"In a virtual config, set `statistics: {recompute_key(opened.plan)}` and run `vmdp build`. "
-                "To train with them all the same, spell out `statistics: inherit`.",
-                where=opened.name,
-            )
+        _refuse_misleading_statistics(opened)
         opened.warn()
         self._config_path = Path(opened.name)
         self._plan = unwrap_longitudes(opened.described_plan)
         self._base_convention = base_convention(opened)
         self._ds = self._open_dataset()
         self._n_boundary_points = next(
-            n for n in (n_boundary_points, opened.n_boundary_points, _DEFAULT_BOUNDARY) if n is not None
+            width
+            for width in (n_boundary_points, opened.n_boundary_points, _DEFAULT_BOUNDARY_POINTS)
+            if width is not None
         )
         self._grid = Grid(self._ds.coords.to_dataset(), self._plan.grid_axes)
         self._time_dim = self._plan.time_dim
         self.spatial_coordinates = list(self._plan.grid_axes)
 
-        state, forcing = (self._ds[name].dims if name in self._ds else () for name in ("state", "forcing"))
-        self.is_ensemble, self.has_ensemble_forcing = _MEMBER in state, _MEMBER in forcing
-        self.is_forecast = {"analysis_time", _LEAD} <= set(state or forcing)
+        state_dims, forcing_dims = (
+            self._ds[name].dims if name in self._ds else () for name in ("state", "forcing")
+        )
+        self.is_ensemble, self.has_ensemble_forcing = _MEMBER_DIM in state_dims, _MEMBER_DIM in forcing_dims
+        self.is_forecast = {"analysis_time", _LEAD_DIM} <= set(state_dims or forcing_dims)
 
-        self._root_path = opened.home or Path.cwd()
-        if opened.own_grid or self._grid.digest != opened.plan.grid.digest:
-            size = "x".join(map(str, self._grid.shape)) or self._grid.size
-            self._root_path /= f"vmdp-grids/{size}-{self._grid.digest[:12]}"
-        described = {
+        self._root_path = _root_path_for(self._grid, opened)
+        self._config = self._loggable_config(opened)
+
+    def _loggable_config(self, opened: Datastore) -> _LoggableConfig:
+        description = {
             "kind": KIND,
             "config_path": opened.name,
             "fingerprint": opened.fingerprint,
@@ -89,35 +94,37 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
             "lineage": opened.lineage,
             "extra": self._plan.extra,
         }
-        self._config = _LoggableConfig(jsonable(without_secrets(described)))
+        return _LoggableConfig(jsonable(without_secrets(description)))
 
     def _open_dataset(self) -> xr.Dataset:
-        """The one place that the data comes from."""
+        """Return the dataset that every other method takes its data from."""
         return to_dataset(self._plan)
 
-    def _has(self, category: str) -> bool:
+    def _has_features(self, category: str) -> bool:
         return category in self._ds and self._ds.sizes[f"{category}_feature"] > 0
 
-    def _labels(self, category: str, suffix: str) -> list[str]:
+    def _feature_labels(self, category: str, suffix: str) -> list[str]:
         if category not in ("state", "forcing", "static", *self._ds.data_vars):
             raise KeyError(category)
-        return self._ds[f"{category}_feature{suffix}"].values.tolist() if self._has(category) else []
+        return self._ds[f"{category}_feature{suffix}"].values.tolist() if self._has_features(category) else []
 
     def get_vars_names(self, category: str) -> list[str]:
-        return self._labels(category, "")
+        return self._feature_labels(category, "")
 
     def get_vars_units(self, category: str) -> list[str]:
-        return self._labels(category, "_units")
+        return self._feature_labels(category, "_units")
 
     def get_vars_long_names(self, category: str) -> list[str]:
-        return self._labels(category, "_long_name")
+        return self._feature_labels(category, "_long_name")
 
     @functools.cached_property
     def step_length(self) -> datetime.timedelta:
-        """The usual step, even if the first one is a gap."""
-        dim = _LEAD if self.is_forecast else str(self._time_dim)
-        is_planned = dim == self._time_dim and self._ds.sizes[dim] == self._plan.size(dim)
-        step = self._plan.time_step if is_planned else times.usual_step(times.ticks(self._ds[dim].values))
+        """This is the most common step, which may not be the first one if there are gaps."""
+        dim = _LEAD_DIM if self.is_forecast else str(self._time_dim)
+        is_axis_of_plan = dim == self._time_dim and self._ds.sizes[dim] == self._plan.size(dim)
+        step = (
+            self._plan.time_step if is_axis_of_plan else times.usual_step(times.ticks(self._ds[dim].values))
+        )
         if step is None:
             raise ConfigError(
                 f"{self._config_path} has a single {dim} step.",
@@ -137,28 +144,29 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         if len(self.spatial_coordinates) > 1:
             array = array.set_index(grid_index=self.spatial_coordinates)
         if split is not None and self._time_dim in array.dims:
-            known = self._ds["split_name"].values.tolist() if "splits" in self._ds else []
-            if split not in known:
-                raise ConfigError(
-                    f"{self._config_path} has no time step in a `{split}` split; "
-                    f"it has the splits {listing(known)}.",
-                    "Define it under `splitting`, or widen the selection in time.",
-                )
-            array = array.sel(
-                {self._time_dim: slice(*self._ds["splits"].sel(split_name=split).values.tolist())}
-            )
-        expected = self.expected_dim_order(category=category)
-        if set(array.dims) != set(expected):
+            array = array.sel({self._time_dim: self._period_of(split)})
+        expected_dims = self.expected_dim_order(category=category)
+        if set(array.dims) != set(expected_dims):
             raise ConfigError(
                 f"{self._config_path} has {category} over {listing(array.dims)}, "
-                f"and neural-lam takes {listing(expected)}.",
+                f"and neural-lam takes {listing(expected_dims)}.",
                 "Give the dimensions those names in the mdp config.",
             )
-        array = array.transpose(*expected)
+        array = array.transpose(*expected_dims)
         return self._standardize_datarray(array, category=category) if standardize else array
 
+    def _period_of(self, split: str) -> slice:
+        split_names = self._ds["split_name"].values.tolist() if "splits" in self._ds else []
+        if split not in split_names:
+            raise ConfigError(
+                f"{self._config_path} has no time step in a `{split}` split; "
+                f"it has the splits {listing(split_names)}.",
+                "Define it under `splitting`, or widen the selection in time.",
+            )
+        return slice(*self._ds["splits"].sel(split_name=split).values.tolist())
+
     def get_standardization_dataarray(self, category: str) -> xr.Dataset:
-        ops = ["mean", "std", *(["diff_mean", "diff_std"] if category == "state" else [])]
+        ops = ["mean", "std", "diff_mean", "diff_std"] if category == "state" else ["mean", "std"]
         if lacking := [op for op in ops if StatisticKey("train", op).variable_name(category) not in self._ds]:
             raise ConfigError(
                 f"{self._config_path} has no {listing(lacking)} of {category} for the train split.",
@@ -169,27 +177,27 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         return statistics
 
     @property
-    def coords_projection(self) -> Any:
+    def coords_projection(self) -> "Projection":
         import cartopy.crs
 
-        # The name may come from a dataset's attributes, so it can only be that of a projection.
-        known = [
+        # The name may come from a dataset's attributes, so nothing but a projection may be looked up.
+        projections = [
             name
-            for name, one in vars(cartopy.crs).items()
-            if isinstance(one, type) and issubclass(one, cartopy.crs.CRS)
+            for name, member in vars(cartopy.crs).items()
+            if isinstance(member, type) and issubclass(member, cartopy.crs.CRS)
         ]
         name = lookup(self._config.extra, "projection", "class_name")
-        if name not in known:
+        if name not in projections:
             raise ConfigError(
                 f"extra.projection.class_name is {'missing' if name is None else repr(name)}.",
-                f"Give a cartopy projection and its `kwargs`. {suggest(name, known)}",
+                f"Give a cartopy projection and its `kwargs`. {suggest(name, projections)}",
                 where=self._config_path,
             )
         return super().coords_projection
 
     @functools.cached_property
     def _sorted_axes(self) -> list[tuple[Array, Array]]:
-        """Each axis's labels, rising as `MDPDatastore` has them, and each point's position among them."""
+        """For each axis, give its labels in rising order, as in `MDPDatastore`, and each point's rank."""
         if len(self.spatial_coordinates) != 2:
             raise ConfigError(
                 f"{self._config_path} has an unstructured grid.",
@@ -198,7 +206,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         return [np.unique(self._ds[name].values, return_inverse=True) for name in self.spatial_coordinates]
 
     @functools.cached_property
-    def grid_shape_state(self) -> Any:
+    def grid_shape_state(self) -> CartesianGridShape:
         return CartesianGridShape(*(len(labels) for labels, _ in self._sorted_axes))
 
     @property
@@ -208,9 +216,13 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
     @functools.cached_property
     def boundary_mask(self) -> xr.DataArray:
         width = self._n_boundary_points
-        is_near = [(ranks < width) | (ranks >= len(labels) - width) for labels, ranks in self._sorted_axes]
-        coords = {name: one for name, one in self._ds.coords.variables.items() if one.dims == (GRID,)}
-        mask = xr.DataArray((is_near[0] | is_near[1]).astype(int), coords, GRID, "boundary_mask")
+        is_near_edge = [
+            (ranks < width) | (ranks >= len(labels) - width) for labels, ranks in self._sorted_axes
+        ]
+        coords = {
+            name: variable for name, variable in self._ds.coords.variables.items() if variable.dims == (GRID,)
+        }
+        mask = xr.DataArray((is_near_edge[0] | is_near_edge[1]).astype(int), coords, GRID, "boundary_mask")
         return mask.set_index(grid_index=self.spatial_coordinates)
 
     def get_xy(self, category: str, stacked: bool) -> Array:
@@ -223,3 +235,44 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
                 "Use create_graph_with_wmg, which needs none.",
             )
         return np.stack([labels[ranks] for labels, ranks in self._sorted_axes], -1)
+
+
+class DatastoreInternals(NamedTuple):
+    """What the checks need to know of a datastore, beyond neural-lam's interface."""
+
+    plan: Plan
+    dataset: xr.Dataset
+    grid: Grid
+    n_boundary_points: int
+    base_convention: DifferenceConvention | None
+
+
+def internals_of(datastore: VirtualMDPDatastore) -> DatastoreInternals:
+    # This is not a method, so that the public class gains no name.
+    return DatastoreInternals(
+        plan=datastore._plan,
+        dataset=datastore._ds,
+        grid=datastore._grid,
+        n_boundary_points=datastore._n_boundary_points,
+        base_convention=datastore._base_convention,
+    )
+
+
+def _refuse_misleading_statistics(opened: Datastore) -> None:
+    refused = [caveat.text for caveat in opened.caveats() if caveat.serious and caveat not in opened.accepted]
+    if refused:
+        raise UnsuitableStatisticsError(
+            f"the inherited statistics would mislead the training: {'; '.join(refused)}.",
+            f"In a virtual config, set `statistics: {recompute_key(opened.plan)}` and run `vmdp build`. "
+            "To train with them all the same, spell out `statistics: inherit`.",
+            where=opened.name,
+        )
+
+
+def _root_path_for(grid: Grid, opened: Datastore) -> Path:
+    """Return where neural-lam keeps graphs. A grid that is not the base's gets a directory of its own."""
+    home = opened.home or Path.cwd()
+    if not opened.own_grid and grid.digest == opened.plan.grid.digest:
+        return home
+    size = "x".join(map(str, grid.shape)) or grid.size
+    return home / f"vmdp-grids/{size}-{grid.digest[:12]}"

@@ -2,18 +2,18 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import torch
+from neural_lam.datastore.base import BaseDatastore
 
 from .._core.arrays import digest
 from .._core.errors import ConfigError
 from .._storage.atomic import write_file
 
-_STAMP, _EDGES = "vmdp-grid.json", "m2g_edge_index.pt"
+_GRID_RECORD_FILE, _EDGES_FILE = "vmdp-grid.json", "m2g_edge_index.pt"
 
 
-def graph_directory(datastore: Any, name: str) -> Path:
+def graph_directory(datastore: BaseDatastore, name: str) -> Path:
     if Path(name).is_absolute() or ".." in Path(name).parts:
         raise ConfigError(
             f"The graph's name is '{name}', which leads out of this grid's graphs.", "Give a plain name."
@@ -22,29 +22,31 @@ def graph_directory(datastore: Any, name: str) -> Path:
 
 
 def exists(directory: Path) -> bool:
-    return (directory / _EDGES).exists()
+    return (directory / _EDGES_FILE).exists()
 
 
-def _description(datastore: Any, directory: Path) -> dict[str, Any]:
-    # With the edges' own hash, the stamp is void once stock neural-lam writes another graph here.
+def _grid_record(datastore: BaseDatastore, directory: Path) -> dict[str, str]:
+    # The hash of the edges makes the record void once stock neural-lam writes another graph here.
     return {
         "grid": digest(datastore.get_xy("state", stacked=True)),
-        "edges": digest((directory / _EDGES).read_bytes()),
+        "edges": digest((directory / _EDGES_FILE).read_bytes()),
     }
 
 
-def stamp(datastore: Any, directory: Path) -> None:
-    write_file(directory / _STAMP, json.dumps(_description(datastore, directory)).encode())
+def record_grid(datastore: BaseDatastore, directory: Path) -> None:
+    """Note beside a new graph which grid it was made for."""
+    write_file(directory / _GRID_RECORD_FILE, json.dumps(_grid_record(datastore, directory)).encode())
 
 
-def misfit(datastore: Any, directory: Path) -> str | None:
-    points = len(torch.load(directory / _EDGES, weights_only=True)[1].unique())
+def mismatch(datastore: BaseDatastore, directory: Path) -> str | None:
+    """Say why the graph does not fit the datastore. Without a record, only the grid's size is compared."""
+    points = len(torch.load(directory / _EDGES_FILE, weights_only=True)[1].unique())
     if points != datastore.num_grid_points:
         return f"the graph {directory} is for {points:,} grid points, not {datastore.num_grid_points:,}"
     try:
-        then = json.loads((directory / _STAMP).read_bytes())
+        recorded = json.loads((directory / _GRID_RECORD_FILE).read_bytes())
     except (OSError, ValueError):
         return None
-    now = _description(datastore, directory)
-    is_other = then.get("edges") == now["edges"] and then.get("grid") != now["grid"]
-    return f"the graph {directory} is for another grid of the same size" if is_other else None
+    current = _grid_record(datastore, directory)
+    is_of_another_grid = recorded.get("edges") == current["edges"] and recorded.get("grid") != current["grid"]
+    return f"the graph {directory} is for another grid of the same size" if is_of_another_grid else None

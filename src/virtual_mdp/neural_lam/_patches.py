@@ -6,50 +6,61 @@ import importlib
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import neural_lam
 
 from .._core.errors import VirtualMDPError
 from . import _checkpoints
 
-_FITS = "0.7."
+if TYPE_CHECKING:
+    from neural_lam.datastore.base import BaseDatastore
+
+_VERSION_PREFIX = "0.7."
 
 
-def _misfit(found: str) -> VirtualMDPError:
+def _unsupported(finding: str) -> VirtualMDPError:
     return VirtualMDPError(
-        f"This virtual-mdp fits neural-lam {_FITS}x, but {found}.",
-        f"Install neural-lam=={_FITS}*, or train with `kind: mdp` on a `linked` or `copy` export.",
+        f"This virtual-mdp fits neural-lam {_VERSION_PREFIX}x, but {finding}.",
+        f"Install neural-lam=={_VERSION_PREFIX}*, or train with `kind: mdp` on a `linked` or `copy` export.",
     )
 
 
-def _find(module: str, name: str) -> Any:
+def _neural_lam_member(module: str, name: str) -> Any:
     try:
         return getattr(importlib.import_module(f"neural_lam.{module}"), name)
     except (ImportError, AttributeError) as error:
-        raise _misfit(f"the installed one has no neural_lam.{module}.{name}") from error
+        raise _unsupported(f"the installed one has no neural_lam.{module}.{name}") from error
 
 
 def check_version() -> None:
-    if not neural_lam.__version__.startswith(_FITS):
-        raise _misfit(f"{neural_lam.__version__} is installed")
-    _find("datastore", "MDPDatastore")
+    if not neural_lam.__version__.startswith(_VERSION_PREFIX):
+        raise _unsupported(f"{neural_lam.__version__} is installed")
+    _neural_lam_member("datastore", "MDPDatastore")
 
 
-def install(datastore_class: Any, load: Callable[[str, Any], Any]) -> None:
-    _find("datastore", "DATASTORES")[datastore_class.SHORT_NAME] = datastore_class
+def install(datastore_class: "type[BaseDatastore]", load: Callable[[str, Any], object]) -> None:
+    """Register our kind of datastore, and hook into the loading of configs and checkpoints."""
+    _neural_lam_member("datastore", "DATASTORES")[datastore_class.SHORT_NAME] = datastore_class
+    _replace_config_loader(load)
+    _hook_into_checkpoints()
 
-    # The stock loader drops inline `subsetting` without a word. Scripts import it by name, maybe already.
-    stock_loader = _find("config", "load_config_and_datastore")
 
-    def load_config_and_datastore(config_path: str) -> Any:
+def _replace_config_loader(load: Callable[[str, Any], object]) -> None:
+    """Put `load` in place of the stock loader, which drops inline `subsetting` without a word."""
+    stock_loader = _neural_lam_member("config", "load_config_and_datastore")
+
+    def load_config_and_datastore(config_path: str) -> object:
         return load(config_path, stock_loader)
 
+    # Scripts import the loader by name, and may have done so already.
     for module in list(sys.modules.values()):
         if getattr(module, "__dict__", {}).get("load_config_and_datastore") is stock_loader:
             vars(module)["load_config_and_datastore"] = load_config_and_datastore
 
-    model = _find("models", "ForecasterModule")
+
+def _hook_into_checkpoints() -> None:
+    model = _neural_lam_member("models", "ForecasterModule")
     stock_save, stock_load = model.on_save_checkpoint, model.on_load_checkpoint
 
     def on_save_checkpoint(self: Any, checkpoint: dict[str, Any]) -> None:
@@ -68,22 +79,28 @@ def train(arguments: list[str], sampler: type | None) -> None:
     import pytorch_lightning
     import torch
 
-    # Undecorated: loguru's wrapper swallows every exception, and the job would exit 0.
-    main = _find("train_model", "main")
-    stock_sampler, stock_trainer = _find("weather_dataset", "WeatherDataset"), pytorch_lightning.Trainer
-    configs = vars(importlib.import_module("neural_lam.config")).values()
-    torch.serialization.add_safe_globals([argparse.Namespace, *filter(dataclasses.is_dataclass, configs)])
+    main = _neural_lam_member("train_model", "main")
+    stock_sampler, stock_trainer = (
+        _neural_lam_member("weather_dataset", "WeatherDataset"),
+        pytorch_lightning.Trainer,
+    )
+    # A checkpoint holds neural-lam's arguments and config, and torch loads only classes that it was told of.
+    config_members = vars(importlib.import_module("neural_lam.config")).values()
+    torch.serialization.add_safe_globals(
+        [argparse.Namespace, *filter(dataclasses.is_dataclass, config_members)]
+    )
 
-    def trainer(*, accelerator: str, devices: Any, **rest: Any) -> Any:
+    def trainer(*, accelerator: str, devices: list[int] | int | str, **kwargs: object) -> object:
         # neural-lam passes a list of device numbers, which Lightning takes only for GPUs.
         if accelerator == "cpu" and isinstance(devices, list):
             devices = len(devices) if len(devices) > 1 else max(devices[0], 1)
-        return stock_trainer(accelerator=accelerator, devices=devices, **rest)
+        return stock_trainer(accelerator=accelerator, devices=devices, **kwargs)
 
-    script = vars(sys.modules["neural_lam.train_model"])
-    script["pl"] = types.SimpleNamespace(**{**vars(pytorch_lightning), "Trainer": trainer})
+    script_globals = vars(sys.modules["neural_lam.train_model"])
+    script_globals["pl"] = types.SimpleNamespace(**{**vars(pytorch_lightning), "Trainer": trainer})
     neural_lam.weather_dataset.WeatherDataset = sampler or stock_sampler
     try:
+        # It is unwrapped because loguru's wrapper swallows every exception, and the job would exit with 0.
         getattr(main, "__wrapped__", main)(arguments)
     finally:
-        script["pl"], neural_lam.weather_dataset.WeatherDataset = pytorch_lightning, stock_sampler
+        script_globals["pl"], neural_lam.weather_dataset.WeatherDataset = pytorch_lightning, stock_sampler

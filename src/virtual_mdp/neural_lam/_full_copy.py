@@ -7,12 +7,13 @@ from .._core.errors import warn
 
 
 def warn_of_full_copy(config_path: Path, mdp_config: Path) -> None:
-    """`MDPDatastore` writes the whole dataset beside its config, unless one is there."""
+    """Warn if `MDPDatastore` is about to write the whole dataset, as it does when there is none yet."""
     copy = mdp_config.with_name(mdp_config.name.replace(".yaml", ".zarr"))
     if copy.exists():
         return
     message = f"{config_path}: under `kind: mdp`, neural-lam is about to write a full copy to {copy}."
-    if (build := load_config(mdp_config).build_path).is_dir():
+    build = load_config(mdp_config).build_path
+    if build.is_dir():
         message += (
             f" That copy will shadow the direct build {build}: every view of {mdp_config.name} will then "
             "read the copy, and take its statistics."

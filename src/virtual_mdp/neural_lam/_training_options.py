@@ -1,0 +1,51 @@
+"""The arguments of neural-lam's train_model that the checks depend on."""
+
+import argparse
+from dataclasses import dataclass
+
+#: This flag is ours, and is not passed on to neural-lam.
+STOCK_SAMPLER_FLAG = "--stock_sampler"
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    """Each field is named after its flag."""
+
+    config_path: str | None
+    graph: str | None
+    eval: str | None  # the split to evaluate on, or None to train
+    load: str | None  # parsed only so that argparse does not take it as short for --load_single_member
+    ar_steps_train: int
+    ar_steps_eval: int
+    num_past_forcing_steps: int
+    num_future_forcing_steps: int
+    load_single_member: bool
+    stock_sampler: bool
+
+
+def parse_training_options(command: str, arguments: list[str]) -> TrainingOptions:
+    """Pick out the arguments that the checks need, and ignore all others."""
+    known, _ = _parser(command).parse_known_args(arguments)
+    return TrainingOptions(**vars(known))
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
+    """The defaults here are those of train_model."""
+    parser = argparse.ArgumentParser(
+        f"vmdp lam {command}", description="Takes train_model's arguments.", add_help=command == "check"
+    )
+    parser.add_argument("--config_path", help="neural-lam's config")
+    parser.add_argument("--graph", default=None if command == "check" else "multiscale")
+    parser.add_argument("--eval")
+    parser.add_argument("--load", help=argparse.SUPPRESS)
+    defaults = {
+        "ar_steps_train": 1,
+        "ar_steps_eval": 10,
+        "num_past_forcing_steps": 1,
+        "num_future_forcing_steps": 1,
+    }
+    for name, default in defaults.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--load_single_member", action="store_true")
+    parser.add_argument(STOCK_SAMPLER_FLAG, action="store_true", help="use neural-lam's own WeatherDataset")
+    return parser
