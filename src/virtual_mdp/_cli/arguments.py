@@ -16,19 +16,15 @@ from .._core.errors import ConfigError, require
 from .._core.text import printable, table_text
 
 
-def _command_group(help: str | None = None) -> typer.Typer:
+def _command_group() -> typer.Typer:
     """Make a group whose help is plain text, and which leaves exceptions to `main`."""
     return typer.Typer(
-        help=help,
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
+        add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
     )
 
 
 app = _command_group()
-lam = _command_group("neural-lam's own commands, knowing `kind: virtual-mdp`.")
+lam = _command_group()
 
 ConfigArgument = Annotated[str, typer.Argument(help="A virtual, mdp or neural-lam config, or a dataset.")]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace what is already there.")]
@@ -251,4 +247,4 @@ _add_neural_lam_command("check", "Find what would spoil a training run.")
 _add_neural_lam_command("create_graph", "Run neural_lam.create_graph.")
 _add_neural_lam_command("create_graph_with_wmg", "Run neural_lam.create_graph_with_wmg.")
 _add_neural_lam_command("train_model", "Check, then run neural_lam.train_model with the fast sampler.")
-app.add_typer(lam, name="lam")
+app.add_typer(lam, name="lam", help="neural-lam's own commands, knowing `kind: virtual-mdp`.")
