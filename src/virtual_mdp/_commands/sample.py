@@ -9,7 +9,7 @@ import xarray as xr
 
 from .._config.yaml_writing import dump_yaml
 from .._core.arrays import Array
-from .._core.errors import quiet_libraries
+from .._core.warning_filters import quiet_libraries
 from .sample_config import sample_config
 
 # Each variable has a typical value, a spread and units.

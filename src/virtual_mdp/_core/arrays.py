@@ -1,13 +1,13 @@
-"""Index arrays, and hashes that stay the same across machines and library versions."""
+"""Indices along an axis, held as a range where they are evenly spaced and as an array otherwise."""
 
-import hashlib
-import json
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import times
+from .digests import digest as digest
+from .digests import digest_number as digest_number
+from .digests import mix as mix
 
 Array: TypeAlias = NDArray[Any]
 Indices: TypeAlias = range | Array
@@ -20,7 +20,7 @@ def as_array(indices: Indices) -> Array:
 
 
 def compact(indices: Indices) -> Indices:
-    """A range where the indices rise evenly, so that they cost no memory and read as a slice."""
+    """Return a range if the indices rise evenly, so that they cost no memory and read as a slice."""
     if isinstance(indices, range):
         if indices.step > 0:
             return indices
@@ -40,7 +40,7 @@ def as_indexer(indices: Indices) -> slice | Array:
 
 
 def compose(outer: Indices, inner: Indices) -> Indices:
-    """`outer[inner]`, without ever spelling out a range that is only indexed."""
+    """Return `outer[inner]`, without turning a range in `outer` into an array first."""
     if isinstance(inner, range) and inner.step > 0:
         return outer[inner.start : inner.stop : inner.step]
     inner = as_array(inner)
@@ -50,41 +50,3 @@ def compose(outer: Indices, inner: Indices) -> Indices:
 def stretches(indices: Array) -> list[Array]:
     """Split rising indices wherever one is skipped."""
     return np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1) if len(indices) else []
-
-
-def digest(*parts: Any) -> str:
-    """Hash bytes, arrays and anything that JSON can hold."""
-    state = hashlib.sha256()
-    for part in parts:
-        data = _canonical(part)
-        state.update(len(data).to_bytes(8, "little"))
-        state.update(data)
-    return state.hexdigest()[:32]
-
-
-def _canonical(part: Any) -> bytes:
-    if isinstance(part, bytes):
-        return part
-    if not isinstance(part, np.ndarray):
-        return json.dumps(part, sort_keys=True, default=str).encode()
-    if times.is_temporal(part):
-        part = times.ticks(part)
-    if part.dtype.kind not in "biuf":
-        return _canonical([str(item) for item in part.ravel().tolist()])
-    little = part.astype(part.dtype.newbyteorder("<"), copy=False)
-    return f"{little.dtype.str}{part.shape}".encode() + bytes(little.tobytes())
-
-
-def mix(*columns: Array | int) -> Array:
-    """A 64-bit hash per element of broadcast integer columns (the splitmix64 finaliser, chained)."""
-    state = np.zeros(1, np.uint64)
-    for column in columns:
-        state = state + np.asarray(column).astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-        state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        state ^= state >> np.uint64(31)
-    return state
-
-
-def digest_number(*parts: Any) -> int:
-    return int(digest(*parts)[:15], 16)

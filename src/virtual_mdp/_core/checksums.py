@@ -5,13 +5,15 @@ from collections.abc import Iterable
 import numpy as np
 import xxhash
 
-from .arrays import Array, digest_number
+from .arrays import Array
+from .digests import digest_number
 
-#: Stands in a table for a checksum that has not been taken. No checksum has this value.
+#: This stands in a table for a checksum that has not been taken. No checksum has this value.
 UNKNOWN = 0
 
 
 def checksum(data: bytes | memoryview) -> int:
+    # A hash of 0 would be taken for UNKNOWN.
     return xxhash.xxh3_64_intdigest(data) or 1
 
 
@@ -24,7 +26,7 @@ def combined_checksum(numbers: Iterable[int]) -> int:
 
 
 def values_checksum(values: Array) -> int:
-    """The checksum of an array's values, whatever their order in memory and their byte order."""
+    """Return a checksum of an array's values that depends on neither memory order nor byte order."""
     if values.dtype.kind not in "biuf":
         return digest_number(values)
     little_endian = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from .warning_filters import kept_warning_filters, shared
+from .warning_filters import quiet_libraries as quiet_libraries
 
 
 class VirtualMDPError(Exception):
@@ -28,7 +28,7 @@ class VirtualMDPError(Exception):
 
     @property
     def finding(self) -> str:
-        """Where and what, without the remedy or a full stop, to be quoted within another sentence."""
+        """This is where and what, without the remedy or a full stop, for quoting in another sentence."""
         return self._located_cause.rstrip(".")
 
     def within(self, place: object) -> Self:
@@ -45,6 +45,7 @@ class VirtualMDPWarning(UserWarning):
 class ConfigError(VirtualMDPError):
     """A config or an argument asks for something that cannot be done."""
 
+    #: `in_file` sets this, so that only the innermost config of a chain is named.
     names_its_file = False
 
 
@@ -90,17 +91,18 @@ def in_file(name: object) -> Iterator[None]:
 
 
 def listing(names: Iterable[object], most: int = 20) -> str:
+    """Join names with commas for a message, and only count those beyond the first `most`."""
     texts = [str(name) for name in names]
-    more = f" and {len(texts) - most} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + more if texts else "(none)"
+    ending = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + ending if texts else "(none)"
 
 
 def suggest(name: object, choices: Iterable[object]) -> str:
-    """A sentence that points from a mistyped name to the valid ones."""
+    """Return a remedy that points from a mistyped name to the valid ones."""
     texts = [str(choice) for choice in choices]
     by_lower_case = {text.lower(): text for text in texts}
-    close = difflib.get_close_matches(str(name).lower()[:100], by_lower_case, n=1)
-    guess = f"Did you mean '{by_lower_case[close[0]]}'? " if close else ""
+    close_matches = difflib.get_close_matches(str(name).lower()[:100], by_lower_case, n=1)
+    guess = f"Did you mean '{by_lower_case[close_matches[0]]}'? " if close_matches else ""
     return f"{guess}Choose from: {listing(texts)}."
 
 
@@ -113,22 +115,3 @@ def require(module: str, extra: str, purpose: str) -> Any:
             f"{purpose} needs {module}, which cannot be imported ({error}).",
             f'Install the `{extra}` extra: pip install ".[{extra}]" in a clone of virtual-mdp.',
         ) from error
-
-
-@contextmanager
-def quiet_libraries() -> Iterator[None]:
-    """Hide remarks on zarr's unsettled specification and the like, which no user can act on.
-
-    The filters hold for all threads meanwhile, so they must never match our own warnings.
-    """
-    with kept_warning_filters(), shared(_ignoring_library_warnings):
-        yield
-
-
-@contextmanager
-def _ignoring_library_warnings() -> Iterator[None]:
-    with warnings.catch_warnings():
-        for category in (DeprecationWarning, FutureWarning, RuntimeWarning):
-            warnings.simplefilter("ignore", category)
-        warnings.filterwarnings("ignore", message=r"(?s).*(Zarr|zarr version 3).*specification")
-        yield

@@ -2,35 +2,38 @@
 
 import functools
 import importlib.metadata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 from . import settings
-from .arrays import digest
+from .digests import digest
 from .errors import ConfigError, suggest
 from .user_code.importing import import_module
-from .user_code.live import Description
+from .user_code.live_description import LiveDescription
 from .user_code.program import Program, checked_program_of, program_of
 
-_MDP = "mllam_data_prep.ops.derive_variable"
-_BUILT_IN = (_MDP, "virtual_mdp.functions")
+#: A config may name a function of any signature.
+UserFunction: TypeAlias = Callable[..., Any]
+
+_MDP_FUNCTIONS = "mllam_data_prep.ops.derive_variable"
+_BUILT_IN_MODULES = (_MDP_FUNCTIONS, "virtual_mdp.functions")
 
 
-def _within(module: str, packages: Any) -> bool:
+def _is_within(module: str, packages: Iterable[str]) -> bool:
     return any(module == package or module.startswith(f"{package}.") for package in packages)
 
 
-def _allowed_module(name: str, module: str) -> str:
-    if not _within(module, [*_BUILT_IN, *settings.allowed_modules()]):
+def _require_allowed(name: str, module: str) -> None:
+    if not _is_within(module, [*_BUILT_IN_MODULES, *settings.allowed_modules()]):
         raise ConfigError(
-            f"the function {name} is not in a module that a config may run ({', '.join(_BUILT_IN)}).",
+            f"the function {name} is not in a module that a config may run ({', '.join(_BUILT_IN_MODULES)}).",
             f"If you trust it, set VMDP_ALLOW_MODULES={module or '<its module>'} in the environment.",
         )
-    return module
 
 
-def find_function(name: str) -> Callable[..., Any]:
+def find_function(name: str) -> UserFunction:
+    """Import the function with this dotted name. Raises ConfigError unless its module is allowed."""
     function = _look_up(name)
     if _is_built_in(name):
         return function
@@ -40,39 +43,39 @@ def find_function(name: str) -> Callable[..., Any]:
 
 
 def code_digest(name: str) -> str:
-    """A digest of the function's own module, which is part of fingerprints; "" for a built-in function.
+    """Return a digest of the function's own module for fingerprints, or "" for a built-in function.
 
-    It changes when the module is edited, other than in comments and layout. Raises ConfigError if the
-    module or one of its helpers was edited after this process imported it.
+    It changes when the module is edited, other than in comments and layout. Raises ConfigError if the module
+    or one of its helpers was edited after this process imported it.
     """
     if _is_built_in(name):
         return ""
     modules = _modules_of(name, _look_up(name, check_edits=True))
     program = checked_program_of(modules)
-    home = _home_of(name, _look_up(name))
-    if home in program.imports:
-        return program.imports[home].source.digest
+    defining_module = _defining_module(name, _look_up(name))
+    if defining_module in program.imports:
+        return program.imports[defining_module].source.digest
     return _live_digest(name, checked_program_of)
 
 
 def running_code(name: str) -> str:
-    """A digest of all the user's code that this process runs for the function; "" for a built-in one.
+    """Return a digest of the user's code that this process runs for the function, or "" if it is built in.
 
-    It covers helper modules, and is equal in every process that loaded the same sources, wherever they
-    lie. It is cheap enough for every read, and changes with a reload but not with an edit alone.
+    It covers helper modules, and is equal in every process that loaded the same sources, wherever they lie.
+    It is cheap enough for every read, and changes with a reload but not with an edit alone.
     """
     if _is_built_in(name):
         return ""
     function = _look_up(name)
     program = program_of(_modules_of(name, function))
-    home = _home_of(name, function)
-    return (
-        program.digest if home in program.imports and home != "__main__" else _live_digest(name, program_of)
-    )
+    defining_module = _defining_module(name, function)
+    if defining_module in program.imports and defining_module != "__main__":
+        return program.digest
+    return _live_digest(name, program_of)
 
 
 def library_of(name: str) -> str:
-    """The versions of the packages behind a built-in function; "" for a user's function."""
+    """Name the versions of the packages behind a built-in function. Return "" for a user's function."""
     return _library_versions() if _is_built_in(name) else ""
 
 
@@ -83,42 +86,42 @@ def _library_versions() -> str:
 
 
 def _is_built_in(name: str) -> bool:
+    """Raises ConfigError if the function is neither built in nor in an allowed module."""
     module = name.rpartition(".")[0]
-    if _within(module, _BUILT_IN):
+    if _is_within(module, _BUILT_IN_MODULES):
         return True
-    _allowed_module(name, module)
+    _require_allowed(name, module)
     return False
 
 
-def _home_of(name: str, function: Callable[..., Any]) -> str:
-    """The module that defines the function."""
+def _defining_module(name: str, function: UserFunction) -> str:
     return getattr(function, "__module__", None) or name.rpartition(".")[0]
 
 
-def _modules_of(name: str, function: Callable[..., Any]) -> frozenset[str]:
-    """The module that the config names may only pass the function on from another."""
-    return frozenset((name.rpartition(".")[0], _home_of(name, function)))
+def _modules_of(name: str, function: UserFunction) -> frozenset[str]:
+    """Return the module that the config names and the one that defines the function, which may differ."""
+    return frozenset((name.rpartition(".")[0], _defining_module(name, function)))
 
 
 def _live_digest(name: str, get_program: Callable[[frozenset[str]], Program]) -> str:
-    """For a function without a file, as in a notebook."""
+    """Digest a function as it is in memory. This is for one without a file, as in a notebook."""
     function = _look_up(name)
-    description = Description(function)
+    description = LiveDescription(function)
     return digest(description.text, get_program(frozenset(description.modules)).digest)
 
 
-def _look_up(name: str, check_edits: bool = False) -> Callable[..., Any]:
+def _look_up(name: str, check_edits: bool = False) -> UserFunction:
     module_name, _, attribute = name.rpartition(".")
     members = vars(_import(name, module_name))
-    function: Callable[..., Any] | None = members.get(attribute)
+    function: UserFunction | None = members.get(attribute)
     if not callable(function) or attribute.startswith("_"):
         if check_edits:
             # The function may have been added to the file after the import.
             checked_program_of(frozenset([module_name]))
-        public = [key for key, value in members.items() if callable(value) and key[0] != "_"]
-        raise ConfigError(f"{module_name} has no function '{attribute}'. {suggest(attribute, public)}")
+        public_names = [key for key, value in members.items() if callable(value) and key[0] != "_"]
+        raise ConfigError(f"{module_name} has no function '{attribute}'. {suggest(attribute, public_names)}")
     # An allowed module also holds whatever it imported.
-    _allowed_module(name, _home_of(name, function))
+    _require_allowed(name, _defining_module(name, function))
     _silence_mdp()
     return function
 
@@ -142,4 +145,4 @@ def _silence_mdp() -> None:
     """mdp's functions log a line per call, which here would be a line per sample."""
     from loguru import logger
 
-    logger.disable(_MDP)
+    logger.disable(_MDP_FUNCTIONS)

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -23,14 +23,15 @@ class PerProcess(Generic[T]):
         self._locks: dict[int, threading.RLock] = {}
 
     def get(self, make: Callable[[], T], key: Hashable = None) -> T:
-        slot = (os.getpid(), key)
-        if slot not in self._values:
-            with self._locks.setdefault(slot[0], threading.RLock()):
-                if slot not in self._values:
-                    self._values[slot] = make()
-        return self._values[slot]
+        pid = os.getpid()
+        pid_and_key = (pid, key)
+        if pid_and_key not in self._values:
+            with self._locks.setdefault(pid, threading.RLock()):
+                if pid_and_key not in self._values:
+                    self._values[pid_and_key] = make()
+        return self._values[pid_and_key]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return PerProcess, ()
 
 
@@ -46,23 +47,27 @@ def thread_pool(name: str, size: int) -> ThreadPoolExecutor:
 
 
 def network_pool() -> ThreadPoolExecutor:
-    """Threads that only wait for servers."""
+    """Return the pool for work that only waits for servers."""
     return thread_pool("network", NETWORK_THREADS)
 
 
 def looking_at(look: Callable[[Item], T], items: Sequence[Item]) -> Iterator[T]:
-    """`map`, for work that may mostly wait, such as asking for stamps.
+    """Work like `map`, for a function that may mostly wait, such as one that asks for stamps.
 
     Threads hide the latency of a server or a cluster file system, but on a local disk they only contend for
-    the interpreter. So the first few of each batch show which of the two it is.
+    the interpreter. So the first few items of each batch are timed, and the rest go to threads if those were
+    slow.
     """
     for start in range(0, len(items), _LOOKS_AT_ONCE):
-        batch, began = items[start : start + _LOOKS_AT_ONCE], time.perf_counter()
-        first = [look(item) for item in batch[:_TRIAL_LOOKS]]
+        batch = items[start : start + _LOOKS_AT_ONCE]
+        began = time.perf_counter()
+        trial_results = [look(item) for item in batch[:_TRIAL_LOOKS]]
         is_slow = time.perf_counter() - began > _TRIAL_LOOKS * _SLOW_LOOK_SECONDS
-        yield from first
-        yield from (network_pool().map if is_slow else map)(look, batch[_TRIAL_LOOKS:])
+        yield from trial_results
+        rest = batch[_TRIAL_LOOKS:]
+        yield from network_pool().map(look, rest) if is_slow else map(look, rest)
 
 
 def process_lock(name: Hashable) -> threading.RLock:
+    """Return this process's lock of that name. A forked child gets a new one, which nobody holds."""
     return _locks.get(threading.RLock, name)

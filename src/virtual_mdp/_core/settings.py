@@ -7,7 +7,7 @@ from pathlib import Path
 from .errors import ConfigError
 
 
-def _number(name: str, default: float, least: float) -> float:
+def _number_from_environment(name: str, default: float, least: float) -> float:
     text = os.environ.get(name, "").strip()
     try:
         value = float(text or default)
@@ -18,30 +18,30 @@ def _number(name: str, default: float, least: float) -> float:
     return value
 
 
-def _cores() -> int:
+def _usable_cores() -> int:
     # A batch scheduler grants fewer cores than the machine has.
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def read_threads() -> int:
-    """Threads that decode one read. DataLoader workers already run side by side, so they get one."""
-    loader = sys.modules.get("torch.utils.data")
-    if loader is not None and loader.get_worker_info() is not None:
+    """Return how many threads decode one read. DataLoader workers run side by side, so each gets one."""
+    torch_data = sys.modules.get("torch.utils.data")
+    if torch_data is not None and torch_data.get_worker_info() is not None:
         return 1
-    return int(_number("VMDP_THREADS", min(4, _cores()), 1))
+    return int(_number_from_environment("VMDP_THREADS", min(4, _usable_cores()), 1))
 
 
 def task_workers() -> int:
-    """Tasks that a build or an export runs at once on this machine."""
-    return int(_number("VMDP_THREADS", min(16, _cores()), 1))
+    """Return how many tasks a build or an export runs at once on this machine."""
+    return int(_number_from_environment("VMDP_THREADS", min(16, _usable_cores()), 1))
 
 
 def request_timeout() -> float:
-    return _number("VMDP_TIMEOUT", 120, 0.01)
+    return _number_from_environment("VMDP_TIMEOUT", 120, 0.01)
 
 
 def request_retries() -> int:
-    return int(_number("VMDP_RETRIES", 4, 0))
+    return int(_number_from_environment("VMDP_RETRIES", 4, 0))
 
 
 def allowed_modules() -> list[str]:

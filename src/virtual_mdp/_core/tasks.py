@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from . import settings
 from .errors import VirtualMDPError, require
+from .progress import progress_bar as progress_bar
 from .warning_filters import kept_warning_filters
 
 Task = TypeVar("Task")
@@ -17,7 +18,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Runner:
-    client: Any = None
+    client: Any = None  # a `distributed.Client`, or None for this machine
     #: An error in the loop over `run` leaves its threads working, so `open_runner` waits for them.
     thread_pools: list[ThreadPoolExecutor] = field(default_factory=list, compare=False)
 
@@ -39,9 +40,13 @@ class Runner:
         weight: Callable[[Task], int] = lambda task: 1,
         holds_the_gil: bool = False,
     ) -> Iterator[tuple[Task, Result]]:
-        """Yield results as they finish. Few tasks are in flight, so memory stays flat."""
+        """Yield each task with its result as it finishes. Few tasks are in flight, so memory stays flat.
+
+        `weight` says how many of the `total` units of progress a task is worth. On this machine, a function
+        that `holds_the_gil` runs in processes, since threads would not speed it up.
+        """
         waiting = iter(tasks)
-        running: dict[Any, Task] = {}
+        running: dict[Future[Result], Task] = {}
         with self._executor(holds_the_gil) as executor, progress_bar(title, total, unit) as advance:
             try:
                 while True:
@@ -81,7 +86,7 @@ class Runner:
 
 
 @contextmanager
-def open_runner(scheduler: Any = None) -> Iterator[Runner]:
+def open_runner(scheduler: object = None) -> Iterator[Runner]:
     """`scheduler` is None for this machine, a Dask scheduler's address, or a `distributed.Client`."""
     with kept_warning_filters(), ExitStack() as stack:
         if isinstance(scheduler, str):
@@ -99,41 +104,3 @@ def open_runner(scheduler: Any = None) -> Iterator[Runner]:
         finally:
             for pool in runner.thread_pools:
                 pool.shutdown(cancel_futures=True)
-
-
-@contextmanager
-def progress_bar(title: str, total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
-    from rich import progress
-    from rich.console import Console
-    from rich.text import Text
-
-    class Rate(progress.ProgressColumn):
-        def render(self, task: progress.Task) -> Text:
-            speed = task.completed / task.elapsed if task.elapsed else 0
-            return Text(f"{speed:,.1f} {unit}/s")
-
-    console = Console(stderr=True)
-    bar = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(bar_width=20),
-        progress.MofNCompleteColumn(),
-        Rate(),
-        progress.TimeRemainingColumn(elapsed_when_finished=True),
-        console=console,
-        disable=total == 0,
-        speed_estimate_period=600,
-    )
-    with bar:
-        task = bar.add_task(title, total=total)
-        logged = 0.0
-
-        def advance(amount: int) -> None:
-            nonlocal logged
-            bar.advance(task, amount)
-            # A batch job's log cannot redraw a line, so it gets a new one now and then.
-            elapsed = bar.tasks[0].elapsed or 0.0
-            if not console.is_terminal and elapsed - logged > 30:
-                logged = elapsed
-                console.print(bar.make_tasks_table(bar.tasks))
-
-        yield advance

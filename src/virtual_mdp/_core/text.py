@@ -6,6 +6,7 @@ from typing import Any
 
 
 def size_text(count: float) -> str:
+    """Write a number of bytes in decimal units, as in `1.5 GB`."""
     for unit in ("B", "kB", "MB", "GB", "TB"):
         if count < 999.5 or unit == "TB":
             break
@@ -14,12 +15,12 @@ def size_text(count: float) -> str:
 
 
 def command_text(*words: object) -> str:
-    """A command that can be pasted into a shell."""
+    """Quote a command, within backticks, so that it can be pasted into a shell."""
     return f"`{shlex.join(str(word) for word in words)}`"
 
 
-def jsonable(value: Any) -> Any:
-    """Attributes and metadata in the types that JSON has."""
+def jsonable(value: object) -> Any:
+    """Convert attributes or metadata to the types that JSON has. Anything unknown becomes text."""
     if isinstance(value, Mapping):
         return {str(key): jsonable(item) for key, item in value.items()}
     if hasattr(value, "tolist"):
@@ -32,8 +33,10 @@ def jsonable(value: Any) -> Any:
 
 
 def printable(text: str, keep_lines: bool = False) -> str:
-    """Names come from files, and must not be able to steer a terminal or start a new line."""
-    return "".join(c if c.isprintable() or (keep_lines and c == "\n") else repr(c)[1:-1] for c in text)
+    """Escape control characters, so that a name from a file cannot steer a terminal or start a line."""
+    return "".join(
+        char if char.isprintable() or (keep_lines and char == "\n") else repr(char)[1:-1] for char in text
+    )
 
 
 def table_text(rows: Sequence[Sequence[str]], indent: int = 0) -> str:

@@ -12,6 +12,8 @@ from .errors import ConfigError
 
 SECOND = 1_000_000
 _MINUTE, _HOUR, _DAY = 60 * SECOND, 3600 * SECOND, 86400 * SECOND
+#: A date of three fields covers a day, one of four covers an hour, and so on.
+_LENGTH_BY_FIELD_COUNT = {3: _DAY, 4: _HOUR, 5: _MINUTE, 6: SECOND}
 _EPOCH = "microseconds since 1970-01-01"
 _GREGORIAN = "proleptic_gregorian"
 
@@ -49,28 +51,21 @@ def ticks(values: NDArray[Any]) -> NDArray[np.int64]:
     return values.astype(f"{values.dtype.kind}8[us]").astype(np.int64)
 
 
-def from_ticks(values: Any, calendar: str) -> Any:
+def from_ticks(values: int | NDArray[Any], calendar: str) -> Any:
+    """Return a cftime date for a single tick, or an array of them for an array."""
     return cftime.num2date(values, _EPOCH, calendar)
 
 
 def period(text: str, calendar: str, key: str) -> tuple[int, int]:
-    """The first and last tick that a date covers: `2018` is that whole year."""
-    match = next(filter(None, (pattern.fullmatch(text.strip()) for pattern in _DATES)), None)
-    if match is None:
-        day_first = re.match(r"\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}", text)
-        cause = "is ambiguous: day and month could be either way round" if day_first else "is not a date"
-        raise ConfigError(
-            f"{key} is '{text}', which {cause}.", "Write it as in 2018-12-31 or 2018-12-31T21:00."
-        )
-    *parts, fraction, zone_hours, zone_minutes = match.groups()
-    given = [int(part) for part in parts if part is not None]
+    """Return the first and last tick that a date covers. For example, `2018` covers that whole year.
 
-    def tick(*fields: int) -> int:
-        date = cftime.datetime(*fields, *(1, 1)[len(fields) - 1 :], calendar=calendar)
-        return int(cftime.date2num(date, _EPOCH, calendar))
-
+    `key` is where the date stands in the config, for messages.
+    """
+    *field_texts, fraction, zone_hours, zone_minutes = _match_date(text, key).groups()
+    # These are the year, month, day, hour, minute and second, as far as they are given.
+    fields = [int(field) for field in field_texts if field is not None]
     try:
-        first = tick(*given)
+        first = _first_tick(fields, calendar)
     except ValueError:
         raise ConfigError(
             f"{key} is '{text}', which does not exist in the dataset's calendar ({calendar}).",
@@ -82,13 +77,32 @@ def period(text: str, calendar: str, key: str) -> tuple[int, int]:
     if fraction:
         first += int(fraction[:6].ljust(6, "0"))
         return first, first + 10 ** max(0, 6 - len(fraction)) - 1
-    if len(given) > 2:
-        return first, first + (_DAY, _HOUR, _MINUTE, SECOND)[len(given) - 3] - 1
-    year, month = given[0], given[1] if len(given) == 2 else 12
-    return first, tick(year + month // 12, month % 12 + 1) - 1
+    if len(fields) in _LENGTH_BY_FIELD_COUNT:
+        return first, first + _LENGTH_BY_FIELD_COUNT[len(fields)] - 1
+    # Years and months differ in length, so they end where the next one starts.
+    year = fields[0]
+    last_month = fields[1] if len(fields) == 2 else 12
+    following = [year + 1, 1] if last_month == 12 else [year, last_month + 1]
+    return first, _first_tick(following, calendar) - 1
+
+
+def _match_date(text: str, key: str) -> re.Match[str]:
+    for pattern in _DATES:
+        if match := pattern.fullmatch(text.strip()):
+            return match
+    has_year_last = re.match(r"\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}", text)
+    cause = "is ambiguous: day and month could be either way round" if has_year_last else "is not a date"
+    raise ConfigError(f"{key} is '{text}', which {cause}.", "Write it as in 2018-12-31 or 2018-12-31T21:00.")
+
+
+def _first_tick(fields: list[int], calendar: str) -> int:
+    """A month or a day that is left out counts as the first."""
+    padded = fields + [1] * max(0, 3 - len(fields))
+    return int(cftime.date2num(cftime.datetime(*padded, calendar=calendar), _EPOCH, calendar))
 
 
 def duration(text: str, key: str) -> int:
+    """Parse a duration such as `PT6H` or `6h` into ticks. `key` is its place in the config, for messages."""
     squeezed = text.upper().replace(" ", "")
     match = _ISO_DURATION.fullmatch(squeezed) or _PLAIN_DURATION.fullmatch(squeezed)
     if match is None or not any(match.groups()):
@@ -101,38 +115,47 @@ def duration(text: str, key: str) -> int:
 
 
 def duration_text(length: int) -> str:
+    """Write a number of ticks as an ISO 8601 duration, such as `P1DT6H`."""
+    if not length:
+        return "PT0H"
     days, rest = divmod(int(length), _DAY)
     amounts = {"H": rest // _HOUR, "M": rest % _HOUR // _MINUTE, "S": rest % _MINUTE / SECOND}
     clock = "".join(f"{amount:g}{unit}" for unit, amount in amounts.items() if amount)
-    return f"P{f'{days}D' if days else ''}{f'T{clock}' if clock else ''}" if length else "PT0H"
+    day_part = f"{days}D" if days else ""
+    clock_part = f"T{clock}" if clock else ""
+    return f"P{day_part}{clock_part}"
 
 
 def label_text(values: NDArray[Any], position: int) -> str:
-    """One label of a coordinate, spelled so that a config or xarray selects it and no other."""
-    one = values[position:][:1]
+    """Spell one label of a coordinate so that a config or xarray selects it and no other."""
+    label = values[position:][:1]
     if values.dtype.kind == "m":
-        return duration_text(ticks(one)[0])
+        return duration_text(ticks(label)[0])
     if not is_dates(values):
-        return str(one[0])
-    tick = int(ticks(one)[0])
+        return str(label[0])
+    tick = int(ticks(label)[0])
     text: str = from_ticks(tick, calendar_of(values)).strftime("%Y-%m-%dT%H:%M:%S")
     # Without seconds it covers a whole minute, which must then hold no other label.
-    crowded = any(0 < other - tick < _MINUTE for other in ticks(values[position:][:2]).tolist())
-    return text if crowded or tick % _MINUTE >= SECOND else text[:-3]
+    shares_its_minute = any(0 < other - tick < _MINUTE for other in ticks(values[position:][:2]).tolist())
+    return text if shares_its_minute or tick % _MINUTE >= SECOND else text[:-3]
 
 
-def whole_seconds(lengths: Any) -> Any:
+def whole_seconds(lengths: NDArray[Any]) -> NDArray[Any]:
     """Round away the microseconds that float time units leave behind."""
-    return (lengths + SECOND // 2) // SECOND * SECOND
+    rounded: NDArray[Any] = (lengths + SECOND // 2) // SECOND * SECOND
+    return rounded
 
 
 def usual_step(moments: NDArray[np.int64]) -> int | None:
+    """Return the most common step, in ticks. Return None if there is no step, or if it is zero."""
     steps, counts = np.unique(whole_seconds(np.diff(moments)), return_counts=True)
-    return int(steps[counts.argmax()]) or None if len(steps) else None
+    if not len(steps):
+        return None
+    return int(steps[counts.argmax()]) or None
 
 
 def gaps(moments: NDArray[np.int64], step: int | None) -> NDArray[np.intp]:
-    """Positions whose successor does not follow after one `step`."""
+    """Return the positions whose successor does not follow after one `step`."""
     if step is None:
         return np.empty(0, np.intp)
     # Months and years differ in length.

@@ -9,44 +9,62 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
 
 from .process import PerProcess
 
-_Context = Callable[[], AbstractContextManager[Any]]
+_ContextFactory = Callable[[], AbstractContextManager[object]]
 
 
 class _SharedContext:
     """A context that the first thread to come enters, and the last one to go leaves."""
 
-    def __init__(self, context: _Context) -> None:
+    def __init__(self, context: _ContextFactory) -> None:
         self._context = context
         self._lock = threading.RLock()
         self._stack = ExitStack()
-        self._users = 0
+        self._user_count = 0
 
     def __enter__(self) -> None:
         with self._lock:
-            if not self._users:
+            if not self._user_count:
                 self._stack.enter_context(self._context())
-            self._users += 1
+            self._user_count += 1
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
-            self._users -= 1
-            if not self._users:
+            self._user_count -= 1
+            if not self._user_count:
                 self._stack.close()
 
 
 _contexts: PerProcess[_SharedContext] = PerProcess()
 
 
-def shared(context: _Context) -> AbstractContextManager[None]:
+def _shared(context: _ContextFactory) -> AbstractContextManager[None]:
     return _contexts.get(lambda: _SharedContext(context), context)
 
 
 @contextmanager
 def kept_warning_filters() -> Iterator[None]:
-    """Afterwards `warnings.filters` and `showwarning` are as before. This is also a decorator."""
-    with shared(warnings.catch_warnings):
+    """Restore `warnings.filters` and `warnings.showwarning` afterwards. This also works as a decorator."""
+    with _shared(warnings.catch_warnings):
+        yield
+
+
+@contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """Hide remarks on zarr's unsettled specification and the like, which no user can act on.
+
+    The filters hold for all threads meanwhile, so they must never match our own warnings.
+    """
+    with kept_warning_filters(), _shared(_ignoring_library_warnings):
+        yield
+
+
+@contextmanager
+def _ignoring_library_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        for category in (DeprecationWarning, FutureWarning, RuntimeWarning):
+            warnings.simplefilter("ignore", category)
+        warnings.filterwarnings("ignore", message=r"(?s).*(Zarr|zarr version 3).*specification")
         yield

@@ -10,8 +10,8 @@ import xarray as xr
 import zarr
 from zarr.codecs import BloscCodec
 
-from .._core.errors import quiet_libraries
 from .._core.text import jsonable
+from .._core.warning_filters import quiet_libraries
 from .._plan.notes import NOTES_ATTRIBUTE, Notes
 from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat

@@ -5,7 +5,7 @@ neural-lam alone would load a checkpoint on any other features, as long as their
 
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from .._core.arrays import digest
+from .._core.digests import digest
 from .._core.errors import ConfigError, listing, warn
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from neural_lam.datastore.base import BaseDatastore
 
-from .._core.arrays import digest
+from .._core.digests import digest
 from .._core.errors import ConfigError
 from .._storage.atomic import write_file
 

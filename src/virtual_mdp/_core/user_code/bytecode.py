@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 from types import CodeType
 
-from ..arrays import digest
+from ..digests import digest
 
 # These come and go with the layout, and with whether an import stands in the same notebook cell.
 _PADDING = {"NOP", "EXTENDED_ARG", "PUSH_NULL"}
@@ -15,6 +15,7 @@ _CHANGING_METHODS = {"add", "append", "clear", "extend", "insert", "pop", "remov
 
 @functools.lru_cache(maxsize=1024)
 def bytecode_digest(code: CodeType) -> str:
+    """Digest the instructions. A jump counts by the position of its target, and not by a byte offset."""
     instructions = _instructions(code)
     offsets = [instruction.offset for instruction in instructions]
     steps: list[tuple[str, object]] = []
@@ -25,8 +26,8 @@ def bytecode_digest(code: CodeType) -> str:
         elif argument == "__firstlineno__":
             steps.pop()  # From Python 3.13 on, a class stores the number of its line.
         steps.append((instruction.opname.replace("LOAD_METHOD", "LOAD_ATTR"), _constant_text(argument)))
-    counts = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount)
-    return digest(steps, counts, code.co_varnames)
+    argument_counts = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount)
+    return digest(steps, argument_counts, code.co_varnames)
 
 
 def with_nested(code: CodeType) -> Iterator[CodeType]:
@@ -38,7 +39,7 @@ def with_nested(code: CodeType) -> Iterator[CodeType]:
 
 @functools.lru_cache(maxsize=1024)
 def globals_read(code: CodeType) -> tuple[str, ...]:
-    """The globals that the code reads and does not itself change."""
+    """Name the globals that the code reads and does not itself change."""
     names = {
         instruction.argval
         for part in with_nested(code)
@@ -56,7 +57,7 @@ def modules_imported(code: CodeType) -> tuple[str, ...]:
 
 
 def globals_changed(code: CodeType) -> set[str]:
-    """The globals that the code keeps its own state in, such as a counter or a cache."""
+    """Name the globals that the code keeps its own state in, such as a counter or a cache."""
     names = set()
     for part in with_nested(code):
         instructions = _instructions(part)
@@ -70,7 +71,7 @@ def globals_changed(code: CodeType) -> set[str]:
 
 
 def _changes_container(following: list[dis.Instruction]) -> bool:
-    """Whether the instructions after a name spell `.append(...)`, `[key] = ...` or `[key] += ...`."""
+    """Tell whether the instructions after a name spell `.append(...)`, `[key] = ...` or `[key] += ...`."""
     if len(following) < 2:
         return False
     first, second = following

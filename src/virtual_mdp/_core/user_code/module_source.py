@@ -1,4 +1,4 @@
-"""What a module's file says: its digest, and which of the user's other modules it imports."""
+"""Reading a module's file for its digest, and for the user's other modules that it imports."""
 
 import ast
 import contextlib
@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..arrays import digest
+from ..digests import digest
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
@@ -20,7 +20,7 @@ class ModuleSource:
     name: str
     path: Path
     text: bytes
-    digest: str  # blind to comments and layout
+    digest: str  # does not change with comments and layout
     helpers: Mapping[str, Path]
     #: The helpers whose values it takes while it is imported. Reloading those does not update it.
     copies_from: frozenset[str]
@@ -34,10 +34,10 @@ def read_source(name: str, path: Path) -> ModuleSource:
         return ModuleSource(name, path, text, digest(text), {}, frozenset())
     package = package_of(name, path)
     helpers = {
-        imported: found
+        imported: helper_path
         for node in ast.walk(tree)
         for imported in _imported_names(node, package)
-        if imported != name and (found := _helper_path(imported, name, path))
+        if imported != name and (helper_path := _helper_path(imported, name, path))
     }
     copies_from = frozenset(_copied_modules(tree, package, helpers)) & helpers.keys()
     return ModuleSource(name, path, text, digest(ast.unparse(tree)), helpers, frozenset(copies_from))
@@ -51,7 +51,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def file_of(module: object) -> Path | None:
-    """The file that a module was loaded from, unless it has none, as in a notebook."""
+    """Return the file that a module was loaded from, or None if it has none, as in a notebook."""
     name = getattr(module, "__dict__", {}).get("__file__")
     return Path(name).absolute() if isinstance(name, str) and not name.startswith("<") else None
 
@@ -62,14 +62,14 @@ def is_installed(path: Path) -> bool:
 
 
 def package_of(name: str, path: Path) -> str:
-    """The package from which the module's relative imports start."""
+    """Name the package from which the module's relative imports start."""
     if name == "__main__":
         return sys.modules[name].__package__ or ""
     return name if path.stem == "__init__" else name.rpartition(".")[0]
 
 
 def imported_from(node: ast.ImportFrom, package: str) -> str:
-    """The full name of the module in `from ... import`, or "" if it leads out of the package."""
+    """Return the full name of the module in `from ... import`, or "" if it leads out of the package."""
     try:
         return importlib.util.resolve_name("." * node.level + (node.module or ""), package)
     except ImportError:
@@ -88,7 +88,7 @@ def _parse(text: bytes) -> ast.Module | None:
 
 
 def _imported_names(node: ast.AST, package: str) -> Iterator[str]:
-    """The names in an import statement that may be modules."""
+    """Yield the names in an import statement that may be modules."""
     if isinstance(node, ast.Import):
         for alias in node.names:
             yield from [alias.name] if alias.asname else with_parents(alias.name)
@@ -97,28 +97,29 @@ def _imported_names(node: ast.AST, package: str) -> Iterator[str]:
         yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
-def _root(name: str, path: Path) -> Path:
-    """The entry of `sys.path` under which a module lies."""
+def _import_root(name: str, path: Path) -> Path:
+    """Return the entry of `sys.path` under which a module lies."""
     package = package_of(name, path)
     return path.parents[min(len(package.split(".")) if package else 0, len(path.parents) - 1)]
 
 
 def _helper_path(imported: str, importer: str, importer_path: Path) -> Path | None:
-    """The .py file of an imported module, if it is part of the same code. Nothing is imported here."""
+    """Find the .py file of an imported module, if it is part of the same code. Nothing is imported here."""
     if is_installed(importer_path) and imported.partition(".")[0] != importer.partition(".")[0]:
         return None
-    root = _root(importer, importer_path)
+    root = _import_root(importer, importer_path)
     if imported in sys.modules:
         path = file_of(sys.modules[imported])
         if path is None or path.suffix != ".py":
             return None
-        return path if os.path.realpath(_root(imported, path)) == os.path.realpath(root) else None
+        return path if os.path.realpath(_import_root(imported, path)) == os.path.realpath(root) else None
     stem = root.joinpath(*imported.split("."))
     return next(filter(os.path.isfile, (stem / "__init__.py", stem.with_suffix(".py"))), None)
 
 
 def _copied_modules(tree: ast.Module, package: str, helpers: Mapping[str, Path]) -> Iterator[str]:
-    nodes = list(run_on_import(tree))
+    """Yield the modules whose values this one takes while it is being imported."""
+    nodes = list(nodes_run_on_import(tree))
     used = {node.id for node in nodes if isinstance(node, ast.Name)}
     for node in nodes:
         if isinstance(node, ast.Import):
@@ -134,8 +135,8 @@ def _copied_modules(tree: ast.Module, package: str, helpers: Mapping[str, Path])
                     yield f"{module}.{alias.name}"
 
 
-def run_on_import(node: ast.AST) -> Iterator[ast.AST]:
-    """A node and all below it, short of the bodies of functions."""
+def nodes_run_on_import(node: ast.AST) -> Iterator[ast.AST]:
+    """Yield a node and all below it, except the bodies of functions."""
     yield node
     children = ast.iter_child_nodes(node)
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
@@ -143,4 +144,4 @@ def run_on_import(node: ast.AST) -> Iterator[ast.AST]:
     elif isinstance(node, ast.Lambda):
         children = iter([node.args])
     for child in children:
-        yield from run_on_import(child)
+        yield from nodes_run_on_import(child)

@@ -8,37 +8,36 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..arrays import digest
+from ..digests import digest
 from ..errors import ConfigError
-from .earlier import ImportVerdict
-from .importing import Import, latest_import, look_again
+from .earlier_imports import ImportVerdict
+from .importing import ModuleImport, forget_import, latest_import
 from .module_source import file_of, read_bytes, read_source
 
 
 @dataclass(frozen=True)
 class Program:
-    imports: Mapping[str, Import]
+    imports: Mapping[str, ModuleImport]
 
     @functools.cached_property
     def digest(self) -> str:
-        if self.outdated or any(
-            known.verdict is not ImportVerdict.CURRENT for known in self.imports.values()
-        ):
+        is_current = all(imported.verdict is ImportVerdict.CURRENT for imported in self.imports.values())
+        if self.outdated or not is_current:
             # No source describes what runs, so the digest must equal no other.
             return uuid.uuid4().hex
-        return digest({name: known.source.digest for name, known in self.imports.items()})
+        return digest({name: imported.source.digest for name, imported in self.imports.items()})
 
     @functools.cached_property
     def outdated(self) -> dict[str, str]:
-        """The modules that still hold values from a helper's earlier code, each with that helper."""
-        changed = [known for known in self.imports.values() if known.changed_at]
+        """Map each module that still holds values from a helper's earlier code to that helper."""
+        changed = [imported for imported in self.imports.values() if imported.changed_at]
         return {
             name: helper.source.name
-            for name, known in self.imports.items()
+            for name, imported in self.imports.items()
             for helper in changed
-            if known.module is not None
-            and helper.changed_at > known.loaded_at
-            and helper.source.name in self._reached_from(known.source.copies_from, without=name)
+            if imported.module is not None
+            and helper.changed_at > imported.loaded_at
+            and helper.source.name in self._reached_from(imported.source.copies_from, without=name)
         }
 
     def _reached_from(self, names: Iterable[str], without: str) -> set[str]:
@@ -54,51 +53,58 @@ _programs: dict[frozenset[tuple[str, object]], Program] = {}
 
 
 def program_of(modules: frozenset[str]) -> Program:
-    """Those of the modules that have a file, and their helpers. Files are read only after an import."""
+    """Gather those of the modules that have a file, with their helpers.
+
+    The result is cached, so files are read again only after an import or a reload.
+    """
     key = frozenset((name, sys.modules.get(name)) for name in modules)
     program = _programs.get(key)
-    if program is None or not all(known.is_latest() for known in program.imports.values()):
+    if program is None or not all(imported.is_latest() for imported in program.imports.values()):
         program = _programs[key] = _without_old_bytecode(modules)
     return program
 
 
 def checked_program_of(modules: frozenset[str]) -> Program:
-    """The same, or an error if a new process would run other code than this one."""
-    for name, known in program_of(modules).imports.items():
+    """Work like `program_of`, but raise ConfigError if a new process would run other code than this one."""
+    for name, imported in program_of(modules).imports.items():
         # An edit may have been undone, and a helper that was never imported is free to change.
-        if known.verdict is not ImportVerdict.CURRENT or (known.module is None and _was_edited(known)):
-            look_again(name)
+        if imported.verdict is not ImportVerdict.CURRENT or (
+            imported.module is None and _was_edited(imported)
+        ):
+            forget_import(name)
     program = program_of(modules)
-    for name, known in reversed(list(program.imports.items())):
-        if known.verdict is not ImportVerdict.CURRENT or _was_edited(known):
+    for name, imported in reversed(list(program.imports.items())):
+        if imported.verdict is not ImportVerdict.CURRENT or _was_edited(imported):
             raise ConfigError(
-                f"{known.source.path} has changed since this process imported it, so its old code would run.",
-                f"{_remedy(name, known)}",
+                f"{imported.source.path} has changed since this process imported it, "
+                "so its old code would run.",
+                _remedy(name, imported),
             )
-    for name, helper in reversed(program.outdated.items()):
+    if program.outdated:
+        name, helper = list(program.outdated.items())[-1]
         raise ConfigError(
             f"{program.imports[name].source.path} still holds what it took from {helper} before that was "
-            f"reloaded, so old code would run.",
-            f"{_remedy(name, program.imports[name])}",
+            "reloaded, so old code would run.",
+            _remedy(name, program.imports[name]),
         )
     return program
 
 
-def _remedy(name: str, known: Import) -> str:
-    if name == "__main__" or known.source.path.suffix != ".py":
+def _remedy(name: str, imported: ModuleImport) -> str:
+    if name == "__main__" or imported.source.path.suffix != ".py":
         return "You need to restart Python. If that does not help, delete the __pycache__ beside it."
     return f"Either restart Python, or reload the module with importlib.reload({name})."
 
 
-def _was_edited(known: Import) -> bool:
-    source = known.source
+def _was_edited(imported: ModuleImport) -> bool:
+    source = imported.source
     if read_bytes(source.path) == source.text:
         return False
     return read_source(source.name, source.path).digest != source.digest
 
 
 def _collect(modules: Iterable[str]) -> Program:
-    imports: dict[str, Import] = {}
+    imports: dict[str, ModuleImport] = {}
     paths = ((name, file_of(sys.modules.get(name))) for name in sorted(modules))
     waiting: list[tuple[str, Path]] = [(name, path) for name, path in paths if path and path.parent.is_dir()]
     while waiting:
@@ -112,13 +118,16 @@ def _collect(modules: Iterable[str]) -> Program:
 def _without_old_bytecode(modules: frozenset[str]) -> Program:
     """Reload what Python took from an old .pyc, since a restart would only take that again."""
     program = _collect(modules)
-    waiting = [name for name, known in program.imports.items() if known.verdict is ImportVerdict.MISLED]
+    to_reload = [
+        name for name, imported in program.imports.items() if imported.verdict is ImportVerdict.MISLED
+    ]
+    # A reload can make the importers of a module outdated in turn, but only as often as there are modules.
     for _ in program.imports:
-        if not waiting:
+        if not to_reload:
             break
-        for name in reversed(waiting):
+        for name in reversed(to_reload):
             if name != "__main__":
                 importlib.reload(sys.modules[name])
         program = _collect(modules)
-        waiting = list(program.outdated)
+        to_reload = list(program.outdated)
     return program

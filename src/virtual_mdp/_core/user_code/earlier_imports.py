@@ -13,11 +13,13 @@ from pathlib import Path
 from types import ModuleType
 
 from .bytecode import bytecode_digest
-from .comparing import matches_source
 from .module_source import ModuleSource, is_installed, read_bytes
+from .source_comparison import matches_source
 
 _CLOCK_SLACK = 2.0  # seconds, for coarse time stamps and a file server's clock
 _START_PRECISION = 0.05  # seconds; the kernel counts a process's start in ticks
+# The header holds four bytes each of magic number, flags, mtime and size.
+_PYC_HEADER_BYTES = 16
 
 
 class ImportVerdict(enum.Enum):
@@ -26,19 +28,21 @@ class ImportVerdict(enum.Enum):
     MISLED = "Python took an old .pyc for its source"
 
 
-def judge(module: ModuleType, source: ModuleSource) -> ImportVerdict:
+def judge_import(module: ModuleType, source: ModuleSource) -> ImportVerdict:
     if source.path.suffix != ".py":
         return ImportVerdict.CURRENT
-    edited = _change_time(source.path)
-    if source.name == "__main__" and edited <= _process_start() + _START_PRECISION:
+    edited_at = _change_time(source.path)
+    if source.name == "__main__" and edited_at <= _process_start() + _START_PRECISION:
         # A script is read as its process starts, and never from a .pyc.
         return ImportVerdict.CURRENT
-    is_recent = edited > _process_start() - _CLOCK_SLACK
+    is_recent = edited_at > _process_start() - _CLOCK_SLACK
     if (is_recent or not is_installed(source.path)) and _ran_other_bytecode(module, source):
-        return ImportVerdict.EDITED if edited > _process_start() + _START_PRECISION else ImportVerdict.MISLED
+        return (
+            ImportVerdict.EDITED if edited_at > _process_start() + _START_PRECISION else ImportVerdict.MISLED
+        )
     # A script may set a module's constants, so those are compared only where there is reason to.
-    latest = max([edited, *map(_change_time, source.helpers.values())])
-    if latest > _process_start() - _CLOCK_SLACK and not matches_source(module, source):
+    last_edit_with_helpers = max([edited_at, *map(_change_time, source.helpers.values())])
+    if last_edit_with_helpers > _process_start() - _CLOCK_SLACK and not matches_source(module, source):
         return ImportVerdict.EDITED
     return ImportVerdict.CURRENT
 
@@ -46,10 +50,10 @@ def judge(module: ModuleType, source: ModuleSource) -> ImportVerdict:
 def _change_time(path: Path) -> float:
     """The ctime counts too, because `mv` and `cp -p` keep an old mtime."""
     try:
-        states = (path.stat(), path.lstat())
+        statuses = (path.stat(), path.lstat())
     except OSError:
         return float("inf")
-    return max(max(state.st_mtime, state.st_ctime) for state in states)
+    return max(max(status.st_mtime, status.st_ctime) for status in statuses)
 
 
 @functools.cache
@@ -72,29 +76,29 @@ def _process_start() -> float:
 
 
 def _ran_other_bytecode(module: ModuleType, source: ModuleSource) -> bool:
-    """Whether the module's .pyc is what was imported, and is not what its source gives."""
+    """Tell whether the module's .pyc is what was imported, and is not what its source gives."""
     spec = module.__spec__
     if spec is None or spec.cached is None or type(spec.loader) is not SourceFileLoader:
         return False
-    cached = read_bytes(Path(spec.cached))
-    if not cached.startswith(importlib.util.MAGIC_NUMBER):
+    pyc = read_bytes(Path(spec.cached))
+    if not pyc.startswith(importlib.util.MAGIC_NUMBER):
         return False
     try:
         # An import either uses the .pyc or, where it may, writes it anew.
         is_kept_current = not sys.dont_write_bytecode and os.access(Path(spec.cached).parent, os.W_OK)
-        if not (is_kept_current or _passes_for(cached, source.path)):
+        if not (is_kept_current or _python_would_trust(pyc, source.path)):
             return False
-        stated = compile(source.text, str(source.path), "exec", dont_inherit=True)
-        return bytecode_digest(marshal.loads(cached[16:])) != bytecode_digest(stated)
+        compiled_source = compile(source.text, str(source.path), "exec", dont_inherit=True)
+        return bytecode_digest(marshal.loads(pyc[_PYC_HEADER_BYTES:])) != bytecode_digest(compiled_source)
     except (OSError, EOFError, SyntaxError, TypeError, ValueError):
         return False
 
 
-def _passes_for(cached: bytes, path: Path) -> bool:
+def _python_would_trust(pyc: bytes, path: Path) -> bool:
     """Python compares only a source's size and its mtime in whole seconds (PEP 552)."""
-    state = path.stat()
+    status = path.stat()
     stamp = b"".join(
-        (int(number) % 2**32).to_bytes(4, "little") for number in (state.st_mtime, state.st_size)
+        (int(number) % 2**32).to_bytes(4, "little") for number in (status.st_mtime, status.st_size)
     )
-    is_never_checked = cached[4] == 1
-    return is_never_checked or cached[8:16] == stamp
+    is_never_checked = pyc[4] == 1
+    return is_never_checked or pyc[8:_PYC_HEADER_BYTES] == stamp

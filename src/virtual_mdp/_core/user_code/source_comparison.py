@@ -1,7 +1,8 @@
-"""Whether a module that was imported before we looked at it still is what its source says.
+"""Telling whether a module that was imported before it was watched still is what its source says.
 
 Running the source again could have side effects. So functions are compared by their bytecode, and only
-harmless expressions are evaluated.
+harmless expressions are evaluated. Throughout, a *stated* value is the one that the source gives, and a
+*live* value is the one in memory.
 """
 
 import ast
@@ -11,17 +12,17 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
 
 from .bytecode import bytecode_digest, globals_changed, with_nested
-from .live import Description, is_plain
-from .module_source import ModuleSource, imported_from, package_of, run_on_import
+from .live_description import LiveDescription, is_plain
+from .module_source import ModuleSource, imported_from, nodes_run_on_import, package_of
 
 _HARMLESS_CALLS = {
     *("abs", "dict", "float", "frozenset", "int", "list", "max", "min", "range", "round", "set", "tuple"),
     *("arange", "array", "asarray", "deg2rad", "float32", "float64", "linspace", "timedelta64"),
     *("cos", "exp", "log", "radians", "sin", "sqrt"),
 }
+#: This stands for a value that cannot be known without side effects. It agrees with any other.
 _UNKNOWN = object()
 
 
@@ -31,14 +32,14 @@ def matches_source(module: ModuleType, source: ModuleSource) -> bool:
         code = compile(tree, str(source.path), "exec", dont_inherit=True)
     except (SyntaxError, ValueError):
         return False
-    comparison = _Comparison(module, source, code)
+    comparison = _SourceComparison(module, source, code)
     return comparison.same_functions() and comparison.same_values(tree.body, vars(module))
 
 
-class _Comparison:
+class _SourceComparison:
     def __init__(self, module: ModuleType, source: ModuleSource, code: CodeType) -> None:
         self._module, self._source, self._code = module, source, code
-        self._state = globals_changed(code)
+        self._mutable_globals = globals_changed(code)
 
     def same_functions(self) -> bool:
         stated = {(code.co_qualname, bytecode_digest(code)) for code in with_nested(self._code)}
@@ -47,29 +48,31 @@ class _Comparison:
             for function in self._functions(vars(self._module))
         )
 
-    def _functions(self, namespace: Mapping[str, Any], prefix: str = "") -> Iterator[FunctionType]:
-        """The functions and methods that were compiled from the module's file."""
+    def _functions(self, namespace: Mapping[str, object], prefix: str = "") -> Iterator[FunctionType]:
+        """Yield the functions and methods that were compiled from the module's file."""
         for name, value in list(namespace.items()):
             if isinstance(value, type):
                 if (value.__module__, value.__qualname__) == (self._module.__name__, prefix + name):
                     yield from self._functions(vars(value), f"{prefix}{name}.")
                 continue
-            for function in _layers(value):
+            for function in _unwrapped_functions(value):
                 # A dataclass's generated methods have the module's globals, but not its file.
                 if function.__globals__ is vars(self._module) and function.__code__.co_filename[:1] != "<":
                     yield function
 
-    def same_values(self, statements: list[ast.stmt], live: Mapping[str, Any]) -> bool:
+    def same_values(self, statements: list[ast.stmt], live: Mapping[str, object]) -> bool:
         """Follow a module's or a class's statements, and compare whatever they give for certain."""
-        stated: dict[str, Any] = {}
+        stated: dict[str, object] = {}
         last_binding = {name: statement for statement in statements for name in _bound_names(statement)}
-        unsettled = self._state | self._bound_again(statements)
+        unsettled = self._mutable_globals | self._bound_again(statements)
         for statement in statements:
             name = getattr(statement, "name", "")
             is_final = last_binding.get(name) is statement and name not in unsettled
             if is_final and not self._same_definition(statement, live, stated):
                 return False
-            stated |= dict.fromkeys(_bound_names(statement), _UNKNOWN) | self._results(statement, stated)
+            stated |= dict.fromkeys(_bound_names(statement), _UNKNOWN) | self._values_bound_by(
+                statement, stated
+            )
         return all(
             _agrees(value, live[name]) if name in live else value is _UNKNOWN or self._is_running()
             for name, value in stated.items()
@@ -77,7 +80,7 @@ class _Comparison:
         )
 
     def _bound_again(self, statements: list[ast.stmt]) -> set[str]:
-        """The names that a running script binds several times, so that any of the values may be live."""
+        """Name what a running script binds several times, so that any of the values may be live."""
         counts = Counter(name for statement in statements for name in _bound_names(statement))
         return {name for name, count in counts.items() if count > 1 and self._is_running()}
 
@@ -85,20 +88,23 @@ class _Comparison:
         """A script has not yet reached the statements below the call that brought us here."""
         return self._module.__name__ == "__main__" or getattr(self._module.__spec__, "_initializing", False)
 
-    def _same_definition(self, statement: Any, live: Mapping[str, Any], stated: dict[str, Any]) -> bool:
+    def _same_definition(
+        self, statement: ast.stmt, live: Mapping[str, object], stated: dict[str, object]
+    ) -> bool:
+        assert isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
         if statement.name not in live:
             return self._is_running()
         value = live[statement.name]
         if isinstance(statement, ast.ClassDef):
             return not isinstance(value, type) or self.same_values(statement.body, vars(value))
-        layers = [layer for layer in _layers(value) if layer.__code__.co_name == statement.name]
+        layers = [layer for layer in _unwrapped_functions(value) if layer.__code__.co_name == statement.name]
         if not layers:
             return bool(statement.decorator_list)
         if not statement.decorator_list and layers[0] is not value:
             return False
         return self._same_defaults(statement.args, layers[-1], stated)
 
-    def _same_defaults(self, arguments: ast.arguments, live: FunctionType, stated: dict[str, Any]) -> bool:
+    def _same_defaults(self, arguments: ast.arguments, live: FunctionType, stated: dict[str, object]) -> bool:
         expressions = [*arguments.defaults, *filter(None, arguments.kw_defaults)]
         values = [*(live.__defaults__ or ()), *(live.__kwdefaults__ or {}).values()]
         return len(expressions) == len(values) and all(
@@ -106,8 +112,8 @@ class _Comparison:
             for expression, value in zip(expressions, values, strict=True)
         )
 
-    def _results(self, statement: ast.stmt, stated: dict[str, Any]) -> dict[str, Any]:
-        """The values that a statement binds, as far as they can be known without side effects."""
+    def _values_bound_by(self, statement: ast.stmt, stated: dict[str, object]) -> dict[str, object]:
+        """Return the values that a statement binds, as far as they can be known without side effects."""
         match statement:
             case ast.ImportFrom(names=aliases):
                 name = imported_from(statement, package_of(self._source.name, self._source.path))
@@ -123,10 +129,12 @@ class _Comparison:
                 return {name: self._evaluate(expression, stated)}
         return {}
 
-    def _evaluate(self, expression: ast.expr, stated: dict[str, Any]) -> Any:
+    def _evaluate(self, expression: ast.expr, stated: dict[str, object]) -> object:
         scope = {**vars(self._module), **stated}
         for node in ast.walk(expression):
-            if isinstance(node, ast.Name) and (node.id in self._state or scope.get(node.id) is _UNKNOWN):
+            if isinstance(node, ast.Name) and (
+                node.id in self._mutable_globals or scope.get(node.id) is _UNKNOWN
+            ):
                 return _UNKNOWN
             if isinstance(node, ast.Call) and not _is_harmless(node.func, scope):
                 return _UNKNOWN
@@ -137,7 +145,7 @@ class _Comparison:
         return _UNKNOWN
 
 
-def _is_harmless(function: ast.expr, scope: Mapping[str, Any]) -> bool:
+def _is_harmless(function: ast.expr, scope: Mapping[str, object]) -> bool:
     match function:
         case ast.Name(id=name):
             return name in _HARMLESS_CALLS and not isinstance(scope.get(name), FunctionType)
@@ -146,7 +154,7 @@ def _is_harmless(function: ast.expr, scope: Mapping[str, Any]) -> bool:
     return False
 
 
-def _unpacked(target: ast.expr, value: Any) -> Iterator[tuple[str, Any]]:
+def _unpacked(target: ast.expr, value: object) -> Iterator[tuple[str, object]]:
     if isinstance(target, ast.Name):
         yield target.id, value
     elif isinstance(target, ast.Tuple) and isinstance(value, tuple) and len(value) == len(target.elts):
@@ -155,8 +163,8 @@ def _unpacked(target: ast.expr, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _bound_names(statement: ast.stmt) -> Iterator[str]:
-    """The names that a statement may bind, delete or change in place."""
-    nodes = [statement] if isinstance(statement, ast.ClassDef) else run_on_import(statement)
+    """Yield the names that a statement may bind, delete or change in place."""
+    nodes = [statement] if isinstance(statement, ast.ClassDef) else nodes_run_on_import(statement)
     for node in nodes:
         match node:
             case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name):
@@ -171,8 +179,8 @@ def _bound_names(statement: ast.stmt) -> Iterator[str]:
                 yield name
 
 
-def _layers(value: object, depth: int = 0) -> Iterator[FunctionType]:
-    """A function, and the functions that decorators have hidden in it."""
+def _unwrapped_functions(value: object, depth: int = 0) -> Iterator[FunctionType]:
+    """Yield a function, and then the functions that decorators have hidden in it."""
     inner = [inspect.getattr_static(value, name, None) for name in ("__wrapped__", "pyfunc")]
     if isinstance(value, staticmethod | classmethod | property):
         inner = [value.fget if isinstance(value, property) else value.__func__]
@@ -184,11 +192,11 @@ def _layers(value: object, depth: int = 0) -> Iterator[FunctionType]:
     for hidden in inner:
         # A function can enclose itself.
         if callable(hidden) and depth < 4:
-            yield from _layers(hidden, depth + 1)
+            yield from _unwrapped_functions(hidden, depth + 1)
 
 
-def _agrees(stated: Any, live: Any) -> bool:
-    """Whether two values are the same, or cannot be compared."""
+def _agrees(stated: object, live: object) -> bool:
+    """Tell whether two values are the same. Values that cannot be compared count as the same."""
     if stated is live or stated is _UNKNOWN:
         return True
     if isinstance(stated, ModuleType) and isinstance(live, ModuleType):
@@ -196,11 +204,11 @@ def _agrees(stated: Any, live: Any) -> bool:
     if isinstance(stated, FunctionType) and isinstance(live, FunctionType):
         defaults = [(function.__defaults__, function.__kwdefaults__) for function in (stated, live)]
         return bytecode_digest(stated.__code__) == bytecode_digest(live.__code__) and _agrees(*defaults)
-    if all(callable(value) and hasattr(value, "__name__") for value in (stated, live)):
+    if callable(stated) and callable(live) and hasattr(stated, "__name__") and hasattr(live, "__name__"):
         # Built-in functions, ufuncs and classes have no bytecode to compare.
         return bool(stated.__name__ == live.__name__)
     if not (is_plain(stated) and is_plain(live)):
         return True
     # An empty container is there to be filled.
     is_empty = isinstance(stated, dict | list | set) and not stated
-    return is_empty or Description(stated).text == Description(live).text
+    return is_empty or LiveDescription(stated).text == LiveDescription(live).text
