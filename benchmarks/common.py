@@ -12,26 +12,26 @@ import zarr
 from tests.support.tools import python
 from virtual_mdp._commands.sample import run_mdp, write_sample
 
-SIX = ["u1000", "v700", "t400", "z900", "t2m", "lwrad"]
-ORDER = ("time", "grid_index", "state_feature")
+SIX_FEATURES = ["u1000", "v700", "t400", "z900", "t2m", "lwrad"]
+DIM_ORDER = ("time", "grid_index", "state_feature")
 missed = []
 
 
-def base(data):
+def base_config(data_root):
     """The real mdp's dataset: 64 steps of 48 features in one chunk, on a grid the size of MEPS."""
-    config = data / "base" / "weather.datastore.yaml"
+    config = data_root / "base" / "weather.datastore.yaml"
     if not config.with_name("done").exists():
         run_mdp(write_sample(config.parent, nx=268, ny=238, steps=64, levels=8))
         config.with_name("done").touch()
     return config
 
 
-def physical_copy(data, names):
+def physical_copy(data_root, names):
     """That subset as mdp writes it. Returns a config beside it."""
-    config = data / f"copy-{len(names)}" / "copy.datastore.yaml"
+    config = data_root / f"copy-{len(names)}" / "copy.datastore.yaml"
     if not config.exists():
         dataset = (
-            xr.open_zarr(base(data).with_suffix(".zarr"))
+            xr.open_zarr(base_config(data_root).with_suffix(".zarr"))
             .sel(state_feature=names)
             .drop_encoding()
             .chunk(state_feature=-1)
@@ -42,11 +42,11 @@ def physical_copy(data, names):
             mode="w",
             encoding={name: {"compressors": blosc} for name in dataset.data_vars},
         )
-        shutil.copy2(base(data), config)
+        shutil.copy2(base_config(data_root), config)
     return config
 
 
-def fresh(directory):
+def fresh_directory(directory):
     shutil.rmtree(directory, ignore_errors=True)
     directory.mkdir(parents=True)
     return directory
@@ -55,28 +55,28 @@ def fresh(directory):
 def race(contenders, rounds=21, warm_up=1):
     """Median wall seconds of each. They take turns, so a slow spell of the machine hits all alike."""
     seconds = {name: [] for name in contenders}
-    for number in range(warm_up + rounds):
+    for round_number in range(warm_up + rounds):
         for name, contender in contenders.items():
             with contextlib.redirect_stderr(io.StringIO()):
                 start = time.perf_counter()
-                contender(number)
+                contender(round_number)
                 seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(own[warm_up:]) for name, own in seconds.items()}
+    return {name: statistics.median(timings[warm_up:]) for name, timings in seconds.items()}
 
 
-def judged(text, holds, what):
+def judged(text, holds, label):
     if not holds:
-        missed.append(f"{what}: {text}")
+        missed.append(f"{label}: {text}")
     return text if holds else f"**{text}**"
 
 
-def ratio(peer, ours, floor=0, what=""):
-    return judged(f"{peer / ours:.1f}x", peer / ours >= floor, what) + (
+def ratio(peer_seconds, our_seconds, floor=0, label=""):
+    return judged(f"{peer_seconds / our_seconds:.1f}x", peer_seconds / our_seconds >= floor, label) + (
         f" (floor {floor:g}x)" if floor else ""
     )
 
 
-def ms(seconds):
+def time_text(seconds):
     return (
         f"{seconds * 1000:.1f} ms"
         if seconds < 0.1
@@ -86,7 +86,7 @@ def ms(seconds):
     )
 
 
-def table(*rows):
+def print_table(*rows):
     for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
         print("| " + " | ".join(map(str, row)) + " |")
     print(flush=True)

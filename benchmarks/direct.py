@@ -14,32 +14,44 @@ from tests.support.tools import run as run_command
 from virtual_mdp import build, load_virtual_dataset_subset, open_dataset
 from virtual_mdp._storage.atomic import disk_bytes
 
-from .common import SIX, base, fresh, judged, ms, physical_copy, race, ratio, table
+from .common import (
+    SIX_FEATURES,
+    base_config,
+    fresh_directory,
+    judged,
+    physical_copy,
+    print_table,
+    race,
+    ratio,
+    time_text,
+)
 from .views import through_xarray, window
 
 
-def building(data):
+def building(data_root):
     """Both as commands, from the start of Python."""
-    directory = fresh(data / "direct")
+    directory = fresh_directory(data_root / "direct")
     for name in ("levels.zarr", "surface.zarr"):
-        (directory / name).symlink_to(base(data).with_name(name))
-    ours, theirs = (shutil.copy(base(data), directory / name) for name in ("direct.yaml", "copy.yaml"))
+        (directory / name).symlink_to(base_config(data_root).with_name(name))
+    our_config, mdp_config_path = (
+        shutil.copy(base_config(data_root), directory / name) for name in ("direct.yaml", "copy.yaml")
+    )
 
     def by_us(_):
         for name in ("direct.vmdp", ".vmdp-cache"):
             shutil.rmtree(directory / name, ignore_errors=True)
-        run_command(VMDP, "build", ours)
+        run_command(VMDP, "build", our_config)
 
     def by_mdp(_):
         shutil.rmtree(directory / "copy.zarr", ignore_errors=True)
-        run_command(sys.executable, "-m", "mllam_data_prep", theirs, cwd=directory)
+        run_command(sys.executable, "-m", "mllam_data_prep", mdp_config_path, cwd=directory)
 
     seconds = race({"ours": by_us, "mdp": by_mdp}, 3, 0)
     share = (disk_bytes(directory / "direct.vmdp") + disk_bytes(directory / ".vmdp-cache")) / disk_bytes(
         directory / "copy.zarr"
     )
-    return ours, [
-        ["`vmdp build`, statistics included", ms(seconds["ours"])],
+    return our_config, [
+        ["`vmdp build`, statistics included", time_text(seconds["ours"])],
         ["against mdp", ratio(seconds["mdp"], seconds["ours"], 3, "build")],
         [
             "bytes stored, cache included, against mdp's copy",
@@ -56,10 +68,10 @@ def write_grib(dataset, path):
         for time in dataset.indexes["time"]:
             for name, level in ((name, int(level)) for name in dataset.data_vars for level in dataset.level):
                 handle = eccodes.codes_grib_new_from_samples("regular_ll_pl_grib2")
-                when = {"dataDate": int(time.strftime("%Y%m%d")), "dataTime": 100 * time.hour}
+                time_keys = {"dataDate": int(time.strftime("%Y%m%d")), "dataTime": 100 * time.hour}
                 for key, value in {
                     **grid,
-                    **when,
+                    **time_keys,
                     "shortName": name,
                     "level": level,
                     "bitsPerValue": 16,
@@ -91,24 +103,24 @@ def against_xarray(label, config, source, stack):
     seconds = race({"ours": lambda number: ours.isel(time=window(number)).values, "xarray": by_xarray})
     return [
         label,
-        ms(seconds["ours"]),
+        time_text(seconds["ours"]),
         f"{ratio(seconds['xarray'], seconds['ours'])} xarray on the same file",
     ]
 
 
-def reading(data, config):
-    ours = load_virtual_dataset_subset(config, state_feature=SIX).state
-    copy = physical_copy(data, SIX).with_suffix(".zarr")
+def reading(data_root, config):
+    ours = load_virtual_dataset_subset(config, state_feature=SIX_FEATURES).state
+    copy = physical_copy(data_root, SIX_FEATURES).with_suffix(".zarr")
     peers = {str(chunks): through_xarray(xr.open_zarr(copy, chunks=chunks).state) for chunks in (None, {})}
     np.testing.assert_array_equal(peers["None"](1), ours.isel(time=window(1)))
     seconds = race({"ours": lambda number: ours.isel(time=window(number)).values, **peers})
     rows = [
         [
             "zarr",
-            ms(seconds["ours"]),
-            f"{ratio(seconds[chunks], seconds['ours'], 1, 'zarr sources')} xarray on mdp's copy, {how}",
+            time_text(seconds["ours"]),
+            f"{ratio(seconds[chunks], seconds['ours'], 1, 'zarr sources')} xarray on mdp's copy, {manner}",
         ]
-        for chunks, how in (("{}", "opened as neural-lam does, with dask"), ("None", "without dask"))
+        for chunks, manner in (("{}", "opened as neural-lam does, with dask"), ("None", "without dask"))
     ]
 
     directory = config.parent
@@ -128,13 +140,13 @@ def reading(data, config):
             {"engine": "cfgrib", "indexpath": ""},
         ),
     ):
-        one = an_input(name, list("uvt"), dims=["time", *stack, level], stack=stack, level=level)
+        source_input = an_input(name, list("uvt"), dims=["time", *stack, level], stack=stack, level=level)
         # Without this, HDF5 would serve later rounds from its cache of decoded chunks.
         netCDF4.set_chunk_cache(0)
         rows.append(
             against_xarray(
                 label,
-                mdp_config(directory / f"{name}.yaml", {"one": one}),
+                mdp_config(directory / f"{name}.yaml", {"one": source_input}),
                 xr.open_dataset(directory / name, **options),
                 stack,
             )
@@ -142,15 +154,15 @@ def reading(data, config):
     return rows
 
 
-def many_files(data):
-    directory = data / "files"
+def many_files(data_root):
+    directory = data_root / "files"
     if not (directory / "9999.nc").exists():
-        fresh(directory)
+        fresh_directory(directory)
         source = gridded(10_000).drop_vars(["lat", "lon"])
         for step in range(10_000):
             source.isel(time=[step]).to_netcdf(directory / f"{step}.nc", engine="scipy")
     config = mdp_config(
-        fresh(data / "files-build") / "config.yaml",
+        fresh_directory(data_root / "files-build") / "config.yaml",
         {"one": an_input("../files/*.nc", ["t"])},
         ("2020", "2024"),
     )
@@ -163,15 +175,15 @@ def many_files(data):
     )
     opening = race({"open": lambda _: open_dataset(config)}, 5)["open"]
     return [
-        ["building over 10,000 small NetCDF files", ms(seconds)],
+        ["building over 10,000 small NetCDF files", time_text(seconds)],
         [
             "opening that build, and the source files it opens",
-            judged(f"{ms(opening)}, {opened}", not opened, "opening"),
+            judged(f"{time_text(opening)}, {opened}", not opened, "opening"),
         ],
     ]
 
 
-def run(data):
-    config, rows = building(data)
-    table(["measure", "result"], *rows, *many_files(data))
-    table(["source of 6 features x 5 steps", "virtual-mdp", "speed"], *reading(data, config))
+def run(data_root):
+    config, rows = building(data_root)
+    print_table(["measure", "result"], *rows, *many_files(data_root))
+    print_table(["source of 6 features x 5 steps", "virtual-mdp", "speed"], *reading(data_root, config))

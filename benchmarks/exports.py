@@ -15,14 +15,14 @@ from tests.support.data import mdp_like
 from tests.support.tools import watch_reads
 from virtual_mdp import export
 
-from .common import fresh, in_new_process, judged, ms, race, ratio, table
+from .common import fresh_directory, in_new_process, judged, print_table, race, ratio, time_text
 
 
-def many_chunks(data, steps, features):
+def many_chunks(data_root, steps, features):
     """Every chunk is a file. The steps repeat, as links, to spare the disk."""
-    path = data / f"chunks-{steps * features}" / "base.zarr"
+    path = data_root / f"chunks-{steps * features}" / "base.zarr"
     if not path.with_name("done").exists():
-        fresh(path.parent)
+        fresh_directory(path.parent)
         dataset = mdp_like(steps, features=[f"f{number}" for number in range(features)])
         dataset["state"] = dataset.state.transpose("time", "state_feature", ...).chunk()
         dataset.to_zarr(path, compute=False, encoding={"state": {"chunks": (1, 1, 12)}}, safe_chunks=False)
@@ -34,8 +34,8 @@ def many_chunks(data, steps, features):
     return path
 
 
-def run(data):
-    path, directory = many_chunks(data, 2000, 50), fresh(data / "exports")
+def run(data_root):
+    path, directory = many_chunks(data_root, 2000, 50), fresh_directory(data_root / "exports")
 
     def by_virtualizarr(_):
         registry = ObjectStoreRegistry({"file://": LocalStore()})
@@ -56,17 +56,17 @@ def run(data):
         expected,
     )
 
-    million = many_chunks(data, 20_000, 50)
-    taken, _, peak = in_new_process(
+    million = many_chunks(data_root, 20_000, 50)
+    million_seconds, _, peak_megabytes = in_new_process(
         "import virtual_mdp", f"virtual_mdp.export({str(million)!r}, {str(directory / 'million.parquet')!r})"
     )
     options = {"fo": str(directory / "million.parquet"), "remote_protocol": "file"}
     np.testing.assert_array_equal(
         xr.open_zarr("reference://", storage_options=options, chunks=None).state[19_999], expected
     )
-    table(
+    print_table(
         ["measure", "result"],
-        ["100,000 references to JSON", ms(seconds["ours"])],
+        ["100,000 references to JSON", time_text(seconds["ours"])],
         [
             "against VirtualiZarr's parse and `to_kerchunk`",
             ratio(seconds["theirs"], seconds["ours"], 3, "references"),
@@ -74,6 +74,8 @@ def run(data):
         ["`state` chunks read", judged(str(len(reads.data_chunks)), not reads.data_chunks, "chunks read")],
         [
             "1,000,000 references to Parquet: time, and the process's peak memory",
-            judged(f"{ms(taken)}, {peak:.0f} MB", peak < 1000, "Parquet"),
+            judged(
+                f"{time_text(million_seconds)}, {peak_megabytes:.0f} MB", peak_megabytes < 1000, "Parquet"
+            ),
         ],
     )

@@ -6,11 +6,11 @@ from tests.support.data import view
 from tests.support.large import STORED_STEPS, danra_shaped
 from virtual_mdp import open_dataset
 
-from .common import fresh, in_new_process, judged, ms, race, table
+from .common import fresh_directory, in_new_process, judged, print_table, race, time_text
 
 
-def run(data):
-    directory, features = fresh(data / "scale"), [f"f{number}" for number in range(0, 55, 10)]
+def run(data_root):
+    directory, features = fresh_directory(data_root / "scale"), [f"f{number}" for number in range(0, 55, 10)]
     configs = {
         steps: view(
             directory / f"{steps}.yaml",
@@ -29,18 +29,22 @@ def run(data):
     seconds = race(
         {steps: lambda _, state=state: state.isel(time=window).values for steps, state in states.items()}, 41
     )
-    table(
+    print_table(
         ["measure", "result"],
         [
             "opening a view, beyond imports",
             judged(
-                f"{ms(opening)}, {after - before:.0f} MB", opening <= 1 and after - before <= 300, "opening"
+                f"{time_text(opening)}, {after - before:.0f} MB",
+                opening <= 1 and after - before <= 300,
+                "opening",
             ),
         ],
         [
             "6 features x 5 steps, of 60,857 steps and of 100",
             judged(
-                f"{ms(seconds[60_857])}, {ms(seconds[100])}", seconds[60_857] <= 1.05 * seconds[100], "sample"
+                f"{time_text(seconds[60_857])}, {time_text(seconds[100])}",
+                seconds[60_857] <= 1.05 * seconds[100],
+                "sample",
             ),
         ],
     )

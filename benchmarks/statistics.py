@@ -13,11 +13,11 @@ from tests.support.data import OPS, mdp_like, view
 from tests.support.tools import watch_reads
 from virtual_mdp import build
 
-from .common import base, fresh, in_new_process, judged, ms, race, ratio, table
+from .common import base_config, fresh_directory, in_new_process, judged, print_table, race, ratio, time_text
 
 
-def first_and_second(data):
-    config, directory = base(data), data / "statistics"
+def first_and_second(data_root):
+    config, directory = base_config(data_root), data_root / "statistics"
     dataset = xr.open_zarr(config.with_suffix(".zarr"))
 
     def by_mdp(split):
@@ -25,7 +25,7 @@ def first_and_second(data):
         return dask.compute(calc_stats(chosen, Statistics(OPS, ["grid_index", "time"]), "time"))
 
     def first_pass(_):
-        build(view(fresh(directory) / "first.yaml", config, statistics="recompute_like_mdp"))
+        build(view(fresh_directory(directory) / "first.yaml", config, statistics="recompute_like_mdp"))
 
     def second(number):
         keys = {
@@ -48,13 +48,13 @@ def first_and_second(data):
     with watch_reads() as reads:
         second("counted")
     return [
-        ["first pass, over all 64 steps", ms(seconds["ours"])],
+        ["first pass, over all 64 steps", time_text(seconds["ours"])],
         [
             "against mdp's statistics of the same 64 steps",
             ratio(seconds["all"], seconds["ours"], 2, "first pass"),
         ],
         ["against mdp's statistics of just the 38 train steps", ratio(seconds["train"], seconds["ours"])],
-        ["a second datastore, with other features, times and splits", ms(seconds["second"])],
+        ["a second datastore, with other features, times and splits", time_text(seconds["second"])],
         [
             "`state` and `forcing` chunks that it reads",
             judged(str(len(reads.data_chunks)), not reads.data_chunks, "second build"),
@@ -62,9 +62,9 @@ def first_and_second(data):
     ]
 
 
-def merging(data):
+def merging(data_root):
     """The grid's size does not matter to cached moments, so a tiny one keeps the pass short."""
-    directory = fresh(data / "merging")
+    directory = fresh_directory(data_root / "merging")
     values = np.random.default_rng(0).normal(size=(60_857, 4, 55)).astype("f4")
     mdp_like(60_857, 2, 2, [f"f{number}" for number in range(55)], values=values).chunk(time=5000).to_zarr(
         directory / "base.zarr"
@@ -76,15 +76,15 @@ def merging(data):
     return [
         [
             "a whole build from cached moments, 60,857 steps x 55 features",
-            ms(race({"ours": another}, 3)["ours"]),
+            time_text(race({"ours": another}, 3)["ours"]),
         ]
     ]
 
 
-def memory(data):
-    source, peaks = base(data).with_suffix(".zarr"), []
+def memory(data_root):
+    source, peaks = base_config(data_root).with_suffix(".zarr"), []
     for repeats in (1, 10):
-        directory = fresh(data / "longer")
+        directory = fresh_directory(data_root / "longer")
         dataset = xr.open_zarr(source)[["state"]]
         state = dataset.state.variable
         dataset = (
@@ -115,5 +115,5 @@ def memory(data):
     ]
 
 
-def run(data):
-    table(["measure", "result"], *first_and_second(data), *merging(data), *memory(data))
+def run(data_root):
+    print_table(["measure", "result"], *first_and_second(data_root), *merging(data_root), *memory(data_root))

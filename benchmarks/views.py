@@ -12,7 +12,17 @@ from numcodecs import blosc
 from tests.support.tools import watch_reads
 from virtual_mdp import load_virtual_dataset_subset
 
-from .common import ORDER, SIX, base, judged, ms, physical_copy, race, ratio, table
+from .common import (
+    DIM_ORDER,
+    SIX_FEATURES,
+    base_config,
+    judged,
+    physical_copy,
+    print_table,
+    race,
+    ratio,
+    time_text,
+)
 
 
 def window(number):
@@ -22,35 +32,37 @@ def window(number):
 
 def through_xarray(array):
     return lambda number: np.ascontiguousarray(
-        array.isel(time=window(number)).load().transpose(*ORDER).values
+        array.isel(time=window(number)).load().transpose(*DIM_ORDER).values
     )
 
 
 def decoding_share(read):
     """Of the time of a read on one thread."""
-    spent, decompress = [], blosc.decompress
+    decoding_seconds, decompress = [], blosc.decompress
 
     def timed(*arguments):
         start = time.perf_counter()
         decompress(*arguments)
-        spent.append(time.perf_counter() - start)
+        decoding_seconds.append(time.perf_counter() - start)
 
     with mock.patch.object(blosc, "decompress", timed), mock.patch.dict("os.environ", VMDP_THREADS="1"):
         start = time.perf_counter()
         for number in range(20):
             read(number)
-        return sum(spent) / (time.perf_counter() - start)
+        return sum(decoding_seconds) / (time.perf_counter() - start)
 
 
-def compare(data, label, names, floors):
-    path = base(data).with_suffix(".zarr")
-    whole = xr.open_zarr(path, chunks=None).state
-    names = names or whole.state_feature.values.tolist()
-    copy = physical_copy(data, names).with_suffix(".zarr") if len(names) < 48 else path
+def compare(data_root, label, names, floors):
+    path = base_config(data_root).with_suffix(".zarr")
+    whole_state = xr.open_zarr(path, chunks=None).state
+    names = names or whole_state.state_feature.values.tolist()
+    copy = physical_copy(data_root, names).with_suffix(".zarr") if len(names) < 48 else path
     store = tensorstore.open({"driver": "zarr3", "kvstore": f"file://{path}/state"}, read=True).result()[
-        tensorstore.d[ORDER].transpose[:]
+        tensorstore.d[DIM_ORDER].transpose[:]
     ]
-    store = store[:, :, whole.get_index("state_feature").get_indexer(names)] if len(names) < 48 else store
+    store = (
+        store[:, :, whole_state.get_index("state_feature").get_indexer(names)] if len(names) < 48 else store
+    )
     ours = load_virtual_dataset_subset(path, state_feature=names).state
     contenders = {
         "ours": lambda number: ours.isel(time=window(number)).values,
@@ -70,7 +82,7 @@ def compare(data, label, names, floors):
     with watch_reads() as reads:
         tracemalloc.start()
         expected = contenders["ours"](0)
-        beyond = tracemalloc.get_traced_memory()[1] - expected.nbytes
+        extra_bytes = tracemalloc.get_traced_memory()[1] - expected.nbytes
         tracemalloc.stop()
     for contender in contenders.values():
         assert contender(0).flags.c_contiguous
@@ -78,21 +90,21 @@ def compare(data, label, names, floors):
     share = reads.bytes("/state/") / sum((path / f"state/c/{step}/0/0").stat().st_size for step in range(5))
     seconds = race(contenders)
     peers = [
-        min(time for key, time in seconds.items() if key[0] == peer)
+        min(duration for key, duration in seconds.items() if key[0] == peer)
         for peer in ("base", "tensorstore", "copy")
     ]
     return [
         label,
-        ms(seconds["ours"]),
+        time_text(seconds["ours"]),
         *(ratio(peer, seconds["ours"], floor, label) for peer, floor in zip(peers, floors, strict=True)),
         judged(f"{share:.1%}", len(names) > 2 or share <= 0.08, "bytes read"),
         f"{decoding_share(contenders['ours']):.0%}",
-        f"{beyond / 1e6:.0f} MB",
+        f"{extra_bytes / 1e6:.0f} MB",
     ]
 
 
-def run(data):
-    table(
+def run(data_root):
+    print_table(
         [
             "features",
             "virtual-mdp",
@@ -103,7 +115,7 @@ def run(data):
             "time in Blosc",
             "memory beyond the output",
         ],
-        compare(data, "2 of 48", ["u10m", "v10m"], (8, 4, 1)),
-        compare(data, "6 scattered", SIX, (3, 2, 1)),
-        compare(data, "all 48", None, (1, 0.9, 1)),
+        compare(data_root, "2 of 48", ["u10m", "v10m"], (8, 4, 1)),
+        compare(data_root, "6 scattered", SIX_FEATURES, (3, 2, 1)),
+        compare(data_root, "all 48", None, (1, 0.9, 1)),
     )
