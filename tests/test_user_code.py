@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.tools import python, run
 from virtual_mdp import VirtualMDPError
-from virtual_mdp._core.arrays import digest
+from virtual_mdp._core.digests import digest
 from virtual_mdp._core.function_lookup import code_digest, find_function, library_of, running_code
 
 NAME = "user_physics.scale"

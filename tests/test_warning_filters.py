@@ -7,9 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from virtual_mdp._core.errors import quiet_libraries
 from virtual_mdp._core.tasks import open_runner
-from virtual_mdp._core.warning_filters import kept_warning_filters
+from virtual_mdp._core.warning_filters import kept_warning_filters, quiet_libraries
 
 
 @contextlib.contextmanager

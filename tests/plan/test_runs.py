@@ -11,7 +11,8 @@ import xarray as xr
 from tests.support.data import an_input, gridded, mdp_config, mdp_like, save
 from tests.support.tools import watch_reads
 from virtual_mdp import VirtualMDPError, build
-from virtual_mdp._core.arrays import as_array, mix
+from virtual_mdp._core.arrays import as_array
+from virtual_mdp._core.digests import mix
 from virtual_mdp._core.tasks import open_runner
 from virtual_mdp._datastore.resolve import open_datastore
 from virtual_mdp._evidence.guards import source_names

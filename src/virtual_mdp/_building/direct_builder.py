@@ -12,7 +12,7 @@ from typing import Any
 
 from .._config.loading import load_config
 from .._config.mdp_config import MdpConfig, entries
-from .._core.arrays import digest
+from .._core.digests import digest
 from .._core.errors import ConfigError, VirtualMDPError, in_file, listing, warn
 from .._core.process import looking_at
 from .._core.tasks import Runner

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arrays import Array, digest, digest_number, mix
+from .._core.arrays import Array
+from .._core.digests import digest, digest_number, mix
 from .._core.errors import VirtualMDPError
 from .._datastore.build_directory import Build
 from .._datastore.stored_features import StoredFeatures, columns_to_store, open_stored, stored_source_names

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.arrays import stretches
 from .._core.errors import DataError, MissingBaseError, StaleBuildError, listing
-from .._core.tasks import progress_bar
+from .._core.progress import progress_bar
 from .._core.text import command_text
 from .._datastore.resolve import open_datastore
 from .._evidence.outline import all_features

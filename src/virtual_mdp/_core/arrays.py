@@ -5,10 +5,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .digests import digest as digest
-from .digests import digest_number as digest_number
-from .digests import mix as mix
-
 Array: TypeAlias = NDArray[Any]
 Indices: TypeAlias = range | Array
 

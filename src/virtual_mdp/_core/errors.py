@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from .warning_filters import quiet_libraries as quiet_libraries
-
 
 class VirtualMDPError(Exception):
     """The base of every error that a user can cause.

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from . import settings
 from .errors import VirtualMDPError, require
-from .progress import progress_bar as progress_bar
+from .progress import progress_bar
 from .warning_filters import kept_warning_filters
 
 Task = TypeVar("Task")

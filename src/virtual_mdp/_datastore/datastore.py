@@ -9,7 +9,7 @@ from typing import Any
 
 from .._config.loading import Config
 from .._config.mdp_config import MdpConfig
-from .._core.arrays import digest
+from .._core.digests import digest
 from .._core.errors import listing, warn
 from .._formats.mdp_dataset import MdpDataset
 from .._plan.notes import LINEAGE_ATTRIBUTE

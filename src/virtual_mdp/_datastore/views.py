@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._config.virtual_config import BaseReference, VirtualConfig
-from .._core.arrays import digest
+from .._core.digests import digest
 from .._core.errors import ConfigError, DataError, listing, warn
 from .._core.function_lookup import code_digest
 from .._evidence.guards import first_known_change, guard_plan

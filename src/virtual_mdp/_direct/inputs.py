@@ -9,9 +9,11 @@ import numpy as np
 import xarray as xr
 
 from .._core import limits
-from .._core.arrays import Array, compact, digest
-from .._core.errors import ConfigError, listing, quiet_libraries, suggest
+from .._core.arrays import Array, compact
+from .._core.digests import digest
+from .._core.errors import ConfigError, listing, suggest
 from .._core.function_lookup import running_code
+from .._core.warning_filters import quiet_libraries
 from .._formats.file_series import FileSeries
 from .._formats.scan import FRAME, Scan
 from .._operations.combine import same_values

@@ -7,7 +7,8 @@ from typing import Any
 
 import xarray as xr
 
-from .._core.arrays import Array, digest
+from .._core.arrays import Array
+from .._core.digests import digest
 from .._core.errors import DataError
 from .._core.process import looking_at
 from .._core.tasks import Runner

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import xarray as xr
 
-from .._core.arrays import Indices, as_array, compact, digest, digest_number
+from .._core.arrays import Indices, as_array, compact
 from .._core.checksums import values_checksum
+from .._core.digests import digest, digest_number
 from .._plan.features import GRID, Feature, IndexMap
 from .._plan.plan import Plan
 from .._plan.stored_arrays import ChunkedArray, Source

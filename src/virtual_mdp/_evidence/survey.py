@@ -13,8 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .._core.arrays import Array, as_array, digest, mix
+from .._core.arrays import Array, as_array
 from .._core.checksums import UNKNOWN
+from .._core.digests import digest, mix
 from .._core.errors import ChangedError, DataError, StaleBuildError
 from .._core.process import looking_at, network_pool
 from .._core.tasks import Runner

@@ -8,7 +8,7 @@ from .._core.errors import VirtualMDPError
 from .._storage.blobs import Blob
 from .._storage.files import LocalFile
 from .._storage.urls import is_url
-from .alignment import Needs
+from .chunk_layout import Needs
 from .chunk_references import ChunkReference, references
 from .writer import Format, Staged, Written
 

@@ -15,7 +15,8 @@ import numpy as np
 import xarray as xr
 
 from .._codecs.codec import Codec, Fetched
-from .._core.arrays import Array, digest
+from .._core.arrays import Array
+from .._core.digests import digest
 from .._core.errors import DataError, listing, require
 from .._core.process import process_lock
 from .._core.text import jsonable

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from .._codecs.packing import ATTRIBUTES as PACKING_ATTRIBUTES
-from .._core.arrays import digest
 from .._core.checksums import values_checksum
+from .._core.digests import digest
 
 _MEANINGFUL_ATTRIBUTES = (*PACKING_ATTRIBUTES, "units", "calendar", "_ARRAY_DIMENSIONS")
 

@@ -10,7 +10,7 @@ import xarray as xr
 from .._config.mdp_config import entries, lookup, stacked_dims
 from .._config.schema import as_list
 from .._config.yaml_text import parse_yaml, plain
-from .._core.arrays import digest
+from .._core.digests import digest
 from .._core.errors import ConfigError, DataError
 from .._plan.features import Category, Feature, IndexMap, feature_attrs, ordered_dims
 from .._plan.grid import find_axes

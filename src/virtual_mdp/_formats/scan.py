@@ -11,8 +11,9 @@ import xarray as xr
 from .._codecs.packing import Packing
 from .._core import limits
 from .._core.arrays import Array
-from .._core.errors import DataError, quiet_libraries
+from .._core.errors import DataError
 from .._core.text import jsonable
+from .._core.warning_filters import quiet_libraries
 
 FRAME = ""  # the name under which a scan holds the file's dimensions and coordinates
 

@@ -16,9 +16,10 @@ from zarr.abc.store import Store as ZarrStore
 
 from .._codecs.packing import Packing
 from .._core import limits
-from .._core.arrays import digest
 from .._core.checksums import values_checksum
-from .._core.errors import DataError, VirtualMDPError, quiet_libraries
+from .._core.digests import digest
+from .._core.errors import DataError, VirtualMDPError
+from .._core.warning_filters import quiet_libraries
 from .._plan.stored_arrays import ArrayName, ChunkedArray
 from .._storage.files import AbsentError, File, RefusedError
 from .._storage.pins import Pin

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .._core.arrays import Array, Indices, as_indexer, mix
+from .._core.arrays import Array, Indices, as_indexer
+from .._core.digests import mix
 from .._core.errors import ChangedError, ConfigError, VirtualMDPError
 from .._core.function_lookup import find_function, library_of, running_code
 from .cutting import Cutter

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .._core.arrays import Array, digest
+from .._core.arrays import Array
+from .._core.digests import digest
 from .features import GRID
 
 _LATITUDES, _LONGITUDES = ("latitude", "lat"), ("longitude", "lon")

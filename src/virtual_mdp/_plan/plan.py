@@ -21,7 +21,8 @@ import numpy as np
 import xarray as xr
 
 from .._core import times
-from .._core.arrays import Array, digest
+from .._core.arrays import Array
+from .._core.digests import digest
 from .axis import Axis
 from .features import GRID, Category, Feature
 from .grid import Grid

@@ -11,8 +11,9 @@ import numpy as np
 
 from .._codecs.codec import Codec
 from .._codecs.packing import Packing
-from .._core.arrays import Array, digest_number
+from .._core.arrays import Array
 from .._core.checksums import text_checksum
+from .._core.digests import digest_number
 from .._storage.blobs import Blob
 from .._storage.files import Span
 from .._storage.pins import Pin

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Array, as_array, digest_number, mix
+from .._core.arrays import Array, as_array
+from .._core.digests import digest_number, mix
 from .._plan.addressing import Addresses, Placement, Segment
 from .._plan.features import Feature, IndexMap
 from .._plan.runs import StepLinks

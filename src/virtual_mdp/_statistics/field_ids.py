@@ -11,8 +11,9 @@ import numpy as np
 import xarray as xr
 
 from .._core import times
-from .._core.arrays import Array, as_array, digest, digest_number, mix
+from .._core.arrays import Array, as_array
 from .._core.checksums import values_checksum
+from .._core.digests import digest, digest_number, mix
 from .._evidence.survey import Survey
 from .._plan.features import Feature, IndexMap
 from .._plan.runs import FieldIds, Run

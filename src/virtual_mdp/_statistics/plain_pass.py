@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from .._core.arrays import Array, as_indexer
-from .._core.errors import quiet_libraries
 from .._core.tasks import Runner
+from .._core.warning_filters import quiet_libraries
 from .._plan.features import Category
 from .._reading.batches import batchings
 from .._reading.lazy_dataset import lazy_variable

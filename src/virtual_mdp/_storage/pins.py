@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._core.arrays import digest
+from .._core.digests import digest
 from .._core.errors import ChangedError
 from .files import AbsentError, File
 from .remote import open_file
