@@ -10,7 +10,7 @@ from . import settings
 from .digests import digest
 from .errors import ConfigError, suggest
 from .user_code.importing import import_module
-from .user_code.live_description import LiveDescription
+from .user_code.live_description import LiveDescription, forget_library_objects
 from .user_code.program import Program, checked_program_of, program_of
 
 #: A config may name a function of any signature.
@@ -50,6 +50,7 @@ def code_digest(name: str) -> str:
     """
     if _is_built_in(name):
         return ""
+    forget_library_objects()
     modules = _modules_of(name, _look_up(name, check_edits=True))
     program = checked_program_of(modules)
     defining_module = _defining_module(name, _look_up(name))

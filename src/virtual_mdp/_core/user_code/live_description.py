@@ -74,7 +74,8 @@ class LiveDescription:
             return self._describe_all(value.pyfunc, value.otypes)
         if callable(value) and hasattr(value, "__wrapped__"):
             return self._describe(value.__wrapped__)
-        if _home(type(value).__module__) != "library" and hasattr(value, "__dict__"):
+        is_namespace = type(value).__name__ in ("SimpleNamespace", "Namespace")
+        if (is_namespace or _home(type(value).__module__) != "library") and hasattr(value, "__dict__"):
             return self._describe_all(type(value), vars(value))
         return None
 
@@ -181,9 +182,14 @@ class _ByIdentity:
         return isinstance(other, _ByIdentity) and other.value is self.value
 
 
+def forget_library_objects() -> None:
+    """Have them hashed again, since they may have been edited in place."""
+    _library_object_token.cache_clear()
+
+
 @functools.lru_cache(maxsize=128)
 def _library_object_token(key: _ByIdentity) -> str:
-    """A library's object, such as a DataArray, is hashed once, because that can be slow."""
+    """A library's object, such as a DataArray, is not hashed for every read, because that can be slow."""
     from dask.base import tokenize
 
     try:

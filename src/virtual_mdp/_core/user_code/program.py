@@ -7,20 +7,43 @@ import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 from ..digests import digest
 from ..errors import ConfigError
 from .earlier_imports import ImportVerdict
 from .importing import ModuleImport, forget_import, latest_import
+from .live_description import LiveDescription
 from .module_source import file_of, read_bytes, read_source
+from .source_comparison import stated_constants
 
 
 @dataclass(frozen=True)
 class Program:
     imports: Mapping[str, ModuleImport]
 
-    @functools.cached_property
+    @property
     def digest(self) -> str:
+        """It also covers constants that were given other values in this process, as in `physics.G = 9`."""
+        overridden = {
+            f"{module.__name__}.{name}": text
+            for module, constants in self._constants
+            for name, stated in constants.items()
+            if (text := LiveDescription(vars(module).get(name)).text) != stated
+        }
+        return digest(self._sources_digest, overridden) if overridden else self._sources_digest
+
+    @functools.cached_property
+    def _constants(self) -> list[tuple[ModuleType, dict[str, str]]]:
+        # A script's globals are described along with the function that uses them.
+        return [
+            (imported.module, stated_constants(imported.module, imported.source))
+            for name, imported in self.imports.items()
+            if imported.module is not None and name != "__main__"
+        ]
+
+    @functools.cached_property
+    def _sources_digest(self) -> str:
         is_current = all(imported.verdict is ImportVerdict.CURRENT for imported in self.imports.values())
         if self.outdated or not is_current:
             # No source describes what runs, so the digest must equal no other.

@@ -36,6 +36,25 @@ def matches_source(module: ModuleType, source: ModuleSource) -> bool:
     return comparison.same_functions() and comparison.same_values(tree.body, vars(module))
 
 
+def stated_constants(module: ModuleType, source: ModuleSource) -> dict[str, str]:
+    """Describe the numbers, texts, arrays and containers that a module's source gives for certain."""
+    try:
+        tree = ast.parse(source.text)
+        code = compile(tree, str(source.path), "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return {}
+    constants = _SourceComparison(module, source, code).settled_values(tree.body)
+    return {
+        name: LiveDescription(value).text
+        for name, value in constants.items()
+        if is_plain(value) and not _is_there_to_be_filled(value)
+    }
+
+
+def _is_there_to_be_filled(value: object) -> bool:
+    return isinstance(value, dict | list | set) and not value
+
+
 class _SourceComparison:
     def __init__(self, module: ModuleType, source: ModuleSource, code: CodeType) -> None:
         self._module, self._source, self._code = module, source, code
@@ -78,6 +97,15 @@ class _SourceComparison:
             for name, value in stated.items()
             if name not in unsettled
         )
+
+    def settled_values(self, statements: list[ast.stmt]) -> dict[str, object]:
+        """Return what the statements leave in the names that the module's own functions never change."""
+        stated: dict[str, object] = {}
+        for statement in statements:
+            stated |= dict.fromkeys(_bound_names(statement), _UNKNOWN) | self._values_bound_by(
+                statement, stated
+            )
+        return {name: value for name, value in stated.items() if name not in self._mutable_globals}
 
     def _bound_again(self, statements: list[ast.stmt]) -> set[str]:
         """Name what a running script binds several times, so that any of the values may be live."""
@@ -209,6 +237,4 @@ def _agrees(stated: object, live: object) -> bool:
         return bool(stated.__name__ == live.__name__)
     if not (is_plain(stated) and is_plain(live)):
         return True
-    # An empty container is there to be filled.
-    is_empty = isinstance(stated, dict | list | set) and not stated
-    return is_empty or LiveDescription(stated).text == LiveDescription(live).text
+    return _is_there_to_be_filled(stated) or LiveDescription(stated).text == LiveDescription(live).text
