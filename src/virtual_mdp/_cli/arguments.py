@@ -63,7 +63,7 @@ def _global_options(
 ) -> None:
     """Virtual datastores for mllam-data-prep and neural-lam: any subset, with no copy.
 
-    Exit status: 0 done, 1 a check found damage or a difference, 2 bad input.
+    Exit status: 0 done, 1 a check found damage or a difference, 2 bad input, 3 a crash.
     """
 
 

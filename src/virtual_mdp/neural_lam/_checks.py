@@ -88,8 +88,7 @@ def _check_split(
     step_count = state.sizes["elapsed_forecast_duration" if datastore.is_forecast else "time"]
 
     if not start_count or step_count < window:
-        has_training_steps = split == "train" and ar_steps == options.ar_steps_train
-        flag = "--ar_steps_train" if has_training_steps else "--ar_steps_eval"
+        flag = "--ar_steps_train" if is_trained_on else "--ar_steps_eval"
         return Finding(
             problem_level,
             f"{split}: no sample, as one needs {window} steps in a row and it has {step_count}. "
