@@ -4,13 +4,13 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from .._config.mdp_config import MdpConfig, entries
 from .._config.paths import locate, places_of
 from .._core.errors import ConfigError
+from .._core.type_aliases import StorageOptions
 from .._storage.remote import RemoteFile
 from .._storage.urls import is_url, redact
 from .globbing import LocalPaths
@@ -51,9 +51,7 @@ def _directories(config: MdpConfig) -> dict[Path, str]:
     return directories
 
 
-def _matches(
-    text: str, config: MdpConfig, key: str, options: Mapping[str, Any], local: LocalPaths
-) -> list[str]:
+def _matches(text: str, config: MdpConfig, key: str, options: StorageOptions, local: LocalPaths) -> list[str]:
     if text in ("reference://", "reference::") and isinstance(options.get("fo"), str):
         return [f"reference::{options['fo']}"]
     tried = {locate(text, directory, key): where for directory, where in _directories(config).items()}
@@ -76,7 +74,7 @@ def _matches(
     return next(iter(hits.values()))[1]
 
 
-def _expand(pattern: str, options: Mapping[str, Any], local: LocalPaths) -> list[str]:
+def _expand(pattern: str, options: StorageOptions, local: LocalPaths) -> list[str]:
     wrapper, chained, rest = pattern.rpartition("::")
     if is_url(rest):
         is_glob = re.search(r"[*\[]", redact(rest).split("/", 3)[-1])

@@ -12,6 +12,7 @@ from .._core.digests import digest
 from .._core.errors import DataError
 from .._core.process import looking_at
 from .._core.tasks import Runner
+from .._core.type_aliases import StorageOptions
 from .._formats.registry import open_source, scan_source
 from .._formats.scan import Scan, ScannedVariable, ScanRequest
 from .._formats.testimony import Testimony
@@ -25,7 +26,7 @@ _SHARED_BYTES = 2048
 
 
 def renewed_testimony(
-    testimony: Mapping[str, Any], file: FoundFile, options: Mapping[str, Any]
+    testimony: Mapping[str, Any], file: FoundFile, options: StorageOptions
 ) -> Mapping[str, Any] | None:
     """The same with the file's present seal; None if a new scan of the file might find something else."""
     try:
@@ -46,7 +47,7 @@ class Scanner:
         self._shared: dict[str, Array] = {}
 
     def scan(
-        self, name: str, files: Sequence[FoundFile], options: Mapping[str, Any], wanted: ScanRequest
+        self, name: str, files: Sequence[FoundFile], options: StorageOptions, wanted: ScanRequest
     ) -> list[Scan]:
         # Named from the cache, so that a tree can move with its cache, and two trees can share one.
         names = [f"scans/{digest(named_from(self._cache.root, file.location), wanted)}.npz" for file in files]
@@ -101,7 +102,7 @@ class Scanner:
         self._write(entry, document, arrays)
         return self._rebuild(document, arrays)
 
-    def _load(self, entry: str, file: FoundFile, options: Mapping[str, Any]) -> Scan | None:
+    def _load(self, entry: str, file: FoundFile, options: StorageOptions) -> Scan | None:
         for path in self._cache.candidates(entry):
             try:
                 document, arrays = read_npz(path)

@@ -4,12 +4,12 @@ import datetime
 import itertools
 import json
 import time
-from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
 from zarr.core.sync import sync
 
+from .._core.type_aliases import StorageOptions
 from .._storage.blobs import Blob
 from .._storage.files import LocalFile
 from .._storage.icechunk_store import import_icechunk
@@ -98,7 +98,7 @@ def _plain_prefix(root: str) -> str:
     return unquote(root) if plain == "file:///" else plain
 
 
-def _store(icechunk: Any, prefix: str, options: Mapping[str, Any]) -> Any:
+def _store(icechunk: Any, prefix: str, options: StorageOptions) -> Any:
     if prefix.startswith("file:"):
         return icechunk.local_filesystem_store(unquote(prefix.removeprefix("file://")))
     client = {**options.get("client_kwargs", {}), **options}

@@ -16,6 +16,7 @@ import numpy as np
 from .._core.arrays import Array
 from .._core.process import PerProcess
 from .._core.text import command_text
+from .._core.type_aliases import StorageOptions
 from .._plan.stored_arrays import ArrayName, ChunkedArray, Source
 from .._storage.build_files import read_build_file
 from .._storage.files import File
@@ -59,7 +60,7 @@ class FileList:
     index: Path
     config: Path
     stated: Sequence[str] = field(repr=False)  # the config's own paths, which hold any credentials
-    options: Mapping[str, Any] = field(repr=False)
+    options: StorageOptions = field(repr=False)
     _records: PerProcess[list[SourceFile]] = field(default_factory=PerProcess, repr=False)
     _opened: PerProcess[_OpenFile] = field(default_factory=PerProcess, repr=False)
 

@@ -12,6 +12,7 @@ from .._codecs.choice import codec_for
 from .._codecs.packing import Packing
 from .._core.arrays import Array
 from .._core.errors import ChangedError, DataError, VirtualMDPError
+from .._core.type_aliases import StorageOptions
 from .._plan.stored_arrays import ArrayName, ChunkedArray, Locator
 from .._storage.blobs import Blob
 from .._storage.files import AbsentError, File, RefusedError
@@ -35,7 +36,7 @@ _STORE_SUFFIXES = (".zarr", ".zip", ".json", ".parquet", ".parq")
 _FILE_SUFFIXES = (".nc", ".nc4", ".cdf", ".h5", ".grib", ".grib1", ".grib2", ".grb", ".grb2")
 
 
-def identify(location: str, options: Mapping[str, Any]) -> tuple[str | None, Stamp]:
+def identify(location: str, options: StorageOptions) -> tuple[str | None, Stamp]:
     """A zarr store's root metadata key, else None; and the stamp that shows a change. Opens no file."""
     name = redact(location).rstrip("/").lower()
     is_store = (
@@ -60,11 +61,11 @@ def anchor_of(store: Store, key: str) -> File:
     return store.anchor(key) or store.blob(key).file
 
 
-def open_source(location: str, is_store: bool, options: Mapping[str, Any]) -> Store | File:
+def open_source(location: str, is_store: bool, options: StorageOptions) -> Store | File:
     return open_store(location, options) if is_store else open_file(location, options)
 
 
-def scan_source(location: str, is_store: bool, options: Mapping[str, Any], wanted: ScanRequest) -> Scan:
+def scan_source(location: str, is_store: bool, options: StorageOptions, wanted: ScanRequest) -> Scan:
     try:
         source = open_source(location, is_store, options)
         scan, testimony = (

@@ -1,12 +1,13 @@
 """An Icechunk repository in a local directory, read at the snapshot that was current on opening."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._core.errors import DataError, VirtualMDPError, require
 from .._core.process import PerProcess
+from .._core.type_aliases import StorageOptions
 from .blobs import Blob
 from .files import AbsentError, File, Span
 from .stamps import Stamp
@@ -31,7 +32,7 @@ def import_icechunk(purpose: str) -> Any:
     return icechunk
 
 
-def credentials(icechunk: Any, prefixes: Sequence[str], options: Mapping[str, Any]) -> Any:
+def credentials(icechunk: Any, prefixes: Sequence[str], options: StorageOptions) -> Any:
     """Permission to follow virtual references into each of `prefixes`."""
 
     def for_prefix(prefix: str) -> Any:
@@ -58,7 +59,7 @@ class IcechunkStore(Store):
     holds_its_bytes = False
 
     @classmethod
-    def at_head(cls, location: str, options: Mapping[str, Any]) -> "IcechunkStore":
+    def at_head(cls, location: str, options: StorageOptions) -> "IcechunkStore":
         return cls(location, options, cls(location, options)._repository().lookup_branch("main"))
 
     def blob(self, key: str) -> Blob:

@@ -3,12 +3,12 @@
 import base64
 import json
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._core.errors import DataError, require
 from .._core.process import PerProcess, process_lock
+from .._core.type_aliases import StorageOptions
 from .blobs import Blob
 from .files import AbsentError, File, MemoryFile
 from .remote import open_file
@@ -19,13 +19,13 @@ from .witnesses import FileWitness, Transcript
 
 @dataclass(frozen=True, eq=False)
 class ReferenceStore(Store):
-    target_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    target_options: StorageOptions = field(default_factory=dict, repr=False)
     _references: PerProcess[tuple[Any, FileWitness]] = field(default_factory=PerProcess, repr=False)
 
     holds_its_bytes = False
 
     @property
-    def data_options(self) -> Mapping[str, Any]:
+    def data_options(self) -> StorageOptions:
         return self.target_options
 
     def referenced_files(self) -> set[str]:

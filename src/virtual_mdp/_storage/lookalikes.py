@@ -4,10 +4,9 @@ Nothing says where a server keeps its files. So the same content is taken for th
 """
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
+from .._core.type_aliases import StorageOptions
 from .blobs import Blob
 from .files import AbsentError, LocalFile, RefusedError
 from .places import are_proven_distinct, local_path
@@ -27,7 +26,7 @@ def datasets_touched_by(target: Path) -> list[Path]:
     return [path for path in (real, *real.parents) if os.path.isfile(path) or _description_of(path)]
 
 
-def may_be_the_same(path: Path, location: str, options: Mapping[str, Any]) -> bool:
+def may_be_the_same(path: Path, location: str, options: StorageOptions) -> bool:
     """`path` is one of `datasets_touched_by`, and `options` are the storage options of `location`."""
     if local := local_path(location):
         if not os.path.exists(local) or are_proven_distinct(path.stat(), os.stat(local)):
@@ -46,7 +45,7 @@ def _description_of(directory: Path) -> str | None:
     return next((key for key in _DESCRIPTIONS if os.path.isfile(directory / key)), None)
 
 
-def _have_same_content(path: Path, location: str, options: Mapping[str, Any]) -> bool:
+def _have_same_content(path: Path, location: str, options: StorageOptions) -> bool:
     here, there = Blob(LocalFile(str(path))), Blob(open_file(location, options))
     try:
         return here.size() == there.size() and here.head(_BYTES_COMPARED) == there.head(_BYTES_COMPARED)

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._core.digests import digest
 from .._core.errors import ChangedError
+from .._core.type_aliases import StorageOptions
 from .files import AbsentError, File
 from .remote import open_file
 from .stamps import Stamp
@@ -39,7 +40,7 @@ class Pin:
         return {"file": self.file.name, "stamp": stamp, "subject": self.subject, "digest": self.digest}
 
     @classmethod
-    def from_json(cls, entry: Mapping[str, Any], options: Mapping[str, Any], remedy: str) -> "Pin":
+    def from_json(cls, entry: Mapping[str, Any], options: StorageOptions, remedy: str) -> "Pin":
         file = open_file(entry["file"], options)
         return cls(file, Stamp(*entry["stamp"]), entry["subject"], remedy, digest=entry["digest"])
 

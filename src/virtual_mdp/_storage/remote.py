@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from .._core import settings
 from .._core.errors import DataError, VirtualMDPError, require
 from .._core.process import PerProcess, process_lock
+from .._core.type_aliases import StorageOptions
 from .cached_copies import CachedCopy
 from .files import AbsentError, File, LocalFile, RefusedError, Span
 from .stamps import Stamp
@@ -25,7 +26,7 @@ _filesystems: PerProcess[Any] = PerProcess()
 _servers_without_ranges: set[str] = set()
 
 
-def open_file(location: str, options: Mapping[str, Any]) -> File:
+def open_file(location: str, options: StorageOptions) -> File:
     location = location.removeprefix("file://")
     return RemoteFile(location, options) if is_url(location) else LocalFile(location)
 
@@ -33,7 +34,7 @@ def open_file(location: str, options: Mapping[str, Any]) -> File:
 @dataclass(frozen=True)
 class RemoteFile(File):
     url: str = field(repr=False)
-    options: Mapping[str, Any] = field(repr=False, compare=False)
+    options: StorageOptions = field(repr=False, compare=False)
     remote = True
 
     @property
@@ -258,7 +259,7 @@ class RemoteFile(File):
         return text
 
 
-def _asking_for_stored_bytes(options: Mapping[str, Any], protocol: str) -> dict[str, Any]:
+def _asking_for_stored_bytes(options: StorageOptions, protocol: str) -> dict[str, Any]:
     """A web server that compresses its answers counts byte ranges in the compressed stream."""
     if protocol not in ("http", "https"):
         return dict(options)

@@ -1,10 +1,9 @@
 """Which kind of store a path or URL is."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
 
 from .._core.errors import ConfigError
+from .._core.type_aliases import StorageOptions
 from .icechunk_store import IcechunkStore, is_repository
 from .kerchunk_store import ReferenceStore
 from .stores import DirectoryStore, Store
@@ -12,7 +11,7 @@ from .urls import redact
 from .zip_store import ZipStore
 
 
-def open_store(location: str, options: Mapping[str, Any]) -> Store:
+def open_store(location: str, options: StorageOptions) -> Store:
     """`location` is absolute, or a URL in any of fsspec's forms."""
     layer, chained, rest = location.partition("::")
     layer = layer.removesuffix("://")
@@ -37,7 +36,7 @@ def open_store(location: str, options: Mapping[str, Any]) -> Store:
     return DirectoryStore(location, options)
 
 
-def _references(location: str, options: Mapping[str, Any]) -> Store:
+def _references(location: str, options: StorageOptions) -> Store:
     # Options in fsspec's form say which are for the index and which for the data; others serve both.
     own = {"fo", "remote_protocol", "remote_options", "target_protocol", "target_options"}
     shared = {key: value for key, value in options.items() if key not in own}

@@ -3,11 +3,10 @@
 import contextlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from .._core.process import PerProcess
+from .._core.type_aliases import StorageOptions
 from .blobs import Blob
 from .files import AbsentError, File
 from .remote import RemoteFile, open_file
@@ -18,7 +17,7 @@ from .witnesses import FileWitness
 @dataclass(frozen=True, eq=False)
 class Store(ABC):
     location: str = field(repr=False)
-    options: Mapping[str, Any] = field(repr=False)
+    options: StorageOptions = field(repr=False)
 
     holds_its_bytes = True
 
@@ -27,7 +26,7 @@ class Store(ABC):
         return redact(self.location)
 
     @property
-    def data_options(self) -> Mapping[str, Any]:
+    def data_options(self) -> StorageOptions:
         """The storage options for the files that its chunks lie in."""
         return self.options
 
