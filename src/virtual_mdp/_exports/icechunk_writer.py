@@ -7,8 +7,7 @@ import time
 from typing import Any
 from urllib.parse import quote, unquote
 
-from zarr.core.sync import sync
-
+from .._core.library_internals import run_in_zarr_loop
 from .._core.type_aliases import StorageOptions
 from .._storage.blobs import Blob
 from .._storage.files import LocalFile
@@ -37,7 +36,7 @@ def _checksum(version: int | str | None) -> dict[str, Any]:
 
 
 def _write(staged: Staged) -> Written:
-    from zarr.core.buffer.cpu import Buffer
+    from zarr.buffer.cpu import Buffer
 
     icechunk, output = import_icechunk("An Icechunk export"), staged.directory.with_name("repository")
     storage = icechunk.local_filesystem_storage(str(output))
@@ -56,7 +55,7 @@ def _write(staged: Staged) -> Written:
                 ).encode()
             await session.store.set(key, Buffer.from_bytes(data))
 
-    sync(add_files())
+    run_in_zarr_loop(add_files())
     roots: dict[str, str] = {}
     newest = 0
     for name, arrangement in staged.arrangements.items():
@@ -66,7 +65,7 @@ def _write(staged: Staged) -> Written:
             for chunk, place, offset, length, version, _ in batch:
                 if isinstance(place, bytes):
                     key = arrangement.layout.key_pattern(name) % chunk
-                    sync(session.store.set(key, Buffer.from_bytes(place)))
+                    run_in_zarr_loop(session.store.set(key, Buffer.from_bytes(place)))
                     continue
                 location = place if is_url(place) else f"file://{quote(place)}"
                 # One container per bucket or top-level directory, as narrow as its chunks allow.

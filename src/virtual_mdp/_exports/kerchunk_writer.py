@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._core.errors import require
+from .._core.library_internals import write_parquet_references
 from .._storage.atomic import unique_name
 from .._storage.blobs import Blob
 from .._storage.files import LocalFile, MemoryFile
@@ -97,14 +98,7 @@ def _write_json(entries: Iterator[tuple[str, Any]], path: Path) -> None:
 def _write_parquet(entries: Iterator[tuple[str, Any]], path: Path) -> None:
     for module in ("fastparquet", "kerchunk"):
         require(module, "parquet", "Writing Parquet")
-    from fsspec.implementations.local import LocalFileSystem
-    from fsspec.implementations.reference import LazyReferenceMapper
-
-    mapper = LazyReferenceMapper.create(str(path), fs=LocalFileSystem(), record_size=_RECORD_SIZE)
-    for key, entry in entries:
-        if key != ".zmetadata":
-            mapper[key] = entry
-    mapper.flush()
+    write_parquet_references(path, entries, _RECORD_SIZE)
 
 
 KERCHUNK = Format(

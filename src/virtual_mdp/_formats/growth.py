@@ -4,7 +4,6 @@ Appending rewrites the metadata and the time coordinate. So what an opened datas
 form that outlasts it: how each array decodes, its shape so far, and the labels within that shape.
 """
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,19 +12,9 @@ import numpy as np
 
 from .._codecs.packing import ATTRIBUTES as PACKING_ATTRIBUTES
 from .._core.checksums import values_checksum
-from .._core.digests import digest
+from .._core.library_internals import array_metadata
 
 _MEANINGFUL_ATTRIBUTES = (*PACKING_ATTRIBUTES, "units", "calendar", "_ARRAY_DIMENSIONS")
-
-
-def array_metadata(array: Any) -> dict[str, Any]:
-    """A `zarr.Array`'s `zarr.json` or `.zarray`, without attributes."""
-    from zarr.core.buffer import default_buffer_prototype
-
-    documents = array.metadata.to_buffer_dict(default_buffer_prototype())
-    document: dict[str, Any] = json.loads(documents.get("zarr.json", documents.get(".zarray")).to_bytes())
-    document.pop("attributes", None)
-    return document
 
 
 def meaning_of(metadata: Mapping[str, Any], attributes: Mapping[str, Any]) -> str:

@@ -15,8 +15,8 @@ from .._codecs.descriptions import from_format_3
 from .._codecs.packing import Packing
 from .._core import limits
 from .._core.arrays import Array
-from .._core.errors import DataError
-from .._core.warning_filters import quiet_libraries
+from .._core.errors import DataError, quiet_libraries
+from .._core.library_internals import dtype_and_fill_value
 from .._plan.stored_arrays import ArrayName, ChunkedArray, Locator
 from .._storage.atomic import unique_name
 from .._storage.blobs import Blob, TableCache
@@ -97,7 +97,7 @@ class _ThroughZarr(Codec):
 
     def _decode(self, data: bytes, size: int) -> Array:
         import zarr
-        from zarr.core.buffer.cpu import Buffer
+        from zarr.buffer.cpu import Buffer
 
         key = "/".join(["c", *"0" * len(json.loads(self.metadata)["shape"])])
         content = {"zarr.json": Buffer.from_bytes(self.metadata.encode()), key: Buffer.from_bytes(data)}
@@ -114,13 +114,10 @@ def zarr_array(
     pins: tuple[Pin, ...],
 ) -> ChunkedArray:
     """`metadata` is the array's `zarr.json` or `.zarray`."""
-    from zarr.core.metadata import ArrayV2Metadata, ArrayV3Metadata
-
     name, shape = array_name.shown, tuple(metadata["shape"])
     is_v2 = metadata["zarr_format"] == 2
     with quiet_libraries():
-        parsed = (ArrayV2Metadata if is_v2 else ArrayV3Metadata).from_dict(json.loads(json.dumps(metadata)))
-    dtype = np.dtype(parsed.dtype.to_native_dtype())
+        dtype, fill_value = dtype_and_fill_value(metadata)
     if dtype.kind not in "biuf":
         raise DataError(f"{name} holds {dtype} values.", "Only numbers can be features.")
     order = tuple(range(len(shape)))
@@ -137,7 +134,7 @@ def zarr_array(
         has_prefix = encoding["name"] == "default"
         separator = encoding.get("configuration", {}).get("separator", "/" if has_prefix else ".")
         keys = KeyLocator(store, f"{path}/c{separator}" if has_prefix else f"{path}/", separator)
-    fill = 0 if parsed.fill_value is None else parsed.fill_value
+    fill = 0 if fill_value is None else fill_value
     array = ChunkedArray(
         array_name, shape, chunks, dtype, order, codec_for(configs), keys, fill, packing, pins
     )

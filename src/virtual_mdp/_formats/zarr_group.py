@@ -17,9 +17,8 @@ from zarr.abc.store import Store as ZarrStore
 from .._codecs.packing import Packing
 from .._core import limits
 from .._core.checksums import values_checksum
-from .._core.digests import digest
-from .._core.errors import DataError, VirtualMDPError
-from .._core.warning_filters import quiet_libraries
+from .._core.errors import DataError, VirtualMDPError, quiet_libraries
+from .._core.library_internals import array_metadata
 from .._plan.stored_arrays import ArrayName, ChunkedArray
 from .._storage.files import AbsentError, File, RefusedError
 from .._storage.pins import Pin
@@ -27,7 +26,7 @@ from .._storage.stamps import Stamp, settle
 from .._storage.stores import DirectoryStore, Store
 from .._storage.urls import real_place
 from .._storage.witnesses import FileWitness, StoreWitness, stamp_of_key
-from .growth import Beginning, array_metadata, meaning_of
+from .growth import Beginning, meaning_of
 from .scan import decode
 from .zarr_array import zarr_array
 

@@ -2,58 +2,68 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import xarray as xr
 from xarray.backends import BackendArray
-from xarray.core import indexing
 
 from .._core.arrays import Array, Indices
+from .._core.library_internals import index_by_axis, lazily_indexed, unwrap_lazily_indexed
 from .._plan.features import Category
 from .._plan.plan import Plan
 from .reader import Reader
 
+#: What is selected from one axis. An integer drops the axis.
+_Indexer: TypeAlias = int | slice | range | Array
+_Key: TypeAlias = tuple[_Indexer, ...]
+
 
 class _LazyArray(BackendArray):
+    """One category as xarray sees it. Its axes are the reader's dimensions, and then the features."""
+
     def __init__(self, reader: Reader, dtype: np.dtype[Any]) -> None:
         self.reader, self.dtype = reader, dtype
         self.shape = (*reader.sizes.values(), len(reader.features))
 
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
-        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self.read)
+    def __getitem__(self, key: object) -> Any:
+        return index_by_axis(key, self.shape, self.read)
 
-    def read(self, key: tuple[Any, ...], dtype: Any = None) -> Array:
-        def positions(indexer: Any, size: int) -> Indices:
-            if isinstance(indexer, slice | range):
-                return range(size)[indexer] if isinstance(indexer, slice) else indexer
-            indices = np.atleast_1d(indexer).astype(np.int64)
-            if len(indices) and not -size <= indices.min() <= indices.max() < size:
-                raise IndexError(f"index out of bounds for a dimension of size {size}")
-            return indices % max(size, 1)
-
-        *selection, columns = map(positions, key, self.shape)
+    def read(self, key: _Key, dtype: Any = None) -> Array:
+        *selection, columns = map(_positions, key, self.shape)
         values = self.reader.read(
             dict(zip(self.reader.sizes, selection, strict=True)), columns, dtype=dtype or self.dtype
         )
         return values[tuple(0 if isinstance(indexer, int | np.integer) else slice(None) for indexer in key)]
 
 
+def _positions(indexer: _Indexer, size: int) -> Indices:
+    """Spell out an indexer as positions from the start of an axis."""
+    if isinstance(indexer, range):
+        return indexer
+    if isinstance(indexer, slice):
+        return range(size)[indexer]
+    indices = np.atleast_1d(indexer).astype(np.int64)
+    if len(indices) and not -size <= indices.min() <= indices.max() < size:
+        raise IndexError(f"index out of bounds for a dimension of size {size}")
+    return indices % max(size, 1)
+
+
 def lazy_variable(reader: Reader, category: Category) -> xr.Variable:
-    data = indexing.LazilyIndexedArray(_LazyArray(reader, category.dtype))
+    data = lazily_indexed(_LazyArray(reader, category.dtype))
     encoding = {"preferred_chunks": dict.fromkeys(category.dims[:-1], 1)}
     return xr.Variable((*category.dims, category.feature_dim), data, dict(category.attrs), encoding)
 
 
 def small_variables(plan: Plan) -> xr.Dataset:
-    """All of the dataset but its data arrays: coordinates, splits and statistics."""
+    """Return all of the dataset but its data arrays: the coordinates, splits and statistics."""
     statistics = {
         key.variable_name(category.name): variable
         for category in plan.categories.values()
         for key, variable in category.statistics.items()
         if not category.lacking(key)
     }
-    # Copies, so that a caller who edits them in place cannot change the Plan.
+    # The copy is deep, so that a caller who edits it in place cannot change the Plan.
     dataset = plan.coords.assign(statistics).copy(deep=True)
     if plan.splits:
         labels = {"split_name": list(plan.splits), "split_part": ["start", "end"]}
@@ -69,21 +79,20 @@ def to_dataset(plan: Plan) -> xr.Dataset:
 
 
 def array_reader(variable: xr.Variable) -> Callable[[tuple[Any, ...], Any], Array]:
-    """A function from leading indices and a dtype to a new array. For our arrays it goes round xarray."""
-    data = variable._data
-    if isinstance(data, indexing.LazilyIndexedArray) and isinstance(data.array, _LazyArray):
-        outer = data.key.tuple
-        if all(isinstance(indexer, slice) for indexer in outer):
-            return partial(
-                _read_within,
-                data.array,
-                [range(size)[one] for one, size in zip(outer, data.array.shape, strict=True)],
-            )
+    """Return a function that reads a new array, given indexers for the leading axes and a dtype.
+
+    For one of our arrays, or a slice of one, it bypasses xarray's indexing, which is slow beside a read.
+    """
+    array, selection = unwrap_lazily_indexed(variable) or (None, ())
+    slices = [indexer for indexer in selection if isinstance(indexer, slice)]
+    if isinstance(array, _LazyArray) and len(slices) == len(selection):
+        ranges = [range(size)[indexer] for indexer, size in zip(slices, array.shape, strict=True)]
+        return partial(_read_within, array, ranges)
     return partial(_read_through_xarray, variable)
 
 
 def _read_within(array: _LazyArray, ranges: list[range], key: tuple[Any, ...], dtype: Any) -> Array:
-    chosen = [own[indexer] for own, indexer in zip(ranges, key, strict=False)]
+    chosen = [positions[indexer] for positions, indexer in zip(ranges, key, strict=False)]
     return array.read((*chosen, *ranges[len(key) :]), dtype)
 
 

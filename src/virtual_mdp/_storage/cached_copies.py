@@ -4,8 +4,8 @@ import contextlib
 import json
 import os
 from pathlib import Path
-from typing import Any
 
+from .._core.type_aliases import Json
 from .atomic import write_file
 from .stamps import Stamp
 
@@ -13,11 +13,12 @@ from .stamps import Stamp
 class CachedCopy:
     """One file's copy, with a note beside it of the stamp that the server gave before it was made."""
 
-    def __init__(self, filesystem: Any, path: str) -> None:
-        self._copy = Path(filesystem.storage[-1], filesystem.hash_name(path))
+    def __init__(self, copy: Path) -> None:
+        self._copy = copy
         self._note = self._copy.with_name(f".{self._copy.name}.vmdp-stamp")
 
     def evict_unless_of(self, stamp: Stamp) -> None:
+        """Evict the copy if it was made under another stamp, and note `stamp` for the next copy."""
         noted = [stamp.size, stamp.version]
         if self._noted() != noted:
             self.evict()
@@ -35,7 +36,8 @@ class CachedCopy:
         with contextlib.suppress(OSError):
             self._copy.unlink()
 
-    def _noted(self) -> Any:
+    def _noted(self) -> Json:
+        """Return the size and version in the note; None if it cannot be read."""
         try:
             return json.loads(self._note.read_bytes())
         except (OSError, ValueError):

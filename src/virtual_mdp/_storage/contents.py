@@ -55,13 +55,13 @@ def _archive_entries(store: ZipStore) -> list[str]:
 
 
 def _remote_files(store: Store) -> list[str]:
-    from fsspec.core import url_to_fs
+    import fsspec
 
     if store.location.rpartition("::")[2].startswith(("http://", "https://")):
         # An index page, where there is one, shows what the server chooses to.
         raise DataError("its files cannot be listed over HTTP")
     try:
-        filesystem, root = url_to_fs(store.location, skip_instance_cache=True, **store.options)
+        filesystem, root = fsspec.url_to_fs(store.location, skip_instance_cache=True, **store.options)
         paths = filesystem.find(root)
     except Exception as error:
         # Only the kind of failure is told, since the libraries' messages may hold credentials.

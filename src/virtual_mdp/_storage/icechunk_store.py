@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._core.errors import DataError, VirtualMDPError, require
+from .._core.library_internals import run_in_zarr_loop
 from .._core.process import PerProcess
 from .._core.type_aliases import StorageOptions
 from .blobs import Blob
@@ -76,13 +77,11 @@ class IcechunkStore(Store):
         return None
 
     def ask(self, question: Callable[[Any], Any]) -> Any:
-        from zarr.core.sync import sync
-
         store = self._session.get(
             lambda: self._repository().readonly_session(snapshot_id=self.snapshot).store
         )
         try:
-            return sync(question(store))
+            return run_in_zarr_loop(question(store))
         except Exception as error:
             raise DataError(f"{self.name} cannot be read ({str(error).strip().splitlines()[0]})") from error
 
@@ -121,7 +120,7 @@ class _Entry(File):
         return Stamp(self.store.ask(lambda store: store.getsize(self.key)), self.store.snapshot)
 
     def _get(self, byte_range: Any) -> bytes:
-        from zarr.core.buffer import default_buffer_prototype
+        from zarr.buffer import default_buffer_prototype
 
         found = self.store.ask(lambda store: store.get(self.key, default_buffer_prototype(), byte_range))
         if found is None:

@@ -7,6 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._core.errors import DataError, require
+from .._core.library_internals import (
+    expand_reference_templates,
+    open_parquet_references,
+    parquet_metadata_keys,
+)
 from .._core.process import PerProcess, process_lock
 from .._core.type_aliases import StorageOptions
 from .blobs import Blob
@@ -61,9 +66,8 @@ class ReferenceStore(Store):
 
     def top_level(self) -> list[str]:
         references = self._references.get(self._load)[0]
-        return list(
-            {key.partition("/")[0] for key in (references.zmetadata if self._is_parquet else references)}
-        )
+        keys = parquet_metadata_keys(references) if self._is_parquet else references
+        return list({key.partition("/")[0] for key in keys})
 
     def index_witness(self) -> FileWitness:
         return self._references.get(self._load)[1]
@@ -80,21 +84,13 @@ class ReferenceStore(Store):
         return self._parse(index.head()), index.witness()
 
     def _parse(self, text: bytes) -> Any:
-        from fsspec.core import url_to_fs
-        from fsspec.implementations.reference import LazyReferenceMapper, ReferenceFileSystem
-
         if self._is_parquet:
             require("fastparquet", "parquet", f"Reading {self.name}")
-            filesystem, root = url_to_fs(self.location, skip_instance_cache=True, **self.options)
-            return LazyReferenceMapper(root, fs=filesystem)
+            return open_parquet_references(self.location, self.options)
         try:
             document = json.loads(text)
             if document.get("templates") or document.get("gen"):
-                # Only the expansion is wanted, so the targets' own file system is never set up.
-                expanded = ReferenceFileSystem(
-                    document, fs={}, remote_protocol="file", skip_instance_cache=True
-                )
-                return expanded.references
+                return expand_reference_templates(document)
             return document["refs"] if "version" in document else document
         except (ValueError, KeyError, AttributeError) as error:
             raise DataError(

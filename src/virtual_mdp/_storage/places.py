@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable
 
+from .._core.library_internals import path_without_protocol
 from .urls import is_url
 
 _LOCAL_PROTOCOLS = ("file:", "local:")
@@ -17,9 +18,7 @@ def local_path(location: str) -> str | None:
     innermost = location.rpartition("::")[2]
     if is_url(innermost) and not innermost.startswith(_LOCAL_PROTOCOLS):
         return None
-    from fsspec.core import strip_protocol
-
-    return str(strip_protocol(innermost))
+    return path_without_protocol(innermost)
 
 
 def plainly_spelled(location: str) -> str:

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from .._core import settings
 from .._core.errors import DataError, VirtualMDPError, require
+from .._core.library_internals import FileSystem, coroutine_of, path_of_cached_copy, path_within
 from .._core.process import PerProcess, process_lock
 from .._core.type_aliases import StorageOptions
 from .cached_copies import CachedCopy
@@ -22,7 +23,7 @@ from .urls import is_url, redact
 T = TypeVar("T")
 _VERSION_KEYS = ("ETag", "etag", "generation", "LastModified", "Last-Modified", "mtime", "updated")
 _LONGEST_RETRY_AFTER = 300
-_filesystems: PerProcess[Any] = PerProcess()
+_filesystems: PerProcess[FileSystem] = PerProcess()
 _servers_without_ranges: set[str] = set()
 
 
@@ -122,8 +123,8 @@ class RemoteFile(File):
 
     @property
     def _cached_copy(self) -> CachedCopy | None:
-        keeps_copies = self.is_cached and hasattr(self._filesystem, "hash_name")
-        return CachedCopy(self._filesystem, self._path) if keeps_copies else None
+        copy = path_of_cached_copy(self._filesystem, self._path) if self.is_cached else None
+        return CachedCopy(copy) if copy else None
 
     @property
     def _download_lock(self) -> Any:
@@ -140,14 +141,14 @@ class RemoteFile(File):
 
     @property
     def _path(self) -> str:
-        return str(self._filesystem._strip_protocol(self._target))
+        return path_within(self._filesystem, self._target)
 
     @property
-    def _filesystem(self) -> Any:
+    def _filesystem(self) -> FileSystem:
         key = (self._server, json.dumps(self.options, sort_keys=True, default=repr))
         return _filesystems.get(self._connect, key)
 
-    def _connect(self) -> Any:
+    def _connect(self) -> FileSystem:
         import fsspec
 
         protocol = self.protocol
@@ -160,7 +161,7 @@ class RemoteFile(File):
         else:
             options = _asking_for_stored_bytes(self.options, protocol)
         try:
-            return fsspec.core.url_to_fs(self.url, skip_instance_cache=True, **options)[0]
+            return fsspec.url_to_fs(self.url, skip_instance_cache=True, **options)[0]
         except (ImportError, ValueError, TypeError) as error:
             raise VirtualMDPError(
                 f"{self.name} cannot be opened ({self._describe(error)}).",
@@ -173,15 +174,14 @@ class RemoteFile(File):
 
     def _call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
         if self._is_async:
-            return self._wait_for([getattr(self._filesystem, f"_{method}")(*arguments, **keywords)])[0]
+            return self._wait_for([coroutine_of(self._filesystem, method)(*arguments, **keywords)])[0]
         return getattr(self._filesystem, method)(*arguments, **keywords)
 
     def _get(self, spans: Sequence[tuple[int | None, int | None]]) -> list[bytes]:
         filesystem, path = self._filesystem, self._path
         if self._is_async:
-            return self._wait_for(
-                [filesystem._cat_file(path, start=start, end=stop) for start, stop in spans]
-            )
+            cat_file = coroutine_of(filesystem, "cat_file")
+            return self._wait_for([cat_file(path, start=start, end=stop) for start, stop in spans])
         copy = self._cached_copy
         with self._download_lock:
             if copy and copy.is_cut_short():
