@@ -11,7 +11,7 @@ from .._core.library_internals import run_in_zarr_loop
 from .._core.type_aliases import StorageOptions
 from .._storage.blobs import Blob
 from .._storage.files import LocalFile
-from .._storage.icechunk_store import import_icechunk
+from .._storage.icechunk_store import has_explicit_local_access, import_icechunk
 from .._storage.remote import RemoteFile
 from .._storage.urls import is_url, redact
 from .chunk_layout import Needs
@@ -88,7 +88,7 @@ def _write(staged: Staged) -> Written:
     icechunk.Repository.open(storage, config=config).save_config()
     # A file rewritten within its checksum's last second would pass for the old one.
     time.sleep(min(1, max(0, newest // 10**9 + 1.05 - time.time())))
-    return Written(output, _code(staged, prefixes))
+    return Written(output, _code(icechunk, staged, prefixes))
 
 
 def _plain_prefix(root: str) -> str:
@@ -110,13 +110,16 @@ def _store(icechunk: Any, prefix: str, options: StorageOptions) -> Any:
     )
 
 
-def _code(staged: Staged, prefixes: list[str]) -> str:
+def _code(icechunk: Any, staged: Staged, prefixes: list[str]) -> str:
     on_s3 = (
         "icechunk.s3_anonymous_credentials()"
         if staged.remote.get("s3", {}).get("anon")
         else "icechunk.s3_from_env_credentials()"
     )
-    access = ", ".join(f"{prefix!r}: {None if prefix.startswith('file:') else on_s3}" for prefix in prefixes)
+    on_disk = "icechunk.credentials.LocalFileSystemAccess" if has_explicit_local_access(icechunk) else "None"
+    access = ", ".join(
+        f"{prefix!r}: {on_disk if prefix.startswith('file:') else on_s3}" for prefix in prefixes
+    )
     return (
         "import icechunk\nimport xarray as xr\n"
         "repository = icechunk.Repository.open(\n"

@@ -33,23 +33,43 @@ def import_icechunk(purpose: str) -> Any:
     return icechunk
 
 
-def credentials(icechunk: Any, prefixes: Sequence[str], options: StorageOptions) -> Any:
-    """Permission to follow virtual references into each of `prefixes`."""
+def has_explicit_local_access(icechunk: Any) -> bool:
+    """Whether this Icechunk has a credential for local files. Older ones take None, which newer deprecate."""
+    return hasattr(icechunk.credentials, "LocalFileSystemAccess")
 
-    def for_prefix(prefix: str) -> Any:
-        if not prefix.startswith("s3://"):
-            return None
-        if options.get("anon"):
-            return icechunk.s3_anonymous_credentials()
-        if "key" in options:
-            return icechunk.s3_static_credentials(
-                access_key_id=options["key"],
-                secret_access_key=options.get("secret"),
-                session_token=options.get("token"),
-            )
-        return icechunk.s3_from_env_credentials()
 
-    return icechunk.containers_credentials({prefix: for_prefix(prefix) for prefix in prefixes})
+def _credential(icechunk: Any, prefix: str, options: StorageOptions) -> object:
+    """Return the permission to follow virtual references to URLs that start with `prefix`."""
+    scheme = prefix.partition("://")[0]
+    if scheme == "s3":
+        return _s3_credential(icechunk, options)
+    if not has_explicit_local_access(icechunk):
+        return None
+    # Each of these means what None does in an older Icechunk.
+    match scheme:
+        case "file":
+            return icechunk.credentials.LocalFileSystemAccess
+        case "http" | "https":
+            return icechunk.credentials.HttpAccess
+        case "tigris":
+            return icechunk.s3_from_env_credentials()
+        case "gs" | "gcs":
+            return icechunk.GcsCredentials.Anonymous()
+        case "az" | "azure" | "abfs":
+            return icechunk.AzureCredentials.FromEnv()
+    return None
+
+
+def _s3_credential(icechunk: Any, options: StorageOptions) -> object:
+    if options.get("anon"):
+        return icechunk.s3_anonymous_credentials()
+    if "key" in options:
+        return icechunk.s3_static_credentials(
+            access_key_id=options["key"],
+            secret_access_key=options.get("secret"),
+            session_token=options.get("token"),
+        )
+    return icechunk.s3_from_env_credentials()
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +111,9 @@ class IcechunkStore(Store):
         try:
             config = icechunk.Repository.fetch_config(storage)
             prefixes = list((config and config.virtual_chunk_containers) or ())
-            access = credentials(icechunk, prefixes, self.options)
+            access = icechunk.containers_credentials(
+                {prefix: _credential(icechunk, prefix, self.options) for prefix in prefixes}
+            )
             return icechunk.Repository.open(storage, authorize_virtual_chunk_access=access)
         except icechunk.IcechunkError as error:
             raise DataError(f"{self.name} is not a whole Icechunk repository.", "Export it again.") from error
