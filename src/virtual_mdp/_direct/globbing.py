@@ -10,8 +10,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-_STORE_MARKERS = {"zarr.json", ".zgroup", ".zarray", ".zmetadata"}
-_STORE_SUFFIXES = (".icechunk", ".vmdp")
+from .._storage import suffixes
+from .._storage.zarr_keys import ROOT_KEYS
+
+_STORE_MARKERS = (*ROOT_KEYS, ".zarray")
+# Directories that `**` does not enter, though they have none of those markers.
+_STORE_SUFFIXES = (suffixes.ICECHUNK, suffixes.BUILDS)
 
 
 class _Name(NamedTuple):

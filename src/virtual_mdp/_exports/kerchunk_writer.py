@@ -9,6 +9,7 @@ from typing import Any
 
 from .._core.errors import require
 from .._core.library_internals import write_parquet_references
+from .._storage import suffixes
 from .._storage.atomic import unique_name
 from .._storage.blobs import Blob
 from .._storage.files import LocalFile, MemoryFile
@@ -17,7 +18,7 @@ from .chunk_layout import Needs
 from .chunk_references import references
 from .writer import Format, Staged, Written
 
-PARQUET_SUFFIXES = (".parquet", ".parq")
+PARQUET_SUFFIXES = suffixes.KERCHUNK_PARQUET
 _RECORD_SIZE = 100_000
 _SHAREABLE_OPTIONS = ("anon", "endpoint_url")
 
@@ -52,7 +53,7 @@ def _write(staged: Staged) -> Written:
     # Under a name of its own, so that the references that it replaces stay whole until they are swapped.
     copied = target.with_name(copied_chunks_prefix(target) + unique_name())
     options: dict[str, Any] = {"fo": str(target)}
-    if target.suffix.lower() in PARQUET_SUFFIXES:
+    if target.suffix.lower() in suffixes.KERCHUNK_PARQUET:
         _write_parquet(_entries(staged, copied, in_order=True), output)
         options["remote_protocol"] = "file"
     else:

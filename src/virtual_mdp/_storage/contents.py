@@ -5,18 +5,16 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from .._core.errors import DataError, listing
 from .._core.text import printable
+from .._core.type_aliases import JsonObject
 from .blobs import open_stream
 from .remote import open_file
 from .stores import Store
 from .urls import is_url
+from .zarr_keys import ARRAY_METADATA, GROUP_METADATA, ChunkNaming, chunk_shape
 from .zip_store import ZipStore
-
-GROUP_METADATA = ("zarr.json", ".zmetadata", ".zgroup", ".zattrs")
-_ARRAY_METADATA = ("zarr.json", ".zarray", ".zattrs")
 
 
 def files_in(directory: Path) -> Iterator[str]:
@@ -73,7 +71,7 @@ def _remote_files(store: Store) -> list[str]:
     return keys
 
 
-def foreign_to_zarr(keys: Iterable[str], arrays: Mapping[str, Mapping[str, Any]]) -> list[str]:
+def foreign_to_zarr(keys: Iterable[str], arrays: Mapping[str, JsonObject]) -> list[str]:
     """The keys that are neither a group's metadata, nor the metadata or a chunk of one of its `arrays`.
 
     `arrays` has each array's `zarr.json` or `.zarray`. A chunk beyond its array's shape is foreign too.
@@ -83,7 +81,7 @@ def foreign_to_zarr(keys: Iterable[str], arrays: Mapping[str, Mapping[str, Any]]
     def belongs(key: str) -> bool:
         name, _, rest = key.partition("/")
         if name in chunk_keys:
-            return rest in _ARRAY_METADATA or rest in chunk_keys[name]
+            return rest in ARRAY_METADATA or rest in chunk_keys[name]
         return key in GROUP_METADATA
 
     return [key for key in keys if not belongs(key)]
@@ -92,17 +90,15 @@ def foreign_to_zarr(keys: Iterable[str], arrays: Mapping[str, Mapping[str, Any]]
 class _ChunkKeys:
     """The keys that the chunks of one array can have, within its directory."""
 
-    def __init__(self, metadata: Mapping[str, Any]) -> None:
-        if metadata["zarr_format"] == 2:
-            chunks, separator, prefix = metadata["chunks"], metadata.get("dimension_separator") or ".", []
-        else:
-            chunks = metadata["chunk_grid"]["configuration"]["chunk_shape"]
-            encoding = metadata["chunk_key_encoding"]
-            prefix = ["c"] if encoding["name"] == "default" else []
-            separator = encoding.get("configuration", {}).get("separator", "/" if prefix else ".")
+    def __init__(self, metadata: JsonObject) -> None:
+        chunks, (prefix, separator) = chunk_shape(metadata), ChunkNaming.of(metadata)
         self._extents = list(zip(chunks, metadata["shape"], strict=True))
-        parts = [*prefix, *["(0|[1-9][0-9]*)"] * len(chunks)]
-        self._pattern = re.compile(re.escape(separator).join(parts) or "0")
+        if chunks:
+            indices = re.escape(separator).join(["(0|[1-9][0-9]*)"] * len(chunks))
+            self._pattern = re.compile(re.escape(prefix) + indices)
+        else:
+            # The only chunk of an array without axes.
+            self._pattern = re.compile("c" if prefix else "0")
 
     def __contains__(self, key: str) -> bool:
         match = self._pattern.fullmatch(key)

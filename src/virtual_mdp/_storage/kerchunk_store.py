@@ -14,6 +14,7 @@ from .._core.library_internals import (
 )
 from .._core.process import PerProcess, process_lock
 from .._core.type_aliases import StorageOptions
+from . import suffixes
 from .blobs import Blob
 from .files import AbsentError, File, MemoryFile
 from .remote import open_file
@@ -40,7 +41,7 @@ class ReferenceStore(Store):
 
     @property
     def _is_parquet(self) -> bool:
-        return self.name.rstrip("/").endswith((".parquet", ".parq")) or os.path.isdir(self.location)
+        return self.name.rstrip("/").endswith(suffixes.KERCHUNK_PARQUET) or os.path.isdir(self.location)
 
     def anchor(self, metadata_key: str = "") -> File:
         return open_file(child(self.location, ".zmetadata"), self.options) if self._is_parquet else self._file

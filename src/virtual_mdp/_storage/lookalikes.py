@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from .._core.type_aliases import StorageOptions
+from . import suffixes
 from .blobs import Blob
 from .files import AbsentError, LocalFile, RefusedError
 from .places import are_proven_distinct, local_path
@@ -15,13 +16,12 @@ from .urls import child, redact
 
 # The files that describe a dataset in a directory, the most telling first.
 _DESCRIPTIONS = ("zarr.json", ".zmetadata", ".zattrs", ".zgroup", "refs/branch.main/ref.json")
-_FILE_SUFFIXES = (".nc", ".nc4", ".h5", ".grib", ".grib2", ".grb", ".grb2", ".json", ".zip")
 _CONTAINER_LAYERS = ("zip::", "zip://::", "reference::", "reference://::")
 _BYTES_COMPARED = 2**20
 
 
 def datasets_touched_by(target: Path) -> list[Path]:
-    """The file that `target` is, and each dataset that it is or lies within."""
+    """List `target` if it is a file, and each dataset that it is or lies within."""
     real = Path(os.path.realpath(target))
     return [path for path in (real, *real.parents) if os.path.isfile(path) or _description_of(path)]
 
@@ -37,7 +37,8 @@ def may_be_the_same(path: Path, location: str, options: StorageOptions) -> bool:
     # The suffixes spare a request for each of what may be thousands of source files.
     suffix = Path(redact(location)).suffix.lower()
     if key := _description_of(path):
-        return suffix not in _FILE_SUFFIXES and _have_same_content(path / key, child(location, key), options)
+        may_be_directory = suffix not in suffixes.SINGLE_FILES
+        return may_be_directory and _have_same_content(path / key, child(location, key), options)
     return suffix == path.suffix.lower() and _have_same_content(path, location, options)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._core.errors import ConfigError, VirtualMDPError
+from . import suffixes
 from .contents import files_in, foreign_to_zarr, summary_of
 from .icechunk_store import is_repository
 from .store_kinds import open_store
@@ -86,7 +87,7 @@ def _json_object(path: Path) -> dict[str, Any]:
 
 
 def _is_kerchunk_json(path: Path) -> bool:
-    if path.suffix.lower() != ".json":
+    if path.suffix.lower() != suffixes.KERCHUNK_JSON:
         return False
     if _starts_with(path, _EXPORTED_JSON):
         return True

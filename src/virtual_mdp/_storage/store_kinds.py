@@ -4,6 +4,7 @@ import os
 
 from .._core.errors import ConfigError
 from .._core.type_aliases import StorageOptions
+from . import suffixes
 from .icechunk_store import IcechunkStore, is_repository
 from .kerchunk_store import ReferenceStore
 from .stores import DirectoryStore, Store
@@ -12,7 +13,7 @@ from .zip_store import ZipStore
 
 
 def open_store(location: str, options: StorageOptions) -> Store:
-    """`location` is absolute, or a URL in any of fsspec's forms."""
+    """Choose the kind of store for `location`, which is absolute or a URL in any of fsspec's forms."""
     layer, chained, rest = location.partition("::")
     layer = layer.removesuffix("://")
     if layer == "reference" and not chained:
@@ -27,9 +28,9 @@ def open_store(location: str, options: StorageOptions) -> Store:
         return ZipStore(rest, options)
     location = location.removeprefix("file://")
     name = redact(location).rstrip("/").lower()
-    if name.endswith((".json", ".parquet", ".parq")):
+    if name.endswith(suffixes.KERCHUNK):
         return _references(location, options)
-    if name.endswith(".zip") or os.path.isfile(location):
+    if name.endswith(suffixes.ZIP) or os.path.isfile(location):
         return ZipStore(location, options)
     if is_repository(location):
         return IcechunkStore.at_head(location, options)
@@ -38,8 +39,8 @@ def open_store(location: str, options: StorageOptions) -> Store:
 
 def _references(location: str, options: StorageOptions) -> Store:
     # Options in fsspec's form say which are for the index and which for the data; others serve both.
-    own = {"fo", "remote_protocol", "remote_options", "target_protocol", "target_options"}
-    shared = {key: value for key, value in options.items() if key not in own}
+    reference_keys = {"fo", "remote_protocol", "remote_options", "target_protocol", "target_options"}
+    shared = {key: value for key, value in options.items() if key not in reference_keys}
     return ReferenceStore(
         location, options.get("target_options", shared), options.get("remote_options", shared)
     )

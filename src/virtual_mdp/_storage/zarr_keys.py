@@ -1,0 +1,34 @@
+"""The keys under which zarr formats 2 and 3 keep their metadata and chunks."""
+
+from typing import NamedTuple
+
+from .._core.type_aliases import JsonObject
+
+#: A zarr group has at least one of these. They are tried in this order.
+ROOT_KEYS = ("zarr.json", ".zmetadata", ".zgroup")
+GROUP_METADATA = (*ROOT_KEYS, ".zattrs")
+ARRAY_METADATA = ("zarr.json", ".zarray", ".zattrs")
+
+
+class ChunkNaming(NamedTuple):
+    """How the indices of a chunk become its key, within its array's directory."""
+
+    prefix: str  # "c" and a separator in format 3's default naming, and otherwise empty
+    separator: str
+
+    @classmethod
+    def of(cls, metadata: JsonObject) -> "ChunkNaming":
+        """Read it from an array's `zarr.json` or `.zarray`."""
+        if metadata["zarr_format"] == 2:
+            return cls("", metadata.get("dimension_separator") or ".")
+        encoding = metadata["chunk_key_encoding"]
+        is_default = encoding["name"] == "default"
+        separator = encoding.get("configuration", {}).get("separator", "/" if is_default else ".")
+        return cls(f"c{separator}" if is_default else "", separator)
+
+
+def chunk_shape(metadata: JsonObject) -> tuple[int, ...]:
+    """Read the shape of what lies under one key, which in a sharded array is a shard."""
+    if metadata["zarr_format"] == 2:
+        return tuple(metadata["chunks"])
+    return tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
