@@ -36,9 +36,14 @@ def assemble(
     by_target: dict[str, list[Piece]] = defaultdict(list)
     for name, source in parsed.inputs.items():
         listed = file_list(config, name, directory)
-        scans = scanner.scan(name, files[name], listed.options, wanted_from(source))
-        records = zip((file.record for file in files[name]), scans, strict=True)
-        listed.write([record._replace(testimony=scan.testimony) for record, scan in records])
+        scanned = scanner.scan(name, files[name], listed.options, wanted_from(source))
+        scans = [result.scan for result in scanned]
+        listed.write(
+            [
+                file.record._replace(testimony=result.testimony)
+                for file, result in zip(files[name], scanned, strict=True)
+            ]
+        )
         builder = InputBuilder(
             name,
             source,

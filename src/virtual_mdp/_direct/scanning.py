@@ -1,9 +1,9 @@
 """Scanning an input's files side by side, and remembering each scan in the cache."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import xarray as xr
 
@@ -12,8 +12,8 @@ from .._core.digests import digest
 from .._core.errors import DataError
 from .._core.process import looking_at
 from .._core.tasks import Runner
-from .._core.type_aliases import StorageOptions
-from .._formats.registry import open_source, scan_source
+from .._core.type_aliases import Json, JsonObject, StorageOptions
+from .._formats.registry import open_source, renew_testimony, scan_source
 from .._formats.scan import Scan, ScannedVariable, ScanRequest
 from .._formats.testimony import Testimony
 from .._storage.cache import Cache
@@ -22,121 +22,162 @@ from .source_files import FoundFile, named_from
 
 # Starting processes takes seconds, but HDF5 and ecCodes let only one thread work at a time.
 _FEWEST_FILES_FOR_PROCESSES = 200
+# An array of this size or more gets a file of its own in the cache.
 _SHARED_BYTES = 2048
 
 
-def renewed_testimony(
-    testimony: Mapping[str, Any], file: FoundFile, options: StorageOptions
-) -> Mapping[str, Any] | None:
-    """The same with the file's present seal; None if a new scan of the file might find something else."""
+class ScannedFile(NamedTuple):
+    scan: Scan
+    testimony: JsonObject
+
+
+class _ScanTask(NamedTuple):
+    number: int  # of the file in its input
+    file: FoundFile
+    options: StorageOptions
+    request: ScanRequest
+
+
+def renewed_testimony(testimony: JsonObject, file: FoundFile, options: StorageOptions) -> JsonObject | None:
+    """Return it with the file's present seal, or None if a new scan might find something else."""
     try:
-        source = open_source(file.location, file.record.metadata_key is not None, options)
-        then = Testimony.from_json(testimony)
-        now = then.renewed(source)
+        source = open_source(file.location, file.is_store, options)
+        recorded = Testimony.from_json(testimony)
+        renewed = renew_testimony(recorded, source)
     except DataError:
         return None
-    if now is None:
+    if renewed is None:
         return None
-    return testimony if now == then else now.to_json()
+    return testimony if renewed == recorded else renewed.to_json()
 
 
 class Scanner:
+    """Scans files, unless the cache has a scan that still holds.
+
+    A cache entry is a JSON document in which each array is named by its hash. Small arrays lie in the entry
+    itself. Large ones lie in files of their own, since thousands of source files repeat the same grid.
+    """
+
     def __init__(self, cache: Cache, runner: Runner) -> None:
         self._cache, self._runner = cache, runner
-        # Thousands of files repeat the same grid, which is kept once, in memory and on disk.
-        self._shared: dict[str, Array] = {}
+        self._shared_arrays: dict[str, Array] = {}
 
     def scan(
-        self, name: str, files: Sequence[FoundFile], options: StorageOptions, wanted: ScanRequest
-    ) -> list[Scan]:
-        # Named from the cache, so that a tree can move with its cache, and two trees can share one.
-        names = [f"scans/{digest(named_from(self._cache.root, file.location), wanted)}.npz" for file in files]
+        self, input_name: str, files: Sequence[FoundFile], options: StorageOptions, request: ScanRequest
+    ) -> list[ScannedFile]:
+        # Paths are relative to the cache, so a tree can move with its cache, and two trees can share one.
+        entries = [
+            f"scans/{digest(named_from(self._cache.root, file.location), request)}.npz" for file in files
+        ]
         cached = looking_at(
-            lambda number: self._load(names[number], files[number], options), range(len(files))
+            lambda number: self._load(entries[number], files[number], options), range(len(files))
         )
-        scans = {number: scan for number, scan in enumerate(cached) if scan}
-        tasks = [(number, file, options, wanted) for number, file in enumerate(files) if number not in scans]
-        in_processes = len(tasks) >= _FEWEST_FILES_FOR_PROCESSES
+        scanned = {number: found for number, found in enumerate(cached) if found}
+        tasks = [
+            _ScanTask(number, file, options, request)
+            for number, file in enumerate(files)
+            if number not in scanned
+        ]
         results = self._runner.run(
-            _scan, tasks, title=f"Scanning {name}", total=len(tasks), unit="files", holds_the_gil=in_processes
+            _scan,
+            tasks,
+            title=f"Scanning {input_name}",
+            total=len(tasks),
+            unit="files",
+            holds_the_gil=len(tasks) >= _FEWEST_FILES_FOR_PROCESSES,
         )
-        for (number, *_), scan in results:
-            scans[number] = self._save(names[number], scan)
-        return [scans[number] for number in range(len(files))]
+        for task, result in results:
+            scanned[task.number] = self._save(entries[task.number], result)
+        return [scanned[number] for number in range(len(files))]
 
-    def _write(self, name: str, document: Any, arrays: Mapping[str, Array]) -> None:
-        self._cache.write(name, partial(write_npz, document=document, arrays=arrays, durable=False))
+    def _write(self, entry: str, document: Json, arrays: Mapping[str, Array]) -> None:
+        self._cache.write(entry, partial(write_npz, document=document, arrays=arrays, durable=False))
 
-    def _save(self, entry: str, scan: Scan) -> Scan:
-        arrays: dict[str, Array] = {}
-        names: dict[int, str] = {}
+    def _save(self, entry: str, scanned: ScannedFile) -> ScannedFile:
+        """Write a cache entry, and return the scan as loading would, with its large arrays shared."""
+        small_arrays: dict[str, Array] = {}
+        hashes_by_id: dict[int, str] = {}
 
         def keep(values: Array) -> str:
-            if id(values) not in names:
-                name = names[id(values)] = digest(
-                    str(values.dtype), values, values.tobytes() if values.dtype.kind in "mM" else ""
-                )
+            if id(values) not in hashes_by_id:
+                array_hash = hashes_by_id[id(values)] = _hash_of(values)
                 if values.nbytes < _SHARED_BYTES:
-                    arrays[name] = values
-                elif name not in self._shared:
-                    self._write(f"scans/arrays/{name}.npz", None, {name: values})
-                    self._shared[name] = values
-            return names[id(values)]
+                    small_arrays[array_hash] = values
+                elif array_hash not in self._shared_arrays:
+                    self._write(_shared_entry(array_hash), None, {array_hash: values})
+                    self._shared_arrays[array_hash] = values
+            return hashes_by_id[id(values)]
 
-        variables = {
-            name: {
-                **{key: getattr(one, key) for key in ("sizes", "dtype", "attrs", "layout")},
-                "table": keep(one.table),
-                "coords": {
-                    key: [coord.dims, keep(coord.data), coord.attrs] for key, coord in one.coords.items()
-                },
-            }
-            for name, one in scan.variables.items()
-        }
+        scan = scanned.scan
         document = {
             "attrs": scan.attrs,
             "names": scan.names,
-            "variables": variables,
-            "testimony": scan.testimony,
+            "variables": {
+                name: _variable_to_json(variable, keep) for name, variable in scan.variables.items()
+            },
+            "testimony": scanned.testimony,
         }
-        self._write(entry, document, arrays)
-        return self._rebuild(document, arrays)
+        self._write(entry, document, small_arrays)
+        return ScannedFile(self._scan_from_json(document, small_arrays), scanned.testimony)
 
-    def _load(self, entry: str, file: FoundFile, options: StorageOptions) -> Scan | None:
+    def _load(self, entry: str, file: FoundFile, options: StorageOptions) -> ScannedFile | None:
         for path in self._cache.candidates(entry):
             try:
-                document, arrays = read_npz(path)
+                document, small_arrays = read_npz(path)
                 if testimony := renewed_testimony(document["testimony"], file, options):
-                    return self._rebuild({**document, "testimony": testimony}, arrays)
+                    return ScannedFile(self._scan_from_json(document, small_arrays), testimony)
             except ValueError:
                 continue
         return None
 
-    def _shared_array(self, name: str) -> Array:
+    def _shared_array(self, array_hash: str) -> Array:
         """Raises ValueError if the cache has lost it."""
-        for path in () if name in self._shared else self._cache.candidates(f"scans/arrays/{name}.npz"):
-            with contextlib.suppress(ValueError):
-                return self._shared.setdefault(name, read_npz(path)[1][name])
-        if name not in self._shared:
-            raise ValueError(name)
-        return self._shared[name]
+        if array_hash not in self._shared_arrays:
+            for path in self._cache.candidates(_shared_entry(array_hash)):
+                with contextlib.suppress(ValueError):
+                    return self._shared_arrays.setdefault(array_hash, read_npz(path)[1][array_hash])
+            raise ValueError(array_hash)
+        return self._shared_arrays[array_hash]
 
-    def _rebuild(self, document: Mapping[str, Any], arrays: Mapping[str, Array]) -> Scan:
-        def values(name: str) -> Array:
-            return arrays[name] if name in arrays else self._shared_array(name)
+    def _scan_from_json(self, document: JsonObject, small_arrays: Mapping[str, Array]) -> Scan:
+        def values(array_hash: str) -> Array:
+            return small_arrays[array_hash] if array_hash in small_arrays else self._shared_array(array_hash)
 
         variables = {}
         for name, fields in document["variables"].items():
             coords = {
-                key: xr.Variable(dims, values(array), attrs)
-                for key, (dims, array, attrs) in fields["coords"].items()
+                key: xr.Variable(dims, values(array_hash), attrs)
+                for key, (dims, array_hash, attrs) in fields["coords"].items()
             }
             variables[name] = ScannedVariable(
                 **{**fields, "coords": coords, "table": values(fields["table"])}
             )
-        return Scan(document["attrs"], variables, tuple(document["names"]), document["testimony"])
+        return Scan(document["attrs"], variables, tuple(document["names"]))
 
 
-def _scan(task: tuple[int, FoundFile, Mapping[str, Any], ScanRequest]) -> Scan:
-    _, (location, record), options, wanted = task
-    return scan_source(location, record.metadata_key is not None, options, wanted)
+def _variable_to_json(variable: ScannedVariable, keep: Callable[[Array], str]) -> JsonObject:
+    """`keep` stores an array, and returns the name to find it by."""
+    return {
+        "sizes": variable.sizes,
+        "dtype": variable.dtype,
+        "attrs": variable.attrs,
+        "layout": variable.layout,
+        "table": keep(variable.table),
+        "coords": {
+            name: [coord.dims, keep(coord.data), coord.attrs] for name, coord in variable.coords.items()
+        },
+    }
+
+
+def _hash_of(values: Array) -> str:
+    # `digest` rounds times to ticks, so their exact bytes are added.
+    return digest(str(values.dtype), values, values.tobytes() if values.dtype.kind in "mM" else "")
+
+
+def _shared_entry(array_hash: str) -> str:
+    return f"scans/arrays/{array_hash}.npz"
+
+
+def _scan(task: _ScanTask) -> ScannedFile:
+    scan, testimony = scan_source(task.file.location, task.file.is_store, task.options, task.request)
+    return ScannedFile(scan, testimony.to_json())

@@ -21,6 +21,10 @@ class FoundFile(NamedTuple):
     location: str  # with any credentials
     record: SourceFile
 
+    @property
+    def is_store(self) -> bool:
+        return self.record.metadata_key is not None
+
 
 def stated_urls(config: MdpConfig, name: str) -> list[str]:
     key = f"inputs.{name}.path"

@@ -2,94 +2,71 @@
 
 import importlib.metadata
 import logging
-import math
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import xarray as xr
 
-from .._codecs.codec import Codec, Fetched
-from .._core.arrays import Array
-from .._core.digests import digest
+from .._core.arrays import Array, digest
 from .._core.errors import DataError, listing, require
 from .._core.process import process_lock
 from .._core.text import jsonable
-from .._storage.blobs import Blob, open_stream
-from .._storage.files import LocalFile, Span
+from .._plan.stored_arrays import ChunkedArray
+from .._storage import suffixes
+from .._storage.blobs import open_stream
+from .._storage.files import File, LocalFile
 from .._storage.witnesses import Transcript
-from .scan import FRAME, Scan, ScannedVariable, ScanRequest, coordinates, frame
+from .grib_codec import GribCodec
+from .scan import FRAME, Scan, ScannedVariable, ScanRequest, coordinates, frame, table_of_absent_chunks
+from .source_format import ChunkTable, FileFormat, ScannedArray
 
-_MISSING = float(np.finfo(np.float32).max)
-
-
-@dataclass(frozen=True)
-class Message(Blob):
-    field: int = 0  # a GRIB2 message can hold several, such as u and v
-
-
-@dataclass(frozen=True)
-class GribCodec(Codec):
-    row_length: int  # 0 if the grid has no rows
-
-    @property
-    def description(self) -> Any:
-        return ["grib", self.row_length]
-
-    @property
-    def library(self) -> str:
-        return f"ecCodes {require('eccodes', 'grib', 'Reading GRIB').codes_get_api_version()}"
-
-    def fetch(self, blob: Blob, size: int, spans: Sequence[Span]) -> Fetched:
-        fetched = super().fetch(blob, size, spans)
-        data = fetched.data
-        if data[:4] != b"GRIB" or data[-4:] != b"7777":
-            raise DataError(f"{blob.name} is damaged: there is no GRIB message at byte {blob.offset}")
-        if data[7] == 2:
-            fetched.data = _one_field(data, getattr(blob, "field", 0), blob)
-        return fetched
-
-    def _decode(self, data: bytes, size: int) -> Array:
-        eccodes = require("eccodes", "grib", "Reading GRIB")
-        # Not every build of ecCodes is thread-safe.
-        with process_lock("eccodes"):
-            handle = eccodes.codes_new_from_message(data)
-            try:
-                eccodes.codes_set(handle, "missingValue", _MISSING)
-                values: Array = eccodes.codes_get_values(handle).astype(np.float32)
-                key = "alternativeRowScanning"
-                alternates = eccodes.codes_is_defined(handle, key) and eccodes.codes_get(handle, key)
-            finally:
-                eccodes.codes_release(handle)
-        values[values == _MISSING] = np.nan
-        if alternates and self.row_length:
-            rows = values.reshape(-1, self.row_length)
-            rows[1::2] = rows[1::2, ::-1].copy()
-        return values.view(np.uint8)
+#: A `cfgrib.messages.FileIndex`, and a `cfgrib.dataset.OnDiskArray`. cfgrib's types are too loose to check.
+_MessageIndex: TypeAlias = Any
+_OnDiskArray: TypeAlias = Any
+#: Where cfgrib finds a field: its message's offset, with the field's number if it is not the first.
+_Place: TypeAlias = int | tuple[int, int]
 
 
-def _one_field(message: bytes, field: int, blob: Blob) -> bytes:
-    """A later field repeats only the sections that differ; ecCodes follows that only within a file."""
-    sections: dict[int, bytes] = {}
-    position = 16
-    while position < len(message) - 8 and (length := int.from_bytes(message[position : position + 4])) >= 5:
-        section = message[position : position + length]
-        position += length
-        if section[4:6] != b"\x06\xfe":  # "the same bitmap as before"
-            sections[section[4]] = section
-        if section[4] == 7 and (field := field - 1) < 0:
-            body = b"".join(sections[number] for number in sorted(sections)) + b"7777"
-            return message[:8] + (16 + len(body)).to_bytes(8) + body
-    raise DataError(f"{blob.name} is damaged: the GRIB message at byte {blob.offset} is not whole")
+class GribFormat(FileFormat):
+    name = "grib"
+    title = "GRIB"
+    suffixes = suffixes.GRIB
+
+    def other_decoders(self) -> list[str]:
+        return [_eccodes_state()]
+
+    def recognises(self, start: bytes) -> bool:
+        # A bulletin's header may come before the first message.
+        return b"GRIB" in start
+
+    def scan(self, file: Transcript, start: bytes, request: ScanRequest) -> Scan:
+        cfgrib = require("cfgrib", "grib", f"Reading {file.name}")
+        logging.getLogger("cfgrib").setLevel(logging.ERROR)
+        with _on_disk(file) as path, process_lock("eccodes"):
+            return _GribFile(cfgrib, path, request).scan()
+
+    def array(self, file: File, scanned: ScannedArray) -> ChunkedArray:
+        chunks = tuple(scanned.layout["chunks"])
+        return ChunkedArray(
+            name=scanned.name,
+            shape=scanned.shape,
+            chunks=chunks,
+            dtype=np.dtype(np.float32),
+            order=tuple(range(len(scanned.shape))),
+            codec=GribCodec(scanned.layout["row_length"]),
+            locator=ChunkTable.of(file, scanned, chunks),
+            fill=np.nan,
+            pins=scanned.pins,
+        )
 
 
-def eccodes_state() -> str:
-    """The tables that name a message's parameter and level are ecCodes' own, or the user's."""
+def _eccodes_state() -> str:
+    """Name the versions, and the tables that give parameters and levels their names. Users can add tables."""
     eccodes = require("eccodes", "grib", "Reading GRIB")
     with process_lock("eccodes"):
         search_path = eccodes.codes_definition_path()
@@ -106,6 +83,7 @@ def eccodes_state() -> str:
 
 @contextmanager
 def _on_disk(file: Transcript) -> Iterator[str]:
+    """Give a local path to the file, since cfgrib reads no other way."""
     if not file.remote:
         file.read_through()
         yield file.name
@@ -116,99 +94,126 @@ def _on_disk(file: Transcript) -> Iterator[str]:
         yield copy.name
 
 
-def scan_grib(file: Transcript, wanted: ScanRequest) -> Scan:
-    cfgrib = require("cfgrib", "grib", f"Reading {file.name}")
-    logging.getLogger("cfgrib").setLevel(logging.ERROR)
-    with _on_disk(file) as path, process_lock("eccodes"):
+class _Parameter(NamedTuple):
+    id: int
+    level_type: str
+
+
+class _ArrangedVariable(NamedTuple):
+    """One variable as cfgrib gives it."""
+
+    dataset: xr.Dataset  # with its coordinates, and zeros in place of its values
+    messages: _MessageIndex
+    fields: _OnDiskArray
+
+
+class _GribFile:
+    """The messages of a local file, indexed for one scan."""
+
+    def __init__(self, cfgrib: Any, path: str, request: ScanRequest) -> None:
+        self._cfgrib, self._path, self._request = cfgrib, path, request
         keys = [*cfgrib.dataset.compute_index_keys(), "cfVarName", "shortName", "totalLength"]
-        index = cfgrib.dataset.open_fileindex(cfgrib.messages.FileStream(path, errors="raise"), "", keys)
-        kinds: dict[str, dict[tuple[int, str], None]] = {}
-        lengths: dict[Any, Any] = {}
-        for values, places in index.iter_index():
-            header = dict(zip(index.index_keys, values, strict=True))
+        self._index = cfgrib.dataset.open_fileindex(
+            cfgrib.messages.FileStream(path, errors="raise"), "", keys
+        )
+        # One name may stand for several parameters, such as a temperature on two types of level.
+        self._parameters: dict[str, list[_Parameter]] = {}
+        self._lengths: dict[_Place, int] = {}
+        for values, places in self._index.iter_index():
+            header = dict(zip(self._index.index_keys, values, strict=True))
             name = header["shortName"] if header["cfVarName"] in ("undef", "unknown") else header["cfVarName"]
-            kinds.setdefault(name, {})[header["paramId"], header["typeOfLevel"]] = None
-            lengths.update(dict.fromkeys(places, header["totalLength"]))
+            parameter = _Parameter(header["paramId"], header["typeOfLevel"])
+            if parameter not in self._parameters.setdefault(name, []):
+                self._parameters[name].append(parameter)
+            self._lengths.update(dict.fromkeys(places, header["totalLength"]))
 
-        def arranged(name: str) -> tuple[xr.Dataset, Any]:
-            return _arrange(cfgrib, index, name, list(kinds[name]), wanted)
-
-        names = [name for name in dict.fromkeys((*wanted.variables, *wanted.operands)) if name in kinds]
-        opened = {name: arranged(name) for name in names}
-        model = opened[names[0]][0] if names else _any_fitting(arranged, kinds, wanted)
-        variables = {name: _scanned(name, *pair, lengths, path) for name, pair in opened.items()}
-        attrs = {key: value for key, value in model.attrs.items() if key != "history"}
-        return Scan(jsonable(attrs), {FRAME: frame(model, wanted), **variables}, tuple(kinds))
-
-
-def _arrange(
-    cfgrib: Any, index: Any, name: str, kinds: list[tuple[int, str]], wanted: ScanRequest
-) -> tuple[xr.Dataset, Any]:
-    """One variable as cfgrib gives it, and its messages. The input's `dims` pick the level type."""
-    chosen = [kind for kind in kinds if kind[1] in wanted.dims] or kinds
-    if len(chosen) > 1:
-        raise DataError(
-            f"it has {name} on several level types: {listing(level for _, level in chosen)}. "
-            "Add the one that is meant to the input's `dims`"
+    def scan(self) -> Scan:
+        requested = dict.fromkeys((*self._request.variables, *self._request.operands))
+        arranged = {name: self._arrange(name) for name in requested if name in self._parameters}
+        # Each variable has coordinates of its own, so one of them has to stand for the file.
+        typical = next(iter(arranged.values())).dataset if arranged else self._any_with_frame_dims()
+        variables = {name: self._scanned(name, variable) for name, variable in arranged.items()}
+        attrs = {key: value for key, value in typical.attrs.items() if key != "history"}
+        return Scan(
+            jsonable(attrs), {FRAME: frame(typical, self._request), **variables}, tuple(self._parameters)
         )
-    own = index.subindex(paramId=chosen[0][0], typeOfLevel=chosen[0][1])
-    try:
-        found = cfgrib.dataset.open_from_index(own, errors="raise")
-    except cfgrib.dataset.DatasetBuildError as error:
-        raise DataError(
-            f"its messages of {name} differ in {error.args[1]}, so they are not one variable. "
-            "Split the file by that key"
-        ) from error
-    data = found.variables[name].data
-    variables = {
-        key: xr.Variable(
-            one.dimensions,
-            np.broadcast_to(np.float32(0), data.shape) if key == name else one.data,
-            one.attributes,
-        )
-        for key, one in found.variables.items()
-    }
-    return xr.decode_cf(xr.Dataset(variables, attrs=found.attributes), decode_timedelta=True), (own, data)
 
+    def _parameter(self, name: str) -> _Parameter:
+        """Choose among the parameters of one name, by the level type that the input's `dims` have."""
+        candidates = self._parameters[name]
+        chosen = [
+            parameter for parameter in candidates if parameter.level_type in self._request.dims
+        ] or candidates
+        if len(chosen) > 1:
+            level_types = listing(parameter.level_type for parameter in chosen)
+            raise DataError(
+                f"it has {name} on several level types: {level_types}. "
+                "Add the one that is meant to the input's `dims`"
+            )
+        return chosen[0]
 
-def _any_fitting(arranged: Any, names: Any, wanted: ScanRequest) -> xr.Dataset:
-    """For an input of derived variables only: a variable whose coordinates they can use."""
-    dataset = xr.Dataset()
-    for name in names:
+    def _arrange(self, name: str) -> _ArrangedVariable:
+        parameter = self._parameter(name)
+        messages = self._index.subindex(paramId=parameter.id, typeOfLevel=parameter.level_type)
         try:
-            dataset = arranged(name)[0]
-        except DataError:
-            continue
-        if all(dim in dataset.dims or dim in dataset.coords for dim in wanted.frame_dims):
-            break
-    return dataset
+            opened = self._cfgrib.dataset.open_from_index(messages, errors="raise")
+        except self._cfgrib.dataset.DatasetBuildError as error:
+            raise DataError(
+                f"its messages of {name} differ in {error.args[1]}, so they are not one variable. "
+                "Split the file by that key"
+            ) from error
+        fields = opened.variables[name].data
+        zeros = np.broadcast_to(np.float32(0), fields.shape)
+        variables = {
+            key: xr.Variable(
+                variable.dimensions, zeros if key == name else variable.data, variable.attributes
+            )
+            for key, variable in opened.variables.items()
+        }
+        dataset = xr.decode_cf(xr.Dataset(variables, attrs=opened.attributes), decode_timedelta=True)
+        return _ArrangedVariable(dataset, messages, fields)
 
+    def _any_with_frame_dims(self) -> xr.Dataset:
+        """Find a variable whose coordinates can serve an input that has only derived variables."""
+        dataset = xr.Dataset()
+        for name in self._parameters:
+            try:
+                dataset = self._arrange(name).dataset
+            except DataError:
+                continue
+            if all(dim in dataset.dims or dim in dataset.coords for dim in self._request.frame_dims):
+                break
+        return dataset
 
-def _scanned(
-    name: str, dataset: xr.Dataset, messages: Any, lengths: dict[Any, int], path: str
-) -> ScannedVariable:
-    index, data = messages
-    variable = dataset.variables[name]
-    counts, plane = variable.shape[: -data.geo_ndim], variable.shape[-data.geo_ndim :]
-    if sum(len(places) for _, places in index.iter_index()) > len(data.field_id_index):
-        raise DataError(
-            f"it has duplicate messages of {name}, for the same time, level and member. Remove them"
+    def _scanned(self, name: str, arranged: _ArrangedVariable) -> ScannedVariable:
+        dataset, messages, fields = arranged
+        if sum(len(places) for _, places in messages.iter_index()) > len(fields.field_id_index):
+            raise DataError(
+                f"it has duplicate messages of {name}, for the same time, level and member. Remove them"
+            )
+        variable = dataset.variables[name]
+        # Each field is a chunk, which spans the last one or two axes.
+        counts, field_shape = variable.shape[: -fields.geo_ndim], variable.shape[-fields.geo_ndim :]
+        table = self._chunk_table(fields, counts)
+        layout = {
+            "format": GribFormat.name,
+            "chunks": [*[1] * len(counts), *field_shape],
+            "row_length": field_shape[-1] if len(field_shape) == 2 else 0,
+        }
+        sizes = {str(dim): size for dim, size in variable.sizes.items()}
+        return ScannedVariable(
+            sizes, coordinates(dataset, variable.dims), "float32", jsonable(variable.attrs), layout, table
         )
-    table = np.tile(np.array([-1, 0, 0]), (math.prod(counts), 1))
-    with open(path, "rb") as stream:
-        for position, (place,) in data.field_id_index.items():
-            offset, field = place if isinstance(place, tuple) else (place, 0)
-            stream.seek(offset)
-            start = stream.read(16)
-            # For a message with several fields, ecCodes gives the length of just one.
-            length = int.from_bytes(start[8:]) if start[7] == 2 else lengths[place]
-            table[np.ravel_multi_index(position, counts) if counts else 0] = offset, length, field
-    layout = {
-        "format": "grib",
-        "chunks": [*[1] * len(counts), *plane],
-        "row_length": plane[-1] * (len(plane) == 2),
-    }
-    sizes = {str(dim): size for dim, size in variable.sizes.items()}
-    return ScannedVariable(
-        sizes, coordinates(dataset, variable.dims), "float32", jsonable(variable.attrs), layout, table
-    )
+
+    def _chunk_table(self, fields: _OnDiskArray, counts: tuple[int, ...]) -> Array:
+        table = table_of_absent_chunks(counts)
+        with open(self._path, "rb") as stream:
+            for position, (place,) in fields.field_id_index.items():
+                offset, field = place if isinstance(place, tuple) else (place, 0)
+                stream.seek(offset)
+                indicator = stream.read(16)
+                # For a GRIB2 message with several fields, ecCodes gives the length of just one.
+                is_grib2 = indicator[7] == 2
+                length = int.from_bytes(indicator[8:]) if is_grib2 else self._lengths[place]
+                table[np.ravel_multi_index(position, counts) if counts else 0] = offset, length, field
+        return table

@@ -1,26 +1,29 @@
 """From a dataset laid out as mllam-data-prep writes it to a Plan."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from .._config.mdp_config import entries, lookup, stacked_dims
-from .._config.schema import as_list
 from .._config.yaml_text import parse_yaml, plain
 from .._core.digests import digest
 from .._core.errors import ConfigError, DataError
-from .._plan.features import Category, Feature, IndexMap, feature_attrs, ordered_dims
+from .._core.type_aliases import JsonObject
+from .._plan.features import Category, Feature, IndexMap, Stored, feature_attrs, ordered_dims
 from .._plan.grid import find_axes
 from .._plan.notes import NOTES_ATTRIBUTE, Notes
 from .._plan.plan import Plan, time_step_of
-from .._plan.statistic_origins import Caveat, StatisticKey, StatisticsRequest, statistics_in
-from .._plan.stored_run import Stored
+from .._plan.statistic_origins import StatisticKey, statistics_in
+from .._plan.stored_arrays import ChunkedArray
 from .._storage.pins import Pin
 from .._storage.stores import Store
-from .zarr_group import ZarrGroup, open_group
+from .base_kind import BaseKind, OpenedBase
+from .mdp_statistics import with_statistic_origins
+from .zarr_group import ZarrGroup, open_recorded_group
+from .zarr_pins import pins_by_array
 
 _REMEDY = "Restore it or correct its path. If it is rebuilt on purpose, open the datastore again afterwards."
 _USUAL_CATEGORIES = ("state", "forcing", "static")
@@ -31,66 +34,85 @@ class NotMdpDatasetError(DataError):
 
 
 @dataclass(frozen=True)
-class MdpDataset:
-    plan: Plan  # its features have no runs if the dataset holds only coordinates and statistics
-    fingerprint: str
-    notes: Notes | None
+class MdpDataset(OpenedBase):
     group: ZarrGroup
+
+
+class _ArrayLayout(NamedTuple):
+    """The form of a data array such as `state`, whether or not the dataset holds its values."""
+
+    dims: Sequence[str]  # in the stored order, with the feature dimension
+    feature_dim: str
+    dtype: str
+    attrs: JsonObject
 
 
 def open_mdp_dataset(
     store: Store,
-    config: Mapping[str, Any] | None = None,
+    config: JsonObject | None = None,
     fill_missing: bool = False,
     place: str | None = None,
 ) -> MdpDataset:
-    """`config` is the mdp config beside it, for what a dataset older than mdp 0.6 does not say itself.
+    """Read a dataset's metadata, coordinates and statistics, and none of its data.
 
+    `config` is the mdp config beside it, for what a dataset older than mdp 0.6 does not say itself.
     `place` stands for the dataset's real path in the seals of its chunks.
     """
-    group = open_group(store)
-    notes = Notes.read(group.raw.attrs, store.name)
-    fill_missing |= bool(notes and notes.fill_missing)
-    arrays = _feature_dims(group.raw)
-    if not arrays and not (notes and notes.absent_arrays):
-        raise NotMdpDatasetError(
-            f"{store.name} has no array like `state`, with a `state_feature` dimension, "
-            "so it is not an mdp dataset.",
-            "To use it as a source, name it as an input of an mdp config and run `vmdp build` on that.",
-        )
-    others = [str(name) for name in group.raw.variables if name not in arrays]
-    if not fill_missing:
-        group.require_chunks(name for name in others if notes or not _may_be_all_nan(name, group.raw))
-    small = sorted(filter(group.is_small, others))
-    group.load(small)
-    fingerprint, dataset = _fingerprint(group.raw, small), group.decoded()
-    pins = group.pins(group.beginning(small, arrays), arrays, _REMEDY)
-    referenced = _pins_of_referenced(notes, store)
+    with open_recorded_group(store) as (group, transcript):
+        notes = Notes.read(group.raw.attrs, store.name)
+        fill_missing = fill_missing or bool(notes and notes.fill_missing)
+        feature_dims = _feature_dims(group.raw)
+        if not feature_dims and not (notes and notes.absent_arrays):
+            raise NotMdpDatasetError(
+                f"{store.name} has no array like `state`, with a `state_feature` dimension, "
+                "so it is not an mdp dataset.",
+                "To use it as a source, name it as an input of an mdp config and run `vmdp build` on that.",
+            )
+        loaded = _load_small_arrays(group, feature_dims, notes, fill_missing)
+        fingerprint, dataset = _fingerprint(group.raw, loaded), group.decoded()
+        beginning = group.beginning(loaded, feature_dims)
+    pins = pins_by_array(group, transcript, beginning, feature_dims, _REMEDY)
+    referenced_pins = _pins_of_referenced(notes, store)
 
-    made_by = {} if notes else _creation_config(dataset.attrs) or config or {}
-    layouts: Mapping[str, Mapping[str, Any]] = {
-        name: {"dims": one.dims, "feature_dim": dim, "dtype": one.dtype.name, "attrs": one.attrs}
-        for name, dim in arrays.items()
-        for one in [dataset.variables[name]]
-    } or (notes.absent_arrays if notes else {})
+    creation_config = {} if notes else _creation_config(dataset) or config or {}
+    layouts = _layouts(dataset, feature_dims, notes)
     statistics = {name: statistics_in(dataset, name) for name in layouts}
-    statistic_names = [key.variable_name(name) for name, arrays in statistics.items() for key in arrays]
-    sizes = {dim: dataset.sizes[dim] for layout in layouts.values() for dim in layout["dims"]}
-    plan = _frame(dataset.drop_vars([*arrays, *statistic_names]), store.name, sizes, made_by, notes)
+    statistic_names = [key.variable_name(name) for name in layouts for key in statistics[name]]
+    sizes = {dim: dataset.sizes[dim] for layout in layouts.values() for dim in layout.dims}
+    coords = dataset.drop_vars([*feature_dims, *statistic_names])
+    frame = _plan_without_categories(coords, store.name, sizes, creation_config, notes)
 
-    maps = {dim: IndexMap(dim, range(size)) for dim, size in sizes.items()}
+    index_maps = {dim: IndexMap(dim, range(size)) for dim, size in sizes.items()}
+    categories = {}
     for name, layout in layouts.items():
-        variables = {key: _bare(array) for key, array in statistics[name].items()}
-        category = _category(plan, name, layout, variables)
-        if name in arrays:
-            array, features = group.array(name, dataset, (*pins[name], *referenced), plan.time_dim, place), []
-            for number, feature in enumerate(category.features):
-                axes = tuple(number if dim == category.feature_dim else maps[dim] for dim in layout["dims"])
-                run = Stored(plan.size(feature.along) if feature.along else 1, array, axes, fill_missing)
-                features.append(replace(feature, runs=(run,)))
-            category = replace(category, features=tuple(features))
-        plan = plan.with_category(category)
-    return MdpDataset(_with_origins(plan, made_by, notes), fingerprint, notes, group)
+        feature_names = _feature_names(frame, layout.feature_dim)
+        runs: list[tuple[Stored, ...]] = [()] * len(feature_names)
+        if name in feature_dims:
+            array = group.array(name, dataset, (*pins[name], *referenced_pins), frame.time_dim, place)
+            runs = [(run,) for run in _stored_runs(frame, array, layout, index_maps, fill_missing)]
+        categories[name] = _category(
+            frame, name, layout, dict(zip(feature_names, runs, strict=True)), statistics[name]
+        )
+    plan = with_statistic_origins(replace(frame, categories=categories), creation_config, notes)
+    root_stamp = group.root.anchor.stamp if group.root.anchor else None
+    return MdpDataset(plan, fingerprint, notes, store, root_stamp, group)
+
+
+#: It takes any store that no other kind claims, because opening it gives the best account of what is wrong.
+MDP_DATASET = BaseKind(recognises=lambda store: True, open=open_mdp_dataset)
+
+
+def _load_small_arrays(
+    group: ZarrGroup, data_arrays: Container[str], notes: Notes | None, fill_missing: bool
+) -> list[str]:
+    """Load the coordinates and statistics, except very large ones, and return their sorted names."""
+    names = [str(name) for name in group.raw.variables if name not in data_arrays]
+    if not fill_missing:
+        # virtual-mdp writes every chunk, so only a dataset without its notes may lack some.
+        group.require_chunks(name for name in names if notes or not _may_be_all_nan(name, group.raw))
+    small = sorted(filter(group.is_small, names))
+    group.load(small)
+    return small
 
 
 def _may_be_all_nan(name: str, raw: xr.Dataset) -> bool:
@@ -100,11 +122,8 @@ def _may_be_all_nan(name: str, raw: xr.Dataset) -> bool:
     return statistic is not None and (statistic[1].is_of_differences or keeps_time)
 
 
-def _bare(array: xr.DataArray) -> xr.Variable:
-    return xr.Variable(array.dims, array.values, array.attrs)
-
-
 def _feature_dims(raw: xr.Dataset) -> dict[str, str]:
+    """Find the data arrays, and the feature dimension of each."""
     found = {}
     for name in dict.fromkeys((*_USUAL_CATEGORIES, *sorted(map(str, raw.variables)))):
         variable = raw.variables.get(name)
@@ -116,15 +135,8 @@ def _feature_dims(raw: xr.Dataset) -> dict[str, str]:
 
 
 def _fingerprint(raw: xr.Dataset, small: list[str]) -> str:
-    """Users pin it in their configs, so it must never change. Hence values as stored, not as decoded."""
-    layout = {
-        str(name): [
-            one.dims,
-            one.shape,
-            f"{one.dtype.kind}{one.dtype.itemsize}" if one.dtype.kind in "biuf" else "",
-        ]
-        for name, one in raw.variables.items()
-    }
+    """Name the dataset. Users pin the result, so it hashes values as stored, which no library can change."""
+    layout = {str(name): _stored_form(variable) for name, variable in raw.variables.items()}
     values = [
         part
         for name in small
@@ -133,107 +145,117 @@ def _fingerprint(raw: xr.Dataset, small: list[str]) -> str:
     return f"v1-{digest(raw.attrs.get('created_on'), raw.attrs.get(NOTES_ATTRIBUTE), layout, *values)[:16]}"
 
 
-def _creation_config(attrs: Mapping[Any, Any]) -> Mapping[str, Any]:
+def _stored_form(variable: xr.Variable) -> list[object]:
+    dtype = variable.dtype
+    return [variable.dims, variable.shape, f"{dtype.kind}{dtype.itemsize}" if dtype.kind in "biuf" else ""]
+
+
+def _creation_config(dataset: xr.Dataset) -> JsonObject:
     try:
-        return parse_yaml(str(attrs.get("creation_config", "")))
+        return parse_yaml(str(dataset.attrs.get("creation_config", "")))
     except ConfigError:
         return {}
 
 
-def _frame(
-    coords: xr.Dataset, name: str, sizes: Mapping[str, int], made_by: Any, notes: Notes | None
+def _layouts(
+    dataset: xr.Dataset, feature_dims: Mapping[str, str], notes: Notes | None
+) -> dict[str, _ArrayLayout]:
+    """Describe the data arrays. A dataset of only coordinates and statistics has them in its notes."""
+    if notes and not feature_dims:
+        return {
+            name: _ArrayLayout(noted["dims"], noted["feature_dim"], noted["dtype"], noted["attrs"])
+            for name, noted in notes.absent_arrays.items()
+        }
+    layouts = {}
+    for name, feature_dim in feature_dims.items():
+        variable = dataset.variables[name]
+        dims = tuple(map(str, variable.dims))
+        layouts[name] = _ArrayLayout(dims, feature_dim, variable.dtype.name, variable.attrs)
+    return layouts
+
+
+def _splits(dataset: xr.Dataset) -> dict[str, tuple[str, str]]:
+    bounds = dataset["splits"].transpose("split_name", ...).sel(split_part=["start", "end"]).values.tolist()
+    names = dataset["split_name"].values.tolist()
+    return {str(name): (str(start), str(end)) for name, (start, end) in zip(names, bounds, strict=True)}
+
+
+def _plan_without_categories(
+    coords: xr.Dataset, name: str, sizes: Mapping[str, int], creation_config: JsonObject, notes: Notes | None
 ) -> Plan:
-    """The Plan without its categories."""
+    """Work out the time axis, the grid and the splits, which all categories share."""
     splits = {}
     if "splits" in coords:
-        bounds = (
-            coords["splits"].transpose("split_name", ...).sel(split_part=["start", "end"]).values.tolist()
-        )
-        for split, (start, end) in zip(coords["split_name"].values.tolist(), bounds, strict=True):
-            splits[str(split)] = str(start), str(end)
+        splits = _splits(coords)
         coords = coords.drop_vars(["splits", "split_name", "split_part"])
-    coords = coords.assign_coords(
-        {dim: np.arange(size) for dim, size in sizes.items() if dim not in coords.variables}
-    )
-    coords = coords.drop_encoding()
+    unlabelled = {dim: np.arange(size) for dim, size in sizes.items() if dim not in coords.variables}
+    coords = coords.assign_coords(unlabelled).drop_encoding()
     coords.attrs = {key: value for key, value in coords.attrs.items() if key != NOTES_ATTRIBUTE}
     if notes:
-        return Plan(
-            name,
-            {},
-            coords,
-            notes.time_dim,
-            notes.time_step,
-            tuple(notes.grid_axes),
-            splits,
-            extra=notes.extra,
-        )
+        grid_axes = tuple(notes.grid_axes)
+        return Plan(name, {}, coords, notes.time_dim, notes.time_step, grid_axes, splits, extra=notes.extra)
 
-    stated = lookup(made_by, "output", "splitting", "dim")
-    time_dim = next((str(dim) for dim in (stated, "time", "analysis_time") if dim in sizes), None)
+    splitting_dim = lookup(creation_config, "output", "splitting", "dim")
+    time_dim = next((str(dim) for dim in (splitting_dim, "time", "analysis_time") if dim in sizes), None)
     time_step = time_step_of(coords[time_dim].values) if time_dim else None
-    axes = find_axes(coords, stacked_dims(made_by) if entries(made_by, "inputs") else None)
-    plan = Plan(name, {}, coords, time_dim, time_step, axes, splits, extra=plain(entries(made_by, "extra")))
-    if time_dim and not (plan.axis(time_dim).numbers[1:] > plan.axis(time_dim).numbers[:-1]).all():
-        raise DataError(
-            f"{name}/{time_dim} does not rise from step to step: it is unsorted, repeats a time, "
-            "or is damaged.",
-            "Restore the dataset, or rebuild it from sorted sources.",
-        )
+    stacked = stacked_dims(creation_config) if entries(creation_config, "inputs") else None
+    grid_axes = find_axes(coords, stacked)
+    extra = plain(entries(creation_config, "extra"))
+    plan = Plan(name, {}, coords, time_dim, time_step, grid_axes, splits, extra=extra)
+    if time_dim:
+        _check_rising(plan, time_dim)
     return plan
 
 
-def _category(
-    plan: Plan, name: str, layout: Mapping[str, Any], statistics: Mapping[StatisticKey, xr.Variable]
-) -> Category:
-    feature_dim, dtype = layout["feature_dim"], np.dtype(layout["dtype"])
-    dims = ordered_dims([dim for dim in layout["dims"] if dim != feature_dim], plan.time_dim)
-    along = plan.time_dim if plan.time_dim in dims else None
-    names = [str(label) for label in plan.coords[feature_dim].values]
+def _check_rising(plan: Plan, time_dim: str) -> None:
+    times = plan.axis(time_dim).numbers
+    if not (times[1:] > times[:-1]).all():
+        raise DataError(
+            f"{plan.name}/{time_dim} does not rise from step to step: it is unsorted, repeats a time, "
+            "or is damaged.",
+            "Restore the dataset, or rebuild it from sorted sources.",
+        )
+
+
+def _feature_names(frame: Plan, feature_dim: str) -> list[str]:
+    names = [str(label) for label in frame.coords[feature_dim].values]
     if len(set(names)) < len(names) or "" in names:
         raise DataError(
-            f"{plan.name}/{feature_dim} repeats a name or is damaged.", "Restore or rebuild the dataset."
+            f"{frame.name}/{feature_dim} repeats a name or is damaged.", "Restore or rebuild the dataset."
         )
+    return names
+
+
+def _stored_runs(
+    frame: Plan,
+    array: ChunkedArray,
+    layout: _ArrayLayout,
+    index_maps: Mapping[str, IndexMap],
+    fill_missing: bool,
+) -> Iterator[Stored]:
+    """Give each feature of `array` the one run that covers all of its time steps."""
+    length = frame.size(frame.time_dim) if frame.time_dim and frame.time_dim in layout.dims else 1
+    for number in range(frame.size(layout.feature_dim)):
+        axes = tuple(number if dim == layout.feature_dim else index_maps[dim] for dim in layout.dims)
+        yield Stored(length, array, axes, fill_missing)
+
+
+def _category(
+    frame: Plan,
+    name: str,
+    layout: _ArrayLayout,
+    runs_by_feature: Mapping[str, tuple[Stored, ...]],
+    statistics: Mapping[StatisticKey, xr.DataArray],
+) -> Category:
+    feature_dim, dtype = layout.feature_dim, np.dtype(layout.dtype)
+    dims = ordered_dims([dim for dim in layout.dims if dim != feature_dim], frame.time_dim)
+    along = frame.time_dim if frame.time_dim in dims else None
     features = tuple(
-        Feature(feature, dims, dtype, along, (), feature_attrs(plan.coords, feature_dim, number))
-        for number, feature in enumerate(names)
+        Feature(feature_name, dims, dtype, along, runs, feature_attrs(frame.coords, feature_dim, number))
+        for number, (feature_name, runs) in enumerate(runs_by_feature.items())
     )
-    return Category(name, dims, feature_dim, dtype, features, dict(layout["attrs"]), statistics)
-
-
-def _requests(plan: Plan, made_by: Any) -> dict[str, StatisticsRequest]:
-    """What the statistics were asked to be: from the config or, without one, from the variables."""
-    found: dict[str, dict[str, list[str]]] = {}
-    for category in reversed(list(plan.categories.values())):
-        for key, variable in category.statistics.items():
-            if not key.is_of_statistics:
-                reduced = [dim for dim in category.dims if dim not in variable.dims]
-                found.setdefault(key.split, {})[key.op] = reduced
-    requests = {}
-    for split, dims_by_op in found.items():
-        stated = entries(made_by, "output", "splitting", "splits", split, "compute_statistics")
-        ops = stated.get("ops") or sorted(
-            dims_by_op, key=lambda op: (op.startswith("diff_"), "mean" not in op, op)
-        )
-        dims = stated.get("dims") or max(dims_by_op.values(), key=len)
-        requests[split] = StatisticsRequest(tuple(map(str, as_list(ops))), tuple(map(str, as_list(dims))))
-    return requests
-
-
-def _with_origins(plan: Plan, made_by: Any, notes: Notes | None) -> Plan:
-    if notes:
-        requests = {
-            split: StatisticsRequest(tuple(ops), tuple(dims)) for split, (ops, dims) in notes.requests.items()
-        }
-        origin = plan.origin((), notes.like_mdp, tuple(Caveat(*caveat) for caveat in notes.caveats))
-    else:
-        requests = _requests(plan, made_by)
-        origin = plan.origin((), any(request.mdp_differs for request in requests.values()))
-    for category in plan.categories.values():
-        own = replace(origin, keys=frozenset(category.statistics))
-        features = tuple(replace(feature, origin=own) for feature in category.features)
-        plan = plan.with_category(replace(category, features=features))
-    return replace(plan, requests=requests)
+    variables = {key: xr.Variable(array.dims, array.values, array.attrs) for key, array in statistics.items()}
+    return Category(name, dims, feature_dim, dtype, features, dict(layout.attrs), variables)
 
 
 def _pins_of_referenced(notes: Notes | None, store: Store) -> list[Pin]:

@@ -1,5 +1,6 @@
 """NetCDF3 (CDF-1, 2 and 5). No library gives its byte offsets for all files, so the header is read here."""
 
+import functools
 import math
 from typing import Any, BinaryIO, NamedTuple
 
@@ -8,109 +9,130 @@ import xarray as xr
 
 from .._core.arrays import Array
 from .._core.errors import DataError
+from .._core.type_aliases import JsonObject
 from .._storage.blobs import Blob, open_stream
 from .._storage.files import File
 from .scan import Scan, ScanRequest, check_lengths, contiguous, decode, scan_dataset
 
+# By the numbers that the header gives them.
 _DTYPES = dict(enumerate(["i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"], start=1))
 
 
-class _Variable(NamedTuple):
+class _HeaderVariable(NamedTuple):
     dims: tuple[str, ...]
-    attrs: dict[str, Any]
+    shape: tuple[int, ...]
+    attrs: dict[str, object]
     dtype: np.dtype[Any]
     offset: int
+    #: Whether its first dimension is the unlimited one. Such variables are interleaved, a step at a time.
+    has_records: bool
+
+    @property
+    def bytes_per_record(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
 
 
 class _Header:
-    def __init__(self, stream: BinaryIO, size: int) -> None:
-        self._stream, self._size = stream, size
+    """The header's parts, which are read in the order in which the file has them."""
+
+    def __init__(self, stream: BinaryIO, file_size: int) -> None:
+        self._stream, self._file_size = stream, file_size
         version = self._bytes(4)[3]
-        self._width = 8 if version == 5 else 4
-        self.records = self._number()
-        self.sizes = {self._name(): self._number() for _ in self._list()}
+        self._number_width = 8 if version == 5 else 4
+        self._offset_width = 4 if version == 1 else 8
+        self._record_count = self._number()
+        # The unlimited dimension states a length of 0.
+        self._stated_sizes = {self._name(): self._number() for _ in self._list()}
+        self.sizes = {dim: size or self._record_count for dim, size in self._stated_sizes.items()}
         self.attrs = self._attributes()
-        self.variables: dict[str, _Variable] = {}
-        for _ in self._list():
-            name = self._name()
-            dims = tuple(list(self.sizes)[self._number()] for _ in range(self._number()))
-            attrs, dtype = self._attributes(), np.dtype(_DTYPES[self._number(4)])
-            self._number()  # its size, which overflows above 4 GiB
-            self.variables[name] = _Variable(dims, attrs, dtype, self._number(4 if version == 1 else 8))
+        self.variables = {self._name(): self._variable() for _ in self._list()}
+
+    @functools.cached_property
+    def record_bytes(self) -> int:
+        """The distance from one record to the next."""
+        lengths = [variable.bytes_per_record for variable in self.variables.values() if variable.has_records]
+        # Each variable's share is padded to four bytes, unless it is the only one.
+        return lengths[0] if len(lengths) == 1 else sum(length + -length % 4 for length in lengths)
+
+    def end_of(self, variable: _HeaderVariable) -> int:
+        """Return the offset just after a variable's last value."""
+        if variable.has_records:
+            return variable.offset + (self._record_count - 1) * self.record_bytes + variable.bytes_per_record
+        return variable.offset + math.prod(variable.shape) * variable.dtype.itemsize
+
+    def locate(self, name: str) -> tuple[JsonObject, Array]:
+        """Return a variable's layout and its table of chunks."""
+        variable = self.variables[name]
+        record_bytes = self.record_bytes if variable.has_records else None
+        chunks, table = contiguous(variable.shape, variable.dtype.itemsize, variable.offset, record_bytes)
+        layout = {"format": "netcdf", "chunks": chunks, "dtype": variable.dtype.str, "codecs": [], "fill": 0}
+        return layout, table
+
+    def _variable(self) -> _HeaderVariable:
+        dims = tuple(list(self.sizes)[self._number()] for _ in range(self._number()))
+        attrs, dtype = self._attributes(), np.dtype(_DTYPES[self._number(4)])
+        self._number()  # The stated size is skipped, because it overflows above 4 GiB.
+        offset = self._number(self._offset_width)
+        has_records = bool(dims) and self._stated_sizes[dims[0]] == 0
+        return _HeaderVariable(
+            dims, tuple(self.sizes[dim] for dim in dims), attrs, dtype, offset, has_records
+        )
 
     def _bytes(self, count: int) -> bytes:
-        if self._stream.tell() + count > self._size:
+        """Read `count` bytes, and skip the padding to a multiple of four."""
+        if self._stream.tell() + count > self._file_size:
             raise DataError("it is cut short within its header")
         return self._stream.read(count + -count % 4)[:count]
 
     def _number(self, width: int = 0) -> int:
-        return int.from_bytes(self._bytes(width or self._width))
+        return int.from_bytes(self._bytes(width or self._number_width))
 
     def _name(self) -> str:
         return self._bytes(self._number()).decode()
 
     def _list(self) -> range:
-        self._number(4)
+        self._number(4)  # The tag says what the list holds, which its place in the header tells too.
         return range(self._number())
 
-    def _attributes(self) -> dict[str, Any]:
-        attrs: dict[str, Any] = {}
-        for _ in self._list():
-            name, dtype = self._name(), np.dtype(_DTYPES[self._number(4)])
-            data = self._bytes(self._number() * dtype.itemsize)
-            values = np.frombuffer(data, dtype).astype(dtype.newbyteorder("="))
-            is_text = dtype.kind == "S"
-            attrs[name] = (
-                data.rstrip(b"\0").decode(errors="replace")
-                if is_text
-                else values[0]
-                if len(values) == 1
-                else values
-            )
-        return attrs
+    def _attributes(self) -> dict[str, object]:
+        return {self._name(): self._attribute_value() for _ in self._list()}
+
+    def _attribute_value(self) -> object:
+        dtype = np.dtype(_DTYPES[self._number(4)])
+        data = self._bytes(self._number() * dtype.itemsize)
+        if dtype.kind == "S":
+            return data.rstrip(b"\0").decode(errors="replace")
+        values = np.frombuffer(data, dtype).astype(dtype.newbyteorder("="))
+        return values[0] if len(values) == 1 else values
 
 
-def scan_netcdf3(file: File, wanted: ScanRequest) -> Scan:
-    size = file.stamp().size
-    header = _Header(open_stream(file), size)
-    sizes = {dim: length or header.records for dim, length in header.sizes.items()}
-    check_lengths(sizes)
-    per_record = {
-        name: math.prod(sizes[dim] for dim in one.dims[1:]) * one.dtype.itemsize
-        for name, one in header.variables.items()
-        if one.dims and header.sizes[one.dims[0]] == 0
-    }
-    # A lone record variable is not padded to four bytes.
-    record_bytes = sum(length + -length % 4 * (len(per_record) > 1) for length in per_record.values())
-    for name, one in header.variables.items():
-        whole = math.prod(sizes[dim] for dim in one.dims) * one.dtype.itemsize
-        length = (header.records - 1) * record_bytes + per_record[name] if name in per_record else whole
-        if whole and one.offset + length > size:
-            raise DataError(
-                f"it is cut short: {name} needs {one.offset + length} bytes, and the file has {size}"
-            )
+def scan_netcdf3(file: File, request: ScanRequest) -> Scan:
+    file_size = file.stamp().size
+    header = _Header(open_stream(file), file_size)
+    check_lengths(header.sizes)
+    for name, variable in header.variables.items():
+        if 0 not in variable.shape and (end := header.end_of(variable)) > file_size:
+            raise DataError(f"it is cut short: {name} needs {end} bytes, and the file has {file_size}")
+    raw = _raw_dataset(file, header, request)
+    return scan_dataset(raw, decode(raw), request, header.locate)
 
-    def locate(name: str) -> tuple[dict[str, Any], Array]:
-        one = header.variables[name]
-        shape = tuple(sizes[dim] for dim in one.dims)
-        chunks, table = contiguous(
-            shape, one.dtype.itemsize, one.offset, record_bytes if name in per_record else None
-        )
-        return {"format": "netcdf", "chunks": chunks, "dtype": one.dtype.str, "codecs": [], "fill": 0}, table
 
-    listed = " ".join(
-        str(attrs.get("coordinates", ""))
-        for attrs in (header.attrs, *(one.attrs for one in header.variables.values()))
-    )
+def _raw_dataset(file: File, header: _Header, request: ScanRequest) -> xr.Dataset:
+    """Return the file as xarray would before decoding, but with zeros in all except its coordinates."""
+    coordinate_names = set(header.sizes)
+    for attrs in (header.attrs, *(variable.attrs for variable in header.variables.values())):
+        coordinate_names.update(str(attrs.get("coordinates", "")).split())
+    requested = {*request.variables, *request.operands}
     variables = {}
-    for name, one in header.variables.items():
-        shape, native = tuple(sizes[dim] for dim in one.dims), one.dtype.newbyteorder("=")
-        values = np.broadcast_to(np.zeros((), native), shape)
-        if values.size and (name in sizes or name in listed.split()):
-            spans = [(offset, offset + length) for offset, length, _ in locate(name)[1].tolist()]
-            values = np.frombuffer(b"".join(Blob(file).read(spans)), one.dtype).astype(native).reshape(shape)
-        elif name not in (*wanted.variables, *wanted.operands) and " since " in str(one.attrs.get("units")):
+    for name, variable in header.variables.items():
+        native = variable.dtype.newbyteorder("=")
+        values = np.broadcast_to(np.zeros((), native), variable.shape)
+        if values.size and name in coordinate_names:
+            spans = [(offset, offset + length) for offset, length, _ in header.locate(name)[1].tolist()]
+            data = b"".join(Blob(file).read(spans))
+            values = np.frombuffer(data, variable.dtype).astype(native).reshape(variable.shape)
+        elif name not in requested and " since " in str(variable.attrs.get("units")):
+            # xarray would try to decode the zeros as times.
             continue
-        variables[name] = xr.Variable(one.dims, values, one.attrs)
-    raw = xr.Dataset(variables, attrs=header.attrs)
-    return scan_dataset(raw, decode(raw), wanted, locate)
+        variables[name] = xr.Variable(variable.dims, values, variable.attrs)
+    return xr.Dataset(variables, attrs=header.attrs)

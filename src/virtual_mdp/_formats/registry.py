@@ -1,180 +1,158 @@
-"""Source files by format: telling which it is, scanning one, and reading its arrays later."""
+"""The one list of source formats and of kinds of base, and the ways in to them.
 
-import math
+To add a format, subclass `source_format.FileFormat` in a new module, name its suffixes in
+`_storage.suffixes`, and list it in `_FILE_FORMATS`. To add a kind of base, make a `base_kind.BaseKind` in a
+new module, and list it in `_BASE_KINDS`.
+"""
+
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-
-from .._codecs.choice import codec_for
-from .._codecs.packing import Packing
-from .._core.arrays import Array
 from .._core.errors import ChangedError, DataError, VirtualMDPError
-from .._core.type_aliases import StorageOptions
-from .._plan.stored_arrays import ArrayName, ChunkedArray, Locator
-from .._storage.blobs import Blob
+from .._core.type_aliases import JsonObject, StorageOptions
+from .._plan.stored_arrays import ChunkedArray
 from .._storage.files import AbsentError, File, RefusedError
 from .._storage.icechunk_store import IcechunkStore
-from .._storage.pins import Pin
 from .._storage.remote import open_file
 from .._storage.stamps import Stamp, settle
 from .._storage.store_kinds import open_store
 from .._storage.stores import Store
 from .._storage.urls import is_url, redact
 from .._storage.witnesses import Transcript
-from .grib import GribCodec, Message, scan_grib
-from .netcdf3 import scan_netcdf3
-from .netcdf4 import scan_netcdf4
-from .scan import Scan, ScanRequest, scan_dataset
-from .testimony import Testimony, decoder_state
-from .zarr_array import zarr_array
-from .zarr_group import ROOT_KEYS, find_root, open_group
+from .base_kind import BaseKind, OpenedBase
+from .grib import GribFormat
+from .mdp_dataset import MDP_DATASET
+from .netcdf import NetCdfFormat
+from .scan import Scan, ScanRequest
+from .source_format import FileFormat, ScannedArray
+from .testimony import Testimony
+from .zarr_source import ZarrFormat
+from .zarr_view import find_root
 
-_STORE_SUFFIXES = (".zarr", ".zip", ".json", ".parquet", ".parq")
-_FILE_SUFFIXES = (".nc", ".nc4", ".cdf", ".h5", ".grib", ".grib1", ".grib2", ".grb", ".grb2")
+# In both lists, the first that recognises the data gets it. GRIB may begin anywhere in a file's first bytes,
+# and any store passes for an mdp dataset, so those two stay last.
+_FILE_FORMATS: tuple[FileFormat, ...] = (NetCdfFormat(), GribFormat())
+_BASE_KINDS: tuple[BaseKind, ...] = (MDP_DATASET,)
+# Every source that is a store is read as zarr.
+_STORE_FORMAT = ZarrFormat()
+
+_FILE_FORMATS_BY_NAME = {file_format.name: file_format for file_format in _FILE_FORMATS}
+_FILE_SUFFIXES = tuple(suffix for file_format in _FILE_FORMATS for suffix in file_format.suffixes)
+_BYTES_TO_RECOGNISE = 4096
 
 
-def identify(location: str, options: StorageOptions) -> tuple[str | None, Stamp]:
-    """A zarr store's root metadata key, else None; and the stamp that shows a change. Opens no file."""
+def open_base(
+    location: str,
+    options: StorageOptions,
+    config_document: JsonObject | None = None,
+    fill_missing: bool = False,
+) -> OpenedBase:
+    """Open the dataset at a path or URL, whatever its kind. Raises AbsentError if there is none.
+
+    `config_document` is the config that made it, for what an older dataset does not say itself.
+    """
+    store = open_store(location, options)
+    kind = next(kind for kind in _BASE_KINDS if kind.recognises(store))
+    return kind.open(store, config_document, fill_missing)
+
+
+class SourceIdentity(NamedTuple):
+    metadata_key: str | None  # of a store's root metadata; None for a single file
+    stamp: Stamp  # changes when the source is written
+
+
+def identify(location: str, options: StorageOptions) -> SourceIdentity:
+    """Tell a store from a single file, and take its stamp. A single file is not opened."""
     name = redact(location).rstrip("/").lower()
-    is_store = (
-        name.endswith(_STORE_SUFFIXES) or name.startswith(("reference:", "zip:")) or os.path.isdir(location)
+    must_be_store = (
+        name.endswith(_STORE_FORMAT.suffixes)
+        or name.startswith(("reference:", "zip:"))
+        or os.path.isdir(location)
     )
-    if is_store or (is_url(location) and not name.endswith(_FILE_SUFFIXES)):
+    may_be_store = is_url(location) and not name.endswith(_FILE_SUFFIXES)
+    if must_be_store or may_be_store:
         store = open_store(location, options)
-        if isinstance(store, IcechunkStore):
-            return ROOT_KEYS[0], Stamp(0, store.snapshot)
         try:
-            key, anchor = find_root(store)
+            return _identify_store(store)
         except (AbsentError, RefusedError):
-            if is_store:
+            if must_be_store:
                 raise
-        else:
-            assert anchor is not None
-            return key, anchor[1]
-    return None, open_file(location, options).stamp()
+    return SourceIdentity(None, open_file(location, options).stamp())
 
 
-def anchor_of(store: Store, key: str) -> File:
-    return store.anchor(key) or store.blob(key).file
+def _identify_store(store: Store) -> SourceIdentity:
+    if isinstance(store, IcechunkStore):
+        return SourceIdentity("zarr.json", Stamp(0, store.snapshot))
+    key, anchor = find_root(store)
+    assert anchor is not None
+    return SourceIdentity(key, anchor.stamp)
 
 
 def open_source(location: str, is_store: bool, options: StorageOptions) -> Store | File:
     return open_store(location, options) if is_store else open_file(location, options)
 
 
-def scan_source(location: str, is_store: bool, options: StorageOptions, wanted: ScanRequest) -> Scan:
+def scan_source(
+    location: str, is_store: bool, options: StorageOptions, request: ScanRequest
+) -> tuple[Scan, Testimony]:
+    """Scan a source of any format. Whatever is wrong with it, the error names it and has a remedy."""
     try:
         source = open_source(location, is_store, options)
-        scan, testimony = (
-            _scan_zarr(source, wanted) if isinstance(source, Store) else _scan_file(source, wanted)
-        )
+        if isinstance(source, Store):
+            scan, testimony = _STORE_FORMAT.scan(source, request)
+        else:
+            scan, testimony = _scan_file(source, request)
         if testimony.renewed(source) is None:
             raise ChangedError(
                 f"{source.name} changed while it was scanned.", "Build again once it is fully written."
             )
-        return replace(scan, testimony=testimony.to_json())
+        return scan, testimony
+    except DataError as error:
+        if error.remedy:
+            raise
+        raise _unusable(location, str(error)) from None
+    except VirtualMDPError:
+        raise
     except Exception as error:
         # The parsers raise all sorts of things on a damaged file.
-        if isinstance(error, VirtualMDPError) and (not isinstance(error, DataError) or error.remedy):
-            raise
-        cause = (
-            error
-            if isinstance(error, DataError)
-            else f"it is damaged or cut short ({type(error).__name__}: {error})"
-        )
-        raise DataError(
-            f"{redact(location)} cannot be used as a source: {redact(str(cause))}.",
-            "Repair or replace it, or leave it out of the input's `path`.",
-        ) from None
+        raise _unusable(location, f"it is damaged or cut short ({type(error).__name__}: {error})") from None
 
 
-def _scan_file(source: File, wanted: ScanRequest) -> tuple[Scan, Testimony]:
-    file = Transcript(source)
-    settle([file.stamp()])
-    start = file.head(4096)
-    if start[:3] == b"CDF":
-        file_format, scan = "netcdf", scan_netcdf3(file, wanted)
-    elif start[:4] == b"\x89HDF":
-        file_format, scan = "netcdf", scan_netcdf4(file, wanted)
-    elif b"GRIB" in start:
-        file_format, scan = "grib", scan_grib(file, wanted)
-    else:
-        raise DataError("it is not NetCDF, GRIB or zarr" if start else "it is empty")
-    return scan, Testimony(file_format, decoder_state(file_format), file.witness())
+def _unusable(location: str, reason: str) -> DataError:
+    return DataError(
+        f"{redact(location)} cannot be used as a source: {redact(reason)}.",
+        "Repair or replace it, or leave it out of the input's `path`.",
+    )
 
 
-def _scan_zarr(store: Store, wanted: ScanRequest) -> tuple[Scan, Testimony]:
-    group = open_group(store, takes_stamps=True)
-    decoded = group.decoded()
-
-    def locate(name: str) -> tuple[dict[str, Any], None]:
-        # An array that could not be read is refused now.
-        group.array(name, decoded, (), None)
-        return {"format": "zarr", "array": name, "metadata": group.metadata[name]}, None
-
-    scan = scan_dataset(group.raw, decoded, wanted, locate)
-    coordinates = dict.fromkeys(name for variable in scan.variables.values() for name in variable.coords)
-    beginning = group.beginning(coordinates, (name for name in scan.variables if name in group.metadata))
-    return scan, Testimony("zarr", decoder_state("zarr"), group.end_opening(), beginning)
+def _scan_file(file: File, request: ScanRequest) -> tuple[Scan, Testimony]:
+    transcript = Transcript(file)
+    settle([transcript.stamp()])
+    start = transcript.head(_BYTES_TO_RECOGNISE)
+    for file_format in _FILE_FORMATS:
+        if file_format.recognises(start):
+            scan = file_format.scan(transcript, start, request)
+            return scan, Testimony(file_format.name, file_format.decoder_state, transcript.witness())
+    titles = ", ".join(file_format.title for file_format in _FILE_FORMATS)
+    raise DataError(f"it is not {titles} or {_STORE_FORMAT.title}" if start else "it is empty")
 
 
-@dataclass(frozen=True, eq=False)
-class _ChunkTable(Locator):
-    file: File
-    rows: Array  # shaped as the grid of chunks, then 3
+def renew_testimony(testimony: Testimony, source: Store | File) -> Testimony | None:
+    """Return it with the source's present seal, or None if a new scan might find something else.
 
-    def locate(self, chunk: tuple[int, ...]) -> Blob:
-        offset, length, field = self.rows[chunk].tolist()
-        if offset < 0:
-            raise AbsentError(f"{self.file.name} has no data for it")
-        return Message(self.file, offset, length, True, field)
-
-
-@dataclass(frozen=True)
-class _Stamped(Locator):
-    """Builds of format 1 have no checksums, and know a file that references point into by its stamp."""
-
-    inner: Locator
-    stamps: Mapping[str, Any]
-
-    def locate(self, chunk: tuple[int, ...]) -> Blob:
-        blob = self.inner.locate(chunk)
-        if blob.name in self.stamps:
-            remedy = "Write the references to it again, then run `vmdp build`."
-            Pin(blob.file, Stamp(*self.stamps[blob.name]), blob.name, remedy).check()
-        return blob
+    That is so if the bytes that the scan read have changed, or the software that made sense of them.
+    """
+    renewed = testimony.renewed(source)
+    if renewed is None:
+        return None
+    source_format = (
+        _STORE_FORMAT if isinstance(source, Store) else _FILE_FORMATS_BY_NAME[testimony.file_format]
+    )
+    return renewed if testimony.decoder == source_format.decoder_state else None
 
 
-def source_array(
-    source: Store | File,
-    name: ArrayName,
-    layout: Mapping[str, Any],
-    shape: tuple[int, ...],
-    table: Array,
-    pins: tuple[Pin, ...],
-) -> ChunkedArray:
-    """The array that a scan described."""
-    packing = Packing.from_json(layout["packing"]) if layout.get("packing") else None
+def source_array(source: Store | File, scanned: ScannedArray) -> ChunkedArray:
+    """Return the array that a scan described, without reading anything."""
     if isinstance(source, Store):
-        array = zarr_array(source, layout["array"], layout["metadata"], name, packing, pins)
-        return (
-            replace(array, locator=_Stamped(array.locator, layout["targets"]))
-            if layout.get("targets")
-            else array
-        )
-    chunks = tuple(layout["chunks"])
-    counts = [-(-size // extent) for size, extent in zip(shape, chunks, strict=True)]
-    locator, order = (
-        _ChunkTable(source, table[: math.prod(counts)].reshape(*counts, 3)),
-        tuple(range(len(shape))),
-    )
-    if layout["format"] == "grib":
-        dtype, codec, fill = np.dtype(np.float32), GribCodec(layout["row_length"]), np.nan
-        return ChunkedArray(name, shape, chunks, dtype, order, codec, locator, fill, None, pins)
-    dtype, fill = np.dtype(layout["dtype"]), layout["fill"]
-    return ChunkedArray(
-        name, shape, chunks, dtype, order, codec_for(layout["codecs"]), locator, fill, packing, pins
-    )
+        return _STORE_FORMAT.array(source, scanned)
+    return _FILE_FORMATS_BY_NAME[scanned.layout["format"]].array(source, scanned)

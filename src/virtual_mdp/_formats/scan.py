@@ -1,9 +1,9 @@
 """What scanning one source file finds: its coordinates, and where each variable's chunks are."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -13,14 +13,17 @@ from .._core import limits
 from .._core.arrays import Array
 from .._core.errors import DataError
 from .._core.text import jsonable
-from .._core.warning_filters import quiet_libraries
+from .._core.type_aliases import JsonObject
 
-FRAME = ""  # the name under which a scan holds the file's dimensions and coordinates
+#: The name under which a scan holds the file's own dimensions and coordinates, as if they were a variable.
+FRAME = ""
 
 
 class ScanRequest(NamedTuple):
+    """What an input needs from each of its files. The cache's keys hash it, so the order of fields counts."""
+
     variables: tuple[str, ...]
-    operands: tuple[str, ...]  # of derived variables: each is a variable or a coordinate
+    operands: tuple[str, ...]  # what derived variables take: each is a variable or a coordinate
     dims: tuple[str, ...]  # all that the input may have
     frame_dims: tuple[str, ...]  # those that are renamed or stacked
 
@@ -29,23 +32,33 @@ class ScanRequest(NamedTuple):
 class ScannedVariable:
     sizes: Mapping[str, int]
     coords: Mapping[str, xr.Variable]
-    dtype: str = ""  # decoded
-    attrs: Mapping[str, Any] = field(default_factory=dict)
-    layout: Mapping[str, Any] = field(default_factory=dict)  # as JSON; its `format` says who reads it
-    #: A row per chunk, for formats with no keys: offset (-1 if absent), length, field within a GRIB message.
+    dtype: str = ""  # after decoding
+    attrs: JsonObject = field(default_factory=dict)
+    #: What its format needs to read it later. The key `format` has that format's name.
+    layout: JsonObject = field(default_factory=dict)
+    #: For a format without keys, a row per chunk: its offset (-1 if it is absent), its length, and the number
+    #: of its field within a GRIB message.
     table: Array = field(default_factory=lambda: np.empty((0, 3), np.int64))
 
 
 @dataclass(frozen=True)
 class Scan:
-    attrs: Mapping[str, Any]
-    variables: Mapping[str, ScannedVariable]
+    attrs: JsonObject
+    variables: Mapping[str, ScannedVariable]  # the requested ones that the file has, and FRAME
     names: tuple[str, ...]  # of all the file's variables, for messages
-    testimony: Mapping[str, Any] = field(default_factory=dict)  # as JSON: what the scan rests on
 
 
-def check_lengths(lengths: Mapping[Any, int]) -> None:
-    """A few bytes of header can claim any size, and memory would run out before a read failed."""
+def chunk_counts(shape: Sequence[int], chunks: Sequence[int]) -> list[int]:
+    """Count the chunks along each axis, the last of which may be partly filled."""
+    return [-(-size // extent) for size, extent in zip(shape, chunks, strict=True)]
+
+
+def table_of_absent_chunks(counts: Sequence[int]) -> Array:
+    return np.tile(np.array([-1, 0, 0]), (math.prod(counts), 1))
+
+
+def check_lengths(lengths: Mapping[str, int]) -> None:
+    """Refuse absurd lengths. A header can claim any, and memory would run out before a read failed."""
     for name, length in lengths.items():
         if length > limits.DIMENSION_LENGTH:
             raise DataError(
@@ -61,23 +74,23 @@ def check_chunk_count(counts: Sequence[int]) -> None:
         )
 
 
-def coordinates(dataset: xr.Dataset, dims: Any) -> dict[str, xr.Variable]:
-    """Those over `dims`, in memory."""
-    found = {name: dataset.variables[name] for name in dataset.coords}
-    check_lengths(
-        {name: variable.size for name, variable in found.items() if set(variable.dims) <= set(dims)}
-    )
+def coordinates(dataset: xr.Dataset, dims: Iterable[Hashable]) -> dict[str, xr.Variable]:
+    """Load the coordinates that have no other dimensions than `dims`."""
+    allowed = set(dims)
+    candidates = {str(name): dataset.variables[name] for name in dataset.coords}
+    chosen = {name: variable for name, variable in candidates.items() if set(variable.dims) <= allowed}
+    check_lengths({name: variable.size for name, variable in chosen.items()})
     return {
-        str(name): xr.Variable(one.dims, one.values, jsonable(one.attrs))
-        for name, one in found.items()
-        if set(one.dims) <= set(dims)
+        name: xr.Variable(variable.dims, variable.values, jsonable(variable.attrs))
+        for name, variable in chosen.items()
     }
 
 
-def frame(dataset: xr.Dataset, wanted: ScanRequest) -> ScannedVariable:
+def frame(dataset: xr.Dataset, request: ScanRequest) -> ScannedVariable:
+    """Describe the dimensions that the input renames or stacks, with their coordinates."""
     dims = [
         dim
-        for name in wanted.frame_dims
+        for name in request.frame_dims
         if name in dataset.coords or name in dataset.dims
         for dim in dataset[name].dims
     ]
@@ -87,13 +100,13 @@ def frame(dataset: xr.Dataset, wanted: ScanRequest) -> ScannedVariable:
 def scan_dataset(
     raw: xr.Dataset,
     decoded: xr.Dataset,
-    wanted: ScanRequest,
-    locate: Callable[[str], tuple[dict[str, Any], Array | None]],
+    request: ScanRequest,
+    locate: Callable[[str], tuple[JsonObject, Array | None]],
 ) -> Scan:
-    """For a format in which variables share their coordinates. `locate` gives one's layout and table."""
-    variables = {FRAME: frame(decoded, wanted)}
-    operands = (name for name in wanted.operands if name not in variables[FRAME].coords)
-    for name in dict.fromkeys((*wanted.variables, *operands)):
+    """Scan a dataset whose variables share their coordinates. `locate` gives their layouts and tables."""
+    variables = {FRAME: frame(decoded, request)}
+    operands = (name for name in request.operands if name not in variables[FRAME].coords)
+    for name in dict.fromkeys((*request.variables, *operands)):
         if name in decoded.variables:
             stored, variable = raw.variables[name], decoded.variables[name]
             if variable.dtype.kind not in "biuf":
@@ -116,12 +129,17 @@ def scan_dataset(
 def contiguous(
     shape: tuple[int, ...], itemsize: int, offset: int, record_bytes: int | None = None
 ) -> tuple[tuple[int, ...], Array]:
-    """Chunks and their table for an array in one piece, or in one piece per record. A chunk is a plane."""
-    leading = max(len(shape) - 2, 0 if record_bytes is None else 1)
-    check_chunk_count(shape[:leading])
-    chunks = (*[1] * leading, *shape[leading:])
+    """Cut an unchunked array into planes of its last two axes. Return their shape and their table.
+
+    The array begins at byte `offset`. With `record_bytes`, the steps of its first axis lie that far apart,
+    as NetCDF3's records do.
+    """
+    record_axes = 0 if record_bytes is None else 1
+    leading_axes = max(len(shape) - 2, record_axes)
+    check_chunk_count(shape[:leading_axes])
+    chunks = (*[1] * leading_axes, *shape[leading_axes:])
     length = math.prod(chunks) * itemsize
-    offsets = offset + length * np.arange(math.prod(shape[record_bytes is not None : leading]))
+    offsets = offset + length * np.arange(math.prod(shape[record_axes:leading_axes]))
     if record_bytes is not None:
         offsets = (record_bytes * np.arange(shape[0])[:, None] + offsets).ravel()
     return chunks, np.stack([offsets, np.full_like(offsets, length), np.zeros_like(offsets)], 1)

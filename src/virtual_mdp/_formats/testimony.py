@@ -1,48 +1,37 @@
 """What a scan of a source rests on: the bytes that it read, and the software that made sense of them."""
 
-import functools
-import importlib.metadata
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
+from .._core.type_aliases import JsonObject
 from .._storage.files import File
 from .._storage.stores import Store
 from .._storage.witnesses import FileWitness, StoreWitness
-from .grib import eccodes_state
-from .growth import Beginning
-from .zarr_group import has_only_grown
-
-
-@functools.cache
-def decoder_state(file_format: str) -> str:
-    """Names all the software of this process that decides what a scan of that format finds."""
-    xarray = f"xarray {importlib.metadata.version('xarray')}"
-    return f"{xarray}, {eccodes_state()}" if file_format == "grib" else xarray
+from .growth import Beginning, has_only_grown
 
 
 @dataclass(frozen=True)
 class Testimony:
-    file_format: str
-    decoder: str
-    witness: FileWitness | StoreWitness
-    beginning: Beginning | None = None  # of a zarr dataset
+    """Builds and the cache store this as JSON, under the names of its fields."""
 
-    def to_json(self) -> dict[str, Any]:
+    file_format: str  # the `name` of the format that made the scan
+    decoder: str  # that format's `decoder_state` at the time
+    witness: FileWitness | StoreWitness
+    beginning: Beginning | None = None  # only a zarr dataset has one
+
+    def to_json(self) -> JsonObject:
         return asdict(self)
 
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Testimony":
+    def from_json(cls, fields: JsonObject) -> "Testimony":
         if fields["beginning"] is None:
             return cls(fields["file_format"], fields["decoder"], FileWitness(**fields["witness"]))
         witness, beginning = StoreWitness(**fields["witness"]), Beginning(**fields["beginning"])
         return cls(fields["file_format"], fields["decoder"], witness, beginning)
 
     def renewed(self, source: Store | File) -> "Testimony | None":
-        """The same with the source's present seal; None if a new scan might find something else."""
+        """Return it with the source's present seal, or None if the bytes that the scan read have changed."""
         witness = self._renewed_witness(source, deep=False)
-        is_current = witness is not None and self.decoder == decoder_state(self.file_format)
-        return replace(self, witness=witness or self.witness) if is_current else None
+        return replace(self, witness=witness) if witness else None
 
     def still_serves(self, source: Store | File, deep: bool) -> bool:
         """Whether all that the scan found is still so. Time steps may have been appended."""

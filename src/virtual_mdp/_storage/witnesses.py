@@ -3,7 +3,7 @@
 A witness answers whether reading them again would tell the same.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -17,13 +17,15 @@ _MOST_BYTES_AT_ONCE = 2**26
 
 @dataclass(frozen=True)
 class FileWitness:
+    """Builds and the cache store this as JSON, under the names of its fields."""
+
     spans: Sequence[Sequence[int]]
     size: int
     seal: int
     checksum: int
 
     def renewed(self, file: File, deep: bool = False) -> "FileWitness | None":
-        """This witness with the file's present seal; None if the bytes differ. `deep` trusts no stamp."""
+        """Return it with the file's present seal, or None if the bytes differ. `deep` trusts no stamp."""
         stamp = file.stamp()
         seal = Seal.of("", [stamp])
         if stamp.size != self.size:
@@ -74,12 +76,14 @@ class Transcript(File):
 
 
 class Keyed(Protocol):
+    """The part of a `Store` that a witness needs."""
+
     def blob(self, key: str) -> Blob: ...
 
     def top_level(self) -> list[str]: ...
 
 
-def stamp_of_key(store: Keyed, key: str) -> Stamp | None:
+def _stamp_of_key(store: Keyed, key: str) -> Stamp | None:
     try:
         return store.blob(key).file.stamp()
     except AbsentError:
@@ -95,32 +99,53 @@ def _content_of_key(store: Keyed, key: str) -> bytes | None:
 
 @dataclass(frozen=True)
 class StoreWitness:
+    """Builds and the cache store this as JSON, under the names of its fields."""
+
     keys: Sequence[str]  # absent ones too, since their absence told something
-    was_listed: bool
+    was_listed: bool  # whether the names in the store's root were asked for
     seal: int
     checksum: int
 
-    @classmethod
-    def of(
-        cls, contents: Mapping[str, bytes | None], stamps: Mapping[str, Stamp | None], names: list[str] | None
-    ) -> "StoreWitness":
-        """`names` are those in the store's root, if it was listed. A key with no stamp is always read."""
-        keys, listing = sorted(contents), _listing_text(names)
-        seal = Seal.of(listing, [stamps.get(key, Stamp(0, None)) for key in keys])
-        return cls(
-            keys, names is not None, seal.to_record, _checksum(listing, [contents[key] for key in keys])
-        )
-
     def renewed(self, store: Keyed, deep: bool = False) -> "StoreWitness | None":
-        """This witness with the store's present seal; None if the bytes differ. `deep` trusts no stamp."""
+        """Return it with the store's present seal, or None if the bytes differ. `deep` trusts no stamp."""
         listing = _listing_text(store.top_level() if self.was_listed else None)
-        stamps = [stamp_of_key(store, key) for key in self.keys]
+        stamps = [_stamp_of_key(store, key) for key in self.keys]
         seal = Seal.of(listing, stamps)
         if seal.matches(self.seal) and not deep:
             return self
         settle(stamps)
         found = _checksum(listing, [_content_of_key(store, key) for key in self.keys])
         return replace(self, seal=seal.to_record) if found == self.checksum else None
+
+
+class StoreTranscript:
+    """A record of the keys that were read from a store."""
+
+    def __init__(self, store: Keyed, takes_stamps: bool) -> None:
+        """Stamps cost a request each. Without them, the witness reads every key whenever it is asked."""
+        self._store, self._takes_stamps = store, takes_stamps
+        self.contents: dict[str, bytes | None] = {}  # None for an absent key
+        self._stamps: dict[str, Stamp | None] = {}
+        self._listing: list[str] | None = None
+
+    def fetch(self, key: str, read: Callable[[str], bytes | None]) -> bytes | None:
+        """Return the content of `key`, for which `read` is called only the first time."""
+        if key not in self.contents:
+            if self._takes_stamps:
+                self._stamps[key] = _stamp_of_key(self._store, key)
+                settle([self._stamps[key]])
+            self.contents[key] = read(key)
+        return self.contents[key]
+
+    def top_level(self) -> list[str]:
+        self._listing = self._store.top_level()
+        return self._listing
+
+    def witness(self) -> StoreWitness:
+        keys, listing = sorted(self.contents), _listing_text(self._listing)
+        seal = Seal.of(listing, [self._stamps.get(key, Stamp(0, None)) for key in keys])
+        content_checksum = _checksum(listing, [self.contents[key] for key in keys])
+        return StoreWitness(keys, self._listing is not None, seal.to_record, content_checksum)
 
 
 def _listing_text(names: list[str] | None) -> str:
