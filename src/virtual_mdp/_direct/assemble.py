@@ -3,21 +3,21 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from .._config.mdp_config import MdpConfig, stacked_dims
-from .._formats.file_series import FileList, FileSeries
+from .._formats.file_series import FileList
 from .._plan.plan import Plan
 from .._storage.urls import redact
-from .inputs import InputBuilder, Piece, Shared
-from .lining_up import Series
+from .input_variables import InputVariables
+from .inputs import InputBuilder, SharedParts, VariableFeatures
 from .merge import merge
-from .parsed_config import time_dim_of, wanted_from
+from .parsed_config import ParsedConfig, scan_request, time_dim_of
 from .scanning import Scanner
 from .source_files import FoundFile, stated_urls
 
 
 def file_list(config: MdpConfig, name: str, directory: Path) -> FileList:
+    """Return the list of the input `name` in a build's index `directory`. Nothing is read yet."""
     number = list(config.document["inputs"]).index(name)
     return FileList(
         directory / f"input-{number}.npz", config.path, stated_urls(config, name), config.input_options(name)
@@ -26,50 +26,30 @@ def file_list(config: MdpConfig, name: str, directory: Path) -> FileList:
 
 def assemble(
     config: MdpConfig,
-    parsed: Any,
+    parsed: ParsedConfig,
     files: Mapping[str, Sequence[FoundFile]],
     scanner: Scanner,
     directory: Path,
 ) -> Plan:
-    """Writes the index of byte ranges to `directory`. The Plan has no statistics yet, and is not cropped."""
-    time_dim, shared = time_dim_of(parsed), Shared()
-    by_target: dict[str, list[Piece]] = defaultdict(list)
-    for name, source in parsed.inputs.items():
-        listed = file_list(config, name, directory)
-        scanned = scanner.scan(name, files[name], listed.options, wanted_from(source))
-        scans = [result.scan for result in scanned]
+    """Write the index of byte ranges to `directory`. Return the Plan, uncropped and without statistics."""
+    time_dim, shared = time_dim_of(parsed), SharedParts()
+    by_target: dict[str, list[VariableFeatures]] = defaultdict(list)
+    for name, input_config in parsed.inputs.items():
+        found, listed = files[name], file_list(config, name, directory)
+        scanned = scanner.scan(name, found, listed.options, scan_request(input_config))
         listed.write(
             [
                 file.record._replace(testimony=result.testimony)
-                for file, result in zip(files[name], scanned, strict=True)
+                for file, result in zip(found, scanned, strict=True)
             ]
         )
+        file_names, scans = [redact(file.location) for file in found], [result.scan for result in scanned]
         builder = InputBuilder(
-            name,
-            source,
+            InputVariables(name, input_config, time_dim, listed, file_names, scans),
             parsed.output,
-            time_dim,
-            [redact(file.location) for file in files[name]],
-            scans,
-            _Registrar(listed, source.dims),
             shared,
             fill_missing=config.keys.missing_chunks == "fill",
             store=not config.input_keys(name).virtual,
         )
-        by_target[source.target_output_variable] += builder.pieces()
+        by_target[input_config.target_output_variable] += builder.features_by_variable()
     return merge(str(config.path), by_target, parsed, time_dim, stacked_dims(config.document))
-
-
-class _Registrar:
-    def __init__(self, files: FileList, dims: Sequence[str]) -> None:
-        self._files, self._dims, self._count = files, sorted(dims), 0
-
-    def __call__(self, variable: str, series: Series) -> FileSeries:
-        # Numbered, because a variable's name need not be a valid file name.
-        index = self._files.index.with_name(f"{self._files.index.stem}-variable-{self._count}.npz")
-        self._count += 1
-        axis = None if series.along is None else series.dims.index(series.along)
-        # In GRIB, the input's dims choose among variables of one name.
-        source = FileSeries(self._files, index, f"{variable} over {self._dims}", series.dims, axis)
-        source.write(series.members)
-        return source

@@ -1,7 +1,5 @@
 """mdp's `domain_cropping`, which keeps the points around another dataset's convex hull."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
@@ -9,11 +7,12 @@ from .._core.errors import ConfigError
 from .._operations.take import take
 from .._plan.features import GRID
 from .._plan.plan import Plan
+from .parsed_config import ParsedCropping
 
 _KEY = "output.domain_cropping"
 
 
-def crop(plan: Plan, interior: Plan, cropping: Any) -> Plan:
+def crop(plan: Plan, interior: Plan, cropping: ParsedCropping) -> Plan:
     from mllam_data_prep.ops.cropping import create_convex_hull_mask, crop_with_convex_hull
 
     points, reference = _points(plan), _points(interior)

@@ -18,7 +18,7 @@ _STORE_MARKERS = (*ROOT_KEYS, ".zarray")
 _STORE_SUFFIXES = (suffixes.ICECHUNK, suffixes.BUILDS)
 
 
-class _Name(NamedTuple):
+class _PathName(NamedTuple):
     """One of the names of a file. They sort with the plainest first."""
 
     symlinks: int
@@ -31,10 +31,10 @@ class LocalPaths:
     """Looks at each absolute path once, so use a new one to see the file system anew."""
 
     def __init__(self) -> None:
-        self._names: dict[str, _Name] = {}
+        self._names: dict[str, _PathName] = {}
 
     def glob(self, pattern: str) -> list[str]:
-        """The sorted matches of an absolute pattern. A part that exists as it is spelled is not a pattern."""
+        """Match an absolute pattern, in sorted order. A part that exists as it is spelled is no pattern."""
         root, *parts = Path(pattern).parts
         matches = [root]
         for number, part in enumerate(parts, 1):
@@ -45,8 +45,8 @@ class LocalPaths:
         return sorted(self.distinct(matches))
 
     def distinct(self, paths: Iterable[str]) -> list[str]:
-        """Each file once, where it first comes, under the name with the fewest symlinks and parts."""
-        plainest: dict[str, _Name] = {}
+        """Keep each file once, where it first comes, under the name with the fewest symlinks and parts."""
+        plainest: dict[str, _PathName] = {}
         for name in map(self._name, paths):
             plainest[name.real_path] = min(name, plainest.get(name.real_path, name))
         return [name.path for name in plainest.values()]
@@ -54,19 +54,20 @@ class LocalPaths:
     def real_path(self, path: str) -> str:
         return self._name(path).real_path
 
-    def _name(self, path: str) -> _Name:
+    def _name(self, path: str) -> _PathName:
         if path not in self._names:
             directory, last = os.path.split(path)
             if directory == path:
-                return _Name(0, 0, path, path)
+                return _PathName(0, 0, path, path)
             parent, is_link = self._name(directory), os.path.islink(path)
             joined = os.path.join(parent.real_path, last)
             real_path = os.path.realpath(joined) if is_link else os.path.normpath(joined)
-            self._names[path] = _Name(parent.symlinks + is_link, parent.depth + 1, path, real_path)
+            symlinks = parent.symlinks + 1 if is_link else parent.symlinks
+            self._names[path] = _PathName(symlinks, parent.depth + 1, path, real_path)
         return self._names[path]
 
     def _below(self, starts: list[str], is_last: bool) -> Iterator[str]:
-        """What `**` stands for: directories, or at the end of a pattern, files and stores."""
+        """Give what `**` stands for: directories, or at the end of a pattern, files and stores."""
         waiting, seen = sorted(map(self._name, starts)), set()
         while waiting:
             directory = heapq.heappop(waiting)

@@ -1,338 +1,220 @@
-"""One input's features. mdp's own mapping runs on stand-ins, whose coordinates say where each value lies."""
+"""The features of one input: where each of their values lies in the files, or how it is computed."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from .._core import limits
-from .._core.arrays import Array, compact
-from .._core.digests import digest
-from .._core.errors import ConfigError, listing, suggest
+from .._core.arrays import Array, compact, digest
+from .._core.errors import ConfigError
 from .._core.function_lookup import running_code
-from .._core.warning_filters import quiet_libraries
-from .._formats.file_series import FileSeries
-from .._formats.scan import FRAME, Scan
+from .._core.type_aliases import JsonObject
 from .._operations.combine import same_values
-from .._plan.computed_run import Computed
-from .._plan.features import Feature, IndexMap, feature_attrs, ordered_dims
-from .._plan.stored_run import Stored
-from .._reading.probing import probe
-from .lining_up import POSITION, Series, line_up
-from .parsed_config import operands, wanted_from
-from .range_selection import select_levels, select_ranges
+from .._plan.features import Computed, Feature, IndexMap, Stored, feature_attrs, ordered_dims
+from .._reading.computed import probe
+from .dim_mapping import DimMapper, Mapped
+from .input_variables import InputVariables
+from .lining_up import POSITION
+from .parsed_config import ParsedDerivedVariable, ParsedOutput, operands
+from .range_selection import select_levels
 
+# Marks a coordinate that is an argument of a derived variable, while it goes through the mapping.
 _OPERAND = "_operand_"
 
 
 @dataclass(frozen=True)
-class Piece:
+class VariableFeatures:
     """The features that one variable gives: one, or one per level."""
 
-    key: str
+    key: str  # of the variable in the config
     coords: xr.Dataset
     feature_dim: str
     features: Sequence[Feature]
-    attrs: Mapping[str, Any]
+    attrs: JsonObject
 
 
-class Shared:
+class _TypedRun(NamedTuple):
+    dtype: np.dtype[Any]
+    run: Stored | Computed
+
+
+class SharedParts:
     """Equal maps and coordinates become one object, which is then stored, pickled and tiled once."""
 
     def __init__(self) -> None:
-        self._known: dict[str, Any] = {}
+        self._index_maps: dict[str, IndexMap] = {}
+        self._coordinates: dict[str, xr.Variable] = {}
 
     def index_map(self, dim: str, indices: Array) -> IndexMap:
-        known: IndexMap = self._known.setdefault(digest(dim, indices), IndexMap(dim, compact(indices)))
-        return known
+        return self._index_maps.setdefault(digest(dim, indices), IndexMap(dim, compact(indices)))
 
     def coordinate(self, variable: xr.Variable) -> xr.Variable:
         key = digest(variable.dims, str(variable.dtype), variable.values, variable.attrs)
-        known: xr.Variable = self._known.setdefault(
-            key, xr.Variable(variable.dims, variable.values, variable.attrs)
-        )
-        return known
+        return self._coordinates.setdefault(key, xr.Variable(variable.dims, variable.values, variable.attrs))
 
 
-@dataclass
 class InputBuilder:
-    name: str
-    source: Any  # mdp's InputDataset
-    output: Any  # mdp's Output
-    time_dim: str | None
-    files: Sequence[str]
-    scans: Sequence[Scan]
-    register: Callable[[str, Series], FileSeries]
-    shared: Shared
-    fill_missing: bool
-    store: bool
-
-    def __post_init__(self) -> None:
-        self._key = f"inputs.{self.name}"
-        self._owner = self.files[0] + (
-            f" and {len(self.files) - 1} more files" if len(self.files) > 1 else ""
-        )
-        self._series: dict[str, Series] = {}
-        self._sources: dict[str, FileSeries] = {}
-        self._levels: Mapping[str, Any] = (
-            self.source.variables if isinstance(self.source.variables, dict) else {}
-        )
-        mappings = self.source.dim_mapping.values()
-        self._level_dims = [
-            dim for one in mappings if one.method == "stack_variables_by_var_name" for dim in one.dims or ()
-        ]
-
-    def pieces(self) -> Iterator[Piece]:
-        self._check_attributes()
-        frame = self._lined_up(FRAME).coords
-        known = {*frame.dims, *frame.coords}
-        for name in self.source.variables or ():
-            known |= set(self._lined_up(name).coords.dims)
-        for key, names in (
-            ("dim_mapping", wanted_from(self.source).frame_dims),
-            ("coord_ranges", self.source.coord_ranges or ()),
-        ):
-            for unknown in (name for name in names if name not in known):
-                choices = sorted(str(name) for name in known if not str(name).startswith(POSITION))
-                raise ConfigError(
-                    f"{self._key}.{key} uses '{unknown}', which {self._owner} lacks.",
-                    f"{suggest(unknown, choices)}",
-                )
-        for name in self.source.coord_ranges or ():
-            if name in frame.coords and name not in frame.dims and name not in self.source.dims:
-                raise ConfigError(
-                    f"{self._key}.coord_ranges.{name} is not a dimension.",
-                    f"{suggest(name, self.source.dims)}",
-                )
-        yield from map(self._variable, self.source.variables or ())
-        yield from (
-            self._derived(name, derived) for name, derived in (self.source.derived_variables or {}).items()
+    def __init__(
+        self,
+        variables: InputVariables,
+        output: ParsedOutput,
+        shared: SharedParts,
+        *,
+        fill_missing: bool,
+        store: bool,
+    ) -> None:
+        """`store` marks the features as ones whose values the build has to store."""
+        self._variables, self._config, self._time_dim = variables, variables.config, variables.time_dim
+        self._mapper = DimMapper(variables, output)
+        self._shared, self._fill_missing, self._store = shared, fill_missing, store
+        # `variables` is either a list of names, or gives each name the levels to select, by dimension.
+        self._levels: Mapping[str, JsonObject] = (
+            self._config.variables if isinstance(self._config.variables, dict) else {}
         )
 
-    def _check_attributes(self) -> None:
-        for file, scan in zip(self.files, self.scans, strict=True):
-            for name, expected in (self.source.attributes or {}).items():
-                if scan.attrs.get(name) != expected:
-                    found = repr(scan.attrs[name]) if name in scan.attrs else "no such attribute"
-                    raise ConfigError(
-                        f"{self._key}.attributes.{name} is {expected!r}, but {file} has {found}.",
-                        "Check that it is the right file, or change the expected value.",
-                    )
+    def features_by_variable(self) -> Iterator[VariableFeatures]:
+        self._variables.check_attributes()
+        self._mapper.check_names()
+        for name in self._config.variables or ():
+            yield self._stored_variable(name)
+        for name, derived in (self._config.derived_variables or {}).items():
+            yield self._derived_variable(name, derived)
 
-    def _lined_up(self, name: str) -> Series:
-        if name not in self._series:
-            members = [
-                (number, scan.variables[name])
-                for number, scan in enumerate(self.scans)
-                if name in scan.variables
-            ]
-            if not members:
-                choices = dict.fromkeys(known for scan in self.scans for known in scan.names)
-                raise ConfigError(
-                    f"{self._key} needs the variable '{name}', which {self._owner} lacks.",
-                    f"{suggest(name, choices)}",
-                )
-            mapping = self.source.dim_mapping.get(self.time_dim)
-            along = mapping.dim if mapping and mapping.method == "rename" else None
-            try:
-                self._series[name] = line_up(
-                    members, self.files, along, self.time_dim == "time", name or None
-                )
-            except ConfigError as error:
-                raise error.within(self._key) from None
-        return self._series[name]
+    def _stored_variable(self, name: str) -> VariableFeatures:
+        key, lined_up = f"{self._variables.key}.variables.{name}", self._variables.lined_up(name)
+        levels = self._levels.get(name, {})
+        coords = self._mapper.prepare(lined_up.coords.drop_vars(name, errors="ignore"), levels)
+        coords = select_levels(coords, levels, key, self._variables.files_text)
+        mapped = self._mapper.map(name, coords, lined_up.attrs, key)
+        runs = [self._stored_run(name, POSITION, mapped, number) for number in range(mapped.feature_count)]
+        return self._variable_features(key, mapped, runs, lined_up.attrs)
 
-    def _variable(self, name: str) -> Piece:
-        series, key = self._lined_up(name), f"{self._key}.variables.{name}"
-        first = series.members[0][1]
-        coords = self._completed(series.coords.drop_vars(name, errors="ignore"), self._levels.get(name, {}))
-        coords = select_levels(coords, self._levels.get(name, {}), key, self._owner)
-        mapped, feature_dim = self._mapped(name, coords, first.attrs, key)
-        features = [
-            self._stored(name, "", mapped, feature_dim, number) for number in range(mapped.sizes[feature_dim])
-        ]
-        return self._piece(
-            key, mapped, feature_dim, [(one.dtype, one.runs[0]) for one in features], first.attrs
+    def _stored_run(self, name: str, position_prefix: str, mapped: Mapped, number: int) -> _TypedRun:
+        """Turn the position coordinates of the variable `name` into the run of its feature `number`."""
+        lined_up, series = self._variables.lined_up(name), self._variables.series(name)
+        axes: list[IndexMap | int] = []
+        for dim in lined_up.dims:
+            positions = mapped.coords.variables[position_prefix + dim]
+            if positions.dims == (mapped.feature_dim,):
+                axes.append(int(positions.values[number]))
+            else:
+                axes.append(self._shared.index_map(str(positions.dims[0]), positions.values))
+        return _TypedRun(
+            lined_up.dtype, Stored(self._length(mapped), series, tuple(axes), self._fill_missing)
         )
 
-    def _derived(self, name: str, derived: Any) -> Piece:
-        key, frame = f"{self._key}.derived_variables.{name}", self._lined_up(FRAME).coords
-        named, variables = operands(derived), {}
-        for argument, operand in named.items():
-            if operand in frame.coords:
-                variables[_OPERAND + argument] = frame[operand].variable.to_base_variable()
-                continue
-            own = self._lined_up(operand).coords
-            for label, variable in own.variables.items():
-                label = (
-                    f"{POSITION}{argument}:{str(label).removeprefix(POSITION)}"
-                    if str(label).startswith(POSITION)
-                    else label
-                )
-                if (
-                    not same_values(variables.setdefault(str(label), variable.to_base_variable()), variable)
-                    and variable.ndim
-                ):
-                    raise ConfigError(
-                        f"{key} combines variables that differ in {label}.",
-                        "Use variables on the same times and levels.",
-                    )
-        spanned = {dim for variable in variables.values() for dim in variable.dims}
-        nearby = {
-            label: one
-            for label, one in frame.variables.items()
-            if set(one.dims) <= spanned and not str(label).startswith(POSITION)
-        }
-        # As in mdp, a derived variable has the levels that were chosen for the input's first variable.
-        levels: Mapping[str, Any] = next(iter(self._levels.values()), {})
-        coords = self._completed(xr.Dataset(coords={**nearby, **variables}), {})
-        for dim in (dim for dim in self._level_dims if dim not in coords.dims and self.source.variables):
-            coords = coords.assign_coords(
-                {dim: self._lined_up(next(iter(self.source.variables))).coords[dim].variable}
-            )
-        coords = select_levels(
-            coords, {dim: one for dim, one in levels.items() if dim in coords.dims}, key, self._owner
-        )
-        mapped, feature_dim = self._mapped(name, coords, {}, key)
-
+    def _derived_variable(self, name: str, derived: ParsedDerivedVariable) -> VariableFeatures:
+        key = f"{self._variables.key}.derived_variables.{name}"
+        coords = self._mapper.prepare(self._operand_coords(derived, key))
+        mapped = self._mapper.map(name, self._on_levels_of_first_variable(coords, key), {}, key)
         runs, attrs = [], {}
-        for number in range(mapped.sizes[feature_dim]):
-            inputs = {
-                argument: self.shared.coordinate(
-                    mapped[_OPERAND + argument].variable.isel({feature_dim: number}, missing_dims="ignore")
-                )
-                if operand in frame.coords
-                else self._stored(operand, f"{argument}:", mapped, feature_dim, number)
-                for argument, operand in named.items()
-            }
-            literals = {argument: text for argument, text in derived.kwargs.items() if argument not in named}
-            try:
-                length, code = mapped.sizes.get(self.time_dim, 1), running_code(derived.function)
-                run = Computed(length, derived.function, inputs, literals, np.dtype(float), code)
-                result = probe(run)
-            except ConfigError as error:
-                raise error.within(key) from error.__cause__
-            attrs = {**result.attrs, **(derived.attrs or {})}
-            runs.append((result.dtype, replace(run, dtype=result.dtype)))
+        for number in range(mapped.feature_count):
+            run, result_attrs = self._computed_run(derived, mapped, number, key)
+            runs.append(_TypedRun(run.dtype, run))
+            attrs = {**result_attrs, **(derived.attrs or {})}
+        coords, feature_dim = mapped
         for attr in ("units", "long_name"):
             if attrs.get(attr) is None:
                 raise ConfigError(
                     f"{key}.attrs.{attr} is missing, and {derived.function} does not set it.", "Add it."
                 )
-            mapped = mapped.assign_coords(
+            coords = coords.assign_coords(
                 {f"{feature_dim}_{attr}": (feature_dim, [str(attrs[attr])] * len(runs))}
             )
-        return self._piece(key, mapped, feature_dim, runs, attrs)
+        return self._variable_features(key, Mapped(coords, feature_dim), runs, attrs)
 
-    def _completed(self, coords: xr.Dataset, levels: Mapping[str, Any]) -> xr.Dataset:
-        """With every dimension that the input maps: a scalar becomes one, and a missing one is broadcast."""
-        frame = self._lined_up(FRAME).coords
-        for dim in (*wanted_from(self.source).frame_dims, *self._level_dims, *levels):
-            holder = coords if dim in coords.coords else frame
-            if dim in coords.dims:
+    def _operand_coords(self, derived: ParsedDerivedVariable, key: str) -> xr.Dataset:
+        """Put the coordinates of all operands together. Each operand keeps positions of its own."""
+        frame = self._variables.frame
+        coords: dict[str, xr.Variable] = {}
+        for argument, operand in operands(derived).items():
+            if operand in frame.coords:
+                coords[_OPERAND + argument] = frame[operand].variable.to_base_variable()
                 continue
-            if dim in holder.coords:
-                labels = holder[dim].variable
-                if labels.ndim == 0 or labels.dims == (dim,):
-                    coords = coords.drop_vars(dim, errors="ignore").assign_coords(
-                        {dim: (dim, labels.values.reshape(-1), labels.attrs)}
+            for name, variable in self._variables.lined_up(operand).coords.variables.items():
+                label = str(name)
+                if label.startswith(POSITION):
+                    label = _position_prefix(argument) + label.removeprefix(POSITION)
+                earlier = coords.setdefault(label, variable.to_base_variable())
+                if variable.ndim and not same_values(earlier, variable):
+                    raise ConfigError(
+                        f"{key} combines variables that differ in {label}.",
+                        "Use variables on the same times and levels.",
                     )
-            elif dim in frame.dims:
-                coords = coords.assign_coords({f"{POSITION}:{dim}": (dim, np.arange(frame.sizes[dim]))})
-        return select_ranges(coords, self.source.coord_ranges or {}, f"{self._key}.coord_ranges", self._owner)
-
-    def _mapped(
-        self, name: str, coords: xr.Dataset, attrs: Mapping[str, Any], key: str
-    ) -> tuple[xr.Dataset, str]:
-        import dask.array
-        from mllam_data_prep.ops.mapping import map_dims_and_variables
-
-        mappings = self.source.dim_mapping
-        # GRIB has a scalar `time` even where its steps become the time dimension.
-        used = wanted_from(self.source).frame_dims
-        coords = coords.drop_vars(
-            [dim for dim in mappings if dim in coords.coords and dim not in used and dim not in coords.dims]
-        )
-        for dim, mapping in mappings.items():
-            length = math.prod(coords.sizes.get(stacked, 1) for stacked in mapping.dims or ())
-            if length > limits.DIMENSION_LENGTH:
-                raise ConfigError(
-                    f"{key} would have {length:,} labels along {dim}, above the limit of "
-                    f"{limits.DIMENSION_LENGTH:,}.",
-                    f"Check {self._owner}, or narrow it with `coord_ranges`.",
-                )
-        stand_in = xr.Variable(
-            list(coords.sizes), dask.array.empty(tuple(coords.sizes.values()), chunks=-1), dict(attrs)
-        )
-        try:
-            with quiet_libraries():
-                array = map_dims_and_variables(coords.assign({name: stand_in}), mappings, self.source.dims)
-        except Exception as error:
-            raise ConfigError(
-                f"{key} has the dimensions {listing(coords.sizes)}, which cannot be mapped: "
-                f"{error.__cause__ or error}.",
-                f"Check {self._key}.dims and {self._key}.dim_mapping.",
-            ) from error
-        mapped = xr.Dataset(coords=array.coords)
-        mapped = mapped.assign_coords(
-            {dim: np.arange(size) for dim, size in array.sizes.items() if dim not in mapped.coords}
-        )
-        dims = self.output.variables[self.source.target_output_variable]
-        ranges = {dim: bounds for dim, bounds in (self.output.coord_ranges or {}).items() if dim in dims}
-        return select_ranges(mapped, ranges, "output.coord_ranges", self._owner), array.attrs[
-            "variables_mapping_dim"
-        ]
-
-    def _stored(self, name: str, prefix: str, mapped: xr.Dataset, feature_dim: str, number: int) -> Feature:
-        series = self._lined_up(name)
-        if name not in self._sources:
-            self._sources[name] = self.register(name, series)
-        axes: list[IndexMap | int] = []
-        for dim in series.dims:
-            positions = mapped.variables[POSITION + prefix + dim]
-            if positions.dims == (feature_dim,):
-                axes.append(int(positions.values[number]))
-            else:
-                axes.append(self.shared.index_map(str(positions.dims[0]), positions.values))
-        dims = ordered_dims([dim for dim in mapped.sizes if dim != feature_dim], self.time_dim)
-        run = Stored(mapped.sizes.get(self.time_dim, 1), self._sources[name], tuple(axes), self.fill_missing)
-        dtype = np.result_type(*{one.dtype for _, one in series.members})
-        attrs = {
-            attr: str(value)
-            for attr in ("units", "long_name")
-            if (value := series.members[0][1].attrs.get(attr))
+        dims = {dim for variable in coords.values() for dim in variable.dims}
+        from_frame = {
+            label: variable
+            for label, variable in frame.variables.items()
+            if set(variable.dims) <= dims and not str(label).startswith(POSITION)
         }
-        return Feature(name, dims, dtype, self.time_dim if self.time_dim in dims else None, (run,), attrs)
+        return xr.Dataset(coords={**from_frame, **coords})
 
-    def _piece(
-        self,
-        key: str,
-        mapped: xr.Dataset,
-        feature_dim: str,
-        runs: Sequence[tuple[Any, Any]],
-        attrs: Mapping[str, Any],
-    ) -> Piece:
-        coords = mapped.drop_vars(
-            [name for name in mapped.coords if str(name).startswith((POSITION, _OPERAND))]
+    def _on_levels_of_first_variable(self, coords: xr.Dataset, key: str) -> xr.Dataset:
+        """As in mdp, a derived variable has the levels that were chosen for the input's first variable."""
+        if self._config.variables:
+            first = self._variables.lined_up(next(iter(self._config.variables)))
+            for dim in self._mapper.level_dims:
+                if dim not in coords.dims:
+                    coords = coords.assign_coords({dim: first.coords[dim].variable})
+        levels: JsonObject = next(iter(self._levels.values()), {})
+        selections = {dim: selection for dim, selection in levels.items() if dim in coords.dims}
+        return select_levels(coords, selections, key, self._variables.files_text)
+
+    def _computed_run(
+        self, derived: ParsedDerivedVariable, mapped: Mapped, number: int, key: str
+    ) -> tuple[Computed, Mapping[Hashable, object]]:
+        """Return the run of the feature `number`, and the attributes that the function gives its result."""
+        inputs = {
+            argument: self._operand(argument, name, mapped, number)
+            for argument, name in operands(derived).items()
+        }
+        literals = {argument: text for argument, text in derived.kwargs.items() if argument not in inputs}
+        try:
+            code = running_code(derived.function)
+            # Only a trial of the function tells its dtype.
+            trial = Computed(self._length(mapped), derived.function, inputs, literals, np.dtype(float), code)
+            result = probe(trial)
+        except ConfigError as error:
+            raise error.within(key) from error.__cause__
+        return replace(trial, dtype=result.dtype), result.attrs
+
+    def _operand(self, argument: str, name: str, mapped: Mapped, number: int) -> Feature | xr.Variable:
+        if name in self._variables.frame.coords:
+            labels = mapped.coords[_OPERAND + argument].variable
+            return self._shared.coordinate(labels.isel({mapped.feature_dim: number}, missing_dims="ignore"))
+        dtype, run = self._stored_run(name, _position_prefix(argument), mapped, number)
+        stored_attrs = self._variables.lined_up(name).attrs
+        attrs = {attr: str(stored_attrs[attr]) for attr in ("units", "long_name") if stored_attrs.get(attr)}
+        dims, along = self._dims(mapped)
+        return Feature(name, dims, dtype, along, (run,), attrs)
+
+    def _length(self, mapped: Mapped) -> int:
+        return mapped.coords.sizes.get(self._time_dim, 1)
+
+    def _dims(self, mapped: Mapped) -> tuple[tuple[str, ...], str | None]:
+        """Return the dimensions of a feature, and the one that its runs follow."""
+        dims = ordered_dims([dim for dim in mapped.coords.sizes if dim != mapped.feature_dim], self._time_dim)
+        return dims, self._time_dim if self._time_dim in dims else None
+
+    def _variable_features(
+        self, key: str, mapped: Mapped, runs: Sequence[_TypedRun], attrs: JsonObject
+    ) -> VariableFeatures:
+        coords, feature_dim = mapped
+        coords = coords.drop_vars(
+            [name for name in coords.coords if str(name).startswith((POSITION, _OPERAND))]
         )
-        coords = coords.assign_coords(
-            {f"{feature_dim}_source_dataset": (feature_dim, [self.name] * len(runs))}
-        )
-        dims = ordered_dims([dim for dim in mapped.sizes if dim != feature_dim], self.time_dim)
-        along = self.time_dim if self.time_dim in dims else None
-        features = [
-            Feature(
-                str(name),
-                dims,
-                dtype,
-                along,
-                (run,),
-                feature_attrs(coords, feature_dim, number),
-                store=self.store,
-            )
-            for number, (name, (dtype, run)) in enumerate(zip(coords[feature_dim].values, runs, strict=True))
-        ]
-        return Piece(key, coords, feature_dim, features, attrs)
+        source_names = (feature_dim, [self._variables.name] * len(runs))
+        coords = coords.assign_coords({f"{feature_dim}_source_dataset": source_names})
+        dims, along = self._dims(mapped)
+        features = []
+        for number, (name, (dtype, run)) in enumerate(zip(coords[feature_dim].values, runs, strict=True)):
+            described_as = feature_attrs(coords, feature_dim, number)
+            features.append(Feature(str(name), dims, dtype, along, (run,), described_as, store=self._store))
+        return VariableFeatures(key, coords, feature_dim, features, attrs)
+
+
+def _position_prefix(argument: str) -> str:
+    """Two operands may lie differently in the files, so each argument has its own position coordinates."""
+    return f"{POSITION}{argument}:"

@@ -17,24 +17,26 @@ from .globbing import LocalPaths
 
 
 def input_locations(config: MdpConfig, name: str) -> dict[str, bool]:
-    """An input's files, each once, and for each whether it moves with the config, as a relative path does."""
+    """List an input's files, each once. The value is true for one that moves with the config."""
     key, options, local = f"inputs.{name}.path", config.input_options(name), LocalPaths()
-    locations: dict[str, bool] = {}
+    is_relative: dict[str, bool] = {}
     for text in config.input_keys(name).path:
         stated = os.path.expanduser(os.path.expandvars(text.rpartition("::")[2]))
-        locations |= dict.fromkeys(_matches(text, config, key, options, local), not os.path.isabs(stated))
-    names: dict[str, list[str]] = {}
-    for location in locations:
-        names.setdefault(_real_location(location, local), []).append(location)
-    return {(plainest := _plainest(same, local)): locations[plainest] for same in names.values()}
+        is_relative |= dict.fromkeys(_matches(text, config, key, options, local), not os.path.isabs(stated))
+    names_by_file: dict[str, list[str]] = {}
+    for location in is_relative:
+        names_by_file.setdefault(_real_location(location, local), []).append(location)
+    chosen = [_plainest(names, local) for names in names_by_file.values()]
+    return {location: is_relative[location] for location in chosen}
 
 
 def find_one(text: str, config: MdpConfig, key: str) -> str:
+    """Find a single path of the config by the same rules as those of its inputs."""
     return _matches(text, config, key, {}, LocalPaths())[0]
 
 
 def stated_paths(config: MdpConfig) -> Iterator[str]:
-    """Where the inputs may be, whether or not they still are."""
+    """Give every place where the inputs may be, whether or not they still are."""
     for name in entries(config.document, "inputs"):
         with contextlib.suppress(ConfigError):
             for text, directory in itertools.product(config.input_keys(name).path, _directories(config)):
@@ -42,7 +44,10 @@ def stated_paths(config: MdpConfig) -> Iterator[str]:
 
 
 def _directories(config: MdpConfig) -> dict[Path, str]:
-    """mdp takes a relative path from the working directory; people expect it to be from the config."""
+    """List the directories that a relative path may start from, each with its description for a message.
+
+    mdp takes such a path from the working directory, while people expect it to be from the config.
+    """
     link, *targets = places_of(config.path)
     directories = {link.parent: "beside the config"}
     for target in targets:
@@ -55,6 +60,7 @@ def _matches(text: str, config: MdpConfig, key: str, options: StorageOptions, lo
     if text in ("reference://", "reference::") and isinstance(options.get("fo"), str):
         return [f"reference::{options['fo']}"]
     tried = {locate(text, directory, key): where for directory, where in _directories(config).items()}
+    # For each distinct set of files: how it was found, and its locations.
     hits: dict[frozenset[str], tuple[str, list[str]]] = {}
     for pattern, where in tried.items():
         if matches := _expand(pattern, options, local):
@@ -94,8 +100,8 @@ def _real_location(location: str, local: LocalPaths) -> str:
 
 
 def _plainest(locations: list[str], local: LocalPaths) -> str:
-    """Of several names for one file."""
-    wrapper, chained, _ = locations[0].rpartition("::")
+    """Choose among several names for one file."""
     if len(locations) == 1:
         return locations[0]
+    wrapper, chained, _ = locations[0].rpartition("::")
     return wrapper + chained + local.distinct(location.rpartition("::")[2] for location in locations)[0]

@@ -1,9 +1,8 @@
-"""From the pieces of all inputs to one Plan."""
+"""From the features of all inputs to one Plan."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,74 +15,89 @@ from .._plan.features import GRID, Category
 from .._plan.grid import Grid, find_axes
 from .._plan.plan import Plan, time_step_of
 from .._plan.statistic_origins import StatisticsRequest
-from .inputs import Piece
+from .inputs import VariableFeatures
+from .parsed_config import ParsedConfig, ParsedOutput
 
 
 def merge(
     name: str,
-    by_target: Mapping[str, Sequence[Piece]],
-    parsed: Any,
+    by_target: Mapping[str, Sequence[VariableFeatures]],
+    parsed: ParsedConfig,
     time_dim: str | None,
     stacked: tuple[str, ...],
 ) -> Plan:
-    pieces = [piece for own in by_target.values() for piece in own]
-    _check_labels(pieces, stacked)
+    """Make a category of each target. `stacked` are the dimensions that the inputs stack into the grid."""
+    _check_labels([variable for variables in by_target.values() for variable in variables], stacked)
     categories: dict[str, Category] = {}
-    coords: dict[Any, xr.Variable | None] = {}
-    for target, own in by_target.items():
-        categories[target] = _category(target, own, categories)
-        for label, variable in _coordinates(own).items():
-            # Where targets disagree on a coordinate, it describes neither.
-            coords[label] = (
-                coords.get(label, variable) if same_labels(coords.get(label, variable), variable) else None
-            )
-    dataset = xr.Dataset(coords={label: one for label, one in coords.items() if one is not None})
-    step = time_step_of(dataset[time_dim].values) if time_dim in dataset.dims else None
-    stated = (parsed.output.coord_ranges or {}).get(time_dim)
-    if step and stated and stated.step:
-        step = times.duration(str(stated.step), f"output.coord_ranges.{time_dim}.step")
+    coords_by_target = []
+    for target, variables in by_target.items():
+        categories[target] = _category(target, variables, categories)
+        coords_by_target.append(_coordinates(variables))
+    coords = _agreed_coordinates(coords_by_target)
+    if time_dim not in coords.dims:
+        time_dim = None
     splits = parsed.output.splitting.splits if parsed.output.splitting else {}
     plan = Plan(
-        name,
-        categories,
-        dataset,
-        time_dim if time_dim in dataset.dims else None,
-        step,
-        find_axes(dataset, stacked),
-        {split: (one.start, one.end) for split, one in splits.items()},
-        {
-            split: StatisticsRequest(tuple(one.compute_statistics.ops), tuple(one.compute_statistics.dims))
-            for split, one in splits.items()
-            if one.compute_statistics
+        name=name,
+        categories=categories,
+        coords=coords,
+        time_dim=time_dim,
+        time_step=_time_step(coords, time_dim, parsed.output) if time_dim else None,
+        grid_axes=find_axes(coords, stacked),
+        splits={split_name: (split.start, split.end) for split_name, split in splits.items()},
+        requests={
+            split_name: StatisticsRequest(tuple(asked.ops), tuple(asked.dims))
+            for split_name, split in splits.items()
+            if (asked := split.compute_statistics)
         },
-        parsed.extra,
+        extra=parsed.extra,
     )
-    for split in splits:
+    _check_splits(plan)
+    return plan
+
+
+def _agreed_coordinates(coords_by_target: Sequence[Mapping[Hashable, xr.Variable]]) -> xr.Dataset:
+    """Leave out any coordinate on which the targets disagree, since it would describe none of them."""
+    agreed: dict[Hashable, xr.Variable | None] = {}
+    for coords in coords_by_target:
+        for label, variable in coords.items():
+            earlier = agreed.get(label, variable)
+            agreed[label] = earlier if same_labels(earlier, variable) else None
+    return xr.Dataset(coords={label: variable for label, variable in agreed.items() if variable is not None})
+
+
+def _time_step(coords: xr.Dataset, time_dim: str, output: ParsedOutput) -> int | None:
+    """A step that the config states goes before the one that is usual in the data."""
+    step = time_step_of(coords[time_dim].values)
+    stated = (output.coord_ranges or {}).get(time_dim)
+    if step and stated and stated.step:
+        return times.duration(str(stated.step), f"output.coord_ranges.{time_dim}.step")
+    return step
+
+
+def _check_splits(plan: Plan) -> None:
+    for split in plan.splits:
         if plan.time_dim is None or (not plan.split_steps(split) and split in plan.requests):
             span = f" ({plan.axis(plan.time_dim).span_text})" if plan.time_dim else ""
             raise ConfigError(
                 f"output.splitting.splits.{split} selects nothing, so it has no statistics.",
                 f"Move it into the data{span}.",
             )
-    return plan
 
 
-def _check_labels(pieces: Sequence[Piece], stacked: tuple[str, ...]) -> None:
-    """mdp would fill differing labels with NaN, or pair the points of two grids by their number."""
-    seen: dict[Any, Piece] = {}
-    for piece in pieces:
-        on_grid = (
-            Grid(piece.coords, find_axes(piece.coords, stacked)).identifying
-            if GRID in piece.coords.dims
-            else []
-        )
-        for label in (*(dim for dim in piece.coords.dims if dim != piece.feature_dim), *on_grid):
-            first = seen.setdefault(label, piece)
-            if not same_labels(first.coords[label], piece.coords[label]):
+def _check_labels(variables: Sequence[VariableFeatures], stacked: tuple[str, ...]) -> None:
+    """Refuse differing labels, which mdp would fill with NaN or, on two grids, pair by their number."""
+    first_with: dict[Hashable, VariableFeatures] = {}
+    for variable in variables:
+        coords = variable.coords
+        on_grid = Grid(coords, find_axes(coords, stacked)).identifying if GRID in coords.dims else []
+        for label in (*(dim for dim in coords.dims if dim != variable.feature_dim), *on_grid):
+            first = first_with.setdefault(label, variable)
+            if not same_labels(first.coords[label], coords[label]):
                 what = f"another grid (in {label})" if label in (GRID, *on_grid) else f"other {label} labels"
-                extents = [_extent(one.coords[label]) for one in (piece, first)]
                 raise ConfigError(
-                    f"{piece.key} has {what} than {first.key}: {extents[0]}, against {extents[1]}.",
+                    f"{variable.key} has {what} than {first.key}: "
+                    f"{_extent(coords[label])}, against {_extent(first.coords[label])}.",
                     "Cut both to what they share with `coord_ranges`, "
                     "and stack their grids in the same order.",
                 )
@@ -94,24 +108,25 @@ def _extent(labels: xr.DataArray) -> str:
     return f"{labels.size:,} from {axis.span_text}" if axis.is_ordered else listing(labels.values)
 
 
-def _category(target: str, pieces: Sequence[Piece], earlier: Mapping[str, Category]) -> Category:
-    first, dim = pieces[0], pieces[0].feature_dim
+def _category(
+    target: str, variables: Sequence[VariableFeatures], earlier: Mapping[str, Category]
+) -> Category:
+    first, dim = variables[0], variables[0].feature_dim
     dims = first.features[0].dims
-    for piece in pieces:
-        if piece.feature_dim != dim or set(piece.features[0].dims) != set(dims):
+    for variable in variables:
+        if variable.feature_dim != dim or set(variable.features[0].dims) != set(dims):
             raise ConfigError(
-                f"{piece.key} gives {target} the dimensions {listing(piece.coords.dims)}, "
-                f"but {first.key} gives it "
-                f"{listing(first.coords.dims)}.",
+                f"{variable.key} gives {target} the dimensions {listing(variable.coords.dims)}, "
+                f"but {first.key} gives it {listing(first.coords.dims)}.",
                 "Map both to the same dimensions.",
             )
     if any(category.feature_dim == dim for category in earlier.values()):
         raise ConfigError(
             f"{dim} is the feature dimension of two outputs.", f"Name that of {target} `{target}_feature`."
         )
-    dtype = np.result_type(*{feature.dtype for piece in pieces for feature in piece.features})
+    dtype = np.result_type(*{feature.dtype for variable in variables for feature in variable.features})
     features = tuple(
-        replace(feature, dtype=dtype, dims=dims) for piece in pieces for feature in piece.features
+        replace(feature, dtype=dtype, dims=dims) for variable in variables for feature in variable.features
     )
     if repeated := [
         name for name, count in Counter(feature.name for feature in features).items() if count > 1
@@ -122,12 +137,12 @@ def _category(target: str, pieces: Sequence[Piece], earlier: Mapping[str, Catego
     return Category(target, dims, dim, dtype, features, {**first.attrs, "variables_mapping_dim": dim})
 
 
-def _coordinates(pieces: Sequence[Piece]) -> dict[Any, xr.Variable]:
-    """As xarray's concat gives them: one that differs between features gains their dimension."""
-    dim, counts = pieces[0].feature_dim, [len(piece.features) for piece in pieces]
+def _coordinates(variables: Sequence[VariableFeatures]) -> dict[Hashable, xr.Variable]:
+    """Join coordinates as xarray's concat does: one that differs between features gains their dimension."""
+    dim, counts = variables[0].feature_dim, [len(variable.features) for variable in variables]
     merged = {}
-    for label in dict.fromkeys(label for piece in pieces for label in piece.coords.variables):
-        parts = [piece.coords.variables.get(label) for piece in pieces]
+    for label in dict.fromkeys(label for variable in variables for label in variable.coords.variables):
+        parts = [variable.coords.variables.get(label) for variable in variables]
         given = [part for part in parts if part is not None]
         if any(dim in part.dims or not same_labels(given[0], part) for part in given):
             merged[label] = side_by_side(parts, dim, counts)

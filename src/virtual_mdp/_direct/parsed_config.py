@@ -1,7 +1,8 @@
 """An mdp config in mdp's own classes, less the keys that only virtual-mdp knows."""
 
 import datetime
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import yaml
 
@@ -10,14 +11,25 @@ from .._config.mdp_config import MdpConfig, entries, lookup
 from .._config.schema import DirectInputKeys, DirectKeys, as_list
 from .._config.yaml_text import Unquoted, plain, text_of
 from .._core.errors import ConfigError, listing, suggest, warn
+from .._core.type_aliases import JsonObject
 from .._formats.scan import ScanRequest
 from .._storage.urls import redact
 
 _VERSIONS = [f"v0.{minor}.0" for minor in range(2, 7)]
-OPERAND_PREFIX = "ds_input."
+_OPERAND_PREFIX = "ds_input."
+# The key that each method of a `dim_mapping` cannot do without.
+_REQUIRED_KEYS = {"rename": "dim", "stack": "dims", "stack_variables_by_var_name": "name_format"}
+
+# These stand for mdp's config classes. mdp ships no types, and is slow to import.
+ParsedConfig: TypeAlias = Any
+ParsedInput: TypeAlias = Any
+ParsedOutput: TypeAlias = Any
+ParsedDerivedVariable: TypeAlias = Any
+ParsedCropping: TypeAlias = Any
 
 
-def parse(config: MdpConfig) -> Any:
+def parse(config: MdpConfig) -> ParsedConfig:
+    """Let mdp read the config, and check what mdp itself would only stumble over later."""
     import dataclass_wizard.errors
     import mllam_data_prep.config
 
@@ -26,14 +38,7 @@ def parse(config: MdpConfig) -> Any:
         mllam_data_prep.config.InputDataset: DirectInputKeys.model_fields,
     }
     check_dataclass_keys(config.document, mllam_data_prep.Config, more_keys=our_keys)
-    document = {
-        key: value for key, value in plain(config.document).items() if key not in DirectKeys.model_fields
-    }
-    document["inputs"] = {name: _input(config, name) for name in entries(document, "inputs")}
-    for name, split in entries(config.document, "output", "splitting", "splits").items():
-        for end in ("start", "end"):
-            if lookup(split, end) is not None:
-                document["output"]["splitting"]["splits"][name][end] = _as_mdp_reads(split[end])
+    document = _document_for_mdp(config)
     try:
         parsed = mllam_data_prep.Config.from_dict(document)
     except dataclass_wizard.errors.MissingFields as error:
@@ -43,15 +48,27 @@ def parse(config: MdpConfig) -> Any:
     except Exception as error:
         field = getattr(error, "field_name", None)
         # dataclass-wizard lets all sorts of errors through for a value of the wrong kind.
-        where = f"{field} has a value of the wrong kind" if field else error
+        finding = f"{field} has a value of the wrong kind" if field else error
         raise ConfigError(
-            f"is not a valid mdp config: {where}.", "Compare it with mllam-data-prep's examples."
+            f"is not a valid mdp config: {finding}.", "Compare it with mllam-data-prep's examples."
         ) from None
     _check(parsed, config)
     return parsed
 
 
-def _input(config: MdpConfig, name: str) -> dict[str, Any]:
+def _document_for_mdp(config: MdpConfig) -> JsonObject:
+    document = {
+        key: value for key, value in plain(config.document).items() if key not in DirectKeys.model_fields
+    }
+    document["inputs"] = {name: _input_for_mdp(config, name) for name in entries(document, "inputs")}
+    for name, split in entries(config.document, "output", "splitting", "splits").items():
+        for end in ("start", "end"):
+            if lookup(split, end) is not None:
+                document["output"]["splitting"]["splits"][name][end] = _as_mdp_reads(split[end])
+    return document
+
+
+def _input_for_mdp(config: MdpConfig, name: str) -> JsonObject:
     path = config.input_keys(name).path
     given = {
         key: value
@@ -64,8 +81,8 @@ def _input(config: MdpConfig, name: str) -> dict[str, Any]:
     return {**plain(given), "path": redact(", ".join(path))}
 
 
-def _as_mdp_reads(bound: Any) -> str:
-    """`splits` holds what mdp's YAML 1.1 reader makes of a date: `2020-01-01 00:00:00`, if it has seconds."""
+def _as_mdp_reads(bound: object) -> str:
+    """Spell a date as mdp's YAML 1.1 reader does, which is `2020-01-01 00:00:00` if it has seconds."""
     text = text_of(bound)
     try:
         value = yaml.safe_load(text) if isinstance(bound, Unquoted) else text
@@ -74,7 +91,7 @@ def _as_mdp_reads(bound: Any) -> str:
     return str(value) if isinstance(value, datetime.date) else text
 
 
-def _check(parsed: Any, config: MdpConfig) -> None:
+def _check(parsed: ParsedConfig, config: MdpConfig) -> None:
     if parsed.schema_version not in _VERSIONS:
         raise ConfigError(f"schema_version is {parsed.schema_version}.", f"It takes {listing(_VERSIONS)}.")
     if parsed.schema_version == _VERSIONS[0] and parsed.extra:
@@ -82,32 +99,9 @@ def _check(parsed: Any, config: MdpConfig) -> None:
     if not parsed.inputs:
         raise ConfigError("inputs is empty.", "Add at least one.")
     outputs = parsed.output.variables
-    for name, source in parsed.inputs.items():
-        target = source.target_output_variable
-        if target not in outputs:
-            raise ConfigError(
-                f"inputs.{name}.target_output_variable is '{target}'.", f"{suggest(target, outputs)}"
-            )
-        if unmapped := [dim for dim in outputs[target] if dim not in source.dim_mapping]:
-            raise ConfigError(
-                f"inputs.{name}.dim_mapping lacks {listing(unmapped)}, which {target} has.",
-                "Add a mapping for it.",
-            )
-        for dim, mapping in source.dim_mapping.items():
-            key = f"inputs.{name}.dim_mapping.{dim}"
-            if mapping.method not in _NEEDS:
-                raise ConfigError(
-                    f"{key}.method is '{mapping.method}'.", f"{suggest(mapping.method, _NEEDS)}"
-                )
-            if not getattr(mapping, _NEEDS[mapping.method]):
-                raise ConfigError(
-                    f"{key}.{_NEEDS[mapping.method]} is missing.", f"The method {mapping.method} needs it."
-                )
-            if mapping.coord_ranges:
-                warn(
-                    f"{config.path}: {key}.coord_ranges has no effect, as in mdp. "
-                    f"Move it to inputs.{name}.coord_ranges."
-                )
+    for name, input_config in parsed.inputs.items():
+        _check_target(name, input_config, outputs)
+        _check_dim_mapping(name, input_config, config)
     for dim in parsed.output.coord_ranges or ():
         if not any(dim in dims for dims in outputs.values()):
             warn(
@@ -116,35 +110,60 @@ def _check(parsed: Any, config: MdpConfig) -> None:
             )
 
 
-_NEEDS = {"rename": "dim", "stack": "dims", "stack_variables_by_var_name": "name_format"}
+def _check_target(name: str, input_config: ParsedInput, outputs: Mapping[str, Sequence[str]]) -> None:
+    target = input_config.target_output_variable
+    if target not in outputs:
+        raise ConfigError(f"inputs.{name}.target_output_variable is '{target}'.", suggest(target, outputs))
+    if unmapped := [dim for dim in outputs[target] if dim not in input_config.dim_mapping]:
+        raise ConfigError(
+            f"inputs.{name}.dim_mapping lacks {listing(unmapped)}, which {target} has.",
+            "Add a mapping for it.",
+        )
 
 
-def time_dim_of(parsed: Any) -> str | None:
+def _check_dim_mapping(name: str, input_config: ParsedInput, config: MdpConfig) -> None:
+    for dim, mapping in input_config.dim_mapping.items():
+        key = f"inputs.{name}.dim_mapping.{dim}"
+        if mapping.method not in _REQUIRED_KEYS:
+            raise ConfigError(f"{key}.method is '{mapping.method}'.", suggest(mapping.method, _REQUIRED_KEYS))
+        required = _REQUIRED_KEYS[mapping.method]
+        if not getattr(mapping, required):
+            raise ConfigError(f"{key}.{required} is missing.", f"The method {mapping.method} needs it.")
+        if mapping.coord_ranges:
+            warn(
+                f"{config.path}: {key}.coord_ranges has no effect, as in mdp. "
+                f"Move it to inputs.{name}.coord_ranges."
+            )
+
+
+def time_dim_of(parsed: ParsedConfig) -> str | None:
     dims = [dim for dims in parsed.output.variables.values() for dim in dims]
     stated = parsed.output.splitting and parsed.output.splitting.dim
     if stated and stated not in dims:
-        raise ConfigError(f"output.splitting.dim is '{stated}'.", f"{suggest(stated, dict.fromkeys(dims))}")
+        raise ConfigError(f"output.splitting.dim is '{stated}'.", suggest(stated, dict.fromkeys(dims)))
     return next((dim for dim in (stated, "time", "analysis_time") if dim in dims), None)
 
 
-def operands(derived: Any) -> dict[str, str]:
-    """The arguments of a derived variable that come from the input, and their names there."""
+def operands(derived: ParsedDerivedVariable) -> dict[str, str]:
+    """Map the arguments that a derived variable takes from the input to their names there."""
     return {
         key: text.rpartition(".")[2]
         for key, text in derived.kwargs.items()
-        if text.startswith(OPERAND_PREFIX)
+        if text.startswith(_OPERAND_PREFIX)
     }
 
 
-def wanted_from(source: Any) -> ScanRequest:
-    names = (
-        name for derived in (source.derived_variables or {}).values() for name in operands(derived).values()
+def scan_request(input_config: ParsedInput) -> ScanRequest:
+    derived_variables = (input_config.derived_variables or {}).values()
+    operand_names = dict.fromkeys(
+        name for derived in derived_variables for name in operands(derived).values()
     )
-    mapped = [
-        dim
-        for mapping in source.dim_mapping.values()
-        for dim in {"rename": [mapping.dim], "stack": mapping.dims}.get(mapping.method, ())
-    ]
+    frame_dims = []
+    for mapping in input_config.dim_mapping.values():
+        if mapping.method == "rename":
+            frame_dims.append(mapping.dim)
+        elif mapping.method == "stack":
+            frame_dims += mapping.dims
     return ScanRequest(
-        tuple(source.variables or ()), tuple(dict.fromkeys(names)), tuple(source.dims), tuple(mapped)
+        tuple(input_config.variables or ()), tuple(operand_names), tuple(input_config.dims), tuple(frame_dims)
     )

@@ -27,6 +27,7 @@ class FoundFile(NamedTuple):
 
 
 def stated_urls(config: MdpConfig, name: str) -> list[str]:
+    """List the URLs among an input's paths, with the credentials that a build does not store."""
     key = f"inputs.{name}.path"
     return [
         locate(text, config.path.parent, key)
@@ -37,19 +38,21 @@ def stated_urls(config: MdpConfig, name: str) -> list[str]:
 
 def find_files(config: MdpConfig, name: str) -> list[FoundFile]:
     key, options = f"inputs.{name}.path", config.input_options(name)
-    places = input_locations(config, name)
+    is_relative = input_locations(config, name)
 
-    def found(location: str) -> FoundFile:
+    def look_up(location: str) -> FoundFile:
         try:
             metadata_key, stamp = identify(location, options)
         except AbsentError as error:
             raise ConfigError(f"{error}.", "Correct the path.", where=key) from None
-        path = named_from(config.path.parent, location) if places[location] else redact(location)
+        path = named_from(config.path.parent, location) if is_relative[location] else redact(location)
         return FoundFile(location, SourceFile(path, metadata_key, stamp.size, stamp.version))
 
-    return list((network_pool().map if any(map(is_url, places)) else map)(found, places))
+    map_over = network_pool().map if any(map(is_url, is_relative)) else map
+    return list(map_over(look_up, is_relative))
 
 
 def named_from(directory: Path, location: str) -> str:
+    """Make the path in `location` relative to `directory`, and keep any layer such as `zip::` before it."""
     wrapper, chained, rest = location.rpartition("::")
     return wrapper + chained + relative_to(rest, directory)
