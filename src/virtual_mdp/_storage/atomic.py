@@ -18,6 +18,7 @@ def unique_name() -> str:
 
 
 def write_file(path: Path, *parts: bytes | memoryview, durable: bool = True) -> None:
+    """Write under another name and then rename. A `durable` file also survives a crash of the machine."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{unique_name()}.partial")
     try:
@@ -52,6 +53,7 @@ def remove(path: Path) -> None:
 
 
 def disk_bytes(path: Path, unshared_only: bool = False) -> int:
+    """Add up the sizes of the files at `path`. `unshared_only` leaves out those with other hard links."""
     files = (os.path.join(root, name) for root, _, names in os.walk(path) for name in names)
     statuses = map(os.lstat, files) if path.is_dir() else [path.lstat()]
     return sum(status.st_size for status in statuses if status.st_nlink == 1 or not unshared_only)

@@ -3,7 +3,7 @@
 import io
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ _LOCAL_HOLE, _REMOTE_HOLE = 4096, 65536
 
 
 def merge_spans(spans: Sequence[Span], hole: int = 0) -> list[Span]:
+    """Sort spans, and join those that overlap or are at most `hole` bytes apart."""
     merged: list[Span] = []
     for start, stop in sorted(spans):
         if merged and start <= merged[-1][1] + hole:
@@ -31,7 +32,7 @@ def merge_spans(spans: Sequence[Span], hole: int = 0) -> list[Span]:
 class Blob:
     file: File
     offset: int = 0
-    length: int | None = None  # None: all of the file
+    length: int | None = None  # None stands for all of the file
     promised: bool = False  # an index lists it, so its absence cannot mean "all fill value"
 
     @property
@@ -44,23 +45,23 @@ class Blob:
     def size(self) -> int:
         if self.length is not None:
             return self.length
-        with self._kept_promise():
+        with self._absence_as_damage():
             return self.file.stamp().size
 
     def head(self, count: int | None = None) -> bytes:
-        """At most `count` bytes from the start; by default all."""
-        with self._kept_promise():
+        """Read at most `count` bytes from the start, and by default all."""
+        with self._absence_as_damage():
             if self.length is None:
                 return self.file.head(count)
             length = self.length if count is None else min(count, self.length)
             return self.file.read([(self.offset, self.offset + length)])[0] if length else b""
 
     def read(self, spans: Sequence[Span]) -> list[Bytes]:
-        """These byte ranges, fetched with as few requests as is worthwhile."""
+        """Read these byte ranges with as few requests as is worthwhile."""
         merged = merge_spans(spans, _REMOTE_HOLE if self.file.remote else _LOCAL_HOLE)
         if merged[0][0] < 0 or (self.length is not None and merged[-1][1] > self.length):
             raise DataError(f"{self.name} is cut short, or its index points outside it")
-        with self._kept_promise():
+        with self._absence_as_damage():
             parts = self.file.read([(self.offset + start, self.offset + stop) for start, stop in merged])
         found: dict[Span, Bytes] = {}
         position = 0
@@ -72,7 +73,8 @@ class Blob:
         return [found[span] for span in spans]
 
     @contextmanager
-    def _kept_promise(self) -> Iterator[None]:
+    def _absence_as_damage(self) -> Iterator[None]:
+        """Keep a promised blob that is absent from being read as fill values."""
         try:
             yield
         except AbsentError as error:
@@ -86,9 +88,9 @@ class TableCache:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._state: PerProcess[tuple[threading.Lock, OrderedDict[Any, Any]]] = PerProcess()
+        self._state: PerProcess[tuple[threading.Lock, OrderedDict[Hashable, Any]]] = PerProcess()
 
-    def get(self, key: Any, load: Callable[[], T]) -> T:
+    def get(self, key: Hashable, load: Callable[[], T]) -> T:
         lock, tables = self._tables()
         with lock:
             if key in tables:
@@ -102,12 +104,12 @@ class TableCache:
                 tables.popitem(last=False)
         return table
 
-    def forget(self, key: Any) -> None:
+    def forget(self, key: Hashable) -> None:
         lock, tables = self._tables()
         with lock:
             tables.pop(key, None)
 
-    def _tables(self) -> tuple[threading.Lock, OrderedDict[Any, Any]]:
+    def _tables(self) -> tuple[threading.Lock, OrderedDict[Hashable, Any]]:
         return self._state.get(lambda: (threading.Lock(), OrderedDict()))
 
 
@@ -122,7 +124,8 @@ class _Seekable(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        self._position = max(0, origins[whence] + offset)
         return self._position
 
     def readinto(self, buffer: Any) -> int:
@@ -136,5 +139,5 @@ class _Seekable(io.RawIOBase):
 
 
 def open_stream(file: File) -> io.BufferedReader:
-    """A file object, for libraries that parse headers."""
+    """Return a file object, for libraries that parse headers."""
     return io.BufferedReader(_Seekable(file), 262144 if file.remote else 16384)

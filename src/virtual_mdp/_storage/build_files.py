@@ -2,22 +2,24 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 from .._core.arrays import Array
 from .._core.errors import StaleBuildError
 from .._core.text import command_text
+from .._core.type_aliases import Json
 from .npz import read_npz
 
+# Matches the last directory in a path that is named like a build.
 _BUILD = re.compile(r"build-([0-9a-f]{12}(?:/|$))(?!.*/build-[0-9a-f]{12})")
 
 
 def retired_path(path: Path) -> Path:
-    """Where a build, or a file in it, is kept once later builds have taken its place."""
+    """Return where a build, or a file in it, is kept once later builds have taken its place."""
     return Path(_BUILD.sub(r"retired-\1", str(path)))
 
 
-def read_build_file(path: Path, config: Path) -> tuple[Any, dict[str, Array]]:
+def read_build_file(path: Path, config: Path) -> tuple[Json, dict[str, Array]]:
+    """Read an npz file of a build, also if the build was retired since it was opened."""
     for candidate in (path, retired_path(path)):
         try:
             return read_npz(candidate)

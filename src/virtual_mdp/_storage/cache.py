@@ -27,7 +27,7 @@ class Cache:
         self._written: set[Path] = set()
 
     def candidates(self, name: str) -> list[Path]:
-        """Where a file may be, this user's first."""
+        """List where a file may be, this user's first."""
         return self._visible([directory / name for directory in self._directories()])
 
     def files_in(self, folder: str) -> list[Path]:
@@ -62,8 +62,8 @@ class Cache:
         self._is_temporary = True
 
     def _directories(self) -> list[Path]:
-        everybodys = (path for path in _entries(self.root) if path.name.startswith(_PREFIX))
-        return list(dict.fromkeys([self._writable, *everybodys]))
+        of_all_users = (path for path in _entries(self.root) if path.name.startswith(_PREFIX))
+        return list(dict.fromkeys([self._writable, *of_all_users]))
 
     def _visible(self, paths: list[Path]) -> list[Path]:
         return paths if self.is_trusted else [path for path in paths if path in self._written]

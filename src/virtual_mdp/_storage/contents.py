@@ -14,11 +14,11 @@ from .remote import open_file
 from .stores import Store
 from .urls import is_url
 from .zarr_keys import ARRAY_METADATA, GROUP_METADATA, ChunkNaming, chunk_shape
-from .zip_store import ZipStore
+from .zip_store import ZipStore, dataset_prefix
 
 
 def files_in(directory: Path) -> Iterator[str]:
-    """The key of every file and link below `directory`. Raises OSError if a part cannot be listed."""
+    """Give the key of every file and link below `directory`. Raises OSError if a part cannot be listed."""
     waiting = [""]
     while waiting:
         prefix = waiting.pop()
@@ -31,7 +31,7 @@ def files_in(directory: Path) -> Iterator[str]:
 
 
 def files_of(store: Store) -> list[str]:
-    """The key of all that would go if the store were deleted. Raises DataError if that cannot be told."""
+    """List all that would go if the store were deleted. Raises DataError if that cannot be told."""
     if isinstance(store, ZipStore):
         return _archive_entries(store)
     if is_url(store.location):
@@ -45,10 +45,8 @@ def files_of(store: Store) -> list[str]:
 def _archive_entries(store: ZipStore) -> list[str]:
     with zipfile.ZipFile(open_stream(open_file(store.location, store.options))) as archive:
         names = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
-    # `zip -r` puts the dataset's own directory before every key. Entries beside that get a leading `../`.
-    roots = [name for name in names if name.rpartition("/")[2] in ("zarr.json", ".zgroup")]
-    root = min(roots, key=lambda name: name.count("/"))
-    prefix = root[: root.rfind("/") + 1]
+    # Entries beside the dataset's own directory get a leading `../`.
+    prefix = dataset_prefix(names)
     return [name.removeprefix(prefix) if name.startswith(prefix) else f"../{name}" for name in names]
 
 
@@ -72,7 +70,7 @@ def _remote_files(store: Store) -> list[str]:
 
 
 def foreign_to_zarr(keys: Iterable[str], arrays: Mapping[str, JsonObject]) -> list[str]:
-    """The keys that are neither a group's metadata, nor the metadata or a chunk of one of its `arrays`.
+    """List the keys that are neither a group's metadata, nor the metadata or a chunk of its `arrays`.
 
     `arrays` has each array's `zarr.json` or `.zarray`. A chunk beyond its array's shape is foreign too.
     """
@@ -109,13 +107,13 @@ class _ChunkKeys:
 
 
 def summary_of(foreign: Iterable[str], keys: Iterable[str]) -> str:
-    """Names the `foreign` among `keys`. A directory that is all foreign is named in place of its files."""
+    """Name the `foreign` among `keys`. A directory that is all foreign is named in place of its files."""
     foreign = set(foreign)
-    mixed = {key.partition("/")[0] for key in keys if key not in foreign} | {".."}
-    by_top: dict[str, list[str]] = {}
+    partly_foreign = {key.partition("/")[0] for key in keys if key not in foreign} | {".."}
+    by_directory: dict[str, list[str]] = {}
     for key in sorted(foreign):
-        by_top.setdefault(key.partition("/")[0], []).append(key)
+        by_directory.setdefault(key.partition("/")[0], []).append(key)
     names: list[str] = []
-    for top, members in by_top.items():
-        names += members if top in mixed or len(members) == 1 else [f"{top}/"]
+    for directory, members in by_directory.items():
+        names += members if directory in partly_foreign or len(members) == 1 else [f"{directory}/"]
     return printable(listing(names))

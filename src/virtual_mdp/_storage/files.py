@@ -35,16 +35,16 @@ class File(ABC):
 
     @abstractmethod
     def read(self, spans: Sequence[Span]) -> list[bytes]:
-        """Exactly these byte ranges, or an error."""
+        """Read exactly these byte ranges, or raise DataError."""
 
     @abstractmethod
     def head(self, count: int | None = None) -> bytes:
-        """At most `count` bytes from the start; by default all."""
+        """Read at most `count` bytes from the start, and by default all."""
 
     @abstractmethod
     def stamp(self) -> Stamp: ...
 
-    def _whole(self, spans: Sequence[Span], parts: list[bytes]) -> list[bytes]:
+    def _require_complete(self, spans: Sequence[Span], parts: list[bytes]) -> list[bytes]:
         for (start, stop), part in zip(spans, parts, strict=True):
             if len(part) != stop - start:
                 raise DataError(f"{self.name} is cut short: it ends before byte {stop}")
@@ -60,12 +60,12 @@ class LocalFile(File):
         return self.path
 
     def read(self, spans: Sequence[Span]) -> list[bytes]:
-        return self._whole(spans, self._as_much_as_there_is(spans))
+        return self._require_complete(spans, self._read_up_to_end(spans))
 
     def head(self, count: int | None = None) -> bytes:
-        return self._as_much_as_there_is([(0, sys.maxsize if count is None else count)])[0]
+        return self._read_up_to_end([(0, sys.maxsize if count is None else count)])[0]
 
-    def _as_much_as_there_is(self, spans: Sequence[Span], may_retry: bool = True) -> list[bytes]:
+    def _read_up_to_end(self, spans: Sequence[Span], may_retry: bool = True) -> list[bytes]:
         try:
             # Without O_NONBLOCK, opening a FIFO would wait for a writer for ever.
             descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
@@ -79,7 +79,7 @@ class LocalFile(File):
         except OSError as error:
             # NFS says so of a file that another node replaced. Its path leads to the new one.
             if error.errno == errno.ESTALE and may_retry:
-                return self._as_much_as_there_is(spans, may_retry=False)
+                return self._read_up_to_end(spans, may_retry=False)
             raise self._failure(error) from error
 
     def stamp(self) -> Stamp:
@@ -120,7 +120,7 @@ class MemoryFile(File):
         return self._data
 
     def read(self, spans: Sequence[Span]) -> list[bytes]:
-        return self._whole(spans, [self.data[start:stop] for start, stop in spans])
+        return self._require_complete(spans, [self.data[start:stop] for start, stop in spans])
 
     def head(self, count: int | None = None) -> bytes:
         return self.data[:count]

@@ -1,9 +1,9 @@
 """An Icechunk repository in a local directory, read at the snapshot that was current on opening."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._core.errors import DataError, VirtualMDPError, require
 from .._core.library_internals import run_in_zarr_loop
@@ -14,6 +14,12 @@ from .files import AbsentError, File, Span
 from .stamps import Stamp
 from .stores import Store
 
+if TYPE_CHECKING:
+    from zarr.abc.store import ByteRequest
+    from zarr.abc.store import Store as ZarrStore
+
+T = TypeVar("T")
+# The process that first used Icechunk, whose threads do not survive a fork.
 _started_in: set[int] = set()
 
 
@@ -22,6 +28,7 @@ def is_repository(location: str) -> bool:
 
 
 def import_icechunk(purpose: str) -> Any:
+    """Import the optional package. `purpose` begins the message if it cannot be used."""
     if _started_in - {os.getpid()}:
         raise VirtualMDPError(
             f"{purpose} cannot be done in a forked process, where Icechunk would hang.",
@@ -84,26 +91,28 @@ class IcechunkStore(Store):
         return cls(location, options, cls(location, options)._repository().lookup_branch("main"))
 
     def blob(self, key: str) -> Blob:
-        return Blob(_Entry(self, key))
+        return Blob(_IcechunkEntry(self, key))
 
     def top_level(self) -> list[str]:
-        async def collect(store: Any) -> list[str]:
+        async def collect(store: "ZarrStore") -> list[str]:
             return [name async for name in store.list_dir("")]
 
-        names: list[str] = self.ask(collect)
-        return names
+        return self.call(collect)
 
     def anchor(self, metadata_key: str) -> None:
         return None
 
-    def ask(self, question: Callable[[Any], Any]) -> Any:
+    def call(self, operation: "Callable[[ZarrStore], Coroutine[Any, Any, T]]") -> T:
+        """Run an operation on Icechunk's own zarr store, and wait for its result."""
         store = self._session.get(
             lambda: self._repository().readonly_session(snapshot_id=self.snapshot).store
         )
         try:
-            return run_in_zarr_loop(question(store))
+            return run_in_zarr_loop(operation(store))
         except Exception as error:
-            raise DataError(f"{self.name} cannot be read ({str(error).strip().splitlines()[0]})") from error
+            # Icechunk's own message goes on with a trace of its Rust code.
+            summary = str(error).strip().splitlines()[0]
+            raise DataError(f"{self.name} cannot be read ({summary})") from error
 
     def _repository(self) -> Any:
         icechunk = import_icechunk(f"Reading {self.name}")
@@ -120,7 +129,7 @@ class IcechunkStore(Store):
 
 
 @dataclass(frozen=True)
-class _Entry(File):
+class _IcechunkEntry(File):
     store: IcechunkStore
     key: str
 
@@ -131,20 +140,20 @@ class _Entry(File):
     def read(self, spans: Sequence[Span]) -> list[bytes]:
         from zarr.abc.store import RangeByteRequest
 
-        return self._whole(spans, [self._get(RangeByteRequest(*span)) for span in spans])
+        return self._require_complete(spans, [self._get(RangeByteRequest(*span)) for span in spans])
 
     def head(self, count: int | None = None) -> bytes:
         return self._get(None) if count is None else self.read([(0, min(count, self.stamp().size))])[0]
 
     def stamp(self) -> Stamp:
-        if not self.store.ask(lambda store: store.exists(self.key)):
+        if not self.store.call(lambda store: store.exists(self.key)):
             raise AbsentError(f"{self.name} is missing")
-        return Stamp(self.store.ask(lambda store: store.getsize(self.key)), self.store.snapshot)
+        return Stamp(self.store.call(lambda store: store.getsize(self.key)), self.store.snapshot)
 
-    def _get(self, byte_range: Any) -> bytes:
+    def _get(self, byte_range: "ByteRequest | None") -> bytes:
         from zarr.buffer import default_buffer_prototype
 
-        found = self.store.ask(lambda store: store.get(self.key, default_buffer_prototype(), byte_range))
+        found = self.store.call(lambda store: store.get(self.key, default_buffer_prototype(), byte_range))
         if found is None:
             raise AbsentError(f"{self.name} is missing")
         return bytes(found.to_bytes())

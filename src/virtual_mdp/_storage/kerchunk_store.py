@@ -4,7 +4,7 @@ import base64
 import json
 import os
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 from .._core.errors import DataError, require
 from .._core.library_internals import (
@@ -13,7 +13,7 @@ from .._core.library_internals import (
     parquet_metadata_keys,
 )
 from .._core.process import PerProcess, process_lock
-from .._core.type_aliases import StorageOptions
+from .._core.type_aliases import JsonObject, StorageOptions
 from . import suffixes
 from .blobs import Blob
 from .files import AbsentError, File, MemoryFile
@@ -23,10 +23,16 @@ from .urls import child, is_url
 from .witnesses import FileWitness, Transcript
 
 
+class _LoadedReferences(NamedTuple):
+    #: By key: a URL with an optional offset and length, or the content itself.
+    references: JsonObject
+    witness: FileWitness
+
+
 @dataclass(frozen=True, eq=False)
 class ReferenceStore(Store):
     target_options: StorageOptions = field(default_factory=dict, repr=False)
-    _references: PerProcess[tuple[Any, FileWitness]] = field(default_factory=PerProcess, repr=False)
+    _references: PerProcess[_LoadedReferences] = field(default_factory=PerProcess, repr=False)
 
     holds_its_bytes = False
 
@@ -35,9 +41,9 @@ class ReferenceStore(Store):
         return self.target_options
 
     def referenced_files(self) -> set[str]:
-        references = () if self._is_parquet else self._references.get(self._load)[0].values()
+        references = () if self._is_parquet else self._loaded.references.values()
         urls = {str(reference[0]) for reference in references if isinstance(reference, list)}
-        return {self._find(url).removeprefix("file://") for url in urls}
+        return {self._resolve(url).removeprefix("file://") for url in urls}
 
     @property
     def _is_parquet(self) -> bool:
@@ -50,41 +56,45 @@ class ReferenceStore(Store):
         try:
             # Parquet references are loaded on demand, by code that is not thread-safe.
             with process_lock("references"):
-                reference = self._references.get(self._load)[0][key]
+                reference = self._loaded.references[key]
         except KeyError:
             raise AbsentError(f"{self.name} has no reference for {key}") from None
         if isinstance(reference, list | tuple):
             url, *window = reference
             if not isinstance(url, str):
                 raise AbsentError(f"{self.name} has no reference for {key}")
-            file = open_file(self._find(str(url)), self.target_options)
+            file = open_file(self._resolve(str(url)), self.target_options)
             return Blob(file).window(int(window[0]), int(window[1])) if window else Blob(file, promised=True)
         data = json.dumps(reference) if isinstance(reference, dict) else reference
         data = data.encode() if isinstance(data, str) else bytes(data)
         if data.startswith(b"base64:"):
-            data = base64.b64decode(data[7:])
+            data = base64.b64decode(data.removeprefix(b"base64:"))
         return Blob(MemoryFile(f"{self.name}/{key}", data))
 
     def top_level(self) -> list[str]:
-        references = self._references.get(self._load)[0]
+        references = self._loaded.references
         keys = parquet_metadata_keys(references) if self._is_parquet else references
         return list({key.partition("/")[0] for key in keys})
 
     def index_witness(self) -> FileWitness:
-        return self._references.get(self._load)[1]
+        return self._loaded.witness
 
-    def _find(self, url: str) -> str:
-        """fsspec takes a relative reference from the working directory; beside the index comes first here."""
+    def _resolve(self, url: str) -> str:
+        """Look for a relative reference beside the index, and then, like fsspec, in the working directory."""
         if is_url(url) or os.path.isabs(url):
             return url
         beside = child(self.location.rpartition("/")[0], url)
         return beside if is_url(beside) or os.path.exists(beside) else os.path.abspath(url)
 
-    def _load(self) -> tuple[Any, FileWitness]:
-        index = Transcript(self.anchor())
-        return self._parse(index.head()), index.witness()
+    @property
+    def _loaded(self) -> _LoadedReferences:
+        return self._references.get(self._load)
 
-    def _parse(self, text: bytes) -> Any:
+    def _load(self) -> _LoadedReferences:
+        index = Transcript(self.anchor())
+        return _LoadedReferences(self._parse(index.head()), index.witness())
+
+    def _parse(self, text: bytes) -> JsonObject:
         if self._is_parquet:
             require("fastparquet", "parquet", f"Reading {self.name}")
             return open_parquet_references(self.location, self.options)
@@ -92,7 +102,8 @@ class ReferenceStore(Store):
             document = json.loads(text)
             if document.get("templates") or document.get("gen"):
                 return expand_reference_templates(document)
-            return document["refs"] if "version" in document else document
+            references: JsonObject = document["refs"] if "version" in document else document
+            return references
         except (ValueError, KeyError, AttributeError) as error:
             raise DataError(
                 f"{self.name} does not hold kerchunk references ({error}).",

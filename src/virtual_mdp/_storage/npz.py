@@ -10,30 +10,28 @@ import numpy as np
 
 from .._core import times
 from .._core.arrays import Array
+from .._core.type_aliases import Json
 from .atomic import write_file
 
 
-def write_npz(path: Path, document: Any, arrays: Mapping[str, Array], durable: bool = True) -> None:
-    calendars = {
-        name: times.calendar_of(one)
-        for name, one in arrays.items()
-        if one.dtype.kind == "O" and times.is_dates(one)
-    }
-    stored: dict[str, Any] = {
-        name: times.ticks(one)
-        if name in calendars
-        else np.array(one.tolist(), str)
-        if one.dtype.kind in "OT"
-        else one
-        for name, one in arrays.items()
-    }
+def write_npz(path: Path, document: Json, arrays: Mapping[str, Array], durable: bool = True) -> None:
+    calendars: dict[str, str | None] = {}
+    stored: dict[str, Any] = {}
+    # numpy would pickle an array of objects, so dates are stored as numbers and anything else as text.
+    for name, array in arrays.items():
+        if array.dtype.kind == "O" and times.is_dates(array):
+            calendars[name], stored[name] = times.calendar_of(array), times.ticks(array)
+        elif array.dtype.kind in "OT":
+            stored[name] = np.array(array.tolist(), str)
+        else:
+            stored[name] = array
     header = json.dumps({"document": document, "calendars": calendars}).encode()
     buffer = io.BytesIO()
     np.savez_compressed(buffer, _header=np.frombuffer(header, np.uint8), **stored)
     write_file(path, buffer.getbuffer(), durable=durable)
 
 
-def read_npz(path: Path) -> tuple[Any, dict[str, Array]]:
+def read_npz(path: Path) -> tuple[Json, dict[str, Array]]:
     """Raises ValueError if the file is absent or damaged."""
     try:
         with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as file:

@@ -17,7 +17,7 @@ class Overlap(NamedTuple):
 
 
 def first_overlap(targets: Sequence[Path], locations: Sequence[str]) -> Overlap | None:
-    """The first location that is a target, holds one, lies within one, or is reached through one.
+    """Find the first location that is a target, holds one, lies within one, or is reached through one.
 
     If a target exists, and so would be replaced, the same is asked of every link and directory within the
     locations. That lists all their files, which is why it is not done for new targets.
@@ -54,10 +54,9 @@ class _Area:
                     self._above |= dict.fromkeys(_identities(str(parent)), target)
                 self._inside |= dict.fromkeys(_identities(path), target)
             # A directory in it may be mounted elsewhere too. Files are left out, since hard links are safe.
-            for directory, _, _ in (
-                os.walk(entry) if with_subdirectories and not os.path.islink(entry) else ()
-            ):
-                self._inside |= dict.fromkeys(_identities(directory), target)
+            if with_subdirectories and not os.path.islink(entry):
+                for directory, _, _ in os.walk(entry):
+                    self._inside |= dict.fromkeys(_identities(directory), target)
 
     def target_within(self, location: str) -> Path | None:
         return _look_up(self._above, os.path.realpath(location))
@@ -76,7 +75,7 @@ def _look_up(targets: dict[Hashable, Path], path: str) -> Path | None:
 
 
 def _identities(path: str) -> set[Hashable]:
-    """The path itself, which is all that there is of a file yet to be written, and its marks."""
+    """Return the path and its marks. A file that is yet to be written has only its path."""
     try:
         return {path, *marks(os.lstat(path))}
     except OSError:
@@ -84,7 +83,7 @@ def _identities(path: str) -> set[Hashable]:
 
 
 def _steps_to(location: str) -> Iterator[str]:
-    """Every directory and link that is passed in opening `location`, and last the place it leads to.
+    """Give every directory and link that is passed in opening `location`, and last the place it leads to.
 
     `realpath` gives only that last place. But a chain of links breaks if any link in it is deleted.
     """
@@ -101,7 +100,7 @@ def _steps_to(location: str) -> Iterator[str]:
 
 
 def _links_and_directories(location: str, walked: set[Hashable]) -> Iterator[str]:
-    """All of them below `location`, also behind links. `walked` keeps a directory from being listed twice."""
+    """Search below `location`, also behind links. `walked` keeps a directory from being listed twice."""
     waiting = [location] if os.path.isdir(location) else []
     while waiting:
         directory = waiting.pop()

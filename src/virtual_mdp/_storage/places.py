@@ -12,7 +12,7 @@ _SECOND = 10**9
 
 
 def local_path(location: str) -> str | None:
-    """The file or directory of this machine that holds the bytes of `location`; None if a server does."""
+    """Return the local file or directory that holds the bytes of `location`; None if a server does."""
     if not is_url(location):
         return location
     innermost = location.rpartition("::")[2]
@@ -22,7 +22,7 @@ def local_path(location: str) -> str | None:
 
 
 def plainly_spelled(location: str) -> str:
-    """`location` without the protocols and caching layers that only disguise a local path."""
+    """Return `location` without the protocols and caching layers that only disguise a local path."""
     path = local_path(location)
     if path is None or not is_url(location):
         return location
@@ -31,7 +31,7 @@ def plainly_spelled(location: str) -> str:
 
 
 def marks(status: os.stat_result) -> set[Hashable]:
-    """Values that a file or directory shares with itself under any other name, and with nothing else.
+    """Return values that a file or directory shares with itself under any other name, and with nothing else.
 
     A file system that is mounted twice may have two device numbers, but it shows the same inode numbers
     and the same times of change through both.
@@ -56,6 +56,6 @@ def _has_time_of_change(status: os.stat_result) -> bool:
 
 
 def _times_differ(first: int, second: int) -> bool:
-    """By more than a mount's rounding explains."""
+    """Whether they differ by more than a mount's rounding explains."""
     is_coarse = first % _SECOND == 0 or second % _SECOND == 0
     return abs(first - second) > (2 * _SECOND if is_coarse else _SECOND // 1000)

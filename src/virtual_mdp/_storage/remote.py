@@ -1,28 +1,37 @@
 """Files on servers, through fsspec: concurrent range requests with time-outs and bounded retries."""
 
 import asyncio
-import datetime
-import email.utils
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 from urllib.parse import urlsplit
 
 from .._core import settings
 from .._core.errors import DataError, VirtualMDPError, require
 from .._core.library_internals import FileSystem, coroutine_of, path_of_cached_copy, path_within
 from .._core.process import PerProcess, process_lock
-from .._core.type_aliases import StorageOptions
+from .._core.type_aliases import JsonObject, StorageOptions
 from .cached_copies import CachedCopy
 from .files import AbsentError, File, LocalFile, RefusedError, Span
+from .request_failures import (
+    describe_failure,
+    is_absence,
+    is_beyond_the_end,
+    is_refusal,
+    parse_http_date,
+    seconds_before_retry,
+    underlying_failure,
+)
 from .stamps import Stamp
 from .urls import is_url, redact
 
 T = TypeVar("T")
+#: A byte range in which None stands for the start or the end of the file.
+_OpenSpan: TypeAlias = tuple[int | None, int | None]
 _VERSION_KEYS = ("ETag", "etag", "generation", "LastModified", "Last-Modified", "mtime", "updated")
-_LONGEST_RETRY_AFTER = 300
 _filesystems: PerProcess[FileSystem] = PerProcess()
 _servers_without_ranges: set[str] = set()
 
@@ -54,16 +63,18 @@ class RemoteFile(File):
         def attempt() -> list[bytes]:
             if self._server in _servers_without_ranges:
                 whole = self._get([(None, None)])[0]
-                return self._whole(spans, [whole[start:stop] for start, stop in spans])
+                return self._require_complete(spans, [whole[start:stop] for start, stop in spans])
             bodies = self._get(spans)
-            return self._whole(spans, [self._cut(*pair) for pair in zip(bodies, spans, strict=True)])
+            return self._require_complete(
+                spans, [self._trim(*pair) for pair in zip(bodies, spans, strict=True)]
+            )
 
         return self._retrying(attempt)
 
     def head(self, count: int | None = None) -> bytes:
         if count is None:
             return self._retrying(lambda: self._get([(None, None)])[0])
-        return self._retrying(lambda: self._cut(self._get([(0, count)])[0], (0, count)))
+        return self._retrying(lambda: self._trim(self._get([(0, count)])[0], (0, count)))
 
     def stamp(self) -> Stamp:
         if self.is_cached:
@@ -79,7 +90,7 @@ class RemoteFile(File):
         return self._retrying(attempt)
 
     def _stamp_behind_cache(self) -> Stamp:
-        """The server's stamp. A local copy that was made under another one is evicted."""
+        """Take the server's stamp, and evict a local copy that was made under another one."""
         copy = self._cached_copy
         try:
             stamp = self._uncached.stamp()
@@ -93,20 +104,20 @@ class RemoteFile(File):
         return stamp
 
     def children(self) -> list[str]:
-        """Names directly below this URL."""
+        """List the names directly below this URL."""
         self._filesystem.invalidate_cache()
         found = self._retrying(lambda: self._call("ls", self._path, detail=False))
         return [name.rstrip("/").rpartition("/")[2] for name in found]
 
     def glob(self) -> list[str]:
-        """URLs that match this one, taken as a pattern."""
+        """List the URLs that match this one, taken as a pattern."""
         # fsspec would answer from an earlier listing.
         self._filesystem.invalidate_cache()
         found = self._retrying(lambda: self._filesystem.glob(self._path))
         prefix = self.url.rstrip("/").removesuffix(self._path.rstrip("/"))
         return [prefix + path.rstrip("/") for path in found]
 
-    def _cut(self, body: bytes, span: Span) -> bytes:
+    def _trim(self, body: bytes, span: Span) -> bytes:
         start, stop = span
         if len(body) <= stop - start:
             return body
@@ -116,10 +127,10 @@ class RemoteFile(File):
 
     @property
     def _uncached(self) -> File:
-        """Its options may stand under the protocol's name, as fsspec wants for a chain, or without."""
+        """The file on the server. Its options may stand under its protocol's name, as in fsspec, or not."""
         layers = {layer.partition(":")[0] for layer in self.url.split("::")}
-        own = {key: value for key, value in self.options.items() if key not in layers}
-        return open_file(self._target, {**own, **self.options.get(self.protocol, {})})
+        unlayered = {key: value for key, value in self.options.items() if key not in layers}
+        return open_file(self._target, {**unlayered, **self.options.get(self.protocol, {})})
 
     @property
     def _cached_copy(self) -> CachedCopy | None:
@@ -127,7 +138,7 @@ class RemoteFile(File):
         return CachedCopy(copy) if copy else None
 
     @property
-    def _download_lock(self) -> Any:
+    def _download_lock(self) -> AbstractContextManager[object]:
         """A caching layer shows a file to a second thread while the first still downloads it."""
         return process_lock(("download", hash(self._path) % 64))
 
@@ -164,7 +175,7 @@ class RemoteFile(File):
             return fsspec.url_to_fs(self.url, skip_instance_cache=True, **options)[0]
         except (ImportError, ValueError, TypeError) as error:
             raise VirtualMDPError(
-                f"{self.name} cannot be opened ({self._describe(error)}).",
+                f"{self.name} cannot be opened ({describe_failure(error, self.options)}).",
                 "Check the URL's protocol and `storage_options`.",
             ) from None
 
@@ -177,12 +188,14 @@ class RemoteFile(File):
             return self._wait_for([coroutine_of(self._filesystem, method)(*arguments, **keywords)])[0]
         return getattr(self._filesystem, method)(*arguments, **keywords)
 
-    def _get(self, spans: Sequence[tuple[int | None, int | None]]) -> list[bytes]:
-        filesystem, path = self._filesystem, self._path
-        if self._is_async:
-            cat_file = coroutine_of(filesystem, "cat_file")
-            return self._wait_for([cat_file(path, start=start, end=stop) for start, stop in spans])
-        copy = self._cached_copy
+    def _get(self, spans: Sequence[_OpenSpan]) -> list[bytes]:
+        if not self._is_async:
+            return self._get_through_handle(spans)
+        cat_file, path = coroutine_of(self._filesystem, "cat_file"), self._path
+        return self._wait_for([cat_file(path, start=start, end=stop) for start, stop in spans])
+
+    def _get_through_handle(self, spans: Sequence[_OpenSpan]) -> list[bytes]:
+        filesystem, path, copy = self._filesystem, self._path, self._cached_copy
         with self._download_lock:
             if copy and copy.is_cut_short():
                 copy.evict()
@@ -203,10 +216,10 @@ class RemoteFile(File):
                     parts.append(handle.read(-1 if stop is None else stop - (start or 0)))
                 return parts
 
-    def _wait_for(self, requests: list[Any]) -> list[Any]:
+    def _wait_for(self, requests: Sequence[Awaitable[T]]) -> list[T]:
         timeout = settings.request_timeout()
 
-        async def together() -> list[Any]:
+        async def together() -> list[T]:
             return await asyncio.gather(*(asyncio.wait_for(request, timeout) for request in requests))
 
         return asyncio.run_coroutine_threadsafe(together(), self._filesystem.loop).result()
@@ -219,44 +232,28 @@ class RemoteFile(File):
             except Exception as error:
                 if isinstance(error, VirtualMDPError) and type(error) is not DataError:
                     raise
-                # fsspec reports any failed look-up over HTTP as a missing file, with the truth as its cause.
-                cause = (
-                    error.__cause__
-                    if isinstance(error, FileNotFoundError) and self.protocol in ("http", "https")
-                    else None
-                )
-                failure = cause or error
-            status = getattr(failure, "status", None) or getattr(failure, "code", None)
-            # Causes are not chained: the libraries' messages hold whole URLs, credentials included.
-            if isinstance(failure, FileNotFoundError) or status == 404:
-                if not self.is_cached:
-                    raise AbsentError(f"{self.name} is missing")
-                # A caching layer calls any file missing that it cannot get. The server knows better.
-                self._uncached.stamp()
-            if (
-                isinstance(failure, PermissionError)
-                or status in (401, 403)
-                or "Credentials" in repr(type(failure))
-            ):
-                raise RefusedError(
-                    f"access to {self.name} was refused ({self._describe(failure)}). Check your credentials "
-                    "and `storage_options`; a public bucket needs `anon: true`"
-                )
+                failure = underlying_failure(error, self.protocol)
+            # This is outside the handler, so that no error is chained to the library's. Its message holds
+            # the whole URL, credentials included.
             tries += 1
-            if tries > settings.request_retries() or status == 416:
-                raise DataError(
-                    f"{self.name} could not be fetched in {tries} tries ({self._describe(failure)})"
-                )
-            time.sleep(max(min(0.1 * 2**tries, 10), _retry_after(failure)))
+            self._raise_unless_worth_retrying(failure, tries)
+            time.sleep(seconds_before_retry(failure, tries))
 
-    def _describe(self, error: BaseException) -> str:
-        if isinstance(error, TimeoutError):
-            return f"no answer within {settings.request_timeout():g} s, the VMDP_TIMEOUT"
-        status = getattr(error, "status", None)
-        text = f"HTTP {status}" if isinstance(status, int) else redact(str(error)) or type(error).__name__
-        for secret in _texts(self.options):
-            text = text.replace(secret, "***")
-        return text
+    def _raise_unless_worth_retrying(self, failure: BaseException, tries: int) -> None:
+        if is_absence(failure):
+            if not self.is_cached:
+                raise AbsentError(f"{self.name} is missing")
+            # A caching layer calls any file missing that it cannot get. The server knows better.
+            self._uncached.stamp()
+        if is_refusal(failure):
+            raise RefusedError(
+                f"access to {self.name} was refused ({describe_failure(failure, self.options)}). "
+                "Check your credentials and `storage_options`; a public bucket needs `anon: true`"
+            )
+        if tries > settings.request_retries() or is_beyond_the_end(failure):
+            raise DataError(
+                f"{self.name} could not be fetched in {tries} tries ({describe_failure(failure, self.options)})"
+            )
 
 
 def _asking_for_stored_bytes(options: StorageOptions, protocol: str) -> dict[str, Any]:
@@ -266,29 +263,6 @@ def _asking_for_stored_bytes(options: StorageOptions, protocol: str) -> dict[str
     return {**options, "headers": {"Accept-Encoding": "identity", **options.get("headers", {})}}
 
 
-def _http_date(text: Any) -> float | None:
-    try:
-        date = email.utils.parsedate_to_datetime(text)
-    except (TypeError, ValueError):
-        return None
-    return date.replace(tzinfo=date.tzinfo or datetime.UTC).timestamp()
-
-
-def _modified_ns(info: Mapping[str, Any]) -> int:
-    """A web server's date, and often its ETag too, changes only once a second."""
-    return int(_http_date(info.get("Last-Modified")) or 0) * 10**9
-
-
-def _retry_after(failure: BaseException) -> float:
-    """The seconds that a busy server asks for, as a number or as a date."""
-    asked = (getattr(failure, "headers", None) or {}).get("Retry-After", "").strip()
-    seconds = int(asked) if asked.isdecimal() else (_http_date(asked) or 0) - time.time()
-    return min(seconds, _LONGEST_RETRY_AFTER)
-
-
-def _texts(options: Any) -> Iterator[str]:
-    if isinstance(options, Mapping):
-        for value in options.values():
-            yield from _texts(value)
-    elif isinstance(options, str) and len(options) > 3 and not is_url(options):
-        yield options
+def _modified_ns(info: JsonObject) -> int:
+    """Return a web server's date. It changes only once a second, as its ETag often does too."""
+    return int(parse_http_date(info.get("Last-Modified")) or 0) * 10**9

@@ -4,9 +4,10 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._core.errors import ConfigError, VirtualMDPError
+from .._core.type_aliases import JsonObject
 from . import suffixes
 from .contents import files_in, foreign_to_zarr, summary_of
 from .icechunk_store import is_repository
@@ -23,18 +24,16 @@ _KERCHUNK_KEYS = {"version", "refs", "templates", "gen"}
 _EXPORTED_JSON = '{"version": 1, "refs": {".zattrs": '
 
 
-class Found(NamedTuple):
-    """What lies at a path."""
-
+class ExistingDataset(NamedTuple):
     format: str  # zarr, kerchunk or icechunk
     foreign: str  # names the files in it that are no part of the dataset; empty if there are none
 
 
-def dataset_at(path: Path) -> Found | None:
-    """None if `path` is no dataset, or one so damaged that its files cannot be told from others."""
+def dataset_at(path: Path) -> ExistingDataset | None:
+    """Return None if `path` is no dataset, or one so damaged that its files cannot be told from others."""
     try:
         if not path.is_dir():
-            return Found("kerchunk", "") if _is_kerchunk_json(path) else None
+            return ExistingDataset("kerchunk", "") if _is_kerchunk_json(path) else None
         format_name = _directory_format(path)
         if format_name is None:
             return None
@@ -44,13 +43,13 @@ def dataset_at(path: Path) -> Found | None:
         else:
             pattern = _ICECHUNK_FILE if format_name == "icechunk" else _PARQUET_FILE
             foreign = [key for key in keys if not pattern.fullmatch(key)]
-        return Found(format_name, summary_of(foreign, keys) if foreign else "")
+        return ExistingDataset(format_name, summary_of(foreign, keys) if foreign else "")
     except (OSError, KeyError, TypeError, ValueError, AttributeError):
         return None
 
 
-def root_attributes(path: Path) -> dict[str, Any]:
-    """The attributes of the dataset at `path`, read without its base. Empty if they cannot be read."""
+def root_attributes(path: Path) -> JsonObject:
+    """Read the attributes of the dataset at `path` without its base. If that fails, there are none."""
     for key in ("zarr.json", ".zattrs"):
         try:
             document = json.loads(open_store(str(path), {}).blob(key).head())
@@ -77,8 +76,8 @@ def _starts_with(path: Path, text: str) -> bool:
         return handle.read(len(text)) == text.encode()
 
 
-def _json_object(path: Path) -> dict[str, Any]:
-    """Empty if there is no such file, or it holds anything else."""
+def _json_object(path: Path) -> JsonObject:
+    """The result is empty if there is no such file, or if it holds anything else."""
     try:
         document = json.loads(path.read_bytes()) if path.is_file() else None
     except (ValueError, RecursionError):
@@ -106,7 +105,7 @@ def _directory_format(path: Path) -> str | None:
     return None
 
 
-def _arrays_in(path: Path) -> dict[str, dict[str, Any]]:
+def _arrays_in(path: Path) -> dict[str, JsonObject]:
     documents = {
         child.name: _json_object(child / "zarr.json") or _json_object(child / ".zarray")
         for child in path.iterdir()

@@ -26,11 +26,11 @@ class Stamp(NamedTuple):
 
     def matches(self, other: "Stamp") -> bool:
         """Compare by size and version alone, which is all that exports and builds of format 1 record."""
-        mine, theirs = self.version, other.version
-        if isinstance(mine, int) and isinstance(theirs, int) and theirs % _SECOND == 0:
+        recorded, found = self.version, other.version
+        if isinstance(recorded, int) and isinstance(found, int) and found % _SECOND == 0:
             # tar and some file systems keep only whole seconds.
-            mine -= mine % _SECOND
-        return self.size == other.size and mine == theirs
+            recorded -= recorded % _SECOND
+        return self.size == other.size and recorded == found
 
     @property
     def seconds_to_settle(self) -> float:

@@ -19,6 +19,7 @@ class Store(ABC):
     location: str = field(repr=False)
     options: StorageOptions = field(repr=False)
 
+    #: False if its chunks are references into other files.
     holds_its_bytes = True
 
     @property
@@ -31,7 +32,7 @@ class Store(ABC):
         return self.options
 
     def referenced_files(self) -> set[str]:
-        """Files elsewhere that it points into, as far as that is cheap to tell."""
+        """List the files elsewhere that it points into, as far as that is cheap to tell."""
         return set()
 
     @property
@@ -40,18 +41,18 @@ class Store(ABC):
 
     @abstractmethod
     def blob(self, key: str) -> Blob:
-        """Where `key` is. AbsentError comes from here or from reading the blob."""
+        """Find where `key` is. AbsentError comes from here or from reading the blob."""
 
     @abstractmethod
     def top_level(self) -> list[str]:
-        """Names directly in the root, for datasets without consolidated metadata."""
+        """List the names directly in the root, for datasets without consolidated metadata."""
 
     def anchor(self, metadata_key: str) -> File | None:
-        """The file that is written anew whenever the dataset is; None if the store cannot change."""
+        """Return the file that is written anew whenever the dataset is; None if the store cannot change."""
         return self._file
 
     def index_witness(self) -> FileWitness | None:
-        """If the anchor lists where all keys lie, the witness of the list that this store goes by."""
+        """If the anchor lists where all keys lie, return the witness of that list as it was read."""
         return None
 
 

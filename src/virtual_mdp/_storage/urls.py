@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
 _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::)")
@@ -23,12 +22,12 @@ def redact(text: str) -> str:
 
 
 def real_place(location: str) -> str:
-    """One name for a path, whatever links lead to it. For a URL, the URL without credentials."""
+    """Give a path one name, whatever links lead to it. A URL only loses its credentials."""
     return redact(location) if is_url(location) else os.path.realpath(location)
 
 
-def without_secrets(value: Any) -> Any:
-    """A config, or a part of one, as it may be written to files, attributes and logs."""
+def without_secrets(value: Json) -> Json:
+    """Return a config, or a part of one, as it may be written to files, attributes and logs."""
     if isinstance(value, Mapping):
         return {
             key: without_secrets(item)
@@ -47,12 +46,15 @@ def restore_secrets(url: str, originals: list[str]) -> str:
             return original
     for original in originals:
         user = _USER.search(original)
-        if user and url.startswith(original[: user.start()] + original[user.end() :].split("/")[0] + "/"):
-            return url[: user.start()] + user.group() + url[user.start() :]
+        if user:
+            scheme, host = original[: user.start()], original[user.end() :].split("/")[0]
+            if url.startswith(f"{scheme}{host}/"):
+                return scheme + user.group() + url.removeprefix(scheme)
     return url
 
 
 def child(location: str, key: str) -> str:
+    """Append `key` to the path in `location`, before any query string."""
     if "?" in location and _QUERY.search(location):
         chain, separator, url = location.rpartition("::")
         parts = urlsplit(url)
@@ -61,7 +63,7 @@ def child(location: str, key: str) -> str:
 
 
 def relative_to(location: str, directory: Path) -> str:
-    """How a file in `directory` names `location`, so that the two can move together."""
+    """Name `location` from `directory`, so that the two can move together."""
     if is_url(location):
         return redact(location)
     # `..` is resolved by the file system, which follows symlinks first.
@@ -70,7 +72,7 @@ def relative_to(location: str, directory: Path) -> str:
 
 
 def path_for_config(location: str, directory: Path) -> str:
-    """Relative if the two share more than a top-level directory, and so are likely to move together."""
+    """Make it relative if the two share more than a top-level directory, and so may move together."""
     if is_url(location) or len(Path(os.path.commonpath([location, directory])).parts) <= 2:
         return redact(location)
     return relative_to(location, directory)

@@ -3,6 +3,7 @@
 import struct
 import zipfile
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,17 +15,18 @@ from .stamps import Stamp
 from .stores import Store
 from .witnesses import FileWitness, Transcript
 
+# What precedes each entry: a signature, and the lengths of its name and of its extra field.
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
-class _Directory(NamedTuple):
+class _ZipDirectory(NamedTuple):
     entries: dict[str, zipfile.ZipInfo]
     witness: FileWitness
 
 
 @dataclass(frozen=True, eq=False)
 class ZipStore(Store):
-    _directory: PerProcess[_Directory] = field(default_factory=PerProcess, repr=False)
+    _directory: PerProcess[_ZipDirectory] = field(default_factory=PerProcess, repr=False)
 
     def blob(self, key: str) -> Blob:
         entry = self._directory.get(self._list).entries.get(key)
@@ -40,7 +42,7 @@ class ZipStore(Store):
     def index_witness(self) -> FileWitness:
         return self._directory.get(self._list).witness
 
-    def _list(self) -> _Directory:
+    def _list(self) -> _ZipDirectory:
         transcript = Transcript(self._file)
         try:
             with zipfile.ZipFile(open_stream(transcript)) as archive:
@@ -49,14 +51,18 @@ class ZipStore(Store):
             raise DataError(
                 f"{self.name} is not a whole zip archive ({error}).", "Copy or zip it again."
             ) from error
-        # `zip -r` puts the dataset's own directory before every key.
-        roots = [name for name in entries if name.rpartition("/")[2] in ("zarr.json", ".zgroup")]
-        root = min(roots, key=lambda name: name.count("/"), default="")
-        prefix = root[: root.rfind("/") + 1]
+        prefix = dataset_prefix(entries)
         by_key = {
             name.removeprefix(prefix): entry for name, entry in entries.items() if name.startswith(prefix)
         }
-        return _Directory(by_key, transcript.witness())
+        return _ZipDirectory(by_key, transcript.witness())
+
+
+def dataset_prefix(names: Iterable[str]) -> str:
+    """Find the directory of an archive that holds the dataset. `zip -r` puts it before every key."""
+    roots = [name for name in names if name.rpartition("/")[2] in ("zarr.json", ".zgroup")]
+    root = min(roots, key=lambda name: name.count("/"), default="")
+    return root[: root.rfind("/") + 1]
 
 
 def _stored_bytes(archive: File, entry: zipfile.ZipInfo) -> Blob:
@@ -86,7 +92,7 @@ class _DeflatedEntry(MemoryFile):
     def _inflated(self) -> bytes:
         deflated = _stored_bytes(self._archive, self._entry).head()
         try:
-            content = zlib.decompressobj(-15).decompress(deflated, self._entry.file_size + 1)
+            content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(deflated, self._entry.file_size + 1)
         except zlib.error:
             content = b""
         if zlib.crc32(content) != self._entry.CRC:
