@@ -251,9 +251,8 @@ class RemoteFile(File):
                 "Check your credentials and `storage_options`; a public bucket needs `anon: true`"
             )
         if tries > settings.request_retries() or is_beyond_the_end(failure):
-            raise DataError(
-                f"{self.name} could not be fetched in {tries} tries ({describe_failure(failure, self.options)})"
-            )
+            reason = describe_failure(failure, self.options)
+            raise DataError(f"{self.name} could not be fetched in {tries} tries ({reason})")
 
 
 def _asking_for_stored_bytes(options: StorageOptions, protocol: str) -> dict[str, Any]:

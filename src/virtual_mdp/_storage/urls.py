@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit, urlunsplit
 
+from .._core.type_aliases import Json
+
 _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::)")
 _USER = re.compile(r"(?<=://)[^/\s'\"]*@")
 _QUERY = re.compile(r"(https?://[^\s'\"?]*)\?[^\s'\"]*=[^\s'\"]*")
