@@ -22,17 +22,17 @@ from .codec import Codec, Configs, Fetched
 
 _HEADER = struct.Struct("<4B3i")
 _LENGTH = struct.Struct("<i")
-_UNCOMPRESSED = 0x2
+_UNCOMPRESSED = 0x2  # a bit of the flags
 _SMALLEST_USUAL_BLOCK = 32768
 _tables = TableCache(20_000)
 
 
-class _Table(NamedTuple):
+class _OffsetTable(NamedTuple):
     prefix: tuple[int, ...]  # version, codec version, flags, type size
-    size: int
+    size: int  # when decoded
     block_size: int
     stored_size: int
-    starts: Array
+    starts: Array  # of each block, within the frame
     stops: Array
 
     @property
@@ -41,6 +41,7 @@ class _Table(NamedTuple):
 
 
 def _table_length(head: bytes) -> int:
+    """Check a frame's header, and return the length of the header and the offset table together."""
     if len(head) < _HEADER.size:
         raise DataError("it is shorter than a Blosc header")
     version, _, flags, type_size, size, block_size, stored_size = _HEADER.unpack_from(head)
@@ -52,8 +53,8 @@ def _table_length(head: bytes) -> int:
     return length
 
 
-def _parse(head: bytes) -> _Table:
-    """Check every number before any reaches C."""
+def _parse(head: bytes) -> _OffsetTable:
+    """Read the start of a frame, and check every number in it before any reaches C."""
     length = _table_length(head)
     if len(head) < length:
         raise DataError("it ends within its Blosc offset table")
@@ -66,31 +67,32 @@ def _parse(head: bytes) -> _Table:
     stops[order[-1:]] = stored_size
     if len(starts) and (starts[order[0]] != length or (stops.astype(np.int64) - starts <= 4).any()):
         raise DataError("its Blosc offset table is not valid")
-    return _Table(tuple(prefix), size, block_size, stored_size, starts, stops)
+    return _OffsetTable(tuple(prefix), size, block_size, stored_size, starts, stops)
 
 
-def check_frame(frame: bytes) -> _Table:
+def check_frame(frame: bytes) -> _OffsetTable:
     table = _parse(frame)
     _check_stored_size(table, len(frame))
     return table
 
 
-def _check_stored_size(table: _Table, found: int) -> None:
+def _check_stored_size(table: _OffsetTable, found: int) -> None:
     if table.stored_size != found:
         raise DataError(f"it has {found} bytes, but its Blosc header says {table.stored_size}")
 
 
-def _check_size(table: _Table, size: int) -> None:
+def _check_size(table: _OffsetTable, size: int) -> None:
     if table.size != size:
         raise DataError(f"it holds {table.size} bytes, not {size}")
 
 
 @contextmanager
 def _blaming(blob: Blob) -> Iterator[None]:
+    """Put the blob's name before errors about "it"."""
     try:
         yield
     except DataError as error:
-        raise DataError(f"{blob.name} is damaged: {error}") from None
+        raise DataError(f"{blob.name} is damaged: {error.finding}") from None
 
 
 def _is_one_block(block: Bytes) -> bool:
@@ -102,6 +104,14 @@ def _is_one_block(block: Bytes) -> bool:
             return False
         position += 4 + length
     return position == len(block)
+
+
+def _fetch_uncompressed(blob: Blob, table: _OffsetTable, spans: list[Span]) -> Fetched:
+    """Blosc stores data that does not compress as it is, right behind the header."""
+    parts = blob.read([(start + _HEADER.size, stop + _HEADER.size) for start, stop in spans])
+    size = sum(map(len, parts))
+    header = _HEADER.pack(*table.prefix, size, min(size, table.block_size), size + _HEADER.size)
+    return Fetched(blob, b"".join([header, *parts]), spans)
 
 
 @dataclass(frozen=True)
@@ -116,13 +126,13 @@ class Blosc(Codec):
         if size <= 2 * _SMALLEST_USUAL_BLOCK or sum(stop - start for start, stop in spans) > 0.9 * size:
             return self._fetch_whole(blob, size)
         if not blob.file.remote:
-            return self._fetch_blocks(blob, self._table(blob, size, blob.size()), spans)
+            return self._fetch_blocks(blob, self._read_table(blob, size, blob.size()), spans)
         key = (self._opening, blob, size)
-        table = _tables.get(key, lambda: self._table(blob, size, blob.length))
+        table = _tables.get(key, lambda: self._read_table(blob, size, blob.length))
         try:
             if table.uncompressed:
                 # Raw bytes would not show that the table is of an earlier file.
-                table = self._table(blob, size, blob.length)
+                table = self._read_table(blob, size, blob.length)
             return self._fetch_blocks(blob, table, spans)
         except AbsentError:
             raise
@@ -131,7 +141,7 @@ class Blosc(Codec):
             raise
 
     def checksums(self, fetched: Fetched, spans: Sequence[Span]) -> list[int]:
-        """Block by block, so that neither the other blocks nor the order in which they are stored matter."""
+        """Hash block by block, so that neither the other blocks nor their order in the frame matter."""
         table, frame, spans = _parse(fetched.data), memoryview(fetched.data), fetched.within(spans)
         if table.uncompressed:
             return [checksum(frame[_HEADER.size + start : _HEADER.size + stop]) for start, stop in spans]
@@ -143,7 +153,7 @@ class Blosc(Codec):
         ]
 
     def inspect(self, blob: Blob, size: int) -> None:
-        self._table(blob, size, blob.size())
+        self._read_table(blob, size, blob.size())
 
     def _fetch_whole(self, blob: Blob, size: int) -> Fetched:
         fetched = super().fetch(blob, size, [])
@@ -151,7 +161,8 @@ class Blosc(Codec):
             _check_size(check_frame(fetched.data), size)
         return fetched
 
-    def _table(self, blob: Blob, size: int, stored_size: int | None) -> _Table:
+    def _read_table(self, blob: Blob, size: int, stored_size: int | None) -> _OffsetTable:
+        # One read is usually enough, since the table is no longer than the smallest usual blocks make it.
         head = blob.head(_HEADER.size + 4 * (size // _SMALLEST_USUAL_BLOCK + 1))
         with _blaming(blob):
             length = _table_length(head)
@@ -162,25 +173,22 @@ class Blosc(Codec):
             _check_size(table, size)
         return table
 
-    def _fetch_blocks(self, blob: Blob, table: _Table, spans: list[Span]) -> Fetched:
+    def _fetch_blocks(self, blob: Blob, table: _OffsetTable, spans: list[Span]) -> Fetched:
         if table.uncompressed:
-            parts = blob.read([(start + _HEADER.size, stop + _HEADER.size) for start, stop in spans])
-            size = sum(map(len, parts))
-            header = _HEADER.pack(*table.prefix, size, min(size, table.block_size), size + _HEADER.size)
-            return Fetched(blob, b"".join([header, *parts]), spans)
-
+            return _fetch_uncompressed(blob, table, spans)
         width = table.block_size
-        wanted = merge_spans([(start // width, -(-stop // width)) for start, stop in spans])
-        if wanted[0][0] * width + width > table.size:
+        # These are ranges of block numbers.
+        block_ranges = merge_spans([(start // width, -(-stop // width)) for start, stop in spans])
+        if block_ranges[0][0] * width + width > table.size:
             # A frame needs one full block, so the short last one takes its neighbour along.
-            wanted = [(wanted[0][0] - 1, wanted[0][1])]
-        numbers = [number for first, last in wanted for number in range(first, last)]
+            block_ranges = [(block_ranges[0][0] - 1, block_ranges[0][1])]
+        numbers = [number for first, last in block_ranges for number in range(first, last)]
         blocks = blob.read(
             list(zip(table.starts[numbers].tolist(), table.stops[numbers].tolist(), strict=True))
         )
         if not all(map(_is_one_block, blocks)):
             raise DataError(f"{blob.name} is damaged or was replaced: its blocks do not fit its offset table")
-        covered = [(first * width, min(last * width, table.size)) for first, last in wanted]
+        covered = [(first * width, min(last * width, table.size)) for first, last in block_ranges]
         offsets = np.cumsum([_HEADER.size + 4 * len(blocks), *map(len, blocks)])
         size = sum(stop - start for start, stop in covered)
         header = _HEADER.pack(*table.prefix, size, width, int(offsets[-1]))

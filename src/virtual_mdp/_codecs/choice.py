@@ -1,7 +1,7 @@
 """The fastest codec for a numcodecs description. All but Blosc alone decode whole chunks."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import DataError
+from .._core.type_aliases import JsonObject
 from .blosc import Blosc, check_frame
 from .codec import Codec, Configs, Uncompressed
 
@@ -17,6 +18,8 @@ _of_this_thread = threading.local()
 
 @dataclass(frozen=True)
 class Chain(Codec):
+    """Any sequence of numcodecs' filters and compressors."""
+
     configs: Configs
 
     def _decode(self, data: bytes, size: int) -> Array:
@@ -50,10 +53,12 @@ class Zstd(Chain):
         return np.frombuffer(_of_this_thread.decompressor.decompress(data), np.uint8)
 
 
-def codec_for(configs: Iterable[Mapping[str, Any]]) -> Codec:
+def codec_for(configs: Iterable[JsonObject]) -> Codec:
     """`configs` are in encoding order."""
     chain = tuple(configs)
     if not chain:
         return Uncompressed()
     names = [config["id"] for config in chain]
-    return Blosc(chain) if names == ["blosc"] else Zstd(chain) if names == ["zstd"] else Chain(chain)
+    if names == ["blosc"]:
+        return Blosc(chain)
+    return Zstd(chain) if names == ["zstd"] else Chain(chain)

@@ -3,8 +3,7 @@
 import bisect
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,10 +12,11 @@ from .._core.arrays import Array
 from .._core.checksums import checksum
 from .._core.errors import DataError
 from .._core.text import size_text
+from .._core.type_aliases import Json, JsonObject
 from .._storage.blobs import Blob, merge_spans
 from .._storage.files import MemoryFile, Span
 
-Configs = tuple[Mapping[str, Any], ...]
+Configs = tuple[JsonObject, ...]
 # The settings of these matter only to a writer.
 _SELF_DESCRIBING = ("blosc", "zstd", "gzip", "zlib", "bz2", "lz4")
 
@@ -33,7 +33,7 @@ class Fetched:
             raise too_large(blob, self.size)
 
     def position(self, offset: int) -> int:
-        """Where the chunk's byte `offset` is in the decoded result."""
+        """Find where the chunk's byte `offset` is in the decoded result."""
         span = bisect.bisect_right(self._starts, offset) - 1
         return self._positions[span] + offset - self._starts[span]
 
@@ -42,7 +42,7 @@ class Fetched:
         return all(span >= 0 and stop <= self.spans[span][1] for span, stop in found)
 
     def within(self, spans: Sequence[Span]) -> list[Span]:
-        """Where some of the chunk's spans are in the decoded result."""
+        """Find where some of the chunk's spans are in the decoded result."""
         return [(self.position(start), self.position(start) + stop - start) for start, stop in spans]
 
 
@@ -52,7 +52,7 @@ class _Narrowed(Fetched):
     def __init__(self, whole: Fetched, part: Fetched) -> None:
         super().__init__(whole.blob, part.data, part.spans)
         self._position_in_whole = whole.position
-        whole.data = b""
+        whole.data = b""  # This frees the memory of the rest.
 
     def position(self, offset: int) -> int:
         return super().position(self._position_in_whole(offset))
@@ -72,7 +72,7 @@ class Codec(ABC):
     configs: Configs | None = None
 
     @property
-    def description(self) -> Any:
+    def description(self) -> Json:
         """All that decides which values a chunk's bytes stand for, as JSON."""
         return [config["id"] if config["id"] in _SELF_DESCRIBING else config for config in self.configs or ()]
 
@@ -88,14 +88,14 @@ class Codec(ABC):
         return Fetched(blob, blob.head(), [(0, size)])
 
     def narrowed(self, fetched: Fetched, spans: Sequence[Span]) -> Fetched:
-        """Of what was fetched, no more than has to be decoded for `spans`. It uses up `fetched`."""
+        """Keep no more of what was fetched than has to be decoded for `spans`. This uses up `fetched`."""
         if self.granule is None or sum(stop - start for start, stop in spans) > 0.9 * fetched.size:
             return fetched
         in_memory = Blob(MemoryFile(fetched.blob.name, fetched.data))
         return _Narrowed(fetched, self.fetch(in_memory, fetched.size, fetched.within(spans)))
 
     def checksums(self, fetched: Fetched, spans: Sequence[Span]) -> list[int]:
-        """For each of `spans`, a checksum of the stored bytes that it is decoded from."""
+        """For each of `spans`, take a checksum of the stored bytes that it is decoded from."""
         return [checksum(fetched.data)] * len(spans)
 
     def decode(self, fetched: Fetched) -> Array:
@@ -119,7 +119,7 @@ class Codec(ABC):
 
     @abstractmethod
     def _decode(self, data: bytes, size: int) -> Array:
-        """The decoded bytes, as uint8."""
+        """Return the decoded bytes, as uint8."""
 
 
 class Uncompressed(Codec):

@@ -1,18 +1,22 @@
 """CF packing: fill values, scale and offset, undone to the same bits as by xarray."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._core.arrays import Array
+from .._core.type_aliases import JsonObject
 
-ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
+_MISSING_ATTRIBUTES = ("_FillValue", "missing_value")
+ATTRIBUTES = (*_MISSING_ATTRIBUTES, "scale_factor", "add_offset", "_Unsigned")
 
 
 @dataclass(frozen=True)
 class Packing:
+    """Builds store this as JSON, under the names of its fields, and hash it in their order."""
+
     stored: str  # the dtype to see the stored numbers as, which `_Unsigned` can change
     decoded: str
     missing: tuple[float, ...]
@@ -21,30 +25,22 @@ class Packing:
     offset: tuple[float, str] | None
 
     @classmethod
-    def from_attributes(cls, attrs: Mapping[str, Any], stored: Any, decoded: Any) -> "Packing | None":
-        """`decoded` is the dtype that xarray gives the variable."""
+    def from_attributes(cls, attrs: JsonObject, stored: DTypeLike, decoded: DTypeLike) -> "Packing | None":
+        """Return None if the values are not packed. `decoded` is the dtype that xarray gives them."""
         stored, decoded = np.dtype(stored).newbyteorder("="), np.dtype(decoded).newbyteorder("=")
         seen_as = stored
         if stored.kind in "iu" and "_Unsigned" in attrs:
             seen_as = np.dtype(f"{'u' if attrs['_Unsigned'] == 'true' else 'i'}{stored.itemsize}")
-        marks = [
-            mark for key in ATTRIBUTES[:2] if attrs.get(key) is not None for mark in np.ravel(attrs[key])
-        ]
-        if seen_as != stored:
-            marks = [np.asarray(mark).astype(seen_as)[()] for mark in marks]
-        missing = tuple(dict.fromkeys(mark.item() for mark in marks if mark == mark))
-
-        def number(key: str) -> tuple[float, str] | None:
-            if attrs.get(key) is None:
-                return None
-            kind = attrs[key].dtype.name if isinstance(attrs[key], np.generic) else ""
-            return np.ravel(attrs[key])[0].item(), kind
-
-        packing = cls(seen_as.name, decoded.name, missing, number("scale_factor"), number("add_offset"))
+        missing = _missing_values(attrs, stored, seen_as)
+        scale, offset = (
+            _number_and_dtype(attrs.get("scale_factor")),
+            _number_and_dtype(attrs.get("add_offset")),
+        )
+        packing = cls(seen_as.name, decoded.name, missing, scale, offset)
         return None if packing == cls(stored.name, stored.name, (), None, None) else packing
 
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Packing":
+    def from_json(cls, fields: JsonObject) -> "Packing":
         scale, offset = (fields[key] and tuple(fields[key]) for key in ("scale", "offset"))
         return cls(fields["stored"], fields["decoded"], tuple(fields["missing"]), scale, offset)
 
@@ -52,13 +48,30 @@ class Packing:
         values = values.astype(self.stored, copy=False)
         result = values.astype(self.decoded)
         if result.dtype.kind == "f":
-            for mark in self.missing:
-                result[values == mark] = np.nan
+            for missing_value in self.missing:
+                result[values == missing_value] = np.nan
         if self.scale:
             result *= _typed(*self.scale)
         if self.offset:
             result += _typed(*self.offset)
         return result
+
+
+def _missing_values(attrs: JsonObject, stored: np.dtype[Any], seen_as: np.dtype[Any]) -> tuple[float, ...]:
+    values = [
+        value for key in _MISSING_ATTRIBUTES if attrs.get(key) is not None for value in np.ravel(attrs[key])
+    ]
+    if seen_as != stored:
+        values = [np.asarray(value).astype(seen_as)[()] for value in values]
+    # NaN, which alone differs from itself, needs no replacing.
+    return tuple(dict.fromkeys(value.item() for value in values if value == value))
+
+
+def _number_and_dtype(attribute: Any) -> tuple[float, str] | None:
+    """The dtype is empty for a plain Python number, such as one that was read from JSON."""
+    if attribute is None:
+        return None
+    return np.ravel(attribute)[0].item(), attribute.dtype.name if isinstance(attribute, np.generic) else ""
 
 
 def _typed(number: float, dtype: str) -> Any:

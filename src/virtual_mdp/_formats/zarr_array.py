@@ -1,36 +1,32 @@
 """One array of a zarr dataset, in format 2 or 3."""
 
 import json
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .._codecs.choice import codec_for
-from .._codecs.codec import Codec
+from .._codecs.codec import Codec, Uncompressed
 from .._codecs.descriptions import from_format_3
 from .._codecs.packing import Packing
 from .._core import limits
 from .._core.arrays import Array
 from .._core.errors import DataError, quiet_libraries
 from .._core.library_internals import dtype_and_fill_value
+from .._core.type_aliases import Json, JsonObject
 from .._plan.stored_arrays import ArrayName, ChunkedArray, Locator
-from .._storage.atomic import unique_name
-from .._storage.blobs import Blob, TableCache
-from .._storage.files import AbsentError, MemoryFile
+from .._storage.blobs import Blob
 from .._storage.pins import Pin
 from .._storage.stores import DirectoryStore, Store
 from .._storage.urls import is_url
-
-_EMPTY_SLOT = 2**64 - 1
-_shard_indexes = TableCache(4096)
+from .._storage.zarr_keys import ChunkNaming, chunk_shape
+from .zarr_shards import ShardLocator
 
 
 @dataclass(frozen=True)
 class KeyLocator(Locator):
+    """Finds each chunk under a key that is made of its indices."""
+
     store: Store
     prefix: str
     separator: str
@@ -45,54 +41,13 @@ class KeyLocator(Locator):
 
 
 @dataclass(frozen=True)
-class _Shards(Locator):
-    shards: Locator
-    counts: tuple[int, ...]  # of chunks in a shard
-    index_first: bool
-    checksum: bool
-    _opening: str = field(default_factory=unique_name, compare=False, repr=False)
-
-    def locate(self, chunk: tuple[int, ...]) -> Blob:
-        outer, inner = zip(*map(divmod, chunk, self.counts), strict=True)
-        shard = self.shards.locate(outer)
-        # With the stamp in the key, an index is never used for a later file of the same name. A remote
-        # archive is not asked again for each chunk: it is pinned, and the key holds this very opening.
-        try:
-            stamp = None if shard.length is not None and shard.file.remote else shard.file.stamp()
-        except AbsentError as error:
-            raise DataError(error.cause) if shard.promised else error from None
-        size = stamp.size if stamp and shard.length is None else shard.size()
-        load = partial(self._index, shard, size)
-        is_lasting = not isinstance(shard.file, MemoryFile) and (stamp is None or stamp.version is not None)
-        index = _shard_indexes.get((self._opening, shard, stamp), load) if is_lasting else load()
-        offset, length = index[inner].tolist()
-        if offset == length == _EMPTY_SLOT:
-            raise AbsentError(f"{shard.name} lacks its chunk {list(inner)}")
-        if offset + length > size:
-            raise DataError(f"{shard.name} is damaged: its index points outside it")
-        return shard.window(offset, length)
-
-    def _index(self, shard: Blob, size: int) -> Array:
-        import numcodecs
-
-        length = 16 * math.prod(self.counts) + 4 * self.checksum
-        start = 0 if self.index_first else size - length
-        data = shard.read([(start, start + length)])[0]
-        try:
-            data = numcodecs.CRC32C().decode(bytes(data)) if self.checksum else data
-        except RuntimeError:
-            raise DataError(f"{shard.name} is damaged or cut short: its index fails its checksum") from None
-        return np.frombuffer(data, "<u8").reshape(*self.counts, 2)
-
-
-@dataclass(frozen=True)
 class _ThroughZarr(Codec):
-    """Any other codec: zarr decodes the chunk as an array of its own."""
+    """For codecs that numcodecs lacks: zarr decodes the chunk as an array of its own."""
 
-    metadata: str
+    metadata: str  # the `zarr.json` of an array that is one chunk
 
     @property
-    def description(self) -> Any:
+    def description(self) -> Json:
         return json.loads(self.metadata)["codecs"]
 
     def _decode(self, data: bytes, size: int) -> Array:
@@ -108,37 +63,37 @@ class _ThroughZarr(Codec):
 def zarr_array(
     store: Store,
     path: str,
-    metadata: Mapping[str, Any],
+    metadata: JsonObject,
     array_name: ArrayName,
     packing: Packing | None,
     pins: tuple[Pin, ...],
 ) -> ChunkedArray:
-    """`metadata` is the array's `zarr.json` or `.zarray`."""
+    """Describe the array at `path` from its `zarr.json` or `.zarray`, without reading anything."""
     name, shape = array_name.shown, tuple(metadata["shape"])
-    is_v2 = metadata["zarr_format"] == 2
     with quiet_libraries():
         dtype, fill_value = dtype_and_fill_value(metadata)
     if dtype.kind not in "biuf":
         raise DataError(f"{name} holds {dtype} values.", "Only numbers can be features.")
-    order = tuple(range(len(shape)))
-    if is_v2:
-        chunks = tuple(metadata["chunks"])
-        configs = [*(metadata.get("filters") or ()), *filter(None, [metadata.get("compressor")])]
-        keys = KeyLocator(store, f"{path}/", metadata.get("dimension_separator") or ".")
-        order = order[:: -1 if metadata["order"] == "F" else 1]
-    else:
-        if metadata["chunk_grid"]["name"] != "regular":
-            raise DataError(f"{name} has chunks of varying size.", "Write it with regular chunks.")
-        chunks, configs = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"]), []
-        encoding = metadata["chunk_key_encoding"]
-        has_prefix = encoding["name"] == "default"
-        separator = encoding.get("configuration", {}).get("separator", "/" if has_prefix else ".")
-        keys = KeyLocator(store, f"{path}/c{separator}" if has_prefix else f"{path}/", separator)
-    fill = 0 if fill_value is None else fill_value
-    array = ChunkedArray(
-        array_name, shape, chunks, dtype, order, codec_for(configs), keys, fill, packing, pins
+    is_format_2 = metadata["zarr_format"] == 2
+    if not is_format_2 and metadata["chunk_grid"]["name"] != "regular":
+        raise DataError(f"{name} has chunks of varying size.", "Write it with regular chunks.")
+    naming = ChunkNaming.of(metadata)
+    uncompressed = ChunkedArray(
+        name=array_name,
+        shape=shape,
+        chunks=chunk_shape(metadata),
+        dtype=dtype,
+        order=tuple(range(len(shape))),
+        codec=Uncompressed(),
+        locator=KeyLocator(store, f"{path}/{naming.prefix}", naming.separator),
+        fill=0 if fill_value is None else fill_value,
+        packing=packing,
+        pins=pins,
     )
-    array = array if is_v2 else _with_codecs(array, metadata["codecs"], metadata)
+    if is_format_2:
+        array = _with_format_2_codecs(uncompressed, metadata)
+    else:
+        array = _with_format_3_codecs(uncompressed, metadata["codecs"], metadata)
     if array.codec.granule is None and array.chunk_bytes > limits.DECODED_CHUNK_BYTES:
         raise DataError(
             f"{name} has chunks of {array.chunk_bytes / 2**30:,.0f} GiB, above the limit of "
@@ -148,19 +103,20 @@ def zarr_array(
     return array
 
 
-def _with_codecs(
-    array: ChunkedArray, codecs: list[dict[str, Any]], metadata: Mapping[str, Any]
-) -> ChunkedArray:
-    names = [codec["name"] for codec in codecs]
-    settings = [codec.get("configuration", {}) for codec in codecs]
-    order, start = array.order, 0
-    while names[start] == "transpose":
-        order, start = tuple(order[axis] for axis in settings[start]["order"]), start + 1
-    configs = [from_format_3(*pair) for pair in zip(names[start + 1 :], settings[start + 1 :], strict=True)]
-    if names[start] == "bytes" and None not in configs:
-        dtype = array.dtype.newbyteorder(">" if settings[start].get("endian") == "big" else "<")
-        return replace(array, dtype=dtype, order=order, codec=codec_for(filter(None, configs)))
+def _with_format_2_codecs(array: ChunkedArray, metadata: JsonObject) -> ChunkedArray:
+    configs = list(metadata.get("filters") or ())
+    if metadata.get("compressor"):
+        configs.append(metadata["compressor"])
+    order = array.order[::-1] if metadata["order"] == "F" else array.order
+    return replace(array, order=order, codec=codec_for(configs))
 
+
+def _with_format_3_codecs(
+    array: ChunkedArray, codecs: list[JsonObject], metadata: JsonObject
+) -> ChunkedArray:
+    """Prefer our own codecs, since only they read parts of a chunk. zarr decodes all others."""
+    if (decoded_by_us := _with_numcodecs(array, codecs)) is not None:
+        return decoded_by_us
     one_chunk = {
         **metadata,
         "shape": array.chunks,
@@ -169,18 +125,44 @@ def _with_codecs(
         "codecs": codecs,
         "attributes": {},
     }
-    whole = replace(array, codec=_ThroughZarr(json.dumps(one_chunk)), zarr_codecs=codecs)
-    if names != ["sharding_indexed"]:
-        return whole
-    sharding = settings[0]
-    index = [
-        (codec["name"], codec.get("configuration", {}).get("endian", "little"))
-        for codec in sharding["index_codecs"]
+    decoded_by_zarr = replace(array, codec=_ThroughZarr(json.dumps(one_chunk)), zarr_codecs=codecs)
+    if [codec["name"] for codec in codecs] != ["sharding_indexed"]:
+        return decoded_by_zarr
+    sharding = _settings(codecs[0])
+    inner = _chunks_within_shards(array, sharding)
+    if inner is None:
+        return decoded_by_zarr
+    return replace(_with_format_3_codecs(inner, sharding["codecs"], metadata), whole_files=decoded_by_zarr)
+
+
+def _with_numcodecs(array: ChunkedArray, codecs: list[JsonObject]) -> ChunkedArray | None:
+    """Return None unless the codecs are any transposes, then `bytes`, then only ones that numcodecs has."""
+    order, position = array.order, 0
+    while codecs[position]["name"] == "transpose":
+        order = tuple(order[axis] for axis in _settings(codecs[position])["order"])
+        position += 1
+    serializer, *compressors = codecs[position:]
+    configs = [from_format_3(codec["name"], _settings(codec)) for codec in compressors]
+    if serializer["name"] != "bytes" or None in configs:
+        return None
+    dtype = array.dtype.newbyteorder(">" if _settings(serializer).get("endian") == "big" else "<")
+    return replace(array, dtype=dtype, order=order, codec=codec_for(filter(None, configs)))
+
+
+def _chunks_within_shards(array: ChunkedArray, sharding: JsonObject) -> ChunkedArray | None:
+    """Return the array with the chunks inside its shards as its chunks; None if their index is unusual."""
+    index_codecs = [
+        (codec["name"], _settings(codec).get("endian", "little")) for codec in sharding["index_codecs"]
     ]
-    if index not in ([("bytes", "little")], [("bytes", "little"), ("crc32c", "little")]):
-        return whole
+    has_checksum = index_codecs == [("bytes", "little"), ("crc32c", "little")]
+    if not has_checksum and index_codecs != [("bytes", "little")]:
+        return None
     chunks = tuple(sharding["chunk_shape"])
     counts = tuple(outer // inner for outer, inner in zip(array.chunks, chunks, strict=True))
-    locator = _Shards(array.locator, counts, sharding.get("index_location") == "start", len(index) == 2)
-    inner = _with_codecs(replace(array, chunks=chunks, locator=locator), sharding["codecs"], metadata)
-    return replace(inner, whole_files=whole)
+    locator = ShardLocator(array.locator, counts, sharding.get("index_location") == "start", has_checksum)
+    return replace(array, chunks=chunks, locator=locator)
+
+
+def _settings(codec: JsonObject) -> JsonObject:
+    settings: JsonObject = codec.get("configuration", {})
+    return settings
