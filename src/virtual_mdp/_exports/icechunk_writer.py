@@ -7,6 +7,8 @@ import time
 from typing import Any
 from urllib.parse import quote, unquote
 
+from zarr.buffer.cpu import Buffer
+
 from .._core.library_internals import run_in_zarr_loop
 from .._core.type_aliases import StorageOptions
 from .._storage.blobs import Blob
@@ -18,6 +20,8 @@ from .chunk_layout import Needs
 from .chunk_references import references
 from .writer import Format, Staged, Written
 
+_REFERENCES_AT_ONCE = 10_000
+
 
 def _objection(blob: Blob) -> str | None:
     is_reachable = isinstance(blob.file, LocalFile) or (
@@ -26,7 +30,8 @@ def _objection(blob: Blob) -> str | None:
     return None if is_reachable else "the chunks are neither local files nor on S3"
 
 
-def _checksum(version: int | str | None) -> dict[str, Any]:
+def _checksum(version: int | str | None) -> dict[str, object]:
+    """Turn a file's mtime or ETag into the keyword by which Icechunk notices a change."""
     if isinstance(version, int):
         # Icechunk keeps whole seconds, and refuses a file that is newer.
         return {
@@ -35,60 +40,80 @@ def _checksum(version: int | str | None) -> dict[str, Any]:
     return {"etag_checksum": str(version).strip('"')}
 
 
-def _write(staged: Staged) -> Written:
-    from zarr.buffer.cpu import Buffer
+class _ReferencedFiles:
+    """What a repository has to know of all the files that it refers to."""
 
+    def __init__(self) -> None:
+        # For each bucket or top-level directory, the deepest directory that holds all its files.
+        self._roots: dict[str, str] = {}
+        self._newest_mtime_ns = 0
+
+    def add(self, url: str, version: int | str | None) -> None:
+        top = "/".join(url.split("/", 4)[: 4 if url.startswith("file:") else 3])
+        root = self._roots.get(top, url)
+        while not (root.endswith("/") and url.startswith(root)):
+            root = root[: root.rfind("/", 0, -1) + 1]
+        self._roots[top] = root
+        if isinstance(version, int):
+            self._newest_mtime_ns = max(self._newest_mtime_ns, version)
+
+    def prefixes(self) -> list[str]:
+        """Return a prefix for each of Icechunk's containers, as narrow as the files allow."""
+        return [_plain_prefix(root) for root in self._roots.values()]
+
+    def wait_out_last_second(self) -> None:
+        """A file that is rewritten within the last second of its checksum would pass for the old one."""
+        time.sleep(min(1, max(0, self._newest_mtime_ns // 10**9 + 1.05 - time.time())))
+
+
+def _write(staged: Staged) -> Written:
     icechunk, output = import_icechunk("An Icechunk export"), staged.directory.with_name("repository")
     storage = icechunk.local_filesystem_storage(str(output))
-    repository = icechunk.Repository.create(storage)
-    session = repository.writable_session("main")
-
-    async def add_files() -> None:
-        for key, path, _ in sorted(
-            staged.files(), key=lambda file: (file[1].name != "zarr.json", file[0].count("/"))
-        ):
-            data = path.read_bytes()
-            if key == "zarr.json":
-                # Icechunk lists its arrays itself.
-                data = json.dumps(
-                    {name: item for name, item in json.loads(data).items() if name != "consolidated_metadata"}
-                ).encode()
-            await session.store.set(key, Buffer.from_bytes(data))
-
-    run_in_zarr_loop(add_files())
-    roots: dict[str, str] = {}
-    newest = 0
-    for name, arrangement in staged.arrangements.items():
-        remaining = references(name, arrangement)
-        while batch := list(itertools.islice(remaining, 10_000)):
-            specs = []
-            for chunk, place, offset, length, version, _ in batch:
-                if isinstance(place, bytes):
-                    key = arrangement.layout.key_pattern(name) % chunk
-                    run_in_zarr_loop(session.store.set(key, Buffer.from_bytes(place)))
-                    continue
-                location = place if is_url(place) else f"file://{quote(place)}"
-                # One container per bucket or top-level directory, as narrow as its chunks allow.
-                top = "/".join(location.split("/", 4)[: 4 if location.startswith("file:") else 3])
-                root = roots.get(top, location)
-                while not (root.endswith("/") and location.startswith(root)):
-                    root = root[: root.rfind("/", 0, -1) + 1]
-                roots[top], newest = root, max(newest, version if isinstance(version, int) else 0)
-                specs.append(
-                    icechunk.VirtualChunkSpec(list(chunk), location, offset, length, **_checksum(version))
-                )
-            session.store.set_virtual_refs(name, specs, validate_containers=False)
+    session = icechunk.Repository.create(storage).writable_session("main")
+    run_in_zarr_loop(_add_staged_files(session.store, staged))
+    referenced = _ReferencedFiles()
+    for name in staged.arrangements:
+        _add_references(icechunk, session.store, staged, name, referenced)
     session.commit("Exported by virtual-mdp")
 
-    config, prefixes = icechunk.RepositoryConfig.default(), [_plain_prefix(root) for root in roots.values()]
+    config, prefixes = icechunk.RepositoryConfig.default(), referenced.prefixes()
     for prefix in prefixes:
-        config.set_virtual_chunk_container(
-            icechunk.VirtualChunkContainer(prefix, _store(icechunk, prefix, staged.remote.get("s3", {})))
-        )
+        object_store = _object_store(icechunk, prefix, staged.remote.get("s3", {}))
+        config.set_virtual_chunk_container(icechunk.VirtualChunkContainer(prefix, object_store))
     icechunk.Repository.open(storage, config=config).save_config()
-    # A file rewritten within its checksum's last second would pass for the old one.
-    time.sleep(min(1, max(0, newest // 10**9 + 1.05 - time.time())))
-    return Written(output, _code(icechunk, staged, prefixes))
+    referenced.wait_out_last_second()
+    return Written(output, _opening_code(icechunk, staged, prefixes))
+
+
+async def _add_staged_files(store: Any, staged: Staged) -> None:
+    """Icechunk needs a group before its arrays, and an array's metadata before its chunks."""
+    paths = {key: path for key, path, _ in staged.files()}
+    for key in sorted(paths, key=lambda key: (paths[key].name != "zarr.json", key.count("/"))):
+        data = paths[key].read_bytes()
+        if key == "zarr.json":
+            # Icechunk lists its arrays itself.
+            root_metadata = json.loads(data)
+            root_metadata.pop("consolidated_metadata", None)
+            data = json.dumps(root_metadata).encode()
+        await store.set(key, Buffer.from_bytes(data))
+
+
+def _add_references(
+    icechunk: Any, store: Any, staged: Staged, name: str, referenced: _ReferencedFiles
+) -> None:
+    arrangement = staged.arrangements[name]
+    remaining = references(name, arrangement)
+    while batch := list(itertools.islice(remaining, _REFERENCES_AT_ONCE)):
+        specs = []
+        for chunk, location, offset, length, version, _ in batch:
+            if isinstance(location, bytes):
+                key = arrangement.layout.key_pattern(name) % chunk
+                run_in_zarr_loop(store.set(key, Buffer.from_bytes(location)))
+                continue
+            url = location if is_url(location) else f"file://{quote(location)}"
+            referenced.add(url, version)
+            specs.append(icechunk.VirtualChunkSpec(list(chunk), url, offset, length, **_checksum(version)))
+        store.set_virtual_refs(name, specs, validate_containers=False)
 
 
 def _plain_prefix(root: str) -> str:
@@ -97,7 +122,7 @@ def _plain_prefix(root: str) -> str:
     return unquote(root) if plain == "file:///" else plain
 
 
-def _store(icechunk: Any, prefix: str, options: StorageOptions) -> Any:
+def _object_store(icechunk: Any, prefix: str, options: StorageOptions) -> object:
     if prefix.startswith("file:"):
         return icechunk.local_filesystem_store(unquote(prefix.removeprefix("file://")))
     client = {**options.get("client_kwargs", {}), **options}
@@ -110,7 +135,8 @@ def _store(icechunk: Any, prefix: str, options: StorageOptions) -> Any:
     )
 
 
-def _code(icechunk: Any, staged: Staged, prefixes: list[str]) -> str:
+def _opening_code(icechunk: Any, staged: Staged, prefixes: list[str]) -> str:
+    """Write the Python that opens the export with the Icechunk that is installed."""
     on_s3 = (
         "icechunk.s3_anonymous_credentials()"
         if staged.remote.get("s3", {}).get("anon")

@@ -5,10 +5,11 @@ import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 from .._core.errors import require
 from .._core.library_internals import write_parquet_references
+from .._core.type_aliases import StorageOptions
 from .._storage import suffixes
 from .._storage.atomic import unique_name
 from .._storage.blobs import Blob
@@ -19,7 +20,9 @@ from .chunk_references import references
 from .writer import Format, Staged, Written
 
 PARQUET_SUFFIXES = suffixes.KERCHUNK_PARQUET
-_RECORD_SIZE = 100_000
+#: A key with its content, or with a location and perhaps an offset and a length.
+_KerchunkEntry: TypeAlias = tuple[str, bytes | list[str | int]]
+_RECORD_SIZE = 100_000  # references in one Parquet file
 _SHAREABLE_OPTIONS = ("anon", "endpoint_url")
 
 
@@ -28,17 +31,15 @@ def copied_chunks_prefix(target: Path) -> str:
 
 
 def _objection(blob: Blob) -> str | None:
-    return (
-        None
-        if isinstance(blob.file, LocalFile | RemoteFile | MemoryFile)
-        else "the chunks lie in an Icechunk repository"
-    )
+    if isinstance(blob.file, LocalFile | RemoteFile | MemoryFile):
+        return None
+    return "the chunks lie in an Icechunk repository"
 
 
-def _entries(staged: Staged, copied: Path, in_order: bool) -> Iterator[tuple[str, Any]]:
-    """Metadata first, which Parquet needs to place the rest. Absolute paths open from anywhere."""
+def _entries(staged: Staged, copies_directory: Path, in_order: bool) -> Iterator[_KerchunkEntry]:
+    """Give the metadata first, which Parquet needs to place the rest. All paths are absolute."""
     for key, path, is_copied in sorted(staged.files(), key=lambda file: not file[1].name.startswith(".z")):
-        yield key, [str(copied / key)] if is_copied else path.read_bytes()
+        yield key, [str(copies_directory / key)] if is_copied else path.read_bytes()
     for name, arrangement in staged.arrangements.items():
         pattern = arrangement.layout.key_pattern(name)
         # fsspec fails on a Parquet row without a reference, and holds each file in memory until it is full.
@@ -50,39 +51,40 @@ def _entries(staged: Staged, copied: Path, in_order: bool) -> Iterator[tuple[str
 
 def _write(staged: Staged) -> Written:
     target, output = staged.target, staged.directory.with_name("references")
-    # Under a name of its own, so that the references that it replaces stay whole until they are swapped.
-    copied = target.with_name(copied_chunks_prefix(target) + unique_name())
-    options: dict[str, Any] = {"fo": str(target)}
-    if target.suffix.lower() in suffixes.KERCHUNK_PARQUET:
-        _write_parquet(_entries(staged, copied, in_order=True), output)
+    # Copied chunks get a new name, so that the references being replaced stay whole until the swap.
+    copies_directory = target.with_name(copied_chunks_prefix(target) + unique_name())
+    is_parquet = target.suffix.lower() in suffixes.KERCHUNK_PARQUET
+    write_entries = _write_parquet if is_parquet else _write_json
+    write_entries(_entries(staged, copies_directory, in_order=is_parquet), output)
+    options = _opening_options(staged, is_parquet)
+    code = f'import xarray as xr\nds = xr.open_zarr("reference://", storage_options={options!r})'
+    if not any(arrangement.cut for arrangement in staged.arrangements.values()):
+        return Written(output, code)
+    # Without its metadata, nobody can open the directory of copies as a dataset that is mostly NaN.
+    for _, path, is_copied in list(staged.files()):
+        if not is_copied:
+            path.unlink()
+    return Written(output, code, {copies_directory: staged.directory})
+
+
+def _opening_options(staged: Staged, is_parquet: bool) -> StorageOptions:
+    """Return the options that open the export. They are printed, so they hold no credentials."""
+    options: dict[str, object] = {"fo": str(staged.target)}
+    if is_parquet:
         options["remote_protocol"] = "file"
-    else:
-        _write_json(_entries(staged, copied, in_order=False), output)
-    for protocol, own in staged.remote.items():
-        shareable = {
-            key: value
-            for key, value in {**own, **own.get("client_kwargs", {})}.items()
-            if key in _SHAREABLE_OPTIONS
-        }
+    for protocol, remote_options in staged.remote.items():
+        flattened = {**remote_options, **remote_options.get("client_kwargs", {})}
+        shareable = {key: value for key, value in flattened.items() if key in _SHAREABLE_OPTIONS}
         options |= {"remote_protocol": protocol, "remote_options": {**shareable, "asynchronous": True}}
-    beside = {copied: staged.directory} if any(one.cut for one in staged.arrangements.values()) else {}
-    if beside:
-        # Without its metadata, nobody can open it as a dataset that is mostly NaN.
-        for _, path, is_copied in list(staged.files()):
-            if not is_copied:
-                path.unlink()
-    return Written(
-        output, f'import xarray as xr\nds = xr.open_zarr("reference://", storage_options={options!r})', beside
-    )
+    return options
 
 
-def _write_json(entries: Iterator[tuple[str, Any]], path: Path) -> None:
+def _write_json(entries: Iterator[_KerchunkEntry], path: Path) -> None:
+    """Write in batches, so that a million references take little memory."""
+
     def text(key: str, data: bytes) -> str:
-        return (
-            data.decode()
-            if key.rpartition("/")[2].startswith(".z")
-            else f"base64:{base64.b64encode(data).decode()}"
-        )
+        is_metadata = key.rpartition("/")[2].startswith(".z")
+        return data.decode() if is_metadata else f"base64:{base64.b64encode(data).decode()}"
 
     with path.open("w") as handle:
         handle.write('{"version": 1, "refs": {')
@@ -96,7 +98,7 @@ def _write_json(entries: Iterator[tuple[str, Any]], path: Path) -> None:
         handle.write("}}\n")
 
 
-def _write_parquet(entries: Iterator[tuple[str, Any]], path: Path) -> None:
+def _write_parquet(entries: Iterator[_KerchunkEntry], path: Path) -> None:
     for module in ("fastparquet", "kerchunk"):
         require(module, "parquet", "Writing Parquet")
     write_parquet_references(path, entries, _RECORD_SIZE)

@@ -10,6 +10,7 @@ from .._storage.replaceable import dataset_at, refuse_unless_written_by, root_at
 
 
 def check_replaceable(target: Path, yaml_path: Path | None, format_name: str, overwrite: bool) -> None:
+    """Raise unless both paths are free, or `overwrite` is set and replacing them loses nothing else."""
     if yaml_path:
         refuse_unless_written_by("vmdp export", yaml_path)
         refuse_existing(yaml_path, overwrite)
@@ -24,8 +25,8 @@ def check_replaceable(target: Path, yaml_path: Path | None, format_name: str, ov
 def _objection(target: Path, format_name: str) -> str | None:
     if target.is_dir() and not os.listdir(target):
         return None
-    wanted = "zarr" if format_name in ("linked", "copy") else format_name
+    written_format = "zarr" if format_name in ("linked", "copy") else format_name
     found = dataset_at(target)
-    if found is None or (found.format != wanted and NOTES_ATTRIBUTE not in root_attributes(target)):
-        return f"it is neither an earlier export nor a dataset in the {wanted} format"
+    if found is None or (found.format != written_format and NOTES_ATTRIBUTE not in root_attributes(target)):
+        return f"it is neither an earlier export nor a dataset in the {written_format} format"
     return f"besides a dataset it holds {found.foreign}" if found.foreign else None
