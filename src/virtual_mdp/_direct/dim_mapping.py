@@ -16,8 +16,9 @@ import numpy as np
 import xarray as xr
 
 from .._core import limits
-from .._core.errors import ConfigError, listing, quiet_libraries, suggest
+from .._core.errors import ConfigError, listing, suggest
 from .._core.type_aliases import JsonObject
+from .._core.warning_filters import quiet_libraries
 from .input_variables import InputVariables
 from .lining_up import POSITION
 from .parsed_config import ParsedOutput, scan_request

@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from .._core.arrays import Array, compact, digest
+from .._core.arrays import Array, compact
+from .._core.digests import digest
 from .._core.errors import ConfigError
 from .._core.function_lookup import running_code
 from .._core.type_aliases import JsonObject
 from .._operations.combine import same_values
-from .._plan.features import Computed, Feature, IndexMap, Stored, feature_attrs, ordered_dims
-from .._reading.computed import probe
+from .._plan.computed_run import Computed
+from .._plan.features import Feature, IndexMap, feature_attrs, ordered_dims
+from .._plan.stored_run import Stored
+from .._reading.probing import probe
 from .dim_mapping import DimMapper, Mapped
 from .input_variables import InputVariables
 from .lining_up import POSITION

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import xarray as xr
 
-from .._core.arrays import Array, digest
+from .._core.arrays import Array
+from .._core.digests import digest
 from .._core.errors import DataError, listing, require
 from .._core.process import process_lock
 from .._core.text import jsonable

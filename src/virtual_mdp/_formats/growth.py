@@ -12,9 +12,11 @@ import zarr
 
 from .._codecs.packing import ATTRIBUTES as PACKING_ATTRIBUTES
 from .._core.checksums import values_checksum
-from .._core.errors import VirtualMDPError, quiet_libraries
+from .._core.digests import digest
+from .._core.errors import VirtualMDPError
 from .._core.library_internals import array_metadata
 from .._core.type_aliases import Json, JsonObject
+from .._core.warning_filters import quiet_libraries
 from .._storage.stores import Store
 from .zarr_view import ZarrView, check_safe_to_read, find_root
 

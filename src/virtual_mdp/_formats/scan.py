@@ -14,6 +14,7 @@ from .._core.arrays import Array
 from .._core.errors import DataError
 from .._core.text import jsonable
 from .._core.type_aliases import JsonObject
+from .._core.warning_filters import quiet_libraries
 
 #: The name under which a scan holds the file's own dimensions and coordinates, as if they were a variable.
 FRAME = ""

@@ -11,9 +11,10 @@ from .._codecs.descriptions import from_format_3
 from .._codecs.packing import Packing
 from .._core import limits
 from .._core.arrays import Array
-from .._core.errors import DataError, quiet_libraries
+from .._core.errors import DataError
 from .._core.library_internals import dtype_and_fill_value
 from .._core.type_aliases import Json, JsonObject
+from .._core.warning_filters import quiet_libraries
 from .._plan.stored_arrays import ArrayName, ChunkedArray, Locator
 from .._storage.blobs import Blob
 from .._storage.pins import Pin

@@ -10,11 +10,13 @@ import xarray as xr
 import zarr
 
 from .._codecs.packing import Packing
-from .._core.arrays import digest
 from .._core.checksums import values_checksum
-from .._core.errors import DataError, VirtualMDPError, quiet_libraries
+from .._core.digests import digest
+from .._core.errors import DataError, VirtualMDPError
 from .._core.library_internals import array_metadata
 from .._core.type_aliases import JsonObject
+from .._core.warning_filters import quiet_libraries
+from .._plan.missing_chunks import absence_is_fill
 from .._plan.stored_arrays import ArrayName, ChunkedArray
 from .._storage.pins import Pin
 from .._storage.stores import DirectoryStore, Store
@@ -53,8 +55,7 @@ class ZarrGroup:
     def require_chunks(self, names: Iterable[str]) -> None:
         """Make it an error if a chunk of these is absent and would read as NaN."""
         for name in names:
-            fill = self.metadata[name].get("fill_value")
-            if fill == "NaN" or (isinstance(fill, float) and math.isnan(fill)):
+            if not absence_is_fill(self.metadata[name].get("fill_value"), fill_missing=False):
                 self._view.complete_arrays.add(name)
 
     def load(self, names: Iterable[str]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from .._core.arrays import digest
+from .._core.digests import digest
 from .._storage.files import File
 from .._storage.pins import Pin
 from .._storage.stores import DirectoryStore, Store
