@@ -15,6 +15,7 @@ from .._core.text import size_text, table_text
 from .._datastore.resolve import open_datastore
 from .._datastore.write_protection import refuse_overlaps
 from .._operations.labels import match_names
+from .._operations.selectors import Keep
 from .._plan.plan import Plan
 from .._storage.atomic import refuse_existing, write_new_text
 from .._storage.urls import path_for_config
@@ -83,7 +84,7 @@ def _variants(plan: Plan, features: Sequence[str], groups: Sequence[str]) -> dic
         for pattern in patterns:
             is_qualified = pattern.partition(".")[0] in plan.categories and "." in pattern
             names = [f"{category}.{name}" if is_qualified else name for category, name in every]
-            hits = {names[at] for at in match_names(pattern, names, key, plan.name)}
+            hits = {names[at] for at in match_names(Keep((pattern,)), names, key, plan.name)}
             found.update({pair: None for pair, name in zip(every, names, strict=True) if name in hits})
         return list(found)
 

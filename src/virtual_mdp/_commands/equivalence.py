@@ -10,8 +10,9 @@ from .._core import times
 from .._core.arrays import Array
 from .._core.errors import ConfigError
 from .._core.tasks import Runner
+from .._datastore.selector_parsing import parse_labels
 from .._operations import labels
-from .._operations.combine import label_kind
+from .._operations.label_arrays import label_kind
 from .._plan.axis import Axis
 from .._plan.features import GRID
 from .._plan.plan import Plan
@@ -100,7 +101,9 @@ def _selector(axis: Axis, positions: Array, spacing: int | None) -> Any:
         )
         for selector in (bounds, {**bounds, **stepped}):
             try:
-                if np.array_equal(labels.select(axis, selector, "", "", spacing=spacing), positions):
+                if np.array_equal(
+                    labels.select(axis, parse_labels(selector, axis, ""), "", "", spacing=spacing), positions
+                ):
                     return selector
             except ConfigError:
                 continue

@@ -1,7 +1,7 @@
 """`vmdp plot`: one field, the domain within the base's, and the splits in time."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,10 +10,14 @@ from .._core.errors import ConfigError, require
 from .._datastore.resolve import open_datastore
 from .._datastore.write_protection import refuse_overlap
 from .._operations import labels
-from .._operations.points import find_feature
+from .._operations.selectors import FeatureName, Keep
+from .._plan.features import Category
 from .._plan.plan import Plan
 from .._reading.reader import Reader
 from .._storage.atomic import writing_to
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _GREY = "0.85"
 _SPLIT_COLOURS = {"train": "#0072b2", "val": "#e69f00", "test": "#009e73"}
@@ -83,22 +87,27 @@ def _evenly(values: Array) -> tuple[Array, Array]:
     return labels, np.searchsorted(labels, values)
 
 
-def _draw_field(axes: Any, plan: Plan, wanted: str | None, time: str | None) -> None:
-    named = [(category.name, feature.name) for category, feature in plan.features()]
-    plain = [pair for pair in named if wanted in (None, pair[1])]
-    name, feature_name = plain[0] if plain else find_feature(plan, str(wanted), "--feature")
-    category = plan.categories[name]
-    column, selection = category.names.index(feature_name), dict.fromkeys(category.dims[:-1], 0)
-    if time and plan.time_dim in selection:
-        selection[str(plan.time_dim)] = int(
-            labels.select(plan.axis(str(plan.time_dim)), time, "--time", plan.name)[0]
-        )
-    values = Reader.of(plan, name).read(
-        {dim: range(at, at + 1) for dim, at in selection.items()}, range(column, column + 1)
-    )
+def _find_feature(plan: Plan, wanted: str | None) -> tuple[Category, int]:
+    """Find a feature by its name, with or without its category. Without a name, take the first."""
+    for category, feature in plan.features():
+        if wanted in (None, feature.name):
+            return category, category.names.index(feature.name)
+    return labels.find_feature(plan, FeatureName(str(wanted)), "--feature")
+
+
+def _draw_field(axes: "Axes", plan: Plan, wanted: str | None, time: str | None) -> None:
+    category, column = _find_feature(plan, wanted)
+    feature = category.features[column]
+    positions = dict.fromkeys(category.dims[:-1], 0)
+    if time and plan.time_dim is not None and plan.time_dim in positions:
+        steps = labels.select(plan.axis(plan.time_dim), Keep((time,)), "--time", plan.name)
+        positions[plan.time_dim] = int(steps[0])
+    selection = {dim: range(position, position + 1) for dim, position in positions.items()}
+    values = Reader.of(plan, category.name).read(selection, range(column, column + 1))
     drawn = _draw_points(axes, plan, values.ravel())
-    axes.figure.colorbar(drawn, ax=axes, label=category.features[column].attrs.get("units", ""), shrink=0.8)
-    axes.set_title(", ".join([feature_name, *(plan.axis(dim).text(at) for dim, at in selection.items())]))
+    axes.figure.colorbar(drawn, ax=axes, label=feature.attrs.get("units", ""), shrink=0.8)
+    places = [plan.axis(dim).text(position) for dim, position in positions.items()]
+    axes.set_title(", ".join([feature.name, *places]))
 
 
 def _draw_domain(axes: Any, plan: Plan, base: Plan) -> None:

@@ -21,6 +21,16 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def label_texts(given: object, key: str) -> tuple[str, ...]:
+    """Return a label, or a list of labels, as they were spelled."""
+    labels = as_list(given)
+    if any(label is None or isinstance(label, list | dict) for label in labels):
+        raise ConfigError(
+            f"{key} is empty or nested.", "Give a name, a list of names, or `drop: [...]`; or remove the key."
+        )
+    return tuple(map(text_of, labels))
+
+
 def _entry(value: Any) -> Any:
     return value if isinstance(value, dict) else {"path": value}
 
@@ -57,7 +67,7 @@ class EntryKeys(BaseKeys):
 Entry = Annotated[EntryKeys, BeforeValidator(_entry)]
 
 
-class DerivedFeature(Keys):
+class DerivedFeatureKeys(Keys):
     category: Text
     function: Text
     inputs: dict[str, Text]
@@ -72,15 +82,15 @@ class StatisticsKeys(Keys):
     dims: Texts
 
 
-class Split(Keys):
+class SplitKeys(Keys):
     start: Text
     end: Text
     compute_statistics: StatisticsKeys | None = None
 
 
-class Splitting(Keys):
+class SplittingKeys(Keys):
     dim: Text | None = None
-    splits: Annotated[dict[str, Split], Field(min_length=1)]
+    splits: Annotated[dict[str, SplitKeys], Field(min_length=1)]
 
 
 class StatisticsFrom(Keys):
@@ -91,10 +101,10 @@ class VirtualKeys(BaseKeys):
     schema_version: int = SCHEMA_VERSION
     concat: Annotated[list[Entry], BeforeValidator(as_list)] = Field(default_factory=list)
     join: Annotated[list[Entry], BeforeValidator(as_list)] = Field(default_factory=list)
-    derived_features: dict[str, DerivedFeature] = Field(default_factory=dict)
+    derived_features: dict[str, DerivedFeatureKeys] = Field(default_factory=dict)
     subsetting: dict[str, Any] = Field(default_factory=dict)
     rename: dict[str, dict[str, Text]] = Field(default_factory=dict)
-    splitting: Splitting | None = None
+    splitting: SplittingKeys | None = None
     statistics: Any = None
     missing_chunks: Literal["error", "fill"] = "error"
     n_boundary_points: Annotated[int, Field(ge=0)] | None = None

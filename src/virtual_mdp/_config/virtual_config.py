@@ -20,6 +20,8 @@ from .schema import (
 )
 from .yaml_text import plain, text_of
 
+#: Two of the keys of `VirtualConfig.references`. They are part of fingerprints and manifests.
+BASE, STATISTICS_FROM = "base", "statistics.from"
 _NOT_CONFIGS = (".json", ".zip", ".parquet", ".parq", ".zarr")
 
 
@@ -49,12 +51,28 @@ class VirtualConfig:
     keys: VirtualKeys
     document: Mapping[str, Any] = field(repr=False)
     base: BaseReference
-    concat: tuple[BaseReference, ...]
-    join: tuple[BaseReference, ...]
+    concat: Mapping[str, BaseReference]  # by key, as in `concat[0]`
+    join: Mapping[str, BaseReference]  # by key, as in `join[0]`
     statistics: str | BaseReference | None  # None: inherited, without the file saying so
     build_path: Path
     #: The file to give to `vmdp build`; it differs from `path` for neural-lam's inline subsetting.
     entry: Path
+
+    @property
+    def references(self) -> dict[str, BaseReference]:
+        """All the datastores that it names, by key, with the base first."""
+        references = {BASE: self.base, **self.concat, **self.join}
+        if isinstance(self.statistics, BaseReference):
+            references[STATISTICS_FROM] = self.statistics
+        return references
+
+    @property
+    def fills_missing_chunks(self) -> bool:
+        return self.keys.missing_chunks == "fill"
+
+    @property
+    def recomputes_statistics(self) -> bool:
+        return self.statistics in ("recompute", "recompute_like_mdp")
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -75,17 +93,13 @@ def virtual_config(document: Mapping[str, Any], path: Path, entry: Path | None =
             "Upgrade virtual-mdp, or correct the key. It is not mdp's schema_version.",
         )
     keys = validate(VirtualKeys, document)
-
-    def references(key: str, entries: list[EntryKeys]) -> tuple[BaseReference, ...]:
-        return tuple(_reference(entry, path, f"{key}[{number}]") for number, entry in enumerate(entries))
-
     return VirtualConfig(
         path=path,
         keys=keys,
         document=document,
         base=_reference(keys, path, ""),
-        concat=references("concat", keys.concat),
-        join=references("join", keys.join),
+        concat=_listed_references(keys.concat, path, "concat"),
+        join=_listed_references(keys.join, path, "join"),
         statistics=_statistics(keys.statistics, path),
         build_path=build_path(keys.build_path, entry or path),
         entry=entry or path,
@@ -105,11 +119,16 @@ def build_path(given: str | None, config: Path) -> Path:
 
 def _statistics(given: Any, named_in: Path) -> str | BaseReference | None:
     if isinstance(given, dict):
-        return _reference(validate(StatisticsFrom, given, "statistics").source, named_in, "statistics.from")
+        return _reference(validate(StatisticsFrom, given, "statistics").source, named_in, STATISTICS_FROM)
     if given is None or given in STATISTICS_MODES:
         return None if given is None else str(given)
     choices = suggest(given, [*STATISTICS_MODES, "{from: other.datastore.yaml}"])
     raise ConfigError(f"statistics is '{given}', which is not a way to get them.", f"{choices}")
+
+
+def _listed_references(entries: list[EntryKeys], named_in: Path, key: str) -> dict[str, BaseReference]:
+    by_key = {f"{key}[{number}]": entry for number, entry in enumerate(entries)}
+    return {entry_key: _reference(entry, named_in, entry_key) for entry_key, entry in by_key.items()}
 
 
 def _reference(keys: BaseKeys, named_in: Path, key: str) -> BaseReference:

@@ -118,8 +118,7 @@ class Resolver:
         try:
             fill_missing = config.keys.missing_chunks == "fill"
             bases = {
-                key: self._base(config, key, one, fill_missing)
-                for key, one in views.references(config).items()
+                key: self._base(config, key, one, fill_missing) for key, one in config.references.items()
             }
             return views.draft(config, bases)
         finally:

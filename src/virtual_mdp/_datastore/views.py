@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from .._config.virtual_config import BaseReference, VirtualConfig
 from .._core.digests import digest
 from .._core.errors import ConfigError, DataError, listing, warn
@@ -14,14 +12,9 @@ from .._core.function_lookup import code_digest
 from .._evidence.guards import first_known_change, guard_plan
 from .._evidence.outline import all_features, files_outline, plan_outline
 from .._formats.zarr_group import open_small
-from .._operations import combine, points, subset
-from .._operations.derive import derive
-from .._operations.splits import split
 from .._plan.features import GRID
 from .._plan.plan import Plan
 from .._plan.statistic_origins import StatisticsRequest, statistics_in
-from .._reading.probing import describe
-from .._reading.reader import Reader
 from .._statistics.borrowed import borrow
 from .._statistics.compute import with_statistics
 from .._statistics.suitability import caveats, recompute_key
@@ -29,6 +22,7 @@ from .._statistics.wanted import check_requests
 from .._storage.urls import without_secrets
 from .build_directory import Build, damaged, fresh_build, stale
 from .datastore import Datastore
+from .steps import apply_steps
 from .stored_features import open_stored, with_stored
 
 STATISTICS = "statistics.zarr"
@@ -96,40 +90,9 @@ class Draft:
         return "derived" if self.needed_for else "view"
 
 
-def references(config: VirtualConfig) -> dict[str, BaseReference]:
-    named = {"base": config.base}
-    for key, own in (("concat", config.concat), ("join", config.join)):
-        named |= {f"{key}[{number}]": reference for number, reference in enumerate(own)}
-    return named | (
-        {"statistics.from": config.statistics} if isinstance(config.statistics, BaseReference) else {}
-    )
-
-
 def draft(config: VirtualConfig, bases: Mapping[str, Datastore]) -> Draft:
-    """The keys apply in the order in which the config reference lists them."""
-    keys, plan = config.keys, bases["base"].plan
-    if config.concat:
-        plan = combine.concat(
-            plan, {key: base.plan for key, base in bases.items() if key.startswith("concat")}
-        )
-    for key in (key for key in bases if key.startswith("join")):
-        plan = combine.join(plan, bases[key].plan, key)
-    if keys.missing_chunks == "fill":
-        plan = subset.fill_missing_chunks(plan)
-    for name, derived in keys.derived_features.items():
-        try:
-            code_digest(derived.function)
-        except ConfigError as error:
-            raise error.within(f"derived_features.{name}.function") from error.__cause__
-        plan = derive(plan, name, derived, describe)
-    plan = subset.rename(
-        subset.subset(plan, keys.subsetting, _mask_values(plan, keys.subsetting)), keys.rename
-    )
-    inherited = plan.requests
-    plan = replace(
-        split(plan, keys.splitting) if keys.splitting else plan, extra={**plan.extra, **keys.extra}
-    )
-
+    plan = apply_steps(config, {key: base.plan for key, base in bases.items()})
+    inherited = bases["base"].plan.requests
     if config.statistics in ("recompute", "recompute_like_mdp"):
         unknown = {name: list(range(len(category.features))) for name, category in plan.categories.items()}
         return Draft(config, bases, _with_requests(plan), unknown, config.statistics == "recompute_like_mdp")
@@ -152,15 +115,6 @@ def draft(config: VirtualConfig, bases: Mapping[str, Datastore]) -> Draft:
     # New features follow the convention of those beside them, which a model weighs them against.
     like_mdp = any(feature.origin.like_mdp for _, feature in bases["base"].plan.features() if feature.origin)
     return Draft(config, bases, plan, unknown, like_mdp)
-
-
-def _mask_values(plan: Plan, subsetting: Mapping[str, Any]) -> Any:
-    if "mask" not in subsetting or "mask" in plan.dims:
-        return None
-    category, name = points.mask_feature(plan, subsetting["mask"], "subsetting.mask")
-    return Reader.of(plan, category).read(columns=np.array([plan.categories[category].names.index(name)]))[
-        :, 0
-    ]
 
 
 def _with_requests(plan: Plan) -> Plan:

@@ -1,68 +1,222 @@
-"""`concat` adds time steps, and `join` adds features."""
+"""Making one Plan of several: `concat` adds time steps, and `join` adds features."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from .._core import times
-from .._core.arrays import Array
-from .._core.errors import ConfigError, listing, warn
+from .._core.errors import ConfigError, listing
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan, time_step_of
+from .._plan.statistic_origins import StatisticKey
+from .label_arrays import label_kind as label_kind
+from .label_arrays import same_labels as same_labels
+from .label_arrays import same_values as same_values
+from .label_arrays import side_by_side as side_by_side
 from .take import take_features
 
 
-def concat(first: Plan, others: Mapping[str, Plan]) -> Plan:
-    """Put the Plans in order of time. All but the data is the first's. `others` are by config key."""
+class Concatenation(NamedTuple):
+    plan: Plan
+    warnings: list[str]  # The caller passes them on to the user.
+
+
+def coordinates_to_concat(first: Plan, others: Sequence[Plan]) -> list[str]:
+    """Name the coordinates whose values `concat` looks at."""
+    compared = [name for other in others for name in coordinates_to_compare(first, other)]
+    return compared + _shared_along_time(first, others)
+
+
+def coordinates_to_compare(first: Plan, other: Plan) -> list[str]:
+    """Name the coordinates whose values tell whether two Plans have the same grid."""
+    return [name for name in first.grid.identifying if name in other.grid.identifying]
+
+
+def _shared_along_time(first: Plan, others: Sequence[Plan]) -> list[str]:
+    return [
+        str(name)
+        for name, variable in first.coords.variables.items()
+        if first.time_dim in variable.dims and all(name in other.coords.variables for other in others)
+    ]
+
+
+def concat(first: Plan, others: Mapping[str, Plan]) -> Concatenation:
+    """Put the Plans in order of time. `others` come by their config keys.
+
+    All that does not vary in time is the first's, such as static features, statistics and splits. Raises
+    ConfigError if the Plans overlap in time, or differ in their features, units or other labels.
+    """
     dim = first.time_dim
     if dim is None:
         raise ConfigError(f"concat cannot be used: {first.name} has no time dimension.", "Remove the key.")
-    plans = {"the base": first} | {key: _like(first, other, key) for key, other in others.items()}
-    ordered = sorted(plans.items(), key=lambda item: item[1].axis(dim).numbers[0])
-    for (key, earlier), (next_key, later) in itertools.pairwise(ordered):
-        if later.axis(dim).numbers[0] <= earlier.axis(dim).numbers[-1]:
+    matched = {key: _matched_to(first, other, key) for key, other in others.items()}
+    plans = {"the base": first, **matched}
+    pieces = _in_order_of_time(plans, dim)
+    coords = _concat_coords(first, pieces, dim)
+    categories = {
+        name: _concat_category(category, pieces) if dim in category.dims else category
+        for name, category in first.categories.items()
+    }
+    known_step = next((plan.time_step for plan in plans.values() if plan.time_step), None)
+    time_step = known_step or time_step_of(coords[dim].values)
+    warnings = [
+        f"{key} has other {name} values than {first.name}, whose values are used at all times."
+        for key, other in matched.items()
+        for name, category in first.categories.items()
+        if dim not in category.dims and _statistics_differ(category, other.categories[name])
+    ]
+    return Concatenation(replace(first, categories=categories, coords=coords, time_step=time_step), warnings)
+
+
+def _in_order_of_time(plans: Mapping[str, Plan], dim: str) -> list[Plan]:
+    axes = {key: plan.axis(dim) for key, plan in plans.items()}
+    keys = sorted(plans, key=lambda key: axes[key].numbers[0])
+    for earlier, later in itertools.pairwise(keys):
+        if axes[later].numbers[0] <= axes[earlier].numbers[-1]:
             raise ConfigError(
-                f"{next_key} ({later.axis(dim).span_text}) overlaps {key} ({earlier.axis(dim).span_text}).",
+                f"{later} ({axes[later].span_text}) overlaps {earlier} ({axes[earlier].span_text}).",
                 f"Concatenate a view of one of them that leaves out the shared {dim} steps.",
             )
-    pieces = [plan for _, plan in ordered]
+    return [plans[key] for key in keys]
+
+
+def _concat_coords(first: Plan, pieces: Sequence[Plan], dim: str) -> xr.Dataset:
+    """A variable along time is left out unless every piece has it."""
     coords = first.coords.drop_dims(dim)
-    for name, variable in first.coords.variables.items():
-        if dim in variable.dims and all(name in piece.coords.variables for piece in pieces):
-            whole = xr.Variable.concat(
-                [piece.coords.variables[name].to_base_variable() for piece in pieces], dim
-            )
-            coords = (
-                coords.assign_coords({name: whole})
-                if name in first.coords.coords
-                else coords.assign({name: whole})
-            )
-    categories = dict(first.categories)
+    for name in _shared_along_time(first, pieces):
+        whole = xr.Variable.concat([piece.coords.variables[name].to_base_variable() for piece in pieces], dim)
+        is_coordinate = name in first.coords.coords
+        coords = coords.assign_coords({name: whole}) if is_coordinate else coords.assign({name: whole})
+    return coords
+
+
+def _concat_category(category: Category, pieces: Sequence[Plan]) -> Category:
+    parts = [piece.categories[category.name] for piece in pieces]
+    dtype = np.result_type(*(part.dtype for part in parts))
+    features = tuple(
+        replace(feature, dtype=dtype, runs=tuple(run for part in parts for run in part.features[column].runs))
+        for column, feature in enumerate(category.features)
+    )
+    return replace(category, dtype=dtype, features=features)
+
+
+def _matched_to(first: Plan, other: Plan, key: str) -> Plan:
+    """Check that `other` can continue `first`, and return it with its features in the first's order."""
+    _check_time_axis(first, other, key)
+    _check_labels(first, other, [dim for dim in first.dims if dim != first.time_dim], key)
+    _check_feature_names(first, other, key)
     for name, category in first.categories.items():
-        if dim in category.dims:
-            parts = [piece.categories[name] for piece in pieces]
-            dtype = np.result_type(*(part.dtype for part in parts))
-            features = tuple(
-                replace(
-                    feature,
-                    dtype=dtype,
-                    runs=tuple(run for part in parts for run in part.features[number].runs),
-                )
-                for number, feature in enumerate(category.features)
-            )
-            categories[name] = replace(category, dtype=dtype, features=features)
-    step = next((plan.time_step for plan in plans.values() if plan.time_step), None)
-    return replace(
-        first, categories=categories, coords=coords, time_step=step or time_step_of(coords[dim].values)
+        if not category.features:
+            other = other.with_category(category)
+            continue
+        _check_dims(category, other.categories[name], key)
+        other_names = other.categories[name].names
+        other = take_features(other, name, [other_names.index(feature) for feature in category.names])
+        _check_units(category, other.categories[name], key)
+    return other
+
+
+def _statistics_differ(category: Category, other: Category) -> bool:
+    """Differing statistics are a sign of differing fields, and comparing them costs no read."""
+    pairs = ((statistic, other.statistics.get(key)) for key, statistic in category.statistics.items())
+    return any(
+        counterpart is not None
+        and statistic.shape == counterpart.shape
+        and not np.allclose(statistic, counterpart, rtol=1e-4, equal_nan=True)
+        for statistic, counterpart in pairs
     )
 
 
-def _like(first: Plan, other: Plan, key: str) -> Plan:
-    """`other` with its features in the first's order, once it is known to continue it."""
+def join(first: Plan, other: Plan, key: str) -> Plan:
+    """Add the features of `other`. Each keeps the statistics of its own store.
+
+    Raises ConfigError if a shared dimension has other labels, or if a feature is there already.
+    """
+    _check_labels(first, other, [dim for dim in other.dims if dim in first.dims], key)
+    plan = replace(first, coords=first.coords.assign_coords(_coords_of_new_dims(first, other)))
+    for name, category in other.categories.items():
+        if name not in plan.categories:
+            plan = plan.with_category(category)
+        elif category.features:
+            _check_dims(plan.categories[name], category, key)
+            if repeated := [feature for feature in category.names if feature in plan.categories[name].names]:
+                raise ConfigError(
+                    f"{key} has the {name} features {listing(repeated)}, which are already there.",
+                    "Join a view of it that drops or renames them.",
+                )
+            plan = append_features(plan, category, other.coords)
+    if first.time_dim is None and other.time_dim:
+        plan = replace(plan, time_dim=other.time_dim, time_step=other.time_step)
+    return plan
+
+
+def _coords_of_new_dims(first: Plan, other: Plan) -> dict[Hashable, xr.Variable]:
+    new_dims = {dim for dim in other.dims if dim not in first.dims}
+    new_dims |= {
+        category.feature_dim for name, category in other.categories.items() if name not in first.categories
+    }
+    return {
+        name: variable.to_base_variable()
+        for name, variable in other.coords.coords.variables.items()
+        if new_dims & set(variable.dims)
+    }
+
+
+def append_features(plan: Plan, added: Category, added_coords: xr.Dataset) -> Plan:
+    """Put the features of `added` after those of the Plan's category of that name.
+
+    A statistic or a coordinate that the added features lack gets blanks for them.
+    """
+    category = plan.categories[added.name]
+    dim, counts = category.feature_dim, (len(category.features), len(added.features))
+
+    old_labels, new_labels = _coords_along(plan.coords, dim), _coords_along(added_coords, dim)
+    labels = {
+        name: side_by_side([old_labels.get(name), new_labels.get(name)], dim, counts)
+        for name in old_labels | new_labels
+    }
+    usable = _usable_statistics(category, added)
+    statistics = {
+        key: side_by_side([statistic, usable.get(key)], dim, counts)
+        for key, statistic in category.statistics.items()
+        if dim in statistic.dims
+    }
+    # An origin lists the statistics that its features have, and features that shared one still do.
+    origins = {
+        feature.origin: replace(feature.origin, keys=feature.origin.keys.intersection(usable))
+        for feature in added.features
+        if feature.origin
+    }
+    appended = [
+        replace(feature, dims=category.dims, origin=origins[feature.origin] if feature.origin else None)
+        for feature in added.features
+    ]
+    dtype = np.result_type(category.dtype, added.dtype)
+    features = tuple(replace(feature, dtype=dtype) for feature in (*category.features, *appended))
+    category = replace(category, dtype=dtype, features=features, statistics=statistics)
+    return replace(plan.with_category(category), coords=plan.coords.drop_dims(dim).assign_coords(labels))
+
+
+def _coords_along(dataset: xr.Dataset, dim: str) -> dict[Hashable, xr.Variable]:
+    return {name: variable for name, variable in dataset.coords.variables.items() if dim in variable.dims}
+
+
+def _usable_statistics(category: Category, added: Category) -> dict[StatisticKey, xr.Variable]:
+    """Return those statistics of `added` that `category` has too, per feature and in the same dimensions."""
+    return {
+        key: added.statistics[key]
+        for key, statistic in category.statistics.items()
+        if category.feature_dim in statistic.dims
+        and key in added.statistics
+        and set(added.statistics[key].dims) == set(statistic.dims)
+    }
+
+
+def _check_time_axis(first: Plan, other: Plan, key: str) -> None:
     dim = str(first.time_dim)
     if other.time_dim != dim or label_kind(other.coords[dim].values) != label_kind(first.coords[dim].values):
         raise ConfigError(
@@ -75,179 +229,65 @@ def _like(first: Plan, other: Plan, key: str) -> Plan:
             f"{times.duration_text(first.time_step)}.",
             "Give the finer one the other's step in a view, and use that.",
         )
-    _check_labels(first, other, [name for name in first.dims if name != dim], key)
-    names = [
+
+
+def _check_feature_names(first: Plan, other: Plan, key: str) -> None:
+    wanted, found = (
         {f"{category.name}.{feature.name}" for category, feature in plan.features()}
         for plan in (first, other)
-    ]
-    if names[0] != names[1]:
+    )
+    if wanted != found:
         raise ConfigError(
-            f"{key} must have the base's features. It lacks {listing(sorted(names[0] - names[1]))} and adds "
-            f"{listing(sorted(names[1] - names[0]))}.",
+            f"{key} must have the base's features. It lacks {listing(sorted(wanted - found))} and adds "
+            f"{listing(sorted(found - wanted))}.",
             "Use views that keep the shared ones.",
         )
-    for name, category in first.categories.items():
-        if not category.features:
-            other = other.with_category(category)
-            continue
-        _check_dims(category, other.categories[name], key)
-        other = take_features(
-            other, name, [other.categories[name].names.index(one) for one in category.names]
-        )
-        for mine, theirs in zip(category.features, other.categories[name].features, strict=True):
-            if mine.attrs.get("units") != theirs.attrs.get("units"):
-                raise ConfigError(
-                    f"{key} has {name}.{mine.name} in units of '{theirs.attrs.get('units')}', "
-                    "and the base in "
-                    f"'{mine.attrs.get('units')}'.",
-                    "Convert one with a derived feature and `replace: true`.",
-                )
-        if dim not in category.dims and _statistics_differ(category, other.categories[name]):
-            warn(f"{key} has other {name} values than {first.name}, whose values are used at all times.")
-    return other
 
 
-def _statistics_differ(mine: Category, theirs: Category) -> bool:
-    """A sign that the fields differ, which costs no read."""
-    pairs = ((one, theirs.statistics.get(key)) for key, one in mine.statistics.items())
-    return any(
-        other is not None
-        and one.shape == other.shape
-        and not np.allclose(one, other, rtol=1e-4, equal_nan=True)
-        for one, other in pairs
-    )
+def _check_units(category: Category, other: Category, key: str) -> None:
+    for feature, counterpart in zip(category.features, other.features, strict=True):
+        units, other_units = feature.attrs.get("units"), counterpart.attrs.get("units")
+        if units != other_units:
+            raise ConfigError(
+                f"{key} has {category.name}.{feature.name} in units of '{other_units}', "
+                f"and the base in '{units}'.",
+                "Convert one with a derived feature and `replace: true`.",
+            )
 
 
-def join(first: Plan, other: Plan, key: str) -> Plan:
-    """Add the features of `other`. Each keeps the statistics of its own store."""
-    _check_labels(first, other, [dim for dim in other.dims if dim in first.dims], key)
-    new_dims = {dim for dim in other.dims if dim not in first.dims}
-    new_dims |= {one.feature_dim for name, one in other.categories.items() if name not in first.categories}
-    added = {name: one for name, one in other.coords.coords.variables.items() if new_dims & set(one.dims)}
-    plan = replace(
-        first,
-        coords=first.coords.assign_coords({name: one.to_base_variable() for name, one in added.items()}),
-    )
-    for name, theirs in other.categories.items():
-        if name not in plan.categories:
-            plan = plan.with_category(theirs)
-        elif theirs.features:
-            _check_dims(plan.categories[name], theirs, key)
-            if repeated := [one for one in theirs.names if one in plan.categories[name].names]:
-                raise ConfigError(
-                    f"{key} has the {name} features {listing(repeated)}, which are already there.",
-                    "Join a view of it that drops or renames them.",
-                )
-            plan = append_features(plan, theirs, other.coords)
-    if first.time_dim is None and other.time_dim:
-        plan = replace(plan, time_dim=other.time_dim, time_step=other.time_step)
-    return plan
-
-
-def append_features(plan: Plan, added: Category, labels: xr.Dataset) -> Plan:
-    """Put more features after a category's own. `labels` has their coordinates."""
-    category = plan.categories[added.name]
-    dim, counts = category.feature_dim, (len(category.features), len(added.features))
-
-    own = {name: one for name, one in plan.coords.coords.variables.items() if dim in one.dims}
-    theirs = {name: one for name, one in labels.coords.variables.items() if dim in one.dims}
-    coords = {name: side_by_side([own.get(name), theirs.get(name)], dim, counts) for name in own | theirs}
-    statistics, usable = {}, set()
-    for key, mine in category.statistics.items():
-        if dim not in mine.dims:
-            continue
-        other = added.statistics.get(key)
-        if other is not None and set(other.dims) == set(mine.dims):
-            usable.add(key)
-        statistics[key] = side_by_side([mine, other if key in usable else None], dim, counts)
-    dtype = np.result_type(category.dtype, added.dtype)
-    origins = {
-        one.origin: replace(one.origin, keys=one.origin.keys & usable) for one in added.features if one.origin
-    }
-    appended = (
-        replace(one, dims=category.dims, origin=one.origin and origins[one.origin]) for one in added.features
-    )
-    features = tuple(replace(one, dtype=dtype) for one in (*category.features, *appended))
-    category = replace(category, dtype=dtype, features=features, statistics=statistics)
-    return replace(plan.with_category(category), coords=plan.coords.drop_dims(dim).assign_coords(coords))
-
-
-def side_by_side(parts: Sequence[xr.Variable | None], dim: str, counts: Sequence[int]) -> xr.Variable:
-    """Concatenate along `dim`, with blanks for a part that is None, and repeating one that lacks `dim`."""
-    given = [one.to_base_variable() for one in parts if one is not None]
-    sizes = {
-        name: size for one in sorted(given, key=lambda one: -one.ndim) for name, size in one.sizes.items()
-    }
-    sizes = sizes if dim in sizes else {dim: 0, **sizes}
-    model = given[0].isel({dim: slice(0)}, missing_dims="ignore").set_dims({**sizes, dim: 0})
-    values = [
-        _blank(model, dim, count)
-        if one is None
-        else one.to_base_variable().set_dims({**sizes, dim: count}).values
-        for one, count in zip(parts, counts, strict=True)
-    ]
-    return xr.Variable(model.dims, np.concatenate(values, model.dims.index(dim)), given[0].attrs)
-
-
-def _blank(model: xr.Variable, dim: str, count: int) -> Array:
-    shape = [count if name == dim else size for name, size in model.sizes.items()]
-    kind = model.dtype.kind
-    blank: Any = "" if kind in "USOT" else "NaT" if kind in "mM" else np.nan
-    return np.full(shape, blank, np.float64 if kind in "biu" else model.dtype)
-
-
-def label_kind(values: Array) -> str:
-    return times.calendar_of(values) if times.is_dates(values) else str(times.is_temporal(values))
-
-
-def _check_dims(mine: Category, theirs: Category, key: str) -> None:
-    if set(mine.dims) != set(theirs.dims) or mine.feature_dim != theirs.feature_dim:
+def _check_dims(category: Category, other: Category, key: str) -> None:
+    if set(category.dims) != set(other.dims) or category.feature_dim != other.feature_dim:
         raise ConfigError(
-            f"{key} has {mine.name} over {listing((*theirs.dims, theirs.feature_dim))}, and the base over "
-            f"{listing((*mine.dims, mine.feature_dim))}.",
+            f"{key} has {category.name} over {listing((*other.dims, other.feature_dim))}, and the base over "
+            f"{listing((*category.dims, category.feature_dim))}.",
             "Only data with the same dimensions can be combined.",
         )
 
 
 def _check_labels(first: Plan, other: Plan, dims: Sequence[str], key: str) -> None:
+    remedy = "Use views that cut both to what they share."
     for dim in dims:
-        if dim == GRID:
-            names = [name for name in first.grid.identifying if name in other.grid.identifying] or [""]
-            if all(same_labels(first.coords.get(name), other.coords.get(name)) for name in names):
-                continue
-            found = f"another grid ({other.grid.text}) or order of points than the base ({first.grid.text})"
-        elif not same_labels(first.coords[dim], other.coords.get(dim)):
-            spans = [_extent(plan, dim) for plan in (other, first)]
-            found = f"other {dim} labels ({spans[0]}) than the base ({spans[1]})"
-        else:
-            continue
-        raise ConfigError(f"{key} has {found}.", "Use views that cut both to what they share.")
+        if dim == GRID and not _same_grid(first, other):
+            raise ConfigError(
+                f"{key} has another grid ({other.grid.text}) or order of points than the base "
+                f"({first.grid.text}).",
+                remedy,
+            )
+        if dim != GRID and not same_labels(first.coords[dim], other.coords.get(dim)):
+            raise ConfigError(
+                f"{key} has other {dim} labels ({_extent_text(other, dim)}) than the base "
+                f"({_extent_text(first, dim)}).",
+                remedy,
+            )
 
 
-def _extent(plan: Plan, dim: str) -> str:
+def _same_grid(first: Plan, other: Plan) -> bool:
+    names = coordinates_to_compare(first, other)
+    return bool(names) and all(same_labels(first.coords.get(name), other.coords.get(name)) for name in names)
+
+
+def _extent_text(plan: Plan, dim: str) -> str:
     if dim not in plan.dims:
         return "none"
     axis = plan.axis(dim)
     return f"{len(axis.values)} from {axis.span_text}" if axis.is_ordered else listing(axis.values)
-
-
-def same_labels(first: Any, second: Any) -> bool:
-    """Equal, or the one is the other rounded to float32."""
-    if first is None or second is None or first.shape != second.shape:
-        return False
-    mine, theirs = first.values, second.values
-    if times.is_temporal(mine) or times.is_temporal(theirs):
-        return label_kind(mine) == label_kind(theirs) and np.array_equal(
-            times.ticks(mine), times.ticks(theirs)
-        )
-    if mine.dtype.kind == theirs.dtype.kind == "f":
-        coarser = min(mine.dtype, theirs.dtype, key=lambda dtype: dtype.itemsize)
-        return np.array_equal(mine.astype(coarser), theirs.astype(coarser), equal_nan=True)
-    return np.array_equal(mine, theirs)
-
-
-def same_values(first: xr.Variable, second: xr.Variable | None) -> bool:
-    """`same_labels`, quick for the many files that share one array."""
-    if second is None or set(first.dims) != set(second.dims):
-        return False
-    return first.data is second.data or same_labels(first, second.transpose(*first.dims))

@@ -1,131 +1,170 @@
-"""Features that are computed from others."""
+"""Adding a feature that is computed from others.
+
+It takes two calls, because the function may set the feature's attributes itself, and no operation runs a
+user's code. `computation` gives the run, the caller tries it out, and `add_feature` puts it in the Plan.
+"""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from .._config.schema import DerivedFeature
 from .._core import limits
 from .._core.errors import ConfigError, listing, suggest
-from .._core.function_lookup import running_code
-from .._plan.computed_run import Computed
-from .._plan.features import GRID, Category, Feature, ordered_dims
+from .._plan.features import GRID, Category, Computed, Feature, ordered_dims
 from .._plan.plan import Plan
 from .combine import append_features
-from .points import find_feature
+from .labels import find_feature
+from .selectors import CoordinateName, DerivedFeature, FeatureName
 from .take import take_features
 
+#: All the attributes that a feature has.
+ATTRIBUTES = frozenset({"units", "long_name"})
 
-def derive(
-    plan: Plan, name: str, keys: DerivedFeature, describe: Callable[[Computed], Mapping[str, str]]
-) -> Plan:
-    """Add or replace one feature. `describe` gives the attributes that the function itself sets."""
-    key = f"derived_features.{name}"
-    plan = _with_category(plan, keys.category, key)
-    category = plan.categories[keys.category]
-    if keys.replace and name not in category.names:
-        raise ConfigError(
-            f"{key} has `replace: true`, but there is no such {category.name} feature.",
-            suggest(name, category.names),
-        )
-    if name in category.names and not keys.replace:
-        raise ConfigError(
-            f"{key} is already a {category.name} feature.", "Choose another name, or set `replace: true`."
-        )
-    if category.dtype.kind != "f":
-        raise ConfigError(
-            f"{key} would be cut to {category.dtype}, the dtype of {category.name}.",
-            "Use a category of floats.",
-        )
-    if not keys.inputs or (both := keys.inputs.keys() & keys.kwargs.keys()):
-        found = f"has {listing(both)} under both inputs and kwargs" if keys.inputs else "has no inputs"
-        raise ConfigError(
-            f"{key} {found}.", "Name features and coordinates under inputs, and literals under kwargs."
-        )
+
+def computation(plan: Plan, derived: DerivedFeature, code: str) -> Computed:
+    """Check the feature against the Plan, and return its run. `code` is a digest of the function's code.
+
+    Coordinates among the run's inputs are as lazy as they are in the Plan.
+    """
+    plan = _with_category(plan, derived)
+    category = plan.categories[derived.category]
+    _check_place(derived, category)
+    _check_arguments(derived)
     inputs = {
-        argument: _operand(plan, text, category, f"{key}.inputs.{argument}")
-        for argument, text in keys.inputs.items()
+        argument: _find_input(plan, name, category, f"{derived.key}.inputs.{argument}")
+        for argument, name in derived.inputs.items()
     }
-    along = plan.time_dim if plan.time_dim in category.dims else None
-    length, code = plan.size(along) if along else 1, running_code(keys.function)
-    run = Computed(length, keys.function, inputs, keys.kwargs, category.dtype, code)
-    operands = (
-        one for operand in inputs.values() if isinstance(operand, Feature) for one in operand.all_runs()
-    )
-    if next(itertools.islice(operands, limits.DERIVATION_STEPS, None), None):
+    _check_size(derived, inputs.values())
+    if unknown := derived.attrs.keys() - ATTRIBUTES:
         raise ConfigError(
-            f"{key} depends on more than the limit of {limits.DERIVATION_STEPS:,} other fields.",
-            "Store an intermediate feature in a datastore of its own, and derive from that.",
-        )
-    if unknown := keys.attrs.keys() - {"units", "long_name"}:
-        raise ConfigError(
-            f"{key}.attrs has {listing(unknown)}, but a feature has only units and long_name.",
+            f"{derived.key}.attrs has {listing(unknown)}, but a feature has only units and long_name.",
             "Remove the rest.",
         )
-    attrs = {"units": "", "long_name": name, **(describe(run) if len(keys.attrs) < 2 else {}), **keys.attrs}
-    feature = Feature(name, category.dims, category.dtype, along, (run,), attrs, store=keys.store)
+    along = _along(plan, category)
+    length = plan.size(along) if along else 1
+    return Computed(length, derived.function, inputs, derived.kwargs, category.dtype, code)
 
-    dim = category.feature_dim
-    labels = {
-        dim: name,
-        f"{dim}_source_dataset": "derived",
-        **{f"{dim}_{attr}": text for attr, text in attrs.items()},
-    }
-    coords = xr.Dataset(coords={label: (dim, [text]) for label, text in labels.items()})
-    plan = append_features(plan, replace(category, features=(feature,), statistics={}), coords)
-    if not keys.replace:
+
+def add_feature(
+    plan: Plan, derived: DerivedFeature, run: Computed, function_attrs: Mapping[str, str]
+) -> Plan:
+    """Put the feature last in its category, or in the place of the one that it replaces.
+
+    The feature's stated attributes win over `function_attrs`, which the function itself sets.
+    """
+    plan = _with_category(plan, derived)
+    category = plan.categories[derived.category]
+    attrs = {"units": "", "long_name": derived.name, **function_attrs, **derived.attrs}
+    along = _along(plan, category)
+    feature = Feature(derived.name, category.dims, category.dtype, along, (run,), attrs, store=derived.store)
+    added = replace(category, features=(feature,), statistics={})
+    plan = append_features(plan, added, _coordinates_of(feature, category.feature_dim))
+    if not derived.replace:
         return plan
-    last = len(category.features)
-    return take_features(
-        plan, category.name, [last if one == name else at for at, one in enumerate(category.names)]
-    )
+    positions = list(range(len(category.features)))
+    positions[category.names.index(derived.name)] = len(category.features)
+    return take_features(plan, category.name, positions)
 
 
-def _with_category(plan: Plan, name: str, key: str) -> Plan:
-    """A base without forcing or static features can be given some."""
+def _along(plan: Plan, category: Category) -> str | None:
+    return plan.time_dim if plan.time_dim in category.dims else None
+
+
+def _coordinates_of(feature: Feature, feature_dim: str) -> xr.Dataset:
+    """Return the coordinates with which mdp labels a feature."""
+    labels = {
+        feature_dim: feature.name,
+        f"{feature_dim}_source_dataset": "derived",
+        **{f"{feature_dim}_{attribute}": text for attribute, text in feature.attrs.items()},
+    }
+    return xr.Dataset(coords={name: (feature_dim, [text]) for name, text in labels.items()})
+
+
+def _with_category(plan: Plan, derived: DerivedFeature) -> Plan:
+    """Add the feature's category if the Plan lacks it, so that a base can be given forcing or statics."""
+    name = derived.category
     if name in plan.categories:
         return plan
     if name not in ("forcing", "static"):
         raise ConfigError(
-            f"{key}.category is '{name}'.", f"{suggest(name, {*plan.categories, 'forcing', 'static'})}"
+            f"{derived.key}.category is '{name}'.", suggest(name, {*plan.categories, "forcing", "static"})
         )
     model = next(iter(plan.categories.values()))
     dims = (GRID,) if name == "static" else ordered_dims(set(model.dims) - {"ensemble_member"}, plan.time_dim)
-    dim = f"{name}_feature"
+    feature_dim = f"{name}_feature"
     statistics = {
-        statistic: xr.Variable(dim, np.empty(0, one.dtype))
-        for statistic, one in model.statistics.items()
-        if name != "static" or not statistic.is_of_differences
+        key: xr.Variable(feature_dim, np.empty(0, statistic.dtype))
+        for key, statistic in model.statistics.items()
+        if name != "static" or not key.is_of_differences
     }
-    plan = replace(plan, coords=plan.coords.assign_coords({dim: np.array([], str)}))
+    plan = replace(plan, coords=plan.coords.assign_coords({feature_dim: np.array([], str)}))
     return plan.with_category(
-        Category(name, dims, dim, model.dtype, (), {"variables_mapping_dim": dim}, statistics)
+        Category(name, dims, feature_dim, model.dtype, (), {"variables_mapping_dim": feature_dim}, statistics)
     )
 
 
-def _operand(plan: Plan, text: str, category: Category, key: str) -> Feature | xr.Variable:
-    operand: Feature | xr.Variable
-    if text.startswith("coords."):
-        name = text.removeprefix("coords.")
-        usable = [
-            one for one, variable in plan.coords.variables.items() if set(variable.dims) <= set(plan.dims)
-        ]
-        if name not in usable:
-            raise ConfigError(
-                f"{key} is '{text}', which {plan.name} lacks.",
-                f"{suggest(text, (f'coords.{one}' for one in usable))}",
-            )
-        variable = plan.coords.variables[name]
-        operand = xr.Variable(variable.dims, variable.values, variable.attrs)
-    else:
-        source, name = find_feature(plan, text, key)
-        operand = plan.categories[source].features[plan.categories[source].names.index(name)]
-    if extra := set(operand.dims) - set(category.dims):
+def _check_place(derived: DerivedFeature, category: Category) -> None:
+    if derived.replace and derived.name not in category.names:
         raise ConfigError(
-            f"{key} is {text}, which varies over {listing(extra)}, as {category.name} does not.",
+            f"{derived.key} has `replace: true`, but there is no such {category.name} feature.",
+            suggest(derived.name, category.names),
+        )
+    if derived.name in category.names and not derived.replace:
+        raise ConfigError(
+            f"{derived.key} is already a {category.name} feature.",
+            "Choose another name, or set `replace: true`.",
+        )
+    if category.dtype.kind != "f":
+        raise ConfigError(
+            f"{derived.key} would be cut to {category.dtype}, the dtype of {category.name}.",
+            "Use a category of floats.",
+        )
+
+
+def _check_arguments(derived: DerivedFeature) -> None:
+    remedy = "Name features and coordinates under inputs, and literals under kwargs."
+    if not derived.inputs:
+        raise ConfigError(f"{derived.key} has no inputs.", remedy)
+    if repeated := derived.inputs.keys() & derived.kwargs.keys():
+        raise ConfigError(f"{derived.key} has {listing(repeated)} under both inputs and kwargs.", remedy)
+
+
+def _check_size(derived: DerivedFeature, inputs: Iterable[Feature | xr.Variable]) -> None:
+    """The runs may double with each level of derivation, so the count stops at the limit."""
+    runs = (run for operand in inputs if isinstance(operand, Feature) for run in operand.all_runs())
+    if next(itertools.islice(runs, limits.DERIVATION_STEPS, None), None):
+        raise ConfigError(
+            f"{derived.key} depends on more than the limit of {limits.DERIVATION_STEPS:,} other fields.",
+            "Store an intermediate feature in a datastore of its own, and derive from that.",
+        )
+
+
+def _find_input(
+    plan: Plan, name: FeatureName | CoordinateName, category: Category, key: str
+) -> Feature | xr.Variable:
+    operand: Feature | xr.Variable
+    if isinstance(name, CoordinateName):
+        operand = _find_coordinate(plan, name, key)
+    else:
+        source, position = find_feature(plan, name, key)
+        operand = source.features[position]
+    if extra_dims := set(operand.dims) - set(category.dims):
+        raise ConfigError(
+            f"{key} is {name.text}, which varies over {listing(extra_dims)}, as {category.name} does not.",
             "Use another category.",
         )
     return operand
+
+
+def _find_coordinate(plan: Plan, wanted: CoordinateName, key: str) -> xr.Variable:
+    data_dims = set(plan.dims)
+    usable = [name for name, variable in plan.coords.variables.items() if set(variable.dims) <= data_dims]
+    if wanted.name not in usable:
+        raise ConfigError(
+            f"{key} is '{wanted.text}', which {plan.name} lacks.",
+            suggest(wanted.text, (CoordinateName(str(name)).text for name in usable)),
+        )
+    return plan.coords.variables[wanted.name]

@@ -1,140 +1,167 @@
-"""From what a config says about one dimension to positions along it."""
+"""Finding the positions that a selector means along one dimension."""
 
 import fnmatch
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from .._config.schema import as_list, check_keys
-from .._config.yaml_text import text_of
 from .._core import times
 from .._core.arrays import Array
 from .._core.errors import ConfigError, listing, suggest
 from .._plan.axis import Axis
+from .._plan.features import Category
+from .._plan.plan import Plan
+from .selectors import Drop, FeatureName, LabelList, LabelRange, LabelSelector
 
-_RANGE_KEYS = ("start", "end", "step", "stride")
+_LABELS_IN_A_MESSAGE = 8
 
 
-def _entries(given: Any, key: str) -> tuple[list[str], bool]:
-    """The labels that are listed, and whether they are to be dropped."""
-    if drop := isinstance(given, Mapping):
-        check_keys(given, ("drop",), key)
-        given = given.get("drop", [])
-    items = as_list(given)
-    if any(item is None or isinstance(item, list | dict) for item in items):
+def find_feature(plan: Plan, name: FeatureName, key: str) -> tuple[Category, int]:
+    """Return the feature's category, and its position there."""
+    category = plan.categories.get(name.category)
+    if category is None or name.feature not in category.names:
+        choices = [f"{category.name}.{feature.name}" for category, feature in plan.features()]
         raise ConfigError(
-            f"{key} is empty or nested.", "Give a name, a list of names, or `drop: [...]`; or remove the key."
+            f"{key} is '{name.text}', which is not a feature of {plan.name}.", suggest(name.text, choices)
         )
-    return [text_of(item) for item in items], drop
+    return category, category.names.index(name.feature)
 
 
-def match_names(given: Any, names: Sequence[str], key: str, owner: str) -> list[int]:
-    """An exact name beats a glob, and a name keeps its first position."""
-    patterns, drop = _entries(given, key)
+def match_names(selector: LabelList, names: Sequence[str], key: str, owner: str) -> list[int]:
+    """Return positions in `names`. An exact name beats a glob, and a name stays where it first matched."""
     positions = {name: position for position, name in enumerate(names)}
     matched: dict[int, None] = {}
-    for pattern in patterns:
-        hits = (
-            [pattern]
-            if pattern in positions
-            else [name for name in names if fnmatch.fnmatchcase(name, pattern)]
-        )
+    for pattern in selector.labels:
+        if pattern in positions:
+            hits = [pattern]
+        else:
+            hits = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
         if not hits:
             advice = "Put a list in brackets: [a, b]. " if "," in pattern else ""
             raise ConfigError(
                 f"'{pattern}' matches nothing in {owner}.", f"{advice}{suggest(pattern, names)}", where=key
             )
         matched.update(dict.fromkeys(positions[name] for name in hits))
-    return [position for position in range(len(names)) if position not in matched] if drop else list(matched)
+    if isinstance(selector, Drop):
+        return [position for position in range(len(names)) if position not in matched]
+    return list(matched)
 
 
 def select(
-    axis: Axis, given: Any, key: str, owner: str, *, spacing: float | None = None, wraps: bool = False
+    axis: Axis,
+    selector: LabelSelector,
+    key: str,
+    owner: str,
+    *,
+    spacing: float | None = None,
+    wraps: bool = False,
 ) -> Array:
-    """Positions for a range, a label, a list of labels, or `drop`. `spacing` is the axis's step, if known."""
-    if not axis.is_ordered:
-        positions = np.array(match_names(given, [str(value) for value in axis.values], key, owner), int)
-    elif isinstance(given, Mapping) and "drop" not in given:
-        check_keys(given, (*_RANGE_KEYS, "drop"), key)
-        positions = _range(axis, given, key, owner, spacing, wraps)
+    """Return the selected positions, of which there is at least one. A range needs an ordered axis.
+
+    `spacing` is the axis's step, if that is known. With `wraps`, the labels are longitudes, so that a range
+    may cross their seam.
+    """
+    if isinstance(selector, LabelRange):
+        positions = _in_range(axis, selector, key, owner, spacing, wraps)
+    elif axis.is_ordered:
+        positions = _listed(axis, selector, key, owner)
     else:
-        positions = _listed(axis, given, key, owner)
+        positions = np.array(match_names(selector, [str(value) for value in axis.values], key, owner), int)
     if not len(positions):
         extent = axis.span_text if axis.is_ordered else listing(axis.values)
         raise ConfigError(f"{key} selects nothing: {owner} has {axis.name} {extent}.", "Widen the selection.")
     return positions
 
 
-def _listed(axis: Axis, given: Any, key: str, owner: str) -> Array:
-    texts, drop = _entries(given, key)
+def comparable_numbers(axis: Axis) -> Array:
+    """Return the labels as numbers that compare exactly with what `Axis.bounds` gives."""
+    return axis.numbers if axis.is_temporal else axis.numbers.astype(np.float64)
+
+
+def _listed(axis: Axis, selector: LabelList, key: str, owner: str) -> Array:
+    """One text may match many labels, as a date matches all the times of that day."""
     order = np.argsort(axis.numbers, kind="stable")
-    ordered = axis.numbers[order]
-    ordered = ordered.astype(np.float64) if ordered.dtype.kind == "f" or not axis.is_temporal else ordered
+    rising = comparable_numbers(axis)[order]
     matched: dict[int, None] = {}
-    for text in texts:
+    for text in selector.labels:
         low, high = axis.bounds(text, key)
-        hits = order[np.searchsorted(ordered, low) : np.searchsorted(ordered, high, "right")]
+        hits = order[np.searchsorted(rising, low) : np.searchsorted(rising, high, "right")]
         if not len(hits):
-            some = listing(map(axis.text, range(min(len(ordered), 8)))) + ", ..." * (len(ordered) > 8)
             raise ConfigError(
-                f"{owner} has no {axis.name} '{text}'.", f"It has {axis.span_text}: {some}.", where=key
+                f"{owner} has no {axis.name} '{text}'.",
+                f"It has {axis.span_text}: {_first_labels(axis)}.",
+                where=key,
             )
         matched.update(dict.fromkeys(hits.tolist()))
-    return np.setdiff1d(np.arange(len(order)), list(matched)) if drop else np.array(list(matched), int)
+    if isinstance(selector, Drop):
+        return np.setdiff1d(np.arange(len(order)), list(matched))
+    return np.array(list(matched), int)
 
 
-def _range(
-    axis: Axis, given: Mapping[str, Any], key: str, owner: str, spacing: float | None, wraps: bool
+def _first_labels(axis: Axis) -> str:
+    count = len(axis.values)
+    shown = listing(map(axis.text, range(min(count, _LABELS_IN_A_MESSAGE))))
+    return f"{shown}, ..." if count > _LABELS_IN_A_MESSAGE else shown
+
+
+def _in_range(
+    axis: Axis, selector: LabelRange, key: str, owner: str, spacing: float | None, wraps: bool
 ) -> Array:
-    start, end, step, stride = (
-        None if given.get(name) is None else text_of(given[name]) for name in _RANGE_KEYS
-    )
-    first = (-np.inf, -np.inf) if start is None else axis.bounds(start, f"{key}.start")
-    last = (np.inf, np.inf) if end is None else axis.bounds(end, f"{key}.end")
-    numbers = axis.numbers if axis.is_temporal else axis.numbers.astype(np.float64)
-    if wraps and start is not None and end is not None:
-        positions = np.flatnonzero(within_longitudes(numbers, first[0], last[1]))
+    numbers = comparable_numbers(axis)
+    if wraps and selector.start is not None and selector.end is not None:
+        west = axis.bounds(selector.start, f"{key}.start")[0]
+        east = axis.bounds(selector.end, f"{key}.end")[1]
+        positions = np.flatnonzero(within_longitudes(numbers, west, east))
+        numbers = (numbers - west) % 360
         # Across the seam, count on from the start, so that a stride keeps the spacing even.
         if (np.diff(positions) > 1).any():
-            positions = positions[np.argsort((numbers[positions] - first[0]) % 360, kind="stable")]
-        numbers = (numbers - first[0]) % 360
+            positions = positions[np.argsort(numbers[positions], kind="stable")]
     else:
-        if first[0] > last[1]:
-            if axis.is_temporal:
-                raise ConfigError(f"{key} starts at {start}, after its end at {end}.", "Swap the two.")
-            first, last = last, first
-        positions = np.flatnonzero((numbers >= first[0]) & (numbers <= last[1]))
-    if step is not None and stride is not None:
-        raise ConfigError(f"{key} has both a step and a stride.", "Keep one of them.")
-    if step is not None and len(positions):
-        positions = every_step(axis, numbers, positions, step, f"{key}.step", owner, spacing)
-    if stride is not None:
-        if not stride.isdecimal() or len(stride) > 9 or int(stride) < 1:
-            raise ConfigError(
-                f"{key}.stride is {stride}.", "It takes a whole number from 1 up: 2 keeps every second label."
-            )
-        if spacing is None:
-            positions = positions[:: int(stride)]
-        elif len(positions):
-            # Counted in time, so that the steps stay in phase after a gap.
-            elapsed = np.round((numbers[positions] - numbers[positions[0]]) / spacing)
-            positions = positions[elapsed % int(stride) == 0]
+        low, high = _limits(axis, selector, key)
+        positions = np.flatnonzero((numbers >= low) & (numbers <= high))
+    if selector.step is not None and len(positions):
+        positions = every_step(axis, numbers, positions, selector.step, f"{key}.step", owner, spacing)
+    if selector.stride is not None and len(positions):
+        positions = _every_stride(numbers, positions, selector.stride, spacing)
     return np.sort(positions)
 
 
+def _limits(axis: Axis, selector: LabelRange, key: str) -> tuple[float, float]:
+    """Return the lowest and the highest number in a range. Except in time, its ends may be swapped."""
+    start, end = selector.start, selector.end
+    start_low, start_high = (-np.inf, -np.inf) if start is None else axis.bounds(start, f"{key}.start")
+    end_low, end_high = (np.inf, np.inf) if end is None else axis.bounds(end, f"{key}.end")
+    if start_low <= end_high:
+        return start_low, end_high
+    if axis.is_temporal:
+        raise ConfigError(f"{key} starts at {start}, after its end at {end}.", "Swap the two.")
+    return end_low, start_high
+
+
+def _every_stride(numbers: Array, positions: Array, stride: int, spacing: float | None) -> Array:
+    if spacing is None:
+        return positions[::stride]
+    # The stride is counted in time, so that the steps stay in phase after a gap.
+    steps_from_first = np.round((numbers[positions] - numbers[positions[0]]) / spacing)
+    kept: Array = positions[steps_from_first % stride == 0]
+    return kept
+
+
 def within_longitudes(longitudes: Array, west: float, east: float) -> Array:
-    """Eastwards from `west` to `east`, whichever of 0..360 and -180..180 the three use."""
+    """Mark what lies eastwards from `west` to `east`, whichever of 0..360 and -180..180 the three use."""
     width = east - west if east >= west else (east - west) % 360
     inside: Array = (longitudes - west) % 360 <= width
     return inside
 
 
 def every_step(
-    axis: Axis, numbers: Array, positions: Array, text: str, key: str, owner: str, spacing: float | None
+    axis: Axis, numbers: Array, positions: Array, step_text: str, key: str, owner: str, spacing: float | None
 ) -> Array:
-    """Those of `positions` that lie a whole number of steps from the first."""
-    step = abs(axis.step(text, key))
+    """Keep those of `positions` that lie a whole number of steps from the first.
+
+    Raises ConfigError unless the step is a multiple of the axis's spacing.
+    """
+    step = abs(axis.step(step_text, key))
     if spacing is None and len(numbers) > 1:
         spacing = float(np.median(np.abs(np.diff(numbers))))
     spacing = spacing or step
@@ -142,15 +169,18 @@ def every_step(
     tolerance = 0 if axis.is_temporal else 1e-2
     ratio = step / spacing if step else 0
     if not np.isfinite(ratio) or round(ratio) < 1 or abs(ratio - round(ratio)) > tolerance:
-        own, twice = (
-            times.duration_text(int(size)) if axis.is_temporal else f"{size:g}"
-            for size in (spacing, 2 * spacing)
-        )
+        once, twice = _distance_text(axis, spacing), _distance_text(axis, 2 * spacing)
         raise ConfigError(
-            f"{key} is {text}, but {owner} has a {axis.name} step of {own}.",
-            f"A view can skip steps but cannot interpolate. Use a multiple of {own}, such as {twice}.",
+            f"{key} is {step_text}, but {owner} has a {axis.name} step of {once}.",
+            f"A view can skip steps but cannot interpolate. Use a multiple of {once}, such as {twice}.",
         )
-    elapsed = np.abs(numbers[positions] - numbers[positions[0]])
-    elapsed = times.whole_seconds(elapsed) if axis.is_temporal else elapsed
-    kept: Array = positions[np.abs(elapsed - np.round(elapsed / step) * step) <= 10 * tolerance * spacing]
+    distances = np.abs(numbers[positions] - numbers[positions[0]])
+    if axis.is_temporal:
+        distances = times.whole_seconds(distances)
+    off_step = np.abs(distances - np.round(distances / step) * step)
+    kept: Array = positions[off_step <= 10 * tolerance * spacing]
     return kept
+
+
+def _distance_text(axis: Axis, distance: float) -> str:
+    return times.duration_text(int(distance)) if axis.is_temporal else f"{distance:g}"

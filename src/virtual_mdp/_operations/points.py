@@ -1,135 +1,114 @@
-"""Selectors of grid points. Each gives a mask over the input's points."""
+"""Finding the grid points that a selector means. Each search gives one boolean for every point."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from .._config.schema import check_keys
-from .._config.yaml_text import text_of
 from .._core.arrays import Array
-from .._core.errors import ConfigError, suggest
-from .._plan.axis import Axis, as_number
+from .._core.errors import ConfigError
+from .._plan.axis import Axis
 from .._plan.features import GRID
+from .._plan.grid import Grid
 from .._plan.plan import Plan
 from . import labels
+from .selectors import Area, GridAxisSelector, LabelSelector, Mask
 from .take import take
 
-_SIDES = ("north", "west", "south", "east")
+
+def by_index(plan: Plan, selector: LabelSelector, key: str) -> Array:
+    """Find points by their labels along `grid_index`."""
+    return np.isin(np.arange(plan.grid.size), labels.select(plan.axis(GRID), selector, key, plan.name))
 
 
-def along_axis(plan: Plan, name: str, given: Any, key: str) -> Array:
-    values, codes = plan.grid.labels(name)
-    kept = np.zeros(len(values), bool)
-    kept[labels.select(Axis(name, values), given, key, plan.name, wraps=plan.grid.is_longitude(name))] = True
-    points: Array = kept[codes]
-    return points
+def along_axis(plan: Plan, selector: GridAxisSelector, key: str) -> Array:
+    """Find points by their labels along one of the stacked axes."""
+    axis_labels, label_of_point = plan.grid.labels(selector.axis)
+    axis, wraps = Axis(selector.axis, axis_labels), plan.grid.is_longitude(selector.axis)
+    is_label_kept = np.zeros(len(axis_labels), bool)
+    is_label_kept[labels.select(axis, selector.labels, key, plan.name, wraps=wraps)] = True
+    is_point_kept: Array = is_label_kept[label_of_point]
+    return is_point_kept
 
 
-def in_area(plan: Plan, given: Any, key: str) -> Array:
-    """The points within a latitude and longitude box; on a regular grid, the rectangle around them."""
-    if not isinstance(given, Mapping) or any(given.get(side) is None for side in _SIDES):
-        check_keys(given if isinstance(given, Mapping) else {}, _SIDES, key)
-        raise ConfigError(
-            f"{key} needs all four sides.", "Write it as in {north: 58, west: 7, south: 54, east: 13}."
-        )
-    check_keys(given, _SIDES, key)
+def in_area(plan: Plan, area: Area, key: str) -> Array:
+    """Find the points within the box or, on a regular grid, the smallest rectangle around them."""
     grid = plan.grid
     if grid.lat_lon is None:
-        other = (
-            f"Select by {' and '.join(grid.axes)} instead." if grid.axes else "Select by grid_index instead."
-        )
         raise ConfigError(
-            f"{key} needs latitudes and longitudes, which {plan.name} does not have.", f"{other}"
+            f"{key} needs latitudes and longitudes, which {plan.name} does not have.",
+            f"Select by {' and '.join(grid.axes) or GRID} instead.",
         )
     latitude, longitude = (plan.axis(name) for name in grid.lat_lon)
-    north, west, south, east = (
-        (latitude if side in ("north", "south") else longitude).bounds(text_of(given[side]), f"{key}.{side}")
-        for side in _SIDES
-    )
-    if not -90.001 <= south[0] <= north[1] <= 90.001:
+    north = latitude.bounds(area.north, f"{key}.north")[1]
+    west = longitude.bounds(area.west, f"{key}.west")[0]
+    south = latitude.bounds(area.south, f"{key}.south")[0]
+    east = longitude.bounds(area.east, f"{key}.east")[1]
+    if not -90.001 <= south <= north <= 90.001:
         raise ConfigError(
-            f"{key} runs from {given['south']} north to {given['north']}.",
-            "It takes -90 <= south <= north <= 90.",
+            f"{key} runs from {area.south} north to {area.north}.", "It takes -90 <= south <= north <= 90."
         )
     latitudes = latitude.values.astype(np.float64)
-    inside: Array = (latitudes >= south[0]) & (latitudes <= north[1])
-    inside &= labels.within_longitudes(longitude.values.astype(np.float64), west[0], east[1])
+    inside: Array = (latitudes >= south) & (latitudes <= north)
+    inside &= labels.within_longitudes(longitude.values.astype(np.float64), west, east)
     if not inside.any():
         raise ConfigError(
             f"{key} selects nothing: {plan.name} has latitudes {latitude.span_text} and longitudes "
             f"{longitude.span_text}.",
             "Widen the area.",
         )
-    if not grid.is_regular:
-        return inside
+    return _rectangle_around(inside, grid, longitude.name) if grid.is_regular else inside
+
+
+def _rectangle_around(inside: Array, grid: Grid, longitude: str) -> Array:
     rectangle = np.ones(grid.size, bool)
-    for name in grid.axes:
-        values, codes = grid.labels(name)
-        touched = np.bincount(codes[inside], minlength=len(values)) > 0
-        if name != longitude.name:
-            first, last = np.flatnonzero(touched)[[0, -1]]
-            touched[first:last] = True
-        rectangle &= touched[codes]
+    for axis in grid.axes:
+        axis_labels, label_of_point = grid.labels(axis)
+        is_touched = np.bincount(label_of_point[inside], minlength=len(axis_labels)) > 0
+        # A hole along the longitudes is the outside of an area that crosses their seam, so it stays.
+        if axis != longitude:
+            first, last = np.flatnonzero(is_touched)[[0, -1]]
+            is_touched[first:last] = True
+        rectangle &= is_touched[label_of_point]
     return rectangle
 
 
-def mask_feature(plan: Plan, given: Any, key: str) -> tuple[str, str]:
-    """The category and the name of the feature that a mask is made from."""
-    example = "Write it as in {feature: static.lsm, min: 0.5}."
-    if not isinstance(given, Mapping):
-        raise ConfigError(f"{key} is not a mapping.", f"{example}")
-    check_keys(given, ("feature", "min", "max"), key)
-    if given.get("feature") is None or (given.get("min") is None and given.get("max") is None):
-        raise ConfigError(f"{key} needs a feature, and a min or a max.", f"{example}")
-    text = text_of(given["feature"])
-    category, name = find_feature(plan, text, f"{key}.feature")
-    if plan.categories[category].dims != (GRID,):
-        raise ConfigError(
-            f"{key}.feature is {text}, which is not static.", "A mask must be the same at all times."
-        )
-    return category, name
-
-
-def in_mask(values: Array, given: Mapping[str, Any], key: str) -> Array:
-    low, high = (
-        default if given.get(name) is None else as_number(given[name], f"{key}.{name}")
-        for name, default in (("min", -np.inf), ("max", np.inf))
-    )
-    inside: Array = (values >= low) & (values <= high)
+def in_mask(field: Array, mask: Mask, key: str) -> Array:
+    """Find points by `field`, which holds the values of the mask's feature."""
+    inside: Array = (field >= mask.minimum) & (field <= mask.maximum)
     if not inside.any():
         raise ConfigError(
-            f"{key} selects nothing: {given['feature']} runs from {np.nanmin(values):g} to "
-            f"{np.nanmax(values):g}.",
+            f"{key} selects nothing: {mask.feature.text} runs from {np.nanmin(field):g} to "
+            f"{np.nanmax(field):g}.",
             "Widen its min or max.",
         )
     return inside
 
 
-def find_feature(plan: Plan, text: str, key: str) -> tuple[str, str]:
-    """`category.feature`, split at the first dot."""
-    category, _, name = text.partition(".")
-    if category not in plan.categories or name not in plan.categories[category].names:
-        choices = [f"{category.name}.{feature.name}" for category, feature in plan.features()]
-        raise ConfigError(
-            f"{key} is '{text}', which is not a feature of {plan.name}.", f"{suggest(text, choices)}"
-        )
-    return category, name
-
-
 def unwrap_longitudes(plan: Plan) -> Plan:
     """Make a regional grid that lies across the longitudes' seam one piece, rising from west to east."""
     grid = plan.grid
-    for name in filter(grid.is_longitude, grid.axes if grid.is_regular else ()):
-        values = np.sort(grid.labels(name)[0])
-        steps = np.diff(values)
-        if len(steps) and steps.max() > 1.5 * (360 - values[-1] + values[0]) > 0:
-            longitudes = plan.coords[name].variable
-            shifted = np.where(
-                longitudes.values > values[steps.argmax()], longitudes.values - 360, longitudes.values
-            )
-            plan = replace(plan, coords=plan.coords.assign_coords({name: longitudes.copy(data=shifted)}))
-            ranks = [shifted if axis == name else grid.labels(axis)[1] for axis in grid.axes]
-            return take(plan, GRID, np.lexsort(ranks[::-1]))
+    if not grid.is_regular:
+        return plan
+    for name in filter(grid.is_longitude, grid.axes):
+        eastern_edge = _edge_beyond_seam(grid.labels(name)[0])
+        if eastern_edge is None:
+            continue
+        longitudes = plan.coords[name].variable
+        shifted = np.where(longitudes.values > eastern_edge, longitudes.values - 360, longitudes.values)
+        plan = replace(plan, coords=plan.coords.assign_coords({name: longitudes.copy(data=shifted)}))
+        sort_keys = [shifted if axis == name else grid.labels(axis)[1] for axis in grid.axes]
+        return take(plan, GRID, np.lexsort(sort_keys[::-1]))
     return plan
+
+
+def _edge_beyond_seam(longitudes: Array) -> float | None:
+    """Return the eastern edge of a region that crosses the seam, and None for any other region.
+
+    Such a region has a hole among its sorted longitudes that is clearly wider than the step over the seam.
+    """
+    rising = np.sort(longitudes)
+    steps = np.diff(rising)
+    if len(steps) and steps.max() > 1.5 * (360 - rising[-1] + rising[0]) > 0:
+        edge: float = rising[steps.argmax()]
+        return edge
+    return None

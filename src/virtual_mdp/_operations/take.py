@@ -1,4 +1,4 @@
-"""Keeping some positions along one dimension: the step that every selection ends in."""
+"""Keeping some positions along one dimension. Every selection ends in this."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,8 @@ def take(plan: Plan, dim: str, indices: Indices) -> Plan:
             category,
             features=tuple(cutter.feature(feature, indices) for feature in category.features),
             statistics={
-                key: one.isel(indexer, missing_dims="ignore") for key, one in category.statistics.items()
+                key: statistic.isel(indexer, missing_dims="ignore")
+                for key, statistic in category.statistics.items()
             },
         )
         for name, category in plan.categories.items()
@@ -29,12 +30,12 @@ def take(plan: Plan, dim: str, indices: Indices) -> Plan:
     return replace(plan, categories=categories, coords=plan.coords.isel(indexer))
 
 
-def take_features(plan: Plan, name: str, positions: Sequence[int]) -> Plan:
+def take_features(plan: Plan, category_name: str, positions: Sequence[int]) -> Plan:
     """Keep these features of a category, in this order.
 
     Statistics follow their features. A kept computed feature still finds its inputs, even those dropped here.
     """
-    category = plan.categories[name]
+    category = plan.categories[category_name]
     if list(positions) == list(range(len(category.features))):
         return plan
     dim = category.feature_dim
@@ -42,7 +43,11 @@ def take_features(plan: Plan, name: str, positions: Sequence[int]) -> Plan:
     category = replace(
         category,
         features=tuple(category.features[position] for position in positions),
-        # One that was taken across all features describes no subset of them.
-        statistics={key: one.isel(indexer) for key, one in category.statistics.items() if dim in one.dims},
+        # A statistic that was taken across all features describes no subset of them.
+        statistics={
+            key: statistic.isel(indexer)
+            for key, statistic in category.statistics.items()
+            if dim in statistic.dims
+        },
     )
     return replace(plan.with_category(category), coords=plan.coords.isel(indexer))

@@ -1,0 +1,178 @@
+"""Turning the keys of a virtual config into the selectors that operations take.
+
+This cannot happen when the file is loaded, because the Plan's dimensions decide what a key means.
+"""
+
+import math
+from collections.abc import Mapping
+
+from .._config.schema import (
+    DerivedFeatureKeys,
+    SplitKeys,
+    SplittingKeys,
+    check_keys,
+    label_texts,
+    unknown_key,
+)
+from .._config.yaml_text import plain, text_of
+from .._core.errors import ConfigError
+from .._operations.labels import find_feature
+from .._operations.selectors import (
+    Area,
+    CoordinateName,
+    DerivedFeature,
+    DimensionSelector,
+    Drop,
+    FeatureName,
+    FeatureSelector,
+    GridAxisSelector,
+    Keep,
+    LabelList,
+    LabelRange,
+    LabelSelector,
+    Mask,
+    Renaming,
+    Selector,
+    Split,
+    Splitting,
+)
+from .._plan.axis import Axis, as_number
+from .._plan.features import GRID
+from .._plan.plan import Plan
+from .._plan.statistic_origins import StatisticsRequest
+
+_RANGE_KEYS = ("start", "end", "step", "stride")
+_SIDES = ("north", "west", "south", "east")
+_MOST_STRIDE_DIGITS = 9
+
+
+def parse_subsetting(subsetting: Mapping[str, object], plan: Plan) -> dict[str, Selector]:
+    """Return a selector for each key. A dimension of the data wins over `area` or `mask` of that name."""
+    return {name: _selector(name, given, plan) for name, given in subsetting.items()}
+
+
+def _selector(name: str, given: object, plan: Plan) -> Selector:
+    key, categories = f"subsetting.{name}", _categories_by_feature_dim(plan)
+    if name in categories:
+        return FeatureSelector(categories[name], _label_list(given, key))
+    if name == plan.time_dim or name in plan.dims:
+        return DimensionSelector(name, parse_labels(given, plan.axis(name), key))
+    if name in plan.grid_axes:
+        return GridAxisSelector(name, parse_labels(given, plan.axis(name), key))
+    if name == "area":
+        return _area(given, key)
+    if name == "mask":
+        return _mask(given, plan, key)
+    if name in ("x", "y", *(plan.grid.lat_lon or ())):
+        raise _not_a_grid_axis(name, plan, key)
+    raise unknown_key(key, name, [*categories, *plan.dims, *plan.grid_axes, "area", "mask"])
+
+
+def _categories_by_feature_dim(plan: Plan) -> dict[str, str]:
+    return {category.feature_dim: name for name, category in plan.categories.items()}
+
+
+def _not_a_grid_axis(name: str, plan: Plan, key: str) -> ConfigError:
+    if len(plan.grid_axes) < 2:
+        return ConfigError(
+            f"{key} cannot be used: {plan.name} has an unstructured grid, with no {name} axis.",
+            "Use `area` or `mask`.",
+        )
+    axes = " and ".join(plan.grid_axes)
+    return ConfigError(
+        f"{key} cannot be used: the grid of {plan.name} is stacked from {axes}.", "Use those, or `area`."
+    )
+
+
+def parse_labels(given: object, axis: Axis, key: str) -> LabelSelector:
+    """Parse a label, a list of labels, `drop`, or a range, which only an ordered axis can have."""
+    if axis.is_ordered and isinstance(given, Mapping) and "drop" not in given:
+        return _label_range(given, key)
+    return _label_list(given, key)
+
+
+def _label_list(given: object, key: str) -> LabelList:
+    if not isinstance(given, Mapping):
+        return Keep(label_texts(given, key))
+    check_keys(given, ("drop",), key)
+    return Drop(label_texts(given.get("drop", []), key))
+
+
+def _label_range(given: Mapping[str, object], key: str) -> LabelRange:
+    check_keys(given, (*_RANGE_KEYS, "drop"), key)
+    start, end, step, stride = (
+        None if given.get(name) is None else text_of(given[name]) for name in _RANGE_KEYS
+    )
+    if stride is None:
+        return LabelRange(start, end, step)
+    if step is not None:
+        raise ConfigError(f"{key} has both a step and a stride.", "Keep one of them.")
+    if not stride.isdecimal() or len(stride) > _MOST_STRIDE_DIGITS or int(stride) < 1:
+        raise ConfigError(
+            f"{key}.stride is {stride}.", "It takes a whole number from 1 up: 2 keeps every second label."
+        )
+    return LabelRange(start, end, stride=int(stride))
+
+
+def _area(given: object, key: str) -> Area:
+    sides = given if isinstance(given, Mapping) else {}
+    check_keys(sides, _SIDES, key)
+    if any(sides.get(side) is None for side in _SIDES):
+        raise ConfigError(
+            f"{key} needs all four sides.", "Write it as in {north: 58, west: 7, south: 54, east: 13}."
+        )
+    return Area(**{side: text_of(plain(sides[side])) for side in _SIDES})
+
+
+def _mask(given: object, plan: Plan, key: str) -> Mask:
+    example = "Write it as in {feature: static.lsm, min: 0.5}."
+    if not isinstance(given, Mapping):
+        raise ConfigError(f"{key} is not a mapping.", example)
+    check_keys(given, ("feature", "min", "max"), key)
+    minimum, maximum = given.get("min"), given.get("max")
+    if given.get("feature") is None or (minimum is None and maximum is None):
+        raise ConfigError(f"{key} needs a feature, and a min or a max.", example)
+    feature = FeatureName(text_of(given["feature"]))
+    category, _ = find_feature(plan, feature, f"{key}.feature")
+    if category.dims != (GRID,):
+        raise ConfigError(
+            f"{key}.feature is {feature.text}, which is not static.", "A mask must be the same at all times."
+        )
+    return Mask(
+        feature,
+        -math.inf if minimum is None else as_number(minimum, f"{key}.min"),
+        math.inf if maximum is None else as_number(maximum, f"{key}.max"),
+    )
+
+
+def parse_rename(rename: Mapping[str, Mapping[str, str]], plan: Plan) -> list[Renaming]:
+    categories = _categories_by_feature_dim(plan)
+    check_keys(rename, categories, "rename")
+    return [Renaming(categories[feature_dim], new_names) for feature_dim, new_names in rename.items()]
+
+
+def parse_splitting(keys: SplittingKeys) -> Splitting:
+    return Splitting(keys.dim, {name: _split(split_keys) for name, split_keys in keys.splits.items()})
+
+
+def _split(keys: SplitKeys) -> Split:
+    wanted = keys.compute_statistics
+    request = StatisticsRequest(tuple(wanted.ops), tuple(wanted.dims)) if wanted else None
+    return Split(keys.start, keys.end, request)
+
+
+def parse_derived_feature(name: str, keys: DerivedFeatureKeys) -> DerivedFeature:
+    return DerivedFeature(
+        name=name,
+        category=keys.category,
+        function=keys.function,
+        inputs={argument: _input_name(text) for argument, text in keys.inputs.items()},
+        kwargs=keys.kwargs,
+        attrs=keys.attrs,
+        replace=keys.replace,
+        store=keys.store,
+    )
+
+
+def _input_name(text: str) -> FeatureName | CoordinateName:
+    return CoordinateName(text.removeprefix("coords.")) if text.startswith("coords.") else FeatureName(text)
