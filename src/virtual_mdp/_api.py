@@ -30,11 +30,11 @@ def load_virtual_dataset_subset(
     """
     from ._config.keywords import view_from_python
     from ._config.loading import reference_to
-    from ._datastore.resolve import Resolver
+    from ._datastore.resolve import open_config
     from ._reading.lazy_dataset import to_dataset
 
     config = view_from_python(reference_to(source_dataset_config), subsetting)
-    return to_dataset(Resolver().open_config(config).warn().described_plan)
+    return to_dataset(open_config(config).warn().described_plan)
 
 
 def build(config: str | os.PathLike[str], scheduler: Any = None, *, force: bool = False) -> None:

@@ -3,12 +3,12 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from .._core.tasks import Runner
 from .._datastore.build_directory import LEDGER, Build
 from .._datastore.datastore import Datastore
-from .._datastore.stored_features import open_stored, stored_source_names
+from .._datastore.manifest import BuildContent
+from .._datastore.stored_features import flattened, open_stored, stored_source_names
 from .._evidence.guards import source_names
 from .._evidence.survey import Survey
 from .._plan.features import Feature
@@ -17,11 +17,15 @@ from .publishing import Workplace, write_manifest
 
 
 class Builder(ABC):
-    #: False for a view.
-    is_needed = True
+    """The work for one config. The session decides when it is done, and publishes the result."""
 
     def __init__(self, cache: Cache, runner: Runner) -> None:
         self._cache, self._runner = cache, runner
+
+    @property
+    @abstractmethod
+    def is_needed(self) -> bool:
+        """Whether the config needs a build at all. A view does not."""
 
     @abstractmethod
     def open(self) -> Datastore:
@@ -29,23 +33,23 @@ class Builder(ABC):
 
     @abstractmethod
     def open_if_current(self) -> Datastore | None:
-        """The current build, if it is what a build from nothing would give. Its stamps are then renewed."""
+        """Open the current build if it is what a build from nothing would give, and renew its stamps."""
 
     @abstractmethod
     def check(self) -> None:
         """Refuse or warn, before anything is written."""
 
     @abstractmethod
-    def write(self, workplace: Workplace) -> dict[str, Any]:
-        """Write a build, and return its manifest."""
+    def write(self, workplace: Workplace) -> BuildContent:
+        """Write a build, and return the entries for its manifest."""
 
     def _survey(self, features: Sequence[Feature], earlier: Build | None) -> Survey:
         survey = Survey(self._cache, self._runner, earlier.ledger if earlier else None)
         survey.add(features, source_names(features))
         return survey
 
-    def _confirm(self, build: Build, features: Sequence[Feature], renewed: Mapping[str, Any]) -> bool:
-        """Whether all the bytes behind `features`, and those that the build stores, are as it recorded.
+    def _confirm(self, build: Build, features: Sequence[Feature], renewed: Mapping[str, object]) -> bool:
+        """Tell whether the bytes behind `features`, and those that the build stores, are as it recorded.
 
         If so, its ledger gets their present seals, and its manifest the `renewed` entries.
         """
@@ -53,7 +57,7 @@ class Builder(ABC):
             return False
         survey = self._survey(features, build)
         stored = open_stored(build.root, build.manifest["stored"], None)
-        survey.add([feature for own in stored.values() for feature in own], stored_source_names(stored))
+        survey.add(flattened(stored), stored_source_names(stored))
         if build.manifest["libraries"] != libraries(features, survey) or not survey.agrees_with(build.ledger):
             return False
         # Each file is replaced in one step, and is right whether or not the other is. A build that is not
@@ -61,13 +65,13 @@ class Builder(ABC):
         with contextlib.suppress(OSError):
             if not survey.has_the_seals_of(build.ledger):
                 survey.write_ledger(build.directory / LEDGER)
-            if any(build.manifest[key] != value for key, value in renewed.items()):
+            if not build.records(renewed):
                 write_manifest(build.directory, {**build.manifest, **renewed})
         return True
 
 
 def libraries(features: Sequence[Feature], survey: Survey) -> list[str]:
-    """The versions of the packages that compute or decode the values, where another might give others."""
+    """Return the versions of those packages whose upgrade might change the computed or decoded values."""
     runs = (run for feature in features for run in feature.all_runs())
     of_functions = {run.library for run in runs}
     return sorted((of_functions | survey.libraries) - {""})

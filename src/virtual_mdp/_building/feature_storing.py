@@ -1,13 +1,14 @@
 """Writing the features that a build stores. Files whose fields are unchanged are only linked."""
 
 import itertools
+import math
 import os
 import shutil
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,14 @@ from .._core.arrays import Array
 from .._core.digests import digest, digest_number, mix
 from .._core.errors import VirtualMDPError
 from .._datastore.build_directory import Build
-from .._datastore.stored_features import StoredFeatures, columns_to_store, open_stored, stored_source_names
+from .._datastore.manifest import StoredEntry
+from .._datastore.stored_features import (
+    StoredFeatures,
+    columns_to_store,
+    flattened,
+    open_stored,
+    stored_source_names,
+)
 from .._evidence.survey import Survey
 from .._operations.take import take_features
 from .._plan.plan import Plan
@@ -34,20 +42,21 @@ Block = tuple[int, int]
 
 def store_features(
     plan: Plan, workplace: Workplace, survey: Survey
-) -> tuple[dict[str, dict[str, Any]], StoredFeatures]:
-    """Write one dataset per category, and add it to the survey. Returns the manifest's entries too."""
+) -> tuple[dict[str, StoredEntry], StoredFeatures]:
+    """Write one dataset per category and add it to the survey. Return its manifest entry and its features."""
     previous = workplace.previous if survey.cache.is_trusted else None
     entries = {}
     for number, (name, category) in enumerate(plan.categories.items()):
         if columns := columns_to_store(category):
-            writer = _Writer(_only(plan, name, columns), name, survey)
+            writer = _CategoryWriter(_only(plan, name, columns), name, survey)
             entries[name] = writer.write(workplace.stored_path(number), workplace.directory, previous)
     stored = open_stored(workplace.directory.parent, entries, None)
-    survey.add([feature for features in stored.values() for feature in features], stored_source_names(stored))
+    survey.add(flattened(stored), stored_source_names(stored))
     return entries, stored
 
 
 def _only(plan: Plan, name: str, columns: list[int]) -> Plan:
+    """Return a Plan of just these features of one category, without statistics, splits or attributes."""
     part = take_features(plan, name, columns)
     unused = [category.feature_dim for other, category in plan.categories.items() if other != name]
     return replace(
@@ -59,40 +68,47 @@ def _only(plan: Plan, name: str, columns: list[int]) -> Plan:
     )
 
 
-def _ids_path(build_directory: Path, entry: Mapping[str, Any]) -> Path:
+def _ids_path(build_directory: Path, entry: StoredEntry) -> Path:
+    """Return the file in which a build keeps the ids of a stored dataset's blocks."""
     return build_directory / f"{Path(entry['name']).stem}-blocks.npz"
 
 
-class _Writer:
+class _EarlierDataset(NamedTuple):
+    """What the previous build stored for a category."""
+
+    entry: StoredEntry
+    block_ids: dict[Block, int]  # Only the blocks that are intact are listed.
+
+
+class _CategoryWriter:
+    """Writes the stored features of one category. The Plan holds only those."""
+
     def __init__(self, plan: Plan, name: str, survey: Survey) -> None:
         self._plan, self._category, self._survey = plan, plan.categories[name], survey
         self._reader = Reader.of(plan, name)
         self._along = self._category.features[0].along
         self._layout: Layout = training_layout(plan, self._category)
-        self._depth = self._layout.extent(self._along)
-        self._width = self._layout.extent(self._category.feature_dim)
-        self._length = plan.size(self._along) if self._along else 1
+        self._steps_per_block = self._layout.extent(self._along)
+        self._features_per_block = self._layout.extent(self._category.feature_dim)
+        self._steps = np.arange(plan.size(self._along) if self._along else 1)
+        self._columns = np.arange(len(self._category.features))
         self._labels = digest([plan.label_digest(dim) for dim in self._category.dims], self._category.names)
 
-    def write(self, target: Path, build_directory: Path, previous: Build | None) -> dict[str, Any]:
-        entry = {"name": target.name, "labels": self._labels}
-        earlier, sound = self._earlier_blocks(previous)
-        wanted: dict[Block, int] = {}
-        if sound:
+    def write(self, target: Path, build_directory: Path, previous: Build | None) -> StoredEntry:
+        """Write the dataset at `target`, or share the previous build's if nothing in it has changed."""
+        earlier = self._earlier_dataset(previous)
+        block_ids: dict[Block, int] = {}
+        if earlier:
+            # Only then is it worth a look at all the inputs before anything is computed.
             self._survey.complete(self._category.features)
-            wanted = dict(np.ndenumerate(self._block_ids()))
-        if previous and wanted and wanted == sound and earlier["labels"] == self._labels:
-            entry = dict(earlier)
+            block_ids = dict(np.ndenumerate(self._block_ids()))
+        if earlier and earlier.block_ids == block_ids and earlier.entry["labels"] == self._labels:
+            entry = earlier.entry
         else:
+            entry = StoredEntry(name=target.name, labels=self._labels)
             layouts = {self._category.name: self._layout}
             write_skeleton(self._plan, notes_of(self._plan, self._labels), target, layouts)
-            by_id = {block_id: block for block, block_id in sound.items()}
-            linked = {
-                block
-                for block, block_id in wanted.items()
-                if block_id in by_id
-                and self._link(target.with_name(earlier["name"]), by_id[block_id], target, block)
-            }
+            linked = self._link_unchanged(earlier, block_ids, target) if earlier else set()
             array_path, parts = target / self._category.name, self._parts_without(linked)
             copy_chunks(
                 self._reader, array_path, self._layout, self._survey.runner, parts, self._survey.record
@@ -101,72 +117,102 @@ class _Writer:
         return entry
 
     def _block_ids(self) -> Array:
-        """Each block is named by its fields and by how they lie in its files."""
+        """Return the blocks' ids by row and column. Each hashes its fields, and how they lie in its files."""
+        layout, steps, columns = self._layout, self._steps, self._columns
+        other_sizes = [size for dim, size in self._reader.sizes.items() if dim != self._along]
+        layout_id = digest_number(layout.dims, layout.chunks, layout.dtype.str, layout.encoding, other_sizes)
+        placed_ids = mix(
+            layout_id,
+            self._ids_by_step_and_feature(),
+            steps[:, None] % self._steps_per_block,
+            columns % self._features_per_block,
+        )
+        by_row = np.add.reduceat(placed_ids, steps[:: self._steps_per_block], axis=0)
+        by_block: Array = np.add.reduceat(by_row, columns[:: self._features_per_block], axis=1)
+        return by_block
+
+    def _ids_by_step_and_feature(self) -> Array:
+        """A feature may have several fields at one time step, such as one per member. They get one id."""
         identifier = Identifier(self._reader.sizes, self._along, self._survey)
-        by_field = []
+        by_feature = []
         for feature in self._category.features:
             fields = identifier.fields(feature)
             assert fields.is_known.all()
-            by_step = fields.ids.reshape(self._length, -1)
-            by_field.append(mix(by_step, np.arange(by_step.shape[1])).sum(1, dtype=np.uint64))
-        steps, columns = np.arange(self._length), np.arange(len(by_field))
-        layout = self._layout
-        others = [size for dim, size in self._reader.sizes.items() if dim != self._along]
-        kind = digest_number(layout.dims, layout.chunks, layout.dtype.str, layout.encoding, others)
-        placed = mix(kind, np.stack(by_field, 1), steps[:, None] % self._depth, columns % self._width)
-        ids: Array = np.add.reduceat(
-            np.add.reduceat(placed, steps[:: self._depth]), columns[:: self._width], 1
-        )
-        return ids
+            by_step = fields.ids.reshape(len(self._steps), -1)
+            by_feature.append(mix(by_step, np.arange(by_step.shape[1])).sum(axis=1, dtype=np.uint64))
+        return np.stack(by_feature, axis=1)
 
-    def _earlier_blocks(self, previous: Build | None) -> tuple[Mapping[str, Any], dict[Block, int]]:
-        """The previous build's entry for this category, and the ids of its intact blocks."""
+    def _earlier_dataset(self, previous: Build | None) -> _EarlierDataset | None:
+        """Return None unless the previous build has an intact block of this category."""
         name = self._category.name
         if previous is None or previous.ledger is None or name not in previous.manifest["stored"]:
-            return {}, {}
+            return None
         entry = previous.manifest["stored"][name]
         try:
             ids = read_npz(_ids_path(previous.directory, entry))[1]["ids"]
             features = open_stored(previous.root, {name: entry}, previous.ledger)[name]
-            damaged = {step for damage in Inspection("stamps").damage(features) for step in damage.causes}
+            damaged_steps = {
+                step for damage in Inspection("stamps").damage(features) for step in damage.causes
+            }
         except (VirtualMDPError, ValueError, KeyError):
-            return {}, {}
-        # A block of another depth has another id, and is of no use anyway.
-        spoilt = {step // self._depth for step in damaged}
-        return entry, {block: block_id for block, block_id in np.ndenumerate(ids) if block[0] not in spoilt}
+            return None
+        # The earlier blocks may span another number of steps. They then have other ids, and are of no use.
+        damaged_rows = {step // self._steps_per_block for step in damaged_steps}
+        intact = {
+            (row, column): block_id
+            for (row, column), block_id in np.ndenumerate(ids)
+            if row not in damaged_rows
+        }
+        return _EarlierDataset(entry, intact) if intact else None
+
+    def _link_unchanged(
+        self, earlier: _EarlierDataset, block_ids: Mapping[Block, int], target: Path
+    ) -> set[Block]:
+        """Link the blocks that the earlier dataset has, wherever they lie in it, and return them."""
+        earlier_path = target.with_name(earlier.entry["name"])
+        earlier_by_id = {block_id: block for block, block_id in earlier.block_ids.items()}
+        linked = set()
+        for block, block_id in block_ids.items():
+            if block_id not in earlier_by_id:
+                continue
+            if _link_files(self._files(earlier_path, earlier_by_id[block_id]), self._files(target, block)):
+                linked.add(block)
+        return linked
 
     def _files(self, dataset: Path, block: Block) -> list[Path]:
-        layout, fixed = self._layout, {self._along: block[0], self._category.feature_dim: block[1]}
-        indices = (
-            [fixed[dim]] if dim in fixed else range(-(-size // extent))
+        layout, (row, column) = self._layout, block
+        fixed = {self._along: row, self._category.feature_dim: column}
+        chunk_indices = (
+            [fixed[dim]] if dim in fixed else range(math.ceil(size / extent))
             for dim, size, extent in zip(layout.dims, layout.shape, layout.chunks, strict=True)
         )
-        return [
-            dataset / (layout.key_pattern(self._category.name) % index)
-            for index in itertools.product(*indices)
-        ]
-
-    def _link(self, earlier: Path, earlier_block: Block, target: Path, block: Block) -> bool:
-        for source, link in zip(self._files(earlier, earlier_block), self._files(target, block), strict=True):
-            link.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                os.link(source, link)
-            except FileNotFoundError:
-                return False
-            except OSError:
-                # Users cannot link each other's files, and some file systems have no links.
-                shutil.copyfile(source, link)
-        return True
+        key_pattern = layout.key_pattern(self._category.name)
+        return [dataset / (key_pattern % index) for index in itertools.product(*chunk_indices)]
 
     def _parts_without(self, linked: set[Block]) -> list[tuple[Array, Array]]:
-        """The columns and time steps that are left to compute."""
-        steps, columns = np.arange(self._length), np.arange(len(self._category.features))
-        by_rows: dict[tuple[int, ...], list[int]] = defaultdict(list)
-        for column in range(columns[-1] // self._width + 1):
-            rows = (row for row in range(steps[-1] // self._depth + 1) if (row, column) not in linked)
-            by_rows[tuple(rows)].append(column)
+        """Return what is left to compute, as pairs of features and the time steps that they all lack."""
+        row_of_step = self._steps // self._steps_per_block
+        column_of_feature = self._columns // self._features_per_block
+        columns_by_missing_rows: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        for column in range(column_of_feature[-1] + 1):
+            rows = tuple(row for row in range(row_of_step[-1] + 1) if (row, column) not in linked)
+            columns_by_missing_rows[rows].append(column)
         return [
-            (columns[np.isin(columns // self._width, blocks)], steps[np.isin(steps // self._depth, rows)])
-            for rows, blocks in by_rows.items()
+            (self._columns[np.isin(column_of_feature, columns)], self._steps[np.isin(row_of_step, rows)])
+            for rows, columns in columns_by_missing_rows.items()
             if rows
         ]
+
+
+def _link_files(sources: list[Path], links: list[Path]) -> bool:
+    """Return False if a source is gone, so that the block has to be computed after all."""
+    for source, link in zip(sources, links, strict=True):
+        link.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.link(source, link)
+        except FileNotFoundError:
+            return False
+        except OSError:
+            # Users cannot link each other's files, and some file systems have no links.
+            shutil.copyfile(source, link)
+    return True

@@ -6,24 +6,26 @@ clears up only when no other build has one.
 """
 
 import contextlib
+import importlib.metadata
 import json
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from .._core.errors import ConfigError, VirtualMDPError, listing
 from .._core.text import command_text
 from .._datastore.build_directory import FORMAT_VERSION, INDEX, LEDGER, MANIFEST, POINTER, Build, usable_build
+from .._datastore.manifest import BuildContent, Manifest
 from .._storage.atomic import locked, remove, unique_name, write_file, writing_to
 from .._storage.build_files import retired_path
 from .._storage.claims import Claim, claim, is_live
 
 _LOCK = "build.lock"
+#: The names of what builds leave in the directory. Nothing else is ever removed.
 _OURS = re.compile(r"(build|stored|retired|claim)-[0-9a-f]{12,}(\.zarr)?|\.[0-9a-f]{12}\.partial")
 # A job loads these with its first read, in every worker that it starts, for as long as it runs.
 _LOADED_LATE = (INDEX, LEDGER)
@@ -32,11 +34,12 @@ _RETIREMENT_SECONDS = 30 * 24 * 3600
 
 @contextmanager
 def writer_lock(root: Path) -> Iterator[None]:
+    """Make the directory and hold its lock. Raises ConfigError if it is in use for something else."""
     with writing_to(root, "set `build_path` to another directory"):
         root.mkdir(parents=True, exist_ok=True)
         names = os.listdir(root)
         foreign = [name for name in names if name not in (POINTER, _LOCK) and not _OURS.fullmatch(name)]
-        if len(foreign) == len(names) > 0:
+        if names and foreign == names:
             raise ConfigError(
                 f"{root} holds other files ({listing(foreign, most=3)}).",
                 "Set `build_path` to a new directory.",
@@ -45,58 +48,72 @@ def writer_lock(root: Path) -> Iterator[None]:
             yield
 
 
-@dataclass
+@dataclass(frozen=True)
 class Workplace:
     """Where one build is written."""
 
     directory: Path
-    previous: Build | None  # no other build removes its parts while this one is at work
-    config: Path
-    _claim: Claim
-    #: Once it is published: itself, and the build whose place it took.
-    recent: list[Build | None] = field(default_factory=list)
+    #: The build that was live when this one began. No other build removes its parts meanwhile.
+    previous: Build | None
 
-    def stored_path(self, number: int) -> Path:
-        return self.directory.with_name(
-            f"stored-{self.directory.name.removeprefix('build-')}{number:02x}.zarr"
-        )
-
-    def publish(self, manifest: Mapping[str, Any]) -> None:
-        root, manifest = self.directory.parent, {"format_version": FORMAT_VERSION, **manifest}
-        write_manifest(self.directory, manifest)
-        self.recent = [Build(self.directory, manifest, self.config), usable_build(root, self.config)]
-        if not self._claim.is_held():
-            raise VirtualMDPError(
-                "this build was silent for so long that another took it for killed, and "
-                "cleared its files away.",
-                f"Run {command_text('vmdp', 'build', self.config)} again.",
-                where=self.config,
-            )
-        write_file(root / POINTER, json.dumps({"build": self.directory.name}).encode())
+    def stored_path(self, category_number: int) -> Path:
+        """Return the place for the stored features of a category, where a later build can share them."""
+        build_id = self.directory.name.removeprefix("build-")
+        return self.directory.with_name(f"stored-{build_id}{category_number:02x}.zarr")
 
 
-def write_manifest(directory: Path, manifest: Mapping[str, Any]) -> None:
+def publish_new_build(root: Path, config: Path, write: Callable[[Workplace], BuildContent]) -> None:
+    """Have `write` fill a new directory, make that the live build, and clear old builds away.
+
+    If anything fails before the new build is live, all that was written for it is removed.
+    """
+    build_id = unique_name()
+    directory = root / f"build-{build_id}"
+    with claim(root / f"claim-{build_id}") as held:
+        workplace = Workplace(directory, usable_build(root, config))
+        try:
+            directory.mkdir()
+            build = _write_build(workplace, config, write)
+            replaced = usable_build(root, config)
+            _make_live(build, held)
+        except BaseException:
+            live = usable_build(root, config)
+            if live is None or live.directory != directory:
+                for path in (directory, *root.glob(f"stored-{build_id}*")):
+                    remove(path)
+            raise
+    # The replaced build stays whole, for jobs that have it open.
+    _clear_up(root, config, spared=[build, replaced])
+
+
+def _write_build(workplace: Workplace, config: Path, write: Callable[[Workplace], BuildContent]) -> Build:
+    started_ns = time.time_ns()
+    manifest: Manifest = {
+        "format_version": FORMAT_VERSION,
+        "written_by": f"virtual-mdp {importlib.metadata.version('virtual-mdp')}",
+        "started_ns": started_ns,
+        **write(workplace),
+    }
+    write_manifest(workplace.directory, manifest)
+    return Build(workplace.directory, manifest, config)
+
+
+def write_manifest(directory: Path, manifest: Mapping[str, object]) -> None:
     write_file(directory / MANIFEST, json.dumps(manifest, indent=1).encode())
 
 
-@contextmanager
-def new_build(root: Path, config: Path) -> Iterator[Workplace]:
-    name = unique_name()
-    with claim(root / f"claim-{name}") as held:
-        workplace = Workplace(root / f"build-{name}", usable_build(root, config), config, held)
-        try:
-            workplace.directory.mkdir()
-            yield workplace
-        except BaseException:
-            current = usable_build(root, config)
-            if current is None or current.directory != workplace.directory:
-                for path in (workplace.directory, *root.glob(f"stored-{name}*")):
-                    remove(path)
-            raise
-    _clear_up(root, config, workplace)
+def _make_live(build: Build, held: Claim) -> None:
+    if not held.is_held():
+        raise VirtualMDPError(
+            "this build was silent for so long that another took it for killed, and cleared its files away.",
+            f"Run {command_text('vmdp', 'build', build.config)} again.",
+            where=build.config,
+        )
+    write_file(build.root / POINTER, json.dumps({"build": build.directory.name}).encode())
 
 
-def _clear_up(root: Path, config: Path, finished: Workplace) -> None:
+def _clear_up(root: Path, config: Path, spared: Sequence[Build | None]) -> None:
+    """Clear away all but the live build and those that are `spared`, unless another build is at work."""
     # The order matters. What is listed first is older than any claim that is missed next, and the pointer
     # that is read last is newer than any claim that was already given up.
     entries = [path for path in root.iterdir() if _OURS.fullmatch(path.name)]
@@ -105,22 +122,23 @@ def _clear_up(root: Path, config: Path, finished: Workplace) -> None:
     ]
     if any(map(is_live, claims)):
         return
-    # The previous build stays whole, for jobs that have it open.
-    kept = [*finished.recent, usable_build(root, config)]
+    kept = [*spared, usable_build(root, config)]
     in_use = {path for build in kept if build for path in build.parts}
     # A claim goes first, so that an owner who wakes up again knows not to publish.
     for path in sorted(set(entries) - in_use, key=lambda path: path not in claims):
         with contextlib.suppress(OSError):
-            if path.name.startswith("build-") and (path / MANIFEST).exists():
-                _retire(path)
-            elif (
-                not path.name.startswith("retired-")
-                or time.time() - path.stat().st_mtime > _RETIREMENT_SECONDS
-            ):
-                remove(path)
+            _clear_away(path)
+
+
+def _clear_away(path: Path) -> None:
+    if path.name.startswith("build-") and (path / MANIFEST).exists():
+        _retire(path)
+    elif not path.name.startswith("retired-") or time.time() - path.stat().st_mtime > _RETIREMENT_SECONDS:
+        remove(path)
 
 
 def _retire(directory: Path) -> None:
+    """Keep only what a job that opened this build long ago may still load."""
     retired = directory.rename(retired_path(directory))
     for path in retired.iterdir():
         if path.name not in _LOADED_LATE:

@@ -1,21 +1,21 @@
 """`vmdp build`: doing the costly work of a config, as far as it is not done for the data as it is now."""
 
 import contextlib
-import importlib.metadata
-import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._config.loading import Config, load_config, reference_to
 from .._config.mdp_config import MdpConfig
+from .._config.virtual_config import VirtualConfig
 from .._core import settings
 from .._core.errors import BuildNeededError, ConfigError, DataError, VirtualMDPError, in_file, warn
 from .._core.tasks import Runner, open_runner
-from .._datastore import build_directory
+from .._datastore import views
+from .._datastore.base_links import BaseLink, Chain, extend_chain, links_of
+from .._datastore.build_directory import usable_build
 from .._datastore.datastore import Datastore
-from .._datastore.resolve import Resolver
+from .._datastore.direct_opening import open_direct
 from .._evidence.outline import all_features
 from .._reading.damage import Inspection
 from .._storage.cache import Cache, open_cache
@@ -27,10 +27,11 @@ from .direct_builder import DirectBuilder
 
 class Outcome(NamedTuple):
     datastore: Datastore
-    built: bool  # False if there was nothing to do
+    built: bool  # It is False if there was nothing to do.
 
 
-def build(given: object, scheduler: Any = None, force: bool = False) -> Outcome:
+def build(given: object, scheduler: object = None, force: bool = False) -> Outcome:
+    """Bring the config at the path `given` up to date, with its bases. `force` reaches the bases too."""
     reference = reference_to(given)
     if reference.config is None:
         raise ConfigError(
@@ -43,72 +44,106 @@ def build(given: object, scheduler: Any = None, force: bool = False) -> Outcome:
 
 
 class _Session:
-    """Builds one config, and before it all the bases that have builds."""
+    """A walk from one config down to its data, which brings each base up to date before what rests on it."""
 
     def __init__(self, runner: Runner, force: bool, stack: contextlib.ExitStack) -> None:
         self._runner, self._force, self._stack = runner, force, stack
-        self._resolver = Resolver(self._base)
         self._caches: dict[Path, Cache] = {}
+        self._updated: dict[Hashable, Datastore] = {}
 
     def build(self, config: Config) -> Outcome:
         with in_file(config.entry):
-            return self._bring_up_to_date(config, self._builder(config))
+            if isinstance(config, MdpConfig):
+                return self._update(config, self._direct_builder(config))
+            return self._update(config, self._derived_builder(config, ()))
 
-    def _base(self, config: Config) -> Datastore:
-        """A base may be a colleague's, or have sources that are out of reach from here."""
-        with in_file(config.entry):
-            # The bases of this base have their own chance to be used as they are.
-            builder = None if isinstance(config, MdpConfig) else self._builder(config)
-            try:
-                return self._bring_up_to_date(config, builder or self._builder(config)).datastore
-            except VirtualMDPError as error:
-                datastore = _if_sound(builder.open if builder else partial(Resolver().open_config, config))
-                if datastore is None:
-                    raise
-                warn(f"{config.entry} is used as it was last built, since it cannot be built again: {error}")
-                return datastore
+    def _direct_builder(self, config: MdpConfig) -> Builder:
+        return DirectBuilder(config, self._cache_for(config), self._runner)
 
-    def _builder(self, config: Config) -> Builder:
+    def _derived_builder(self, config: VirtualConfig, chain: Chain) -> Builder:
+        """Bring the config's bases up to date, and draft it on top of them."""
+        cache = self._cache_for(config)
+        chain = extend_chain(chain, config)
+        bases = {link.key: self._base(link, chain) for link in links_of(config)}
+        return DerivedBuilder(views.draft(config, bases), cache, self._runner)
+
+    def _cache_for(self, config: Config) -> Cache:
         directory = settings.cache_directory(config.entry)
         if directory not in self._caches:
             self._caches[directory] = self._stack.enter_context(open_cache(directory, not self._force))
-        if isinstance(config, MdpConfig):
-            return DirectBuilder(config, self._caches[directory], self._runner)
-        return DerivedBuilder(self._resolver.draft(config), self._caches[directory], self._runner)
+        return self._caches[directory]
 
-    def _bring_up_to_date(self, config: Config, builder: Builder) -> Outcome:
+    def _base(self, link: BaseLink, chain: Chain) -> Datastore:
+        """Return the base, up to date. One that several configs share is built and opened only once."""
+        if link.identity not in self._updated:
+            with link.explaining_missing_build():
+                target = link.follow()
+                base = target if isinstance(target, Datastore) else self._update_base(target, chain)
+            self._updated[link.identity] = base
+        return link.checked(self._updated[link.identity])
+
+    def _update_base(self, config: Config, chain: Chain) -> Datastore:
+        with in_file(config.entry):
+            if isinstance(config, MdpConfig):
+                # Making this builder looks for the sources, which may already fail.
+                return _or_last_build(
+                    config,
+                    update=lambda: self._update(config, self._direct_builder(config)),
+                    open_last=lambda: open_direct(config),
+                )
+            # The bases of this base have had their own chance to be used as they are.
+            builder = self._derived_builder(config, chain)
+            return _or_last_build(
+                config, update=lambda: self._update(config, builder), open_last=builder.open
+            )
+
+    def _update(self, config: Config, builder: Builder) -> Outcome:
+        """Build one config, unless it needs no build or its build is current."""
         if not builder.is_needed:
-            return Outcome(builder.open(), False)
+            return Outcome(builder.open(), built=False)
         root = config.build_path
-        judged = build_directory.usable_build(root, config.entry)
-        if not self._force and (datastore := _if_current(builder)):
-            return Outcome(datastore, False)
+        build_before_lock = usable_build(root, config.entry)
+        if datastore := self._open_if_current(builder):
+            return Outcome(datastore, built=False)
         builder.check()
         with publishing.writer_lock(root):
             # Another process may have built it while this one waited.
-            is_other = build_directory.usable_build(root, config.entry) != judged
-            if is_other and not self._force and (datastore := _if_current(builder)):
-                return Outcome(datastore, False)
-            with publishing.new_build(root, config.entry) as workplace:
-                about = {
-                    "written_by": f"virtual-mdp {importlib.metadata.version('virtual-mdp')}",
-                    "started_ns": time.time_ns(),
-                }
-                workplace.publish({**about, **builder.write(workplace)})
-            return Outcome(builder.open(), True)
+            was_replaced = usable_build(root, config.entry) != build_before_lock
+            if was_replaced and (datastore := self._open_if_current(builder)):
+                return Outcome(datastore, built=False)
+            publishing.publish_new_build(root, config.entry, builder.write)
+            return Outcome(builder.open(), built=True)
+
+    def _open_if_current(self, builder: Builder) -> Datastore | None:
+        if self._force:
+            return None
+        try:
+            return builder.open_if_current()
+        except (BuildNeededError, DataError):
+            # If the damage is in the data and not in the build, building runs into it again and names it.
+            return None
 
 
-def _if_sound(open_it: Callable[[], Datastore]) -> Datastore | None:
+def _or_last_build(
+    config: Config, update: Callable[[], Outcome], open_last: Callable[[], Datastore]
+) -> Datastore:
+    """Update a base or, if that fails, use its last build with a warning, provided that it is sound.
+
+    A base may be a colleague's, or have sources that are out of reach from here.
+    """
+    try:
+        return update().datastore
+    except VirtualMDPError as error:
+        datastore = _open_if_sound(open_last)
+        if datastore is None:
+            raise
+        warn(f"{config.entry} is used as it was last built, since it cannot be built again: {error}")
+        return datastore
+
+
+def _open_if_sound(open_last: Callable[[], Datastore]) -> Datastore | None:
     with contextlib.suppress(VirtualMDPError):
-        datastore = open_it()
+        datastore = open_last()
         if not any(Inspection("stamps").damage(all_features(datastore.plan))):
             return datastore
     return None
-
-
-def _if_current(builder: Builder) -> Datastore | None:
-    try:
-        return builder.open_if_current()
-    except (BuildNeededError, DataError):
-        # If the damage is in the data and not in the build, building runs into it again and names it.
-        return None

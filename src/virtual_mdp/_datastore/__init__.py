@@ -1,1 +1,1 @@
-"""From a config to its Plan, and the builds that some configs need."""
+"""Opening: from a config to its Plan. It reads the builds that some configs need, and never makes one."""

@@ -1,4 +1,4 @@
-"""The directory `<name>.vmdp/`: finding the live build, and whether it fits its config.
+"""Finding the live build in the directory `<name>.vmdp/`, and telling whether it fits its config.
 
 Each build is a directory of its own, and `current.json` names the live one. A writer swaps that file last,
 so readers need no lock and a failed build changes nothing.
@@ -16,16 +16,26 @@ from typing import Any
 from .._core.errors import BuildNeededError, StaleBuildError, VirtualMDPError, listing
 from .._core.text import command_text
 from .._plan.ledger import Ledger
+from .manifest import MadeFrom, Manifest
 
 FORMAT_VERSION = 2
-POINTER, MANIFEST, LEDGER, INDEX = "current.json", "manifest.json", "ledger.npz", "index"
+#: The file, in `<name>.vmdp/`, that names the live build.
+POINTER = "current.json"
+#: The parts of every build.
+MANIFEST, LEDGER = "manifest.json", "ledger.npz"
+#: The statistics of a derived build.
+STATISTICS = "statistics.zarr"
+#: The coordinates and statistics of a direct build, and the index of its source files.
+DATASET, INDEX = "dataset.zarr", "index"
 _BUILD_NAME = re.compile(r"build-[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
 class Build:
+    """One finished build. `config` is the file that messages tell the user to build again."""
+
     directory: Path
-    manifest: Mapping[str, Any]
+    manifest: Manifest
     config: Path
 
     @property
@@ -34,7 +44,13 @@ class Build:
 
     @property
     def parts(self) -> list[Path]:
+        """Its own directory, and the datasets of its stored features, which builds may share."""
         return [self.directory, *(self.root / entry["name"] for entry in self.manifest["stored"].values())]
+
+    def records(self, entries: Mapping[str, object]) -> bool:
+        """Tell whether the manifest has these values under these keys."""
+        recorded: Mapping[str, object] = self.manifest
+        return all(recorded[key] == value for key, value in entries.items())
 
     @cached_property
     def ledger(self) -> Ledger | None:
@@ -63,6 +79,7 @@ def _read_json(path: Path) -> Any:
 
 
 def current_build(root: Path, config: Path) -> Build | None:
+    """Return the live build, or None if there has never been one. Raises StaleBuildError for damage."""
     try:
         name = _read_json(root / POINTER)["build"]
     except (FileNotFoundError, NotADirectoryError):
@@ -87,36 +104,44 @@ def current_build(root: Path, config: Path) -> Build | None:
 
 
 def usable_build(root: Path, config: Path) -> Build | None:
-    """The current build, whatever it was made from, unless it is damaged."""
+    """Return the live build, whatever it was made from, or None if it is absent or damaged."""
     try:
         return current_build(root, config)
     except StaleBuildError:
         return None
 
 
-def fresh_build(root: Path, config: Path, made_from: Mapping[str, Any], needed_for: str) -> Build:
-    """The current build, if it was made from just this."""
+def fresh_build(root: Path, config: Path, made_from: MadeFrom, needed_for: str) -> Build:
+    """Return the live build if it was made from just this, and raise BuildNeededError if not."""
     build = current_build(root, config)
     if build is None:
         raise BuildNeededError(
             f"{config} needs a build, for {needed_for}.", f"Run {command_text('vmdp', 'build', config)}."
         )
-    then, now = dict(build.manifest["made_from"]), json.loads(json.dumps(made_from))
+    recorded: dict[str, Any] = dict(build.manifest["made_from"])
+    # The round trip turns tuples into lists, as writing the manifest did.
+    wanted = json.loads(json.dumps(made_from))
     if build.ledger:
         # Its ledger tells whether the data is the same. A base's fingerprint also changes when it grows.
-        then["bases"] = now["bases"] = None
-    if changed := list(_differences(then, now)):
+        recorded["bases"] = wanted["bases"] = None
+    if changed := [_name_of_change(path) for path in _differences(recorded, wanted)]:
         raise stale(config, f"{listing(changed, most=6)} changed")
     # A feature is computed from those above it.
-    if list(then["config"].get("derived_features", ())) != list(now["config"].get("derived_features", ())):
+    old_order, new_order = (list(side["config"].get("derived_features", ())) for side in (recorded, wanted))
+    if old_order != new_order:
         raise stale(config, "the order of derived_features changed")
     return build
 
 
-def _differences(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
+def _differences(old: object, new: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """Yield the path of keys to each place where two JSON values differ."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
             yield from _differences(old.get(key), new.get(key), (*path, key))
     elif json.dumps(old, sort_keys=True) != json.dumps(new, sort_keys=True):
-        key = ".".join(path[1:])
-        yield {"bases": f"the base ({key})", "functions": f"the module of {key}"}.get(path[0], key)
+        yield path
+
+
+def _name_of_change(path: tuple[str, ...]) -> str:
+    section, key = path[0], ".".join(path[1:])
+    return {"bases": f"the base ({key})", "functions": f"the module of {key}"}.get(section, key)

@@ -1,11 +1,11 @@
-"""An opened datastore: its Plan, and where that came from."""
+"""An opened datastore, which is a Plan together with where it came from."""
 
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypeAlias
 
 from .._config.loading import Config
 from .._config.mdp_config import MdpConfig
@@ -17,17 +17,30 @@ from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat
 from .._statistics.suitability import caveats, recompute_key
 from .build_directory import POINTER, Build
+from .manifest import LineageEntry
+
+DatastoreKind: TypeAlias = Literal["dataset", "view", "derived", "direct"]
 
 
 @dataclass(frozen=True, eq=False)
 class Datastore:
-    name: str  # of its config, or else of its data
-    kind: str  # dataset, view, derived or direct
+    """What opening gives. Its kind decides which of the optional parts it has.
+
+    - A `dataset` holds its own values. It has `dataset`, and `config` if an mdp config led to it.
+    - A `view` is a virtual config that needs no build. It has `config` and `bases`.
+    - A `derived` one is a virtual config that needs a build. It has `config`, `bases` and `build`.
+    - A `direct` one is an mdp config whose sources are read in place. It has `config` and `build`.
+    """
+
+    name: str  # the path of its config, or else of its data
+    kind: DatastoreKind
     plan: Plan
     fingerprint: str
-    lineage: tuple[Mapping[str, Any], ...]  # the oldest first, itself last
-    home: Path | None  # the directory in which its grid was last changed; graphs go there
-    own_grid: bool = False  # not the grid of the graphs that lie in `home` itself
+    lineage: tuple[LineageEntry, ...]  # from the oldest to itself
+    #: The directory in which its grid was last changed. neural-lam's graphs go there.
+    home: Path | None
+    #: Whether its grid differs from that of the graphs that lie in `home` itself.
+    own_grid: bool = False
     n_boundary_points: int | None = None
     config: Config | None = None
     bases: tuple["Datastore", ...] = ()
@@ -37,19 +50,25 @@ class Datastore:
     accepted: Mapping[Caveat, bool] = field(default_factory=dict)
 
     def family(self) -> Iterator["Datastore"]:
-        """Itself and all that it is made from, each once."""
+        """Yield this datastore and all that it is made from, each once."""
         seen, waiting = {self}, [self]
         while waiting:
-            yield (current := waiting.pop())
+            current = waiting.pop()
+            yield current
             waiting += [base for base in current.bases if base not in seen]
             seen.update(current.bases)
 
     @cached_property
     def revision(self) -> str:
-        """Changes when a dataset's metadata is written or a build is replaced, whatever the values."""
-        anchor = self.dataset and self.dataset.group.anchor
-        stamp = anchor and anchor[1][:3]
-        build = self.build and self.build.directory.name
+        """A hash that changes when a dataset's metadata is written or a build is replaced.
+
+        It says nothing of the values, which may be the same afterwards.
+        """
+        stamp = None
+        if self.dataset and self.dataset.group.anchor:
+            _, found = self.dataset.group.anchor
+            stamp = found.size, found.version, found.inode
+        build = self.build.directory.name if self.build else None
         return digest(self.fingerprint, stamp, build, [base.revision for base in self.bases])
 
     @property
@@ -59,27 +78,29 @@ class Datastore:
         return replace(self.plan, coords=coords)
 
     def caveats(self) -> list[Caveat]:
+        """Return the doubts about its statistics that deserve a warning."""
         return [caveat for caveat in caveats(self.plan) if self.accepted.get(caveat, True)]
 
     def warnings(self) -> list[str]:
-        found = []
-        if own := self.caveats():
-            found.append(
+        messages = []
+        if doubts := self.caveats():
+            messages.append(
                 f"{self.name}: the inherited statistics no longer describe the data: "
-                f"{'; '.join(caveat.text for caveat in own)}. "
+                f"{'; '.join(caveat.text for caveat in doubts)}. "
                 f"Set `statistics: {recompute_key(self.plan)}` and run `vmdp build`."
             )
-        found += filter(None, (member._shadowing for member in self.family()))
+        messages += filter(None, (member._hidden_build_warning for member in self.family()))
         if gaps := self.plan.gap_texts():
-            found.append(
+            messages.append(
                 f"{self.name} has {'a gap' if len(gaps) == 1 else f'{len(gaps)} gaps'} in time: "
                 f"{listing(gaps, most=5)}. "
                 "Recomputed statistics and `vmdp lam train_model` never step across one; other readers may."
             )
-        return found
+        return messages
 
     @property
-    def _shadowing(self) -> str | None:
+    def _hidden_build_warning(self) -> str | None:
+        """An mdp config that has both a copy and a build opens as the copy, which may be a surprise."""
         config = self.config
         if not (self.dataset and isinstance(config, MdpConfig) and (config.build_path / POINTER).exists()):
             return None
@@ -89,6 +110,7 @@ class Datastore:
         )
 
     def warn(self) -> "Datastore":
+        """Give its warnings, and return it."""
         for message in self.warnings():
             warn(message)
         return self

@@ -4,7 +4,6 @@ import fnmatch
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from .._config.mdp_config import MdpConfig, entries, lookup
 from .._core.errors import DataError
@@ -16,24 +15,24 @@ from .._formats.mdp_dataset import NotMdpDatasetError, open_mdp_dataset
 from .._plan.plan import Plan
 from .._storage.store_kinds import open_store
 from .._storage.stores import DirectoryStore
-from .build_directory import INDEX, POINTER, Build, damaged, fresh_build, stale
+from .build_directory import DATASET, INDEX, POINTER, Build, damaged, fresh_build, stale
 from .datastore import Datastore
+from .manifest import MadeFrom
 from .stored_features import open_stored, with_stored
-
-DATASET = "dataset.zarr"
 
 
 def existing_copy(config: MdpConfig) -> Path | None:
-    """The copy that mdp wrote for a config. `icon.zarr` beside `icon.yaml` may be its source instead."""
+    """Find the copy that mdp wrote for a config. `icon.zarr` beside `icon.yaml` may be a source instead."""
     return next(
         (path for path in config.dataset_paths if path.exists() and not _is_source(path, config)), None
     )
 
 
 def _is_source(path: Path, config: MdpConfig) -> bool:
-    patterns, real = [pattern.rpartition("::")[2] for pattern in stated_paths(config)], path.resolve()
+    patterns = [pattern.rpartition("::")[2] for pattern in stated_paths(config)]
+    real_path = str(path.resolve())
     if not any(
-        os.path.realpath(pattern) == str(real) or fnmatch.fnmatch(str(path), pattern) for pattern in patterns
+        os.path.realpath(pattern) == real_path or fnmatch.fnmatch(str(path), pattern) for pattern in patterns
     ):
         return False
     if (config.build_path / POINTER).exists():
@@ -52,14 +51,14 @@ def _functions(config: MdpConfig) -> list[str]:
     return [str(name) for variable in derived if (name := lookup(variable, "function"))]
 
 
-def made_from(config: MdpConfig) -> dict[str, Any]:
-    """What opening compares. Source files are checked when they are read, and by `vmdp build`."""
+def made_from(config: MdpConfig) -> MadeFrom:
+    """Return what opening compares. Source files are checked when they are read, and by `vmdp build`."""
     functions = {name: code for name in _functions(config) if (code := code_digest(name))}
     return {"config": config.recipe, "functions": functions}
 
 
 def code_of(config: MdpConfig) -> dict[str, str]:
-    """Unlike the fingerprint, this also covers the modules that a function's module imports."""
+    """Return digests that, unlike the fingerprint, also cover what a function's module imports."""
     return {name: code for name in _functions(config) if (code := running_code(name))}
 
 
@@ -76,25 +75,25 @@ def _plan_of(config: MdpConfig, build: Build) -> Plan:
 
 
 def open_direct(config: MdpConfig) -> Datastore:
+    """Raises BuildNeededError unless the config has a build that fits it."""
     build = fresh_build(config.build_path, config.path, made_from(config), "its references and statistics")
     try:
         plan = _plan_of(config, build)
     except (DataError, ValueError, KeyError) as error:
         raise damaged(config.path, error) from error
     fingerprint = build.manifest["fingerprint"]
+    entry = {
+        "kind": "direct",
+        "config": str(config.path),
+        "build": str(build.root),
+        "fingerprint": fingerprint,
+    }
     return Datastore(
         name=str(config.path),
         kind="direct",
         plan=replace(plan, name=str(config.path), extra=config.extra),
         fingerprint=fingerprint,
-        lineage=(
-            {
-                "kind": "direct",
-                "config": str(config.path),
-                "build": str(build.root),
-                "fingerprint": fingerprint,
-            },
-        ),
+        lineage=(entry,),
         home=config.path.parent,
         config=config,
         build=build,

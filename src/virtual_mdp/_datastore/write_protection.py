@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from .._config.mdp_config import MdpConfig
 from .._core.errors import ConfigError
@@ -20,15 +19,15 @@ _REMEDY = "A base or source is never written to. Choose another place."
 
 
 def file_lists(datastore: Datastore) -> dict[str, FileList]:
-    """The source files of a direct datastore, by input."""
+    """Return the source files of a direct datastore, by input. Any other kind has none."""
     config, build = datastore.config, datastore.build
     if not (isinstance(config, MdpConfig) and build):
         return {}
     return {name: file_list(config, name, build.directory / INDEX) for name in config.document["inputs"]}
 
 
-def _data_locations(datastore: Datastore) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """The datasets and source files that the datastore reads, each with its storage options."""
+def _data_locations(datastore: Datastore) -> Iterator[tuple[str, Mapping[str, object]]]:
+    """Yield the datasets and source files that the datastore reads, each with its storage options."""
     for member in datastore.family():
         if member.dataset:
             store, notes = member.dataset.group.store, member.dataset.notes
@@ -41,7 +40,7 @@ def _data_locations(datastore: Datastore) -> Iterator[tuple[str, Mapping[str, An
 
 
 def _locations(datastore: Datastore) -> Iterator[str]:
-    """All that it is made from: besides its data, its configs, its builds and the sources of its bases."""
+    """Yield all that it is made from: its data, its configs, its builds and the sources of its bases."""
     yield from (location for location, _ in _data_locations(datastore))
     for member in datastore.family():
         if member.config:
@@ -60,14 +59,14 @@ def refuse_overlap(target: Path, datastore: Datastore, what: str) -> None:
 
 
 def refuse_overlaps(targets: Sequence[Path], datastore: Datastore, what: str) -> None:
-    """The same for several targets, with one search of the bases for all."""
+    """Check several targets as `refuse_overlap` does, with one search of the bases for all."""
     _refuse_local_overlap(targets, _locations(datastore), what)
     for target in targets:
         _refuse_lookalike(target, datastore, what)
 
 
 def refuse_overlap_with(target: Path, locations: Iterable[str], what: str) -> None:
-    """For sources that are not a datastore yet. Only those on this machine's file systems are considered."""
+    """Protect sources that are not a datastore yet, as far as they are on this machine's file systems."""
     _refuse_local_overlap([target], locations, what)
 
 
@@ -76,16 +75,17 @@ def _refuse_local_overlap(targets: Sequence[Path], locations: Iterable[str], wha
     if overlap := first_overlap(targets, paths):
         raise ConfigError(
             f"{what} is {overlap.target}, which would overwrite or lie within {overlap.location}.",
-            f"{_REMEDY}",
+            _REMEDY,
         )
 
 
 def _refuse_lookalike(target: Path, datastore: Datastore, what: str) -> None:
+    """A base that is read from a server may be the very dataset that lies at `target`."""
     for path in datasets_touched_by(target):
         for location, options in _data_locations(datastore):
             if may_be_the_same(path, location, options):
                 raise ConfigError(
                     f"{what} is {target}, but {path} cannot be told from {redact(location)}, "
-                    f"and may be that very dataset under another name.",
-                    f"{_REMEDY}",
+                    "and may be that very dataset under another name.",
+                    _REMEDY,
                 )

@@ -1,0 +1,61 @@
+"""Finding the interior dataset that an mdp config's `domain_cropping` names. Only its grid matters."""
+
+import tempfile
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from .._config.loading import load_config
+from .._config.mdp_config import MdpConfig, entries
+from .._core.errors import ConfigError, in_file
+from .._datastore.direct_opening import existing_copy
+from .._direct.assemble import assemble
+from .._direct.cropping import crop
+from .._direct.parsed_config import parse
+from .._direct.scanning import Scanner
+from .._direct.source_files import FoundFile, find_files, find_one
+from .._formats.mdp_dataset import open_mdp_dataset
+from .._plan.plan import Plan
+from .._storage.store_kinds import open_store
+
+#: mdp's own `Config`, which has no types that can be checked.
+ParsedByMdp: TypeAlias = Any
+
+
+def files_by_input(config: MdpConfig) -> dict[str, list[FoundFile]]:
+    return {name: find_files(config, name) for name in entries(config.document, "inputs")}
+
+
+def interior_config(config: MdpConfig, parsed: ParsedByMdp) -> MdpConfig | None:
+    """Load the interior's config, or return None if `config` crops nothing."""
+    cropping = parsed.output.domain_cropping
+    if cropping is None:
+        return None
+    key = "output.domain_cropping.interior_dataset_config_path"
+    interior = load_config(Path(find_one(cropping.interior_dataset_config_path, config, key)))
+    if not isinstance(interior, MdpConfig):
+        raise ConfigError(
+            f"{key} is {interior.path}, which is not an mdp config.", "Name the interior dataset's."
+        )
+    return interior
+
+
+def interior_plan(config: MdpConfig, scanner: Scanner, chain: tuple[Path, ...] = ()) -> Plan:
+    """Return a Plan with the interior's grid. The interior needs neither a build nor a copy.
+
+    It may be cropped to an interior of its own. `chain` holds the interiors that led here.
+    """
+    with in_file(config.path):
+        if copy := existing_copy(config):
+            return open_mdp_dataset(open_store(str(copy), {}), config.document).plan
+        if config.path.resolve() in chain:
+            raise ConfigError(
+                "output.domain_cropping leads back to this file, in a cycle.",
+                "Name another interior dataset.",
+            )
+        parsed = parse(config)
+        with tempfile.TemporaryDirectory() as directory:
+            plan = assemble(config, parsed, files_by_input(config), scanner, Path(directory))
+        if inner_config := interior_config(config, parsed):
+            inner_plan = interior_plan(inner_config, scanner, (*chain, config.path.resolve()))
+            return crop(plan, inner_plan, parsed.output.domain_cropping)
+        return plan

@@ -1,0 +1,143 @@
+"""Following one reference from a config to its base, and checking what is found there.
+
+Opening and building both walk from a config down to its data. These are the rules of a single step of
+that walk, so that the two meet the same bases and give the same errors.
+"""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from .._config.loading import Config, load_config
+from .._config.mdp_config import MdpConfig
+from .._config.virtual_config import STATISTICS_FROM, BaseReference, VirtualConfig
+from .._core import limits
+from .._core.errors import BuildNeededError, ChangedError, ConfigError, MissingBaseError, StaleBuildError
+from .._core.text import command_text
+from .build_directory import current_build
+from .dataset_opening import open_stored_dataset
+from .datastore import Datastore
+from .direct_opening import existing_copy
+
+#: The virtual configs that a walk has passed on its way down, with the one that it started from first.
+Chain: TypeAlias = tuple[Path, ...]
+
+
+def extend_chain(chain: Chain, config: VirtualConfig) -> Chain:
+    """Raises ConfigError if the config closes a cycle, or lies too far down."""
+    if config.entry.resolve() in (path.resolve() for path in chain):
+        names = " -> ".join(str(path) for path in (*chain, config.entry))
+        raise ConfigError(
+            f"its bases form a cycle: {names}.",
+            "Point one base_datastore_config_path at the dataset's own config.",
+        )
+    if len(chain) >= limits.CHAIN_DEPTH:
+        raise ConfigError(
+            f"is more than the limit of {limits.CHAIN_DEPTH} views away from {chain[0]}.",
+            "Merge some of them.",
+        )
+    return (*chain, config.entry)
+
+
+@dataclass(frozen=True)
+class BaseLink:
+    """One of the references of a virtual config."""
+
+    config: VirtualConfig
+    key: str
+    reference: BaseReference
+
+    @property
+    def identity(self) -> Hashable:
+        """Links with the same identity lead to the same datastore, which a walk opens only once."""
+        reference = self.reference
+        return reference.config, reference.dataset, repr(reference.options), self.config.fills_missing_chunks
+
+    def follow(self) -> Datastore | Config:
+        return follow_reference(self.reference, self.config.fills_missing_chunks)
+
+    @contextmanager
+    def explaining_missing_build(self) -> Iterator[None]:
+        """Say by which key the config leads to a base that lacks a fitting build."""
+        try:
+            yield
+        except BuildNeededError as error:
+            if error.where.startswith(str(self.config.entry)):
+                raise
+            cause = f"{self.reference.key} cannot be opened: {error.finding}."
+            raise type(error)(cause, error.remedy, where=self.config.entry) from error.__cause__
+
+    def checked(self, base: Datastore) -> Datastore:
+        """Return `base` if it has the data and the fingerprint that the config expects of it."""
+        if self.key != STATISTICS_FROM:
+            require_data(base, self.reference)
+        if self.reference.fingerprint not in (None, base.fingerprint):
+            raise ChangedError(
+                f"base_fingerprint is {self.reference.fingerprint}, but {base.name} has "
+                f"{base.fingerprint}: it was rebuilt or edited, or is another dataset.",
+                f"Restore the base or, to accept this one, set `base_fingerprint: {base.fingerprint}`.",
+                where=self.config.entry,
+            )
+        return base
+
+
+def links_of(config: VirtualConfig) -> list[BaseLink]:
+    return [BaseLink(config, key, reference) for key, reference in config.references.items()]
+
+
+def follow_reference(reference: BaseReference, fill_missing: bool = False) -> Datastore | Config:
+    """Open the dataset that the reference leads to, or else return the config that it leads to.
+
+    An mdp config leads to the copy that mdp wrote, if there is one. Without a copy it must have been built
+    at some time. So a build never starts to scan the sources of a base whose copy was merely moved.
+    """
+    if reference.config is None:
+        return open_stored_dataset(reference, str(reference.dataset), None, fill_missing)
+    if reference.key and not reference.config.exists():
+        raise ConfigError(
+            f"{reference.key} is {reference.config}, which does not exist.",
+            "Correct it. A relative path starts at the directory of the file that names it.",
+        )
+    config = load_config(reference.config)
+    if isinstance(config, MdpConfig):
+        if location := reference.dataset or existing_copy(config):
+            return open_stored_dataset(reference, str(location), config, fill_missing)
+        if _was_never_built(config):
+            raise _no_data_yet(config)
+    elif reference.dataset:
+        raise ConfigError(
+            f"{reference.key} is given, but {config.path} is a virtual config with bases of its own.",
+            "Remove one of the two.",
+        )
+    return config
+
+
+def require_data(datastore: Datastore, reference: BaseReference) -> None:
+    """Refuse a dataset that has no values, such as the statistics that `vmdp dedupe` saves."""
+    if any(not feature.runs for _, feature in datastore.plan.features()):
+        raise ConfigError(
+            f"{reference.name} holds only coordinates and statistics.", "Open the config that it belongs to."
+        )
+
+
+def _was_never_built(config: MdpConfig) -> bool:
+    try:
+        return current_build(config.build_path, config.path) is None
+    except StaleBuildError:
+        return False
+
+
+def _no_data_yet(config: MdpConfig) -> MissingBaseError:
+    build_it = f"Run {command_text('vmdp', 'build', config.path)} to read its sources in place"
+    if source := next(filter(Path.exists, config.dataset_paths), None):
+        return MissingBaseError(
+            f"{config.path} has no data yet: {source} is its source, and no build exists.", f"{build_it}."
+        )
+    return MissingBaseError(
+        f"{config.path} has no data yet: neither {config.dataset_paths[0]} nor a build exists.",
+        f"{build_it}, or "
+        f"{command_text('python', '-m', 'mllam_data_prep', config.path)} to write the full copy. "
+        "If the dataset is elsewhere, name it with `base_dataset_path`.",
+    )

@@ -1,0 +1,51 @@
+"""Opening a dataset that holds its own values, such as the copy that mdp writes."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from .._config.mdp_config import MdpConfig
+from .._config.virtual_config import BaseReference
+from .._core.errors import DataError, MissingBaseError
+from .._formats.mdp_dataset import open_mdp_dataset
+from .._plan.notes import lineage_of
+from .._storage.files import AbsentError
+from .._storage.store_kinds import open_store
+from .._storage.urls import is_url
+from .datastore import Datastore
+
+
+def open_stored_dataset(
+    reference: BaseReference, location: str, config: MdpConfig | None, fill_missing: bool
+) -> Datastore:
+    """`location` is where `reference` leads, and `config` is the mdp config that the dataset belongs to."""
+    try:
+        store = open_store(location, reference.options)
+        dataset = open_mdp_dataset(store, config.document if config else None, fill_missing)
+    except AbsentError as error:
+        raise MissingBaseError(
+            f"{reference.key or 'The path'} leads nowhere: {error}.",
+            "Correct the path, or restore the dataset if it was moved, purged or is being rebuilt.",
+        ) from None
+    except DataError as error:
+        if error.remedy:
+            raise
+        raise type(error)(f"{reference.name} cannot be opened: {error.finding}.") from error.__cause__
+    plan, notes = dataset.plan, dataset.notes
+    entry = {"kind": "dataset", "dataset": store.name, "fingerprint": dataset.fingerprint}
+    if config:
+        # neural-lam takes the projection from the config, where people add it after the dataset is written.
+        plan = replace(plan, extra={**plan.extra, **config.extra})
+        entry["config"] = str(config.path)
+    directory = None if is_url(store.location) else Path(store.location).parent
+    return Datastore(
+        name=str(config.path) if config else store.name,
+        kind="dataset",
+        plan=plan,
+        fingerprint=dataset.fingerprint,
+        lineage=(*lineage_of(plan.coords.attrs), entry),
+        home=config.path.parent if config else directory,
+        own_grid=bool(notes and notes.own_grid),
+        n_boundary_points=notes.n_boundary_points if notes else None,
+        config=config,
+        dataset=dataset,
+    )
