@@ -1,29 +1,31 @@
 """Telling the kinds of config apart: virtual, mdp's, and neural-lam's."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from .._core.errors import ConfigError, in_file
 from . import paths
 from .mdp_config import MdpConfig, entries
 from .schema import check_keys
 from .virtual_config import BaseReference, VirtualConfig, virtual_config
-from .yaml_text import read_yaml, text_of
+from .yaml_text import read_yaml
+from .yaml_values import YamlMapping, text_of
 
+#: What a neural-lam config gives as its `datastore.kind`.
 KIND = "virtual-mdp"
 Config: TypeAlias = VirtualConfig | MdpConfig
 
 
 def reference_to(given: object) -> BaseReference:
-    """What a user passes to a function or a command: a config or a dataset."""
+    """Refer to what a user passes to a function or a command, which is a config or a dataset."""
     if not isinstance(given, str | os.PathLike):
         raise ConfigError(f"Expected the path of a config or dataset, but got {type(given).__name__}.")
     return BaseReference.to(paths.locate(os.fspath(given), Path.cwd(), "The path"), "")
 
 
 def load_config(path: Path) -> Config:
+    """Load any kind of config. A neural-lam config gives its datastore's, with any inline subsetting."""
     document = read_yaml(path)
     if "datastore" not in document:
         return _datastore_config(document, path)
@@ -39,8 +41,8 @@ def load_config(path: Path) -> Config:
         return virtual_config(merged, target, entry=path)
 
 
-def view_of(base: BaseReference, subsetting: Mapping[str, Any], path: Path) -> VirtualConfig:
-    """The config that the file `path` would hold, to be a view of `base`."""
+def view_of(base: BaseReference, subsetting: YamlMapping, path: Path) -> VirtualConfig:
+    """Return the config that the file `path` would hold, to be a view of `base`."""
     named = (
         {"base_datastore_config_path": str(base.config)}
         if base.config
@@ -49,8 +51,8 @@ def view_of(base: BaseReference, subsetting: Mapping[str, Any], path: Path) -> V
     return virtual_config({**named, "subsetting": dict(subsetting)}, path)
 
 
-def datastore_selection(document: Mapping[str, Any], path: Path) -> tuple[Path, Mapping[str, Any]]:
-    """The datastore config that a neural-lam config names, and its inline subsetting."""
+def datastore_selection(document: YamlMapping, path: Path) -> tuple[Path, YamlMapping]:
+    """Return the datastore config that a neural-lam config names, and its inline subsetting."""
     selection = entries(document, "datastore")
     check_keys(selection, ("kind", "config_path", "subsetting"), "datastore")
     if "subsetting" in document:
@@ -62,9 +64,8 @@ def datastore_selection(document: Mapping[str, Any], path: Path) -> tuple[Path, 
     inline = selection.get("subsetting")
     if inline is not None and selection.get("kind") != KIND:
         raise ConfigError(
-            f"datastore.subsetting is given, but `kind: {selection.get('kind')}` would ignore "
-            "it and train on "
-            f"everything.",
+            f"datastore.subsetting is given, but `kind: {selection.get('kind')}` would ignore it "
+            "and train on everything.",
             f"Use `kind: {KIND}`, or remove the subsetting.",
         )
     if not isinstance(inline, dict | None):
@@ -75,14 +76,14 @@ def datastore_selection(document: Mapping[str, Any], path: Path) -> tuple[Path, 
     return Path(target), inline or {}
 
 
-def _datastore_config(document: Mapping[str, Any], path: Path) -> Config:
+def _datastore_config(document: YamlMapping, path: Path) -> Config:
     if "inputs" in document or "output" in document:
         return MdpConfig(path, document)
     with in_file(path):
         return virtual_config(document, path)
 
 
-def _only_narrows_features(config: VirtualConfig, inline: Mapping[str, Any]) -> bool:
-    """Then a view of the file is the same thing, and shares the file's build."""
+def _only_narrows_features(config: VirtualConfig, inline: YamlMapping) -> bool:
+    """If so, a view of the file equals the file with these keys merged in, and can share its build."""
     keys = config.keys
     return not keys.rename and all(key.endswith("_feature") and key not in keys.subsetting for key in inline)

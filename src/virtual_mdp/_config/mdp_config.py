@@ -1,21 +1,20 @@
 """An mllam-data-prep config, read without importing mdp."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from .._core.errors import ConfigError, in_file
 from .._storage.urls import without_secrets
 from . import paths
 from .schema import DirectInputKeys, DirectKeys, validate
 from .virtual_config import build_path
-from .yaml_text import plain
+from .yaml_values import YamlMapping, YamlValue, plain
 
 
-def lookup(document: Any, *keys: str) -> Any:
-    """A nested value, or None. mdp's own dumps spell keys with hyphens."""
+def lookup(document: object, *keys: str) -> YamlValue:
+    """Return a nested value, or None. mdp's own dumps spell keys with hyphens."""
     for key in keys:
         if not isinstance(document, Mapping):
             return None
@@ -23,13 +22,14 @@ def lookup(document: Any, *keys: str) -> Any:
     return document
 
 
-def entries(document: Any, *keys: str) -> Mapping[str, Any]:
+def entries(document: object, *keys: str) -> YamlMapping:
+    """Return a nested mapping, or an empty one if anything else is there."""
     found = lookup(document, *keys)
     return found if isinstance(found, Mapping) else {}
 
 
-def stacked_dims(document: Any) -> tuple[str, ...]:
-    """The dimensions that were stacked into `grid_index`, slowest first."""
+def stacked_dims(document: object) -> tuple[str, ...]:
+    """Return the dimensions that were stacked into `grid_index`, slowest first."""
     for source in entries(document, "inputs").values():
         if isinstance(dims := lookup(source, "dim_mapping", "grid_index", "dims"), list):
             return tuple(map(str, dims))
@@ -38,8 +38,10 @@ def stacked_dims(document: Any) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class MdpConfig:
+    """Its keys are checked only when they are used, since opening mdp's copy needs few of them."""
+
     path: Path
-    document: Mapping[str, Any] = field(repr=False)
+    document: YamlMapping = field(repr=False)
 
     @property
     def keys(self) -> DirectKeys:
@@ -47,6 +49,7 @@ class MdpConfig:
 
     @property
     def entry(self) -> Path:
+        """The file to give to `vmdp build`."""
         return self.path
 
     @property
@@ -59,9 +62,9 @@ class MdpConfig:
         for place in paths.places_of(self.path):
             unzipped, zipped = paths.sibling(place, ".zarr"), paths.sibling(place, ".zarr.zip")
             pairs[str(unzipped if os.path.exists(unzipped) else zipped)] = unzipped, zipped
-        fix = "Name one with `base_dataset_path` in a virtual config, or replace the link with a copy."
+        remedy = "Name one with `base_dataset_path` in a virtual config, or replace the link with a copy."
         with in_file(self.path):
-            hit = paths.only_hit(pairs, "its dataset", fix)
+            hit = paths.only_hit(pairs, "its dataset", remedy)
         return pairs[hit or next(iter(pairs))]
 
     @property
@@ -69,11 +72,11 @@ class MdpConfig:
         return build_path(self.keys.build_path, self.path)
 
     @property
-    def extra(self) -> dict[str, Any]:
+    def extra(self) -> dict[str, YamlValue]:
         return dict(plain(entries(self.document, "extra")))
 
     @property
-    def recipe(self) -> dict[str, Any]:
+    def recipe(self) -> dict[str, YamlValue]:
         """The keys that a build depends on."""
         recipe = {
             key: value for key, value in plain(self.document).items() if key not in ("build_path", "extra")
@@ -81,8 +84,8 @@ class MdpConfig:
         inputs = entries(recipe, "inputs")
         # The order of the inputs and of their variables is the order of the features.
         order = [
-            [name, *entries(one, "variables"), *entries(one, "derived_variables")]
-            for name, one in inputs.items()
+            [name, *entries(source, "variables"), *entries(source, "derived_variables")]
+            for name, source in inputs.items()
         ]
         return {**without_secrets(recipe), "the order of the inputs and variables": without_secrets(order)}
 
@@ -94,10 +97,10 @@ class MdpConfig:
             )
         return validate(DirectInputKeys, _only(given, DirectInputKeys.model_fields), f"inputs.{name}")
 
-    def input_options(self, name: str) -> dict[str, Any]:
+    def input_options(self, name: str) -> dict[str, YamlValue]:
         given = self.input_keys(name).storage_options
         return paths.storage_options(given, self.path, f"inputs.{name}.storage_options")
 
 
-def _only(document: Mapping[str, Any], keys: Any) -> dict[str, Any]:
+def _only(document: YamlMapping, keys: Container[str]) -> dict[str, YamlValue]:
     return {key: value for key, value in document.items() if key in keys}

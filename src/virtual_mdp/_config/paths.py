@@ -1,22 +1,23 @@
-"""Paths as people write them: relative to their file, with `~` and environment variables."""
+"""Resolving paths as people write them: relative to their file, with `~` and environment variables."""
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from .._core.errors import ConfigError
 from .._storage.urls import is_url
-from .yaml_text import plain
+from .yaml_values import YamlMapping, YamlValue, plain
 
 _BRACED = re.compile(r"\$\{(\w+)\}")
-_ANY = re.compile(r"\$\{(\w+)\}|\$([A-Za-z_]\w*)")
+_BRACED_OR_BARE = re.compile(r"\$\{(\w+)\}|\$([A-Za-z_]\w*)")
+#: fsspec's prefixes that wrap another location.
 _WRAPPERS = ("zip::", "zip://::", "reference::", "reference://::")
+_LONGEST_FILE_NAME = 255
 
 
 def _expand(text: str, key: str, pattern: re.Pattern[str]) -> str:
-    def value(match: re.Match[str]) -> str:
+    def value_of(match: re.Match[str]) -> str:
         name = match[1] or match[2]
         if name not in os.environ:
             raise ConfigError(
@@ -24,22 +25,19 @@ def _expand(text: str, key: str, pattern: re.Pattern[str]) -> str:
             )
         return os.environ[name]
 
-    return pattern.sub(value, text)
+    return pattern.sub(value_of, text)
 
 
 def locate(text: str, directory: Path, key: str) -> str:
-    """An absolute path or a URL."""
-    if (
-        not text.strip()
-        or "\0" in text
-        or (not is_url(text) and any(len(part.encode()) > 255 for part in text.split("/")))
-    ):
+    """Return an absolute path or a URL. A relative path starts at `directory`."""
+    if not _could_be_a_path(text):
         raise ConfigError(f"{key} is not a path.", "Give the path of a file or dataset.")
     for wrapper in _WRAPPERS:
         if text.startswith(wrapper):
             return wrapper + locate(text.removeprefix(wrapper), directory, key)
+    # A file may really have a dollar sign in its name.
     if not os.path.exists(directory / text):
-        text = _expand(text, key, _BRACED if is_url(text) else _ANY)
+        text = _expand(text, key, _BRACED if is_url(text) else _BRACED_OR_BARE)
     text = text.removeprefix("file://")
     if is_url(text):
         return text
@@ -48,8 +46,14 @@ def locate(text: str, directory: Path, key: str) -> str:
     return str(path.parent.resolve() / path.name if ".." in path.parts else path)
 
 
+def _could_be_a_path(text: str) -> bool:
+    if not text.strip() or "\0" in text:
+        return False
+    return is_url(text) or all(len(part.encode()) <= _LONGEST_FILE_NAME for part in text.split("/"))
+
+
 def places_of(config: Path) -> list[Path]:
-    """A config's path and, if that is a symlink, each file that it leads to in turn."""
+    """Return a config's path and, if that is a symlink, each file that it leads to in turn."""
     places = [config]
     while os.path.islink(places[-1]):
         target = places[-1].parent / os.readlink(places[-1])
@@ -61,36 +65,37 @@ def places_of(config: Path) -> list[Path]:
 
 
 def locate_from(text: str, config: Path, key: str) -> str:
-    """A path that `config` names. If that is a symlink, the path may start beside the link or its target."""
+    """Resolve a path that `config` names. If that is a symlink, the path may start beside either end."""
     candidates = list(dict.fromkeys(locate(text, place.parent, key) for place in places_of(config)))
     if len(candidates) == 1:
         return candidates[0]
-    fix = "Make the path absolute, or replace the link with a copy."
-    return only_hit(candidates, f"{key} is '{text}', which", fix) or candidates[0]
+    remedy = "Make the path absolute, or replace the link with a copy."
+    return only_hit(candidates, f"{key} is '{text}', which", remedy) or candidates[0]
 
 
-def only_hit(candidates: Iterable[str], subject: str, fix: str) -> str | None:
-    """The one of a linked config's candidates that exists, if any. Two names for one file are one hit."""
+def only_hit(candidates: Iterable[str], subject: str, remedy: str) -> str | None:
+    """Return the only candidate that exists, if any does. Two names for one file are one hit."""
     hits: dict[str, str] = {}
     for candidate in candidates:
         if os.path.exists(path := candidate.rpartition("::")[2]):
             hits.setdefault(os.path.realpath(path), candidate)
     if len(hits) > 1:
         raise ConfigError(
-            f"{subject} could mean {' or '.join(hits.values())}, because the config is a symlink.", f"{fix}"
+            f"{subject} could mean {' or '.join(hits.values())}, because the config is a symlink.", remedy
         )
     return next(iter(hits.values()), None)
 
 
-def storage_options(given: Mapping[str, Any], config: Path, key: str) -> dict[str, Any]:
-    """`${NAME}` keeps credentials out of the file."""
+def storage_options(given: YamlMapping, config: Path, key: str) -> dict[str, YamlValue]:
+    """Return options for fsspec. `${NAME}` is expanded, which keeps credentials out of the file."""
 
-    def expanded(value: Any) -> Any:
+    def expanded(value: object) -> YamlValue:
         if isinstance(value, dict):
             return {name: expanded(item) for name, item in value.items()}
         return _expand(value, key, _BRACED) if isinstance(value, str) else value
 
-    options: dict[str, Any] = expanded(plain(given, switches=True))
+    options: dict[str, YamlValue] = expanded(plain(given, switches=True))
+    # `fo` is the path of the archive or reference file that a wrapper opens.
     if isinstance(options.get("fo"), str):
         options["fo"] = locate_from(options["fo"], config, f"{key}.fo")
     return options

@@ -1,23 +1,24 @@
 """The keys of a virtual config. `subsetting` depends on the dataset, and is checked against that."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from collections.abc import Collection, Iterable
+from typing import Annotated, Literal, TypeVar, get_args
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from .._core.errors import ConfigError, suggest
-from .yaml_text import plain, text_of
+from .yaml_values import YamlValue, plain, text_of
 
 SCHEMA_VERSION = 1
 STATISTICS_MODES = ("inherit", "recompute", "recompute_like_mdp")
 
 
-def _text(value: Any) -> Any:
+def _scalar_as_text(value: object) -> object:
     return value if value is None or isinstance(value, dict | list) else text_of(value)
 
 
-def as_list(value: Any) -> list[Any]:
+def as_list(value: object) -> list[YamlValue]:
+    """A config may give a single value wherever it may give a list."""
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
@@ -31,21 +32,23 @@ def label_texts(given: object, key: str) -> tuple[str, ...]:
     return tuple(map(text_of, labels))
 
 
-def _entry(value: Any) -> Any:
+def _path_as_mapping(value: object) -> object:
     return value if isinstance(value, dict) else {"path": value}
 
 
-Text = Annotated[str, BeforeValidator(_text)]
+Text = Annotated[str, BeforeValidator(_scalar_as_text)]
 Texts = Annotated[list[Text], BeforeValidator(as_list)]
-Literals = Annotated[dict[str, Any], AfterValidator(plain)]
+Literals = Annotated[dict[str, YamlValue], AfterValidator(plain)]
 
 
 class Keys(pydantic.BaseModel):
+    """A section of a config. An unknown key is an error, and an empty one counts as absent."""
+
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _without_empty_keys(cls, value: Any) -> Any:
+    def _without_empty_keys(cls, value: object) -> object:
         # Commenting out all the lines under a key leaves it empty.
         if isinstance(value, dict):
             known = {field.alias or name for name, field in cls.model_fields.items()}
@@ -54,17 +57,21 @@ class Keys(pydantic.BaseModel):
 
 
 class BaseKeys(Keys):
+    """The keys that name another datastore."""
+
     base_datastore_config_path: Text | None = None
     base_dataset_path: Text | None = None
     base_fingerprint: Text | None = None
-    storage_options: dict[str, Any] = Field(default_factory=dict, repr=False)
+    storage_options: dict[str, YamlValue] = Field(default_factory=dict, repr=False)
 
 
 class EntryKeys(BaseKeys):
+    """An entry of `concat`, `join` or `statistics.from`, which may also be a bare path."""
+
     path: Text | None = None
 
 
-Entry = Annotated[EntryKeys, BeforeValidator(_entry)]
+Entry = Annotated[EntryKeys, BeforeValidator(_path_as_mapping)]
 
 
 class DerivedFeatureKeys(Keys):
@@ -98,14 +105,16 @@ class StatisticsFrom(Keys):
 
 
 class VirtualKeys(BaseKeys):
+    """The top level of a virtual config."""
+
     schema_version: int = SCHEMA_VERSION
     concat: Annotated[list[Entry], BeforeValidator(as_list)] = Field(default_factory=list)
     join: Annotated[list[Entry], BeforeValidator(as_list)] = Field(default_factory=list)
     derived_features: dict[str, DerivedFeatureKeys] = Field(default_factory=dict)
-    subsetting: dict[str, Any] = Field(default_factory=dict)
+    subsetting: dict[str, YamlValue] = Field(default_factory=dict)
     rename: dict[str, dict[str, Text]] = Field(default_factory=dict)
     splitting: SplittingKeys | None = None
-    statistics: Any = None
+    statistics: YamlValue = None
     missing_chunks: Literal["error", "fill"] = "error"
     n_boundary_points: Annotated[int, Field(ge=0)] | None = None
     build_path: Text | None = None
@@ -125,7 +134,7 @@ class DirectInputKeys(Keys):
 
     path: Annotated[Texts, Field(min_length=1)]
     virtual: bool = True
-    storage_options: dict[str, Any] = Field(default_factory=dict, repr=False)
+    storage_options: dict[str, YamlValue] = Field(default_factory=dict, repr=False)
 
 
 Model = TypeVar("Model", bound=Keys)
@@ -138,16 +147,16 @@ _EXPECTED = {
 }
 
 
-def validate(model: type[Model], document: Any, prefix: str = "") -> Model:
+def validate(model: type[Model], document: object, prefix: str = "") -> Model:
+    """Raise ConfigError for the first mistake. `prefix` is the key under which `document` stands."""
     try:
         return model.model_validate(document)
     except pydantic.ValidationError as failure:
         # A mistyped key also shows as a missing one; the typo is the cause.
         error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
     path = error["loc"]
-    key = (prefix + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)).lstrip(
-        "."
-    )
+    steps = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+    key = f"{prefix}{steps}".lstrip(".")
     if error["type"] == "extra_forbidden":
         raise unknown_key(key, str(path[-1]), _keys_at(model, path[:-1]))
     if error["type"] == "missing":
@@ -158,23 +167,27 @@ def validate(model: type[Model], document: Any, prefix: str = "") -> Model:
     raise ConfigError(f"{key} has a value of the wrong kind.", f"It takes {expected}.")
 
 
-def unknown_key(key: str, name: str, choices: Any) -> ConfigError:
-    return ConfigError(f"{key} is an unknown key.", f"{suggest(name, choices)}")
+def unknown_key(key: str, name: str, choices: Iterable[str]) -> ConfigError:
+    return ConfigError(f"{key} is an unknown key.", suggest(name, choices))
 
 
-def check_keys(given: Mapping[str, Any], allowed: Any, key: str) -> None:
+def check_keys(given: Iterable[str], allowed: Collection[str], key: str) -> None:
     for name in given:
         if name not in allowed:
             raise unknown_key(f"{key}.{name}".lstrip("."), name, allowed)
 
 
 def _keys_at(model: type[Keys], path: tuple[int | str, ...]) -> list[str]:
+    """Return the keys that the section at `path` may have."""
     fields = {field.alias or name: field for name, field in model.model_fields.items()}
     if not path:
         return list(fields)
     annotation, rest = fields[str(path[0])].annotation, path[1:]
     while not (isinstance(annotation, type) and issubclass(annotation, Keys)):
-        container = getattr(annotation, "__name__", "") in ("dict", "list")
-        annotation = get_args(annotation)[-1 if container else 0]
-        rest = rest[container:]
+        if getattr(annotation, "__name__", "") in ("dict", "list"):
+            # The path has a step for the item's name or number.
+            annotation, rest = get_args(annotation)[-1], rest[1:]
+        else:
+            # This unwraps `Annotated[Section, ...]` and `Section | None`.
+            annotation = get_args(annotation)[0]
     return _keys_at(annotation, rest)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from .._core.errors import ConfigError, suggest
 from .._storage.urls import is_url, redact
@@ -18,7 +17,7 @@ from .schema import (
     VirtualKeys,
     validate,
 )
-from .yaml_text import plain, text_of
+from .yaml_values import YamlMapping, YamlValue, plain, text_of
 
 #: Two of the keys of `VirtualConfig.references`. They are part of fingerprints and manifests.
 BASE, STATISTICS_FROM = "base", "statistics.from"
@@ -29,16 +28,20 @@ _NOT_CONFIGS = (".json", ".zip", ".parquet", ".parq", ".zarr")
 class BaseReference:
     """Another datastore, named by its config, its data, or both."""
 
-    key: str
+    key: str  # the config key that names it, for messages; empty for an argument
     config: Path | None = None
     dataset: str | None = field(default=None, repr=False)
     fingerprint: str | None = None
-    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    options: YamlMapping = field(default_factory=dict, repr=False)
 
     @classmethod
-    def to(cls, location: str, key: str, **rest: Any) -> "BaseReference":
-        is_data = is_url(location) or os.path.isdir(location) or location.lower().endswith(_NOT_CONFIGS)
-        return cls(key, dataset=location, **rest) if is_data else cls(key, config=Path(location), **rest)
+    def to(
+        cls, location: str, key: str, fingerprint: str | None = None, options: YamlMapping | None = None
+    ) -> "BaseReference":
+        """Refer to a location that may be either a config or a dataset."""
+        if is_url(location) or os.path.isdir(location) or location.lower().endswith(_NOT_CONFIGS):
+            return cls(key, None, location, fingerprint, options or {})
+        return cls(key, Path(location), None, fingerprint, options or {})
 
     @property
     def name(self) -> str:
@@ -47,13 +50,16 @@ class BaseReference:
 
 @dataclass(frozen=True)
 class VirtualConfig:
+    """`document` is the file as it was parsed, and `keys` is the same once it is checked."""
+
     path: Path
     keys: VirtualKeys
-    document: Mapping[str, Any] = field(repr=False)
+    document: YamlMapping = field(repr=False)
     base: BaseReference
     concat: Mapping[str, BaseReference]  # by key, as in `concat[0]`
     join: Mapping[str, BaseReference]  # by key, as in `join[0]`
-    statistics: str | BaseReference | None  # None: inherited, without the file saying so
+    #: A mode, or the datastore to borrow them from. None means inherited, without the file saying so.
+    statistics: str | BaseReference | None
     build_path: Path
     #: The file to give to `vmdp build`; it differs from `path` for neural-lam's inline subsetting.
     entry: Path
@@ -75,7 +81,7 @@ class VirtualConfig:
         return self.statistics in ("recompute", "recompute_like_mdp")
 
     @property
-    def recipe(self) -> dict[str, Any]:
+    def recipe(self) -> dict[str, YamlValue]:
         """The keys that a build depends on. The bases count by identity, so they may move."""
         keys = ("derived_features", "subsetting", "rename", "splitting", "missing_chunks")
         recipe = {key: plain(self.document[key]) for key in keys if self.document.get(key)}
@@ -85,7 +91,8 @@ class VirtualConfig:
         return recipe
 
 
-def virtual_config(document: Mapping[str, Any], path: Path, entry: Path | None = None) -> VirtualConfig:
+def virtual_config(document: YamlMapping, path: Path, entry: Path | None = None) -> VirtualConfig:
+    """Check a document, and resolve its paths as those of the file `path`."""
     version = document.get("schema_version")
     if version is not None and text_of(version) != str(SCHEMA_VERSION):
         raise ConfigError(
@@ -107,6 +114,7 @@ def virtual_config(document: Mapping[str, Any], path: Path, entry: Path | None =
 
 
 def build_path(given: str | None, config: Path) -> Path:
+    """Return the directory for a config's builds, which by default lies beside it."""
     if given is None:
         return paths.sibling(config, ".vmdp")
     location = paths.locate(given, config.parent, "build_path")
@@ -117,13 +125,13 @@ def build_path(given: str | None, config: Path) -> Path:
     return Path(location)
 
 
-def _statistics(given: Any, named_in: Path) -> str | BaseReference | None:
+def _statistics(given: object, named_in: Path) -> str | BaseReference | None:
     if isinstance(given, dict):
         return _reference(validate(StatisticsFrom, given, "statistics").source, named_in, STATISTICS_FROM)
     if given is None or given in STATISTICS_MODES:
         return None if given is None else str(given)
     choices = suggest(given, [*STATISTICS_MODES, "{from: other.datastore.yaml}"])
-    raise ConfigError(f"statistics is '{given}', which is not a way to get them.", f"{choices}")
+    raise ConfigError(f"statistics is '{given}', which is not a way to get them.", choices)
 
 
 def _listed_references(entries: list[EntryKeys], named_in: Path, key: str) -> dict[str, BaseReference]:
@@ -132,38 +140,39 @@ def _listed_references(entries: list[EntryKeys], named_in: Path, key: str) -> di
 
 
 def _reference(keys: BaseKeys, named_in: Path, key: str) -> BaseReference:
-    def name(subkey: str) -> str:
-        return f"{key}.{subkey}".lstrip(".")
+    """`key` is the place of `keys` in the file, and is empty for the top level."""
 
-    def located(subkey: str) -> str | None:
-        text = getattr(keys, subkey, None)
-        return (
-            None
-            if text is None
-            else paths.locate_from(text, named_in, key if subkey == "path" else name(subkey))
-        )
+    def locate(text: str | None, text_key: str) -> str | None:
+        return None if text is None else paths.locate_from(text, named_in, text_key)
 
-    rest: dict[str, Any] = {
-        "fingerprint": keys.base_fingerprint,
-        "options": paths.storage_options(keys.storage_options, named_in, name("storage_options")),
-    }
-    path, config, dataset = map(located, ("path", "base_datastore_config_path", "base_dataset_path"))
-    if path is not None and config is None and dataset is None:
-        return BaseReference.to(path, key, **rest)
-    if path is not None or (config is None and dataset is None):
+    prefix = f"{key}." if key else ""
+    config_key, dataset_key = f"{prefix}base_datastore_config_path", f"{prefix}base_dataset_path"
+    options = paths.storage_options(keys.storage_options, named_in, f"{prefix}storage_options")
+    path = locate(keys.path, key) if isinstance(keys, EntryKeys) else None
+    config = locate(keys.base_datastore_config_path, config_key)
+    dataset = locate(keys.base_dataset_path, dataset_key)
+    has_base_keys = config is not None or dataset is not None
+    if path is not None and not has_base_keys:
+        return BaseReference.to(path, key, keys.base_fingerprint, options)
+    if path is not None or not has_base_keys:
         raise ConfigError(
             f"{key or 'the config'} must name one base.",
             "Give `base_datastore_config_path: <its YAML file>` or `base_dataset_path: <its zarr dataset>`.",
         )
     if config is not None and (is_url(config) or os.path.isdir(config)):
         raise ConfigError(
-            f"{name('base_datastore_config_path')} is {redact(config)}, which is not a local YAML file.",
+            f"{config_key} is {redact(config)}, which is not a local YAML file.",
             "For a dataset, use `base_dataset_path`.",
         )
     if dataset is not None and paths.is_yaml(dataset):
         raise ConfigError(
-            f"{name('base_dataset_path')} is {redact(dataset)}, which is a config.",
+            f"{dataset_key} is {redact(dataset)}, which is a config.",
             "For a config, use `base_datastore_config_path`.",
         )
-    subkey = "base_datastore_config_path" if dataset is None else "base_dataset_path"
-    return BaseReference(name(subkey), Path(config) if config else None, dataset, **rest)
+    return BaseReference(
+        key=config_key if dataset is None else dataset_key,
+        config=Path(config) if config else None,
+        dataset=dataset,
+        fingerprint=keys.base_fingerprint,
+        options=options,
+    )

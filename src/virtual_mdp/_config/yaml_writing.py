@@ -1,15 +1,14 @@
-"""YAML that reads back the same under YAML 1.1, as mdp and neural-lam read it, and under 1.2."""
+"""Writing YAML that reads back the same under YAML 1.1, as mdp and neural-lam read it, and under 1.2."""
 
 import re
-from typing import Any
 
 import yaml
 
-from .yaml_text import FLOAT, Float, Integer, Unquoted, plain
+from .yaml_values import FLOAT, Float, Integer, Unquoted, plain
 
 
 class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
+    def ignore_aliases(self, data: object) -> bool:
         return True
 
 
@@ -32,12 +31,12 @@ _Dumper.add_representer(Float, _represent_number)
 _Dumper.add_representer(Unquoted, lambda dumper, text: dumper.represent_str(str(text)))
 
 
-def dump_yaml(document: Any) -> str:
+def dump_yaml(document: object) -> str:
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=False)
 
 
-def inline_yaml(value: Any) -> str:
-    """One value on one line, whatever characters it holds."""
+def inline_yaml(value: object) -> str:
+    """Write a value on one line. Text with a line break takes the second try, with double quotes."""
     for style in (None, '"'):
         text = yaml.dump(
             [value], Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30,
@@ -45,4 +44,5 @@ def inline_yaml(value: Any) -> str:
         )  # fmt: skip
         if len(text.splitlines()) == 1:
             break
+    # The list around the value only keeps PyYAML from ending the document with `...`.
     return text.strip()[1:-1]

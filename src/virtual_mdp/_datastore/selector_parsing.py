@@ -14,7 +14,7 @@ from .._config.schema import (
     label_texts,
     unknown_key,
 )
-from .._config.yaml_text import plain, text_of
+from .._config.yaml_values import plain, text_of
 from .._core.errors import ConfigError
 from .._operations.labels import find_feature
 from .._operations.selectors import (
