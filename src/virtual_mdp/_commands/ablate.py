@@ -1,14 +1,15 @@
-"""`vmdp ablate`: a ready-to-train config for each feature, or group of features, that is left out."""
+"""`vmdp ablate` writes a ready-to-train config for each feature, or group of features, that is left out."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from .._config.loading import KIND, datastore_selection
 from .._config.mdp_config import entries
-from .._config.yaml_text import plain, read_yaml
+from .._config.yaml_text import read_yaml
+from .._config.yaml_values import YamlMapping, plain
 from .._config.yaml_writing import dump_yaml
 from .._core.errors import ConfigError, in_file, listing
 from .._core.text import size_text, table_text
@@ -21,12 +22,27 @@ from .._storage.atomic import refuse_existing, write_new_text
 from .._storage.urls import path_for_config
 from . import costs
 
-LeftOut = Mapping[str, list[str]]  # feature names by category
+#: Feature names by category.
+LeftOut = Mapping[str, list[str]]
+#: The places under `training` where a neural-lam config has a value for each state feature.
+_SETTINGS_BY_FEATURE = (
+    ("state_feature_weighting", "weights"),
+    ("output_clamping", "lower"),
+    ("output_clamping", "upper"),
+)
+
+
+class _Candidate(NamedTuple):
+    """A feature that may be left out."""
+
+    category: str
+    name: str
 
 
 def ablate(
     config: Path, directory: Path, features: Sequence[str], groups: Sequence[str], overwrite: bool
 ) -> str:
+    """Write two files for each variant of the neural-lam `config`, and return a report of them."""
     document = read_yaml(config)
     with in_file(config):
         if "datastore" not in document:
@@ -38,88 +54,137 @@ def ablate(
         base = config if inline else target
         datastore = open_datastore(base).warn()
         variants = _variants(datastore.plan, features, groups)
-    plan, rows = datastore.plan, []
-    files: dict[Path, str] = {}
-    sizes, total = costs.feature_bytes(plan), 0.0
-    for stem, left_out in variants.items():
-        view = {
-            "base_datastore_config_path": path_for_config(str(base), directory / "datastores"),
-            "subsetting": {
-                plan.categories[name].feature_dim: {"drop": names} for name, names in left_out.items()
-            },
-        }
-        texts = {
-            directory / "datastores" / f"{stem}.datastore.yaml": dump_yaml(view),
-            directory / f"{stem}.yaml": dump_yaml(
-                _trimmed(document, f"datastores/{stem}.datastore.yaml", left_out.get("state", ()))
-            ),
-        }
-        files |= texts
-        kept = (
-            sizes[name][column] if sizes else math.prod(plan.shape(one)[:-1]) * one.dtype.itemsize
-            for name, one in plan.categories.items()
-            for column, feature in enumerate(one.names)
-            if feature not in left_out.get(name, ())
-        )
-        total += (size := sum(kept))
-        names = listing((name for names in left_out.values() for name in names), most=6)
-        rows.append((f"{stem}.yaml", names, size_text(len("".join(texts.values()))), size_text(size)))
+    files_by_variant = {
+        stem: _files(stem, left_out, document, base, datastore.plan, directory)
+        for stem, left_out in variants.items()
+    }
+    table = _size_table(datastore.plan, variants, files_by_variant)
+    files = {path: text for of_variant in files_by_variant.values() for path, text in of_variant.items()}
+    # All the checks come first, so that a refusal leaves nothing behind.
     refuse_overlaps(list(files), datastore, "An output")
     for path in files:
         refuse_existing(path, overwrite and path.resolve() != config.resolve())
     for path, text in files.items():
         write_new_text(path, text, overwrite)
-    last = (f"all {len(variants)}", "", size_text(len("".join(files.values()))), size_text(total))
-    return f"Wrote to {directory}:\n" + table_text(
-        [("config", "leaves out", "stored", "as a copy"), *rows, last], indent=2
-    )
+    return f"Wrote to {directory}:\n{table}"
 
 
 def _variants(plan: Plan, features: Sequence[str], groups: Sequence[str]) -> dict[str, LeftOut]:
-    """By file name. Without any choice, every feature is left out in turn."""
-    every = [(category.name, feature.name) for category, feature in plan.features()]
-
-    def matching(patterns: Sequence[str], key: str) -> list[tuple[str, str]]:
-        found: dict[tuple[str, str], None] = {}
-        for pattern in patterns:
-            is_qualified = pattern.partition(".")[0] in plan.categories and "." in pattern
-            names = [f"{category}.{name}" if is_qualified else name for category, name in every]
-            hits = {names[at] for at in match_names(Keep((pattern,)), names, key, plan.name)}
-            found.update({pair: None for pair, name in zip(every, names, strict=True) if name in hits})
-        return list(found)
-
+    """Return what each variant leaves out, by the stem of its files."""
     state = set(plan.categories["state"].names) if "state" in plan.categories else set()
-    alone = matching(features, "--feature") if features else [] if groups else every
-    chosen = [(pair[1], [pair]) for pair in alone if features or pair[0] != "state" or len(state) > 1]
-    for group in groups:
-        name, _, patterns = group.partition("=")
-        if not name or not patterns:
-            raise ConfigError(f"--group is '{group}'.", "Write it as in --group 'wind=u*,v*'.")
-        chosen.append(
-            (name, matching([pattern.strip() for pattern in patterns.split(",")], f"--group {name}"))
-        )
+    choices = [(candidate.name, [candidate]) for candidate in _left_out_alone(plan, features, groups)]
+    choices += [_parse_group(plan, group) for group in groups]
     variants: dict[str, LeftOut] = {}
-    for label, pairs in chosen:
-        left_out = {category: [name for own, name in pairs if own == category] for category, _ in pairs}
+    for label, candidates in choices:
+        left_out: dict[str, list[str]] = {}
+        for candidate in candidates:
+            left_out.setdefault(candidate.category, []).append(candidate.name)
         if state and state <= set(left_out.get("state", ())):
             raise ConfigError(f"leaving out {label} leaves no state feature to train on.", "Leave out less.")
-        # A name becomes one plain file name, distinct also where case is ignored.
-        stem = first = "without_" + re.sub(r"[^\w.+-]", "_", label)[:100]
-        while stem.lower() in map(str.lower, variants):
-            stem = f"{first}_{len(variants)}" if stem == first else f"{stem}_"
-        variants[stem] = left_out
+        variants[_free_stem(label, list(variants))] = left_out
     return variants
 
 
-def _trimmed(document: Mapping[str, Any], datastore: str, dropped: Sequence[str]) -> dict[str, Any]:
-    result = {**plain(document), "datastore": {"kind": KIND, "config_path": datastore}}
-    for path in (
-        ("state_feature_weighting", "weights"),
-        ("output_clamping", "lower"),
-        ("output_clamping", "upper"),
-    ):
-        by_feature = entries(result, "training", *path)
-        for name in dropped:
-            if isinstance(by_feature, dict):
+def _left_out_alone(plan: Plan, features: Sequence[str], groups: Sequence[str]) -> list[_Candidate]:
+    """Without any choice, every feature is left out in turn, unless it is the only one of the state."""
+    if features or groups:
+        return _matching(plan, features, "--feature")
+    return [
+        _Candidate(category.name, feature.name)
+        for category, feature in plan.features()
+        if category.name != "state" or len(category.features) > 1
+    ]
+
+
+def _parse_group(plan: Plan, group: str) -> tuple[str, list[_Candidate]]:
+    name, _, patterns = group.partition("=")
+    if not name or not patterns:
+        raise ConfigError(f"--group is '{group}'.", "Write it as in --group 'wind=u*,v*'.")
+    return name, _matching(plan, [pattern.strip() for pattern in patterns.split(",")], f"--group {name}")
+
+
+def _matching(plan: Plan, patterns: Sequence[str], key: str) -> list[_Candidate]:
+    """A pattern matches in every category, unless it starts with one, as in `state.u*`."""
+    candidates = [_Candidate(category.name, feature.name) for category, feature in plan.features()]
+    matched: list[_Candidate] = []
+    for pattern in patterns:
+        has_category = "." in pattern and pattern.partition(".")[0] in plan.categories
+        names = [
+            f"{candidate.category}.{candidate.name}" if has_category else candidate.name
+            for candidate in candidates
+        ]
+        hits = {names[position] for position in match_names(Keep((pattern,)), names, key, plan.name)}
+        matched += [candidate for candidate, name in zip(candidates, names, strict=True) if name in hits]
+    return list(dict.fromkeys(matched))
+
+
+def _free_stem(label: str, taken: Sequence[str]) -> str:
+    """Make a plain file name of a label, which differs from those `taken` even where case is ignored."""
+    taken_in_lower_case = {stem.lower() for stem in taken}
+    stem = "without_" + re.sub(r"[^\w.+-]", "_", label)[:100]
+    if stem.lower() in taken_in_lower_case:
+        stem += f"_{len(taken)}"
+    while stem.lower() in taken_in_lower_case:
+        stem += "_"
+    return stem
+
+
+def _files(
+    stem: str, left_out: LeftOut, document: YamlMapping, base: Path, plan: Plan, directory: Path
+) -> dict[Path, str]:
+    """Return the texts of a variant's view and of its neural-lam config."""
+    view_path = f"datastores/{stem}.datastore.yaml"
+    view = {
+        "base_datastore_config_path": path_for_config(str(base), directory / "datastores"),
+        "subsetting": {
+            plan.categories[category].feature_dim: {"drop": names} for category, names in left_out.items()
+        },
+    }
+    return {
+        directory / view_path: dump_yaml(view),
+        directory / f"{stem}.yaml": dump_yaml(_lam_config(document, view_path, left_out.get("state", ()))),
+    }
+
+
+def _lam_config(document: YamlMapping, view_path: str, dropped: Sequence[str]) -> YamlMapping:
+    """Return a copy that trains on the view. neural-lam would refuse settings for a dropped feature."""
+    copy = {**plain(document), "datastore": {"kind": KIND, "config_path": view_path}}
+    for keys in _SETTINGS_BY_FEATURE:
+        by_feature = entries(copy, "training", *keys)
+        if isinstance(by_feature, dict):
+            for name in dropped:
                 by_feature.pop(name, None)
-    return result
+    return copy
+
+
+def _size_table(
+    plan: Plan, variants: Mapping[str, LeftOut], files_by_variant: Mapping[str, Mapping[Path, str]]
+) -> str:
+    """Set the size of each variant's files beside that of a copy of its data."""
+    feature_bytes = _feature_bytes(plan)
+    rows = [("config", "leaves out", "stored", "as a copy")]
+    total_stored, total_copied = 0, 0.0
+    for stem, left_out in variants.items():
+        stored = sum(len(text) for text in files_by_variant[stem].values())
+        copied = sum(
+            size
+            for candidate, size in feature_bytes.items()
+            if candidate.name not in left_out.get(candidate.category, ())
+        )
+        names = listing((name for names in left_out.values() for name in names), most=6)
+        rows.append((f"{stem}.yaml", names, size_text(stored), size_text(copied)))
+        total_stored += stored
+        total_copied += copied
+    rows.append((f"all {len(variants)}", "", size_text(total_stored), size_text(total_copied)))
+    return table_text(rows, indent=2)
+
+
+def _feature_bytes(plan: Plan) -> dict[_Candidate, float]:
+    """Return each feature's size as it is stored or, where that is not known, without compression."""
+    stored = costs.feature_bytes(plan)
+    sizes = {}
+    for category in plan.categories.values():
+        uncompressed = math.prod(plan.shape(category)[:-1]) * category.dtype.itemsize
+        for column, name in enumerate(category.names):
+            sizes[_Candidate(category.name, name)] = stored[category.name][column] if stored else uncompressed
+    return sizes

@@ -1,7 +1,7 @@
-"""`vmdp plot`: one field, the domain within the base's, and the splits in time."""
+"""`vmdp plot` draws one field, the domain within the base's, and the splits in time."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,17 +18,30 @@ from .._storage.atomic import writing_to
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.collections import Collection
+    from matplotlib.colors import Colormap
 
 _GREY = "0.85"
 _SPLIT_COLOURS = {"train": "#0072b2", "val": "#e69f00", "test": "#009e73"}
 
 
+class _TimeRow(NamedTuple):
+    """One row of the chart of time steps."""
+
+    label: str
+    plan: Plan
+    steps: range
+    colour: str
+
+
 def plot(given: str, output: Path, feature: str | None, time: str | None) -> None:
+    """Write the picture to `output`. By default it shows the first feature at the first time step."""
     matplotlib = require("matplotlib", "plot", "Plotting")
     from matplotlib.figure import Figure
 
-    datastore = root = open_datastore(given).warn()
+    datastore = open_datastore(given).warn()
     refuse_overlap(output, datastore, "The output")
+    root = datastore
     while root.bases:
         root = root.bases[0]
     # Names are text, even those with dollar signs.
@@ -49,7 +62,7 @@ def plot(given: str, output: Path, feature: str | None, time: str | None) -> Non
 
 
 def _plane(plan: Plan) -> tuple[str, str]:
-    """The coordinates to draw along, horizontal first."""
+    """Return the coordinates to draw along, horizontal first."""
     if len(plan.grid_axes) == 2:
         first, second = plan.grid_axes
         return (
@@ -63,28 +76,31 @@ def _plane(plan: Plan) -> tuple[str, str]:
     return plan.grid.lat_lon[::-1]
 
 
-def _draw_points(axes: Any, plan: Plan, values: Array, **style: Any) -> Any:
-    names = _plane(plan)
-    axes.set(xlabel=names[0], ylabel=names[1], aspect="equal")
-    x, y = (plan.coords[name].values for name in names)
+def _draw_points(axes: "Axes", plan: Plan, values: Array, colours: "Colormap | None" = None) -> "Collection":
+    """Draw a cell for each point of a grid with two axes, and a dot for each point of any other."""
+    x_name, y_name = _plane(plan)
+    axes.set(xlabel=x_name, ylabel=y_name, aspect="equal")
+    x, y = plan.coords[x_name].values, plan.coords[y_name].values
     if len(plan.grid_axes) != 2:
-        return axes.scatter(x, y, c=values, s=max(1, 4000 / len(values) ** 0.75), **style)
-    (xs, columns), (ys, rows) = (_evenly(one) for one in (x, y))
-    image = np.full((len(ys), len(xs)), np.nan)
+        return axes.scatter(x, y, c=values, s=max(1, 4000 / len(values) ** 0.75), cmap=colours)
+    (x_centres, columns), (y_centres, rows) = _cells(x), _cells(y)
+    image = np.full((len(y_centres), len(x_centres)), np.nan)
     image[rows, columns] = values
-    return axes.pcolormesh(xs, ys, image, shading="nearest", rasterized=True, **style)
+    return axes.pcolormesh(x_centres, y_centres, image, shading="nearest", rasterized=True, cmap=colours)
 
 
-def _evenly(values: Array) -> tuple[Array, Array]:
-    """Labels with empty cells on either side of a hole, which a cell would otherwise stretch across."""
-    labels = np.unique(values)
-    steps = np.diff(labels)
+def _cells(coordinate: Array) -> tuple[Array, Array]:
+    """Return the centres of the cells along one axis, and the cell of each point.
+
+    A hole gets an empty cell on either side, because its neighbours would otherwise stretch across it.
+    """
+    centres = np.unique(coordinate)
+    steps = np.diff(centres)
     if len(steps):
         holes = np.flatnonzero(steps > 2.5 * np.median(steps))
-        labels = np.sort(
-            np.concatenate([labels, labels[holes] + steps.min(), labels[holes + 1] - steps.min()])
-        )
-    return labels, np.searchsorted(labels, values)
+        empty_cells = [centres[holes] + steps.min(), centres[holes + 1] - steps.min()]
+        centres = np.sort(np.concatenate([centres, *empty_cells]))
+    return centres, np.searchsorted(centres, coordinate)
 
 
 def _find_feature(plan: Plan, wanted: str | None) -> tuple[Category, int]:
@@ -110,39 +126,41 @@ def _draw_field(axes: "Axes", plan: Plan, wanted: str | None, time: str | None) 
     axes.set_title(", ".join([feature.name, *places]))
 
 
-def _draw_domain(axes: Any, plan: Plan, base: Plan) -> None:
+def _draw_domain(axes: "Axes", plan: Plan, base: Plan) -> None:
     from matplotlib.colors import ListedColormap
 
-    for one, colour in ((base, _GREY), (plan, _SPLIT_COLOURS["train"])):
-        _draw_points(axes, one, np.ones(one.grid.size), cmap=ListedColormap([colour]))
+    for layer, colour in ((base, _GREY), (plan, _SPLIT_COLOURS["train"])):
+        _draw_points(axes, layer, np.ones(layer.grid.size), ListedColormap([colour]))
     axes.locator_params(nbins=4)
     axes.set_title(f"{plan.grid.size:,} of the base's {base.grid.size:,} points")
 
 
-def _draw_splits(axes: Any, plan: Plan, base: Plan) -> None:
+def _draw_splits(axes: "Axes", plan: Plan, base: Plan) -> None:
     if plan.time_dim is None or base.time_dim is None:
         axes.set_axis_off()
         return
     rows = [
-        ("base", base, range(base.size(base.time_dim)), _GREY),
-        ("all steps", plan, range(plan.size(plan.time_dim)), "0.5"),
+        _TimeRow("base", base, range(base.size(base.time_dim)), _GREY),
+        _TimeRow("all steps", plan, range(plan.size(plan.time_dim)), "0.5"),
     ]
-    rows += [
-        (name, plan, plan.split_steps(name), _SPLIT_COLOURS.get(name, "#cc79a7")) for name in plan.splits
-    ]
-    for row, (_, owner, steps, colour) in enumerate(rows):
-        numbers, width = owner.axis(str(owner.time_dim)).numbers, owner.time_step or 1
-        parts = np.split(
-            np.array(steps, int), [gap + 1 - steps.start for gap in owner.gaps if gap in steps[:-1]]
-        )
-        bars = [
-            (numbers[part[0]] - width / 2, numbers[part[-1]] - numbers[part[0]] + width)
-            for part in parts
-            if len(part)
-        ]
-        axes.broken_barh(bars, (row - 0.35, 0.7), color=colour)
-    axes.set_yticks(range(len(rows)), [row[0] for row in rows])
+    for split in plan.splits:
+        rows.append(_TimeRow(split, plan, plan.split_steps(split), _SPLIT_COLOURS.get(split, "#cc79a7")))
+    for number, row in enumerate(rows):
+        axes.broken_barh(_bars(row.plan, row.steps), (number - 0.35, 0.7), color=row.colour)
+    axes.set_yticks(range(len(rows)), [row.label for row in rows])
     axes.invert_yaxis()
-    axis = max((one.axis(str(one.time_dim)) for one in (base, plan)), key=lambda axis: np.ptp(axis.numbers))
-    marks = np.unique(np.linspace(0, len(axis.values) - 1, 5).astype(int))
-    axes.set_xticks(axis.numbers[marks], [axis.text(mark) for mark in marks.tolist()])
+    # After a `concat`, the datastore may span more time than its base.
+    longest = max(base.axis(base.time_dim), plan.axis(plan.time_dim), key=lambda axis: np.ptp(axis.numbers))
+    marks = np.unique(np.linspace(0, len(longest.values) - 1, 5).astype(int))
+    axes.set_xticks(longest.numbers[marks], [longest.text(mark) for mark in marks.tolist()])
+
+
+def _bars(plan: Plan, steps: range) -> list[tuple[float, float]]:
+    """Return the start and the length, in ticks, of each stretch of `steps` that has no gap."""
+    ticks, step_length = plan.axis(str(plan.time_dim)).numbers, plan.time_step or 1
+    breaks = [gap + 1 - steps.start for gap in plan.gaps if gap in steps[:-1]]
+    return [
+        (ticks[stretch[0]] - step_length / 2, ticks[stretch[-1]] - ticks[stretch[0]] + step_length)
+        for stretch in np.split(np.array(steps, int), breaks)
+        if len(stretch)
+    ]
