@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import cached_property
 
 from .._config.mdp_config import MdpConfig
-from .._core.arrays import digest
+from .._core.digests import digest
 from .._core.errors import VirtualMDPError, listing, warn
 from .._core.process import looking_at
 from .._core.tasks import Runner
 from .._datastore.build_directory import DATASET, INDEX, LEDGER, Build, usable_build
 from .._datastore.datastore import Datastore
-from .._datastore.direct_opening import code_of, existing_copy, made_from, open_direct
+from .._datastore.direct_opening import code_of, existing_copy, expanded_paths, made_from, open_direct
 from .._datastore.manifest import BuildContent, StoredEntry, Surroundings
 from .._datastore.stored_features import with_stored
 from .._datastore.views import all_columns
@@ -171,6 +171,7 @@ class DirectBuilder(Builder):
             "interior_grid": surroundings["interior_grid"],
             "mdp": surroundings["mdp"],
             "code": code_of(config),
+            "expanded_paths": expanded_paths(config),
             "libraries": libraries(all_features(whole), survey),
             "index": sorted(path.name for path in (directory / INDEX).iterdir()),
             "stored": stored_entries,

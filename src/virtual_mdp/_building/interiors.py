@@ -10,12 +10,12 @@ from .._core.errors import ConfigError, in_file
 from .._datastore.direct_opening import existing_copy
 from .._direct.assemble import assemble
 from .._direct.cropping import crop
+from .._direct.locations import find_one
 from .._direct.parsed_config import parse
 from .._direct.scanning import Scanner
-from .._direct.source_files import FoundFile, find_files, find_one
-from .._formats.mdp_dataset import open_mdp_dataset
+from .._direct.source_files import FoundFile, find_files
+from .._formats.registry import open_base
 from .._plan.plan import Plan
-from .._storage.store_kinds import open_store
 
 #: mdp's own `Config`, which has no types that can be checked.
 ParsedByMdp: TypeAlias = Any
@@ -46,7 +46,7 @@ def interior_plan(config: MdpConfig, scanner: Scanner, chain: tuple[Path, ...] =
     """
     with in_file(config.path):
         if copy := existing_copy(config):
-            return open_mdp_dataset(open_store(str(copy), {}), config.document).plan
+            return open_base(str(copy), {}, config.document).plan
         if config.path.resolve() in chain:
             raise ConfigError(
                 "output.domain_cropping leads back to this file, in a cycle.",

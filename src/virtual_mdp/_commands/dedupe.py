@@ -11,6 +11,7 @@ from .._core.tasks import Runner
 from .._core.text import size_text
 from .._datastore import views
 from .._datastore.datastore import Datastore
+from .._storage import suffixes
 from .._storage.atomic import disk_bytes
 from .._storage.urls import is_url
 from .dedupe_inputs import location_of, open_each_once, stored_dataset
@@ -77,7 +78,8 @@ def _first_proven(
 
 def _candidates(copy: Datastore, bases: Sequence[Datastore], directory: Path) -> Iterator[Replacement]:
     """Yield a view of each base that has all the copy's labels. No values are compared yet."""
-    name = location_of(copy).rstrip("/").rpartition("/")[2].removesuffix(".zip").removesuffix(".zarr")
+    name = location_of(copy).rstrip("/").rpartition("/")[2]
+    name = name.removesuffix(suffixes.ZIP).removesuffix(suffixes.ZARR)
     for base in bases:
         if document := view_document(copy, base, directory):
             yield Replacement(copy, base, document, directory / f"{name}.yaml")

@@ -11,6 +11,7 @@ from .._core.errors import ConfigError
 from .._datastore.datastore import Datastore
 from .._datastore.resolve import open_datastore
 from .._formats.mdp_dataset import MdpDataset
+from .._storage import suffixes
 from .._storage.places import plainly_spelled
 from .._storage.urls import is_url
 from .dedupe_safety import are_the_same
@@ -32,26 +33,26 @@ def open_each_once(paths: Sequence[str]) -> list[Datastore]:
 
 def stored_dataset(datastore: Datastore) -> MdpDataset:
     """Return the zarr dataset behind one of the datastores that `open_each_once` gave."""
-    assert datastore.dataset is not None
+    assert isinstance(datastore.dataset, MdpDataset)
     return datastore.dataset
 
 
 def location_of(datastore: Datastore) -> str:
-    return stored_dataset(datastore).group.store.name
+    return stored_dataset(datastore).store.name
 
 
 def _open_physical(path: str) -> Datastore:
     """Open a dataset that holds its own bytes, through the mdp config beside it if there is one."""
     location = reference_to(path).dataset
     datastore = open_datastore(plainly_spelled(location) if location and is_url(location) else path)
-    store = datastore.dataset and datastore.dataset.group.store
+    store = datastore.dataset.store if isinstance(datastore.dataset, MdpDataset) else None
     # A dataset of references could be kept in place of the very copy that it points into.
     if not store or not store.holds_its_bytes or _has_symlinks(store.name):
         raise ConfigError(
             f"{datastore.name} does not hold its own bytes.", "Give dedupe only physical zarr datasets."
         )
     sibling_config = Path(store.name).with_suffix(".yaml")
-    if datastore.config is None and store.name.endswith(".zarr") and sibling_config.is_file():
+    if datastore.config is None and store.name.endswith(suffixes.ZARR) and sibling_config.is_file():
         with contextlib.suppress(ConfigError):
             if isinstance(load_config(sibling_config), MdpConfig):
                 return open_datastore(sibling_config)

@@ -27,13 +27,13 @@ def doubt_of_distinctness(copy: MdpDataset, other: MdpDataset) -> str | None:
     if not (copy_path and other_path):
         is_doubtful = have_same_metadata
     elif shared := _shared_directory(copy_path, other_path, list(other.group.metadata)):
-        return f"{shared} is also a directory of {other.group.store.name}"
+        return f"{shared} is also a directory of {other.store.name}"
     else:
         is_doubtful = have_same_metadata and not _are_stored_apart(
             copy_path, other_path, list(copy.group.metadata)
         )
     if is_doubtful:
-        return f"nothing proves that it is not {other.group.store.name} itself, under another name"
+        return f"nothing proves that it is not {other.store.name} itself, under another name"
     return None
 
 
@@ -57,7 +57,7 @@ def uncompared_content(copy: MdpDataset) -> str | None:
 
 
 def _local_path_of(dataset: MdpDataset) -> Path | None:
-    path = local_path(dataset.group.store.location)
+    path = local_path(dataset.store.location)
     return Path(path) if path else None
 
 
@@ -98,7 +98,7 @@ def _was_resized(copy: MdpDataset, name: str) -> bool:
     consolidated = copy.group.metadata[name]
     key = f"{name}/{'.zarray' if consolidated['zarr_format'] == 2 else 'zarr.json'}"
     try:
-        return bool(json.loads(copy.group.store.blob(key).head())["shape"] != consolidated["shape"])
+        return bool(json.loads(copy.store.blob(key).head())["shape"] != consolidated["shape"])
     except AbsentError:
         return False
     except (ValueError, KeyError, TypeError):

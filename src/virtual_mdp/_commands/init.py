@@ -27,7 +27,7 @@ def base_keys(base: Datastore, directory: Path) -> dict[str, str]:
     if base.config:
         keys["base_datastore_config_path"] = path_for_config(str(base.config.entry), directory)
     elif base.dataset:
-        keys["base_dataset_path"] = path_for_config(base.dataset.group.store.location, directory)
+        keys["base_dataset_path"] = path_for_config(base.dataset.store.location, directory)
     return {**keys, "base_fingerprint": base.fingerprint}
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._core.errors import ConfigError, in_file
+from .._storage import suffixes
 from .._storage.urls import without_secrets
 from . import paths
 from .schema import DirectInputKeys, DirectKeys, validate
@@ -60,7 +61,10 @@ class MdpConfig:
         """
         pairs: dict[str, tuple[Path, Path]] = {}
         for place in paths.places_of(self.path):
-            unzipped, zipped = paths.sibling(place, ".zarr"), paths.sibling(place, ".zarr.zip")
+            unzipped, zipped = (
+                paths.sibling(place, suffixes.ZARR),
+                paths.sibling(place, suffixes.ZARR + suffixes.ZIP),
+            )
             pairs[str(unzipped if os.path.exists(unzipped) else zipped)] = unzipped, zipped
         remedy = "Name one with `base_dataset_path` in a virtual config, or replace the link with a copy."
         with in_file(self.path):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._core.errors import ConfigError, suggest
+from .._storage import suffixes
 from .._storage.urls import is_url, redact
 from . import paths
 from .schema import (
@@ -21,7 +22,6 @@ from .yaml_values import YamlMapping, YamlValue, plain, text_of
 
 #: Two of the keys of `VirtualConfig.references`. They are part of fingerprints and manifests.
 BASE, STATISTICS_FROM = "base", "statistics.from"
-_NOT_CONFIGS = (".json", ".zip", ".parquet", ".parq", ".zarr")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class BaseReference:
         cls, location: str, key: str, fingerprint: str | None = None, options: YamlMapping | None = None
     ) -> "BaseReference":
         """Refer to a location that may be either a config or a dataset."""
-        if is_url(location) or os.path.isdir(location) or location.lower().endswith(_NOT_CONFIGS):
+        if is_url(location) or os.path.isdir(location) or location.lower().endswith(suffixes.STORES):
             return cls(key, None, location, fingerprint, options or {})
         return cls(key, Path(location), None, fingerprint, options or {})
 
@@ -116,7 +116,7 @@ def virtual_config(document: YamlMapping, path: Path, entry: Path | None = None)
 def build_path(given: str | None, config: Path) -> Path:
     """Return the directory for a config's builds, which by default lies beside it."""
     if given is None:
-        return paths.sibling(config, ".vmdp")
+        return paths.sibling(config, suffixes.BUILDS)
     location = paths.locate(given, config.parent, "build_path")
     if is_url(location):
         raise ConfigError(

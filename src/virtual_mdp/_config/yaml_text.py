@@ -13,10 +13,7 @@ import yaml
 from .._core import limits
 from .._core.errors import ConfigError, in_file
 from .yaml_events import DocumentBuilder, too_deep
-from .yaml_values import Unquoted as Unquoted
 from .yaml_values import YamlValue
-from .yaml_values import plain as plain
-from .yaml_values import text_of as text_of
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 #: Remedies by a pattern in the lines around a syntax error. The first match counts.

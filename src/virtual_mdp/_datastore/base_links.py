@@ -76,8 +76,9 @@ class BaseLink:
         if self.reference.fingerprint not in (None, base.fingerprint):
             raise ChangedError(
                 f"base_fingerprint is {self.reference.fingerprint}, but {base.name} has "
-                f"{base.fingerprint}: it was rebuilt or edited, or is another dataset.",
-                f"Restore the base or, to accept this one, set `base_fingerprint: {base.fingerprint}`.",
+                f"{base.fingerprint}: it was rebuilt, edited or appended to, or is another dataset.",
+                f"Restore the base or, to accept this one, set `base_fingerprint: {base.fingerprint}`. "
+                "For a base that is to grow, remove the key.",
                 where=self.config.entry,
             )
         return base

@@ -6,10 +6,9 @@ from pathlib import Path
 from .._config.mdp_config import MdpConfig
 from .._config.virtual_config import BaseReference
 from .._core.errors import DataError, MissingBaseError
-from .._formats.mdp_dataset import open_mdp_dataset
+from .._formats.registry import open_base
 from .._plan.notes import lineage_of
 from .._storage.files import AbsentError
-from .._storage.store_kinds import open_store
 from .._storage.urls import is_url
 from .datastore import Datastore
 
@@ -19,8 +18,7 @@ def open_stored_dataset(
 ) -> Datastore:
     """`location` is where `reference` leads, and `config` is the mdp config that the dataset belongs to."""
     try:
-        store = open_store(location, reference.options)
-        dataset = open_mdp_dataset(store, config.document if config else None, fill_missing)
+        dataset = open_base(location, reference.options, config.document if config else None, fill_missing)
     except AbsentError as error:
         raise MissingBaseError(
             f"{reference.key or 'The path'} leads nowhere: {error}.",
@@ -30,7 +28,7 @@ def open_stored_dataset(
         if error.remedy:
             raise
         raise type(error)(f"{reference.name} cannot be opened: {error.finding}.") from error.__cause__
-    plan, notes = dataset.plan, dataset.notes
+    plan, notes, store = dataset.plan, dataset.notes, dataset.store
     entry = {"kind": "dataset", "dataset": store.name, "fingerprint": dataset.fingerprint}
     if config:
         # neural-lam takes the projection from the config, where people add it after the dataset is written.

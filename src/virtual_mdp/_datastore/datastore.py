@@ -11,7 +11,7 @@ from .._config.loading import Config
 from .._config.mdp_config import MdpConfig
 from .._core.digests import digest
 from .._core.errors import listing, warn
-from .._formats.mdp_dataset import MdpDataset
+from .._formats.base_kind import OpenedBase
 from .._plan.notes import LINEAGE_ATTRIBUTE
 from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat
@@ -44,7 +44,7 @@ class Datastore:
     n_boundary_points: int | None = None
     config: Config | None = None
     bases: tuple["Datastore", ...] = ()
-    dataset: MdpDataset | None = None
+    dataset: OpenedBase | None = None
     build: Build | None = None
     #: Caveats about the statistics that a config has accepted, and whether they still deserve a warning.
     accepted: Mapping[Caveat, bool] = field(default_factory=dict)
@@ -64,10 +64,8 @@ class Datastore:
 
         It says nothing of the values, which may be the same afterwards.
         """
-        stamp = None
-        if self.dataset and self.dataset.group.anchor:
-            _, found = self.dataset.group.anchor
-            stamp = found.size, found.version, found.inode
+        root = self.dataset.root_stamp if self.dataset else None
+        stamp = root and (root.size, root.version, root.inode)
         build = self.build.directory.name if self.build else None
         return digest(self.fingerprint, stamp, build, [base.revision for base in self.bases])
 
@@ -105,7 +103,7 @@ class Datastore:
         if not (self.dataset and isinstance(config, MdpConfig) and (config.build_path / POINTER).exists()):
             return None
         return (
-            f"{self.name}: {self.dataset.group.store.name} is opened in place of the direct datastore "
+            f"{self.name}: {self.dataset.store.name} is opened in place of the direct datastore "
             f"{config.build_path}, whose values and statistics may differ. Move or delete one of the two."
         )
 

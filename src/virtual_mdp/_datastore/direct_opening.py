@@ -6,15 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._config.mdp_config import MdpConfig, entries, lookup
+from .._core.digests import digest
 from .._core.errors import DataError
 from .._core.function_lookup import code_digest, running_code
+from .._direct.locations import stated_paths
 from .._direct.run_index import read_runs
-from .._direct.source_files import stated_paths
 from .._evidence.guards import guard_plan
 from .._formats.mdp_dataset import NotMdpDatasetError, open_mdp_dataset
+from .._formats.registry import open_base
 from .._plan.plan import Plan
-from .._storage.store_kinds import open_store
 from .._storage.stores import DirectoryStore
+from .._storage.urls import real_place, redact
 from .build_directory import DATASET, INDEX, POINTER, Build, damaged, fresh_build, stale
 from .datastore import Datastore
 from .manifest import MadeFrom
@@ -39,7 +41,7 @@ def _is_source(path: Path, config: MdpConfig) -> bool:
         return True
     # mdp takes an input's path from the working directory, so it may have meant another of that name.
     try:
-        open_mdp_dataset(open_store(str(path), {}), config.document)
+        open_base(str(path), {}, config.document)
     except DataError as error:
         return isinstance(error, NotMdpDatasetError)
     return False
@@ -62,6 +64,17 @@ def code_of(config: MdpConfig) -> dict[str, str]:
     return {name: code for name in _functions(config) if (code := running_code(name))}
 
 
+def expanded_paths(config: MdpConfig) -> dict[str, str]:
+    """Digest where each input path with an environment variable leads, as far as this process has it set."""
+    texts = (text for name in entries(config.document, "inputs") for text in config.input_keys(name).path)
+    expansions = {text: os.path.expandvars(text) for text in texts if "$" in text}
+    return {
+        digest(redact(text)): digest(real_place(path) if os.path.isabs(path) else redact(path))
+        for text, path in expansions.items()
+        if "$" not in path
+    }
+
+
 def _plan_of(config: MdpConfig, build: Build) -> Plan:
     dataset = open_mdp_dataset(DirectoryStore(str(build.directory / DATASET), {}))
     if dataset.fingerprint != build.manifest["checksum"]:
@@ -70,6 +83,9 @@ def _plan_of(config: MdpConfig, build: Build) -> Plan:
     if build.ledger:
         if build.manifest["code"] != code_of(config):
             raise stale(config.path, "the code of a derived variable changed")
+        recorded = build.manifest.get("expanded_paths", {})
+        if any(recorded.get(text, path) != path for text, path in expanded_paths(config).items()):
+            raise stale(config.path, "an environment variable in an input's path changed")
         plan = guard_plan(plan, build.ledger)
     return with_stored(plan, open_stored(build.root, build.manifest["stored"], build.ledger))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .._config.virtual_config import BASE, STATISTICS_FROM, VirtualConfig
-from .._core.arrays import digest
+from .._core.digests import digest
 from .._core.errors import listing
 from .._core.function_lookup import code_digest
 from .._evidence.outline import plan_outline

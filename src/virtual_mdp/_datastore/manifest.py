@@ -59,6 +59,7 @@ class BuildContent(TypedDict):
     interior_grid: NotRequired[str | None]
     mdp: NotRequired[str]
     code: NotRequired[dict[str, str]]  # the digests of the user's code with its helpers, by function
+    expanded_paths: NotRequired[dict[str, str]]  # digests of the paths with variables, and of where they led
     index: NotRequired[list[str]]  # the names of the files in its `index` directory
 
 

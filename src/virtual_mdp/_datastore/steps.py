@@ -17,9 +17,10 @@ from .._core.errors import ConfigError, warn
 from .._core.function_lookup import code_digest, running_code
 from .._operations import combine, derive, splits, subset
 from .._operations.selectors import DerivedFeature, FeatureName
-from .._plan.features import Computed, Feature
+from .._plan.computed_run import Computed
+from .._plan.features import Feature
 from .._plan.plan import Plan
-from .._reading.computed import describe
+from .._reading.probing import describe
 from .._reading.reader import Reader
 from .selector_parsing import parse_derived_feature, parse_rename, parse_splitting, parse_subsetting
 

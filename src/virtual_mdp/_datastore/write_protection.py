@@ -6,7 +6,7 @@ from pathlib import Path
 from .._config.mdp_config import MdpConfig
 from .._core.errors import ConfigError
 from .._direct.assemble import file_list
-from .._direct.source_files import stated_paths
+from .._direct.locations import stated_paths
 from .._formats.file_series import FileList
 from .._storage.lookalikes import datasets_touched_by, may_be_the_same
 from .._storage.overlap import first_overlap
@@ -30,7 +30,7 @@ def _data_locations(datastore: Datastore) -> Iterator[tuple[str, Mapping[str, ob
     """Yield the datasets and source files that the datastore reads, each with its storage options."""
     for member in datastore.family():
         if member.dataset:
-            store, notes = member.dataset.group.store, member.dataset.notes
+            store, notes = member.dataset.store, member.dataset.notes
             yield store.location, store.options
             for entry in notes.refers_to if notes else ():
                 yield entry["subject"], store.data_options
@@ -50,7 +50,7 @@ def _locations(datastore: Datastore) -> Iterator[str]:
         if member.build:
             yield str(member.build.root)
         if member.dataset:
-            yield from member.dataset.group.store.referenced_files()
+            yield from member.dataset.store.referenced_files()
 
 
 def refuse_overlap(target: Path, datastore: Datastore, what: str) -> None:

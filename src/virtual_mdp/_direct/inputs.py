@@ -12,7 +12,7 @@ from .._core.digests import digest
 from .._core.errors import ConfigError
 from .._core.function_lookup import running_code
 from .._core.type_aliases import JsonObject
-from .._operations.combine import same_values
+from .._operations.label_arrays import same_values
 from .._plan.computed_run import Computed
 from .._plan.features import Feature, IndexMap, feature_attrs, ordered_dims
 from .._plan.stored_run import Stored

@@ -13,7 +13,7 @@ from .._core.arrays import as_indexer
 from .._core.errors import ConfigError
 from .._core.type_aliases import JsonObject
 from .._formats.scan import ScannedVariable
-from .._operations.combine import label_kind, same_values, side_by_side
+from .._operations.label_arrays import label_kind, same_values, side_by_side
 from .._plan.axis import Axis
 
 #: `_at_<dim>` is a coordinate that counts the positions along a stored axis, with all files laid end to end.

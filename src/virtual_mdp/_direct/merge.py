@@ -9,7 +9,7 @@ import xarray as xr
 
 from .._core import times
 from .._core.errors import ConfigError, listing
-from .._operations.combine import same_labels, side_by_side
+from .._operations.label_arrays import same_labels, side_by_side
 from .._plan.axis import Axis
 from .._plan.features import GRID, Category
 from .._plan.grid import Grid, find_axes

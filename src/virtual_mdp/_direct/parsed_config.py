@@ -9,7 +9,7 @@ import yaml
 from .._config.dataclass_keys import check_dataclass_keys
 from .._config.mdp_config import MdpConfig, entries, lookup
 from .._config.schema import DirectInputKeys, DirectKeys, as_list
-from .._config.yaml_text import Unquoted, plain, text_of
+from .._config.yaml_values import Unquoted, plain, text_of
 from .._core.errors import ConfigError, listing, suggest, warn
 from .._core.type_aliases import JsonObject
 from .._formats.scan import ScanRequest

@@ -12,9 +12,7 @@ from .._formats.file_series import SourceFile
 from .._formats.registry import identify
 from .._storage.files import AbsentError
 from .._storage.urls import is_url, redact, relative_to
-from .locations import find_one as find_one
 from .locations import input_locations
-from .locations import stated_paths as stated_paths
 
 
 class FoundFile(NamedTuple):

@@ -3,23 +3,24 @@
 from pathlib import Path
 
 from .._core.errors import ConfigError, suggest
+from .._storage import suffixes
 from .directory_writers import COPY, LINKED
 from .icechunk_writer import ICECHUNK
-from .kerchunk_writer import KERCHUNK, PARQUET_SUFFIXES
+from .kerchunk_writer import KERCHUNK
 
 EXPORT_FORMATS = {"kerchunk": KERCHUNK, "icechunk": ICECHUNK, "linked": LINKED, "copy": COPY}
 _SUFFIXES = {
-    "kerchunk": (".json", *PARQUET_SUFFIXES),
-    "icechunk": (".icechunk",),
-    "linked": (".zarr",),
-    "copy": (".zarr",),
+    "kerchunk": suffixes.KERCHUNK,
+    "icechunk": (suffixes.ICECHUNK,),
+    "linked": (suffixes.ZARR,),
+    "copy": (suffixes.ZARR,),
 }
 
 
 def choose_format(target: Path, requested: str | None) -> str:
     """Return a key of `EXPORT_FORMATS`: the one requested, or else the only one that the suffix allows."""
     suffix = target.suffix.lower()
-    fitting = [name for name, suffixes in _SUFFIXES.items() if suffix in suffixes]
+    fitting = [name for name, usual in _SUFFIXES.items() if suffix in usual]
     if not requested:
         if len(fitting) == 1:
             return fitting[0]

@@ -19,7 +19,6 @@ from .chunk_layout import Needs
 from .chunk_references import references
 from .writer import Format, Staged, Written
 
-PARQUET_SUFFIXES = suffixes.KERCHUNK_PARQUET
 #: A key with its content, or with a location and perhaps an offset and a length.
 _KerchunkEntry: TypeAlias = tuple[str, bytes | list[str | int]]
 _RECORD_SIZE = 100_000  # references in one Parquet file
@@ -38,7 +37,7 @@ def _objection(blob: Blob) -> str | None:
 
 def _entries(staged: Staged, copies_directory: Path, in_order: bool) -> Iterator[_KerchunkEntry]:
     """Give the metadata first, which Parquet needs to place the rest. All paths are absolute."""
-    for key, path, is_copied in sorted(staged.files(), key=lambda file: not file[1].name.startswith(".z")):
+    for key, path, is_copied in sorted(staged.files(), key=lambda file: not file.path.name.startswith(".z")):
         yield key, [str(copies_directory / key)] if is_copied else path.read_bytes()
     for name, arrangement in staged.arrangements.items():
         pattern = arrangement.layout.key_pattern(name)

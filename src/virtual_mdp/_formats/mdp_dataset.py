@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from .._config.mdp_config import entries, lookup, stacked_dims
-from .._config.yaml_text import parse_yaml, plain
+from .._config.yaml_text import parse_yaml
+from .._config.yaml_values import plain
 from .._core.digests import digest
 from .._core.errors import ConfigError, DataError
 from .._core.type_aliases import JsonObject

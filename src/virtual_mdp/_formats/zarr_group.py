@@ -25,7 +25,7 @@ from .._storage.witnesses import StoreTranscript
 from .growth import Beginning, meaning_of
 from .scan import chunk_counts, decode
 from .zarr_array import zarr_array
-from .zarr_view import StampedFile, ZarrRoot, ZarrView, check_safe_to_read, find_root
+from .zarr_view import ZarrRoot, ZarrView, check_safe_to_read, find_root
 
 # mdp chunks a coordinate such as valid_time like the data, into a file per time step.
 _MOST_CHUNKS_TO_LOAD = 64
@@ -40,10 +40,6 @@ class ZarrGroup:
     metadata: Mapping[str, JsonObject]  # by array
     attributes: Mapping[str, JsonObject]  # by array, as stored
     _view: ZarrView = field(repr=False)
-
-    @property
-    def anchor(self) -> StampedFile | None:
-        return self.root.anchor
 
     def is_small(self, name: str) -> bool:
         """Whether an array is worth loading on opening. A dimension's own labels always are."""

@@ -13,10 +13,7 @@ from .._core.errors import ConfigError, listing
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan, time_step_of
 from .._plan.statistic_origins import StatisticKey
-from .label_arrays import label_kind as label_kind
-from .label_arrays import same_labels as same_labels
-from .label_arrays import same_values as same_values
-from .label_arrays import side_by_side as side_by_side
+from .label_arrays import label_kind, same_labels, side_by_side
 from .take import take_features
 
 

@@ -13,7 +13,8 @@ import xarray as xr
 
 from .._core import limits
 from .._core.errors import ConfigError, listing, suggest
-from .._plan.features import GRID, Category, Computed, Feature, ordered_dims
+from .._plan.computed_run import Computed
+from .._plan.features import GRID, Category, Feature, ordered_dims
 from .._plan.plan import Plan
 from .combine import append_features
 from .labels import find_feature

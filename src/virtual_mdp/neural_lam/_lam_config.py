@@ -11,7 +11,8 @@ from neural_lam.datastore.base import BaseDatastore
 from .._config.dataclass_keys import check_dataclass_keys
 from .._config.loading import KIND, datastore_selection
 from .._config.mdp_config import entries
-from .._config.yaml_text import plain, read_yaml
+from .._config.yaml_text import read_yaml
+from .._config.yaml_values import plain
 from .._core.errors import ConfigError, in_file, suggest
 
 ConfigAndDatastore: TypeAlias = tuple[NeuralLAMConfig, BaseDatastore]
