@@ -1,15 +1,9 @@
 import pytest
 
-from tests.support.data import edit_yaml, run_mdp, sample_base, view, write_yaml
+from tests.support.data import edit_yaml, run_mdp, sample_base, view
+from tests.support.lam import FEATURES
 
 pytest.importorskip("neural_lam")
-
-FEATURES = ["t2m", "u10m", "v10m"]
-
-
-def lam_config(path, datastore, kind="virtual-mdp", training=None, **inline):
-    selection = {"kind": kind, "config_path": str(datastore), **({"subsetting": inline} if inline else {})}
-    return write_yaml(path, datastore=selection, **({"training": training} if training else {}))
 
 
 @pytest.fixture(scope="session")

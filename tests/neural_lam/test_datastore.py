@@ -13,7 +13,6 @@ from neural_lam import config as lam_configs
 from neural_lam.datastore import DATASTORES, MDPDatastore
 from neural_lam.weather_dataset import WeatherDataset
 
-from tests.neural_lam.conftest import FEATURES, lam_config
 from tests.support.data import (
     an_input,
     gridded,
@@ -24,6 +23,7 @@ from tests.support.data import (
     view,
     zarr_of,
 )
+from tests.support.lam import FEATURES, lam_config
 from tests.support.server import serve
 from tests.support.tools import python, unwarned, watch_reads
 from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build, export

@@ -7,8 +7,8 @@ import neural_lam.config
 import pytest
 
 import virtual_mdp.neural_lam  # noqa: F401
-from tests.neural_lam.conftest import lam_config
 from tests.support.data import view
+from tests.support.lam import lam_config
 from tests.support.tools import snapshot, unwarned, vmdp
 from virtual_mdp import VirtualMDPError, build
 

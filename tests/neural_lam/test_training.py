@@ -11,9 +11,9 @@ import shapefile
 import torch
 import yaml
 
-from tests.neural_lam.conftest import FEATURES, lam_config
 from tests.support.data import mdp_like, save, view
 from tests.support.docs import run_blocks
+from tests.support.lam import FEATURES, lam_config
 from tests.support.tools import VMDP, run, vmdp
 from virtual_mdp import build, open_dataset
 

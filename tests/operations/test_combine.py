@@ -1,0 +1,94 @@
+"""Concat and join."""
+
+import numcodecs
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from tests.support.data import mdp_like, save, view
+from tests.support.statistics import assert_exact, built
+from tests.support.tools import unwarned
+from virtual_mdp import VirtualMDPError, VirtualMDPWarning, open_dataset
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
+
+
+def random_base(seed, times=8, **keys):
+    values = (
+        np.random.default_rng(seed).normal(size=(times, 12, len(keys.get("features", "abcde")))).astype("f4")
+    )
+    return mdp_like(times, values=values, **keys)
+
+
+def test_concat_and_join_across_layouts(tmp_path):
+    early, middle, late = (random_base(day, start=f"2020-01-0{day}") for day in (1, 2, 4))
+    whole = xr.concat([early.state, middle.state, late.state], "time")
+    other = mdp_like(pd.DatetimeIndex(whole.time), features=["p", "q"], dtype="f8")
+    save(middle, tmp_path / "middle.zarr")
+    save(
+        early.isel(state_feature=[4, 2, 0, 1, 3]),
+        tmp_path / "early.zarr",
+        ("state_feature", "grid_index"),
+        {"time": 3},
+        2,
+        compressors=numcodecs.Zlib(),
+    )
+    save(
+        late,
+        tmp_path / "late.zarr",
+        ("grid_index", "time"),
+        {"grid_index": 5, "state_feature": 2},
+        shards={"time": 4},
+    )
+    save(other, tmp_path / "other.zarr", chunks={"time": 5})
+    keys = {
+        "concat": ["late.zarr", {"base_dataset_path": "early.zarr"}],
+        "join": "other.zarr",
+        "subsetting": {"state_feature": ["q", "d", "a"]},
+    }
+
+    with pytest.warns(VirtualMDPWarning) as caught:
+        found = open_dataset(view(tmp_path / "view.yaml", tmp_path / "middle.zarr", **keys))
+    assert any("a gap in time: 2020-01-02T21:00 to 2020-01-04T00:00" in str(one.message) for one in caught)
+    expected = xr.concat([whole, other.state], "state_feature").sel(state_feature=["q", "d", "a"])
+    xr.testing.assert_equal(found.state, expected)
+    xr.testing.assert_equal(found.state[[23, 0, 9, 0]], expected[[23, 0, 9, 0]])
+    assert found.state.dtype == np.float64
+    assert found.state__train__std.values.tolist() == [
+        other.state__train__std[1],
+        *middle.state__train__std[[3, 0]],
+    ]
+    xr.testing.assert_equal(found.splits, middle.splits)
+
+    with unwarned():
+        everything = {"splits": {"train": {"start": 2020, "end": 2020}}}
+        assert_exact(built(tmp_path / "view.yaml", tmp_path / "middle.zarr", splitting=everything, **keys))
+
+
+@pytest.mark.parametrize(
+    ("key", "other", "cause"),
+    [
+        ("concat", mdp_like(start="2020-01-01T21:00"), "overlaps"),
+        ("concat", mdp_like(start="2021", features="abcdz"), "lacks state.e and adds state.z"),
+        ("concat", mdp_like(start="2021", step="1h"), "time step of PT1H"),
+        ("concat", mdp_like(start="2021", nx=3, ny=4), "another grid"),
+        (
+            "concat",
+            mdp_like(start="2021").assign_coords(state_feature_units=("state_feature", ["C"] * 5)),
+            "units of 'C'",
+        ),
+        ("join", mdp_like(features="az"), "features a, which are already there"),
+        ("join", mdp_like(features="z", start="2021"), "other time labels"),
+        ("join", mdp_like(features="z", members=2), "same dimensions"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_does_not_fit_is_refused(tmp_path, key, other, cause):
+    config = view(
+        tmp_path / "view.yaml",
+        save(mdp_like(), tmp_path / "base.zarr"),
+        **{key: [str(save(other, tmp_path / "other.zarr"))]},
+    )
+    with pytest.raises(VirtualMDPError, match=rf"(?s)view.yaml: .*{key}\[0\].*{cause}"):
+        open_dataset(config)

@@ -1,0 +1,68 @@
+"""What any release wrote still opens, whole."""
+
+import json
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+import xarray as xr
+import zarr
+
+from tests.support.data import assert_same
+from tests.support.samples import NAMES, ROOT
+from tests.support.statistics import assert_exact
+from tests.support.tools import vmdp
+from virtual_mdp import open_dataset
+
+
+@pytest.fixture(params=["v1", "v2"])
+def sample(request, tmp_path):
+    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+        # Whole seconds, as tar's usual format keeps them.
+        for member in archive:
+            os.utime(tmp_path / member.name, (int(member.mtime),) * 2)
+    references = tmp_path / "refs.json"
+    references.write_text(references.read_text().replace(str(ROOT), str(tmp_path)))
+    return tmp_path
+
+
+def assert_all_open(sample):
+    for name in NAMES:
+        assert_same(
+            open_dataset(sample / name), xr.open_dataset(sample / "expected" / f"{name.replace('/', '-')}.nc")
+        )
+
+
+def test_every_stored_format_opens_and_a_build_brings_it_up_to_date(sample):
+    assert_all_open(sample)
+    for name in ("derived", "direct", "grib"):
+        config = sample / f"{name}.yaml"
+        fingerprint = json.loads(vmdp("info", config, "--json"))["fingerprint"]
+        vmdp("build", config)
+        assert "up to date" in vmdp("build", config)
+        assert "have the checksums" in vmdp("verify", config, "--deep")
+        assert json.loads(vmdp("info", config, "--json"))["fingerprint"] == fingerprint
+    assert_all_open(sample)
+
+
+@pytest.mark.parametrize("sample", ["v1"], indirect=True)
+def test_a_build_without_checksums_says_so_and_is_not_trusted(sample):
+    config = sample / "derived.yaml"
+    assert "has no checksums" in vmdp("verify", config)
+    array = zarr.open_array(sample / "base.zarr/state")
+    array[:] = array[:] - 273.15
+    assert "was written after the build" in vmdp("verify", config, status=1)
+    vmdp("build", config)
+    found = open_dataset(config)
+    assert found.state__train__mean.max() < 30
+    assert_exact(found, hours=6)
+
+
+def test_a_later_format_is_refused_and_left_alone(sample):
+    (manifest,) = sample.glob("derived.vmdp/*/manifest.json")
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format_version": 99}))
+    for command in ("info", "build"):
+        assert "Upgrade virtual-mdp" in vmdp(command, sample / "derived.yaml", status=2)
+    assert manifest.exists()
