@@ -43,7 +43,7 @@ def weather(tmp_path_factory):
 
 
 @pytest.fixture
-def own_weather(weather, tmp_path):
+def writable_weather(weather, tmp_path):
     """The same, to be damaged or built upon."""
     return shutil.copytree(weather.parent, tmp_path / "weather") / weather.name
 

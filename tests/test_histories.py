@@ -107,19 +107,24 @@ class Recipe:
         source = xr.open_zarr(self.tree / "source.zarr", chunks=None, consolidated=False)
         fields = {"t": source.t, "q": xr.concat([file.q for file in files], "time")}
         if name == "early":
-            fields = {key: one[:EARLY_STEPS].sel(x=slice(self.last_x // 100)) for key, one in fields.items()}
-        return {key: stacked(one).astype("f8") for key, one in fields.items()}
+            fields = {
+                key: field[:EARLY_STEPS].sel(x=slice(self.last_x // 100)) for key, field in fields.items()
+            }
+        return {key: stacked(field).astype("f8") for key, field in fields.items()}
 
 
 def assert_right(found, expected, is_whole):
     """Until the next build, a direct datastore ends where its sources ended."""
     assert sorted(found.state_feature.values) == sorted(expected)
     for feature, values in expected.items():
-        values, own = values if is_whole else values[: found.sizes["time"]], found.sel(state_feature=feature)
-        np.testing.assert_allclose(own.state, values, rtol=1e-6)
+        values, selected = (
+            values if is_whole else values[: found.sizes["time"]],
+            found.sel(state_feature=feature),
+        )
+        np.testing.assert_allclose(selected.state, values, rtol=1e-6)
         for prefix, data in (("", values), ("diff_", np.diff(values, axis=0))):
             for op in ("mean", "std"):
-                statistic = own[f"state__train__{prefix}{op}"]
+                statistic = selected[f"state__train__{prefix}{op}"]
                 np.testing.assert_allclose(statistic, getattr(data, op)(), rtol=1e-5, atol=1e-4)
 
 

@@ -21,15 +21,15 @@ from virtual_mdp import VirtualMDPError, build, open_dataset
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
 
-def test_stale_builds_are_refused_and_say_why(own_weather):
+def test_stale_builds_are_refused_and_say_why(writable_weather):
     parent = view(
-        own_weather.with_name("parent.yaml"),
-        own_weather,
+        writable_weather.with_name("parent.yaml"),
+        writable_weather,
         statistics="recompute",
         subsetting={"x": {"end": 9000}},
     )
     child = view(
-        own_weather.with_name("child.yaml"),
+        writable_weather.with_name("child.yaml"),
         parent,
         statistics="recompute",
         subsetting={"state_feature": "t2m"},
@@ -41,12 +41,12 @@ def test_stale_builds_are_refused_and_say_why(own_weather):
     build(child)
 
     parent.write_text("# a new comment\n" + parent.read_text())
-    for path in own_weather.with_suffix(".zarr").rglob("*"):
+    for path in writable_weather.with_suffix(".zarr").rglob("*"):
         path.touch()
-    before = snapshot(own_weather.parent)
+    before = snapshot(writable_weather.parent)
     assert "up to date" in vmdp("build", child)
     # Only the chunks' new stamps are taken down.
-    changed = snapshot(own_weather.parent).items() - before.items()
+    changed = snapshot(writable_weather.parent).items() - before.items()
     assert {Path(name).name for name, _ in changed if ".vmdp-cache" not in name} <= {
         "ledger.npz",
         "manifest.json",
@@ -62,7 +62,7 @@ def test_stale_builds_are_refused_and_say_why(own_weather):
         open_dataset(child)
     build(child)
 
-    sample_base(own_weather.parent, seed=2)
+    sample_base(writable_weather.parent, seed=2)
     with pytest.raises(VirtualMDPError, match="the base"):
         open_dataset(parent)
     build(child)
@@ -82,8 +82,10 @@ def test_a_build_is_plain_files_and_needs_no_cache(weather, tmp_path):
 
 
 @pytest.mark.parametrize("place", [".", "weather.datastore.zarr/build", "levels.zarr"])
-def test_a_build_never_goes_among_other_files(own_weather, place):
-    config = view(own_weather.with_name("view.yaml"), own_weather, statistics="recompute", build_path=place)
-    before = snapshot(own_weather.parent)
+def test_a_build_never_goes_among_other_files(writable_weather, place):
+    config = view(
+        writable_weather.with_name("view.yaml"), writable_weather, statistics="recompute", build_path=place
+    )
+    before = snapshot(writable_weather.parent)
     assert "build_path" in vmdp("build", config, status=2)
-    assert snapshot(own_weather.parent) == before
+    assert snapshot(writable_weather.parent) == before

@@ -27,16 +27,16 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
 
 @pytest.fixture(params=["derived", "direct"])
-def buildable(request, own_weather):
+def buildable(request, writable_weather):
     if request.param == "direct":
-        config = own_weather.with_name("direct.yaml")
+        config = writable_weather.with_name("direct.yaml")
         config.write_text(
-            own_weather.read_text().replace("path: levels.zarr", "path: levels.zarr\n    virtual: false")
+            writable_weather.read_text().replace("path: levels.zarr", "path: levels.zarr\n    virtual: false")
         )
         return config
     return view(
-        own_weather.with_name("view.yaml"),
-        own_weather,
+        writable_weather.with_name("view.yaml"),
+        writable_weather,
         statistics="recompute",
         derived_features={"ws": {**WIND, "store": True}},
     )
@@ -117,19 +117,19 @@ def test_a_kill_just_before_the_swap_keeps_the_previous_build(buildable):
     assert_right(buildable)
 
 
-def test_a_killed_export_leaves_the_old_one(own_weather):
-    target, before = own_weather.with_name("out.zarr"), snapshot(own_weather.with_suffix(".zarr"))
-    vmdp("export", own_weather, target, "--format", "linked")
+def test_a_killed_export_leaves_the_old_one(writable_weather):
+    target, before = writable_weather.with_name("out.zarr"), snapshot(writable_weather.with_suffix(".zarr"))
+    vmdp("export", writable_weather, target, "--format", "linked")
     killed(
-        f"virtual_mdp.export({str(own_weather)!r}, {str(target)!r}, 'copy', overwrite=True)",
+        f"virtual_mdp.export({str(writable_weather)!r}, {str(target)!r}, 'copy', overwrite=True)",
         "_writing.copying",
         "_copy",
         after=1,
     )
-    assert_same(xr.open_zarr(target), zarr_of(own_weather))
-    vmdp("export", own_weather, target, "--format", "copy", "--overwrite")
-    assert not list(own_weather.parent.glob(".out*"))
-    assert snapshot(own_weather.with_suffix(".zarr")) == before
+    assert_same(xr.open_zarr(target), zarr_of(writable_weather))
+    vmdp("export", writable_weather, target, "--format", "copy", "--overwrite")
+    assert not list(writable_weather.parent.glob(".out*"))
+    assert snapshot(writable_weather.with_suffix(".zarr")) == before
 
 
 def test_concurrent_builds_and_a_reader(buildable):
@@ -173,23 +173,23 @@ def test_a_full_disk(buildable):
     assert snapshot(buildable.with_name("weather.datastore.zarr")) == base
 
 
-def test_a_read_only_directory(own_weather, tmp_path):
-    config = view(own_weather.with_name("view.yaml"), own_weather, statistics="recompute")
+def test_a_read_only_directory(writable_weather, tmp_path):
+    config = view(writable_weather.with_name("view.yaml"), writable_weather, statistics="recompute")
     elsewhere = view(
-        own_weather.with_name("elsewhere.yaml"),
-        own_weather,
+        writable_weather.with_name("elsewhere.yaml"),
+        writable_weather,
         statistics="recompute",
         build_path=str(tmp_path / "build"),
     )
-    own_weather.parent.chmod(0o555)
+    writable_weather.parent.chmod(0o555)
     limited = {"preexec_fn": without_privileges}
     try:
         assert "set `build_path`" in run(VMDP, "build", config, status=2, **limited)
         assert "set VMDP_CACHE_DIR" in run(VMDP, "build", elsewhere, status=2, **limited)
         assert "cannot be written" in run(
-            VMDP, "export", own_weather, config.with_suffix(".json"), status=2, **limited
+            VMDP, "export", writable_weather, config.with_suffix(".json"), status=2, **limited
         )
         run(VMDP, "build", elsewhere, env={"VMDP_CACHE_DIR": str(tmp_path / "cache")}, **limited)
     finally:
-        own_weather.parent.chmod(0o755)
+        writable_weather.parent.chmod(0o755)
     assert_right(elsewhere)

@@ -55,11 +55,11 @@ def test_builds_that_overlap_without_a_lock(config, monkeypatch, refusal, owner,
 
 def test_another_users_cache_is_read_and_never_written(config, tmp_path):
     build(config)
-    (own,) = (tmp_path / ".vmdp-cache").iterdir()
-    theirs = own.rename(own.with_name(f"{own.name}1"))
-    for directory in (theirs, *filter(Path.is_dir, theirs.rglob("*"))):
+    (our_cache,) = (tmp_path / ".vmdp-cache").iterdir()
+    their_cache = our_cache.rename(our_cache.with_name(f"{our_cache.name}1"))
+    for directory in (their_cache, *filter(Path.is_dir, their_cache.rglob("*"))):
         directory.chmod(0o555)
-    before = sorted(theirs.rglob("*"))
+    before = sorted(their_cache.rglob("*"))
     with watch_reads() as reads:
         build(view(tmp_path / "same.yaml", "base.zarr", statistics="recompute"))
     assert not reads.data_chunks
@@ -68,7 +68,7 @@ def test_another_users_cache_is_read_and_never_written(config, tmp_path):
     )
     run(VMDP, "build", other, preexec_fn=without_privileges)
     assert_exact(open_dataset(other))
-    assert own.is_dir() and sorted(theirs.rglob("*")) == before
+    assert our_cache.is_dir() and sorted(their_cache.rglob("*")) == before
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(config, tmp_path):

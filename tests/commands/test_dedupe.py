@@ -19,21 +19,21 @@ from virtual_mdp import open_dataset
 def smaller(config):
     del config["inputs"]["levels"], config["inputs"]["static"], config["output"]["variables"]["static"]
     config["inputs"]["surface"]["variables"] = ["t2m", "u10m"]
-    for one in config["inputs"].values():
-        one["coord_ranges"] = {"x": {"start": 5000, "end": 20000}}
+    for mdp_input in config["inputs"].values():
+        mdp_input["coord_ranges"] = {"x": {"start": 5000, "end": 20000}}
     config["output"]["coord_ranges"] = {"time": {"start": "2021-06-02T00:00", "end": "2021-06-05T21:00"}}
     config["output"]["splitting"]["splits"]["train"].update(start="2021-06-02T00:00", end="2021-06-03T00:00")
 
 
 @pytest.fixture
-def copy(own_weather):
-    return run_mdp(edit_yaml(own_weather, smaller, own_weather.with_name("small.yaml")))
+def copy(writable_weather):
+    return run_mdp(edit_yaml(writable_weather, smaller, writable_weather.with_name("small.yaml")))
 
 
-def test_a_copy_is_replaced_by_a_view_with_its_own_statistics(own_weather, copy):
+def test_a_copy_is_replaced_by_a_view_with_its_own_statistics(writable_weather, copy):
     expected, before = xr.open_zarr(copy).load(), snapshot(copy.parent)
     size = sum(path.stat().st_size for path in copy.rglob("*") if path.is_file())
-    output = vmdp("dedupe", copy, own_weather.with_suffix(".zarr"), copy, "-o", copy.parent / "views")
+    output = vmdp("dedupe", copy, writable_weather.with_suffix(".zarr"), copy, "-o", copy.parent / "views")
     assert f"({size:,} bytes) can be freed" in output
     assert before.items() <= snapshot(copy.parent).items()
 
@@ -49,19 +49,21 @@ def test_a_copy_is_replaced_by_a_view_with_its_own_statistics(own_weather, copy)
     )
 
 
-def test_one_differing_value_rejects_a_copy(own_weather, copy):
+def test_one_differing_value_rejects_a_copy(writable_weather, copy):
     array = zarr.open_array(copy / "state", mode="r+")
     at = tuple(
         {"time": 31, "state_feature": 1, "grid_index": 83}[dim] for dim in array.metadata.dimension_names
     )
     array[at] = np.nextafter(array[at], np.float32(np.inf))
-    output = vmdp("dedupe", own_weather, copy, "-o", copy.parent / "views", status=1)
+    output = vmdp("dedupe", writable_weather, copy, "-o", copy.parent / "views", status=1)
     assert "state u10m at time 2021-06-05T21:00, grid_index 83" in output
     assert not (copy.parent / "views").exists()
 
 
-def test_the_copys_own_config_is_not_overwritten(own_weather, copy):
-    assert "never written to" in vmdp("dedupe", own_weather, copy, "-o", copy.parent, "--overwrite", status=2)
+def test_the_copys_own_config_is_not_overwritten(writable_weather, copy):
+    assert "never written to" in vmdp(
+        "dedupe", writable_weather, copy, "-o", copy.parent, "--overwrite", status=2
+    )
 
 
 def test_twins_strides_members_and_scattered_points(tmp_path):
@@ -75,7 +77,7 @@ def test_twins_strides_members_and_scattered_points(tmp_path):
         "scattered": base.isel(time=[0, 1, 2, 4], grid_index=[0, 7, 8, 29]),
         "other": mdp_like(3, start="1999"),
     }
-    paths = [save(one, tmp_path / f"{name}.zarr") for name, one in {"base": base, **copies}.items()]
+    paths = [save(dataset, tmp_path / f"{name}.zarr") for name, dataset in {"base": base, **copies}.items()]
     vmdp("dedupe", *paths, "-o", tmp_path / "views")
     assert sorted(path.stem for path in (tmp_path / "views").glob("*.yaml")) == [
         "scattered",

@@ -11,18 +11,20 @@ from tests.support.tools import vmdp
 from virtual_mdp import VirtualMDPError, build, open_dataset
 
 
-def test_init_lists_the_base_and_every_comment_works(own_weather):
-    config = own_weather.parent / "views" / "new.yaml"
-    vmdp("init", own_weather, "-o", config)
+def test_init_lists_the_base_and_every_comment_works(writable_weather):
+    config = writable_weather.parent / "views" / "new.yaml"
+    vmdp("init", writable_weather, "-o", config)
     text = config.read_text()
     assert all(part in text for part in ("- u10m", "m s-1", "2021-06-05T21:00", "../weather.datastore.yaml"))
-    assert_same(open_dataset(config), zarr_of(own_weather))
-    assert "--overwrite" in vmdp("init", own_weather, "-o", config, status=2)
-    assert "never written to" in vmdp("init", own_weather, "-o", own_weather, "--overwrite", status=2)
+    assert_same(open_dataset(config), zarr_of(writable_weather))
+    assert "--overwrite" in vmdp("init", writable_weather, "-o", config, status=2)
+    assert "never written to" in vmdp(
+        "init", writable_weather, "-o", writable_weather, "--overwrite", status=2
+    )
 
     config.write_text(re.sub(r"(?m)^( *)# (?=time:|x:|y:|area:|splitting:|  )", r"\1", text))
     assert config.read_text().count("#") < text.count("#") - 8
-    assert_same(open_dataset(config), zarr_of(own_weather))
+    assert_same(open_dataset(config), zarr_of(writable_weather))
 
 
 def test_advice_on_statistics_keeps_the_bases_diff_std(weather, tmp_path):
@@ -41,10 +43,10 @@ def test_advice_on_statistics_keeps_the_bases_diff_std(weather, tmp_path):
             open_dataset(view(tmp_path / "borrower.yaml", base, statistics={"from": str(lender)}))
 
 
-def test_fingerprint_survives_a_copy_and_not_a_rebuild(own_weather, tmp_path):
-    vmdp("init", own_weather, "-o", own_weather.with_name("pinned.yaml"))
-    moved = shutil.copytree(own_weather.parent, tmp_path / "moved", copy_function=shutil.copyfile)
-    sample_base(own_weather.parent, seed=1)
-    assert_same(open_dataset(moved / "pinned.yaml"), zarr_of(moved / own_weather.name))
+def test_fingerprint_survives_a_copy_and_not_a_rebuild(writable_weather, tmp_path):
+    vmdp("init", writable_weather, "-o", writable_weather.with_name("pinned.yaml"))
+    moved = shutil.copytree(writable_weather.parent, tmp_path / "moved", copy_function=shutil.copyfile)
+    sample_base(writable_weather.parent, seed=1)
+    assert_same(open_dataset(moved / "pinned.yaml"), zarr_of(moved / writable_weather.name))
     with pytest.raises(VirtualMDPError, match="rebuilt"):
-        open_dataset(own_weather.with_name("pinned.yaml"))
+        open_dataset(writable_weather.with_name("pinned.yaml"))

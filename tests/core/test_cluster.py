@@ -32,9 +32,9 @@ def client():
         yield client
 
 
-def test_scanning_statistics_and_copying_run_on_the_workers(client, own_weather):
-    address, config = client.scheduler.address, own_weather.with_name("direct.yaml")
-    config.write_text(own_weather.read_text())
+def test_scanning_statistics_and_copying_run_on_the_workers(client, writable_weather):
+    address, config = client.scheduler.address, writable_weather.with_name("direct.yaml")
+    config.write_text(writable_weather.read_text())
     with watch_reads() as reads:
         build(config, scheduler=address)
     # Here, only the few values on which derived features are tried.
@@ -45,7 +45,7 @@ def test_scanning_statistics_and_copying_run_on_the_workers(client, own_weather)
 
     plain = view(
         config.with_name("view.yaml"),
-        own_weather,
+        writable_weather,
         statistics="recompute",
         splitting=splitting(2021, 2021, ["var"]),
     )

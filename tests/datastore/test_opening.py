@@ -55,8 +55,10 @@ def test_views_of_views_with_renaming_and_lineage(weather, tmp_path):
     ]
 
 
-def test_opening_writes_nothing_and_imports_little(own_weather):
-    config = view(own_weather.with_name("view.yaml"), own_weather, subsetting={"state_feature": "t2m"})
+def test_opening_writes_nothing_and_imports_little(writable_weather):
+    config = view(
+        writable_weather.with_name("view.yaml"), writable_weather, subsetting={"state_feature": "t2m"}
+    )
     before = snapshot(config.parent)
     python(
         "import sys, virtual_mdp; assert 'xarray' not in sys.modules; "

@@ -29,29 +29,29 @@ from virtual_mdp import VirtualMDPError, open_dataset
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
 
-def test_the_sample_config_equals_mdp(own_weather):
-    shutil.rmtree(own_weather.with_suffix(".zarr"))
-    found = assert_equals_mdp(own_weather)
-    assert found.attrs["creation_config"] == zarr_of(own_weather).attrs["creation_config"]
+def test_the_sample_config_equals_mdp(writable_weather):
+    shutil.rmtree(writable_weather.with_suffix(".zarr"))
+    found = assert_equals_mdp(writable_weather)
+    assert found.attrs["creation_config"] == zarr_of(writable_weather).attrs["creation_config"]
 
 
 def write_source(dataset, path, kind, chunks, packed):
     encoding = {name: {} for name in dataset.data_vars}
-    for name, one in encoding.items():
+    for name, options in encoding.items():
         sizes = tuple(min(chunks[dim], size) for dim, size in dataset[name].sizes.items())
-        one |= {
+        options |= {
             "zarr2": {"chunks": sizes},
             "zarr3": {"chunks": sizes},
             "deflated": {"chunksizes": sizes, "zlib": True, "fletcher32": True},
         }.get(kind, {})
-        one |= (
+        options |= (
             {"dtype": "i2", "scale_factor": packed(0.01), "add_offset": packed(280), "_FillValue": -999}
             if packed
             else {}
         )
     if kind.startswith("zarr"):
-        for one in encoding.values():
-            one |= {key: float(one[key]) for key in ("scale_factor", "add_offset") if key in one}
+        for options in encoding.values():
+            options |= {key: float(options[key]) for key in ("scale_factor", "add_offset") if key in options}
         dataset.to_zarr(
             path.with_suffix(".zarr"), zarr_format=int(kind[-1]), encoding=encoding, write_empty_chunks=True
         )
@@ -206,8 +206,8 @@ def test_forcing_only_forecast_split_on_analysis_time(tmp_path):
         "analysis_time": {"method": "rename", "dim": "time"},
         "elapsed_forecast_duration": {"method": "rename", "dim": "step"},
     }
-    one = an_input("source.zarr", ["t"], "forcing", ["time", "step", "x", "y"], mapping=mapping)
-    del one["dim_mapping"]["time"]
+    surface = an_input("source.zarr", ["t"], "forcing", ["time", "step", "x", "y"], mapping=mapping)
+    del surface["dim_mapping"]["time"]
     statistics = {
         "ops": ["mean", "std", "diff_std"],
         "dims": ["grid_index", "analysis_time", "elapsed_forecast_duration"],
@@ -217,7 +217,9 @@ def test_forcing_only_forecast_split_on_analysis_time(tmp_path):
         "splits": {"train": {"start": DAY[0], "end": "2020-01-01T12:00", "compute_statistics": statistics}},
     }
     found = assert_equals_mdp(
-        mdp_config(tmp_path / "config.yaml", {"one": one}, output={"splitting": splitting, "chunking": {}})
+        mdp_config(
+            tmp_path / "config.yaml", {"one": surface}, output={"splitting": splitting, "chunking": {}}
+        )
     )
     assert found.forcing.sizes == {
         "analysis_time": 4,
@@ -256,10 +258,10 @@ def test_levels_per_variable_and_a_step_that_subsamples(tmp_path):
         "time": {"start": DAY[0], "end": "2020-01-03T00:00", "step": "PT12H"},
         "x": {"start": 0, "end": 40, "step": 20},
     }
-    one = an_input(
+    surface = an_input(
         "source.zarr", variables, dims=["time", "x", "y", "level"], level="level", coord_ranges=ranges
     )
-    found = direct(mdp_config(tmp_path / "config.yaml", {"one": one}))
+    found = direct(mdp_config(tmp_path / "config.yaml", {"one": surface}))
     assert found.state_feature.values.tolist() == ["t3", "t1", "q2", "q3"]
     for name in found.state_feature.values:
         np.testing.assert_array_equal(
@@ -319,8 +321,8 @@ def test_bad_mdp_configs(tmp_path, change, cause):
     source = gridded(levels=[1, 2])
     source["level"].attrs["units"] = "hPa"
     source.to_netcdf(tmp_path / "source.nc")
-    one = an_input("source.nc", ["t"], dims=["time", "x", "y", "level"], level="level")
-    message = vmdp("build", mdp_config(tmp_path / "config.yaml", {"one": {**one, **change}}), status=2)
+    surface = an_input("source.nc", ["t"], dims=["time", "x", "y", "level"], level="level")
+    message = vmdp("build", mdp_config(tmp_path / "config.yaml", {"one": {**surface, **change}}), status=2)
     assert "config.yaml" in message
     assert cause in message
 
@@ -369,8 +371,10 @@ def test_stacked_members_and_a_file_per_variable(tmp_path):
 def test_a_stored_input_with_derived_and_timeless_variables(tmp_path):
     source = gridded()
     source.assign(height=source.t[0].drop_vars("time")).to_netcdf(tmp_path / "source.nc")
-    one = an_input("source.nc", ["t", "height"], "forcing", derived_variables={"hour": HOUR}, virtual=False)
-    found = direct(mdp_config(tmp_path / "config.yaml", {"one": one}, DAY))
+    surface = an_input(
+        "source.nc", ["t", "height"], "forcing", derived_variables={"hour": HOUR}, virtual=False
+    )
+    found = direct(mdp_config(tmp_path / "config.yaml", {"one": surface}, DAY))
     np.testing.assert_array_equal(found.forcing[..., 1], np.tile(stacked(source.t[0]), (4, 1)))
     np.testing.assert_allclose(found.forcing[:, 3, 2], [0, 1, 0, -1], atol=1e-15)
     assert_exact(found, hours=6, categories=["forcing"])

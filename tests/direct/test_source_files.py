@@ -89,7 +89,7 @@ def test_a_changed_or_vanished_source_is_named(daily):
     )
     with pytest.warns(VirtualMDPWarning) as caught:
         assert_exact(direct(daily), hours=6)
-    assert any("left out: data/3.nc" in str(one.message) for one in caught)
+    assert any("left out: data/3.nc" in str(warning.message) for warning in caught)
 
 
 def test_a_moved_tree_keeps_working_and_serves_as_a_base(daily, tmp_path):

@@ -148,11 +148,11 @@ def test_a_job_outlives_any_number_of_later_builds(tmp_path):
     assert len(list(tmp_path.glob("direct.vmdp/build-*"))) == 2
 
 
-def test_a_build_with_nothing_to_do_reads_no_chunk_and_writes_nothing(own_weather):
-    config = view(own_weather.with_name("view.yaml"), own_weather, statistics="recompute")
+def test_a_build_with_nothing_to_do_reads_no_chunk_and_writes_nothing(writable_weather):
+    config = view(writable_weather.with_name("view.yaml"), writable_weather, statistics="recompute")
     build(config)
-    before = snapshot(own_weather.parent)
+    before = snapshot(writable_weather.parent)
     with watch_reads() as reads:
         assert "up to date" in vmdp("build", config)
     assert not reads.data_chunks
-    assert snapshot(own_weather.parent) == before
+    assert snapshot(writable_weather.parent) == before

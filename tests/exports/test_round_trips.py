@@ -229,10 +229,12 @@ def test_an_export_remembers_that_its_statistics_do_not_fit(weather, tmp_path):
         open_dataset(tmp_path / "out.json")
 
 
-def test_nothing_is_overwritten_unasked_and_a_base_never(own_weather):
-    directory = own_weather.parent
-    config = view(directory / "view.yaml", own_weather, subsetting={"state_feature": "sp"})
-    assert "shares its bytes" in vmdp("export", own_weather, directory / "out.zarr", "--format", "linked")
+def test_nothing_is_overwritten_unasked_and_a_base_never(writable_weather):
+    directory = writable_weather.parent
+    config = view(directory / "view.yaml", writable_weather, subsetting={"state_feature": "sp"})
+    assert "shares its bytes" in vmdp(
+        "export", writable_weather, directory / "out.zarr", "--format", "linked"
+    )
     before = snapshot(directory)
     for target, flags, cause in (
         ("out.zarr", ["--format", "copy"], "--overwrite"),
@@ -252,7 +254,7 @@ def test_nothing_is_overwritten_unasked_and_a_base_never(own_weather):
         vmdp("export", config, directory / "out.json", "--copy-cut-chunks", "--overwrite")
     assert len(list(directory.glob("out.json.chunks-*"))) == 1
     for name in ("out.zarr", "out.json"):
-        assert_same(open_dataset(directory / name), zarr_of(own_weather).sel(state_feature=["sp"]))
+        assert_same(open_dataset(directory / name), zarr_of(writable_weather).sel(state_feature=["sp"]))
 
 
 @pytest.mark.parametrize("name", ["ifs_pl", "hadgem360"])

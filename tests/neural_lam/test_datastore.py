@@ -35,7 +35,7 @@ CATEGORIES = ["state", "forcing", "static"]
 
 def test_every_method_gives_what_mdpdatastore_gives_on_the_copy(study):
     with watch_reads() as reads:
-        ours, theirs = VirtualMDPDatastore(study[1]), MDPDatastore(study[2])
+        ours, theirs = VirtualMDPDatastore(study.view), MDPDatastore(study.copy)
         geometry = ours.boundary_mask, ours.get_xy("state", True), ours.grid_shape_state
     assert not reads.files("/state/c", "/forcing/c", "/static/c")
     assert isinstance(ours, MDPDatastore)
@@ -43,7 +43,7 @@ def test_every_method_gives_what_mdpdatastore_gives_on_the_copy(study):
     xr.testing.assert_equal(
         geometry[0],
         theirs.boundary_mask.drop_vars(
-            [name for name, one in theirs.boundary_mask.coords.items() if not one.ndim]
+            [name for name, coordinate in theirs.boundary_mask.coords.items() if not coordinate.ndim]
         ),
     )
     assert geometry[0].dtype == theirs.boundary_mask.dtype
@@ -79,7 +79,9 @@ def test_every_method_gives_what_mdpdatastore_gives_on_the_copy(study):
             ours.get_standardization_dataarray(category), theirs.get_standardization_dataarray(category)
         )
         for split, standardize in itertools.product(["train", "val", "test"], [False, True]):
-            mine, expected = (one.get_dataarray(category, split, standardize) for one in (ours, theirs))
+            mine, expected = (
+                datastore.get_dataarray(category, split, standardize) for datastore in (ours, theirs)
+            )
             xr.testing.assert_equal(mine, expected)
             assert mine.dtype == expected.dtype
         xr.testing.assert_equal(ours.unstack_grid_coords(mine), theirs.unstack_grid_coords(expected))
@@ -114,11 +116,11 @@ def test_samples_equal_those_of_the_copy(study, ar_steps, past, future):
         "num_past_forcing_steps": past,
         "num_future_forcing_steps": future,
     }
-    assert_same_samples(VirtualMDPDatastore(study[1]), MDPDatastore(study[2]), **arguments)
+    assert_same_samples(VirtualMDPDatastore(study.view), MDPDatastore(study.copy), **arguments)
 
 
 def test_each_field_is_read_once_and_without_xarray(study, monkeypatch):
-    dataset = FastWeatherDataset(VirtualMDPDatastore(study[1]), ar_steps=3)
+    dataset = FastWeatherDataset(VirtualMDPDatastore(study.view), ar_steps=3)
     monkeypatch.setattr(xr.Variable, "__init__", None)
     with watch_reads() as reads:
         dataset[2]
@@ -221,8 +223,10 @@ def test_an_area_across_the_seam_is_one_piece(globe):
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 @pytest.mark.parametrize("remote", [False, True])
 def test_dataloader_workers_after_a_read_in_the_main_process(study, tmp_path, method, remote):
-    with serve(study[0].parent) as server:
-        config = view(tmp_path / "view.yaml", f"{server.url}/weather.datastore.zarr") if remote else study[1]
+    with serve(study.base.parent) as server:
+        config = (
+            view(tmp_path / "view.yaml", f"{server.url}/weather.datastore.zarr") if remote else study.view
+        )
         dataset = FastWeatherDataset(VirtualMDPDatastore(config), ar_steps=1, split="val")
         expected = list(dataset)
         loader = torch.utils.data.DataLoader(
@@ -252,8 +256,8 @@ def test_a_subclass_changes_the_data_in_one_place(study):
             return dataset.assign(state=2 * dataset.state)
 
     assert torch.equal(
-        FastWeatherDataset(Doubled(study[1]))[0][0],
-        2 * FastWeatherDataset(VirtualMDPDatastore(study[1]))[0][0],
+        FastWeatherDataset(Doubled(study.view))[0][0],
+        2 * FastWeatherDataset(VirtualMDPDatastore(study.view))[0][0],
     )
 
 
@@ -264,16 +268,16 @@ def test_inline_subsetting(study, tmp_path):
         )[1]
         return [loaded.get_vars_names(category) for category in CATEGORIES[:2]]
 
-    own = view(
-        tmp_path / "own.yaml", study[0], subsetting={"state_feature": "t2m", "forcing_feature": "swrad"}
+    narrow_view = view(
+        tmp_path / "own.yaml", study.base, subsetting={"state_feature": "t2m", "forcing_feature": "swrad"}
     )
-    assert features(own, state_feature=["sp", "skt"]) == [["sp", "skt"], ["swrad"]]
-    assert features(study[0], state_feature="u*", forcing_feature=[]) == [["u1000", "u10m"], []]
-    assert features(study[2], "mdp")[0] == FEATURES
+    assert features(narrow_view, state_feature=["sp", "skt"]) == [["sp", "skt"], ["swrad"]]
+    assert features(study.base, state_feature="u*", forcing_feature=[]) == [["u1000", "u10m"], []]
+    assert features(study.copy, "mdp")[0] == FEATURES
     with pytest.raises(VirtualMDPError, match="`kind: mdp` would ignore it"):
-        features(study[2], "mdp", state_feature="t2m")
+        features(study.copy, "mdp", state_feature="t2m")
     (tmp_path / "config.yaml").write_text(
-        f"datastore: {{kind: virtual-mdp, config_path: {own}, subseting: {{}}}}"
+        f"datastore: {{kind: virtual-mdp, config_path: {narrow_view}, subseting: {{}}}}"
     )
     with pytest.raises(VirtualMDPError, match="Did you mean 'subsetting'"):
         lam_configs.load_config_and_datastore(tmp_path / "config.yaml")
@@ -281,23 +285,23 @@ def test_inline_subsetting(study, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*first difference in time")
 def test_inline_subsetting_of_a_built_config(study, tmp_path):
-    own = view(tmp_path / "own.yaml", study[0], statistics="recompute")
-    build(own)
+    built_view = view(tmp_path / "own.yaml", study.base, statistics="recompute")
+    build(built_view)
     assert VirtualMDPDatastore(
-        lam_config(tmp_path / "features.yaml", own, state_feature="sp")
+        lam_config(tmp_path / "features.yaml", built_view, state_feature="sp")
     ).get_vars_names("state") == ["sp"]
-    config = lam_config(tmp_path / "area.yaml", own, x={"end": 9000})
+    config = lam_config(tmp_path / "area.yaml", built_view, x={"end": 9000})
     with pytest.raises(VirtualMDPError, match=r"vmdp build .*area\.yaml"):
         VirtualMDPDatastore(config)
     build(config)
-    assert (VirtualMDPDatastore(config).num_grid_points, VirtualMDPDatastore(own).num_grid_points) == (
+    assert (VirtualMDPDatastore(config).num_grid_points, VirtualMDPDatastore(built_view).num_grid_points) == (
         4 * 64,
         66 * 64,
     )
 
 
 def test_config_is_loggable_and_has_no_secrets(study, tmp_path):
-    with serve(study[0].parent) as server:
+    with serve(study.base.parent) as server:
         keys = {
             "storage_options": {"headers": {"X-Key": "hunter2"}},
             "subsetting": {"state_feature": ["t2m"]},
@@ -311,7 +315,7 @@ def test_config_is_loggable_and_has_no_secrets(study, tmp_path):
 
 def test_it_never_starts_a_copy(study, tmp_path):
     with pytest.raises(VirtualMDPError, match="has no data yet"):
-        VirtualMDPDatastore(shutil.copy(study[0], tmp_path))
+        VirtualMDPDatastore(shutil.copy(study.base, tmp_path))
     assert len(list(tmp_path.iterdir())) == 1
 
 
@@ -331,8 +335,8 @@ def test_it_never_starts_a_copy(study, tmp_path):
 )
 def test_misleading_statistics_are_refused_unless_spelled_out(study, tmp_path, keys):
     with pytest.raises(VirtualMDPError, match="spell out `statistics: inherit`"):
-        VirtualMDPDatastore(view(tmp_path / "view.yaml", study[0], **keys))
-    accepted = view(tmp_path / "view.yaml", study[0], statistics="inherit", **keys)
+        VirtualMDPDatastore(view(tmp_path / "view.yaml", study.base, **keys))
+    accepted = view(tmp_path / "view.yaml", study.base, statistics="inherit", **keys)
     for config in (accepted, view(tmp_path / "child.yaml", accepted, subsetting={"state_feature": "sp"})):
         with pytest.warns(VirtualMDPWarning, match="inherited statistics"):
             VirtualMDPDatastore(config)
@@ -344,15 +348,15 @@ def test_each_grid_has_its_own_graphs(study, tmp_path):
         return VirtualMDPDatastore(view(tmp_path / name, base, subsetting=subsetting)).root_path
 
     assert (
-        VirtualMDPDatastore(study[1]).root_path
-        == root("whole.yaml", study[1], x={"start": 0})
-        == study[0].parent
+        VirtualMDPDatastore(study.view).root_path
+        == root("whole.yaml", study.view, x={"start": 0})
+        == study.base.parent
     )
     west, east = (
-        root("west.yaml", study[0], x={"end": 10000}),
-        root("east.yaml", study[0], x={"start": 2500, "end": 12500}),
+        root("west.yaml", study.base, x={"end": 10000}),
+        root("east.yaml", study.base, x={"start": 2500, "end": 12500}),
     )
-    assert len({west, east, study[0].parent, tmp_path}) == 4
+    assert len({west, east, study.base.parent, tmp_path}) == 4
     assert root("else/where.yaml", tmp_path / "west.yaml", state_feature="sp") == west
     export(tmp_path / "west.yaml", tmp_path / "export.zarr", "copy")
     assert root("exported.yaml", tmp_path / "export.zarr") == west
@@ -360,7 +364,7 @@ def test_each_grid_has_its_own_graphs(study, tmp_path):
 
 @pytest.mark.parametrize("format", ["linked", "copy"])
 def test_stock_neural_lam_loads_exports(study, tmp_path, format):
-    config = view(tmp_path / "view.yaml", study[1], subsetting={"static_feature": []})
+    config = view(tmp_path / "view.yaml", study.view, subsetting={"static_feature": []})
     export(config, tmp_path / "out.datastore.zarr", format, copy_cut_chunks=True)
     lam = lam_config(tmp_path / "config.yaml", "out.datastore.yaml", "mdp")
     python(
@@ -373,7 +377,7 @@ def test_stock_neural_lam_loads_exports(study, tmp_path, format):
     assert all(
         torch.equal(*pair)
         for pair in zip(
-            torch.load(tmp_path / "sample.pt"), WeatherDataset(MDPDatastore(study[2]))[3], strict=True
+            torch.load(tmp_path / "sample.pt"), WeatherDataset(MDPDatastore(study.copy))[3], strict=True
         )
     )
 

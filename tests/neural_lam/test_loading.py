@@ -35,14 +35,14 @@ def test_unknown_keys_are_refused_every_time(weather, tmp_path, training, messag
 
 
 @pytest.mark.parametrize("is_built", [False, True])
-def test_kind_mdp_writes_its_copy_only_after_a_warning(own_weather, monkeypatch, is_built):
-    directory, copy = own_weather.parent, own_weather.with_suffix(".zarr")
+def test_kind_mdp_writes_its_copy_only_after_a_warning(writable_weather, monkeypatch, is_built):
+    directory, copy = writable_weather.parent, writable_weather.with_suffix(".zarr")
     monkeypatch.chdir(directory)
     shutil.rmtree(copy)
     if is_built:
         with unwarned():
-            build(own_weather)
-    config = lam_config(directory / "config.yaml", own_weather.name, "mdp")
+            build(writable_weather)
+    config = lam_config(directory / "config.yaml", writable_weather.name, "mdp")
     before = snapshot(directory)
     assert "The checks need `kind: virtual-mdp`" in vmdp("lam", "check", config, status=2)
     assert snapshot(directory) == before
@@ -56,10 +56,10 @@ def test_kind_mdp_writes_its_copy_only_after_a_warning(own_weather, monkeypatch,
 
 
 @pytest.mark.parametrize("kind", ["mdp", "virtual-mdp"])
-def test_a_linked_config_finds_its_datastore_beside_the_target(own_weather, tmp_path, kind):
+def test_a_linked_config_finds_its_datastore_beside_the_target(writable_weather, tmp_path, kind):
     config = tmp_path / "config.yaml"
-    config.symlink_to(lam_config(own_weather.with_name("config.yaml"), own_weather.name, kind))
-    assert neural_lam.config.load_config_and_datastore(config)[1].root_path == own_weather.parent
+    config.symlink_to(lam_config(writable_weather.with_name("config.yaml"), writable_weather.name, kind))
+    assert neural_lam.config.load_config_and_datastore(config)[1].root_path == writable_weather.parent
 
 
 def test_check_states_the_convention_of_diff_std(weather, tmp_path):

@@ -59,10 +59,10 @@ def offline(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def graph(study):
-    config = lam_config(study[1].with_name("graph.yaml"), study[1])
+    config = lam_config(study.view.with_name("graph.yaml"), study.view)
     vmdp("lam", "create_graph", "--config_path", config, "--name", "g", "--levels", "1")
-    shutil.copytree(study[0].parent / "graph", study[2].parent / "graph")
-    return study[0].parent / "graph/g"
+    shutil.copytree(study.base.parent / "graph", study.copy.parent / "graph")
+    return study.base.parent / "graph/g"
 
 
 def checkpoint(directory, name):
@@ -99,13 +99,13 @@ def test_train_resume_and_evaluate_with_the_loss_of_the_copy(study, graph, offli
     def arguments(config, name):
         return ["--config_path", config, *SMALL, "--num_workers", "1", "--logger_run_name", name]
 
-    config = lam_config(tmp_path / "view.yaml", study[0], training=WEIGHTED, state_feature=FEATURES)
+    config = lam_config(tmp_path / "view.yaml", study.base, training=WEIGHTED, state_feature=FEATURES)
     run(VMDP, "lam", "train_model", *arguments(config, "view"), cwd=tmp_path)
     run(
         sys.executable,
         "-m",
         "neural_lam.train_model",
-        *arguments(lam_config(tmp_path / "copy.yaml", study[2], "mdp", WEIGHTED), "copy"),
+        *arguments(lam_config(tmp_path / "copy.yaml", study.copy, "mdp", WEIGHTED), "copy"),
         cwd=tmp_path,
     )
     ours, theirs = checkpoint(tmp_path, "view"), checkpoint(tmp_path, "copy")
@@ -114,7 +114,7 @@ def test_train_resume_and_evaluate_with_the_loss_of_the_copy(study, graph, offli
         torch.equal(weights, theirs["state_dict"][name]) for name, weights in ours["state_dict"].items()
     )
     assert ours["virtual_mdp"]["features"]["state"] == FEATURES
-    assert ours["virtual_mdp"]["lineage"][0]["config"] == str(study[0])
+    assert ours["virtual_mdp"]["lineage"][0]["config"] == str(study.base)
 
     load = ["--load", tmp_path / "runs/view/checkpoints/last.ckpt"]
     output = run(
@@ -136,21 +136,21 @@ def test_train_resume_and_evaluate_with_the_loss_of_the_copy(study, graph, offli
     assert "other statistics" not in train(config, "resumed", *load, "--epochs", "2", "--restore_opt")
     assert checkpoint(tmp_path, "resumed")["epoch"] == 1
 
-    swapped = lam_config(tmp_path / "swapped.yaml", study[0], state_feature=["t2m", "v10m", "u10m"])
+    swapped = lam_config(tmp_path / "swapped.yaml", study.base, state_feature=["t2m", "v10m", "u10m"])
     assert "was trained on the state features t2m, u10m, v10m" in train(swapped, "swapped", *load, status=2)
-    build(view(tmp_path / "own.datastore.yaml", study[1], statistics="recompute"))
+    build(view(tmp_path / "own.datastore.yaml", study.view, statistics="recompute"))
     assert "other statistics" in train(
         lam_config(tmp_path / "own.yaml", "own.datastore.yaml", training=WEIGHTED), "own", *load
     )
 
 
 def test_a_direct_datastore_and_the_stock_sampler_give_the_loss_of_the_copy(study, graph, tmp_path):
-    direct = study[2].with_name("direct.yaml")
-    direct.write_text(study[2].read_text() + "statistics: recompute_like_mdp\n")
+    direct = study.copy.with_name("direct.yaml")
+    direct.write_text(study.copy.read_text() + "statistics: recompute_like_mdp\n")
     build(direct)
-    train(lam_config(tmp_path / "copy.yaml", study[2], "mdp"), "copy")
+    train(lam_config(tmp_path / "copy.yaml", study.copy, "mdp"), "copy")
     train(lam_config(tmp_path / "direct.yaml", direct), "direct")
-    train(lam_config(tmp_path / "stock.yaml", study[1]), "stock", "--stock_sampler")
+    train(lam_config(tmp_path / "stock.yaml", study.view), "stock", "--stock_sampler")
     expected = loss(checkpoint(tmp_path, "copy"))
     assert loss(checkpoint(tmp_path, "stock")) == expected
     # mdp sums its statistics in float32.
@@ -159,7 +159,7 @@ def test_a_direct_datastore_and_the_stock_sampler_give_the_loss_of_the_copy(stud
 
 def test_two_ranks_on_the_cpu(study, graph, tmp_path):
     config = lam_config(
-        tmp_path / "config.yaml", study[0], state_feature="t2m", forcing_feature=[], static_feature=[]
+        tmp_path / "config.yaml", study.base, state_feature="t2m", forcing_feature=[], static_feature=[]
     )
     arguments = [
         "--config_path",
@@ -187,7 +187,7 @@ def test_two_ranks_on_the_cpu(study, graph, tmp_path):
 
 def test_a_failure_is_not_exit_0(study, graph, tmp_path):
     assert "must be between 1 and 2" in train(
-        lam_config(tmp_path / "config.yaml", study[1]), "bad", "--val_steps_to_log", "9", status=1
+        lam_config(tmp_path / "config.yaml", study.view), "bad", "--val_steps_to_log", "9", status=1
     )
 
 
@@ -197,22 +197,22 @@ def check(config, *more, status):
 
 def test_check(study, graph, tmp_path):
     config = tmp_path / "config.yaml"
-    report = check(lam_config(config, study[1], training=WEIGHTED), "--graph", "g", status=0)
+    report = check(lam_config(config, study.view, training=WEIGHTED), "--graph", "g", status=0)
     assert all(part in report for part in ("train: 15 samples", "val: 2 samples", "24 are interior", "fits"))
     assert "val: no sample" in check(config, "--ar_steps_eval", "10", status=1)
     assert "no graph" in check(config, "--graph", "other", status=1)
 
-    report = check(lam_config(config, study[1], training=WEIGHTED, state_feature=["v10m", "sp"]), status=1)
+    report = check(lam_config(config, study.view, training=WEIGHTED, state_feature=["v10m", "sp"]), status=1)
     assert all(
         part in report
         for part in ("weights names t2m, u10m", "weights lacks sp", "lower names t2m", "upper names u10m")
     )
-    assert "time step of 3 h" in check(lam_config(config, study[1], time={"step": "6h"}), status=1)
+    assert "time step of 3 h" in check(lam_config(config, study.view, time={"step": "6h"}), status=1)
     assert "no time step in a val split" in check(
-        lam_config(config, study[1], time={"end": "2021-06-02"}), status=1
+        lam_config(config, study.view, time={"end": "2021-06-02"}), status=1
     )
 
-    report = check(lam_config(config, study[1], x={"end": 122500}), "--graph", "g", status=1)
+    report = check(lam_config(config, study.view, x={"end": 122500}), "--graph", "g", status=1)
     assert all(part in report for part in ("no interior point", "other grid points", "no graph"))
     assert "nothing was started" in train(config, "none", status=1)
     assert not (tmp_path / "runs").exists()
@@ -244,7 +244,7 @@ def test_graphs_of_other_grids_stay_apart(study, graph, tmp_path):
         subsetting = {"x": {"start": start, "end": start + 50000}, "y": {"end": 50000}}
         return lam_config(
             tmp_path / "config.yaml",
-            view(tmp_path / "crop.yaml", study[1], subsetting=subsetting, n_boundary_points=2),
+            view(tmp_path / "crop.yaml", study.view, subsetting=subsetting, n_boundary_points=2),
         )
 
     def graph_of(output):
@@ -265,7 +265,7 @@ def test_graphs_of_other_grids_stay_apart(study, graph, tmp_path):
 
 
 def test_ablate(study, graph, tmp_path):
-    config = lam_config(tmp_path / "config.yaml", study[0], training=WEIGHTED, state_feature=FEATURES)
+    config = lam_config(tmp_path / "config.yaml", study.base, training=WEIGHTED, state_feature=FEATURES)
     table = vmdp("ablate", config, "-o", tmp_path / "each")
     assert len(list((tmp_path / "each").glob("*.yaml"))) == 3 + 4 + 2
     assert "as a copy" in table
@@ -301,7 +301,7 @@ def test_a_masked_grid_trains_on_a_graph_of_its_points(study, tmp_path):
     }
     config = lam_config(
         tmp_path / "config.yaml",
-        view(tmp_path / "land.yaml", study[1], subsetting=subsetting, n_boundary_points=2),
+        view(tmp_path / "land.yaml", study.view, subsetting=subsetting, n_boundary_points=2),
     )
     assert "create_graph_with_wmg" in vmdp("lam", "create_graph", "--config_path", config, status=2)
     vmdp("lam", "create_graph_with_wmg", "--config_path", config, "--name", "g")

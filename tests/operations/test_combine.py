@@ -50,7 +50,9 @@ def test_concat_and_join_across_layouts(tmp_path):
 
     with pytest.warns(VirtualMDPWarning) as caught:
         found = open_dataset(view(tmp_path / "view.yaml", tmp_path / "middle.zarr", **keys))
-    assert any("a gap in time: 2020-01-02T21:00 to 2020-01-04T00:00" in str(one.message) for one in caught)
+    assert any(
+        "a gap in time: 2020-01-02T21:00 to 2020-01-04T00:00" in str(warning.message) for warning in caught
+    )
     expected = xr.concat([whole, other.state], "state_feature").sel(state_feature=["q", "d", "a"])
     xr.testing.assert_equal(found.state, expected)
     xr.testing.assert_equal(found.state[[23, 0, 9, 0]], expected[[23, 0, 9, 0]])

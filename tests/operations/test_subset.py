@@ -90,7 +90,7 @@ def test_hourly_base_with_a_step_of_three_hours(tmp_path):
     path = save(base, tmp_path / "base.zarr")
     with pytest.warns(VirtualMDPWarning, match=r"diff_\* statistics are for a time step of 1 h") as caught:
         found = load_virtual_dataset_subset(path, time={"step": "PT3H"})
-    assert len([one for one in caught if one.category is VirtualMDPWarning]) == 1
+    assert len([warning for warning in caught if warning.category is VirtualMDPWarning]) == 1
     xr.testing.assert_equal(found.state, base.state.isel(time=slice(None, None, 3)))
 
 
@@ -119,8 +119,11 @@ def test_splits_are_clipped_or_resolved(weather, tmp_path):
         "train": ["2021-06-02T00:00", "2021-06-03T21:00"],
         "val": ["2021-06-04T00:00", "2021-06-04T06:00"],
     }
-    own = {"train": {"start": 2020, "end": "2021-06-02"}, "val": {"start": "2021-06-05", "end": "2021-06"}}
-    assert splits(splitting={"dim": "time", "splits": own}) == {
+    requested = {
+        "train": {"start": 2020, "end": "2021-06-02"},
+        "val": {"start": "2021-06-05", "end": "2021-06"},
+    }
+    assert splits(splitting={"dim": "time", "splits": requested}) == {
         "train": ["2021-06-01T00:00", "2021-06-02T21:00"],
         "val": ["2021-06-05T00:00", "2021-06-05T21:00"],
     }
@@ -221,8 +224,8 @@ def test_outputs_without_a_grid_index(tmp_path):
         "plane": an_input("source.zarr", ["t", "q"]),
         "series": an_input("source.zarr", ["mean"], "forcing", dims=["time"]),
     }
-    for one in inputs.values():
-        del one["dim_mapping"]["grid_index"]
+    for mdp_input in inputs.values():
+        del mdp_input["dim_mapping"]["grid_index"]
     config = mdp_config(tmp_path / "base.yaml", inputs)
     run_mdp(config)
     found = load_virtual_dataset_subset(config, state_feature="q", x=[30, 10], time={"step": "12h"})

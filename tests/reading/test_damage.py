@@ -61,23 +61,23 @@ def test_missing_chunks_fill(tmp_path):
 
 
 @pytest.mark.parametrize("key", ["state__train__std/c/0", "lat/c/0"])
-def test_a_lost_statistic_or_coordinate_is_not_nan(own_weather, key):
-    (own_weather.with_suffix(".zarr") / key).unlink()
-    assert f"{key} is missing" in vmdp("info", own_weather, status=2)
-    assert f"{key} is missing" in vmdp("verify", own_weather, status=1)
+def test_a_lost_statistic_or_coordinate_is_not_nan(writable_weather, key):
+    (writable_weather.with_suffix(".zarr") / key).unlink()
+    assert f"{key} is missing" in vmdp("info", writable_weather, status=2)
+    assert f"{key} is missing" in vmdp("verify", writable_weather, status=1)
 
 
-def test_an_open_reader_notices_what_happens_to_its_base(own_weather):
-    root, expected = own_weather.with_suffix(".zarr"), zarr_of(own_weather).state[0].load()
-    state = open_dataset(own_weather).state
+def test_an_open_reader_notices_what_happens_to_its_base(writable_weather):
+    root, expected = writable_weather.with_suffix(".zarr"), zarr_of(writable_weather).state[0].load()
+    state = open_dataset(writable_weather).state
     for path in root.rglob("*"):
         os.utime(path, ns=(1, 1))
     xr.testing.assert_equal(state[0], expected.transpose(*state[0].dims))
     root.rename(root.with_name("renamed"))
     with pytest.raises(VirtualMDPError, match=r"weather\.datastore\.zarr is gone"):
         state[0].load()
-    assert str(root) in vmdp("verify", own_weather, status=1)
-    sample_base(own_weather.parent, seed=1)
+    assert str(root) in vmdp("verify", writable_weather, status=1)
+    sample_base(writable_weather.parent, seed=1)
     with pytest.raises(VirtualMDPError, match=r"weather\.datastore\.zarr has changed"):
         state[0].load()
 
@@ -91,9 +91,9 @@ def test_a_base_that_is_still_being_written(tmp_path):
     assert_same(open_dataset(tmp_path / "base.zarr"), base)
 
 
-def test_verify_sees_a_chunk_replaced_by_a_valid_one(own_weather):
-    config = view(own_weather.with_name("view.yaml"), own_weather, statistics="recompute")
+def test_verify_sees_a_chunk_replaced_by_a_valid_one(writable_weather):
+    config = view(writable_weather.with_name("view.yaml"), writable_weather, statistics="recompute")
     build(config)
-    chunks = own_weather.with_suffix(".zarr") / "state/c"
+    chunks = writable_weather.with_suffix(".zarr") / "state/c"
     shutil.copyfile(chunks / "0/0/0", chunks / "1/0/0")
     assert "state/c/1/0/0 has changed since" in vmdp("verify", config, status=1)

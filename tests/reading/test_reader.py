@@ -57,10 +57,11 @@ def test_any_features_within_a_few_chunks_of_memory(wide, columns, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*inherited statistics")
 def test_many_features_of_a_crop(wide):
+    path, values = wide
     found = load_virtual_dataset_subset(
-        wide[0], y={"start": 5000, "end": 90000, "stride": 2}, x={"start": 9000}
+        path, y={"start": 5000, "end": 90000, "stride": 2}, x={"start": 9000}
     ).state
-    np.testing.assert_array_equal(found, wide[1].reshape(6, 268, 238, 48)[:, 9:, 5:91:2].reshape(6, -1, 48))
+    np.testing.assert_array_equal(found, values.reshape(6, 268, 238, 48)[:, 9:, 5:91:2].reshape(6, -1, 48))
 
 
 @pytest.mark.parametrize(("setting", "most"), [("1", 1), ("3", 3)])
@@ -74,7 +75,8 @@ def test_threads_are_a_setting(wide, monkeypatch, setting, most):
         return decode(self, fetched)
 
     monkeypatch.setattr(Codec, "decode", waiting_decode)
-    load_virtual_dataset_subset(wide[0], state_feature="f3").state.load()
+    path, _ = wide
+    load_virtual_dataset_subset(path, state_feature="f3").state.load()
     assert len(seen) == most
 
 

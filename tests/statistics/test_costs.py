@@ -20,9 +20,9 @@ from virtual_mdp._reading import batches
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
 
-def test_a_second_datastore_reads_no_chunk(own_weather):
+def test_a_second_datastore_reads_no_chunk(writable_weather):
     with watch_reads() as reads:
-        built(own_weather.with_name("first.yaml"), own_weather)
+        built(writable_weather.with_name("first.yaml"), writable_weather)
     # Each task starts two steps early, for its differences.
     assert 40 <= reads.decoded("/state/").total() <= 40 + 2 * (len(os.sched_getaffinity(0)) - 1)
 
@@ -32,8 +32,11 @@ def test_a_second_datastore_reads_no_chunk(own_weather):
         "splitting": splitting("2021-06-03", "2021-06-05", name="late"),
     }
     with watch_reads() as reads:
-        found = built(own_weather.with_name("second.yaml"), own_weather, **keys)
-        vmdp("build", view(own_weather.with_name("third.yaml"), own_weather, statistics="recompute_like_mdp"))
+        found = built(writable_weather.with_name("second.yaml"), writable_weather, **keys)
+        vmdp(
+            "build",
+            view(writable_weather.with_name("third.yaml"), writable_weather, statistics="recompute_like_mdp"),
+        )
     assert not reads.data_chunks
     assert_exact(found, "late", ALL_OPS, categories=["state", "forcing"])
 

@@ -126,13 +126,13 @@ def test_first_and_second_difference_of_squares(tmp_path):
         (["var", "sum", "count", "median", "diff_var"], ["grid_index", "time"]),
     ],
 )
-def test_recompute_like_mdp_matches_the_real_mdp(own_weather, ops, dims):
+def test_recompute_like_mdp_matches_the_real_mdp(writable_weather, ops, dims):
     def ask(config):
         config["output"]["splitting"]["splits"]["train"]["compute_statistics"] = {"ops": ops, "dims": dims}
 
-    run_mdp(edit_yaml(own_weather, ask))
-    expected = zarr_of(own_weather)
-    found = built(own_weather.with_name("view.yaml"), own_weather, "recompute_like_mdp")
+    run_mdp(edit_yaml(writable_weather, ask))
+    expected = zarr_of(writable_weather)
+    found = built(writable_weather.with_name("view.yaml"), writable_weather, "recompute_like_mdp")
     assert set(statistics_of(found)) == set(statistics_of(expected))
     for name in statistics_of(expected):
         # mdp sums in float32, so its error scales with the values, not with the result.

@@ -34,6 +34,7 @@ NAMES = [f"f{number}" for number in range(24)]
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
+    """A directory with one dataset in several forms, and what `two_features` should give for each."""
     dataset = mdp_like(
         5, 200, 160, NAMES, values=np.random.default_rng(0).integers(0, 4096, (5, 32000, 24)).astype("f4")
     )
@@ -45,13 +46,13 @@ def base(tmp_path_factory):
     with zipfile.ZipFile(root / "base.zarr.zip", "w") as archive:
         for path in (root / "base.zarr").rglob("*"):
             archive.write(path, path.relative_to(root))
-    return root, dataset.sel(state_feature=["f20", "f3"])
+    return SimpleNamespace(root=root, expected=dataset.sel(state_feature=["f20", "f3"]))
 
 
 @pytest.fixture
 def server(base, monkeypatch):
     monkeypatch.setenv("VMDP_RETRIES", "2")
-    with serve(base[0]) as server:
+    with serve(base.root) as server:
         yield server
 
 
@@ -65,9 +66,9 @@ def test_http(base, server, tmp_path, name, honours_range):
     server.honours_range = honours_range
     found = open_dataset(two_features(tmp_path, f"{server.url}/{name}"))
     server.log.clear()
-    assert_same(found, base[1])
+    assert_same(found, base.expected)
     assert (
-        server.sent() < 0.2 * (base[0] / "base.zarr.zip").stat().st_size * (3 if name == "raw.zarr" else 1)
+        server.sent() < 0.2 * (base.root / "base.zarr.zip").stat().st_size * (3 if name == "raw.zarr" else 1)
     ) == honours_range
 
 
@@ -97,9 +98,9 @@ def test_simplecache(base, server, tmp_path):
     with pytest.raises(VirtualMDPError, match="refused"):
         found.state.compute()
     server.fault = lambda path: None
-    assert_same(found, base[1])
+    assert_same(found, base.expected)
     server.log.clear()
-    assert_same(found, base[1])
+    assert_same(found, base.expected)
     assert server.sent("/state/") == 0
 
 
@@ -132,15 +133,15 @@ def test_a_failing_server_is_named_and_no_secret_shows(base, server, tmp_path, m
 
 
 def test_a_server_that_refuses_what_it_does_not_have(base, server, tmp_path):
-    server.fault = lambda path: None if (base[0] / path.lstrip("/")).exists() else 403
-    assert_same(open_dataset(two_features(tmp_path, f"{server.url}/raw.zarr")), base[1])
+    server.fault = lambda path: None if (base.root / path.lstrip("/")).exists() else 403
+    assert_same(open_dataset(two_features(tmp_path, f"{server.url}/raw.zarr")), base.expected)
 
 
 def test_passing_failures_are_retried(base, server, tmp_path):
     found = open_dataset(two_features(tmp_path, f"{server.url}/base.zarr"))
     faults = iter([503, "cut"])
     server.fault = lambda path: next(faults, None) if "/state/c/1/" in path else None
-    assert_same(found, base[1])
+    assert_same(found, base.expected)
     assert next(faults, "all used") == "all used"
 
 
@@ -149,13 +150,13 @@ def test_a_busy_server_is_waited_for(base, server, tmp_path, monkeypatch):
     monkeypatch.setattr("virtual_mdp._storage.remote.time", SimpleNamespace(sleep=waits.append))
     server.retry_after = 6
     server.fault = lambda path: 429 if "/state/c/1/" in path and sum(waits) < 6 else None
-    assert_same(found, base[1])
+    assert_same(found, base.expected)
     assert waits == [6]
 
 
 def test_a_server_that_compresses_its_answers(base, server, tmp_path):
     server.gzips = True
-    assert_same(open_dataset(two_features(tmp_path, f"{server.url}/raw.zarr")), base[1])
+    assert_same(open_dataset(two_features(tmp_path, f"{server.url}/raw.zarr")), base.expected)
 
 
 @pytest.mark.parametrize("breaks", [1, 99])
@@ -171,11 +172,11 @@ def test_simplecache_keeps_no_transfer_that_broke_off(base, server, tmp_path, br
         with pytest.raises(VirtualMDPError, match="could not be fetched"):
             open_dataset(config).load()
         server.fault = lambda path: None
-    assert_same(open_dataset(config), base[1])
+    assert_same(open_dataset(config), base.expected)
 
 
 def test_a_remote_rebuild_or_a_replaced_chunk_is_noticed(base, tmp_path):
-    root = shutil.copytree(base[0] / "base.zarr", tmp_path / "base.zarr")
+    root = shutil.copytree(base.root / "base.zarr", tmp_path / "base.zarr")
     with serve(tmp_path) as server:
         state = open_dataset(two_features(tmp_path, f"{server.url}/base.zarr")).state
         state.compute()
@@ -221,18 +222,21 @@ def read_sum(state):
 
 def test_s3_base(base, s3, tmp_path, monkeypatch):
     filesystem, options = s3
-    filesystem.put(str(base[0] / "base.zarr"), "bucket/base.zarr", recursive=True)
+    filesystem.put(str(base.root / "base.zarr"), "bucket/base.zarr", recursive=True)
     monkeypatch.setenv("MY_SECRET", SECRET)
     config = two_features(
         tmp_path, "s3://bucket/base.zarr", storage_options={**options, "secret": "${MY_SECRET}"}
     )
     found = open_dataset(config)
-    assert_same(found, base[1])
+    assert_same(found, base.expected)
     with multiprocessing.get_context("fork").Pool(2) as pool:
-        assert pool.map_async(read_sum, [found.state.variable] * 2).get(120) == [read_sum(base[1].state)] * 2
+        assert (
+            pool.map_async(read_sum, [found.state.variable] * 2).get(120)
+            == [read_sum(base.expected.state)] * 2
+        )
     assert_same(
         open_dataset(two_features(tmp_path, "simplecache::s3://bucket/base.zarr", storage_options=options)),
-        base[1],
+        base.expected,
     )
 
     config = view(
@@ -244,7 +248,9 @@ def test_s3_base(base, s3, tmp_path, monkeypatch):
     for name in ("out.json", "out.icechunk"):
         code = export(config, tmp_path / name)
         total = "ds.state.sel(state_feature=['f20', 'f3']).values.sum(dtype='f8')"
-        assert f"sum {read_sum(base[1].state)}" in python(f"{code}\nprint('sum', {total})", env=credentials)
+        assert f"sum {read_sum(base.expected.state)}" in python(
+            f"{code}\nprint('sum', {total})", env=credentials
+        )
     assert SECRET not in vmdp("info", config, "--json") + code + repr(open_dataset(config).attrs)
     assert_no_secret(tmp_path, config)
 
@@ -288,6 +294,6 @@ def test_grib_and_netcdf_over_http(tmp_path, prefix):
     expected.expand_dims("time").drop_encoding().to_netcdf(tmp_path / "t.nc")
     with serve(tmp_path) as server:
         for name in ("t.grib", "t.nc"):
-            one = an_input(f"{prefix}{server.url}/{name}", ["t"], dims=["time", *axes], stack=axes)
-            build(config := mdp_config(tmp_path / f"{name}.yaml", {"one": one}))
+            served_input = an_input(f"{prefix}{server.url}/{name}", ["t"], dims=["time", *axes], stack=axes)
+            build(config := mdp_config(tmp_path / f"{name}.yaml", {"one": served_input}))
             np.testing.assert_array_equal(open_dataset(config).state[0, :, 0], stacked(expected.t, axes))

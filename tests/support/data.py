@@ -72,8 +72,8 @@ def mdp_like(
             "state_feature_units": ("state_feature", ["K"] * len(features)),
             "state_feature_long_name": ("state_feature", [f"the {name}" for name in features]),
             **{
-                name: ("grid_index", one)
-                for name, one in {"x": x, "y": y, "lat": 50 + y / 1e4, "lon": 10 + x / 1e4}.items()
+                name: ("grid_index", positions)
+                for name, positions in {"x": x, "y": y, "lat": 50 + y / 1e4, "lon": 10 + x / 1e4}.items()
             },
             **({"ensemble_member": np.arange(members)} if members else {}),
         },
@@ -85,7 +85,7 @@ def mdp_like(
             dataset.state.astype("f8").diff("time") if op.startswith("diff_") else dataset.state.astype("f8")
         )
         dataset[f"state__train__{op}"] = getattr(data, op.removeprefix("diff_"))(dims).astype("f4")
-    ends = [one.strftime("%Y-%m-%dT%H:%M") for one in (time[0], time[-1])]
+    ends = [moment.strftime("%Y-%m-%dT%H:%M") for moment in (time[0], time[-1])]
     labels = {"split_name": ["train", "val", "test"], "split_part": ["start", "end"]}
     dataset["splits"] = xr.DataArray(np.array([ends] * 3), labels, list(labels))
     return dataset
@@ -155,7 +155,9 @@ def an_input(
 
 
 def mdp_config(path, inputs, train=None, ops=OPS, output=None, **top):
-    variables = {one["target_output_variable"]: list(one["dim_mapping"]) for one in inputs.values()}
+    variables = {
+        mdp_input["target_output_variable"]: list(mdp_input["dim_mapping"]) for mdp_input in inputs.values()
+    }
     output = {"variables": variables, "chunking": {"time": 1}, **(output or {})}
     if train:
         statistics = {"ops": list(ops), "dims": ["grid_index", "time"]}
@@ -188,7 +190,7 @@ def gridded(times=4, start="2020-01-01", levels=(), nx=5, ny=4, seed=0, names=("
     }
     if levels:
         coords = {"time": coords.pop("time"), "level": list(levels), **coords}
-    shape = [len(one) for one in coords.values()]
+    shape = [len(labels) for labels in coords.values()]
     dataset = xr.Dataset(
         {name: (list(coords), random.normal(280, 9, shape).astype("f4"), {"units": "K"}) for name in names},
         coords,

@@ -44,5 +44,5 @@ def layouts(draw):
 
 def ranges(size):
     return st.tuples(st.integers(0, size - 1), st.integers(0, size - 1), st.integers(1, 3)).map(
-        lambda r: (*sorted(r[:2]), r[2])
+        lambda drawn: (*sorted(drawn[:2]), drawn[2])
     )
