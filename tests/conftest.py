@@ -6,6 +6,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from tests.support.data import sample_base
+from tests.support.sharing import made_once
+from tests.support.speed import collect_garbage_rarely, keep_zarr_on_its_thread
+from tests.support.tools import vmdp
 
 # Nothing may dial out, in this process or in any that it starts.
 os.environ.update(
@@ -34,18 +37,53 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+keep_zarr_on_its_thread()
+collect_garbage_rarely()
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the longest tests, so that no worker is left alone with one at the end."""
+    longest = ("tests/neural_lam/", "tests/test_histories.py")
+    items.sort(key=lambda item: not item.nodeid.startswith(longest))
+
+
+def pytest_collection_finish():
+    collect_garbage_rarely()
 
 
 @pytest.fixture(scope="session")
 def weather(tmp_path_factory):
     """The config of a dataset that the real mdp wrote. Tests must not change it."""
-    return sample_base(tmp_path_factory.mktemp("weather"))
+    return made_once(tmp_path_factory, "weather", sample_base) / "weather.datastore.yaml"
 
 
 @pytest.fixture
 def writable_weather(weather, tmp_path):
     """The same, to be damaged or built upon."""
     return shutil.copytree(weather.parent, tmp_path / "weather") / weather.name
+
+
+@pytest.fixture
+def rebuild_weather(writable_weather, tmp_path_factory):
+    """A function that replaces the data of `writable_weather` by what mdp wrote from other values."""
+    other = made_once(tmp_path_factory, "other weather", lambda directory: sample_base(directory, seed=1))
+
+    def rebuild():
+        for dataset in other.glob("*.zarr"):
+            shutil.rmtree(writable_weather.with_name(dataset.name), ignore_errors=True)
+            shutil.copytree(dataset, writable_weather.with_name(dataset.name), copy_function=shutil.copyfile)
+
+    return rebuild
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """A directory that `vmdp demo` has filled. Tests must not change it."""
+
+    def run_demo(directory):
+        assert vmdp("demo", directory).count(" yes") == 4
+
+    return made_once(tmp_path_factory, "demo", run_demo)
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,13 @@
 """The docs' examples."""
 
 import re
+import shutil
 
 import pytest
 
-from tests.support.docs import ROOT, run_blocks
-from tests.support.tools import vmdp
+from tests.support.docs import run_blocks
+from tests.support.forked import programs
+from tests.support.tools import ROOT
 from virtual_mdp import open_dataset
 from virtual_mdp._config.schema import VirtualKeys
 
@@ -19,14 +21,14 @@ from virtual_mdp._config.schema import VirtualKeys
         ("docs/exports.md", "views/old_copy.yaml"),
     ],
 )
-def test_examples_run(page, made, tmp_path):
-    run_blocks(page, tmp_path)
+def test_examples_run(page, made, demo, tmp_path):
+    run_blocks(page, tmp_path, demo, programs())
     assert (tmp_path / made).exists()
 
 
-def test_the_readmes_view(tmp_path):
-    vmdp("demo", tmp_path / "vmdp-demo")
-    run_blocks("README.md", tmp_path)
+def test_the_readmes_view(demo, tmp_path):
+    shutil.copytree(demo, tmp_path / "vmdp-demo")
+    run_blocks("README.md", tmp_path, demo, programs())
     assert open_dataset(tmp_path / "my_view.yaml").sizes["state_feature"] == 2
 
 

@@ -26,6 +26,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import virtual_mdp
 from tests.support.data import an_input, gridded, mdp_config, mdp_like, save, stacked, view
+from tests.support.forked import DATA_LIBRARIES
+from tests.support.speed import collect_garbage_rarely, keep_zarr_on_its_thread
 
 CONFIGS = ("derived", "direct", "early")
 FIRST_STEPS, EARLY_STEPS = 5, 4
@@ -35,6 +37,8 @@ _held = {}  # in the notebook's process: the datasets that it has open
 
 
 def _enter(root):
+    collect_garbage_rarely()
+    keep_zarr_on_its_thread()
     warnings.simplefilter("ignore")
     sys.stderr = io.StringIO()
     os.environ["VMDP_ALLOW_MODULES"] = "physics"
@@ -63,7 +67,9 @@ def _read_held(name):
 def new_process(root):
     context = multiprocessing.get_context("forkserver")
     # Importing these takes longer than all that a process then does.
-    context.set_forkserver_preload([__name__, "virtual_mdp._building.session", "mllam_data_prep", "h5py"])
+    context.set_forkserver_preload(
+        [__name__, "virtual_mdp._building.session", *DATA_LIBRARIES, "h5netcdf", "netCDF4"]
+    )
     return ProcessPoolExecutor(1, context, _enter, (root,))
 
 

@@ -10,7 +10,6 @@ import xarray as xr
 
 from tests.support.data import (
     edit_yaml,
-    sample_base,
     statistics_of,
     view,
 )
@@ -21,7 +20,7 @@ from virtual_mdp import VirtualMDPError, build, open_dataset
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
 
-def test_stale_builds_are_refused_and_say_why(writable_weather):
+def test_stale_builds_are_refused_and_say_why(writable_weather, rebuild_weather):
     parent = view(
         writable_weather.with_name("parent.yaml"),
         writable_weather,
@@ -62,7 +61,7 @@ def test_stale_builds_are_refused_and_say_why(writable_weather):
         open_dataset(child)
     build(child)
 
-    sample_base(writable_weather.parent, seed=2)
+    rebuild_weather()
     with pytest.raises(VirtualMDPError, match="the base"):
         open_dataset(parent)
     build(child)

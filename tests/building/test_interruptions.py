@@ -1,6 +1,5 @@
 """Damaged builds, killed writers and full disks. Each ends in right values or a clear error."""
 
-import resource
 import shutil
 import signal
 import subprocess
@@ -19,8 +18,9 @@ from tests.support.data import (
     zarr_of,
 )
 from tests.support.features import WIND
+from tests.support.forked import forked_python, programs
 from tests.support.statistics import assert_exact
-from tests.support.tools import VMDP, python, run, snapshot, vmdp, watch_reads
+from tests.support.tools import VMDP, run, snapshot, vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, build, open_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
@@ -73,7 +73,7 @@ def test_a_corrupt_cache_or_build_is_mended(buildable):
 
 def killed(code, module, name, after):
     """Run `code`, and have the process kill -9 itself on a later call of a function."""
-    return python(
+    return forked_python(
         "import itertools, os, signal, virtual_mdp\n"
         f"from virtual_mdp.{module} import {name.split('.')[0]}\nimport virtual_mdp.{module} as module\n"
         f"calls, real = itertools.count(), module.{name}\n"
@@ -138,7 +138,9 @@ def test_concurrent_builds_and_a_reader(buildable):
     buildable.write_text(buildable.read_text() + "missing_chunks: fill\n")
     sibling = shutil.copy(buildable, buildable.with_name("sibling.yaml"))
     builders = [
-        subprocess.Popen([VMDP, "build", path], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        subprocess.Popen(
+            [programs().vmdp, "build", path], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
         for path in (buildable, buildable, sibling)
     ]
     while any(builder.poll() is None for builder in builders):
@@ -152,22 +154,25 @@ def test_concurrent_builds_and_a_reader(buildable):
     assert_right(sibling)
 
 
-def no_room():
+def vmdp_without_room(*arguments, **options):
     """Writes beyond 2 kB fail, as on a full disk or quota."""
-    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+    code = (
+        "import resource, sys; from virtual_mdp._cli.main import main; sys.dont_write_bytecode = True;"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)); main()"
+    )
+    return forked_python(code, *arguments, status=2, **options)
 
 
 def test_a_full_disk(buildable):
     build(buildable)
     text, base = buildable.read_text(), snapshot(buildable.with_name("weather.datastore.zarr"))
     for target in ("out.zarr --format copy", "out.json --copy-cut-chunks"):
-        assert "Free some space" in run(
-            VMDP, "export", buildable, *target.split(), status=2, preexec_fn=no_room, cwd=buildable.parent
+        assert "Free some space" in vmdp_without_room(
+            "export", buildable, *target.split(), cwd=buildable.parent
         )
     assert not list(buildable.parent.glob("*out*"))
     buildable.write_text(text + "missing_chunks: fill\n")
-    assert "Free some space" in run(VMDP, "build", buildable, status=2, preexec_fn=no_room)
+    assert "Free some space" in vmdp_without_room("build", buildable)
     buildable.write_text(text)
     assert_right(buildable)
     assert snapshot(buildable.with_name("weather.datastore.zarr")) == base

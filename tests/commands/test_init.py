@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.support.data import assert_same, sample_base, view, zarr_of
+from tests.support.data import assert_same, view, zarr_of
 from tests.support.tools import vmdp
 from virtual_mdp import VirtualMDPError, build, open_dataset
 
@@ -43,10 +43,10 @@ def test_advice_on_statistics_keeps_the_bases_diff_std(weather, tmp_path):
             open_dataset(view(tmp_path / "borrower.yaml", base, statistics={"from": str(lender)}))
 
 
-def test_fingerprint_survives_a_copy_and_not_a_rebuild(writable_weather, tmp_path):
+def test_fingerprint_survives_a_copy_and_not_a_rebuild(writable_weather, rebuild_weather, tmp_path):
     vmdp("init", writable_weather, "-o", writable_weather.with_name("pinned.yaml"))
     moved = shutil.copytree(writable_weather.parent, tmp_path / "moved", copy_function=shutil.copyfile)
-    sample_base(writable_weather.parent, seed=1)
+    rebuild_weather()
     assert_same(open_dataset(moved / "pinned.yaml"), zarr_of(moved / writable_weather.name))
     with pytest.raises(VirtualMDPError, match="rebuilt"):
         open_dataset(writable_weather.with_name("pinned.yaml"))

@@ -24,8 +24,9 @@ from tests.support.data import (
     zarr_of,
 )
 from tests.support.features import WIND
+from tests.support.forked import forked_python
 from tests.support.layouts import FEATURES, layouts, ranges
-from tests.support.tools import python, snapshot, vmdp, watch_reads
+from tests.support.tools import snapshot, vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build, export, open_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(inherited statistics|first difference in time)")
@@ -44,7 +45,7 @@ def open_elsewhere(codes, directory):
     script += "".join(
         f"{code}\nloaded.append(ds.load().copy(deep=True)); loaded[-1].set_close(None)\n" for code in codes
     )
-    python(script + f"open({str(directory / 'loaded')!r}, 'wb').write(pickle.dumps(loaded))", cwd="/")
+    forked_python(script + f"open({str(directory / 'loaded')!r}, 'wb').write(pickle.dumps(loaded))", cwd="/")
     return pickle.loads((directory / "loaded").read_bytes())
 
 
@@ -215,7 +216,7 @@ def test_a_changed_base_is_an_error(tmp_path):
     expected = zarr_of(config).load()
     codes = {name: export(config, tmp_path / name, TARGETS[name]) for name in TARGETS}
     sample_base(tmp_path / "base", steps=10, seed=1)
-    assert "checksum" in python(f"{codes['out.icechunk']}\nds.state.load()", status=1)
+    assert "checksum" in forked_python(f"{codes['out.icechunk']}\nds.state.load()", status=1)
     for name in ("out.json", "out.parquet", "out.icechunk"):
         with pytest.raises(VirtualMDPError, match=r"weather\.datastore\.zarr has changed"):
             open_dataset(tmp_path / name)

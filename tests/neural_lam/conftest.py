@@ -4,6 +4,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.support.data import edit_yaml, run_mdp, sample_base, view
+from tests.support.forked import programs
 from tests.support.lam import FEATURES
 
 pytest.importorskip("neural_lam")
@@ -17,7 +18,7 @@ class Study(NamedTuple):
 
 @pytest.fixture(scope="session")
 def study(tmp_path_factory):
-    """The configs of a base, a view of it, and the real mdp's copy of that subset, in a directory of its own."""
+    """The configs of a base, a view of it, and the real mdp's copy of that subset."""
     directory = tmp_path_factory.mktemp("study")
     base = sample_base(directory / "base", nx=66, ny=64, steps=30)
 
@@ -34,3 +35,26 @@ def study(tmp_path_factory):
         view(directory / "views/view.datastore.yaml", base, subsetting={"state_feature": FEATURES}),
         copy,
     )
+
+
+@pytest.fixture(scope="session")
+def offline(tmp_path_factory):
+    """Evaluation draws coastlines, which cartopy would download. One line stands in for them."""
+    import shapefile
+
+    directory = tmp_path_factory.mktemp("cartopy")
+    for name in (
+        "physical/ne_50m_coastline",
+        *(f"cultural/ne_{scale}m_admin_0_boundary_lines_land" for scale in (10, 50, 110)),
+    ):
+        with shapefile.Writer(directory / "shapefiles/natural_earth" / name) as writer:
+            writer.field("name")
+            writer.line([[(8, 54), (9, 55)]])
+            writer.record("line")
+    return {"CARTOPY_DATA_DIR": str(directory)}
+
+
+@pytest.fixture(scope="session")
+def lam_programs(offline):
+    """A `python` and a `vmdp` that have imported neural-lam already."""
+    return programs("neural_lam", "torch._dynamo", **offline)

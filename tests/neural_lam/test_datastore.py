@@ -25,7 +25,7 @@ from tests.support.data import (
 )
 from tests.support.lam import FEATURES, lam_config
 from tests.support.server import serve
-from tests.support.tools import python, unwarned, watch_reads
+from tests.support.tools import run, unwarned, watch_reads
 from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build, export
 from virtual_mdp._core import settings
 from virtual_mdp.neural_lam import FastWeatherDataset, VirtualMDPDatastore
@@ -363,16 +363,18 @@ def test_each_grid_has_its_own_graphs(study, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["linked", "copy"])
-def test_stock_neural_lam_loads_exports(study, tmp_path, format):
+def test_stock_neural_lam_loads_exports(study, lam_programs, tmp_path, format):
     config = view(tmp_path / "view.yaml", study.view, subsetting={"static_feature": []})
     export(config, tmp_path / "out.datastore.zarr", format, copy_cut_chunks=True)
     lam = lam_config(tmp_path / "config.yaml", "out.datastore.yaml", "mdp")
-    python(
+    run(
+        lam_programs.python,
+        "-c",
         "import sys, torch; sys.modules['virtual_mdp'] = None\n"
         "from neural_lam import WeatherDataset; from neural_lam.config import load_config_and_datastore\n"
         f"datastore = load_config_and_datastore({str(lam)!r})[1]; datastore.coords_projection, "
         "datastore.boundary_mask\n"
-        f"torch.save(WeatherDataset(datastore)[3], {str(tmp_path / 'sample.pt')!r})"
+        f"torch.save(WeatherDataset(datastore)[3], {str(tmp_path / 'sample.pt')!r})",
     )
     assert all(
         torch.equal(*pair)
@@ -382,7 +384,10 @@ def test_stock_neural_lam_loads_exports(study, tmp_path, format):
     )
 
 
-def test_another_version_of_neural_lam_is_refused():
-    assert "fits neural-lam 0.7.x, but 0.8.0 is installed" in python(
-        "import neural_lam; neural_lam.__version__ = '0.8.0'; import virtual_mdp.neural_lam", status=1
+def test_another_version_of_neural_lam_is_refused(lam_programs):
+    assert "fits neural-lam 0.7.x, but 0.8.0 is installed" in run(
+        lam_programs.python,
+        "-c",
+        "import neural_lam; neural_lam.__version__ = '0.8.0'; import virtual_mdp.neural_lam",
+        status=1,
     )

@@ -2,19 +2,17 @@
 
 import re
 import shutil
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-import shapefile
 import torch
 import yaml
 
 from tests.support.data import mdp_like, save, view
 from tests.support.docs import run_blocks
 from tests.support.lam import FEATURES, lam_config
-from tests.support.tools import VMDP, run, vmdp
+from tests.support.tools import run, vmdp
 from virtual_mdp import build, open_dataset
 
 SMALL = [
@@ -40,21 +38,6 @@ WEIGHTED = {
     },
     "output_clamping": {"lower": {"t2m": 0.0}, "upper": {"u10m": 100.0}},
 }
-
-
-@pytest.fixture(scope="session")
-def offline(tmp_path_factory):
-    """Evaluation draws coastlines, which cartopy would download. One line stands in for them."""
-    directory = tmp_path_factory.mktemp("cartopy")
-    for name in (
-        "physical/ne_50m_coastline",
-        *(f"cultural/ne_{scale}m_admin_0_boundary_lines_land" for scale in (10, 50, 110)),
-    ):
-        with shapefile.Writer(directory / "shapefiles/natural_earth" / name) as writer:
-            writer.field("name")
-            writer.line([[(8, 54), (9, 55)]])
-            writer.record("line")
-    return {"CARTOPY_DATA_DIR": str(directory)}
 
 
 @pytest.fixture(scope="session")
@@ -95,14 +78,14 @@ def train(config, name, *more, workers=0, status=0):
 
 
 @pytest.mark.filterwarnings("ignore::virtual_mdp.VirtualMDPWarning")
-def test_train_resume_and_evaluate_with_the_loss_of_the_copy(study, graph, offline, tmp_path):
+def test_train_resume_and_evaluate_with_the_loss_of_the_copy(study, graph, lam_programs, offline, tmp_path):
     def arguments(config, name):
         return ["--config_path", config, *SMALL, "--num_workers", "1", "--logger_run_name", name]
 
     config = lam_config(tmp_path / "view.yaml", study.base, training=WEIGHTED, state_feature=FEATURES)
-    run(VMDP, "lam", "train_model", *arguments(config, "view"), cwd=tmp_path)
+    run(lam_programs.vmdp, "lam", "train_model", *arguments(config, "view"), cwd=tmp_path)
     run(
-        sys.executable,
+        lam_programs.python,
         "-m",
         "neural_lam.train_model",
         *arguments(lam_config(tmp_path / "copy.yaml", study.copy, "mdp", WEIGHTED), "copy"),
@@ -118,7 +101,7 @@ def test_train_resume_and_evaluate_with_the_loss_of_the_copy(study, graph, offli
 
     load = ["--load", tmp_path / "runs/view/checkpoints/last.ckpt"]
     output = run(
-        VMDP,
+        lam_programs.vmdp,
         "lam",
         "train_model",
         *arguments(config, "test"),
@@ -157,7 +140,7 @@ def test_a_direct_datastore_and_the_stock_sampler_give_the_loss_of_the_copy(stud
     assert loss(checkpoint(tmp_path, "direct")) == pytest.approx(expected, rel=1e-5)
 
 
-def test_two_ranks_on_the_cpu(study, graph, tmp_path):
+def test_two_ranks_on_the_cpu(study, graph, lam_programs, tmp_path):
     config = lam_config(
         tmp_path / "config.yaml", study.base, state_feature="t2m", forcing_feature=[], static_feature=[]
     )
@@ -174,7 +157,7 @@ def test_two_ranks_on_the_cpu(study, graph, tmp_path):
         "ddp",
     ]
     output = run(
-        VMDP,
+        lam_programs.vmdp,
         "lam",
         "train_model",
         *arguments,
@@ -288,8 +271,8 @@ def test_ablate(study, graph, tmp_path):
     assert "no state feature" in vmdp("ablate", config, "-o", tmp_path / "none", "--group", "all=*", status=2)
 
 
-def test_the_guide(offline, tmp_path):
-    assert "test_mean_loss" in run_blocks("docs/ablations.md", tmp_path, offline)
+def test_the_guide(demo, lam_programs, offline, tmp_path):
+    assert "test_mean_loss" in run_blocks("docs/ablations.md", tmp_path, demo, lam_programs, offline)
     assert (tmp_path / "study/runs/without_wind/checkpoints/last.ckpt").exists()
 
 

@@ -12,7 +12,6 @@ from tests.support.damage import SPOILERS
 from tests.support.data import (
     assert_same,
     mdp_like,
-    sample_base,
     save,
     view,
     zarr_of,
@@ -67,7 +66,7 @@ def test_a_lost_statistic_or_coordinate_is_not_nan(writable_weather, key):
     assert f"{key} is missing" in vmdp("verify", writable_weather, status=1)
 
 
-def test_an_open_reader_notices_what_happens_to_its_base(writable_weather):
+def test_an_open_reader_notices_what_happens_to_its_base(writable_weather, rebuild_weather):
     root, expected = writable_weather.with_suffix(".zarr"), zarr_of(writable_weather).state[0].load()
     state = open_dataset(writable_weather).state
     for path in root.rglob("*"):
@@ -77,7 +76,7 @@ def test_an_open_reader_notices_what_happens_to_its_base(writable_weather):
     with pytest.raises(VirtualMDPError, match=r"weather\.datastore\.zarr is gone"):
         state[0].load()
     assert str(root) in vmdp("verify", writable_weather, status=1)
-    sample_base(writable_weather.parent, seed=1)
+    rebuild_weather()
     with pytest.raises(VirtualMDPError, match=r"weather\.datastore\.zarr has changed"):
         state[0].load()
 

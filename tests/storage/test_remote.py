@@ -21,10 +21,11 @@ from tests.support.data import (
     stacked,
     view,
 )
+from tests.support.forked import forked_python
 from tests.support.grib import write_grib
 from tests.support.server import serve
 from tests.support.statistics import assert_exact
-from tests.support.tools import python, vmdp
+from tests.support.tools import vmdp
 from virtual_mdp import VirtualMDPError, build, export, open_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
@@ -248,7 +249,7 @@ def test_s3_base(base, s3, tmp_path, monkeypatch):
     for name in ("out.json", "out.icechunk"):
         code = export(config, tmp_path / name)
         total = "ds.state.sel(state_feature=['f20', 'f3']).values.sum(dtype='f8')"
-        assert f"sum {read_sum(base.expected.state)}" in python(
+        assert f"sum {read_sum(base.expected.state)}" in forked_python(
             f"{code}\nprint('sum', {total})", env=credentials
         )
     assert SECRET not in vmdp("info", config, "--json") + code + repr(open_dataset(config).attrs)

@@ -10,9 +10,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from tests.support.tools import run
-
-ROOT = Path(__file__).parents[2]
+from tests.support.tools import ROOT, run
 
 
 def blocks(page):
@@ -20,8 +18,13 @@ def blocks(page):
     return [(language, text) for skipped, language, text in found if not skipped]
 
 
-def run_blocks(page, directory, env=None):
-    script = ["set -e"]
+def run_blocks(page, directory, demo, programs, env=None):
+    """`vmdp demo DIR` copies the `demo` directory, which that command has made for the whole run."""
+    copy_demo = f'mkdir -p "$2" && cp -Rp {shlex.quote(str(demo))}/. "$2"'
+    script = [
+        "set -e",
+        f'vmdp() {{ if [ "$1 $#" = "demo 2" ]; then {copy_demo}; else command vmdp "$@"; fi; }}',
+    ]
     for language, text in blocks(page):
         if language == "sh":
             script.append(text)
@@ -29,6 +32,8 @@ def run_blocks(page, directory, env=None):
             script.append(f"python -c {shlex.quote(text)}")
         elif language == "yaml" and (name := re.match(r"# (\S+\.yaml)", text)):
             script.append(f"printf %s {shlex.quote(text)} > {name[1]}")
-    assert len(script) > 1
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    assert len(script) > 2
+    path = os.pathsep.join(
+        [str(programs.python.parent), str(Path(sys.executable).parent), os.environ["PATH"]]
+    )
     return run("bash", "-c", "\n".join(script), cwd=directory, env={"PATH": path, **(env or {})})

@@ -16,6 +16,7 @@ from virtual_mdp._cli.main import main
 from virtual_mdp._codecs.codec import Codec
 from virtual_mdp._storage.files import LocalFile
 
+ROOT = Path(__file__).parents[2]
 VMDP = str(Path(sys.executable).with_name("vmdp"))
 # Code that lists in `opened` every file that its process opens.
 WATCH_OPENED = (
@@ -57,6 +58,7 @@ def run(*command, status=0, env=None, **options):
 
 
 def python(code, **options):
+    """Run code in a new interpreter. `forked.forked_python` is seconds quicker."""
     return run(sys.executable, "-W", "ignore", "-c", code, **options)
 
 

@@ -1,0 +1,21 @@
+"""Stands in for `python`: fork_client.py SOCKET ARGUMENTS... has `fork_server` run the arguments.
+
+The program gets this process's streams, directory and environment, and this process ends as it ends.
+"""
+
+import json
+import os
+import signal
+import socket
+import sys
+
+if __name__ == "__main__":
+    request = {"arguments": sys.argv[2:], "directory": os.getcwd(), "environment": dict(os.environ)}
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(sys.argv[1])
+        socket.send_fds(connection, [b"\0"], [0, 1, 2])
+        connection.sendall(json.dumps(request).encode() + b"\n")
+        status = int(connection.makefile().readline())
+    if status < 0:
+        os.kill(os.getpid(), signal.Signals(-status))
+    sys.exit(status if status >= 0 else 128 - status)
