@@ -16,6 +16,7 @@ import socket
 import sys
 import threading
 import types
+import warnings
 
 from tests.support.speed import collect_garbage_rarely, keep_zarr_on_its_thread
 
@@ -97,6 +98,8 @@ def serve(listener):
     os.chdir(request["directory"])
     os.environ.clear()
     os.environ.update(request["environment"])
+    for category in (DeprecationWarning, PendingDeprecationWarning, FutureWarning):
+        warnings.filterwarnings("error", category=category, module=r"virtual_mdp\b")
     run_as_python_would(request["arguments"])
 
 
