@@ -1,6 +1,9 @@
 """The command's own manners: what it imports, what it prints, and its exit statuses."""
 
-from tests.support.tools import VMDP, python, run
+import pytest
+
+from tests.support.tools import VMDP, python, run, vmdp
+from virtual_mdp._storage.files import LocalFile
 
 
 def test_help_imports_no_xarray():
@@ -12,5 +15,17 @@ def test_help_imports_no_xarray():
 
 
 def test_tracebacks_only_with_debug(tmp_path):
-    assert "Traceback" not in run(VMDP, "info", tmp_path / "none.yaml", status=2)
+    message = run(VMDP, "info", tmp_path / "none.yaml", status=2)
+    assert message.startswith("error: ") and "Traceback" not in message
     assert "Traceback" in run(VMDP, "info", tmp_path / "none.yaml", "--debug", status=2)
+
+
+@pytest.mark.parametrize("debug", [False, True])
+def test_a_crash_of_ours_is_exit_3_and_says_where(weather, monkeypatch, debug):
+    def crash(*arguments):
+        raise ZeroDivisionError("a bug")
+
+    monkeypatch.setattr(LocalFile, "head", crash)
+    message = vmdp("info", weather, *(["--debug"] if debug else []), status=3, crashes=True)
+    assert "error: ZeroDivisionError: a bug (test_main.py, line " in message
+    assert ("Traceback" in message) == debug

@@ -14,6 +14,7 @@ from tests.support.docs import run_blocks
 from tests.support.lam import FEATURES, lam_config
 from tests.support.tools import run, vmdp
 from virtual_mdp import build, open_dataset
+from virtual_mdp._reading.reader import Reader
 
 SMALL = [
     "--graph",
@@ -60,7 +61,7 @@ def loss(saved):
     )
 
 
-def train(config, name, *more, workers=0, status=0):
+def train(config, name, *more, workers=0, **expected):
     """In this process, which saves importing torch again."""
     runs = ["--runs_root", config.parent / "runs", "--logger_run_name", name]
     return vmdp(
@@ -73,7 +74,7 @@ def train(config, name, *more, workers=0, status=0):
         workers,
         *runs,
         *more,
-        status=status,
+        **expected,
     )
 
 
@@ -168,9 +169,14 @@ def test_two_ranks_on_the_cpu(study, graph, lam_programs, tmp_path):
     assert checkpoint(tmp_path, "ddp")["global_step"] == 2
 
 
-def test_a_failure_is_not_exit_0(study, graph, tmp_path):
+def test_an_exception_within_neural_lam_is_exit_1(study, graph, tmp_path):
     assert "must be between 1 and 2" in train(
-        lam_config(tmp_path / "config.yaml", study.view), "bad", "--val_steps_to_log", "9", status=1
+        lam_config(tmp_path / "config.yaml", study.view),
+        "bad",
+        "--val_steps_to_log",
+        "9",
+        status=1,
+        crashes=True,
     )
 
 
@@ -290,3 +296,9 @@ def test_a_masked_grid_trains_on_a_graph_of_its_points(study, tmp_path):
     vmdp("lam", "create_graph_with_wmg", "--config_path", config, "--name", "g")
     assert "not a full rectangle" in train(config, "land")
     assert np.isfinite(loss(checkpoint(tmp_path, "land")))
+
+
+def test_a_crash_of_ours_below_neural_lam_is_exit_3(study, graph, tmp_path, monkeypatch):
+    monkeypatch.setattr(Reader, "read", None)
+    config = lam_config(tmp_path / "config.yaml", study.view)
+    assert "TypeError" in train(config, "crash", status=3, crashes=True)

@@ -18,6 +18,7 @@ from virtual_mdp._storage.files import LocalFile
 
 ROOT = Path(__file__).parents[2]
 VMDP = str(Path(sys.executable).with_name("vmdp"))
+CRASH_ADVICE = "Run it with --debug for the traceback."
 # Code that lists in `opened` every file that its process opens.
 WATCH_OPENED = (
     "import sys; opened = [];"
@@ -25,8 +26,11 @@ WATCH_OPENED = (
 )
 
 
-def vmdp(*arguments, status=0):
-    """Run the command in this process. Returns all that it printed."""
+def vmdp(*arguments, status=0, crashes=False):
+    """Run the command in this process. Returns all that it printed.
+
+    A failed check and an exception within neural-lam have the same status, so `crashes` tells them apart.
+    """
     output = io.StringIO()
     with (
         mock.patch.object(sys, "argv", ["vmdp", *map(str, arguments)]),
@@ -40,7 +44,7 @@ def vmdp(*arguments, status=0):
         except SystemExit as stop:
             code = stop.code
     assert code == status, output.getvalue()
-    assert "Traceback" not in output.getvalue()
+    assert (CRASH_ADVICE in output.getvalue()) == crashes, output.getvalue()
     return output.getvalue()
 
 
