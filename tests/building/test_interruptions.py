@@ -51,7 +51,9 @@ def assert_right(config):
 def test_a_corrupt_cache_or_build_is_mended(buildable):
     build(buildable)
     root, cache = buildable.with_suffix(".vmdp"), buildable.with_name(".vmdp-cache")
-    for number, path in enumerate(path for path in sorted(cache.rglob("*")) if path.is_file()):
+    cached = [path for path in sorted(cache.rglob("*")) if path.is_file()]
+    assert cached
+    for number, path in enumerate(cached):
         data = path.read_bytes()
         path.write_bytes([b"", data[:-48], data[:-4] + bytes([data[-4] ^ 64]) + data[-3:], data][number % 4])
     patterns = [

@@ -237,6 +237,7 @@ def test_force_trusts_no_cache_and_no_base(tmp_path):
     config = view(tmp_path / "view.yaml", "direct.yaml", statistics="recompute")
     build(config)
     pointers = [path.read_text() for path in sorted(tmp_path.glob("*.vmdp/current.json"))]
+    assert len(pointers) == 2
     with watch_reads() as reads:
         build(config, force=True)
     assert steps_decoded(reads, "/t") == list(range(6))

@@ -130,9 +130,16 @@ def test_files_that_arrive_during_the_export_stay(base, monkeypatch):
 def test_two_exports_to_one_target_both_finish_whole(base, monkeypatch):
     monkeypatch.setattr("fcntl.flock", lambda *_: None)  # as between two nodes
     target, other = base.with_name("out.zarr"), save(mdp_like(3), base.with_name("other.zarr"))
+
+    def overtake():
+        export(other, target, "copy", overwrite=True)
+        published.append(xr.open_zarr(target).sizes["time"])
+
+    published = []
     with pytest.MonkeyPatch.context() as once:
-        during_export(once, lambda: export(other, target, "copy", overwrite=True))
+        during_export(once, overtake)
         export(base, target, "copy", overwrite=True)
+    assert published == [3]
     assert_same(xr.open_zarr(target), mdp_like())
 
 

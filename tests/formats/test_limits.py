@@ -54,5 +54,5 @@ def test_a_pickle_codec_is_never_used(tmp_path):
     path = save(mdp_like(), tmp_path / "base.zarr", zarr_format=2, consolidated=False)
     metadata = json.loads((path / "x/.zarray").read_text())
     (path / "x/.zarray").write_text(json.dumps({**metadata, "compressor": {"id": "pickle"}}))
-    with pytest.raises(VirtualMDPError, match="pickle"):
+    with pytest.raises(VirtualMDPError, match="uses the pickle codec"):
         open_dataset(path)

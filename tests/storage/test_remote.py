@@ -248,11 +248,12 @@ def test_s3_base(base, s3, tmp_path, monkeypatch):
     credentials = {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": SECRET}
     for name in ("out.json", "out.icechunk"):
         code = export(config, tmp_path / name)
+        assert SECRET not in code
         total = "ds.state.sel(state_feature=['f20', 'f3']).values.sum(dtype='f8')"
         assert f"sum {read_sum(base.expected.state)}" in forked_python(
             f"{code}\nprint('sum', {total})", env=credentials
         )
-    assert SECRET not in vmdp("info", config, "--json") + code + repr(open_dataset(config).attrs)
+    assert SECRET not in vmdp("info", config, "--json") + repr(open_dataset(config).attrs)
     assert_no_secret(tmp_path, config)
 
     filesystem.rm("bucket/base.zarr/state/c/3/0/0")
