@@ -1,16 +1,21 @@
 # Each target sets up all that it needs, in a virtual environment of its own.
 PYTHON ?= python3
 BIN := .venv/bin
+WORKERS ?= 2
+PARALLEL := -n $(WORKERS) --dist worksteal
 # The tests start many interpreters, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test-install demo test lint test-no-torch benchmark
+.PHONY: demo check test lint hooks test-no-torch test-install benchmark
 
 demo: .venv/.core
 	$(BIN)/vmdp demo
 
+check: lint
+	$(BIN)/pytest $(PARALLEL) -m "not slow"
+
 test: lint
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest $(PARALLEL)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -18,11 +23,14 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+hooks: .venv/.dev
+	$(BIN)/pre-commit install
+
 # With the newest libraries that another Python gets: make test-no-torch PYTHON=python3.12
 test-no-torch:
 	$(PYTHON) -m venv --clear .venv-no-torch
 	.venv-no-torch/bin/pip install --quiet -e ".[test]"
-	.venv-no-torch/bin/pytest -n 2 --dist worksteal --ignore tests/neural_lam
+	.venv-no-torch/bin/pytest $(PARALLEL) --ignore tests/neural_lam
 
 # The demo from a wheel and from a git URL, each in a clean environment outside the checkout.
 test-install:
