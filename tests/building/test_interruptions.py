@@ -105,7 +105,9 @@ def test_a_killed_build_resumes(tmp_path, monkeypatch):
         open_dataset(config)
     with watch_reads() as reads:
         build(config)
-    assert 16 <= len(reads.data_chunks) <= 18
+    # One task of 16 steps was lost. Each task also reads the two steps before its first, so that is 18 again,
+    # or only 15 if it was the first task, whose last step the second has measured.
+    assert 15 <= len(reads.data_chunks) <= 18
     assert_exact(open_dataset(config))
     assert len(list(config.with_suffix(".vmdp").glob("build-*"))) == 1
 
