@@ -100,6 +100,7 @@ def serve(listener):
     os.environ.update(request["environment"])
     for category in (DeprecationWarning, PendingDeprecationWarning, FutureWarning):
         warnings.filterwarnings("error", category=category, module=r"virtual_mdp\b")
+    warnings.filterwarnings("default", "create_graph.py is deprecated")  # as in pyproject.toml
     run_as_python_would(request["arguments"])
 
 
