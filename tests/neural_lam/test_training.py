@@ -80,11 +80,12 @@ def train(config, name, *more, workers=0, **expected):
 
 @pytest.mark.filterwarnings("ignore::virtual_mdp.VirtualMDPWarning")
 def test_train_resume_and_evaluate_with_the_loss_of_the_copy(study, graph, lam_programs, offline, tmp_path):
-    def arguments(config, name):
-        return ["--config_path", config, *SMALL, "--num_workers", "1", "--logger_run_name", name]
+    def arguments(config, name, workers=0):
+        """neural-lam spawns its workers, and each imports torch anew. So only our sampler's run has any."""
+        return ["--config_path", config, *SMALL, "--num_workers", workers, "--logger_run_name", name]
 
     config = lam_config(tmp_path / "view.yaml", study.base, training=WEIGHTED, state_feature=FEATURES)
-    run(lam_programs.vmdp, "lam", "train_model", *arguments(config, "view"), cwd=tmp_path)
+    run(lam_programs.vmdp, "lam", "train_model", *arguments(config, "view", workers=1), cwd=tmp_path)
     run(
         lam_programs.python,
         "-m",
@@ -109,8 +110,6 @@ def test_train_resume_and_evaluate_with_the_loss_of_the_copy(study, graph, lam_p
         *load,
         "--eval",
         "test",
-        "--num_workers",
-        "0",
         "--n_example_pred",
         "1",
         cwd=tmp_path,
