@@ -67,9 +67,7 @@ def _read_held(name):
 def new_process(root):
     context = multiprocessing.get_context("forkserver")
     # Importing these takes longer than all that a process then does.
-    context.set_forkserver_preload(
-        [__name__, "virtual_mdp._building.session", *DATA_LIBRARIES, "h5netcdf", "netCDF4"]
-    )
+    context.set_forkserver_preload([__name__, "virtual_mdp._building.session", *DATA_LIBRARIES, "netCDF4"])
     return ProcessPoolExecutor(1, context, _enter, (root,))
 
 

@@ -18,7 +18,17 @@ from typing import NamedTuple
 
 from tests.support.tools import ROOT, VMDP, run
 
-DATA_LIBRARIES = ("xarray", "zarr", "dask.array", "mllam_data_prep", "pydantic", "typer", "rich.progress")
+DATA_LIBRARIES = (
+    "xarray",
+    "zarr",
+    "dask.array",
+    "distributed",
+    "h5netcdf",
+    "mllam_data_prep",
+    "pydantic",
+    "typer",
+    "rich.progress",
+)
 
 
 class Programs(NamedTuple):
