@@ -3,6 +3,7 @@
 import json
 
 import netCDF4
+import numcodecs
 import pytest
 
 from tests.support.data import (
@@ -50,9 +51,20 @@ def test_decoded_chunk_size_is_limited(tmp_path):
         open_dataset(path)
 
 
-def test_a_pickle_codec_is_never_used(tmp_path):
-    path = save(mdp_like(), tmp_path / "base.zarr", zarr_format=2, consolidated=False)
+@pytest.mark.parametrize("consolidated", [False, True])
+@pytest.mark.parametrize("dtype", ["<f8", "|O"])
+def test_a_pickle_codec_is_never_used(tmp_path, monkeypatch, consolidated, dtype):
+    path = save(mdp_like(), tmp_path / "base.zarr", zarr_format=2, consolidated=consolidated)
     metadata = json.loads((path / "x/.zarray").read_text())
-    (path / "x/.zarray").write_text(json.dumps({**metadata, "compressor": {"id": "pickle"}}))
-    with pytest.raises(VirtualMDPError, match="uses the pickle codec"):
+    metadata |= {"compressor": {"id": "pickle"}, "dtype": dtype, "fill_value": None}
+    (path / "x/.zarray").write_text(json.dumps(metadata))
+    if consolidated:
+        everything = json.loads((path / ".zmetadata").read_text())
+        everything["metadata"]["x/.zarray"] = metadata
+        (path / ".zmetadata").write_text(json.dumps(everything))
+    decoded = []
+    monkeypatch.setattr(numcodecs.Pickle, "decode", lambda *arguments: decoded.append(arguments))
+    # zarr may refuse it before we do. The word alone would also match the path.
+    with pytest.raises(VirtualMDPError, match=r"uses the pickle codec|'pickle'"):
         open_dataset(path)
+    assert not decoded

@@ -37,7 +37,12 @@ def test_files_with_their_own_packing_chunking_length_and_order(tmp_path):
             },
         )
     gridded(1, "2020-01-03", seed=3).isel(time=0).to_netcdf(tmp_path / "c.nc", format="NETCDF3_CLASSIC")
-    expected = xr.concat([xr.open_dataset(tmp_path / name).t for name in ("b.nc", "a.nc", "c.nc")], "time")
+    expected = xr.concat(
+        [xr.open_dataset(tmp_path / name).t for name in ("b.nc", "a.nc", "c.nc")],
+        "time",
+        coords="different",
+        compat="equals",
+    )
     for path in ("*.nc", ["c.nc", "a.nc", "b.nc"]):
         found = direct(
             mdp_config(tmp_path / "config.yaml", {"one": an_input(path, ["t"])}, (DAY[0], "2020-01-03T00:00"))

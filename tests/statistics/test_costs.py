@@ -51,7 +51,8 @@ def test_the_cache_holds_only_what_was_asked_for_and_tells_selections_apart(tmp_
         )
     assert reads.data_chunks == {f"{base}/state/c/{step}/1/0" for step in range(8)}
     with watch_reads() as reads:
-        assert_exact(built(tmp_path / "b/view.yaml", base, subsetting={"state_feature": "b"}))
+        longer = built(tmp_path / "b/view.yaml", base, subsetting={"state_feature": "b"})
+    assert_exact(longer)
     # The new steps, and those that their differences reach back into.
     assert reads.data_chunks == {f"{base}/state/c/{step}/1/0" for step in range(6, 12)}
     assert not (tmp_path / "a/.vmdp-cache").exists()
