@@ -12,6 +12,7 @@ from virtual_mdp import open_dataset
 from virtual_mdp._config.schema import VirtualKeys
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("page", "made"),
     [
@@ -26,6 +27,7 @@ def test_examples_run(page, made, demo, tmp_path):
     assert (tmp_path / made).exists()
 
 
+@pytest.mark.slow
 def test_the_readmes_view(demo, tmp_path):
     shutil.copytree(demo, tmp_path / "vmdp-demo")
     run_blocks("README.md", tmp_path, demo, programs())

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 import xarray as xr
 import zarr
 from hypothesis import settings
@@ -29,6 +30,7 @@ from tests.support.data import an_input, gridded, mdp_config, mdp_like, save, st
 from tests.support.forked import DATA_LIBRARIES
 from tests.support.speed import collect_garbage_rarely, keep_zarr_on_its_thread
 
+pytestmark = pytest.mark.slow
 CONFIGS = ("derived", "direct", "early")
 FIRST_STEPS, EARLY_STEPS = 5, 4
 PERIOD = ("2020-01-01", "2021-01-01")

@@ -20,6 +20,7 @@ from virtual_mdp import VirtualMDPError, build, open_dataset
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
 
+@pytest.mark.slow
 def test_stale_builds_are_refused_and_say_why(writable_weather, rebuild_weather):
     parent = view(
         writable_weather.with_name("parent.yaml"),

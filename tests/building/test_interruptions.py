@@ -48,6 +48,7 @@ def assert_right(config):
     assert_exact(found)
 
 
+@pytest.mark.slow
 def test_a_corrupt_cache_or_build_is_mended(buildable):
     build(buildable)
     root, cache = buildable.with_suffix(".vmdp"), buildable.with_name(".vmdp-cache")
@@ -88,6 +89,7 @@ def killed(code, module, name, after):
     )
 
 
+@pytest.mark.slow
 def test_a_killed_build_resumes(tmp_path, monkeypatch):
     base = save(
         mdp_like(64, values=np.random.default_rng(0).normal(size=(64, 12, 5)).astype("f4")),
@@ -112,6 +114,7 @@ def test_a_killed_build_resumes(tmp_path, monkeypatch):
     assert len(list(config.with_suffix(".vmdp").glob("build-*"))) == 1
 
 
+@pytest.mark.slow
 def test_a_kill_just_before_the_swap_keeps_the_previous_build(buildable):
     build(buildable)
     text = buildable.read_text()
@@ -121,6 +124,7 @@ def test_a_kill_just_before_the_swap_keeps_the_previous_build(buildable):
     assert_right(buildable)
 
 
+@pytest.mark.slow
 def test_a_killed_export_leaves_the_old_one(writable_weather):
     target, before = writable_weather.with_name("out.zarr"), snapshot(writable_weather.with_suffix(".zarr"))
     vmdp("export", writable_weather, target, "--format", "linked")
@@ -136,6 +140,7 @@ def test_a_killed_export_leaves_the_old_one(writable_weather):
     assert snapshot(writable_weather.with_suffix(".zarr")) == before
 
 
+@pytest.mark.slow
 def test_concurrent_builds_and_a_reader(buildable):
     build(buildable)
     reader, expected = open_dataset(buildable), open_dataset(buildable).load()
@@ -167,6 +172,7 @@ def vmdp_without_room(*arguments, **options):
     return forked_python(code, *arguments, status=2, **options)
 
 
+@pytest.mark.slow
 def test_a_full_disk(buildable):
     build(buildable)
     text, base = buildable.read_text(), snapshot(buildable.with_name("weather.datastore.zarr"))
@@ -182,6 +188,7 @@ def test_a_full_disk(buildable):
     assert snapshot(buildable.with_name("weather.datastore.zarr")) == base
 
 
+@pytest.mark.slow
 def test_a_read_only_directory(writable_weather, tmp_path):
     config = view(writable_weather.with_name("view.yaml"), writable_weather, statistics="recompute")
     elsewhere = view(

@@ -26,6 +26,7 @@ def config(tmp_path):
     return view(tmp_path / "view.yaml", base, statistics="recompute", derived_features=features)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refusal", [None, errno.ENOSYS, errno.ENOLCK])
 @pytest.mark.parametrize(("owner", "step"), [(Survey, "write_ledger"), (publishing, "write_manifest")])
 def test_builds_that_overlap_without_a_lock(config, monkeypatch, refusal, owner, step):
@@ -53,6 +54,7 @@ def test_builds_that_overlap_without_a_lock(config, monkeypatch, refusal, owner,
     assert len(list(config.with_suffix(".vmdp").glob("build-*"))) == 2
 
 
+@pytest.mark.slow
 def test_another_users_cache_is_read_and_never_written(config, tmp_path):
     build(config)
     (our_cache,) = (tmp_path / ".vmdp-cache").iterdir()
@@ -71,6 +73,7 @@ def test_another_users_cache_is_read_and_never_written(config, tmp_path):
     assert our_cache.is_dir() and sorted(their_cache.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_only_costs_time(config, tmp_path):
     (tmp_path / ".vmdp-cache").mkdir(0o555)
     assert "are not kept" in run(VMDP, "build", config, preexec_fn=without_privileges)

@@ -14,6 +14,7 @@ def test_help_imports_no_xarray():
     assert output.strip().endswith("[]")
 
 
+@pytest.mark.slow
 def test_tracebacks_only_with_debug(tmp_path):
     message = run(VMDP, "info", tmp_path / "none.yaml", status=2)
     assert message.startswith("error: ") and "Traceback" not in message

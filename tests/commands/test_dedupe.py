@@ -30,6 +30,7 @@ def copy(writable_weather):
     return run_mdp(edit_yaml(writable_weather, smaller, writable_weather.with_name("small.yaml")))
 
 
+@pytest.mark.slow
 def test_a_copy_is_replaced_by_a_view_with_its_own_statistics(writable_weather, copy):
     expected, before = xr.open_zarr(copy).load(), snapshot(copy.parent)
     size = sum(path.stat().st_size for path in copy.rglob("*") if path.is_file())
@@ -60,6 +61,7 @@ def test_one_differing_value_rejects_a_copy(writable_weather, copy):
     assert not (copy.parent / "views").exists()
 
 
+@pytest.mark.slow
 def test_the_copys_own_config_is_not_overwritten(writable_weather, copy):
     assert "never written to" in vmdp(
         "dedupe", writable_weather, copy, "-o", copy.parent, "--overwrite", status=2
@@ -124,6 +126,7 @@ def assert_replaced(views, base, copy):
     assert "replaces it" in vmdp("dedupe", base, copy, "-o", views, "--overwrite")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["file://", "local://", "simplecache::", "simplecache::local://"])
 def test_a_local_url_is_its_path(base, part, views, prefix):
     assert "two different datasets" in vmdp("dedupe", base, f"{prefix}{base}", "-o", views, status=2)
@@ -143,6 +146,7 @@ def test_a_served_dataset_is_not_its_own_copy(base, part, views, tmp_path):
         assert_replaced(views, url, save(mdp_like().assign_attrs(created_on="2025"), tmp_path / "later.zarr"))
 
 
+@pytest.mark.slow
 def test_a_copy_in_a_bucket_is_listed(base, part, views, monkeypatch):
     import fsspec
     import s3fs
@@ -166,6 +170,7 @@ def test_a_copy_in_a_bucket_is_listed(base, part, views, monkeypatch):
         server.stop()
 
 
+@pytest.mark.slow
 def test_a_bind_mount_is_no_copy(base, views, tmp_path):
     alias = tmp_path / "alias.zarr"
     output = vmdp_with_bind_mount(base, alias, "dedupe", base, alias, "-o", views, status=2)

@@ -35,6 +35,7 @@ def opened(directory, text, name="view.yaml"):
     return open_dataset(directory / name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -206,6 +207,7 @@ extra: {k: &k [1], l: *k}
 """
 
 
+@pytest.mark.slow
 def test_fuzzed_configs_open_or_give_our_error(directory):
     chance = random.Random(3)
     pieces = re.findall(r"[\w.+-]+(?::\d\d)?|.|\n", EVERY_KEY)

@@ -32,6 +32,7 @@ def client():
         yield client
 
 
+@pytest.mark.slow
 def test_scanning_statistics_and_copying_run_on_the_workers(client, writable_weather):
     address, config = client.scheduler.address, writable_weather.with_name("direct.yaml")
     config.write_text(writable_weather.read_text())
@@ -69,6 +70,7 @@ class KillOneWorker(SchedulerPlugin):
             os.kill(self.pids[self.killed], signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_worker_is_killed_midway(client, weather, tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "BATCH_BYTES", 1)
     monkeypatch.setattr(passes, "_MOST_BATCHES_PER_TASK", 3)

@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.support.data import (
     assert_same,
     view,
@@ -55,6 +57,7 @@ def test_views_of_views_with_renaming_and_lineage(weather, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_opening_writes_nothing_and_imports_little(writable_weather):
     config = view(
         writable_weather.with_name("view.yaml"), writable_weather, subsetting={"state_feature": "t2m"}

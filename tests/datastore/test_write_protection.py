@@ -88,6 +88,7 @@ def test_a_build_path_that_the_base_links_into(base, tmp_path):
     assert_refused(tmp_path, "build", view(tmp_path / "view.yaml", base, statistics="recompute"))
 
 
+@pytest.mark.slow
 def test_a_base_through_a_second_mount(base, target, tmp_path_factory):
     mounted, before = tmp_path_factory.mktemp("mounted"), snapshot(base.parent)
     for mount, arguments in [

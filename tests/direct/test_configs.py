@@ -29,6 +29,7 @@ from virtual_mdp import VirtualMDPError, open_dataset
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
 
+@pytest.mark.slow
 def test_the_sample_config_equals_mdp(writable_weather):
     shutil.rmtree(writable_weather.with_suffix(".zarr"))
     found = assert_equals_mdp(writable_weather)
@@ -67,6 +68,7 @@ def write_source(dataset, path, kind, chunks, packed):
     return path.name
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(
     kind=st.sampled_from(["zarr2", "zarr3", "deflated", "contiguous", "classic", "records"]),
@@ -134,11 +136,13 @@ def test_generated_configs_equal_mdp(
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ifs_pl", "era5_members", "air", "co2", "colpex", "hadgem360"])
 def test_real_configs_equal_mdp(real_files, name):
     assert assert_equals_mdp(real_files / f"{name}.yaml").state.notnull().any()
 
 
+@pytest.mark.slow
 def test_real_files_that_mdp_cannot_build(real_files):
     pair = xr.concat([xr.open_dataset(real_files / f"era5_2t_{number}.nc").t2m for number in (1, 2)], "time")
     found = direct(real_files / "era5_pair.yaml")
@@ -229,6 +233,7 @@ def test_forcing_only_forecast_split_on_analysis_time(tmp_path):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_interior", [False, True])
 def test_domain_cropping_equals_mdp(tmp_path, with_interior):
     outer = gridded(nx=14, ny=12)

@@ -59,6 +59,7 @@ def test_only_added_files_are_scanned_and_measured(daily):
     assert_exact(open_dataset(daily), hours=6, categories=["state", "forcing"])
 
 
+@pytest.mark.slow
 def test_many_files_scan_in_processes_and_open_without_any(tmp_path):
     source = gridded(210).drop_vars(["lat", "lon"])
     for step in range(210):
@@ -141,6 +142,7 @@ def classic_cut_short(tree):
     cut_short(tree / "data/4.nc")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [

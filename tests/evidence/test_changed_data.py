@@ -54,6 +54,7 @@ def test_an_edited_copy_gets_its_own_statistics(tmp_path):
         assert_exact(open_dataset(config))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["repointed", "written anew"])
 def test_another_base_with_the_same_metadata(tmp_path, how):
     base, keys = noise(), {"statistics": "recompute", "derived_features": {"ws": {**SPEED, "store": True}}}
@@ -69,6 +70,7 @@ def test_another_base_with_the_same_metadata(tmp_path, how):
     assert_exact(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deletes_the_build", [False, True])
 @pytest.mark.parametrize("kind", ["base", "source"])
 def test_a_repaired_step_is_named_and_measured_again_alone(tmp_path, kind, deletes_the_build):
@@ -167,6 +169,7 @@ def test_a_remote_chunk_is_repaired(tmp_path):
         assert_exact(open_dataset(config))
 
 
+@pytest.mark.slow
 def test_grib_is_scanned_again_under_other_definitions(tmp_path):
     values = three_hourly(1).t[0].values.ravel().astype(float)
     write_grib(tmp_path / "t.grib", "regular_ll_pl_grib2", 0, {500: values})
@@ -209,6 +212,7 @@ def flip_a_bit(path, position):
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["base", "inherited statistics", "netcdf"])
 def test_a_flipped_bit_under_its_old_mtime(tmp_path, kind):
     if kind == "netcdf":

@@ -43,6 +43,7 @@ def test_a_change_in_a_feature_that_is_left_out_disturbs_nothing(tmp_path):
     assert not reads.decoded("/state/c/")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "decoded"),
     [
@@ -85,6 +86,7 @@ def test_appending_to_a_base_leaves_an_earlier_view_built(tmp_path):
     assert "up to date" in vmdp("build", config)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keeps_the_cache", [True, False])
 def test_a_tree_copied_without_mtimes_reads_at_once_and_builds_without_decoding(tmp_path, keeps_the_cache):
     tree, source = tmp_path / "tree", three_hourly(8, names=["t", "q"])

@@ -73,6 +73,7 @@ def test_what_is_no_dataset_is_not_replaced(base, file, text, format_name):
     assert "neither an earlier export nor" in refusal(base, file.partition("/")[0], format_name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "stray"),
     [
@@ -93,12 +94,14 @@ def test_an_export_is_replaced_only_without_foreign_files(base, name, stray):
     assert_replaced(base, name, FORMATS[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 def test_an_empty_directory_is_replaced(base, name):
     (base.parent / name).mkdir()
     assert_replaced(base, name, FORMATS[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_a_dataset_of_others_is_replaced_only_by_its_own_format(base, zarr_format):
     save(mdp_like(3).assign(scalar=1.5), base.with_name("out.zarr"), zarr_format=zarr_format)

@@ -72,6 +72,7 @@ def by_feature(tmp_path_factory):
     return sample_base(tmp_path_factory.mktemp("by feature é"), chunking={"state_feature": 1})
 
 
+@pytest.mark.slow
 def test_features_in_any_order_and_some_times(by_feature, tmp_path):
     config = view(
         tmp_path / "view.yaml",
@@ -89,6 +90,7 @@ def test_features_in_any_order_and_some_times(by_feature, tmp_path):
     assert not [path for path in tmp_path.iterdir() if path.name.startswith(".") or "chunks-" in path.name]
 
 
+@pytest.mark.slow
 def test_a_derived_datastore_copies_only_what_is_computed(by_feature, tmp_path):
     keys = {
         "derived_features": {"ws": WIND, "kept": {**WIND, "store": True}},
@@ -108,6 +110,7 @@ def test_a_derived_datastore_copies_only_what_is_computed(by_feature, tmp_path):
     assert len([path for path in copied.rglob("*") if path.is_file()]) == 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stack", [["y", "x"], ["x", "y"]])
 def test_a_direct_datastore(tmp_path, stack):
     for day in (1, 2):
@@ -130,6 +133,7 @@ def test_a_direct_datastore(tmp_path, stack):
     assert_all_formats(config, tmp_path, copy_cut_chunks=True)
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(
     layout=layouts(),
@@ -156,6 +160,7 @@ def test_any_layout_and_selection(tmp_path_factory, layout, names, times, target
     assert_same(open_dataset(directory / target), expected, ignore=["splits"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layout",
     [
@@ -172,6 +177,7 @@ def test_format_2_and_sharded_bases_need_no_copy(tmp_path, layout):
     assert_all_formats(config, tmp_path, list(TARGETS)[: 3 if "shards" in layout else 4])
 
 
+@pytest.mark.slow
 def test_a_copy_can_be_linked_whole_and_referred_to_in_part(weather, tmp_path):
     assert "a stored chunk holds 13 along state_feature" in vmdp(
         "export",
@@ -192,6 +198,7 @@ def test_a_copy_can_be_linked_whole_and_referred_to_in_part(weather, tmp_path):
     assert_all_formats(tmp_path / "base.zarr", tmp_path, ["linked.zarr"])
 
 
+@pytest.mark.slow
 def test_zeros_and_omitted_chunks_survive(tmp_path):
     base = mdp_like()
     base["state"][:2] = 0
@@ -211,6 +218,7 @@ def test_zeros_and_omitted_chunks_survive(tmp_path):
         xr.testing.assert_equal(open_dataset(tmp_path / name / "out.json").state, base.state)
 
 
+@pytest.mark.slow
 def test_a_changed_base_is_an_error(tmp_path):
     config = sample_base(tmp_path / "base", steps=10)
     expected = zarr_of(config).load()
@@ -230,6 +238,7 @@ def test_an_export_remembers_that_its_statistics_do_not_fit(weather, tmp_path):
         open_dataset(tmp_path / "out.json")
 
 
+@pytest.mark.slow
 def test_nothing_is_overwritten_unasked_and_a_base_never(writable_weather):
     directory = writable_weather.parent
     config = view(directory / "view.yaml", writable_weather, subsetting={"state_feature": "sp"})
@@ -258,6 +267,7 @@ def test_nothing_is_overwritten_unasked_and_a_base_never(writable_weather):
         assert_same(open_dataset(directory / name), zarr_of(writable_weather).sel(state_feature=["sp"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ifs_pl", "hadgem360"])
 def test_real_datasets_with_scalar_coordinates_lead_times_or_another_calendar(real_files, name):
     run_mdp(real_files / f"{name}.yaml")
@@ -272,6 +282,7 @@ def test_icechunk_refuses_a_forked_process_in_place_of_hanging(weather, tmp_path
         pool.apply_async(np.asarray, [state]).get(120)
 
 
+@pytest.mark.slow
 def test_a_datastore_without_forcing_or_static(weather, tmp_path):
     subsetting = {"forcing_feature": [], "static_feature": {"drop": "*"}}
     build(config := view(tmp_path / "view.yaml", weather, subsetting=subsetting, statistics="recompute"))

@@ -107,6 +107,7 @@ def assert_same_samples(ours, theirs, **arguments):
             dataset[len(dataset)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ar_steps", "past", "future"), [(1, 1, 1), (3, 1, 1), (2, 0, 0), (2, 4, 2)])
 def test_samples_equal_those_of_the_copy(study, ar_steps, past, future):
     split = "val" if ar_steps == 1 else "train"
@@ -127,6 +128,7 @@ def test_each_field_is_read_once_and_without_xarray(study, monkeypatch):
     assert list(reads.decoded("/state/").values()) == list(reads.decoded("/forcing/").values()) == [1] * 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forcing", [None, "shared", "per member"])
 def test_ensembles_with_and_without_forcing(tmp_path, forcing):
     source = xr.concat(
@@ -220,6 +222,7 @@ def test_an_area_across_the_seam_is_one_piece(globe):
     np.testing.assert_array_equal(FastWeatherDataset(datastore)[0][0][0].reshape(5, 9), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 @pytest.mark.parametrize("remote", [False, True])
 def test_dataloader_workers_after_a_read_in_the_main_process(study, tmp_path, method, remote):
@@ -362,6 +365,7 @@ def test_each_grid_has_its_own_graphs(study, tmp_path):
     assert root("exported.yaml", tmp_path / "export.zarr") == west
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["linked", "copy"])
 def test_stock_neural_lam_loads_exports(study, lam_programs, tmp_path, format):
     config = view(tmp_path / "view.yaml", study.view, subsetting={"static_feature": []})
@@ -384,6 +388,7 @@ def test_stock_neural_lam_loads_exports(study, lam_programs, tmp_path, format):
     )
 
 
+@pytest.mark.slow
 def test_another_version_of_neural_lam_is_refused(lam_programs):
     assert "fits neural-lam 0.7.x, but 0.8.0 is installed" in run(
         lam_programs.python,

@@ -34,6 +34,7 @@ def test_unknown_keys_are_refused_every_time(weather, tmp_path, training, messag
             neural_lam.config.load_config_and_datastore(config)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_built", [False, True])
 def test_kind_mdp_writes_its_copy_only_after_a_warning(writable_weather, monkeypatch, is_built):
     directory, copy = writable_weather.parent, writable_weather.with_suffix(".zarr")
@@ -62,6 +63,7 @@ def test_a_linked_config_finds_its_datastore_beside_the_target(writable_weather,
     assert neural_lam.config.load_config_and_datastore(config)[1].root_path == writable_weather.parent
 
 
+@pytest.mark.slow
 def test_check_states_the_convention_of_diff_std(weather, tmp_path):
     def report(name, base, status=0, **keys):
         datastore = view(tmp_path / f"{name}.yaml", base, n_boundary_points=1, **keys)

@@ -78,6 +78,7 @@ def train(config, name, *more, workers=0, **expected):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::virtual_mdp.VirtualMDPWarning")
 def test_train_resume_and_evaluate_with_the_loss_of_the_copy(study, graph, lam_programs, offline, tmp_path):
     def arguments(config, name, workers=0):
@@ -127,6 +128,7 @@ def test_train_resume_and_evaluate_with_the_loss_of_the_copy(study, graph, lam_p
     )
 
 
+@pytest.mark.slow
 def test_a_direct_datastore_and_the_stock_sampler_give_the_loss_of_the_copy(study, graph, tmp_path):
     direct = study.copy.with_name("direct.yaml")
     direct.write_text(study.copy.read_text() + "statistics: recompute_like_mdp\n")
@@ -140,6 +142,7 @@ def test_a_direct_datastore_and_the_stock_sampler_give_the_loss_of_the_copy(stud
     assert loss(checkpoint(tmp_path, "direct")) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_two_ranks_on_the_cpu(study, graph, lam_programs, tmp_path):
     config = lam_config(
         tmp_path / "config.yaml", study.base, state_feature="t2m", forcing_feature=[], static_feature=[]
@@ -225,6 +228,7 @@ def test_check_finds_gaps_and_bad_statistics(tmp_path):
     assert "would step across gaps" in check(config, "--stock_sampler", status=1)
 
 
+@pytest.mark.slow
 def test_graphs_of_other_grids_stay_apart(study, graph, tmp_path):
     before = {path: path.read_bytes() for path in graph.iterdir()}
 
@@ -276,6 +280,7 @@ def test_ablate(study, graph, tmp_path):
     assert "no state feature" in vmdp("ablate", config, "-o", tmp_path / "none", "--group", "all=*", status=2)
 
 
+@pytest.mark.slow
 def test_the_guide(demo, lam_programs, offline, tmp_path):
     assert "test_mean_loss" in run_blocks("docs/ablations.md", tmp_path, demo, lam_programs, offline)
     assert (tmp_path / "study/runs/without_wind/checkpoints/last.ckpt").exists()

@@ -100,6 +100,7 @@ def test_a_base_can_gain_a_category(tmp_path):
     assert found.forcing__train__std.item() == pytest.approx(0.5**0.5)
 
 
+@pytest.mark.slow
 def test_own_functions_need_the_allow_list_and_go_stale_when_edited(weather, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     module = tmp_path / "my_physics.py"

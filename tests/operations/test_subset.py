@@ -24,6 +24,7 @@ from tests.support.tools import unwarned
 from virtual_mdp import VirtualMDPError, VirtualMDPWarning, load_virtual_dataset_subset, open_dataset
 
 
+@pytest.mark.slow
 @settings(max_examples=70)
 @given(
     layout=layouts(),
@@ -232,6 +233,7 @@ def test_outputs_without_a_grid_index(tmp_path):
     assert_same(found, zarr_of(config).sel(state_feature=["q"], x=[30, 10]).isel(time=[0, 2]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "features", "start", "end", "area"),
     [

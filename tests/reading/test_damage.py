@@ -23,6 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 BLOSC = zarr.codecs.BloscCodec(cname="zstd", shuffle="bitshuffle", blocksize=8192)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spoil", SPOILERS)
 @pytest.mark.parametrize(
     "layout",

@@ -84,6 +84,7 @@ def total(state, step):
     return float(state.isel(time=slice(step, step + 2)).values.sum(dtype="f8"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 @pytest.mark.parametrize("remote", [False, True])
 def test_workers_read_after_the_main_process_has(wide, method, remote):
@@ -99,6 +100,7 @@ def test_workers_read_after_the_main_process_has(wide, method, remote):
         assert total(state, 3) == expected[3]
 
 
+@pytest.mark.slow
 def test_a_base_of_danras_shape_opens_in_flat_memory(tmp_path):
     reads_and_sizes = []
     for steps in (100, 60_857):

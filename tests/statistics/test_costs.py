@@ -68,6 +68,7 @@ def test_datasets_alike_in_all_but_their_values_share_no_moments(tmp_path):
         assert_exact(built(tmp_path / f"{seed}.yaml", base))
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_time_steps(tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "BATCH_BYTES", 2**20)
     monkeypatch.setenv("VMDP_THREADS", "1")

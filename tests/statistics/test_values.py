@@ -25,6 +25,7 @@ from virtual_mdp._reading import batches
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
 
+@pytest.mark.slow
 @given(
     seed=st.integers(0, 1000),
     nan_share=st.sampled_from([0, 0.1, 0.9]),
@@ -81,6 +82,7 @@ def test_statistics_equal_float64_numpy(
     assert_exact(found, ops=ALL_OPS, dims=dims, hours=3 * stride)
 
 
+@pytest.mark.slow
 def test_awkward_float32_fields_on_a_large_grid(tmp_path):
     random, steps = np.random.default_rng(0), np.arange(6)[:, None]
     noise = random.normal(size=(6, 100_000))
@@ -116,6 +118,7 @@ def test_first_and_second_difference_of_squares(tmp_path):
     assert second.attrs == {"virtual_mdp_method": "recompute_like_mdp", "virtual_mdp_difference_order": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ops", "dims"),
     [

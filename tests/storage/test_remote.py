@@ -221,6 +221,7 @@ def read_sum(state):
     return float(state.values.sum(dtype="f8"))
 
 
+@pytest.mark.slow
 def test_s3_base(base, s3, tmp_path, monkeypatch):
     filesystem, options = s3
     filesystem.put(str(base.root / "base.zarr"), "bucket/base.zarr", recursive=True)
@@ -262,6 +263,7 @@ def test_s3_base(base, s3, tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_sources_on_s3_and_http(s3, tmp_path):
     filesystem, options = s3
     served, work, source = tmp_path / "served", tmp_path / "work", gridded(8, names=["t", "q", "r"])

@@ -35,6 +35,7 @@ def assert_all_open(sample):
         )
 
 
+@pytest.mark.slow
 def test_every_stored_format_opens_and_a_build_brings_it_up_to_date(sample):
     assert_all_open(sample)
     for name in ("derived", "direct", "grib"):

@@ -40,6 +40,7 @@ def test_chosen_chunks_shards_and_codec(weather, tmp_path):
     assert_same(open_dataset(tmp_path / "out.zarr"), zarr_of(weather))
 
 
+@pytest.mark.slow
 def test_a_copy_streams_in_bounded_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "BATCH_BYTES", 2**20)
     monkeypatch.setenv("VMDP_THREADS", "1")
