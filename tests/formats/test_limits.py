@@ -52,11 +52,17 @@ def test_decoded_chunk_size_is_limited(tmp_path):
 
 
 @pytest.mark.parametrize("consolidated", [False, True])
-@pytest.mark.parametrize("dtype", ["<f8", "|O"])
-def test_a_pickle_codec_is_never_used(tmp_path, monkeypatch, consolidated, dtype):
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        pytest.param({}, "uses the pickle codec|'pickle'", id="numbers, which zarr may refuse itself"),
+        pytest.param({"dtype": "|O", "filters": [{"id": "vlen-utf8"}]}, "uses the pickle codec", id="text"),
+    ],
+)
+def test_a_pickle_codec_is_never_used(tmp_path, monkeypatch, consolidated, changes, cause):
     path = save(mdp_like(), tmp_path / "base.zarr", zarr_format=2, consolidated=consolidated)
     metadata = json.loads((path / "x/.zarray").read_text())
-    metadata |= {"compressor": {"id": "pickle"}, "dtype": dtype, "fill_value": None}
+    metadata |= {"compressor": {"id": "pickle"}, "fill_value": None, **changes}
     (path / "x/.zarray").write_text(json.dumps(metadata))
     if consolidated:
         everything = json.loads((path / ".zmetadata").read_text())
@@ -64,7 +70,6 @@ def test_a_pickle_codec_is_never_used(tmp_path, monkeypatch, consolidated, dtype
         (path / ".zmetadata").write_text(json.dumps(everything))
     decoded = []
     monkeypatch.setattr(numcodecs.Pickle, "decode", lambda *arguments: decoded.append(arguments))
-    # zarr may refuse it before we do. The word alone would also match the path.
-    with pytest.raises(VirtualMDPError, match=r"uses the pickle codec|'pickle'"):
+    with pytest.raises(VirtualMDPError, match=cause):
         open_dataset(path)
     assert not decoded
