@@ -2,9 +2,12 @@
 
 import subprocess
 
+import pytest
+
 from tests.support.forked import forked_python, programs
 
 
+@pytest.mark.slow
 def test_a_program_has_its_own_arguments_directory_environment_and_status(tmp_path):
     code = "import os, sys; print(sys.argv[1], os.getcwd(), os.environ['WORD'], 'virtual_mdp' in sys.modules)"
     printed = forked_python(f"{code}; sys.exit(7)", "first", cwd=tmp_path, env={"WORD": "rain"}, status=7)
@@ -12,6 +15,7 @@ def test_a_program_has_its_own_arguments_directory_environment_and_status(tmp_pa
     assert "KeyError: 'WORD'" in forked_python(code, "second", status=1)
 
 
+@pytest.mark.slow
 def test_a_program_ends_with_its_client():
     command = [programs().python, "-c", "import time; print('started', flush=True); time.sleep(100)"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as client:

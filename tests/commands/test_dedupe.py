@@ -50,6 +50,7 @@ def test_a_copy_is_replaced_by_a_view_with_its_own_statistics(writable_weather, 
     )
 
 
+@pytest.mark.slow
 def test_one_differing_value_rejects_a_copy(writable_weather, copy):
     array = zarr.open_array(copy / "state", mode="r+")
     at = tuple(
@@ -135,6 +136,7 @@ def test_a_local_url_is_its_path(base, part, views, prefix):
     assert "README" in vmdp("dedupe", base, f"{prefix}{part}", "-o", views, "--overwrite", status=1)
 
 
+@pytest.mark.slow
 def test_a_served_dataset_is_not_its_own_copy(base, part, views, tmp_path):
     with serve(tmp_path) as server:
         url = f"{server.url}/base.zarr"

@@ -27,6 +27,7 @@ def test_init_lists_the_base_and_every_comment_works(writable_weather):
     assert_same(open_dataset(config), zarr_of(writable_weather))
 
 
+@pytest.mark.slow
 def test_advice_on_statistics_keeps_the_bases_diff_std(weather, tmp_path):
     first_difference = view(tmp_path / "first.yaml", weather, statistics="recompute")
     with pytest.warns(match="first difference"):
@@ -43,6 +44,7 @@ def test_advice_on_statistics_keeps_the_bases_diff_std(weather, tmp_path):
             open_dataset(view(tmp_path / "borrower.yaml", base, statistics={"from": str(lender)}))
 
 
+@pytest.mark.slow
 def test_fingerprint_survives_a_copy_and_not_a_rebuild(writable_weather, rebuild_weather, tmp_path):
     vmdp("init", writable_weather, "-o", writable_weather.with_name("pinned.yaml"))
     moved = shutil.copytree(writable_weather.parent, tmp_path / "moved", copy_function=shutil.copyfile)

@@ -184,6 +184,7 @@ def test_a_static_input_listed_first_keeps_the_time_range(tmp_path):
     assert_same(first, last)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spelling", ["2020-01-01T06:00", "2020-01-01T06:00:00", "2020-01-01 06:00:00"])
 @pytest.mark.parametrize("quote", ["", "'"])
 def test_time_range_on_an_input_quoted_or_not(tmp_path, spelling, quote):

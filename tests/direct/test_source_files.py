@@ -45,6 +45,7 @@ def add_day(tree, day, name=None, **keys):
     return path
 
 
+@pytest.mark.slow
 def test_only_added_files_are_scanned_and_measured(daily):
     build(daily)
     assert "up to date" in vmdp("build", daily)
@@ -93,6 +94,7 @@ def test_a_changed_or_vanished_source_is_named(daily):
     assert any("left out: data/3.nc" in str(warning.message) for warning in caught)
 
 
+@pytest.mark.slow
 def test_a_moved_tree_keeps_working_and_serves_as_a_base(daily, tmp_path):
     expected = direct(daily).load()
     view(daily.with_name("view.yaml"), "config.yaml", subsetting={"x": {"end": 20}}, statistics="recompute")

@@ -110,6 +110,7 @@ def test_a_write_just_after_a_build_shows_though_its_mtime_is_put_back(tmp_path)
     assert_exact(open_dataset(config))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_a_corrected_offset_in_an_unconsolidated_source(tmp_path, zarr_format):
     source, packing = tmp_path / "source.zarr", {"dtype": "i2", "scale_factor": 0.01, "_FillValue": -32768}
@@ -155,6 +156,7 @@ def test_a_remote_base_is_rewritten(tmp_path):
             np.testing.assert_array_equal(open_dataset(config).state[..., 0], base.state[..., 1])
 
 
+@pytest.mark.slow
 def test_a_remote_chunk_is_repaired(tmp_path):
     base = save(noise(), tmp_path / "base.zarr")
     with serve(tmp_path) as server:

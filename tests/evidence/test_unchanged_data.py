@@ -138,6 +138,7 @@ def test_only_the_changed_steps_of_a_stored_feature_are_written_again(tmp_path):
     np.testing.assert_allclose(open_dataset(config).state[..., 3], np.hypot(state[:, 0], state[:, 1]), 1e-6)
 
 
+@pytest.mark.slow
 def test_a_job_outlives_any_number_of_later_builds(tmp_path):
     source, config = three_hourly(8), direct_config(tmp_path, "*.nc")
     source.isel(time=slice(4)).to_netcdf(tmp_path / "0.nc")

@@ -53,6 +53,7 @@ def during_export(monkeypatch, action):
     monkeypatch.setattr(export_module, "write_skeleton", write_then_act)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "text", "format_name"),
     [

@@ -16,6 +16,7 @@ from tests.support.tools import vmdp
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["alternate-scanning", "lambert_grid", "fields_with_missing_values"])
 def test_real_grib_files_equal_cfgrib(real_files, name):
     (expected,) = cfgrib(real_files / f"{name}.grib").data_vars.values()

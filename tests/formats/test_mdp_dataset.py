@@ -27,6 +27,7 @@ def test_whole_dataset_is_identical_to_mdps(weather):
     assert base.attrs.items() <= found.attrs.items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
 @pytest.mark.parametrize("prefix", ["", "weather.zarr/"])
 def test_zipped_base(weather, tmp_path, compression, prefix):

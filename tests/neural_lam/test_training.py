@@ -286,6 +286,7 @@ def test_the_guide(demo, lam_programs, offline, tmp_path):
     assert (tmp_path / "study/runs/without_wind/checkpoints/last.ckpt").exists()
 
 
+@pytest.mark.slow
 def test_a_masked_grid_trains_on_a_graph_of_its_points(study, tmp_path):
     subsetting = {
         "mask": {"feature": "static.lsm", "min": 0.5},

@@ -68,6 +68,7 @@ def test_concat_and_join_across_layouts(tmp_path):
         assert_exact(built(tmp_path / "view.yaml", tmp_path / "middle.zarr", splitting=everything, **keys))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "other", "cause"),
     [

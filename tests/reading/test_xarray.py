@@ -1,6 +1,7 @@
 """Reading through xarray: indexing, and the engine."""
 
 import numpy as np
+import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -22,6 +23,7 @@ indexers = st.one_of(
 )
 
 
+@pytest.mark.slow
 def test_any_indexing_equals_xarrays(weather):
     found = open_dataset(weather).state
     expected = zarr_of(weather).state.load().transpose(*found.dims)

@@ -105,6 +105,7 @@ def test_simplecache(base, server, tmp_path):
     assert server.sent("/state/") == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
@@ -290,6 +291,7 @@ def test_sources_on_s3_and_http(s3, tmp_path):
             found.state[5].load()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["", "simplecache::"])
 def test_grib_and_netcdf_over_http(tmp_path, prefix):
     source, axes = gridded(1), ["longitude", "latitude"]
