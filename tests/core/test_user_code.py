@@ -321,3 +321,29 @@ def test_a_scripts_function_counts_by_its_file_and_its_live_globals(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     printed = run(sys.executable, tmp_path / "script.py", env={"VMDP_ALLOW_MODULES": "__main__"})
     assert printed.strip() == digest(ast.unparse(ast.parse(SCRIPT)))
+
+
+def test_a_constant_that_is_set_in_this_process_counts(write):
+    write("user_physics", RICH)
+    before = running_code(NAME)
+    physics = sys.modules["user_physics"]
+    physics.scale(1)
+    assert running_code(NAME) == before
+    physics.FACTOR = 3
+    after_one = running_code(NAME)
+    physics.TABLE[0] = 0
+    assert len({before, after_one, running_code(NAME)}) == 3
+    physics.FACTOR, physics.TABLE[0] = 2, 4
+    assert running_code(NAME) == before
+
+
+@pytest.mark.parametrize(
+    ("value", "edit"),
+    [("types.SimpleNamespace(k=1)", "settings.k = 2"), ("pandas.Series([1.0])", "settings[0] = 2")],
+)
+def test_a_notebooks_object_that_is_edited_in_place_counts(write, value, edit):
+    notebook = sys.modules["user_notebook"] = type(sys)("user_notebook")
+    exec(f"import pandas, types\nsettings = {value}\ndef scale(x):\n    return settings, x", vars(notebook))
+    before = code_digest("user_notebook.scale")
+    exec(edit, vars(notebook))
+    assert code_digest("user_notebook.scale") != before

@@ -260,3 +260,66 @@ def test_no_export_puts_new_values_beside_old_statistics(tmp_path, target, forma
     with pytest.raises(VirtualMDPError, match=r"(?s)state/c/3/0/0 has changed.*vmdp build"):
         export(config, tmp_path / target, format)
     assert not list(tmp_path.glob("*out*"))
+
+
+def test_what_a_forced_build_finds_reaches_other_datastores(tmp_path):
+    base = save(noise(), tmp_path / "base.zarr", compressors=None)
+    backdate(tmp_path)
+    parent = view(tmp_path / "parent.yaml", base, statistics="recompute")
+    others = [
+        view(tmp_path / f"{name}.yaml", below, statistics="recompute")
+        for name, below in (("child", parent), ("sibling", base))
+    ]
+    for config in others:
+        build(config)
+    flip_a_bit(base / "state/c/2/0/0", -1)
+    build(parent, force=True)
+    for config in others:
+        assert "up to date" not in vmdp("build", config)
+        assert_exact(open_dataset(config))
+        assert "up to date" in vmdp("build", config)
+
+
+@pytest.mark.parametrize("fill", [0, np.nan])
+def test_a_stored_feature_notices_a_step_set_to_the_fill_value(tmp_path, fill):
+    base = save(noise(), tmp_path / "base.zarr", fill_value=fill)
+    keys = {"derived_features": {"ws": {**SPEED, "store": True}}, "subsetting": {"state_feature": "ws"}}
+    build(config := view(tmp_path / "view.yaml", base, **keys))
+    zarr.open_array(base / "state")[2] = fill
+    assert not (base / "state/c/2/0/0").exists()
+    with pytest.raises(VirtualMDPError, match="stored values of ws are out of date"):
+        open_dataset(config).load()
+    assert "state/c/2/0/0" in vmdp("verify", config, status=1)
+
+
+def test_an_incremental_build_gives_the_bits_of_a_forced_one(tmp_path):
+    base = save(
+        noise(nx=30, ny=30),
+        tmp_path / "base.zarr",
+        chunks={"state_feature": 1},
+        shards={"time": 2, "state_feature": 3},
+    )
+    build(config := view(tmp_path / "view.yaml", base, statistics="recompute"))
+    # A constant field is measured in float64, and must not take its neighbours with it.
+    zarr.open_array(base / "state")[:, 0] = 7
+    build(config)
+    incremental = open_dataset(config).load()
+    build(config, force=True)
+    xr.testing.assert_equal(open_dataset(config), incremental)
+
+
+def test_an_environment_variable_that_names_another_source(tmp_path, monkeypatch):
+    config, sources = (
+        direct_config(tmp_path, "${SOURCE}.nc"),
+        {"first": three_hourly(), "second": three_hourly(seed=1)},
+    )
+    for name, source in sources.items():
+        source.to_netcdf(tmp_path / f"{name}.nc")
+    monkeypatch.setenv("SOURCE", "first")
+    build(config)
+    monkeypatch.setenv("SOURCE", "second")
+    with pytest.raises(VirtualMDPError, match="stale: an environment variable"):
+        open_dataset(config)
+    build(config)
+    monkeypatch.delenv("SOURCE")
+    assert_serves(config, sources["second"])

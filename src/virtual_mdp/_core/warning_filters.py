@@ -64,7 +64,9 @@ def quiet_libraries() -> Iterator[None]:
 @contextmanager
 def _ignoring_library_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
-        for category in (DeprecationWarning, FutureWarning, RuntimeWarning):
-            warnings.simplefilter("ignore", category)
+        warnings.simplefilter("ignore", RuntimeWarning)
+        # A deprecation that our own code causes must stay in sight.
+        for category in (DeprecationWarning, FutureWarning):
+            warnings.filterwarnings("ignore", category=category, module=r"(?!virtual_mdp)")
         warnings.filterwarnings("ignore", message=r"(?s).*(Zarr|zarr version 3).*specification")
         yield
