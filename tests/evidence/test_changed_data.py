@@ -320,6 +320,6 @@ def test_an_environment_variable_that_names_another_source(tmp_path, monkeypatch
     monkeypatch.setenv("SOURCE", "second")
     with pytest.raises(VirtualMDPError, match="stale: an environment variable"):
         open_dataset(config)
-    build(config)
+    assert "left out: first.nc" in vmdp("build", config)
     monkeypatch.delenv("SOURCE")
     assert_serves(config, sources["second"])
