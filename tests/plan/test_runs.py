@@ -1,6 +1,5 @@
 """A kind of run that the package has never heard of works everywhere, by the protocol alone."""
 
-import contextlib
 import pickle
 from dataclasses import dataclass, replace
 
@@ -82,6 +81,39 @@ class SumOfSteps:
         return np.ones(self.length, bool)
 
 
+@dataclass(frozen=True, eq=False)
+class SumOfPoints(SumOfSteps):
+    """Each of its points is the sum of some points of another feature."""
+
+    @property
+    def length(self):
+        return self.operand.length
+
+    def cut(self, cutter, indices, length):
+        if cutter.dim == "grid_index":
+            return replace(self, terms=self.terms[as_array(indices)])
+        return replace(self, operand=cutter.feature(self.operand, indices))
+
+    def work_for(self, selection):
+        needed, terms = self._needed(selection["grid_index"])
+        return Computation(
+            {"x": {**selection, "grid_index": needed}},
+            lambda values: xr.Variable(self.operand.dims, values["x"][:, terms].sum(-1)),
+        )
+
+    def step_links(self, operand):
+        return StepLinks.step_for_step(self.length)
+
+    def recipe(self, describer):
+        return ["sum of points", self.terms.tolist(), describer.feature(self.operand)]
+
+    def field_ids(self, namer, steps):
+        return namer.of_feature(self.operand, steps)
+
+    def breaks(self, finder):
+        return finder.of_feature(self.operand)
+
+
 @pytest.fixture
 def base(tmp_path):
     values = np.random.default_rng(0).normal(size=(8, 12, 2)).astype("f4")
@@ -94,6 +126,13 @@ def summed(path, lag=2):
     sums = (replace(feature, runs=(SumOfSteps(feature, terms),)) for feature in all_features(plan))
     later = take(plan, "time", range(2, 8))
     return later.with_category(replace(later.categories["state"], features=tuple(sums)))
+
+
+def std_of(plan, directory):
+    with open_cache(directory / "cache", True) as cache, open_runner(None) as runner:
+        survey = Survey(cache, runner)
+        survey.add(all_features(plan), source_names(all_features(plan)))
+        return compute(plan, plan.categories["state"], [0, 1], False, survey)[StatisticKey("train", "std")]
 
 
 def test_it_is_read_and_cut_and_decodes_each_chunk_once(base):
@@ -109,17 +148,24 @@ def test_it_has_an_identity_and_cached_statistics(base, tmp_path):
     path, values = base
     assert plan_outline(summed(path)) == plan_outline(summed(path)) != plan_outline(summed(path, lag=1))
     for lag, is_new in ((2, True), (1, True), (2, False)):
-        plan = summed(path, lag)
-        with contextlib.ExitStack() as stack, watch_reads() as reads:
-            survey = Survey(
-                stack.enter_context(open_cache(tmp_path / "cache", True)),
-                stack.enter_context(open_runner(None)),
-            )
-            survey.add(all_features(plan), source_names(all_features(plan)))
-            found = compute(plan, plan.categories["state"], [0, 1], False, survey)
+        with watch_reads() as reads:
+            found = std_of(summed(path, lag), tmp_path)
         expected = (values[2:] + values[2 - lag : -lag]).astype("f8").std((0, 1))
-        np.testing.assert_allclose(found[StatisticKey("train", "std")], expected, rtol=1e-6)
+        np.testing.assert_allclose(found, expected, rtol=1e-6)
         assert bool(reads.data_chunks) == is_new
+
+
+def test_a_run_that_mixes_points(base, tmp_path):
+    path, values = base
+    plan, pairs = open_datastore(path).plan, np.arange(12).reshape(6, 2)
+    sums = tuple(replace(feature, runs=(SumOfPoints(feature, pairs),)) for feature in all_features(plan))
+    coarse = take(plan, "grid_index", range(0, 12, 2))
+    coarse = take(
+        coarse.with_category(replace(coarse.categories["state"], features=sums)), "grid_index", range(1, 5)
+    )
+    expected = values[:, pairs[1:5]].sum(2)
+    np.testing.assert_array_equal(Reader.of(coarse, "state").read(), expected)
+    np.testing.assert_allclose(std_of(coarse, tmp_path), expected.astype("f8").std((0, 1)), rtol=1e-6)
 
 
 def test_damage_is_traced_to_the_steps_that_it_spoils(base):
