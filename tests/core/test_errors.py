@@ -24,8 +24,14 @@ def parts(error):
     ],
 )
 def test_the_printed_form(where, remedy, printed):
-    error = VirtualMDPError("x is wrong.", remedy, where=where)
+    error = VirtualMDPError("x is wrong.", remedy=remedy, where=where)
     assert (parts(error), str(error)) == ((where, "x is wrong.", remedy), printed)
+
+
+@pytest.mark.parametrize("arguments", [(), ("a",), ("a", 404), ("a", "b", "c")])
+def test_it_takes_the_arguments_of_any_exception(arguments):
+    error = VirtualMDPError(*arguments)
+    assert (error.args, str(error)) == (arguments, str(Exception(*arguments)))
 
 
 def test_a_bad_config_gives_where_cause_and_remedy(weather, tmp_path):

@@ -106,7 +106,7 @@ def _make_live(build: Build, held: Claim) -> None:
     if not held.is_held():
         raise VirtualMDPError(
             "this build was silent for so long that another took it for killed, and cleared its files away.",
-            f"Run {command_text('vmdp', 'build', build.config)} again.",
+            remedy=f"Run {command_text('vmdp', 'build', build.config)} again.",
             where=build.config,
         )
     write_file(build.root / POINTER, json.dumps({"build": build.directory.name}).encode())

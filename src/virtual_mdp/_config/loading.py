@@ -20,7 +20,10 @@ Config: TypeAlias = VirtualConfig | MdpConfig
 def reference_to(given: object) -> BaseReference:
     """Refer to what a user passes to a function or a command, which is a config or a dataset."""
     if not isinstance(given, str | os.PathLike):
-        raise ConfigError(f"Expected the path of a config or dataset, but got {type(given).__name__}.")
+        raise ConfigError(
+            f"Expected the path of a config or dataset, but got {type(given).__name__}.",
+            "Pass a str or a Path.",
+        )
     return BaseReference.to(paths.locate(os.fspath(given), Path.cwd(), "The path"), "")
 
 

@@ -1,5 +1,6 @@
 """Errors and warnings. Each message says where, what was found, and what to do."""
 
+import copy
 import difflib
 import importlib
 import warnings
@@ -12,13 +13,18 @@ class VirtualMDPError(Exception):
     """The base of every error that a user can cause.
 
     It prints as `where: cause`, with the remedy on the next line. `where` is the config, and perhaps the key,
-    that led to the error. It is empty if the cause itself begins by naming the data. `remedy` is empty
-    only on an error that is still on its way to a caller who knows what to advise.
+    that led to the error. It is empty if the cause itself begins by naming the data. Errors from the lowest
+    layers have no `remedy`, and get one from the caller that knows what to advise.
     """
 
-    def __init__(self, cause: object = "", remedy: str = "", *, where: object = "") -> None:
-        self.where, self.cause, self.remedy = str(where), str(cause), remedy
-        super().__init__("\n".join(filter(None, [self._located_cause, remedy])))
+    where = cause = remedy = ""
+
+    def __init__(self, *args: object, remedy: str = "", where: object = "") -> None:
+        """It takes any arguments, as every exception does. What they print as is the cause."""
+        super().__init__(*args)
+        self.where, self.cause, self.remedy = str(where), super().__str__(), remedy
+        if where or remedy:
+            self.args = ("\n".join(filter(None, [self._located_cause, remedy])),)
 
     @property
     def _located_cause(self) -> str:
@@ -31,16 +37,24 @@ class VirtualMDPError(Exception):
 
     def within(self, place: object) -> Self:
         """Return the same error with `place` put before its `where`."""
-        located = type(self)(self.cause, self.remedy, where=f"{place}: {self.where}" if self.where else place)
-        located.__dict__ |= {key: value for key, value in vars(self).items() if key not in vars(located)}
+        located = copy.copy(self)
+        where = f"{place}: {self.where}" if self.where else place
+        VirtualMDPError.__init__(located, self.cause, remedy=self.remedy, where=where)
         return located.with_traceback(self.__traceback__)
+
+
+class _CauseAndRemedyError(VirtualMDPError):
+    """The private kinds of error take their cause and their remedy by position."""
+
+    def __init__(self, cause: str, remedy: str = "", *, where: object = "") -> None:
+        super().__init__(cause, remedy=remedy, where=where)
 
 
 class VirtualMDPWarning(UserWarning):
     """The result is usable, but may not be what was meant."""
 
 
-class ConfigError(VirtualMDPError):
+class ConfigError(_CauseAndRemedyError):
     """A config or an argument asks for something that cannot be done."""
 
     #: `in_file` sets this, so that only the innermost config of a chain is named.
@@ -55,7 +69,7 @@ class UnsuitableStatisticsError(ConfigError):
     """Inherited statistics would mislead a training run."""
 
 
-class DataError(VirtualMDPError):
+class DataError(_CauseAndRemedyError):
     """Stored data is missing, damaged or out of reach."""
 
 
@@ -63,7 +77,7 @@ class ChangedError(DataError):
     """Stored data is not what it was when it was opened, pinned or built from."""
 
 
-class BuildNeededError(VirtualMDPError):
+class BuildNeededError(_CauseAndRemedyError):
     """`vmdp build` has to run before the datastore can be opened."""
 
 
@@ -111,5 +125,5 @@ def require(module: str, extra: str, purpose: str) -> Any:
     except ImportError as error:
         raise VirtualMDPError(
             f"{purpose} needs {module}, which cannot be imported ({error}).",
-            f'Install the `{extra}` extra: pip install ".[{extra}]" in a clone of virtual-mdp.',
+            remedy=f'Install the `{extra}` extra: pip install ".[{extra}]" in a clone of virtual-mdp.',
         ) from error

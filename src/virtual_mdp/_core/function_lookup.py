@@ -120,7 +120,7 @@ def _look_up(name: str, check_edits: bool = False) -> UserFunction:
             # The function may have been added to the file after the import.
             checked_program_of(frozenset([module_name]))
         public_names = [key for key, value in members.items() if callable(value) and key[0] != "_"]
-        raise ConfigError(f"{module_name} has no function '{attribute}'. {suggest(attribute, public_names)}")
+        raise ConfigError(f"{module_name} has no function '{attribute}'.", suggest(attribute, public_names))
     # An allowed module also holds whatever it imported.
     _require_allowed(name, _defining_module(name, function))
     _silence_mdp()

@@ -14,7 +14,7 @@ def _number_from_environment(name: str, default: float, least: float) -> float:
     except ValueError:
         value = float("nan")
     if not least <= value < float("inf"):
-        raise ConfigError(f"{name} is '{text}'. Set it to a number of at least {least:g}, or unset it.")
+        raise ConfigError(f"{name} is '{text}'.", f"Set it to a number of at least {least:g}, or unset it.")
     return value
 
 

@@ -96,7 +96,7 @@ def open_runner(scheduler: object = None) -> Iterator[Runner]:
             except (OSError, ValueError) as error:
                 raise VirtualMDPError(
                     f"No Dask scheduler answers at {scheduler} ({error}).",
-                    "Check the address, or leave it out to run on this machine.",
+                    remedy="Check the address, or leave it out to run on this machine.",
                 ) from error
         runner = Runner(scheduler)
         try:

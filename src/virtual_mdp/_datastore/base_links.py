@@ -64,7 +64,7 @@ class BaseLink:
         try:
             yield
         except BuildNeededError as error:
-            if error.where.startswith(str(self.config.entry)):
+            if error.where == str(self.config.entry):
                 raise
             cause = f"{self.reference.key} cannot be opened: {error.finding}."
             raise type(error)(cause, error.remedy, where=self.config.entry) from error.__cause__

@@ -86,7 +86,7 @@ def current_build(root: Path, config: Path) -> Build | None:
         return None
     except PermissionError as error:
         raise VirtualMDPError(
-            f"{root} cannot be read ({error.strerror}).", "Ask its owner for access."
+            f"{root} cannot be read ({error.strerror}).", remedy="Ask its owner for access."
         ) from error
     except (OSError, ValueError, KeyError, TypeError):
         raise stale(config, f"{root / POINTER} is damaged") from None
@@ -94,7 +94,7 @@ def current_build(root: Path, config: Path) -> Build | None:
         manifest = _read_json(root / name / MANIFEST)
         if manifest["format_version"] > FORMAT_VERSION:
             raise VirtualMDPError(
-                f"{root} was built by a later virtual-mdp.", "Upgrade virtual-mdp to open it."
+                f"{root} was built by a later virtual-mdp.", remedy="Upgrade virtual-mdp to open it."
             )
         if _BUILD_NAME.fullmatch(name) and {"made_from", "stored", "checksum"} <= manifest.keys():
             return Build(root / name, manifest, config)

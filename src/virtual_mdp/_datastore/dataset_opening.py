@@ -27,7 +27,8 @@ def open_stored_dataset(
     except DataError as error:
         if error.remedy:
             raise
-        raise type(error)(f"{reference.name} cannot be opened: {error.finding}.") from error.__cause__
+        cause = f"{reference.name} cannot be opened: {error.finding}."
+        raise type(error)(cause, "Check that it can be read, or restore it.") from error.__cause__
     plan, notes, store = dataset.plan, dataset.notes, dataset.store
     entry = {"kind": "dataset", "dataset": store.name, "fingerprint": dataset.fingerprint}
     if config:

@@ -68,7 +68,9 @@ class _RunEncoder:
             }
             call = {"function": run.function, "inputs": inputs, "kwargs": run.kwargs}
             return {"length": run.length, **call, "dtype": run.dtype.name}
-        assert isinstance(run, Stored) and isinstance(run.source, FileSeries)
+        assert isinstance(run, Stored) and isinstance(run.source, FileSeries), (
+            "a direct build cannot store it"
+        )
         axes = [{"map": self._number(index)} if isinstance(index, IndexMap) else index for index in run.axes]
         source = self._number(run.source)
         return {"length": run.length, "source": source, "axes": axes, "fill_missing": run.fill_missing}

@@ -44,7 +44,8 @@ def _link(reference: ChunkReference, link: str, target: Path) -> None:
             raise
         raise VirtualMDPError(
             f"{target} cannot hold a hard link to {source} ({error.strerror}).",
-            "Export to the base's file system as its owner, or use the kerchunk, icechunk or copy format.",
+            remedy="Export to the base's file system as its owner, or use the "
+            "kerchunk, icechunk or copy format.",
         ) from error
 
 

@@ -83,7 +83,7 @@ def put_in_place(written: Written, target: Path, staging: Staging) -> None:
         raise VirtualMDPError(
             f"{target} was not written: {staging.directory} was cleared away while the export ran, "
             "as another export does if this one is suspended for an hour.",
-            "Export again.",
+            remedy="Export again.",
         )
     old_copied_chunks, old_target = copied_chunks_of(target), staging.directory / "old"
     for destination, source in written.beside.items():

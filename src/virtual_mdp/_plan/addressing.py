@@ -3,7 +3,7 @@
 An *address* is a chunk's number in its array, and an element's offset in that chunk once it is decoded.
 Both are sums of one term per axis, so each dimension of the Plan can be addressed by itself:
 
-    address(time step, member, point) = fixed_address + address("time") + address("ensemble_member") + ...
+    address(time step, point) = fixed_address + addresses("time") + addresses("grid_index")
 
 A source may be a series of arrays, such as one per file. So time steps are first dealt out to *segments*:
 

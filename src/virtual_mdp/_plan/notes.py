@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .._core.errors import DataError
+from .._core.type_aliases import Json, JsonObject
 
 LINEAGE_ATTRIBUTE = "virtual_mdp_lineage"
 NOTES_ATTRIBUTE = "virtual_mdp"
@@ -20,15 +21,15 @@ class Notes:
     time_dim: str | None
     time_step: int | None  # in microseconds
     grid_axes: Sequence[str]
-    extra: Mapping[str, Any]
+    extra: JsonObject
     requests: Mapping[str, Sequence[Sequence[str]]]  # by split: the ops and dims of its statistics
     like_mdp: bool
-    caveats: Sequence[Any]
+    caveats: Sequence[Json]
     own_grid: bool = False  # not its base's, whose graphs it must not use
     n_boundary_points: int | None = None
     fill_missing: bool = False
-    refers_to: Sequence[Mapping[str, Any]] = ()
-    absent_arrays: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    refers_to: Sequence[JsonObject] = ()
+    absent_arrays: Mapping[str, JsonObject] = field(default_factory=dict)
     format_version: int = _VERSION
 
     def to_json(self) -> str:

@@ -4,7 +4,8 @@ A run is a stretch of a feature's time steps whose values all come about in one 
 leaves, and read chunks. Every other kind is made from *operands*, which are features themselves.
 
 To add a kind, write one class that satisfies `Run`. Reading, subsetting, statistics, staleness and `verify`
-know a run only through these methods, and an export copies whatever is not `Stored`.
+know a run only through these methods, and an export copies whatever is not `Stored`. Only a kind that an mdp
+config can ask for also needs a record in `_direct/run_index.py`.
 """
 
 from collections.abc import Callable, Mapping

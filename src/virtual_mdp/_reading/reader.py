@@ -142,7 +142,7 @@ class Reader:
                 "zarr also omits a chunk that is all NaN: if that is the case here, set `missing_chunks: "
                 "fill`."
             )
-        return DataError(f"Cannot read {self.category} {names}{when}: {error.finding}.", f"{remedy}")
+        return DataError(f"Cannot read {self.category} {names}{when}: {error.finding}.", remedy)
 
     def period_text(self, first: int, last: int) -> str:
         texts = dict.fromkeys(self.time.text(step) if self.time else str(step) for step in (first, last))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._core.arrays import Array, Indices
+from .._core.arrays import Array, Indices, compose
 from .._plan.features import Feature
 from .._plan.ledger import Guard
 from .._plan.runs import Computation, Selection
@@ -96,10 +96,13 @@ def _final_destination(write: Write, column: int) -> Destination:
         steps = range(step, step + 1)
     destination = Destination(request, column, steps)
     while served := destination.request.serves:
-        if destination.request.is_step_for_step and destination.steps and served.steps is not None:
-            step = int(served.steps[destination.steps[0]])
-            is_one_step = len(destination.steps) == 1
-            served = served._replace(steps=range(step, step + 1)) if is_one_step else served
+        # A chunk spoils all the steps that are computed from an operand, unless each has a step of its own.
+        if (
+            destination.request.is_step_for_step
+            and served.steps is not None
+            and destination.steps is not None
+        ):
+            served = served._replace(steps=compose(served.steps, destination.steps))
         destination = served
     return destination
 

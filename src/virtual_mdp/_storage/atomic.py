@@ -41,7 +41,7 @@ def write_new_text(path: Path, text: str, overwrite: bool = False) -> None:
 def refuse_existing(path: Path, overwrite: bool) -> None:
     if os.path.lexists(path) and not overwrite:
         raise VirtualMDPError(
-            f"{path} already exists.", "Choose another name, or pass --overwrite to replace it."
+            f"{path} already exists.", remedy="Choose another name, or pass --overwrite to replace it."
         )
 
 
@@ -87,5 +87,5 @@ def writing_to(path: Path, elsewhere: str = "choose another place") -> Iterator[
         remedy = "Free some space" if full else "Check the path and its permissions"
         raise VirtualMDPError(
             f"{path} cannot be written ({error.strerror or error}). What was there is unchanged.",
-            f"{remedy}, or {elsewhere}.",
+            remedy=f"{remedy}, or {elsewhere}.",
         ) from error

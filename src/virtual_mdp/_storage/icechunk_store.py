@@ -32,7 +32,7 @@ def import_icechunk(purpose: str) -> Any:
     if _started_in - {os.getpid()}:
         raise VirtualMDPError(
             f"{purpose} cannot be done in a forked process, where Icechunk would hang.",
-            "Start workers with the `spawn` method, as neural-lam does.",
+            remedy="Start workers with the `spawn` method, as neural-lam does.",
         )
     _started_in.add(os.getpid())
     icechunk = require("icechunk", "icechunk", purpose)

@@ -176,7 +176,7 @@ class RemoteFile(File):
         except (ImportError, ValueError, TypeError) as error:
             raise VirtualMDPError(
                 f"{self.name} cannot be opened ({describe_failure(error, self.options)}).",
-                "Check the URL's protocol and `storage_options`.",
+                remedy="Check the URL's protocol and `storage_options`.",
             ) from None
 
     @property

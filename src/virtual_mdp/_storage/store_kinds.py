@@ -19,7 +19,7 @@ def open_store(location: str, options: StorageOptions) -> Store:
     if layer == "reference" and not chained:
         if not isinstance(options.get("fo"), str):
             raise ConfigError(
-                "reference:// needs the path of the references in `storage_options: {fo: ...}`."
+                "reference:// needs the path of the references.", "Give it in `storage_options: {fo: ...}`."
             )
         return _references(options["fo"], options)
     if layer == "reference":

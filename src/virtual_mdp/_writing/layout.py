@@ -11,13 +11,14 @@ import numpy as np
 from .._codecs.descriptions import format_2_encoding, format_3_codecs
 from .._core.errors import ConfigError, suggest
 from .._core.text import jsonable
+from .._core.type_aliases import JsonObject
 from .._plan.features import Category
 from .._plan.plan import Plan
 from .._reading.batches import MOST_BATCH_BYTES, batch_bytes
 from .._reading.reader import Reader
 
 _BLOSC_SETTINGS = {"clevel": 3, "blocksize": 0}
-CODECS: Mapping[str, Sequence[Mapping[str, Any]]] = {
+CODECS: Mapping[str, Sequence[JsonObject]] = {
     "blosc-zstd": [{"id": "blosc", "cname": "zstd", "shuffle": 2, **_BLOSC_SETTINGS}],  # as mdp writes
     "blosc-lz4": [{"id": "blosc", "cname": "lz4", "shuffle": 1, **_BLOSC_SETTINGS}],
     "zstd": [{"id": "zstd", "level": 3}],
@@ -38,7 +39,7 @@ class Layout:
     chunks: tuple[int, ...]  # the shape of one stored file, which is a shard if the array is sharded
     dtype: np.dtype[Any]
     fill: Any
-    encoding: Mapping[str, Any]  # `codecs` in format 3; `compressor`, `filters` and `order` in format 2
+    encoding: JsonObject  # `codecs` in format 3; `compressor`, `filters` and `order` in format 2
 
     @property
     def zarr_format(self) -> int:

@@ -65,5 +65,7 @@ def load_config_and_datastore(
         try:
             config = NeuralLAMConfig.from_dict(stock_document)
         except Exception as error:
-            raise ConfigError(f"neural-lam does not accept its `training` section: {error}") from error
+            raise ConfigError(
+                f"neural-lam does not accept its `training` section: {error}", "Correct that section."
+            ) from error
     return config, DATASTORES[KIND](path if inline_keys else datastore_config)

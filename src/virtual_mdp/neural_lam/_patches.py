@@ -22,7 +22,8 @@ _VERSION_PREFIX = "0.7."
 def _unsupported(finding: str) -> VirtualMDPError:
     return VirtualMDPError(
         f"This virtual-mdp fits neural-lam {_VERSION_PREFIX}x, but {finding}.",
-        f"Install neural-lam=={_VERSION_PREFIX}*, or train with `kind: mdp` on a `linked` or `copy` export.",
+        remedy=f"Install neural-lam=={_VERSION_PREFIX}*, "
+        "or train with `kind: mdp` on a `linked` or `copy` export.",
     )
 
 
