@@ -1,6 +1,5 @@
 """Whether writing to some local paths would touch others, however either is named."""
 
-import itertools
 import os
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
@@ -19,23 +18,29 @@ class Overlap(NamedTuple):
 def first_overlap(targets: Sequence[Path], locations: Sequence[str]) -> Overlap | None:
     """Find the first location that is a target, holds one, lies within one, or is reached through one.
 
-    If a target exists, and so would be replaced, the same is asked of every link and directory within the
-    locations. That lists all their files, which is why it is not done for new targets.
+    If a directory would be replaced, the same is asked of every link and directory within the locations. That
+    lists all their files. So it is not done for a new target, nor for a single file such as a config or a
+    picture, which cannot be a part of a dataset.
     """
     area = _Area(targets)
     for location in locations:
         if target := area.target_within(location) or area.target_on_the_way_to(location):
             return Overlap(target, location)
-    return _first_deep_overlap(targets, locations) if any(map(os.path.lexists, targets)) else None
+    may_hold_parts = any(os.path.isdir(target) or os.path.islink(target) for target in targets)
+    return _first_deep_overlap(targets, locations) if may_hold_parts else None
 
 
 def _first_deep_overlap(targets: Sequence[Path], locations: Sequence[str]) -> Overlap | None:
     area = _Area(targets, with_subdirectories=True)
     walked: set[Hashable] = set()
     for location in locations:
-        for entry in itertools.chain([location], _links_and_directories(location, walked)):
-            if target := area.target_on_the_way_to(entry):
-                return Overlap(target, entry)
+        if target := area.target_on_the_way_to(location):
+            return Overlap(target, location)
+        for entry in _links_and_directories(location, walked):
+            # The way to a directory was checked with its parent.
+            target = area.target_on_the_way_to(entry.path) if entry.is_symlink() else area.target_at(entry)
+            if target:
+                return Overlap(target, entry.path)
     return None
 
 
@@ -60,6 +65,9 @@ class _Area:
 
     def target_within(self, location: str) -> Path | None:
         return _look_up(self._above, os.path.realpath(location))
+
+    def target_at(self, entry: os.DirEntry[str]) -> Path | None:
+        return _look_up(self._inside, entry.path)
 
     def target_on_the_way_to(self, location: str) -> Path | None:
         for step in _steps_to(location):
@@ -99,7 +107,7 @@ def _steps_to(location: str) -> Iterator[str]:
             current = step
 
 
-def _links_and_directories(location: str, walked: set[Hashable]) -> Iterator[str]:
+def _links_and_directories(location: str, walked: set[Hashable]) -> Iterator[os.DirEntry[str]]:
     """Search below `location`, also behind links. `walked` keeps a directory from being listed twice."""
     waiting = [location] if os.path.isdir(location) else []
     while waiting:
@@ -110,13 +118,13 @@ def _links_and_directories(location: str, walked: set[Hashable]) -> Iterator[str
                 continue
             walked.add((status.st_dev, status.st_ino))
             with os.scandir(directory) as entries:
-                found = [entry.path for entry in entries if entry.is_symlink() or entry.is_dir()]
+                found = [entry for entry in entries if entry.is_symlink() or entry.is_dir()]
         except OSError:
             continue
         yield from found
-        waiting += [path for path in found if os.path.isdir(path) and not _leads_upwards(path)]
+        waiting += [entry.path for entry in found if not entry.is_symlink() or _leads_to_parts(entry.path)]
 
 
-def _leads_upwards(path: str) -> bool:
-    """Whether it is a link such as `up -> ..`, behind which lie a dataset's neighbours and not its parts."""
-    return os.path.islink(path) and Path(path).parent.resolve().is_relative_to(os.path.realpath(path))
+def _leads_to_parts(link: str) -> bool:
+    """Whether it leads to a directory. Behind a link such as `up -> ..` lie only a dataset's neighbours."""
+    return os.path.isdir(link) and not Path(link).parent.resolve().is_relative_to(os.path.realpath(link))
