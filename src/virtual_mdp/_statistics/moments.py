@@ -1,5 +1,6 @@
 """Count, mean, M2, min and max per field, in float64, and how they merge. NaN is skipped."""
 
+import math
 from collections import deque
 from typing import Any
 
@@ -11,6 +12,7 @@ COUNT, MEAN, M2, MIN, MAX = range(5)
 REDUCTIONS = ("mean", "std", "min", "max")
 # Squares are summed in the data's own precision over rows this short, and the rows in float64.
 _ROW = 128
+_CACHED_POINTS = 1 << 17
 
 
 class Stream:
@@ -21,43 +23,60 @@ class Stream:
     """
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], highest_order: int) -> None:
+        """`shape` is (feature, other leading dimensions..., point)."""
         *leading, self._points = shape
-        dtype = np.dtype(np.float32 if dtype == np.float32 else np.float64)
-        self._values: deque[Array] = deque([np.zeros(shape, dtype)] * (highest_order + 1), highest_order + 1)
-        self._earlier = [(self._values[0], np.zeros(leading))] * highest_order  # each order's values and sum
-        self._rows = (*leading, -(-self._points // _ROW), _ROW)
+        self._dtype = np.dtype(np.float32 if dtype == np.float32 else np.float64)
+        orders, row_count = highest_order + 1, -(-self._points // _ROW)
+        nothing = np.broadcast_to(np.zeros((), self._dtype), shape)
+        self._values: deque[Array] = deque([nothing] * orders, orders)
+        # A few fields at a time, so that the arithmetic on them happens in the processor's cache.
+        width = min(shape[0], max(1, _CACHED_POINTS // math.prod(shape[1:])))
+        self._groups = [slice(first, first + width) for first in range(0, shape[0], width)]
+        # By group and order: the values of the step before.
+        self._earlier = [[nothing[group]] * highest_order for group in self._groups]
+        self._rows = np.zeros((width, *leading[1:], row_count, _ROW), self._dtype)
+        self._totals = np.zeros((orders, *leading))
+        self._squares = np.empty((orders, *leading, row_count), self._dtype)
 
     def add(self, values: Array, out: Array) -> None:
-        """`out` is shaped (order, ..., 5)."""
-        current = values.astype(self._values[0].dtype, copy=False)
-        self._values.append(current)
-        total = np.einsum("...i->...", current, dtype=np.float64)
-        for order, moments in enumerate(out):
-            # Each field is judged by itself, so that its moments never depend on what was read beside it.
-            is_delicate = ~self._quickly(current, total, order, moments)
+        """`out` is shaped (order, feature, other leading dimensions..., 5)."""
+        self._values.append(values.astype(self._dtype, copy=False))
+        earlier_totals = self._totals.copy()
+        for group, earlier in zip(self._groups, self._earlier, strict=True):
+            self._sum_up(group, earlier, earlier_totals[:, group], out[:, group])
+        # Each field is judged by itself, so that its moments never depend on what was read beside it.
+        for order, is_delicate in enumerate(~self._complete(out)):
             if is_delicate.any():
                 latest = np.array(
                     [step[is_delicate] for step in list(self._values)[-order - 1 :]], np.float64
                 )
-                moments[is_delicate] = _in_float64(np.diff(latest, order, 0)[0])
-            if order < len(self._earlier):
-                (before, total_before), self._earlier[order] = self._earlier[order], (current, total)
-                current, total = current - before, total - total_before
+                out[order][is_delicate] = _in_float64(np.diff(latest, order, 0)[0])
 
-    def _quickly(self, fields: Array, total: Array, order: int, out: Array) -> Array:
-        """Fill `out` in the data's own precision, and say for each field whether that was good enough."""
-        mean = total / self._points
-        centre, rows = mean.astype(fields.dtype), np.empty(self._rows, fields.dtype)
-        flat = rows.reshape(*mean.shape, -1)
-        np.subtract(fields, centre[..., None], out=flat[..., : self._points])
-        flat[..., self._points :] = 0
-        square = np.vecdot(rows, rows).sum(-1, dtype=np.float64) / self._points
-        variance = square - (mean - centre) ** 2
-        # No cancellation, underflow or overflow; and a difference's own rounding is far below its spread.
-        least_variance = 0.5 * square + 1e-25 + (1e-4 * mean**2 if order else 0)
+    def _sum_up(self, group: slice, earlier: list[Array], earlier_totals: Array, out: Array) -> None:
+        """Go over a group's points for their sums and extremes, and put them in `earlier` for the next step."""
+        fields, totals = self._values[-1][group], self._totals[:, group]
+        np.einsum("...i->...", fields, dtype=np.float64, out=totals[0])
+        for order in range(len(earlier)):
+            totals[order + 1] = totals[order] - earlier_totals[order]
+        rows = self._rows[: len(fields)]
+        centred = rows.reshape(*fields.shape[:-1], -1)[..., : self._points]
+        for order, centre in enumerate((totals / self._points).astype(self._dtype)):
+            np.subtract(fields, centre[..., None], out=centred)
+            np.vecdot(rows, rows, out=self._squares[order, group])
+            out[order, ..., MIN], out[order, ..., MAX] = fields.min(-1), fields.max(-1)
+            if order < len(earlier):
+                fields, earlier[order] = fields - earlier[order], fields
+
+    def _complete(self, out: Array) -> Array:
+        """Fill `out` from the sums, and say for each field whether the data's precision was good enough."""
+        mean = self._totals / self._points
+        square = self._squares.sum(-1, dtype=np.float64) / self._points
+        variance = square - (mean - mean.astype(self._dtype)) ** 2
         out[..., COUNT], out[..., MEAN], out[..., M2] = self._points, mean, variance * self._points
-        out[..., MIN], out[..., MAX] = fields.min(-1), fields.max(-1)
-        is_sound: Array = np.isfinite(total) & (variance > least_variance) & (square < 1e30)
+        # No cancellation, underflow or overflow; and a difference's own rounding is far below its spread.
+        least_variance = 0.5 * square + 1e-25
+        least_variance[1:] += 1e-4 * mean[1:] ** 2
+        is_sound: Array = np.isfinite(mean) & (variance > least_variance) & (square < 1e30)
         return is_sound
 
 

@@ -22,7 +22,6 @@ from .field_ids import Fields, Identifier
 _MOST_BATCHES_PER_TASK = 256
 _FEWEST_BATCHES_PER_TASK = 8
 _TASK_BYTES = 2 * 2**30
-_CACHED_POINTS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -124,20 +123,14 @@ def _moments_of(task: _MomentsTask) -> tuple[Array, list[Sighting]]:
     shape = tuple(size for dim, size in reader.sizes.items() if dim != along)
     count = len(task.columns)
     found = np.empty((task.highest_order + 1, len(task.steps), count, *shape[:-1], 5))
-    # A few fields at a time, so that the arithmetic on them happens in the processor's cache.
-    width = max(1, _CACHED_POINTS // math.prod(shape))
-    groups = [slice(first, min(first + width, count)) for first in range(0, count, width)]
-    dtype = reader.features[0].dtype
-    streams = [
-        moments.Stream((group.stop - group.start, *shape), dtype, task.highest_order) for group in groups
-    ]
+    stream = moments.Stream((count, *shape), reader.features[0].dtype, task.highest_order)
     start, sightings = 0, list[Sighting]()
     for length in task.batch_lengths:
         selection = {along: range(start, start + length)} if along else None
         values = reader.read(selection, by_feature=True, threads=1, sightings=sightings)
         values = np.moveaxis(values if along else values[None], -1, 1)
         with np.errstate(all="ignore"):
-            for (group, stream), step in itertools.product(zip(groups, streams, strict=True), range(length)):
-                stream.add(values[step, group], found[:, start + step, group])
+            for step in range(length):
+                stream.add(values[step], found[:, start + step])
         start += length
     return found, sightings
