@@ -18,7 +18,9 @@ from .._core.errors import VirtualMDPError
 from .._storage.atomic import unique_name, write_file
 from .._storage.cache import Cache
 
-_MOST_FILES = 16  # before they are merged; clusters limit the number of files
+# Clusters limit the number of files, so they are merged: while a pass goes on, and when they are next read.
+_MOST_FILES = 16
+_MOST_FILES_AT_REST = 2
 _MOST_LISTINGS = 5
 
 Rows = tuple[Array, Array]  # ids, and a row for each
@@ -76,7 +78,7 @@ class Table:
             if None not in contents.values() or self._files() == files:
                 break
         writable = {path: rows for path, rows in contents.items() if self.cache.is_writable(path)}
-        if len(writable) > 1 or None in writable.values():
+        if len(writable) > _MOST_FILES_AT_REST or None in writable.values():
             self._merge(writable)
         return self._joined(list(contents.values()))
 
