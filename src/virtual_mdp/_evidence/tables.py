@@ -18,9 +18,9 @@ from .._core.errors import VirtualMDPError
 from .._storage.atomic import unique_name, write_file
 from .._storage.cache import Cache
 
-# Clusters limit the number of files, so they are merged: while a pass goes on, and when they are next read.
-_MOST_FILES = 16
-_MOST_FILES_AT_REST = 2
+_MOST_FILES = 16  # before they are merged; clusters limit the number of files
+# Reading a table merges its files too, unless they are so few and small that this would cost more.
+_FEW_FILES, _FEW_ROWS = 2, 1000
 _MOST_LISTINGS = 5
 
 Rows = tuple[Array, Array]  # ids, and a row for each
@@ -78,7 +78,8 @@ class Table:
             if None not in contents.values() or self._files() == files:
                 break
         writable = {path: rows for path, rows in contents.items() if self.cache.is_writable(path)}
-        if len(writable) > _MOST_FILES_AT_REST or None in writable.values():
+        row_count = sum(len(rows[0]) for rows in writable.values() if rows)
+        if len(writable) > (_FEW_FILES if row_count <= _FEW_ROWS else 1) or None in writable.values():
             self._merge(writable)
         return self._joined(list(contents.values()))
 

@@ -53,7 +53,7 @@ class Stream:
                 out[order][is_delicate] = _in_float64(np.diff(latest, order, 0)[0])
 
     def _sum_up(self, group: slice, earlier: list[Array], earlier_totals: Array, out: Array) -> None:
-        """Go over a group's points for their sums and extremes, and put them in `earlier` for the next step."""
+        """Take a group's sums and extremes, and keep its values in `earlier` for the next step."""
         fields, totals = self._values[-1][group], self._totals[:, group]
         np.einsum("...i->...", fields, dtype=np.float64, out=totals[0])
         for order in range(len(earlier)):
