@@ -134,6 +134,10 @@ class DirectInputKeys(Keys):
 
     path: Annotated[Texts, Field(min_length=1)]
     virtual: bool = True
+    filter_by_keys: Literals = Field(default_factory=dict)
+    group: Text | None = None
+    coords_from: Text | None = None
+    duplicate_times: Literal["error", "first", "last"] = "error"
     storage_options: dict[str, YamlValue] = Field(default_factory=dict, repr=False)
 
 

@@ -36,7 +36,9 @@ def assemble(
     by_target: dict[str, list[VariableFeatures]] = defaultdict(list)
     for name, input_config in parsed.inputs.items():
         found, listed = files[name], file_list(config, name, directory)
-        scanned = scanner.scan(name, found, listed.options, scan_request(input_config))
+        group = (config.input_keys(name).group or "").strip("/")
+        request = scan_request(input_config)._replace(group=group)
+        scanned = scanner.scan(name, found, listed.options, request)
         listed.write(
             [
                 file.record._replace(testimony=result.testimony)

@@ -90,7 +90,7 @@ def open_mdp_dataset(
         feature_names = _feature_names(frame, layout.feature_dim)
         runs: list[tuple[Stored, ...]] = [()] * len(feature_names)
         if name in feature_dims:
-            array = group.array(name, dataset, (*pins[name], *referenced_pins), frame.time_dim, place)
+            array = group.array(name, (*pins[name], *referenced_pins), frame.time_dim, place)
             runs = [(run,) for run in _stored_runs(frame, array, layout, index_maps, fill_missing)]
         categories[name] = _category(
             frame, name, layout, dict(zip(feature_names, runs, strict=True)), statistics[name]

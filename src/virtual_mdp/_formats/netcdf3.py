@@ -12,7 +12,7 @@ from .._core.errors import DataError
 from .._core.type_aliases import JsonObject
 from .._storage.blobs import Blob, open_stream
 from .._storage.files import File
-from .scan import Scan, ScanRequest, check_lengths, contiguous, decode, scan_dataset
+from .scan import Scan, ScanRequest, check_lengths, contiguous, scan_dataset
 
 # By the numbers that the header gives them.
 _DTYPES = dict(enumerate(["i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"], start=1))
@@ -114,7 +114,7 @@ def scan_netcdf3(file: File, request: ScanRequest) -> Scan:
         if 0 not in variable.shape and (end := header.end_of(variable)) > file_size:
             raise DataError(f"it is cut short: {name} needs {end} bytes, and the file has {file_size}")
     raw = _raw_dataset(file, header, request)
-    return scan_dataset(raw, decode(raw), request, header.locate)
+    return scan_dataset(raw, request, header.locate)
 
 
 def _raw_dataset(file: File, header: _Header, request: ScanRequest) -> xr.Dataset:

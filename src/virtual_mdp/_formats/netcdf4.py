@@ -17,7 +17,6 @@ from .scan import (
     check_lengths,
     chunk_counts,
     contiguous,
-    decode,
     scan_dataset,
     table_of_absent_chunks,
 )
@@ -42,7 +41,7 @@ def scan_netcdf4(file: File, request: ScanRequest) -> Scan:
                 dataset = hdf.get(f"_nc4_non_coord_{name}", hdf[name])
                 return _locate(name, dataset, raw.variables[name].shape)
 
-            return scan_dataset(raw, decode(raw), request, locate)
+            return scan_dataset(raw, request, locate)
 
 
 def _locate(name: str, dataset: _HdfDataset, shape: tuple[int, ...]) -> tuple[JsonObject, Array]:

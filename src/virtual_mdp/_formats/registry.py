@@ -19,6 +19,7 @@ from .._storage.store_kinds import open_store
 from .._storage.stores import Store
 from .._storage.urls import is_url, redact
 from .._storage.witnesses import Transcript
+from .anemoi_dataset import ANEMOI_DATASET
 from .base_kind import BaseKind, OpenedBase
 from .grib import GribFormat
 from .mdp_dataset import MDP_DATASET
@@ -32,7 +33,7 @@ from .zarr_view import find_root
 # In both lists, the first that recognises the data gets it. GRIB may begin anywhere in a file's first bytes,
 # and any store passes for an mdp dataset, so those two stay last.
 _FILE_FORMATS: tuple[FileFormat, ...] = (NetCdfFormat(), GribFormat())
-_BASE_KINDS: tuple[BaseKind, ...] = (MDP_DATASET,)
+_BASE_KINDS: tuple[BaseKind, ...] = (ANEMOI_DATASET, MDP_DATASET)
 # Every source that is a store is read as zarr.
 _STORE_FORMAT = ZarrFormat()
 

@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from .._codecs.packing import Packing
 from .._core import limits
 from .._core.arrays import Array
 from .._core.errors import DataError
 from .._core.text import jsonable
 from .._core.type_aliases import JsonObject
-from .._core.warning_filters import quiet_libraries
+from .conventions import decode, packing_of
 
 #: The name under which a scan holds the file's own dimensions and coordinates, as if they were a variable.
 FRAME = ""
@@ -27,6 +26,7 @@ class ScanRequest(NamedTuple):
     operands: tuple[str, ...]  # what derived variables take: each is a variable or a coordinate
     dims: tuple[str, ...]  # all that the input may have
     frame_dims: tuple[str, ...]  # those that are renamed or stacked
+    group: str = ""  # of a NetCDF or zarr source, without a slash at either end
 
 
 @dataclass(frozen=True)
@@ -99,12 +99,10 @@ def frame(dataset: xr.Dataset, request: ScanRequest) -> ScannedVariable:
 
 
 def scan_dataset(
-    raw: xr.Dataset,
-    decoded: xr.Dataset,
-    request: ScanRequest,
-    locate: Callable[[str], tuple[JsonObject, Array | None]],
+    raw: xr.Dataset, request: ScanRequest, locate: Callable[[str], tuple[JsonObject, Array | None]]
 ) -> Scan:
     """Scan a dataset whose variables share their coordinates. `locate` gives their layouts and tables."""
+    decoded = decode(raw)
     variables = {FRAME: frame(decoded, request)}
     operands = (name for name in request.operands if name not in variables[FRAME].coords)
     for name in dict.fromkeys((*request.variables, *operands)):
@@ -115,7 +113,7 @@ def scan_dataset(
                     f"its variable {name} holds {variable.dtype} values, and only numbers can be features"
                 )
             layout, table = locate(name)
-            packing = Packing.from_attributes(stored.attrs, stored.dtype, variable.dtype)
+            packing = packing_of(stored)
             scanned = ScannedVariable(
                 sizes={str(dim): size for dim, size in variable.sizes.items()},
                 coords=coordinates(decoded, variable.dims),
@@ -144,8 +142,3 @@ def contiguous(
     if record_bytes is not None:
         offsets = (record_bytes * np.arange(shape[0])[:, None] + offsets).ravel()
     return chunks, np.stack([offsets, np.full_like(offsets, length), np.zeros_like(offsets)], 1)
-
-
-def decode(raw: xr.Dataset) -> xr.Dataset:
-    with quiet_libraries():
-        return xr.decode_cf(raw)

@@ -9,7 +9,6 @@ from pathlib import Path
 import xarray as xr
 import zarr
 
-from .._codecs.packing import Packing
 from .._core.checksums import values_checksum
 from .._core.digests import digest
 from .._core.errors import DataError, VirtualMDPError
@@ -22,8 +21,9 @@ from .._storage.pins import Pin
 from .._storage.stores import DirectoryStore, Store
 from .._storage.urls import real_place
 from .._storage.witnesses import StoreTranscript
+from .conventions import decode, packing_of
 from .growth import Beginning, meaning_of
-from .scan import chunk_counts, decode
+from .scan import chunk_counts
 from .zarr_array import zarr_array
 from .zarr_view import ZarrRoot, ZarrView, check_safe_to_read, find_root
 
@@ -71,7 +71,6 @@ class ZarrGroup:
     def array(
         self,
         name: str,
-        decoded: xr.Dataset,
         pins: tuple[Pin, ...],
         time_dim: str | None,
         place: str | None = None,
@@ -81,7 +80,7 @@ class ZarrGroup:
             f"{self.store.name}/{name}", name, f"{place or real_place(self.store.location)}/{name}"
         )
         variable = self.raw.variables[name]
-        packing = Packing.from_attributes(variable.attrs, variable.dtype, decoded[name].dtype)
+        packing = packing_of(variable)
         array = zarr_array(self.store, name, self.metadata[name], names, packing, pins)
         growing_axis = variable.dims.index(time_dim) if time_dim in variable.dims else None
         return replace(array, growing_axis=growing_axis)

@@ -23,14 +23,13 @@ class ZarrFormat(SourceFormat):
 
     def scan(self, store: Store, request: ScanRequest) -> tuple[Scan, Testimony]:
         with open_recorded_group(store, takes_stamps=True) as (group, transcript):
-            decoded = group.decoded()
 
             def locate(name: str) -> tuple[JsonObject, None]:
                 # Making the array refuses, already now, one that could not be read later.
-                group.array(name, decoded, pins=(), time_dim=None)
+                group.array(name, pins=(), time_dim=None)
                 return {"format": self.name, "array": name, "metadata": group.metadata[name]}, None
 
-            scan = scan_dataset(group.raw, decoded, request, locate)
+            scan = scan_dataset(group.raw, request, locate)
             coordinates = dict.fromkeys(
                 name for variable in scan.variables.values() for name in variable.coords
             )
