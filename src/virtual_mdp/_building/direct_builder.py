@@ -18,7 +18,7 @@ from .._datastore.manifest import BuildContent, StoredEntry, Surroundings
 from .._datastore.stored_features import with_stored
 from .._datastore.views import all_columns
 from .._datastore.write_protection import refuse_overlap_with
-from .._direct.assemble import assemble, file_list
+from .._direct.assemble import adopted_points, assemble, file_list
 from .._direct.cropping import crop
 from .._direct.parsed_config import parse
 from .._direct.run_index import read_runs, write_runs
@@ -99,7 +99,16 @@ class DirectBuilder(Builder):
             "interior": digest(self._interior.recipe) if self._interior else None,
             "interior_grid": self._interior_plan.grid.digest if self._interior_plan else None,
             "mdp": importlib.metadata.version("mllam-data-prep"),
+            "coords_from": self._adopted_digest,
         }
+
+    @cached_property
+    def _adopted_digest(self) -> str | None:
+        by_input = (adopted_points(self._config, name, self._scanner) for name in self._files)
+        parts = [
+            part for points in by_input if points for part in (points.degrees.values, *points.labels.values())
+        ]
+        return digest(*parts) if parts else None
 
     def _previous_records(self, previous: Build | None) -> dict[str, list[SourceFile]]:
         """Return the files of `previous` by input, or nothing unless it was built from this very config."""
@@ -119,6 +128,7 @@ class DirectBuilder(Builder):
             previous
             and old_records
             and previous.manifest["interior"] == interior
+            and previous.manifest.get("coords_from") == self._adopted_digest
             and all(_same_files(old_records[name], records[name]) for name in records)
         ):
             return str(previous.manifest["fingerprint"])
@@ -126,7 +136,8 @@ class DirectBuilder(Builder):
             name: [(record.path, record.metadata_key, record.size, record.version) for record in of_input]
             for name, of_input in records.items()
         }
-        return f"v1-{digest(made_from(self._config), files, interior)[:16]}"
+        adopted = [self._adopted_digest] if self._adopted_digest else []
+        return f"v1-{digest(made_from(self._config), files, interior, *adopted)[:16]}"
 
     def check(self) -> None:
         config = self._config
@@ -170,6 +181,7 @@ class DirectBuilder(Builder):
             "interior": surroundings["interior"],
             "interior_grid": surroundings["interior_grid"],
             "mdp": surroundings["mdp"],
+            "coords_from": surroundings["coords_from"],
             "code": code_of(config),
             "expanded_paths": expanded_paths(config),
             "libraries": libraries(all_features(whole), survey),

@@ -29,7 +29,7 @@ class Packing:
         """Return None if the values are not packed. `decoded` is the dtype that xarray gives them."""
         stored, decoded = np.dtype(stored).newbyteorder("="), np.dtype(decoded).newbyteorder("=")
         seen_as = stored
-        if stored.kind in "iu" and "_Unsigned" in attrs:
+        if stored.kind in "iu" and attrs.get("_Unsigned") in ("true", "false"):
             seen_as = np.dtype(f"{'u' if attrs['_Unsigned'] == 'true' else 'i'}{stored.itemsize}")
         missing = _missing_values(attrs, stored, seen_as)
         scale, offset = (

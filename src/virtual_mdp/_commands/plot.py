@@ -10,6 +10,7 @@ from .._core.errors import ConfigError, require
 from .._datastore.resolve import open_datastore
 from .._datastore.write_protection import refuse_overlap
 from .._operations import labels
+from .._operations.points import with_degrees
 from .._operations.selectors import FeatureName, Keep
 from .._plan.features import Category
 from .._plan.plan import Plan
@@ -44,6 +45,7 @@ def plot(given: str, output: Path, feature: str | None, time: str | None) -> Non
     root = datastore
     while root.bases:
         root = root.bases[0]
+    plan, base = with_degrees(datastore.plan), with_degrees(root.plan)
     # Names are text, even those with dollar signs.
     with matplotlib.rc_context({"text.parse_math": False}):
         figure = Figure(figsize=(10, 6.5), layout="constrained")
@@ -51,9 +53,9 @@ def plot(given: str, output: Path, feature: str | None, time: str | None) -> Non
             [["field", "domain"], ["time", "time"]], height_ratios=[3, 1.2], width_ratios=[3, 2]
         )
         figure.suptitle(Path(datastore.name).name)
-        _draw_field(axes["field"], datastore.plan, feature, time)
-        _draw_domain(axes["domain"], datastore.plan, root.plan)
-        _draw_splits(axes["time"], datastore.plan, root.plan)
+        _draw_field(axes["field"], plan, feature, time)
+        _draw_domain(axes["domain"], plan, base)
+        _draw_splits(axes["time"], plan, base)
         if output.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
             raise ConfigError(f"{output} does not name a picture format.", "End it in .png, .pdf or .svg.")
         with writing_to(output):
@@ -130,7 +132,9 @@ def _draw_domain(axes: "Axes", plan: Plan, base: Plan) -> None:
     from matplotlib.colors import ListedColormap
 
     for layer, colour in ((base, _GREY), (plan, _SPLIT_COLOURS["train"])):
-        _draw_points(axes, layer, np.ones(layer.grid.size), ListedColormap([colour]))
+        # The base may have no places for its cells, which a view got by `coords_from`.
+        if len(layer.grid_axes) == 2 or layer.grid.lat_lon:
+            _draw_points(axes, layer, np.ones(layer.grid.size), ListedColormap([colour]))
     axes.locator_params(nbins=4)
     axes.set_title(f"{plan.grid.size:,} of the base's {base.grid.size:,} points")
 

@@ -16,8 +16,8 @@ from .user_code.program import Program, checked_program_of, program_of
 #: A config may name a function of any signature.
 UserFunction: TypeAlias = Callable[..., Any]
 
-_MDP_FUNCTIONS = "mllam_data_prep.ops.derive_variable"
-_BUILT_IN_MODULES = (_MDP_FUNCTIONS, "virtual_mdp.functions")
+MDP_FUNCTIONS = "mllam_data_prep.ops.derive_variable"
+_BUILT_IN_MODULES = (MDP_FUNCTIONS, "virtual_mdp.functions")
 
 
 def _is_within(module: str, packages: Iterable[str]) -> bool:
@@ -146,4 +146,4 @@ def _silence_mdp() -> None:
     """mdp's functions log a line per call, which here would be a line per sample."""
     from loguru import logger
 
-    logger.disable(_MDP_FUNCTIONS)
+    logger.disable(MDP_FUNCTIONS)

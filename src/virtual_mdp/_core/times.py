@@ -101,6 +101,24 @@ def _first_tick(fields: list[int], calendar: str) -> int:
     return int(cftime.date2num(cftime.datetime(*padded, calendar=calendar), _EPOCH, calendar))
 
 
+def is_duration(text: str) -> bool:
+    try:
+        duration(text, "")
+    except ConfigError:
+        return False
+    return True
+
+
+def as_durations(values: NDArray[Any], units: object) -> NDArray[Any] | None:
+    """Turn numbers in `units` such as hours into durations. Return None if they are no such thing."""
+    if values.dtype.kind == "m":
+        return values
+    if values.dtype.kind not in "iuf" or not is_duration(f"1{units}"):
+        return None
+    microseconds: NDArray[Any] = np.rint(values * np.float64(duration(f"1{units}", "")))
+    return microseconds.astype("m8[us]").astype("m8[ns]")
+
+
 def duration(text: str, key: str) -> int:
     """Parse a duration such as `PT6H` or `6h` into ticks. `key` is its place in the config, for messages."""
     squeezed = text.upper().replace(" ", "")

@@ -50,7 +50,7 @@ class Build:
     def records(self, entries: Mapping[str, object]) -> bool:
         """Tell whether the manifest has these values under these keys."""
         recorded: Mapping[str, object] = self.manifest
-        return all(recorded[key] == value for key, value in entries.items())
+        return all(recorded.get(key) == value for key, value in entries.items())
 
     @cached_property
     def ledger(self) -> Ledger | None:

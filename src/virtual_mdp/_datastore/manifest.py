@@ -36,6 +36,7 @@ class Surroundings(TypedDict):
     interior: str | None  # a digest of the config that `domain_cropping` names
     interior_grid: str | None  # a digest of that config's grid
     mdp: str  # the version of mllam-data-prep
+    coords_from: str | None  # a digest of the latitudes and longitudes that its inputs adopt
 
 
 class BuildContent(TypedDict):
@@ -58,6 +59,7 @@ class BuildContent(TypedDict):
     interior: NotRequired[str | None]
     interior_grid: NotRequired[str | None]
     mdp: NotRequired[str]
+    coords_from: NotRequired[str | None]
     code: NotRequired[dict[str, str]]  # the digests of the user's code with its helpers, by function
     expanded_paths: NotRequired[dict[str, str]]  # digests of the paths with variables, and of where they led
     index: NotRequired[list[str]]  # the names of the files in its `index` directory

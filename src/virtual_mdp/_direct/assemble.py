@@ -5,15 +5,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .._config.mdp_config import MdpConfig, stacked_dims
+from .._core.errors import ConfigError
 from .._formats.file_series import FileList
+from .._operations.adoption import Points
 from .._plan.plan import Plan
 from .._storage.urls import redact
-from .input_variables import InputVariables
+from .input_variables import InputVariables, ScannedInput
 from .inputs import InputBuilder, SharedParts, VariableFeatures
+from .locations import find_one
 from .merge import merge
 from .parsed_config import ParsedConfig, scan_request, time_dim_of
+from .points import POINTS_REQUEST, points_in
 from .scanning import Scanner
-from .source_files import FoundFile, stated_urls
+from .source_files import FoundFile, found_file, stated_urls
+from .unmapped_dims import differ_in_unmapped_dims, warn_of_unmapped_dims
 
 
 def file_list(config: MdpConfig, name: str, directory: Path) -> FileList:
@@ -32,26 +37,73 @@ def assemble(
     directory: Path,
 ) -> Plan:
     """Write the index of byte ranges to `directory`. Return the Plan, uncropped and without statistics."""
-    time_dim, shared = time_dim_of(parsed), SharedParts()
-    by_target: dict[str, list[VariableFeatures]] = defaultdict(list)
-    for name, input_config in parsed.inputs.items():
-        found, listed = files[name], file_list(config, name, directory)
-        group = (config.input_keys(name).group or "").strip("/")
-        request = scan_request(input_config)._replace(group=group)
-        scanned = scanner.scan(name, found, listed.options, request)
-        listed.write(
-            [
-                file.record._replace(testimony=result.testimony)
-                for file, result in zip(found, scanned, strict=True)
-            ]
-        )
-        file_names, scans = [redact(file.location) for file in found], [result.scan for result in scanned]
-        builder = InputBuilder(
-            InputVariables(name, input_config, time_dim, listed, file_names, scans),
+    time_dim, fill_missing = time_dim_of(parsed), config.keys.missing_chunks == "fill"
+    inputs = [
+        InputVariables(
+            _scanned(config, parsed, name, files[name], scanner, directory),
             parsed.output,
-            shared,
-            fill_missing=config.keys.missing_chunks == "fill",
-            store=not config.input_keys(name).virtual,
+            time_dim,
+            fill_missing,
         )
-        by_target[input_config.target_output_variable] += builder.features_by_variable()
-    return merge(str(config.path), by_target, parsed, time_dim, stacked_dims(config.document))
+        for name in parsed.inputs
+    ]
+
+    def features(drops_unmapped: bool) -> dict[str, list[VariableFeatures]]:
+        by_target: dict[str, list[VariableFeatures]] = defaultdict(list)
+        shared = SharedParts()
+        for variables in inputs:
+            store = not config.input_keys(variables.name).virtual
+            builder = InputBuilder(
+                variables,
+                parsed.output,
+                shared,
+                fill_missing=fill_missing,
+                store=store,
+                drops_unmapped=drops_unmapped,
+            )
+            by_target[variables.config.target_output_variable] += builder.features_by_variable()
+        return by_target
+
+    by_target = features(drops_unmapped=False)
+    if differ_in_unmapped_dims(by_target):
+        by_target = features(drops_unmapped=True)
+    plan = merge(str(config.path), by_target, parsed, time_dim, stacked_dims(config.document))
+    warn_of_unmapped_dims(config.path, by_target)
+    return plan
+
+
+def _scanned(
+    config: MdpConfig,
+    parsed: ParsedConfig,
+    name: str,
+    found: Sequence[FoundFile],
+    scanner: Scanner,
+    directory: Path,
+) -> ScannedInput:
+    """Scan the files of one input, and write their list."""
+    keys, listed = config.input_keys(name), file_list(config, name, directory)
+    request = scan_request(parsed.inputs[name], keys, time_dim_of(parsed))
+    scanned = scanner.scan(name, found, listed.options, request)
+    listed.write(
+        [
+            file.record._replace(testimony=result.testimony)
+            for file, result in zip(found, scanned, strict=True)
+        ]
+    )
+    file_names, scans = [redact(file.location) for file in found], [result.scan for result in scanned]
+    points = adopted_points(config, name, scanner)
+    return ScannedInput(name, parsed.inputs[name], keys, request, listed, file_names, scans, points)
+
+
+def adopted_points(config: MdpConfig, name: str, scanner: Scanner) -> Points | None:
+    """Load the latitudes and longitudes that an input's `coords_from` names."""
+    text, options = config.input_keys(name).coords_from, config.input_options(name)
+    if text is None:
+        return None
+    key = f"inputs.{name}.coords_from"
+    file = found_file(find_one(text, config, key), options, key, None)
+    ((scan, _),) = scanner.scan(key, [file], options, POINTS_REQUEST)
+    try:
+        return points_in(scan, redact(file.location))
+    except ConfigError as error:
+        raise error.within(f"inputs.{name}") from None

@@ -37,7 +37,7 @@ def _points(plan: Plan) -> xr.Dataset:
         raise ConfigError(
             f"{_KEY} needs latitudes and longitudes, which {plan.name} lacks.", "Add them to its sources."
         )
-    latitude, longitude = (plan.coords[name].values for name in plan.grid.lat_lon)
+    latitude, longitude = map(plan.grid.degrees, plan.grid.lat_lon)
     numbers = np.arange(plan.grid.size)
     return xr.Dataset(
         {"number": (GRID, numbers)}, {GRID: numbers, "lat": (GRID, latitude), "lon": (GRID, longitude)}

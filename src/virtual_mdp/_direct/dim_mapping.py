@@ -1,4 +1,4 @@
-"""Applying an input's `dim_mapping` and `coord_ranges` to a variable's coordinates, without its values.
+"""Applying an input's `dim_mapping` to a variable's coordinates, without its values.
 
 mdp's own function does the mapping, on a stand-in array. For each stored axis the stand-in has a coordinate
 that counts its positions, and that is selected, renamed and stacked like any other. So afterwards it says
@@ -9,7 +9,6 @@ where each value of the output lies in the files:
 """
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +18,13 @@ from .._core import limits
 from .._core.errors import ConfigError, listing, suggest
 from .._core.type_aliases import JsonObject
 from .._core.warning_filters import quiet_libraries
+from .._formats.scan import FRAME, PRESENT
 from .input_variables import InputVariables
 from .lining_up import POSITION
-from .parsed_config import ParsedOutput, scan_request
+from .parsed_config import ParsedOutput
 from .range_selection import select_ranges
+
+_LONGEST_REASON = 400
 
 
 class Mapped(NamedTuple):
@@ -30,6 +32,7 @@ class Mapped(NamedTuple):
 
     coords: xr.Dataset
     feature_dim: str
+    unmapped: tuple[str, ...] = ()  # the dimensions that are still the input's
 
     @property
     def feature_count(self) -> int:
@@ -37,46 +40,53 @@ class Mapped(NamedTuple):
 
 
 class DimMapper:
-    def __init__(self, variables: InputVariables, output: ParsedOutput) -> None:
+    def __init__(self, variables: InputVariables, output: ParsedOutput, drops_unmapped: bool) -> None:
+        """`drops_unmapped` drops a dimension of length one that is not mapped, even if `dims` lists it."""
         self._variables, self._config, self._output = variables, variables.config, output
-        self._frame_dims = scan_request(self._config).frame_dims
+        self._drops_unmapped = drops_unmapped
+        self._frame_dims = variables.request.frame_dims
         #: The dimensions, such as altitude, on which a variable gives a feature per label.
-        self.level_dims: list[str] = [
-            dim
-            for mapping in self._config.dim_mapping.values()
-            if mapping.method == "stack_variables_by_var_name"
-            for dim in mapping.dims or ()
-        ]
+        self.level_dims = variables.request.level_dims
 
     def check_names(self) -> None:
         """Refuse a `dim_mapping` or `coord_ranges` that names something which the files lack."""
-        variables, frame = self._variables, self._variables.frame
-        known = {*frame.dims, *frame.coords}
-        for name in self._config.variables or ():
-            known |= set(variables.lined_up(name).coords.dims)
+        variables = self._variables
+        of_variables = [variables.labels_of(name) for name in self._config.variables or ()]
+        known = variables.labels_of(FRAME).union(*of_variables) - {PRESENT}
         range_names = self._config.coord_ranges or ()
         for key, names in (("dim_mapping", self._frame_dims), ("coord_ranges", range_names)):
             for name in names:
                 if name not in known:
-                    choices = sorted(label for label in map(str, known) if not label.startswith(POSITION))
                     raise ConfigError(
                         f"{variables.key}.{key} uses '{name}', which {variables.files_text} lacks.",
-                        suggest(name, choices),
+                        suggest(name, sorted(known)),
                     )
+        frame, time = variables.frame, variables.request.time
         for name in range_names:
-            if name in frame.coords and name not in frame.dims and name not in self._config.dims:
+            if name in frame.coords and frame[name].dims not in ((), (name,), (time,)):
                 raise ConfigError(
                     f"{variables.key}.coord_ranges.{name} is not a dimension.",
                     suggest(name, self._config.dims),
                 )
 
-    def prepare(self, coords: xr.Dataset, selected_dims: Iterable[str] = ()) -> xr.Dataset:
-        """Give `coords` every dimension that is mapped or selected from, and apply the input's ranges."""
-        for dim in (*self._frame_dims, *self.level_dims, *selected_dims):
+    def prepare(self, coords: xr.Dataset, key: str) -> xr.Dataset:
+        """Give `coords` every dimension that is mapped, and take away those that are not to stay."""
+        mapped = (*self._frame_dims, *self.level_dims)
+        for dim in mapped:
             if dim not in coords.dims:
                 coords = self._with_dimension(coords, dim)
-        ranges, variables = self._config.coord_ranges or {}, self._variables
-        return select_ranges(coords, ranges, f"{variables.key}.coord_ranges", variables.files_text)
+        for other, size in dict(coords.sizes).items():
+            if other in mapped or (other in self._config.dims and not (self._drops_unmapped and size == 1)):
+                continue
+            if size > 1:
+                raise ConfigError(
+                    f"{key} has {size:,} labels along {other}, which is not in {self._variables.key}.dims.",
+                    "Add it there and map it in `dim_mapping`, or select one label with `coord_ranges`.",
+                )
+            labelling = [name for name in coords.coords if coords[name].dims == (other,)]
+            coords = coords.isel({other: 0})
+            coords = coords.drop_vars([name for name in labelling if not str(name).startswith(POSITION)])
+        return coords
 
     def _with_dimension(self, coords: xr.Dataset, dim: str) -> xr.Dataset:
         """A scalar coordinate becomes a dimension. One that only the files have is broadcast over."""
@@ -106,10 +116,16 @@ class DimMapper:
         mapped = xr.Dataset(coords=array.coords)
         unlabelled = {dim: np.arange(size) for dim, size in array.sizes.items() if dim not in mapped.coords}
         mapped = mapped.assign_coords(unlabelled)
-        dims = self._output.variables[self._config.target_output_variable]
-        ranges = {dim: bounds for dim, bounds in (self._output.coord_ranges or {}).items() if dim in dims}
+        # The output's ranges for what is only renamed were applied in lining up the files.
+        dims, mapping = self._output.variables[self._config.target_output_variable], self._config.dim_mapping
+        ranges = {
+            dim: bounds
+            for dim, bounds in (self._output.coord_ranges or {}).items()
+            if dim in dims and mapping[dim].method != "rename"
+        }
         mapped = select_ranges(mapped, ranges, "output.coord_ranges", self._variables.files_text)
-        return Mapped(mapped, array.attrs["variables_mapping_dim"])
+        unmapped = tuple(str(dim) for dim in mapped.dims if dim not in mapping)
+        return Mapped(mapped, array.attrs["variables_mapping_dim"], unmapped)
 
     def _check_stacked_lengths(self, coords: xr.Dataset, key: str) -> None:
         for dim, mapping in self._config.dim_mapping.items():
@@ -127,15 +143,19 @@ class DimMapper:
 
         never_computed = dask.array.empty(tuple(coords.sizes.values()), chunks=-1)
         stand_in = xr.Variable(list(coords.sizes), never_computed, dict(attrs))
+        # The files' time dimension has taken the name of the coordinate that dates it.
+        allowed = [*self._config.dims, self._variables.request.time]
         try:
             with quiet_libraries():
                 array: xr.DataArray = map_dims_and_variables(
-                    coords.assign({name: stand_in}), self._config.dim_mapping, self._config.dims
+                    coords.assign({name: stand_in}), self._config.dim_mapping, allowed
                 )
         except Exception as error:
+            reason = str(error.__cause__ or error)
+            # A message that lists the stand-in's coordinates would only confuse.
+            reason = "" if POSITION in reason or len(reason) > _LONGEST_REASON else f": {reason}"
             raise ConfigError(
-                f"{key} has the dimensions {listing(coords.sizes)}, which cannot be mapped: "
-                f"{error.__cause__ or error}.",
+                f"{key} has the dimensions {listing(coords.sizes)}, which cannot be mapped{reason}.",
                 f"Check {self._variables.key}.dims and {self._variables.key}.dim_mapping.",
             ) from error
         return array

@@ -1,31 +1,54 @@
 """The variables of one input, each lined up across the input's files when it is first asked for."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import xarray as xr
 
-from .._core.errors import ConfigError, suggest
+from .._config.schema import DirectInputKeys
+from .._core.errors import ConfigError, listing, suggest
 from .._formats.file_series import FileList, FileSeries
-from .._formats.scan import FRAME, Scan
-from .lining_up import LinedUp, line_up
-from .parsed_config import ParsedInput
+from .._formats.scan import FRAME, Scan, ScanRequest
+from .._operations.adoption import Points, with_points
+from .._plan.features import GRID
+from .lining_up import LinedUp, Rules, line_up
+from .parsed_config import ParsedInput, ParsedOutput, mapped_dims
+from .parts import Part, part_of
+from .range_selection import InputSelection, Levels, ranges_of
+
+
+@dataclass(frozen=True)
+class ScannedInput:
+    name: str
+    config: ParsedInput
+    keys: DirectInputKeys
+    request: ScanRequest
+    files: FileList
+    file_names: Sequence[str]  # for messages
+    scans: Sequence[Scan]  # in their order
+    points: Points | None  # from `coords_from`
 
 
 class InputVariables:
     def __init__(
-        self,
-        name: str,
-        config: ParsedInput,
-        time_dim: str | None,
-        files: FileList,
-        file_names: Sequence[str],
-        scans: Sequence[Scan],
+        self, scanned: ScannedInput, output: ParsedOutput, time_dim: str | None, fills_holes: bool
     ) -> None:
-        """`time_dim` is the output's. `file_names` are for messages, and `scans` are in their order."""
-        self.name, self.config, self.time_dim = name, config, time_dim
-        self._files, self._file_names, self._scans = files, file_names, scans
-        self._lined_up: dict[str, LinedUp] = {}
-        self._series: dict[str, FileSeries] = {}
+        """`time_dim` is the output's."""
+        self.name, self.config, self.request = scanned.name, scanned.config, scanned.request
+        self.time_dim, self._scanned, self._output = time_dim, scanned, output
+        grid = self.config.dim_mapping.get(GRID)
+        self._rules = Rules(
+            along=self.request.time,
+            mapped=frozenset((*self.request.frame_dims, *self.request.level_dims)),
+            listed=frozenset(self.config.dims),
+            grid_dims=frozenset(mapped_dims(grid)) if grid else None,
+            duplicates=scanned.keys.duplicate_times,
+            fills_holes=fills_holes,
+        )
+        self._parts: dict[str, list[Part]] = {}
+        self._lined_up: dict[tuple[str, str], LinedUp] = {}
+        self._series: dict[int, FileSeries] = {}
 
     @property
     def key(self) -> str:
@@ -34,16 +57,35 @@ class InputVariables:
     @property
     def files_text(self) -> str:
         """Names the files in a message."""
-        first, others = self._file_names[0], len(self._file_names) - 1
-        return f"{first} and {others} more files" if others else first
+        first, *others = self._scanned.file_names
+        return f"{first} and {len(others)} more files" if others else first
 
-    @property
+    def levels_of(self, name: str) -> Levels:
+        """`variables` is either a list of names, or gives each name the levels to select, by dimension."""
+        variables = self.config.variables
+        return (variables.get(name) or {}) if isinstance(variables, dict) else {}
+
+    def labels_of(self, name: str) -> set[str]:
+        """Name the dimensions and coordinates that any file has for a variable."""
+        return {
+            label for part in self._parts_of(name) for label in (*part.variable.sizes, *part.variable.coords)
+        }
+
+    @functools.cached_property
     def frame(self) -> xr.Dataset:
-        """The files' own coordinates on the dimensions that the input renames or stacks."""
-        return self.lined_up(FRAME).coords
+        """The selected coordinates on the dimensions that the input renames or stacks."""
+        wanted = self.request.frame_dims
+        # A variable's own coordinates spare a look at files that the config has no use for.
+        name = next(
+            (name for name in self.request.variables if self.labels_of(name).issuperset(wanted)), FRAME
+        )
+        coords = self.lined_up(name, self.levels_of(name)).coords
+        needed = {dim for label in wanted if label in coords.coords for dim in coords[label].dims}
+        return coords.drop_dims([dim for dim in coords.dims if dim not in needed and dim not in wanted])
 
-    def check_attributes(self) -> None:
-        for file_name, scan in zip(self._file_names, self._scans, strict=True):
+    def check_keys(self) -> None:
+        """Compare the config's `attributes` with the files', and refuse a key that would have no effect."""
+        for file_name, scan in zip(self._scanned.file_names, self._scanned.scans, strict=True):
             for name, expected in (self.config.attributes or {}).items():
                 if scan.attrs.get(name) != expected:
                     found = repr(scan.attrs[name]) if name in scan.attrs else "no such attribute"
@@ -51,50 +93,79 @@ class InputVariables:
                         f"{self.key}.attributes.{name} is {expected!r}, but {file_name} has {found}.",
                         "Check that it is the right file, or change the expected value.",
                     )
-
-    def lined_up(self, name: str) -> LinedUp:
-        if name not in self._lined_up:
-            self._lined_up[name] = self._line_up(name)
-        return self._lined_up[name]
-
-    def series(self, name: str) -> FileSeries:
-        """Return what a run reads the variable from. The first call for a variable writes its index."""
-        if name not in self._series:
-            self._series[name] = self._write_series(name)
-        return self._series[name]
-
-    def _line_up(self, name: str) -> LinedUp:
-        members = [
-            (number, scan.variables[name])
-            for number, scan in enumerate(self._scans)
-            if name in scan.variables
-        ]
-        if not members:
-            choices = dict.fromkeys(known for scan in self._scans for known in scan.names)
+        frames = [frame for scan in self._scanned.scans for frame in scan.variables[FRAME]]
+        if self.request.filter_by_keys and frames and not any(frame.grid_keys for frame in frames):
             raise ConfigError(
-                f"{self.key} needs the variable '{name}', which {self.files_text} lacks.",
-                suggest(name, choices),
+                f"{self.key}.filter_by_keys chooses GRIB messages, and {self.files_text} has none.",
+                "Remove the key. To choose among other data, use `variables` and `coord_ranges`.",
             )
-        mapping = self.config.dim_mapping.get(self.time_dim)
-        along = mapping.dim if mapping and mapping.method == "rename" else None
+
+    def lined_up(self, name: str, levels: Levels) -> LinedUp:
+        """Return the variable with the input's and the output's ranges applied, and these levels."""
+        key = (name, repr(levels))
+        if key not in self._lined_up:
+            self._lined_up[key] = self._line_up(name, levels)
+        return self._lined_up[key]
+
+    def series(self, name: str, lined_up: LinedUp) -> FileSeries:
+        """Return what a run reads the variable from. The first call for it writes its index."""
+        if id(lined_up) not in self._series:
+            self._series[id(lined_up)] = self._write_series(name, lined_up)
+        return self._series[id(lined_up)]
+
+    def _parts_of(self, name: str) -> list[Part]:
+        if name not in self._parts:
+            files = enumerate(zip(self._scanned.file_names, self._scanned.scans, strict=True))
+            self._parts[name] = [
+                part_of(number, file_name, variable, self.request.time, as_dates=self.time_dim == "time")
+                for number, (file_name, scan) in files
+                for variable in scan.variables.get(name, ())
+            ]
+        if not self._parts[name]:
+            raise self._lacking(name)
+        return self._parts[name]
+
+    def _lacking(self, name: str) -> ConfigError:
+        scans = self._scanned.scans
+        if name == FRAME:
+            return ConfigError(
+                f"{self.key}.filter_by_keys keeps no message of {self.files_text}.", "Correct it."
+            )
+        for file_name, scan in zip(self._scanned.file_names, scans, strict=True):
+            if name in scan.refused:
+                return ConfigError(f"{file_name}: {scan.refused[name]}.", "Correct it.", where=self.key)
+        remedy = suggest(name, dict.fromkeys(known for scan in scans for known in scan.names))
+        if groups := dict.fromkeys(group for scan in scans for group in scan.groups):
+            remedy += f" For a variable in a group, set `group` to one of: {listing(groups)}."
+        return ConfigError(f"{self.key} needs the variable '{name}', which {self.files_text} lacks.", remedy)
+
+    def _line_up(self, name: str, levels: Levels) -> LinedUp:
+        parts = self._parts_of(name)
+        ranges, output_ranges = ranges_of(self.config, self._output)
+        selection = InputSelection(ranges, output_ranges, levels, f"variables.{name}", self.files_text)
         try:
-            return line_up(
-                members,
-                self._file_names,
-                along,
-                as_dates=self.time_dim == "time",
-                variable_name=None if name == FRAME else name,
-            )
+            lined_up = line_up(parts, self._rules, selection, None if name == FRAME else name)
+            coords = self._with_points(lined_up)
+            return replace(lined_up, coords=selection.apply(coords, lined_up.tiled, self.request.level_dims))
         except ConfigError as error:
             raise error.within(self.key) from None
 
-    def _write_series(self, name: str) -> FileSeries:
-        lined_up, list_path = self.lined_up(name), self._files.index
+    def _with_points(self, lined_up: LinedUp) -> xr.Dataset:
+        grid_dims = [dim for dim in lined_up.dims if dim in (self._rules.grid_dims or ())]
+        if self._scanned.points is None or not grid_dims:
+            return lined_up.coords
+        return with_points(lined_up.coords, grid_dims, self._scanned.points)
+
+    def _write_series(self, name: str, lined_up: LinedUp) -> FileSeries:
+        files, request = self._scanned.files, self.request
         # Indexes are numbered, because a variable's name need not be a valid file name.
-        index = list_path.with_name(f"{list_path.stem}-variable-{len(self._series)}.npz")
-        axis = None if lined_up.along is None else lined_up.dims.index(lined_up.along)
-        # In GRIB, the input's dims choose among variables of one name.
+        index = files.index.with_name(f"{files.index.stem}-variable-{len(self._series)}.npz")
+        # The input's dims, filter and group choose among the variables of one name.
+        choice: Mapping[str, object] = {"filter": request.filter_by_keys, "group": request.group}
         label = f"{name} over {sorted(self.config.dims)}"
-        series = FileSeries(self._files, index, label, lined_up.dims, axis)
-        series.write(lined_up.members)
+        label += "".join(f", {key} {value}" for key, value in choice.items() if value)
+        series = FileSeries(
+            files, index, label, lined_up.dims, tuple(map(lined_up.dims.index, lined_up.tiled))
+        )
+        series.write(lined_up.members, lined_up.cells)
         return series

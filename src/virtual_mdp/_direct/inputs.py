@@ -12,16 +12,15 @@ from .._core.digests import digest
 from .._core.errors import ConfigError
 from .._core.function_lookup import running_code
 from .._core.type_aliases import JsonObject
-from .._operations.label_arrays import same_values
+from .._operations.label_arrays import nearly_same
 from .._plan.computed_run import Computed
 from .._plan.features import Feature, IndexMap, feature_attrs, ordered_dims
 from .._plan.stored_run import Stored
 from .._reading.probing import probe
 from .dim_mapping import DimMapper, Mapped
 from .input_variables import InputVariables
-from .lining_up import POSITION
+from .lining_up import POSITION, LinedUp
 from .parsed_config import ParsedDerivedVariable, ParsedOutput, operands
-from .range_selection import select_levels
 
 # Marks a coordinate that is an argument of a derived variable, while it goes through the mapping.
 _OPERAND = "_operand_"
@@ -36,6 +35,7 @@ class VariableFeatures:
     feature_dim: str
     features: Sequence[Feature]
     attrs: JsonObject
+    unmapped: tuple[str, ...]  # the dimensions that are still the input's
 
 
 class _TypedRun(NamedTuple):
@@ -67,18 +67,15 @@ class InputBuilder:
         *,
         fill_missing: bool,
         store: bool,
+        drops_unmapped: bool,
     ) -> None:
         """`store` marks the features as ones whose values the build has to store."""
         self._variables, self._config, self._time_dim = variables, variables.config, variables.time_dim
-        self._mapper = DimMapper(variables, output)
+        self._mapper = DimMapper(variables, output, drops_unmapped)
         self._shared, self._fill_missing, self._store = shared, fill_missing, store
-        # `variables` is either a list of names, or gives each name the levels to select, by dimension.
-        self._levels: Mapping[str, JsonObject] = (
-            self._config.variables if isinstance(self._config.variables, dict) else {}
-        )
 
     def features_by_variable(self) -> Iterator[VariableFeatures]:
-        self._variables.check_attributes()
+        self._variables.check_keys()
         self._mapper.check_names()
         for name in self._config.variables or ():
             yield self._stored_variable(name)
@@ -86,38 +83,43 @@ class InputBuilder:
             yield self._derived_variable(name, derived)
 
     def _stored_variable(self, name: str) -> VariableFeatures:
-        key, lined_up = f"{self._variables.key}.variables.{name}", self._variables.lined_up(name)
-        levels = self._levels.get(name, {})
-        coords = self._mapper.prepare(lined_up.coords.drop_vars(name, errors="ignore"), levels)
-        coords = select_levels(coords, levels, key, self._variables.files_text)
+        key = f"{self._variables.key}.variables.{name}"
+        lined_up = self._variables.lined_up(name, self._variables.levels_of(name))
+        coords = self._mapper.prepare(lined_up.coords.drop_vars(name, errors="ignore"), key)
         mapped = self._mapper.map(name, coords, lined_up.attrs, key)
-        runs = [self._stored_run(name, POSITION, mapped, number) for number in range(mapped.feature_count)]
+        runs = [
+            self._stored_run(name, lined_up, POSITION, mapped, number)
+            for number in range(mapped.feature_count)
+        ]
         return self._variable_features(key, mapped, runs, lined_up.attrs)
 
-    def _stored_run(self, name: str, position_prefix: str, mapped: Mapped, number: int) -> _TypedRun:
+    def _stored_run(
+        self, name: str, lined_up: LinedUp, position_prefix: str, mapped: Mapped, number: int
+    ) -> _TypedRun:
         """Turn the position coordinates of the variable `name` into the run of its feature `number`."""
-        lined_up, series = self._variables.lined_up(name), self._variables.series(name)
         axes: list[IndexMap | int] = []
         for dim in lined_up.dims:
             positions = mapped.coords.variables[position_prefix + dim]
-            if positions.dims == (mapped.feature_dim,):
-                axes.append(int(positions.values[number]))
-            else:
+            positions = positions.isel({mapped.feature_dim: number}, missing_dims="ignore")
+            if positions.ndim:
                 axes.append(self._shared.index_map(str(positions.dims[0]), positions.values))
+            else:
+                axes.append(int(positions.values))
+        series = self._variables.series(name, lined_up)
         return _TypedRun(
             lined_up.dtype, Stored(self._length(mapped), series, tuple(axes), self._fill_missing)
         )
 
     def _derived_variable(self, name: str, derived: ParsedDerivedVariable) -> VariableFeatures:
         key = f"{self._variables.key}.derived_variables.{name}"
-        coords = self._mapper.prepare(self._operand_coords(derived, key))
-        mapped = self._mapper.map(name, self._on_levels_of_first_variable(coords, key), {}, key)
+        coords = self._on_levels_of_first_variable(self._operand_coords(derived, key))
+        mapped = self._mapper.map(name, self._mapper.prepare(coords, key), {}, key)
         runs, attrs = [], {}
         for number in range(mapped.feature_count):
             run, result_attrs = self._computed_run(derived, mapped, number, key)
             runs.append(_TypedRun(run.dtype, run))
             attrs = {**result_attrs, **(derived.attrs or {})}
-        coords, feature_dim = mapped
+        coords, feature_dim, _ = mapped
         for attr in ("units", "long_name"):
             if attrs.get(attr) is None:
                 raise ConfigError(
@@ -126,7 +128,7 @@ class InputBuilder:
             coords = coords.assign_coords(
                 {f"{feature_dim}_{attr}": (feature_dim, [str(attrs[attr])] * len(runs))}
             )
-        return self._variable_features(key, Mapped(coords, feature_dim), runs, attrs)
+        return self._variable_features(key, mapped._replace(coords=coords), runs, attrs)
 
     def _operand_coords(self, derived: ParsedDerivedVariable, key: str) -> xr.Dataset:
         """Put the coordinates of all operands together. Each operand keeps positions of its own."""
@@ -136,17 +138,23 @@ class InputBuilder:
             if operand in frame.coords:
                 coords[_OPERAND + argument] = frame[operand].variable.to_base_variable()
                 continue
-            for name, variable in self._variables.lined_up(operand).coords.variables.items():
+            for name, variable in self._as_operand(operand).coords.variables.items():
                 label = str(name)
                 if label.startswith(POSITION):
                     label = _position_prefix(argument) + label.removeprefix(POSITION)
                 earlier = coords.setdefault(label, variable.to_base_variable())
-                if variable.ndim and not same_values(earlier, variable):
+                if variable.ndim and not nearly_same(earlier, variable):
                     raise ConfigError(
                         f"{key} combines variables that differ in {label}.",
                         "Use variables on the same times and levels.",
                     )
         dims = {dim for variable in coords.values() for dim in variable.dims}
+        for variable in coords.values():
+            if any(frame.sizes.get(dim, size) != size for dim, size in variable.sizes.items()):
+                raise ConfigError(
+                    f"{key} takes a variable with other times or points than the input's first.",
+                    "Cut them to what they share with `coord_ranges`.",
+                )
         from_frame = {
             label: variable
             for label, variable in frame.variables.items()
@@ -154,16 +162,18 @@ class InputBuilder:
         }
         return xr.Dataset(coords={**from_frame, **coords})
 
-    def _on_levels_of_first_variable(self, coords: xr.Dataset, key: str) -> xr.Dataset:
+    def _as_operand(self, name: str) -> LinedUp:
         """As in mdp, a derived variable has the levels that were chosen for the input's first variable."""
-        if self._config.variables:
-            first = self._variables.lined_up(next(iter(self._config.variables)))
-            for dim in self._mapper.level_dims:
-                if dim not in coords.dims:
-                    coords = coords.assign_coords({dim: first.coords[dim].variable})
-        levels: JsonObject = next(iter(self._levels.values()), {})
-        selections = {dim: selection for dim, selection in levels.items() if dim in coords.dims}
-        return select_levels(coords, selections, key, self._variables.files_text)
+        levels = self._variables.levels_of(next(iter(self._config.variables or [""])))
+        own = self._variables.labels_of(name)
+        return self._variables.lined_up(name, {dim: chosen for dim, chosen in levels.items() if dim in own})
+
+    def _on_levels_of_first_variable(self, coords: xr.Dataset) -> xr.Dataset:
+        if not self._config.variables:
+            return coords
+        first = self._as_operand(next(iter(self._config.variables))).coords
+        lacking = [dim for dim in self._mapper.level_dims if dim not in coords.dims and dim in first.coords]
+        return coords.assign_coords({dim: first[dim].variable for dim in lacking})
 
     def _computed_run(
         self, derived: ParsedDerivedVariable, mapped: Mapped, number: int, key: str
@@ -187,9 +197,9 @@ class InputBuilder:
         if name in self._variables.frame.coords:
             labels = mapped.coords[_OPERAND + argument].variable
             return self._shared.coordinate(labels.isel({mapped.feature_dim: number}, missing_dims="ignore"))
-        dtype, run = self._stored_run(name, _position_prefix(argument), mapped, number)
-        stored_attrs = self._variables.lined_up(name).attrs
-        attrs = {attr: str(stored_attrs[attr]) for attr in ("units", "long_name") if stored_attrs.get(attr)}
+        lined_up = self._as_operand(name)
+        dtype, run = self._stored_run(name, lined_up, _position_prefix(argument), mapped, number)
+        attrs = {key: str(lined_up.attrs[key]) for key in ("units", "long_name") if lined_up.attrs.get(key)}
         dims, along = self._dims(mapped)
         return Feature(name, dims, dtype, along, (run,), attrs)
 
@@ -204,7 +214,7 @@ class InputBuilder:
     def _variable_features(
         self, key: str, mapped: Mapped, runs: Sequence[_TypedRun], attrs: JsonObject
     ) -> VariableFeatures:
-        coords, feature_dim = mapped
+        coords, feature_dim, unmapped = mapped
         coords = coords.drop_vars(
             [name for name in coords.coords if str(name).startswith((POSITION, _OPERAND))]
         )
@@ -215,7 +225,7 @@ class InputBuilder:
         for number, (name, (dtype, run)) in enumerate(zip(coords[feature_dim].values, runs, strict=True)):
             described_as = feature_attrs(coords, feature_dim, number)
             features.append(Feature(str(name), dims, dtype, along, (run,), described_as, store=self._store))
-        return VariableFeatures(key, coords, feature_dim, features, attrs)
+        return VariableFeatures(key, coords, feature_dim, features, attrs, unmapped)
 
 
 def _position_prefix(argument: str) -> str:

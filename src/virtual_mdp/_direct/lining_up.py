@@ -1,180 +1,273 @@
-"""Lining up one variable's files along time."""
+"""Lining up the files of one variable, along time and any other dimensions that they tile.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+The selection comes first, so that no check concerns a file that the config does not use.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from .._core import times
-from .._core.arrays import as_indexer
+from .._core.arrays import Array
 from .._core.errors import ConfigError
 from .._core.type_aliases import JsonObject
-from .._formats.scan import ScannedVariable
-from .._operations.label_arrays import label_kind, same_values, side_by_side
-from .._plan.axis import Axis
+from .._formats.file_series import SeriesMember
+from .._formats.forecast_names import is_lead
+from .._formats.scan import PRESENT
+from .._operations.label_arrays import nearly_same
+from .likeness import BOOKKEEPING, check_alike, check_one_field
+from .parts import LEADS, Part, refuse_mapped_twice
+from .range_selection import InputSelection
+from .tiling import DuplicateRule, TiledAxis, Tiling, distinct_labels, labels_end_to_end
 
-#: `_at_<dim>` is a coordinate that counts the positions along a stored axis, with all files laid end to end.
+#: `_at_<dim>` is a coordinate that counts the positions along an axis of the series of files.
 POSITION = "_at_"
-# Scalar coordinates that say how a file was made, and so may differ between the files of a variable.
-_BOOKKEEPING = ("expver",)
+
+
+class Rules(NamedTuple):
+    """What an input's config says about lining up its files."""
+
+    along: str | None  # the coordinate that is renamed to the output's time
+    mapped: frozenset[str]  # all that is renamed, stacked or turned into features
+    listed: frozenset[str]  # its `dims`
+    #: Files cannot tile these. None stands for all but time, in an input without a grid.
+    grid_dims: frozenset[str] | None
+    duplicates: DuplicateRule
+    fills_holes: bool
 
 
 @dataclass(frozen=True)
 class LinedUp:
-    """One variable across all the files that have it."""
+    """One variable across the files that the config selects from."""
 
-    members: Sequence[tuple[int, ScannedVariable]]  # each with its file's number
+    members: Sequence[SeriesMember]
+    cells: Array  # as `FileSeries.write` takes them
     dims: tuple[str, ...]
-    along: str | None  # the dimension on which the files follow each other
-    #: They are in order of time, and include a POSITION for each of `dims`.
+    tiled: tuple[str, ...]  # time is the first, if there is one
+    #: They include a POSITION for each of `dims`. The `tiled` ones have just the selected labels.
     coords: xr.Dataset
 
     @property
     def attrs(self) -> JsonObject:
-        return self.members[0][1].attrs
+        return self.members[0].variable.attrs
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        return np.result_type(*{variable.dtype for _, variable in self.members})
+        return np.result_type(*{member.variable.dtype for member in self.members})
 
 
-def line_up(
-    members: Sequence[tuple[int, ScannedVariable]],
-    file_names: Sequence[str],
-    along: str | None,
-    as_dates: bool,
-    variable_name: str | None,
-) -> LinedUp:
-    """Check that the files agree in all but their times, and sort those.
-
-    `as_dates` asks for forecast steps to be labelled by their valid time. `variable_name` is None for the
-    files' own coordinates, which may repeat a time, since each file may hold another variable.
-    """
-    members = [(number, _with_time_axis(variable, along, as_dates)) for number, variable in members]
-    first_number, first = members[0]
-    if along not in first.coords and along not in first.sizes:
-        # Every file of a series may repeat a field such as the orography.
-        members, along = members[:1], None
-    for number, variable in members[1:]:
-        if difference := _difference(first, variable, along, is_frame=variable_name is None):
-            raise ConfigError(
-                f"{file_names[number]} does not match {file_names[first_number]}: "
-                f"{variable_name or 'its grid'} has {difference}.",
-                "The files of one input must share their grid, levels and units. Leave it out, or regrid it.",
-            )
-    dims = tuple(first.sizes) if along is None or along in first.sizes else (along, *first.sizes)
-    lengths = [variable.sizes.get(str(along), 1) for _, variable in members]
-    sizes = {**first.sizes, **({along: sum(lengths)} if along else {})}
-    coords = _joined_coords([variable for _, variable in members], along, lengths)
-    positions = {POSITION + dim: (dim, np.arange(sizes[dim])) for dim in dims}
-    dataset = xr.Dataset(coords={**coords, **positions})
-    if along in coords:
-        file_numbers = np.repeat([number for number, _ in members], lengths)
-        dataset = _in_order(
-            dataset, str(along), [file_names[number] for number in file_numbers], variable_name
-        )
-    elif len(members) > 1:
-        raise ConfigError(
-            f"{file_names[0]} has no {along} coordinate to order the files by.", "Add one to each file."
-        )
-    return LinedUp(members, dims, along, dataset)
-
-
-def _joined_coords(
-    variables: Sequence[ScannedVariable], along: str | None, lengths: Sequence[int]
-) -> dict[str, xr.Variable]:
-    """Concatenate the coordinates that vary with time or by file. Drop such a one if a file lacks it."""
-    coords = {}
-    for name, first in variables[0].coords.items():
-        parts = [variable.coords.get(name) for variable in variables]
-        is_along_time = name == along or along in first.dims
-        if not is_along_time and all(same_values(first, part) for part in parts[1:]):
-            coords[name] = first
-        elif all(part is not None for part in parts):
-            coords[name] = _concatenate(parts, str(along), lengths)
-    return coords
-
-
-def _concatenate(parts: Sequence[xr.Variable | None], along: str, lengths: Sequence[int]) -> xr.Variable:
-    given = [part for part in parts if part is not None]
-    if all(part.dims in ((), (along,)) for part in given):
-        # This is the usual case, and with thousands of files it has to be quick.
-        values = [np.broadcast_to(part.data, length) for part, length in zip(given, lengths, strict=True)]
-        return xr.Variable(along, np.concatenate(values), given[0].attrs)
-    return side_by_side(parts, along, lengths)
-
-
-def _with_time_axis(variable: ScannedVariable, along: str | None, as_dates: bool) -> ScannedVariable:
-    """Make `along` a dimension. It may name a coordinate, such as valid_time, that lies on another one."""
-    labels = variable.coords.get(str(along))
-    if labels is None or along is None:
-        return variable
-    valid = variable.coords.get("valid_time")
-    if as_dates and labels.dtype.kind == "m" and valid is not None:
-        labels = valid
-    if labels.ndim > 1:
-        raise ConfigError(
-            f"its times lie over both {' and '.join(map(str, labels.dims))}.",
-            "Map each of the two to a dimension of its own.",
-        )
-    if labels is variable.coords[along] and labels.dims in ((), (along,)):
-        return variable
-    renamed = dict.fromkeys(labels.dims, along)
-    coords = {
-        name: xr.Variable([renamed.get(dim, dim) for dim in coord.dims], coord.data, coord.attrs)
-        for name, coord in {**variable.coords, along: labels}.items()
+def line_up(parts: Sequence[Part], rules: Rules, selection: InputSelection, name: str | None) -> LinedUp:
+    """`name` is None for the files' own coordinates, which may repeat a time or leave holes."""
+    parts = _on_listed_level_type(parts, rules.listed)
+    along = _time_dim(parts, rules)
+    if along and name is None:
+        parts = [part for part in parts if along in part.coords]
+    axes = {
+        dim: _tiled_axis(parts, dim, along, selection) for dim in _tiled_dims(parts, along, rules, selection)
     }
-    return replace(
-        variable, sizes={renamed.get(dim, dim): size for dim, size in variable.sizes.items()}, coords=coords
-    )
+    # Every file of a series may repeat a field such as the orography.
+    duplicates = rules.duplicates if along and name else "first"
+    tiling = Tiling.of(parts, axes, along, duplicates)
+    if not tiling.claiming:
+        raise ConfigError(
+            f"no file has {name or 'coordinates'} within all its ranges.", "Widen `coord_ranges`."
+        )
+    check_one_field(tiling.claiming, str(name))
+    winning = tiling.winning
+    used_files = {part.file for part in winning}
+    compared = [part for part in tiling.claiming if along or part.file in used_files]
+    check_alike(compared, axes, name or "its grid")
+    if duplicates == "error":
+        tiling.refuse_duplicates(str(name), str(along))
+    has_floats = all(np.dtype(part.variable.dtype or float).kind == "f" for part in winning)
+    tiling.refuse_holes(name or "coordinates", may_fill=name is None or (rules.fills_holes and has_floats))
+
+    first = winning[0]
+    dims = (*(dim for dim in axes if dim not in first.sizes), *first.sizes)
+    sizes = {**first.sizes, **dict(zip(axes, tiling.shape, strict=True))}
+    positions = {POSITION + dim: xr.Variable(dim, np.arange(sizes[dim])) for dim in dims}
+    coords = xr.Dataset(coords={**_joined_coords(tiling, along, name), **positions})
+    members = [SeriesMember(part.file, part.variable, part.dims) for part in winning]
+    return LinedUp(members, tiling.cells(), dims, tuple(axes), coords)
 
 
-def _difference(
-    first: ScannedVariable, other: ScannedVariable, along: str | None, is_frame: bool
-) -> str | None:
-    """Say what `other` has that keeps it from following `first`; None if nothing does."""
-    first_sizes, other_sizes = (
-        {dim: size for dim, size in variable.sizes.items() if dim != along} for variable in (first, other)
-    )
-    if first_sizes != other_sizes:
-        return f"the shape {other_sizes}, not {first_sizes}"
-    if first.attrs.get("units") != other.attrs.get("units"):
-        return f"the units '{other.attrs.get('units')}', not '{first.attrs.get('units')}'"
-    for name, expected in first.coords.items():
-        found = other.coords.get(name)
-        if name == along:
-            if found is None or label_kind(expected.data) != label_kind(found.data):
-                return f"no {along}, or one in another calendar"
-        elif along in expected.dims or same_values(expected, found):
-            continue
-        elif not _may_differ(name, expected, found, is_frame):
-            return f"other {name} values"
+def _on_listed_level_type(parts: Sequence[Part], listed: Collection[str]) -> Sequence[Part]:
+    """Where GRIB has one name on several types of level, the input's `dims` choose."""
+    chosen = [
+        part for part in parts if part.variable.traits.get("typeOfLevel", {}).get("typeOfLevel") in listed
+    ]
+    return chosen or parts
+
+
+def _time_dim(parts: Sequence[Part], rules: Rules) -> str | None:
+    along = rules.along
+    if along is None:
+        return None
+    if any(along in part.coords for part in parts):
+        for part in parts:
+            refuse_mapped_twice(part, along, set(rules.mapped))
+        return along
+    if len(parts) > 1 and along in parts[0].sizes:
+        raise ConfigError(
+            f"{parts[0].file_name} has no {along} coordinate to order the files by.",
+            "Rename the variable that holds their times in its place, or add one to each file.",
+        )
     return None
 
 
-def _may_differ(name: str, expected: xr.Variable, found: xr.Variable | None, is_frame: bool) -> bool:
-    """Whether a coordinate may change from file to file. A level that did would be mislabelled."""
-    is_auxiliary_time = times.is_temporal(expected.data) and expected.dims != (name,)
-    if is_auxiliary_time or name == "forecast_period":
-        return True
-    return expected.ndim == 0 and (is_frame or found is None or name in _BOOKKEEPING)
+def _tiled_dims(
+    parts: Sequence[Part], along: str | None, rules: Rules, selection: InputSelection
+) -> list[str]:
+    """Find the dimensions whose labels differ between the parts, and the scalars that have to become one."""
+    if rules.grid_dims is None:
+        return [along] if along else []
+    tiled = [along] if along else []
+    for name in dict.fromkeys(name for part in parts for name in part.coords):
+        found = [part.coords.get(name) for part in parts]
+        given = [labels for labels in found if labels is not None]
+        if (
+            name == along
+            or name in rules.grid_dims
+            or any(labels.dims not in ((), (name,)) for labels in given)
+        ):
+            continue
+        is_dim = any(labels.ndim for labels in given)
+        is_needed = name in rules.mapped or name in selection.levels
+        may_tile = is_dim or _may_tile(name, given[0], along, rules, selection)
+        differs = may_tile and not all(nearly_same(given[0], labels) for labels in found)
+        if differs or (is_needed and not is_dim):
+            tiled.append(name)
+    return tiled
 
 
-def _in_order(
-    dataset: xr.Dataset, along: str, file_of_step: Sequence[str], variable_name: str | None
-) -> xr.Dataset:
-    """Sort by time. A repeated time is an error in a variable, and is otherwise dropped."""
-    axis = Axis(along, dataset[along].values)
-    order = np.argsort(axis.numbers, kind="stable")
-    repeats = np.flatnonzero(axis.numbers[order][1:] == axis.numbers[order][:-1])
-    if len(repeats) and variable_name:
-        step, repeated_step = order[repeats[0]], order[repeats[0] + 1]
-        files = " and in ".join(dict.fromkeys((file_of_step[step], file_of_step[repeated_step])))
+def _may_tile(
+    name: str, scalar: xr.Variable, along: str | None, rules: Rules, selection: InputSelection
+) -> bool:
+    """A file's run and lead time go along with its time, unless they are mapped."""
+    if times.is_temporal(scalar.data) or is_lead(name, scalar):
+        return along is None and name in selection.ranges
+    return name in selection.ranges or (name in rules.listed and name not in BOOKKEEPING)
+
+
+def _tiled_axis(parts: Sequence[Part], dim: str, along: str | None, selection: InputSelection) -> TiledAxis:
+    values, counts = labels_end_to_end(parts, dim)
+    attrs = parts[0].coords[dim].attrs
+    is_usable = np.ones(len(values), bool)
+    if dim == along:
+        is_usable, selection = _usable_times(parts, dim, values, selection)
+    labels, positions = distinct_labels(values[is_usable], dim != along and _is_falling(parts, dim))
+    kept = selection.positions(dim, xr.Variable(dim, labels, attrs))
+    place_of_label = np.full(len(labels), -1)
+    place_of_label[kept] = np.arange(len(kept))
+    places = np.full(len(values), -1)
+    places[is_usable] = place_of_label[positions]
+    return TiledAxis(xr.Variable(dim, labels[kept], attrs), np.split(places, np.cumsum(counts)[:-1]))
+
+
+def _is_falling(parts: Sequence[Part], dim: str) -> bool:
+    """Pressure levels often fall. The files' own direction is kept."""
+    longest = max((part.coords[dim] for part in parts), key=lambda labels: labels.size)
+    if longest.size == 1:
+        return longest.attrs.get("stored_direction") == "decreasing"
+    return longest.dtype.kind in "iuf" and bool(longest.data[0] > longest.data[-1])
+
+
+def _usable_times(
+    parts: Sequence[Part], along: str, values: Array, selection: InputSelection
+) -> tuple[Array, InputSelection]:
+    """Apply the ranges of what goes along with time, such as leads. Also return what is left to select."""
+
+    def by_time(name: str, default: object = None) -> list[Array]:
+        found = [part.coords.get(name) for part in parts]
+        arrays = [default if labels is None else _along(labels, along) for labels in found]
+        return [
+            np.broadcast_to(np.asarray(array), part.coords[along].size)
+            for array, part in zip(arrays, parts, strict=True)
+        ]
+
+    is_usable = np.concatenate(by_time(PRESENT, default=True))
+    if values.dtype.kind in "mMf":
+        is_usable &= ~np.isnan(values)
+    for name, bounds in selection.ranges.items():
+        is_of_leads = name == along and times.is_duration(str(bounds.start))
+        label = LEADS if is_of_leads else name
+        if label != along and all(_goes_with_time(part, label, along) for part in parts):
+            labels, positions = distinct_labels(np.concatenate(by_time(label)))
+            is_usable &= np.isin(positions, selection.in_range(name, labels))
+            selection = selection.without_range(name)
+    if not is_usable.any():
         raise ConfigError(
-            f"{variable_name} has the duplicate time {axis.text(int(step))}, in {files}.",
-            "Leave one of the files out, or cut the overlap from it.",
+            f"{parts[0].file_name} has no {along} within all its ranges.", "Widen `coord_ranges`."
         )
-    return dataset.isel({along: as_indexer(np.delete(order, repeats + 1))})
+    return is_usable, selection
+
+
+def _along(labels: xr.Variable, along: str) -> Array:
+    """A time step is present if any of its fields is."""
+    others = [dim for dim in labels.dims if dim != along]
+    values: Array = labels.any(others).data if others else labels.data
+    return values
+
+
+def _goes_with_time(part: Part, name: str, along: str) -> bool:
+    labels = part.coords.get(name)
+    if labels is None:
+        return False
+    is_of_time = times.is_temporal(labels.data) or is_lead(name, labels)
+    return labels.dims == (along,) or (not labels.ndim and is_of_time)
+
+
+def _joined_coords(tiling: Tiling, along: str | None, variable_name: str | None) -> dict[str, xr.Variable]:
+    """Put together the coordinates that differ by file. Drop such a one if a file lacks it."""
+    parts, coords = tiling.winning, {}
+    for name, first in parts[0].coords.items():
+        found = [part.coords.get(name) for part in parts]
+        given = [labels for labels in found if labels is not None]
+        own_dims = {str(dim) for labels in given for dim in labels.dims if dim in tiling.axes}
+        if name in tiling.axes:
+            coords[name] = tiling.axes[name].labels
+        elif name in (PRESENT, LEADS):
+            continue
+        elif not own_dims and all(nearly_same(first, labels) for labels in found):
+            coords[name] = first
+        elif len(given) == len(found):
+            coords[name] = _gathered(tiling, name, first, own_dims)
+            if variable_name and not own_dims and along in coords[name].dims:
+                _refuse_changing_level(parts, name, variable_name)
+    return coords
+
+
+def _gathered(tiling: Tiling, name: str, first: xr.Variable, own_dims: Collection[str]) -> xr.Variable:
+    """The result has those of the tiled dimensions that it lies on in a file, or changes along."""
+    others: Mapping[str, int] = {
+        str(dim): size for dim, size in first.sizes.items() if dim not in tiling.axes
+    }
+    values, is_known = tiling.gathered(name, others)
+    is_known = is_known.reshape(is_known.shape + (1,) * len(others))
+    dims = [*tiling.axes, *others]
+    for axis, dim in reversed(list(enumerate(tiling.axes))):
+        typical = np.take_along_axis(values, is_known.argmax(axis, keepdims=True), axis)
+        if dim not in own_dims and ((values == typical) | ~is_known).all():
+            values, is_known = typical.squeeze(axis), np.asarray(is_known.any(axis))
+            dims.remove(dim)
+    if values.dtype.kind in "mMf" and not is_known.all():
+        values = np.where(
+            is_known, values, np.array("nan" if values.dtype.kind == "f" else "NaT", values.dtype)
+        )
+    return xr.Variable(dims, values, first.attrs)
+
+
+def _refuse_changing_level(parts: Sequence[Part], name: str, variable_name: str) -> None:
+    """Only a scalar about time or about the file may change with time. A level would be mislabelled."""
+    first = parts[0].coords[name]
+    if not (times.is_temporal(first.data) or is_lead(name, first) or name in BOOKKEEPING):
+        other = next(part for part in parts if not nearly_same(first, part.coords[name]))
+        raise ConfigError(
+            f"{other.file_name} does not match {parts[0].file_name}: "
+            f"{variable_name} has other {name} values.",
+            f"Map {name} in `dim_mapping`, select one with `coord_ranges`, or leave that file out.",
+        )

@@ -1,5 +1,6 @@
 """From the features of all inputs to one Plan."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ import xarray as xr
 
 from .._core import times
 from .._core.errors import ConfigError, listing
-from .._operations.label_arrays import same_labels, side_by_side
+from .._operations.label_arrays import nearly_same, same_labels, side_by_side
 from .._plan.axis import Axis
 from .._plan.features import GRID, Category
 from .._plan.grid import Grid, find_axes
@@ -27,6 +28,7 @@ def merge(
     stacked: tuple[str, ...],
 ) -> Plan:
     """Make a category of each target. `stacked` are the dimensions that the inputs stack into the grid."""
+    by_target = _on_one_grid(by_target)
     _check_labels([variable for variables in by_target.values() for variable in variables], stacked)
     categories: dict[str, Category] = {}
     coords_by_target = []
@@ -56,6 +58,22 @@ def merge(
     return plan
 
 
+def _on_one_grid(by_target: Mapping[str, Sequence[VariableFeatures]]) -> dict[str, list[VariableFeatures]]:
+    """Give all variables the first one's grid coordinates, where theirs differ only by rounding."""
+    first: dict[Hashable, xr.Variable] = {}
+
+    def snapped(variable: VariableFeatures) -> VariableFeatures:
+        own = {name: labels for name, labels in variable.coords.variables.items() if labels.dims == (GRID,)}
+        same = {
+            name: first[name]
+            for name, labels in own.items()
+            if nearly_same(first.setdefault(name, labels), labels)
+        }
+        return replace(variable, coords=variable.coords.assign_coords(same))
+
+    return {target: list(map(snapped, variables)) for target, variables in by_target.items()}
+
+
 def _agreed_coordinates(coords_by_target: Sequence[Mapping[Hashable, xr.Variable]]) -> xr.Dataset:
     """Leave out any coordinate on which the targets disagree, since it would describe none of them."""
     agreed: dict[Hashable, xr.Variable | None] = {}
@@ -76,7 +94,15 @@ def _time_step(coords: xr.Dataset, time_dim: str, output: ParsedOutput) -> int |
 
 
 def _check_splits(plan: Plan) -> None:
-    for split in plan.splits:
+    for split, (start, _) in plan.splits.items():
+        if plan.time_dim and not plan.axis(plan.time_dim).is_temporal and re.match(r"\d{4}-\d", str(start)):
+            units = plan.coords[plan.time_dim].attrs.get("units")
+            found = f"numbers in '{units}'" if units else "labels without units"
+            raise ConfigError(
+                f"the inputs give {plan.time_dim} no dates, but {found}, so {split} cannot be found.",
+                "In `dim_mapping`, rename a variable that holds dates, or give this one units such as "
+                "'hours since 2020-01-01'.",
+            )
         if plan.time_dim is None or (not plan.split_steps(split) and split in plan.requests):
             span = f" ({plan.axis(plan.time_dim).span_text})" if plan.time_dim else ""
             raise ConfigError(

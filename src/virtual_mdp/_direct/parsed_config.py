@@ -24,6 +24,7 @@ _REQUIRED_KEYS = {"rename": "dim", "stack": "dims", "stack_variables_by_var_name
 ParsedConfig: TypeAlias = Any
 ParsedInput: TypeAlias = Any
 ParsedOutput: TypeAlias = Any
+ParsedDimMapping: TypeAlias = Any
 ParsedDerivedVariable: TypeAlias = Any
 ParsedCropping: TypeAlias = Any
 
@@ -102,6 +103,7 @@ def _check(parsed: ParsedConfig, config: MdpConfig) -> None:
     for name, input_config in parsed.inputs.items():
         _check_target(name, input_config, outputs)
         _check_dim_mapping(name, input_config, config)
+        _check_filter(name, config.input_keys(name).filter_by_keys)
     for dim in parsed.output.coord_ranges or ():
         if not any(dim in dims for dims in outputs.values()):
             warn(
@@ -136,6 +138,15 @@ def _check_dim_mapping(name: str, input_config: ParsedInput, config: MdpConfig) 
             )
 
 
+def _check_filter(name: str, filter_by_keys: JsonObject) -> None:
+    for key, given in filter_by_keys.items():
+        if not all(isinstance(value, str | int | float) for value in as_list(given)):
+            raise ConfigError(
+                f"inputs.{name}.filter_by_keys.{key} is empty or nested.",
+                "Give a value, or a list of values.",
+            )
+
+
 def time_dim_of(parsed: ParsedConfig) -> str | None:
     dims = [dim for dims in parsed.output.variables.values() for dim in dims]
     stated = parsed.output.splitting and parsed.output.splitting.dim
@@ -153,17 +164,28 @@ def operands(derived: ParsedDerivedVariable) -> dict[str, str]:
     }
 
 
-def scan_request(input_config: ParsedInput) -> ScanRequest:
+def mapped_dims(mapping: ParsedDimMapping) -> list[str]:
+    """Name the input's dimensions that one entry of its `dim_mapping` takes."""
+    return [mapping.dim] if mapping.method == "rename" else list(mapping.dims or ())
+
+
+def scan_request(input_config: ParsedInput, keys: DirectInputKeys, time_dim: str | None) -> ScanRequest:
     derived_variables = (input_config.derived_variables or {}).values()
     operand_names = dict.fromkeys(
         name for derived in derived_variables for name in operands(derived).values()
     )
-    frame_dims = []
+    frame_dims: list[str] = []
+    level_dims: list[str] = []
     for mapping in input_config.dim_mapping.values():
-        if mapping.method == "rename":
-            frame_dims.append(mapping.dim)
-        elif mapping.method == "stack":
-            frame_dims += mapping.dims
+        is_of_features = mapping.method == "stack_variables_by_var_name"
+        (level_dims if is_of_features else frame_dims).extend(mapped_dims(mapping))
+    of_time = input_config.dim_mapping.get(time_dim)
     return ScanRequest(
-        tuple(input_config.variables or ()), tuple(operand_names), tuple(input_config.dims), tuple(frame_dims)
+        variables=tuple(input_config.variables or ()),
+        operands=tuple(operand_names),
+        frame_dims=tuple(frame_dims),
+        group=(keys.group or "").strip("/"),
+        level_dims=tuple(level_dims),
+        time=of_time.dim if of_time and of_time.method == "rename" else None,
+        filter_by_keys=keys.filter_by_keys,
     )

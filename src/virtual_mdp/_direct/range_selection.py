@@ -1,7 +1,8 @@
 """Applying mdp's `coord_ranges` and level selections to coordinates alone."""
 
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -14,6 +15,7 @@ from .._operations import labels
 from .._operations.selectors import Keep
 from .._plan.axis import Axis
 from .._plan.plan import time_step_of
+from .parsed_config import ParsedInput, ParsedOutput
 
 
 class MdpRange(Protocol):
@@ -29,6 +31,83 @@ class MdpValueSelection(Protocol):
 
     values: object
     units: str | None
+
+
+#: The levels to select from a variable, by dimension.
+Levels: TypeAlias = Mapping[str, MdpValueSelection]
+
+
+def ranges_of(
+    config: ParsedInput, output: ParsedOutput
+) -> tuple[dict[str, MdpRange], dict[str, tuple[str, MdpRange]]]:
+    """Return an input's own ranges, and those of the output that it meets under another name."""
+    dims = output.variables[config.target_output_variable]
+    renamed = {
+        config.dim_mapping[dim].dim: (dim, bounds)
+        for dim, bounds in (output.coord_ranges or {}).items()
+        if dim in dims and config.dim_mapping[dim].method == "rename"
+    }
+    return dict(config.coord_ranges or {}), renamed
+
+
+@dataclass(frozen=True)
+class InputSelection:
+    """All that a config selects from one variable. Keys in its messages start within the input."""
+
+    ranges: Mapping[str, MdpRange]
+    output_ranges: Mapping[str, tuple[str, MdpRange]]  # each with the dimension's name in the output
+    levels: Levels
+    levels_key: str
+    owner: str
+
+    def without_range(self, name: str) -> "InputSelection":
+        return replace(self, ranges={other: bounds for other, bounds in self.ranges.items() if other != name})
+
+    def in_range(self, name: str, values: Array) -> Array:
+        return _in_range(Axis(name, values), self.ranges[name], f"coord_ranges.{name}", self.owner)
+
+    def positions(self, dim: str, available: xr.Variable) -> Array:
+        """Apply the input's range, the levels and the output's range to the labels of one dimension."""
+        positions = self.in_range(dim, available.values) if dim in self.ranges else np.arange(available.size)
+        if dim in self.levels:
+            positions = positions[self._of_levels(dim, available[positions])]
+        if dim in self.output_ranges:
+            name, bounds = self.output_ranges[dim]
+            axis = Axis(name, available.values[positions])
+            positions = positions[_in_range(axis, bounds, f"output.coord_ranges.{name}", self.owner)]
+        return positions
+
+    def apply(self, coords: xr.Dataset, done: Collection[str], level_dims: Collection[str]) -> xr.Dataset:
+        """Select along all dimensions but those that are `done`. Levels without labels go by position."""
+        for dim in self.levels:
+            if dim not in coords.dims:
+                raise ConfigError(
+                    f"{self.levels_key}.{dim} is not a dimension of that variable in {self.owner}.",
+                    suggest(dim, coords.dims),
+                )
+        for dim in (str(dim) for dim in coords.dims if dim not in done):
+            if dim not in coords.coords and (
+                dim in level_dims or dim in self.levels or dim in self.output_ranges
+            ):
+                coords = coords.assign_coords({dim: np.arange(coords.sizes[dim])})
+            if dim in self.ranges or dim in self.levels or dim in self.output_ranges:
+                coords = coords.isel({dim: as_indexer(self.positions(dim, coords[dim].variable))})
+        for name in self.ranges:
+            if name in coords.coords and not coords[name].ndim:
+                self.in_range(name, coords[name].values.reshape(1))
+        return coords
+
+    def _of_levels(self, dim: str, available: xr.Variable) -> Array:
+        """Find the listed values, in the order given. Their units must be the data's."""
+        key, selection = f"{self.levels_key}.{dim}", self.levels[dim]
+        units = available.attrs.get("units")
+        if units is not None and str(units) != selection.units:
+            raise ConfigError(
+                f"{key}.units is {selection.units}, but {self.owner} has {dim} in {units}.",
+                f"Give the values in {units}, and set `units: '{units}'`.",
+            )
+        wanted = Keep(label_texts(selection.values, f"{key}.values"))
+        return labels.select(Axis(dim, available.values), wanted, f"{key}.values", self.owner)
 
 
 def select_ranges(coords: xr.Dataset, ranges: Mapping[str, MdpRange], key: str, owner: str) -> xr.Dataset:
@@ -70,24 +149,3 @@ def _limits(axis: Axis, bound: str | float, key: str) -> tuple[float, float]:
         # As in mdp, a date is an instant here. In a view it is a whole period.
         return low - times.SECOND // 2, low + times.SECOND // 2
     return low, high
-
-
-def select_levels(
-    coords: xr.Dataset, selections: Mapping[str, MdpValueSelection], key: str, owner: str
-) -> xr.Dataset:
-    """Keep the listed values of each dimension, in the order given. Their units must be the data's."""
-    for dim, selection in selections.items():
-        if dim not in coords.dims or dim not in coords.coords:
-            raise ConfigError(
-                f"{key}.{dim} is not a dimension of that variable in {owner}.", suggest(dim, coords.dims)
-            )
-        units = coords[dim].attrs.get("units")
-        if units is not None and str(units) != selection.units:
-            raise ConfigError(
-                f"{key}.{dim}.units is {selection.units}, but {owner} has {dim} in {units}.",
-                f"Give the values in {units}, and set `units: '{units}'`.",
-            )
-        values_key = f"{key}.{dim}.values"
-        levels = Keep(label_texts(selection.values, values_key))
-        coords = coords.isel({dim: labels.select(Axis(dim, coords[dim].values), levels, values_key, owner)})
-    return coords

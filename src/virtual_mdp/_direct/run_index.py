@@ -84,7 +84,7 @@ class _RunEncoder:
     def _shared_record(self, part: _Shared, array_name: str) -> _Record:
         if isinstance(part, FileSeries):
             names = {"files": part.files.index.name, "index": part.index.name, "variable": part.variable}
-            return {**names, "dims": part.dims, "series_axis": part.series_axis}
+            return {**names, "dims": part.dims, "series_axes": part.series_axes}
         if isinstance(part, xr.Variable):
             self.arrays[array_name] = part.values
             return {"coordinate": part.dims, "attrs": part.attrs}
@@ -113,6 +113,13 @@ def read_runs(plan: Plan, config: MdpConfig, directory: Path, uncropped: bool = 
     return plan
 
 
+def _series_axes(record: _Record) -> tuple[int, ...]:
+    """In format 1, a series has at most one."""
+    if "series_axes" in record:
+        return tuple(record["series_axes"])
+    return () if record["series_axis"] is None else (record["series_axis"],)
+
+
 class _RunDecoder:
     def __init__(
         self, shared: list[_Record], arrays: Mapping[str, Array], config: MdpConfig, directory: Path
@@ -126,7 +133,7 @@ class _RunDecoder:
             if "variable" in record:
                 index, dims = directory / record["index"], tuple(record["dims"])
                 self._sources[number] = FileSeries(
-                    files[record["files"]], index, record["variable"], dims, record["series_axis"]
+                    files[record["files"]], index, record["variable"], dims, _series_axes(record)
                 )
             elif "coordinate" in record:
                 values = arrays[str(number)]

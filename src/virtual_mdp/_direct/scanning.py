@@ -14,7 +14,7 @@ from .._core.process import looking_at
 from .._core.tasks import Runner
 from .._core.type_aliases import Json, JsonObject, StorageOptions
 from .._formats.registry import open_source, renew_testimony, scan_source
-from .._formats.scan import Scan, ScannedVariable, ScanRequest
+from .._formats.scan import FRAME, Scan, ScannedVariable, ScanRequest
 from .._formats.testimony import Testimony
 from .._storage.cache import Cache
 from .._storage.npz import read_npz, write_npz
@@ -113,8 +113,11 @@ class Scanner:
             "attrs": scan.attrs,
             "names": scan.names,
             "variables": {
-                name: _variable_to_json(variable, keep) for name, variable in scan.variables.items()
+                name: [_variable_to_json(variable, keep) for variable in variants]
+                for name, variants in scan.variables.items()
             },
+            "refused": scan.refused,
+            "groups": scan.groups,
             "testimony": scanned.testimony,
         }
         self._write(entry, document, small_arrays)
@@ -124,7 +127,8 @@ class Scanner:
         for path in self._cache.candidates(entry):
             try:
                 document, small_arrays = read_npz(path)
-                if testimony := renewed_testimony(document["testimony"], file, options):
+                recorded = document["testimony"]
+                if testimony := recorded and renewed_testimony(recorded, file, options):
                     return ScannedFile(self._scan_from_json(document, small_arrays), testimony)
             except ValueError:
                 continue
@@ -143,16 +147,21 @@ class Scanner:
         def values(array_hash: str) -> Array:
             return small_arrays[array_hash] if array_hash in small_arrays else self._shared_array(array_hash)
 
-        variables = {}
-        for name, fields in document["variables"].items():
+        def variable(fields: JsonObject) -> ScannedVariable:
             coords = {
                 key: xr.Variable(dims, values(array_hash), attrs)
                 for key, (dims, array_hash, attrs) in fields["coords"].items()
             }
-            variables[name] = ScannedVariable(
-                **{**fields, "coords": coords, "table": values(fields["table"])}
-            )
-        return Scan(document["attrs"], variables, tuple(document["names"]))
+            return ScannedVariable(**{**fields, "coords": coords, "table": values(fields["table"])})
+
+        variables = {name: tuple(map(variable, variants)) for name, variants in document["variables"].items()}
+        return Scan(
+            document["attrs"],
+            variables,
+            tuple(document["names"]),
+            document["refused"],
+            tuple(document["groups"]),
+        )
 
 
 def _variable_to_json(variable: ScannedVariable, keep: Callable[[Array], str]) -> JsonObject:
@@ -162,6 +171,8 @@ def _variable_to_json(variable: ScannedVariable, keep: Callable[[Array], str]) -
         "dtype": variable.dtype,
         "attrs": variable.attrs,
         "layout": variable.layout,
+        "traits": variable.traits,
+        "grid_keys": variable.grid_keys,
         "table": keep(variable.table),
         "coords": {
             name: [coord.dims, keep(coord.data), coord.attrs] for name, coord in variable.coords.items()
@@ -179,5 +190,10 @@ def _shared_entry(array_hash: str) -> str:
 
 
 def _scan(task: _ScanTask) -> ScannedFile:
-    scan, testimony = scan_source(task.file.location, task.file.is_store, task.options, task.request)
+    try:
+        scan, testimony = scan_source(task.file.location, task.file.is_store, task.options, task.request)
+    except DataError as error:
+        if not task.request.all_variables:
+            raise
+        return ScannedFile(Scan({}, {}, (), {FRAME: error.finding}), {})
     return ScannedFile(scan, testimony.to_json())

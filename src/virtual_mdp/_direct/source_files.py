@@ -8,6 +8,7 @@ from .._config.mdp_config import MdpConfig
 from .._config.paths import locate
 from .._core.errors import ConfigError
 from .._core.process import network_pool
+from .._core.type_aliases import StorageOptions
 from .._formats.file_series import SourceFile
 from .._formats.registry import identify
 from .._storage.files import AbsentError
@@ -39,15 +40,20 @@ def find_files(config: MdpConfig, name: str) -> list[FoundFile]:
     is_relative = input_locations(config, name)
 
     def look_up(location: str) -> FoundFile:
-        try:
-            metadata_key, stamp = identify(location, options)
-        except AbsentError as error:
-            raise ConfigError(f"{error}.", "Correct the path.", where=key) from None
-        path = named_from(config.path.parent, location) if is_relative[location] else redact(location)
-        return FoundFile(location, SourceFile(path, metadata_key, stamp.size, stamp.version))
+        return found_file(location, options, key, config.path.parent if is_relative[location] else None)
 
     map_over = network_pool().map if any(map(is_url, is_relative)) else map
     return list(map_over(look_up, is_relative))
+
+
+def found_file(location: str, options: StorageOptions, key: str, directory: Path | None) -> FoundFile:
+    """Take a file's stamp. If it moves with a `directory`, its recorded path starts there."""
+    try:
+        metadata_key, stamp = identify(location, options)
+    except AbsentError as error:
+        raise ConfigError(f"{error}.", "Correct the path.", where=key) from None
+    path = named_from(directory, location) if directory else redact(location)
+    return FoundFile(location, SourceFile(path, metadata_key, stamp.size, stamp.version))
 
 
 def named_from(directory: Path, location: str) -> str:

@@ -3,18 +3,19 @@
 Builds store them and opening compares them, so their definition is part of the build's format.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import xarray as xr
 
-from .._core.arrays import Indices, as_array, compact
+from .._core.arrays import Indices, compact
 from .._core.checksums import values_checksum
 from .._core.digests import digest, digest_number
+from .._plan.addressing import Placement
 from .._plan.features import GRID, Feature, IndexMap
 from .._plan.plan import Plan
-from .._plan.stored_arrays import ChunkedArray, Source
-from .._plan.stored_run import stored_runs
+from .._plan.stored_arrays import ChunkedArray
+from .._plan.stored_run import Stored, stored_runs
 
 
 def all_features(plan: Plan) -> list[Feature]:
@@ -68,23 +69,22 @@ def _indices_outline(indices: Indices) -> object:
 
 
 def files_outline(features: Sequence[Feature]) -> str:
-    """Hash, for each time step that is read from a series, its file, its index there, and how it decodes."""
-    known: dict[tuple[Source, IndexMap | int], list[int]] = {}
+    """Hash, for each cell that is read from a series, its file, its index there, and how it decodes."""
+    known: dict[Hashable, list[int]] = {}
     outlines = []
     for run in stored_runs(features):
-        source = run.source
-        if not isinstance(source, ChunkedArray):
-            series = 0 if source.series_axis is None else run.axes[source.series_axis]
-            if (source, series) not in known:
-                known[source, series] = _series_outline(source, series)
-            outlines.append(known[source, series])
+        if not isinstance(run.source, ChunkedArray):
+            key = (run.source, *(run.axes[axis] for axis in run.source.series_axes))
+            if key not in known:
+                known[key] = _series_outline(run)
+            outlines.append(known[key])
     return digest(outlines)
 
 
-def _series_outline(source: Source, series: IndexMap | int) -> list[int]:
-    indices = as_array(series.indices) if isinstance(series, IndexMap) else np.array([series])
-    numbers, within = source.find(indices)
-    used, member_of_step = np.unique(numbers, return_inverse=True)
-    members = map(source.member, used.tolist())
+def _series_outline(run: Stored) -> list[int]:
+    placement = Placement(run, None, range(1))
+    used, member_of_cell = np.unique(placement.members.ravel(), return_inverse=True)
+    members = map(run.source.member, used.tolist())
     hashes = np.array([digest_number(array.name.label, array.decoding, axes) for array, axes in members])
-    return [values_checksum(hashes[member_of_step]), values_checksum(within.astype(np.int64))]
+    within = [placement.indices[axis] for axis in run.source.series_axes] or [np.zeros(1)]
+    return [values_checksum(hashes[member_of_cell]), values_checksum(np.ravel(within).astype(np.int64))]

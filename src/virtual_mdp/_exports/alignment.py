@@ -59,6 +59,12 @@ class _Stretch(NamedTuple):
     fill_missing: bool
 
 
+class _Covering(NamedTuple):
+    block: Block
+    steps: Array  # that it covers
+    share: float  # of each of those steps, which may lie in several files
+
+
 def arrange(plan: Plan, category: Category, needs: Needs) -> Arrangement:
     return _Arranger(plan, category, needs).arrange()
 
@@ -98,13 +104,18 @@ class _Arranger:
         reasons: list[str] = []
         columns_by_gaps: dict[bytes, list[int]] = {}
         for first in range(0, len(features), width):
-            columns, is_cut = range(first, min(first + width, len(features))), np.ones(self._length, bool)
-            for outcome in self._blocks_of(layout, columns):
-                if isinstance(outcome, str):
-                    reasons.append(outcome)
-                else:
-                    blocks.append(outcome[0])
-                    is_cut[outcome[1]] = False
+            columns = range(first, min(first + width, len(features)))
+            outcomes = list(self._blocks_of(layout, columns))
+            reasons += [outcome for outcome in outcomes if isinstance(outcome, str)]
+            found = [outcome for outcome in outcomes if not isinstance(outcome, str)]
+            shares = np.zeros(self._length)
+            for _, steps, share in found:
+                shares[steps] += share
+            is_cut = ~np.isclose(shares, 1)
+            # Only whole time steps can be copied, so one that lies in several files is all or nothing.
+            if shares[is_cut].any():
+                found, is_cut = [], np.ones(self._length, bool)
+            blocks += [block for block, _, _ in found]
             if is_cut.any():
                 columns_by_gaps.setdefault(is_cut.tobytes(), []).extend(columns)
         cut = [
@@ -117,8 +128,8 @@ class _Arranger:
         cut_bytes = sum(len(columns) * len(steps) for columns, steps in cut) * field_bytes
         return Arrangement(layout, blocks, cut, list(dict.fromkeys(reasons)), cut_bytes)
 
-    def _blocks_of(self, layout: Layout, columns: range) -> Iterator[tuple[Block, Array] | str]:
-        """For the features of one exported chunk, yield each block with its steps, or why there is none."""
+    def _blocks_of(self, layout: Layout, columns: range) -> Iterator[_Covering | str]:
+        """For the features of one exported chunk, yield each block, or why there is none."""
         number = columns.start // layout.extent(self._category.feature_dim)
         by_feature = (self._stretches(self._category.features[column]) for column in columns)
         try:
@@ -162,10 +173,8 @@ class _Arranger:
         if objection:
             raise CutError(objection)
 
-    def _block(
-        self, layout: Layout, number: int, stretches: Sequence[_Stretch | None]
-    ) -> tuple[Block, Array]:
-        """Return the block of the features that share an exported chunk, and the steps that it covers."""
+    def _block(self, layout: Layout, number: int, stretches: Sequence[_Stretch | None]) -> _Covering:
+        """Return the block of the features that share an exported chunk."""
         first, feature_dim = stretches[0], self._category.feature_dim
         if first is None or not all(other and self._lie_together(first, other) for other in stretches):
             raise CutError(_cuts_through(layout, feature_dim))
@@ -173,7 +182,7 @@ class _Arranger:
         if not decode_alike(self._layout(segment), layout):
             raise CutError("the features are stored with different chunks or codecs")
         strides = strides_by_dim(segment.array, self._axes(segment))
-        per_dim, steps = [], first.steps
+        per_dim, steps, share = [], first.steps, 1.0
         for dim in layout.dims:
             extent, stride = layout.extent(dim), strides[dim]
             if dim == self._along:
@@ -187,12 +196,17 @@ class _Arranger:
                 )
                 whole = _whole_chunks(np.arange(len(stretches)), fixed, extent, stride, len(stretches))
                 whole = whole._replace(indices=whole.indices + number)
+            elif dim in segment.places:
+                places = segment.places[dim]
+                stored = segment.addresses(dim, range(len(places)))
+                whole = _whole_chunks(places, stored, extent, stride, self._sizes[dim])
+                share *= np.isin(places // extent, whole.indices).sum() / self._sizes[dim]
             else:
                 whole = self._all_or_none(segment, dim, extent, stride)
             if not len(whole.indices):
                 raise CutError(_cuts_through(layout, dim))
             per_dim.append(whole)
-        return Block(segment.array, first.fill_missing, per_dim), steps
+        return _Covering(Block(segment.array, first.fill_missing, per_dim), steps, share)
 
     def _all_or_none(self, segment: Segment, dim: str, extent: int, stride: int) -> WholeChunks:
         """Only time steps and features can be copied in part, so any other dimension has to be whole."""
@@ -207,6 +221,11 @@ class _Arranger:
     def _lie_together(self, first: _Stretch, other: _Stretch) -> bool:
         """Tell whether two features' stretches are in one array, at the same positions."""
         if other.segment.array is not first.segment.array or not np.array_equal(first.steps, other.steps):
+            return False
+        places, other_places = first.segment.places, other.segment.places
+        if not all(
+            np.array_equal(places.get(dim, ()), other_places.get(dim, ())) for dim in {*places, *other_places}
+        ):
             return False
         for dim in self._category.dims:
             maps, other_maps = dict(first.segment.maps(dim)), dict(other.segment.maps(dim))

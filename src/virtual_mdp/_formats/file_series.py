@@ -6,7 +6,7 @@ The index is loaded by the first read, so opening costs the same for any number 
 import functools
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,9 +17,10 @@ from .._core.arrays import Array
 from .._core.process import PerProcess
 from .._core.text import command_text
 from .._core.type_aliases import JsonObject, StorageOptions
-from .._plan.stored_arrays import ArrayName, ChunkedArray, Source
+from .._plan.stored_arrays import ArrayName, ChunkedArray, Locator, Source
+from .._storage.blobs import Blob
 from .._storage.build_files import read_build_file
-from .._storage.files import File
+from .._storage.files import AbsentError, File
 from .._storage.npz import write_npz
 from .._storage.pins import Pin
 from .._storage.stamps import Stamp
@@ -31,6 +32,9 @@ from .scan import ScannedVariable
 from .source_format import ScannedArray
 from .testimony import Testimony
 from .zarr_pins import metadata_pins
+
+#: The member of a cell that no file has.
+NO_MEMBER = -1
 
 
 class SourceFile(NamedTuple):
@@ -45,6 +49,12 @@ class SourceFile(NamedTuple):
     @property
     def stamp(self) -> Stamp:
         return Stamp(self.size, self.version)
+
+
+class SeriesMember(NamedTuple):
+    file: int  # its number in the input's list
+    variable: ScannedVariable
+    dims: tuple[str, ...]  # for each of its stored axes, the series' dimension
 
 
 class _OpenFile(NamedTuple):
@@ -121,76 +131,109 @@ class FileList:
 
 @dataclass(frozen=True, eq=False)
 class FileSeries(Source):
-    """One variable of an input. Its *members* are the files that have the variable.
+    """One variable of an input. Its *members* are the arrays that the files have of it.
 
     The index holds the distinct layouts as JSON texts, and these arrays:
 
     - `files`, `layouts`: for each member, its number in `files` and the number of its layout;
-    - `starts`: for each member, the position of its first step on the series axis;
     - `chunks`: all members' tables of chunks, end to end;
-    - `rows`: for each member, the row of `chunks` at which its table begins.
+    - `rows`: for each member, the row of `chunks` at which its table begins;
+    - `cells`: the table that `write` takes, as steps along its first series axis, which compress well.
+
+    In place of `cells`, format 1 has `starts`: where each member begins on the one series axis.
     """
 
     files: FileList
     index: Path
     variable: str
     dims: tuple[str, ...]
-    series_axis: int | None = None
+    series_axes: tuple[int, ...] = ()
     _loaded: PerProcess[tuple[list[str], dict[str, Array]]] = field(default_factory=PerProcess, repr=False)
 
-    def write(self, members: Sequence[tuple[int, ScannedVariable]]) -> None:
-        """Write the index. Each of `members` comes with its file's number in `files`."""
+    def write(self, members: Sequence[SeriesMember], cells: Array) -> None:
+        """Write the index.
+
+        `cells` has an axis for each series axis. A last one holds the cell's member, or NO_MEMBER, and then
+        its index in that member on each series axis.
+        """
         layout_numbers: dict[str, int] = {}
         entries, first_row = [], 0
-        for file_number, variable in members:
-            layout = json.dumps({**variable.layout, "sizes": list(variable.sizes.items())})
-            layout_number = layout_numbers.setdefault(layout, len(layout_numbers))
-            length = 1 if self.series_axis is None else variable.sizes.get(self.dims[self.series_axis], 1)
-            entries.append((file_number, layout_number, first_row, length))
+        for file_number, variable, dims in members:
+            sizes = list(zip(dims, variable.sizes.values(), strict=True))
+            layout = json.dumps({**variable.layout, "sizes": sizes})
+            entries.append((file_number, layout_numbers.setdefault(layout, len(layout_numbers)), first_row))
             first_row += len(variable.table)
-        files, layouts, rows, lengths = np.array(entries).T
+        files, layouts, rows = np.array(entries).T
         columns = {
             "files": files,
             "layouts": layouts,
             "rows": rows,
-            "starts": np.cumsum(lengths) - lengths,
-            "chunks": np.concatenate([variable.table for _, variable in members]),
+            "cells": np.diff(cells, axis=0, prepend=0),
+            "chunks": np.concatenate([member.variable.table for member in members]),
         }
         write_npz(self.index, list(layout_numbers), columns)
 
     def _load(self) -> tuple[list[str], dict[str, Array]]:
-        return self._loaded.get(lambda: read_build_file(self.index, self.files.config))
+        return self._loaded.get(self._read_index)
+
+    def _read_index(self) -> tuple[list[str], dict[str, Array]]:
+        layouts, columns = read_build_file(self.index, self.files.config)
+        if "cells" in columns:
+            columns["cells"] = np.cumsum(columns["cells"], axis=0)
+        return layouts, columns
 
     @property
     def variable_name(self) -> str:
         return self.variable
 
-    def find(self, indices: Array) -> tuple[Array, Array]:
-        starts = self._load()[1]["starts"]
-        members = np.searchsorted(starts, indices, "right") - 1
-        return members, indices - starts[members]
+    def find(self, indices: Sequence[Array]) -> tuple[Array, list[Array]]:
+        columns = self._load()[1]
+        if "cells" in columns:
+            members, *within = np.moveaxis(columns["cells"][tuple(indices)], -1, 0)
+            return members, within
+        members = np.searchsorted(columns["starts"], indices[0], "right") - 1
+        return members, [indices[0] - columns["starts"][members]]
 
     def member(self, number: int) -> tuple[ChunkedArray, tuple[int, ...]]:
         return _member(self, number)
 
+    def arrays(self) -> Iterator[tuple[int, ChunkedArray]]:
+        """Yield every member, with the number of its file."""
+        for member, file_number in enumerate(self._load()[1]["files"].tolist()):
+            yield file_number, _member(self, member)[0]
+
+
+class _Nowhere(Locator):
+    def locate(self, chunk: tuple[int, ...]) -> Blob:
+        raise AbsentError("no file has it")
+
+
+def _hole(series: FileSeries) -> tuple[ChunkedArray, tuple[int, ...]]:
+    """Return an array without any chunk, to stand in for the files that an archive lacks."""
+    array, axes = _member(series, 0)
+    name = ArrayName(*[f"a hole in {series.variable}"] * 3)
+    blank = replace(array, dtype=np.dtype(np.float32), fill=np.nan, packing=None, pins=(), growing_axis=None)
+    return replace(blank, name=name, locator=_Nowhere(), whole_files=None), axes
+
 
 @functools.lru_cache(maxsize=4096)
 def _member(series: FileSeries, member: int) -> tuple[ChunkedArray, tuple[int, ...]]:
+    if member == NO_MEMBER:
+        return _hole(series)
     layouts, columns = series._load()
     layout, file_number = json.loads(layouts[columns["layouts"][member]]), int(columns["files"][member])
-    sizes = dict(layout["sizes"])
     source, place, pin, testimony = series.files.open(file_number)
     shown, pins = source.name, [pin]
     if isinstance(source, Store):
         shown = f"{source.name}/{layout['array']}"
         if testimony and isinstance(testimony.witness, StoreWitness):
             pins += metadata_pins(source, testimony.witness, layout["array"], pin, {})
-    name = ArrayName(
-        shown, f"{series.files[file_number].path} {series.variable}", f"{place} {series.variable}"
-    )
+    label = f"{series.variable} #{layout['variant']}" if layout.get("variant") else series.variable
+    name = ArrayName(shown, f"{series.files[file_number].path} {label}", f"{place} {label}")
     table = columns["chunks"][columns["rows"][member] :]
-    array = source_array(source, ScannedArray(name, tuple(sizes.values()), layout, table, tuple(pins)))
-    axes = tuple(map(series.dims.index, sizes))
-    if isinstance(source, Store) and series.series_axis in axes:
-        array = replace(array, growing_axis=axes.index(series.series_axis))
+    shape = tuple(size for _, size in layout["sizes"])
+    array = source_array(source, ScannedArray(name, shape, layout, table, tuple(pins)))
+    axes = tuple(series.dims.index(dim) for dim, _ in layout["sizes"])
+    if isinstance(source, Store) and series.series_axes and series.series_axes[0] in axes:
+        array = replace(array, growing_axis=axes.index(series.series_axes[0]))
     return array, axes

@@ -1,13 +1,15 @@
-"""GRIB 1 and 2: cfgrib arranges the messages into variables, and ecCodes decodes them."""
+"""GRIB 1 and 2: cfgrib names the messages and arranges them in time and height, and ecCodes does the rest."""
 
+import functools
 import importlib.metadata
 import logging
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -17,20 +19,24 @@ from .._core.digests import digest
 from .._core.errors import DataError, listing, require
 from .._core.process import process_lock
 from .._core.text import jsonable
+from .._core.type_aliases import JsonObject
 from .._plan.stored_arrays import ChunkedArray
 from .._storage import suffixes
 from .._storage.blobs import open_stream
 from .._storage.files import File, LocalFile
 from .._storage.witnesses import Transcript
+from . import grib_variants
 from .grib_codec import GribCodec
-from .scan import FRAME, Scan, ScannedVariable, ScanRequest, coordinates, frame, table_of_absent_chunks
+from .grib_grid import grid_of
+from .grib_library import library
+from .grib_variants import Message, Place, Variant
+from .scan import FRAME, PRESENT, Scan, ScannedVariable, ScanRequest, frame_dims_of, table_of_absent_chunks
 from .source_format import ChunkTable, FileFormat, ScannedArray
 
-#: A `cfgrib.messages.FileIndex`, and a `cfgrib.dataset.OnDiskArray`. cfgrib's types are too loose to check.
+#: A `cfgrib.messages.FileIndex`, and a `cfgrib.abc.Field`. cfgrib's types are too loose to check.
 _MessageIndex: TypeAlias = Any
-_OnDiskArray: TypeAlias = Any
-#: Where cfgrib finds a field: its message's offset, with the field's number if it is not the first.
-_Place: TypeAlias = int | tuple[int, int]
+_Field: TypeAlias = Any
+_START_OF_A_MESSAGE = re.compile(b"GRIB...[\x01\x02]", re.DOTALL)
 
 
 class GribFormat(FileFormat):
@@ -43,11 +49,16 @@ class GribFormat(FileFormat):
 
     def recognises(self, start: bytes) -> bool:
         # A bulletin's header may come before the first message.
-        return b"GRIB" in start
+        return bool(_START_OF_A_MESSAGE.search(start))
 
     def scan(self, file: Transcript, start: bytes, request: ScanRequest) -> Scan:
         cfgrib = require("cfgrib", "grib", f"Reading {file.name}")
+        if request.group:
+            raise DataError(
+                "it is GRIB, which has no groups. Choose among its messages with `filter_by_keys`"
+            )
         logging.getLogger("cfgrib").setLevel(logging.ERROR)
+        # Following messages with several fields is a setting of the whole process.
         with _on_disk(file) as path, process_lock("eccodes"):
             return _GribFile(cfgrib, path, request).scan()
 
@@ -59,7 +70,7 @@ class GribFormat(FileFormat):
             chunks=chunks,
             dtype=np.dtype(np.float32),
             order=tuple(range(len(scanned.shape))),
-            codec=GribCodec(scanned.layout["row_length"]),
+            codec=GribCodec(scanned.layout["row_length"], scanned.layout.get("is_reordered", False)),
             locator=ChunkTable.of(file, scanned, chunks),
             fill=np.nan,
             pins=scanned.pins,
@@ -68,7 +79,7 @@ class GribFormat(FileFormat):
 
 def _eccodes_state() -> str:
     """Name the versions, and the tables that give parameters and levels their names. Users can add tables."""
-    eccodes = require("eccodes", "grib", "Reading GRIB")
+    eccodes = library()
     with process_lock("eccodes"):
         search_path = eccodes.codes_definition_path()
     files = (
@@ -95,126 +106,162 @@ def _on_disk(file: Transcript) -> Iterator[str]:
         yield copy.name
 
 
-class _Parameter(NamedTuple):
-    id: int
-    level_type: str
-
-
-class _ArrangedVariable(NamedTuple):
-    """One variable as cfgrib gives it."""
-
-    dataset: xr.Dataset  # with its coordinates, and zeros in place of its values
-    messages: _MessageIndex
-    fields: _OnDiskArray
-
-
 class _GribFile:
     """The messages of a local file, indexed for one scan."""
 
     def __init__(self, cfgrib: Any, path: str, request: ScanRequest) -> None:
         self._cfgrib, self._path, self._request = cfgrib, path, request
-        keys = [*cfgrib.dataset.compute_index_keys(), "cfVarName", "shortName", "totalLength"]
-        self._index = cfgrib.dataset.open_fileindex(
-            cfgrib.messages.FileStream(path, errors="raise"), "", keys
-        )
-        # One name may stand for several parameters, such as a temperature on two types of level.
-        self._parameters: dict[str, list[_Parameter]] = {}
-        self._lengths: dict[_Place, int] = {}
-        for values, places in self._index.iter_index():
-            header = dict(zip(self._index.index_keys, values, strict=True))
+        self._wanted = request.filter_by_keys or {}
+        own_keys = ("cfVarName", "shortName", "totalLength", *grib_variants.KEYS, *self._wanted)
+        self._keys = list(dict.fromkeys([*cfgrib.dataset.compute_index_keys(), *own_keys]))
+        self._stream = cfgrib.messages.FileStream(path, errors="raise")
+        index = cfgrib.messages.FileIndex.from_fieldset(self._stream, self._keys, _computed_keys(cfgrib))
+        self._by_name: dict[str, list[Message]] = {}
+        for values, places in index.iter_index():
+            header = dict(zip(self._keys, values, strict=True))
             name = header["shortName"] if header["cfVarName"] in ("undef", "unknown") else header["cfVarName"]
-            parameter = _Parameter(header["paramId"], header["typeOfLevel"])
-            if parameter not in self._parameters.setdefault(name, []):
-                self._parameters[name].append(parameter)
-            self._lengths.update(dict.fromkeys(places, header["totalLength"]))
+            self._by_name.setdefault(name, []).extend(Message(header, place) for place in places)
 
     def scan(self) -> Scan:
-        requested = dict.fromkeys((*self._request.variables, *self._request.operands))
-        arranged = {name: self._arrange(name) for name in requested if name in self._parameters}
+        request = self._request
+        asked_for = self._by_name if request.all_variables else (*request.variables, *request.operands)
+        variables = {name: self._variants(name) for name in dict.fromkeys(asked_for) if name in self._by_name}
+        refused = {name: self._why_filtered_out(name) for name, found in variables.items() if not found}
+        variables = {name: found for name, found in variables.items() if found}
         # Each variable has coordinates of its own, so one of them has to stand for the file.
-        typical = next(iter(arranged.values())).dataset if arranged else self._any_with_frame_dims()
-        variables = {name: self._scanned(name, variable) for name, variable in arranged.items()}
-        attrs = {key: value for key, value in typical.attrs.items() if key != "history"}
+        typical = next(iter(variables.values()), None) or self._any_with_frame_dims()
+        frames = tuple(self._frame(variant) for variant in typical)
         return Scan(
-            jsonable(attrs), {FRAME: frame(typical, self._request), **variables}, tuple(self._parameters)
+            self._attrs(next(iter(variables), None)),
+            {FRAME: frames, **variables},
+            tuple(self._by_name),
+            refused,
         )
 
-    def _parameter(self, name: str) -> _Parameter:
-        """Choose among the parameters of one name, by the level type that the input's `dims` have."""
-        candidates = self._parameters[name]
-        chosen = [
-            parameter for parameter in candidates if parameter.level_type in self._request.dims
-        ] or candidates
-        if len(chosen) > 1:
-            level_types = listing(parameter.level_type for parameter in chosen)
-            raise DataError(
-                f"it has {name} on several level types: {level_types}. "
-                "Add the one that is meant to the input's `dims`"
-            )
-        return chosen[0]
+    def _filtered(self, name: str) -> list[Message]:
+        """As in cfgrib, a list stands for any of its values."""
+        allowed = {key: value if isinstance(value, list) else [value] for key, value in self._wanted.items()}
+        return [
+            message
+            for message in self._by_name[name]
+            if all(message.header[key] in values for key, values in allowed.items())
+        ]
 
-    def _arrange(self, name: str) -> _ArrangedVariable:
-        parameter = self._parameter(name)
-        messages = self._index.subindex(paramId=parameter.id, typeOfLevel=parameter.level_type)
-        try:
-            opened = self._cfgrib.dataset.open_from_index(messages, errors="raise")
-        except self._cfgrib.dataset.DatasetBuildError as error:
-            raise DataError(
-                f"its messages of {name} differ in {error.args[1]}, so they are not one variable. "
-                "Split the file by that key"
-            ) from error
-        fields = opened.variables[name].data
-        zeros = np.broadcast_to(np.float32(0), fields.shape)
-        variables = {
-            key: xr.Variable(
-                variable.dimensions, zeros if key == name else variable.data, variable.attributes
-            )
-            for key, variable in opened.variables.items()
+    def _why_filtered_out(self, name: str) -> str:
+        found = {
+            key: dict.fromkeys(message.header[key] for message in self._by_name[name]) for key in self._wanted
         }
-        dataset = xr.decode_cf(xr.Dataset(variables, attrs=opened.attributes), decode_timedelta=True)
-        return _ArrangedVariable(dataset, messages, fields)
+        texts = (
+            f"no key {key}" if list(values) == ["undef"] else f"{key} {listing(map(repr, values), most=8)}"
+            for key, values in found.items()
+        )
+        return f"`filter_by_keys` keeps none of its messages of {name}, which have {'; '.join(texts)}"
 
-    def _any_with_frame_dims(self) -> xr.Dataset:
+    def _variants(self, name: str) -> tuple[ScannedVariable, ...]:
+        variants = grib_variants.variants_of(self._filtered(name))
+        return tuple(self._arranged(variant, number) for number, variant in enumerate(variants))
+
+    def _any_with_frame_dims(self) -> tuple[ScannedVariable, ...]:
         """Find a variable whose coordinates can serve an input that has only derived variables."""
-        dataset = xr.Dataset()
-        for name in self._parameters:
-            try:
-                dataset = self._arrange(name).dataset
-            except DataError:
-                continue
-            if all(dim in dataset.dims or dim in dataset.coords for dim in self._request.frame_dims):
+        found: tuple[ScannedVariable, ...] = ()
+        for name in self._by_name:
+            found = self._variants(name) or found
+            if found and {*found[0].sizes, *found[0].coords}.issuperset(self._request.frame_dims):
                 break
-        return dataset
+        return found
 
-    def _scanned(self, name: str, arranged: _ArrangedVariable) -> ScannedVariable:
-        dataset, messages, fields = arranged
-        if sum(len(places) for _, places in messages.iter_index()) > len(fields.field_id_index):
-            raise DataError(
-                f"it has duplicate messages of {name}, for the same time, level and member. Remove them"
-            )
-        variable = dataset.variables[name]
-        # Each field is a chunk, which spans the last one or two axes.
-        counts, field_shape = variable.shape[: -fields.geo_ndim], variable.shape[-fields.geo_ndim :]
-        table = self._chunk_table(fields, counts)
+    def _index_of(self, messages: list[Message]) -> _MessageIndex:
+        entries = [(tuple(header.values()), [place]) for header, place in messages]
+        # The points are placed here, so cfgrib is spared working out where they are.
+        hidden = {"latitudes": (_no_such_key, None)}
+        return self._cfgrib.messages.FileIndex(self._stream, self._keys, {}, entries, hidden)
+
+    def _attrs(self, name: str | None) -> JsonObject:
+        messages = self._filtered(name) if name else next(iter(self._by_name.values()))
+        attrs = self._cfgrib.dataset.build_dataset_attributes(self._index_of(messages[:1]), {}, {})
+        return {key: jsonable(value) for key, value in attrs.items() if key != "history"}
+
+    def _arranged(self, variant: Variant, number: int) -> ScannedVariable:
+        messages = list(variant.messages.values())
+        index = self._index_of(messages)
+        _, arranged, header_coords = self._cfgrib.dataset.build_variable_components(
+            index, ("parameter", "time", "vertical"), errors="ignore", cache_geo_coords=False
+        )
+        first = self._stream[messages[0].place]
+        grid = grid_of(first.codes_id)
+        # Each field is a chunk, which spans the axes of the grid.
+        counts = dict(zip(arranged.dimensions[:-1], arranged.data.shape[:-1], strict=True))
+        table = self._chunk_table(arranged.data.field_id_index, messages, tuple(counts.values()))
+        coords = {**_decoded(header_coords), **grid.coords}
+        if (table[:, 0] < 0).any():
+            coords[PRESENT] = xr.Variable(list(counts), (table[:, 0] >= 0).reshape(list(counts.values())))
+        field_shape = list(grid.sizes.values())
         layout = {
             "format": GribFormat.name,
             "chunks": [*[1] * len(counts), *field_shape],
             "row_length": field_shape[-1] if len(field_shape) == 2 else 0,
+            "is_reordered": grid.is_reordered,
+            "variant": number,
         }
-        sizes = {str(dim): size for dim, size in variable.sizes.items()}
-        return ScannedVariable(
-            sizes, coordinates(dataset, variable.dims), "float32", jsonable(variable.attrs), layout, table
-        )
+        attrs = {key: jsonable(value) for key, value in arranged.attributes.items() if key != "coordinates"}
+        sizes = {**counts, **grid.sizes}
+        return ScannedVariable(sizes, coords, "float32", attrs, layout, table, variant.traits, grid.keys)
 
-    def _chunk_table(self, fields: _OnDiskArray, counts: tuple[int, ...]) -> Array:
+    def _frame(self, variable: ScannedVariable) -> ScannedVariable:
+        dims_by_label = {name: labels.dims for name, labels in variable.coords.items()}
+        request = self._request
+        # Forecast steps that are renamed to `time` stand for their valid times, of every run.
+        if request.time == "step":
+            request = request._replace(frame_dims=(*request.frame_dims, "valid_time"))
+        sizes = frame_dims_of(variable.sizes, dims_by_label, request)
+        coords = {name: labels for name, labels in variable.coords.items() if set(labels.dims) <= set(sizes)}
+        if (present := variable.coords.get(PRESENT)) is not None:
+            coords[PRESENT] = present.any([dim for dim in present.dims if dim not in sizes])
+        return ScannedVariable(sizes, coords, grid_keys=variable.grid_keys)
+
+    def _chunk_table(
+        self, places: Mapping[tuple[int, ...], list[Place]], messages: list[Message], counts: tuple[int, ...]
+    ) -> Array:
         table = table_of_absent_chunks(counts)
+        lengths = {place: header["totalLength"] for header, place in messages}
         with open(self._path, "rb") as stream:
-            for position, (place,) in fields.field_id_index.items():
+            for position, (place,) in places.items():
                 offset, field = place if isinstance(place, tuple) else (place, 0)
                 stream.seek(offset)
                 indicator = stream.read(16)
                 # For a GRIB2 message with several fields, ecCodes gives the length of just one.
                 is_grib2 = indicator[7] == 2
-                length = int.from_bytes(indicator[8:]) if is_grib2 else self._lengths[place]
+                length = int.from_bytes(indicator[8:]) if is_grib2 else lengths[place]
                 table[np.ravel_multi_index(position, counts) if counts else 0] = offset, length, field
         return table
+
+
+def _computed_keys(cfgrib: Any) -> dict[str, object]:
+    """Add to cfgrib's own. Each has a function to get it, and none to set it."""
+    start_hours = functools.partial(cfgrib.cfmessage.from_grib_step, step_key="startStep:int")
+
+    def length_of_time_range(message: _Field) -> object:
+        """GRIB 1 lacks this key."""
+        if message["edition"] == 1:
+            return message["step"] - start_hours(message)
+        return message.context["lengthOfTimeRange"]
+
+    own = {grib_variants.START_HOURS: start_hours, "lengthOfTimeRange": length_of_time_range}
+    return {**cfgrib.cfmessage.COMPUTED_KEYS, **{key: (getter, None) for key, getter in own.items()}}
+
+
+def _no_such_key(message: _Field) -> NoReturn:
+    raise KeyError
+
+
+def _decoded(coords: Mapping[str, Any]) -> dict[str, xr.Variable]:
+    """Turn cfgrib's numbers into dates and durations. The names are changed so that no index is built."""
+    stored = {
+        f"the {name}": xr.Variable(labels.dimensions, labels.data, labels.attributes)
+        for name, labels in coords.items()
+    }
+    decoded = xr.decode_cf(xr.Dataset(stored), decode_timedelta=True).variables.values()
+    return {
+        name: xr.Variable(labels.dims, labels.values, jsonable(labels.attrs))
+        for name, labels in zip(coords, decoded, strict=True)
+    }

@@ -7,11 +7,12 @@ import numpy as np
 
 from .._codecs.codec import Codec, Fetched
 from .._core.arrays import Array
-from .._core.errors import DataError, require
-from .._core.process import process_lock
+from .._core.errors import DataError
 from .._core.type_aliases import Json
 from .._storage.blobs import Blob
 from .._storage.files import Span
+from .grib_grid import point_order, turn_alternate_rows
+from .grib_library import library, opened, value_of
 
 # ecCodes is told to put this in place of missing values, since it cannot use NaN.
 _MISSING = float(np.finfo(np.float32).max)
@@ -25,14 +26,15 @@ _SAME_BITMAP_AS_BEFORE = b"\x06\xfe"
 @dataclass(frozen=True)
 class GribCodec(Codec):
     row_length: int  # 0 if the grid has no rows
+    is_reordered: bool = False  # as in `GribGrid`
 
     @property
     def description(self) -> Json:
-        return ["grib", self.row_length]
+        return ["grib", self.row_length, *(["reordered"] if self.is_reordered else [])]
 
     @property
     def library(self) -> str:
-        return f"ecCodes {require('eccodes', 'grib', 'Reading GRIB').codes_get_api_version()}"
+        return f"ecCodes {library().codes_get_api_version()}"
 
     def fetch(self, blob: Blob, size: int, spans: Sequence[Span]) -> Fetched:
         fetched = super().fetch(blob, size, spans)
@@ -45,21 +47,15 @@ class GribCodec(Codec):
         return fetched
 
     def _decode(self, data: bytes, size: int) -> Array:
-        eccodes = require("eccodes", "grib", "Reading GRIB")
-        # Not every build of ecCodes is thread-safe.
-        with process_lock("eccodes"):
-            handle = eccodes.codes_new_from_message(data)
-            try:
-                eccodes.codes_set(handle, "missingValue", _MISSING)
-                values: Array = eccodes.codes_get_values(handle).astype(np.float32)
-                key = "alternativeRowScanning"
-                alternates = eccodes.codes_is_defined(handle, key) and eccodes.codes_get(handle, key)
-            finally:
-                eccodes.codes_release(handle)
+        eccodes = library()
+        with opened(data) as handle:
+            eccodes.codes_set(handle, "missingValue", _MISSING)
+            values: Array = eccodes.codes_get_values(handle).astype(np.float32)
+            if self.is_reordered:
+                values = values[point_order(handle)]
+            elif self.row_length and value_of(handle, "alternativeRowScanning"):
+                turn_alternate_rows(values.reshape(-1, self.row_length))
         values[values == _MISSING] = np.nan
-        if alternates and self.row_length:
-            rows = values.reshape(-1, self.row_length)
-            rows[1::2] = rows[1::2, ::-1].copy()
         return values.view(np.uint8)
 
 

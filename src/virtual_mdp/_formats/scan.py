@@ -1,7 +1,7 @@
 """What scanning one source file finds: its coordinates, and where each variable's chunks are."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple
 
@@ -13,20 +13,29 @@ from .._core.arrays import Array
 from .._core.errors import DataError
 from .._core.text import jsonable
 from .._core.type_aliases import JsonObject
-from .conventions import decode, packing_of
+from .conventions import as_numbers, packing_of
+from .labels import Labels
 
 #: The name under which a scan holds the file's own dimensions and coordinates, as if they were a variable.
 FRAME = ""
+#: The name of a coordinate that says which fields a GRIB variable has messages of, unless it has all.
+PRESENT = "_present"
 
 
 class ScanRequest(NamedTuple):
     """What an input needs from each of its files. The cache's keys hash it, so the order of fields counts."""
 
-    variables: tuple[str, ...]
-    operands: tuple[str, ...]  # what derived variables take: each is a variable or a coordinate
-    dims: tuple[str, ...]  # all that the input may have
-    frame_dims: tuple[str, ...]  # those that are renamed or stacked
+    variables: tuple[str, ...] = ()
+    operands: tuple[str, ...] = ()  # what derived variables take: each is a variable or a coordinate
+    frame_dims: tuple[str, ...] = ()  # the dimensions that are renamed or stacked
     group: str = ""  # of a NetCDF or zarr source, without a slash at either end
+    level_dims: tuple[str, ...] = ()
+    time: str | None = None  # the one that is renamed to the output's time dimension
+    filter_by_keys: JsonObject | None = None
+    #: Asks for all that might label the data: times, members, latitudes and longitudes.
+    all_labels: bool = False
+    #: Asks for every variable, and for the reason where one cannot be read.
+    all_variables: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,13 +49,22 @@ class ScannedVariable:
     #: For a format without keys, a row per chunk: its offset (-1 if it is absent), its length, and the number
     #: of its field within a GRIB message.
     table: Array = field(default_factory=lambda: np.empty((0, 3), np.int64))
+    #: What tells fields of one name apart in GRIB. Each aspect lists the keys and values that would select
+    #: these messages, and two variables are the same field only if they share one in every aspect.
+    traits: Mapping[str, JsonObject] = field(default_factory=dict)
+    #: The GRIB keys that describe its grid. They explain a difference, which only coordinates can show.
+    grid_keys: JsonObject = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Scan:
     attrs: JsonObject
-    variables: Mapping[str, ScannedVariable]  # the requested ones that the file has, and FRAME
+    #: The requested ones that the file has, and FRAME. A GRIB file may have several *variants* of one name.
+    variables: Mapping[str, tuple[ScannedVariable, ...]]
     names: tuple[str, ...]  # of all the file's variables, for messages
+    #: Why some of those are not among `variables`, each as a clause about "it".
+    refused: Mapping[str, str] = field(default_factory=dict)
+    groups: tuple[str, ...] = ()  # the paths of all that the source has
 
 
 def chunk_counts(shape: Sequence[int], chunks: Sequence[int]) -> list[int]:
@@ -75,54 +93,59 @@ def check_chunk_count(counts: Sequence[int]) -> None:
         )
 
 
-def coordinates(dataset: xr.Dataset, dims: Iterable[Hashable]) -> dict[str, xr.Variable]:
-    """Load the coordinates that have no other dimensions than `dims`."""
-    allowed = set(dims)
-    candidates = {str(name): dataset.variables[name] for name in dataset.coords}
-    chosen = {name: variable for name, variable in candidates.items() if set(variable.dims) <= allowed}
-    check_lengths({name: variable.size for name, variable in chosen.items()})
-    return {
-        name: xr.Variable(variable.dims, variable.values, jsonable(variable.attrs))
-        for name, variable in chosen.items()
-    }
-
-
-def frame(dataset: xr.Dataset, request: ScanRequest) -> ScannedVariable:
-    """Describe the dimensions that the input renames or stacks, with their coordinates."""
-    dims = [
-        dim
-        for name in request.frame_dims
-        if name in dataset.coords or name in dataset.dims
-        for dim in dataset[name].dims
-    ]
-    return ScannedVariable({str(dim): dataset.sizes[dim] for dim in dims}, coordinates(dataset, dims))
+def frame_dims_of(
+    sizes: Mapping[str, int], dims_by_label: Mapping[str, Sequence[Hashable]], request: ScanRequest
+) -> dict[str, int]:
+    """Give the sizes of the dimensions that the input renames or stacks, by name or through a coordinate."""
+    dims = (str(dim) for name in request.frame_dims for dim in dims_by_label.get(name, (name,)))
+    return {dim: sizes[dim] for dim in dims if dim in sizes}
 
 
 def scan_dataset(
     raw: xr.Dataset, request: ScanRequest, locate: Callable[[str], tuple[JsonObject, Array | None]]
 ) -> Scan:
     """Scan a dataset whose variables share their coordinates. `locate` gives their layouts and tables."""
-    decoded = decode(raw)
-    variables = {FRAME: frame(decoded, request)}
-    operands = (name for name in request.operands if name not in variables[FRAME].coords)
-    for name in dict.fromkeys((*request.variables, *operands)):
-        if name in decoded.variables:
-            stored, variable = raw.variables[name], decoded.variables[name]
-            if variable.dtype.kind not in "biuf":
-                raise DataError(
-                    f"its variable {name} holds {variable.dtype} values, and only numbers can be features"
-                )
-            layout, table = locate(name)
-            packing = packing_of(stored)
-            scanned = ScannedVariable(
-                sizes={str(dim): size for dim, size in variable.sizes.items()},
-                coords=coordinates(decoded, variable.dims),
-                dtype=variable.dtype.name,
-                attrs=jsonable(variable.attrs),
-                layout=jsonable({**layout, "packing": packing and asdict(packing)}),
-            )
-            variables[name] = scanned if table is None else replace(scanned, table=table)
-    return Scan(jsonable(decoded.attrs), variables, tuple(map(str, decoded.data_vars)))
+    labels = Labels(raw, request.time, (*request.frame_dims, *request.level_dims), request.all_labels)
+    sizes = {str(dim): size for dim, size in raw.sizes.items()}
+    if request.all_labels:
+        frame_sizes = {dim: sizes[dim] for name in labels.geographic for dim in labels.dims[name]}
+    else:
+        frame_sizes = frame_dims_of(sizes, labels.dims, request)
+    frame = ScannedVariable(frame_sizes, labels.on(frame_sizes), attrs={"undeclared": labels.undeclared})
+    names = tuple(str(name) for name in raw.variables if name not in labels.dims)
+    operands = (name for name in request.operands if name not in frame.coords)
+    variables, refused = {FRAME: (frame,)}, {}
+    # A field such as the orography may be declared a coordinate.
+    fields = [name for name, dims in labels.dims.items() if len(dims) > 1 and name not in labels.geographic]
+    asked_for = (*names, *fields) if request.all_variables else (*request.variables, *operands)
+    for name in dict.fromkeys(asked_for):
+        if name in raw.variables:
+            try:
+                variables[name] = (_scanned(name, raw.variables[name], labels, locate),)
+            except DataError as error:
+                if not request.all_variables:
+                    raise
+                refused[name] = error.finding
+    attrs = {key: value for key, value in raw.attrs.items() if key != "coordinates"}
+    return Scan(jsonable(attrs), variables, names, refused)
+
+
+def _scanned(
+    name: str, stored: xr.Variable, labels: Labels, locate: Callable[[str], tuple[JsonObject, Array | None]]
+) -> ScannedVariable:
+    if stored.dtype.kind not in "biuf":
+        content = "text" if stored.dtype.kind in "SUOT" else f"{stored.dtype} values"
+        raise DataError(f"its variable {name} holds {content}, and only numbers can be features")
+    layout, table = locate(name)
+    decoded, packing = as_numbers(stored), packing_of(stored)
+    scanned = ScannedVariable(
+        sizes={str(dim): size for dim, size in stored.sizes.items()},
+        coords=labels.on(stored.dims),
+        dtype=decoded.dtype.name,
+        attrs=jsonable(decoded.attrs),
+        layout=jsonable({**layout, "packing": packing and asdict(packing)}),
+    )
+    return scanned if table is None else replace(scanned, table=table)
 
 
 def contiguous(

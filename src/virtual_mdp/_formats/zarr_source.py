@@ -31,7 +31,10 @@ class ZarrFormat(SourceFormat):
 
             scan = scan_dataset(group.raw, request, locate)
             coordinates = dict.fromkeys(
-                name for variable in scan.variables.values() for name in variable.coords
+                name
+                for (variable,) in scan.variables.values()
+                for name in variable.coords
+                if name in group.metadata
             )
             arrays = [name for name in scan.variables if name in group.metadata]
             beginning = group.beginning(coordinates, arrays)

@@ -37,6 +37,23 @@ def same_values(first: xr.Variable, second: xr.Variable | None) -> bool:
     return first.data is second.data or same_labels(first, second.transpose(*first.dims))
 
 
+def nearly_same(first: xr.Variable, second: xr.Variable | None) -> bool:
+    """Compare as `same_values` does, but forgive the rounding that different software leaves in a grid.
+
+    That is two float32 steps of the largest label, and at most a tenth of the usual spacing.
+    """
+    if same_values(first, second):
+        return True
+    if second is None or first.sizes != second.sizes or not first.dtype.kind == second.dtype.kind == "f":
+        return False
+    left, right = first.values.astype(np.float64), second.transpose(*first.dims).values
+    finite = left[np.isfinite(left)]
+    tolerance = 2 * np.finfo(np.float32).eps * np.abs(finite).max(initial=0)
+    if len(steps := np.abs(np.diff(finite))) and steps.any():
+        tolerance = min(tolerance, np.median(steps[steps > 0]) / 10)
+    return np.allclose(left, right, rtol=0, atol=tolerance, equal_nan=True)
+
+
 def side_by_side(parts: Sequence[xr.Variable | None], dim: str, counts: Sequence[int]) -> xr.Variable:
     """Concatenate along `dim`, on which the parts have the lengths `counts`.
 

@@ -8,6 +8,7 @@ from .._core.arrays import Array
 from .._core.errors import ConfigError
 from .._plan.axis import Axis
 from .._plan.features import GRID
+from .._plan.geography import ATTRIBUTES, DIRECTIONS, is_in_radians
 from .._plan.grid import Grid
 from .._plan.plan import Plan
 from . import labels
@@ -38,7 +39,7 @@ def in_area(plan: Plan, area: Area, key: str) -> Array:
             f"{key} needs latitudes and longitudes, which {plan.name} does not have.",
             f"Select by {' and '.join(grid.axes) or GRID} instead.",
         )
-    latitude, longitude = (plan.axis(name) for name in grid.lat_lon)
+    latitude, longitude = (Axis(name, grid.degrees(name)) for name in grid.lat_lon)
     north = latitude.bounds(area.north, f"{key}.north")[1]
     west = longitude.bounds(area.west, f"{key}.west")[0]
     south = latitude.bounds(area.south, f"{key}.south")[0]
@@ -82,6 +83,16 @@ def in_mask(field: Array, mask: Mask, key: str) -> Array:
             "Widen its min or max.",
         )
     return inside
+
+
+def with_degrees(plan: Plan) -> Plan:
+    """Give the latitudes and longitudes once for each point, and in degrees."""
+    grid, changed = plan.grid, {}
+    for name, direction in zip(grid.lat_lon or (), DIRECTIONS, strict=False):
+        variable = plan.coords.variables[name]
+        if variable.ndim > 1 or is_in_radians(variable):
+            changed[name] = (GRID, grid.degrees(name), {**variable.attrs, **ATTRIBUTES[direction]})
+    return replace(plan, coords=plan.coords.assign_coords(changed)) if changed else plan
 
 
 def unwrap_longitudes(plan: Plan) -> Plan:

@@ -33,7 +33,7 @@ def coordinates_needed(plan: Plan, selectors: Iterable[Selector]) -> list[str]:
     names: list[str] = []
     for selector in selectors:
         if isinstance(selector, Area):
-            names += [*(plan.grid.lat_lon or ()), *plan.grid_axes]
+            names += [name for name in plan.grid.identifying if name != GRID]
         elif isinstance(selector, GridAxisSelector):
             names += plan.grid_axes
     return names

@@ -14,6 +14,7 @@ from .._core.errors import ChangedError, ConfigError, VirtualMDPError
 from .._core.function_lookup import find_function, library_of, running_code
 from .cutting import Cutter
 from .features import Feature
+from .mdp_arguments import arguments_for
 from .runs import BreakFinder, Computation, Describer, FieldIds, FieldNamer, Selection, StepLinks
 from .stored_run import Stored
 
@@ -73,7 +74,7 @@ class Computed:
                 "Restore it, or run `vmdp build` and open the datastore again.",
             )
         try:
-            result = function(**arguments, **self.kwargs)
+            result = function(**arguments_for(self.function, {**arguments, **self.kwargs}))
         except VirtualMDPError:
             raise
         except Exception as error:

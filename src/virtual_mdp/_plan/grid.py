@@ -9,9 +9,10 @@ import xarray as xr
 
 from .._core.arrays import Array
 from .._core.digests import digest
+from .._core.errors import ConfigError
 from .features import GRID
+from .geography import USUAL_NAMES, find_lat_lon, in_degrees, is_in_radians
 
-_LATITUDES, _LONGITUDES = ("latitude", "lat"), ("longitude", "lon")
 _USUAL_AXES = (
     ("x", "y"),
     ("rlon", "rlat"),
@@ -71,33 +72,48 @@ class Grid:
 
     def is_longitude(self, name: str) -> bool:
         attrs = self.coords[name].attrs
-        return (
-            name in _LONGITUDES
+        return not is_in_radians(self.coords[name]) and (
+            name in USUAL_NAMES["longitude"]
             or attrs.get("standard_name") in ("longitude", "grid_longitude")
+            or name == (self.lat_lon or ("", ""))[1]
             or attrs.get("units") == "degrees_east"
         )
 
     @cached_property
     def lat_lon(self) -> tuple[str, str] | None:
-        """The names of the geographic coordinates."""
+        """The names of the geographic coordinates. mdp's copy of WRF output repeats them over time."""
+        variables = self.coords.variables
+        on_grid = {name: variable for name, variable in variables.items() if variable.dims == (GRID,)}
+        return find_lat_lon(on_grid) or find_lat_lon(
+            {name: variable for name, variable in variables.items() if GRID in variable.dims}
+        )
 
-        def find(names: tuple[str, str]) -> str | None:
-            variables = self.coords.variables.items()
-            on_grid = {str(name): variable.attrs for name, variable in variables if variable.dims == (GRID,)}
-            standard = (name for name, attrs in on_grid.items() if attrs.get("standard_name") == names[0])
-            return next((name for name in (*names, *standard) if name in on_grid), None)
-
-        latitude, longitude = find(_LATITUDES), find(_LONGITUDES)
-        return (latitude, longitude) if latitude and longitude else None
+    def degrees(self, name: str) -> Array:
+        """Give one of `lat_lon` for each point, in degrees."""
+        variable = self.coords.variables[name].to_base_variable()
+        first, last = (variable.isel({dim: end for dim in variable.dims if dim != GRID}) for end in (0, -1))
+        if variable.ndim > 1 and not first.equals(last):
+            raise ConfigError(
+                f"{name} changes over time, as in a moving nest, so a point has no one place.",
+                "Select by the grid's axes, or give it fixed places with `coords_from`.",
+            )
+        return in_degrees(first)
 
     @property
     def identifying(self) -> list[str]:
         """The coordinates that tell one point from another; `grid_index` only counts them."""
-        return list(dict.fromkeys((*self.axes, *(self.lat_lon or ())))) or [GRID]
+        lat_lon = [name for name in self.lat_lon or () if self.coords[name].ndim == 1]
+        return list(dict.fromkeys((*self.axes, *lat_lon))) or [GRID]
 
     @cached_property
     def digest(self) -> str:
-        return digest(*(self.coords[name].values for name in self.identifying)) if self.size else ""
+        """Graphs are kept under this. So that they stay found, it leaves out what only units make known."""
+        names = [name for name in self.identifying if name in (*self.axes, GRID) or self._is_named(name)]
+        return digest(*(self.coords[name].values for name in names or [GRID])) if self.size else ""
+
+    def _is_named(self, name: str) -> bool:
+        is_usual = any(name in names for names in USUAL_NAMES.values())
+        return is_usual or self.coords[name].attrs.get("standard_name") in USUAL_NAMES
 
 
 def find_axes(coords: xr.Dataset, stated: tuple[str, ...] | None) -> tuple[str, ...]:

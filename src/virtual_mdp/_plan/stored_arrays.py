@@ -35,9 +35,10 @@ class Locator(ABC):
 
 
 class Source(ABC):
-    """An n-dimensional array, which may be a series of member arrays along one axis."""
+    """An n-dimensional array, which may be a series of member arrays that tile some of its axes."""
 
-    series_axis: int | None = None
+    #: The axes that its members tile. Time steps can be appended only along the first.
+    series_axes: tuple[int, ...] = ()
 
     @property
     @abstractmethod
@@ -46,11 +47,14 @@ class Source(ABC):
 
     @abstractmethod
     def member(self, number: int) -> "tuple[ChunkedArray, tuple[int, ...]]":
-        """Return one of its arrays and, for each of that array's axes, the source's axis."""
+        """Return one of its arrays and, for each of that array's axes, the source's axis.
 
-    def find(self, indices: Array) -> tuple[Array, Array]:
-        """For `indices` of the series axis, return the members that hold them and their indices there."""
-        return np.zeros_like(indices), indices
+        Several of its axes may lie on one series axis, which then counts through all their combinations.
+        """
+
+    def find(self, indices: Sequence[Array]) -> tuple[Array, list[Array]]:
+        """Take indices for each series axis, which broadcast. Return their members and the indices there."""
+        return np.zeros((), int), list(indices)
 
 
 class ArrayName(NamedTuple):

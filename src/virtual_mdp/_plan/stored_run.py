@@ -44,7 +44,7 @@ class Stored:
     def shared_axes(self) -> tuple[IndexMap | int | None, ...]:
         """Its axes without the fixed indices that only pick a feature. Runs that agree are read together."""
         return tuple(
-            index if isinstance(index, IndexMap) or axis == self.source.series_axis else None
+            index if isinstance(index, IndexMap) or axis in self.source.series_axes else None
             for axis, index in enumerate(self.axes)
         )
 
@@ -68,8 +68,8 @@ class Stored:
         """Which files of a series it reads is left out, since only the series' index can tell."""
         source = self.source
         axes = [describer.index_map(index) if isinstance(index, IndexMap) else index for index in self.axes]
-        if source.series_axis is not None:
-            axes[source.series_axis] = None
+        for axis in source.series_axes:
+            axes[axis] = None
         decoding = source.decoding if isinstance(source, ChunkedArray) else None
         return [source.variable_name, decoding, axes, self.fill_missing]
 

@@ -149,7 +149,8 @@ class _ChunkBreaks:
     def _find(self, run: Stored) -> Array:
         # Steps that are read in part count as chunks of their own, in no file.
         chunks, files, along = np.arange(run.length), np.zeros(run.length, int), str(self.along)
-        for file, segment in enumerate(Placement(run, along, range(run.length)).segments(), 1):
+        first_field = {index.dim: range(1) for index in run.axes if isinstance(index, IndexMap)}
+        for file, segment in enumerate(Placement(run, along, range(run.length), first_field).segments(), 1):
             if segment.maps(along) and _is_decoded_whole(segment.array):
                 chunks[segment.where] = segment.addresses(along, range(len(segment.where))).chunks
                 files[segment.where] = file

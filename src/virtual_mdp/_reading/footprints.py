@@ -71,11 +71,17 @@ class Member(NamedTuple):
 
 
 class Footprint(NamedTuple):
-    """The share of some time steps that lies in members of one geometry."""
+    """The share of some time steps that lies in members of one geometry.
 
-    where: Array  # which of the time steps that were asked for
-    units: Array  # shaped (time, other leading dimensions..., tile)
+    It has a row per time step or, where files tile other dimensions too, per cell.
+    """
+
+    where: Array  # by row: which of the time steps that were asked for
+    units: Array  # shaped (row, the leading dimensions that no files tile..., tile)
     placement: Array  # by field: a hash of how its chunks decode, and of where it lies in them
+    #: The shape of an array of all the fields that were asked for, and the index of its rows in that.
+    shape: tuple[int, ...]
+    rows: tuple[Array | slice, ...]
 
 
 class Footprints:
@@ -89,18 +95,30 @@ class Footprints:
     def of(self, run: Stored, leading: LeadingDims, steps: Array) -> Iterator[Footprint]:
         """`steps` count from the start of the run. Files that are laid out alike are taken at once."""
         placement = Placement(run, leading[0], steps)
-        numbers, member_of_step = np.unique(placement.members, return_inverse=True)
+        numbers, member_of_cell = np.unique(placement.members.ravel(), return_inverse=True)
         members = [self._member(run.source, number) for number in numbers.tolist()]
         by_member = np.array([(member.first_unit, member.geometry, member.signature) for member in members])
-        first_units, geometries, signatures = by_member[member_of_step].T
-        by_step = (-1, *[1] * (len(leading) - 1))
+        first_units, geometries, signatures = by_member[member_of_cell].T
+        dims = [str(dim) for dim in leading]
+        untiled = [dim for dim in dims if dim not in placement.dims]
+        by_row = (-1, *[1] * len(untiled))
         for geometry in np.unique(geometries).tolist():
-            where = np.flatnonzero(geometries == geometry)
-            segment = placement.segment(where)
-            fields = _addresses_of_fields(segment, leading)
-            units = first_units[where].reshape(by_step) + _units(segment.array, fields)
-            units = units[..., None] + self._units_of_tiles(run, segment, leading, geometry)
-            yield Footprint(where, units, mix(signatures[where].reshape(by_step), fields.offsets))
+            chosen = np.flatnonzero(geometries == geometry)
+            cells = np.unravel_index(chosen, placement.members.shape)
+            segment = placement.in_a_row(cells)
+            fields = _addresses_of_fields(segment, [dims[0], *untiled])
+            units = first_units[chosen].reshape(by_row) + _units(segment.array, fields)
+            sizes = dict(
+                zip((*placement.dims, *untiled), (*placement.members.shape, *units.shape[1:]), strict=True)
+            )
+            rows = dict(zip(placement.dims, cells, strict=True))
+            yield Footprint(
+                where=cells[0],
+                units=units[..., None] + self._units_of_tiles(run, segment, leading, geometry),
+                placement=mix(signatures[chosen].reshape(by_row), fields.offsets),
+                shape=tuple(sizes[dim] for dim in dims),
+                rows=tuple(rows.get(dim, slice(None)) for dim in dims),
+            )
 
     def _member(self, source: Source, number: int) -> Member:
         if (source, number) not in self._members:
@@ -124,11 +142,11 @@ class Footprints:
         return self._tile_units[key]
 
 
-def _addresses_of_fields(segment: Segment, leading: LeadingDims) -> Addresses:
+def _addresses_of_fields(segment: Segment, leading: list[str]) -> Addresses:
     """The result has an axis for each leading dimension, of length 1 where the array does not follow it."""
     chunks, offsets = (np.full([1] * len(leading), term) for term in segment.fixed_address())
     for dim in leading:
-        if dim is not None and (maps := segment.maps(dim)):
+        if maps := segment.maps(dim):
             terms = segment.addresses(dim, range(len(maps[0][1].indices)))
             shape = [-1 if other == dim else 1 for other in leading]
             chunks, offsets = chunks + terms.chunks.reshape(shape), offsets + terms.offsets.reshape(shape)

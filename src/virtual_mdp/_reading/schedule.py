@@ -102,7 +102,7 @@ class Schedule:
             self.origins.append(ReadRequest(origins, share.selection))
         along = request.features[0].along
         steps = share.selection[along] if along else range(1)
-        for segment in Placement(next(iter(runs.values())), along, steps).segments():
+        for segment in Placement(next(iter(runs.values())), along, steps, share.selection).segments():
             self._add_segment(request, runs, segment, share)
 
     def _add_segment(
@@ -150,6 +150,8 @@ def _wanted(segment: Segment, dim: str, along: str | None, share: _Share) -> tup
     """Return the positions that are wanted from a segment along `dim`, and their places in the output."""
     if dim == along and share.steps is not None:
         return range(len(segment.where)), compose(share.steps, segment.where)
+    if dim in segment.places:
+        return range(len(segment.places[dim])), segment.places[dim]
     return share.selection[dim], range(len(share.selection[dim]))
 
 

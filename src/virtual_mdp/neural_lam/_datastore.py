@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,7 +20,7 @@ from .._core.text import jsonable
 from .._core.warning_filters import kept_warning_filters
 from .._datastore.datastore import Datastore
 from .._datastore.resolve import open_datastore
-from .._operations.points import unwrap_longitudes
+from .._operations.points import unwrap_longitudes, with_degrees
 from .._plan.features import GRID
 from .._plan.grid import Grid
 from .._plan.plan import Plan
@@ -61,7 +62,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         _refuse_misleading_statistics(opened)
         opened.warn()
         self._config_path = Path(opened.name)
-        self._plan = unwrap_longitudes(opened.described_plan)
+        self._plan = unwrap_longitudes(with_degrees(_with_leads_as_durations(opened.described_plan)))
         self._base_convention = base_convention(opened)
         self._ds = self._open_dataset()
         self._n_boundary_points = next(
@@ -225,6 +226,13 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         mask = xr.DataArray((is_near_edge[0] | is_near_edge[1]).astype(int), coords, GRID, "boundary_mask")
         return mask.set_index(grid_index=self.spatial_coordinates)
 
+    def get_lat_lon(self, category: str) -> Array:
+        """Despite its name, it gives each point's longitude first."""
+        if self._grid.lat_lon is None:
+            from_projection: Array = super().get_lat_lon(category)
+            return from_projection
+        return np.stack([self._grid.degrees(name) for name in self._grid.lat_lon[::-1]], 1)
+
     def get_xy(self, category: str, stacked: bool) -> Array:
         if self._grid.is_regular:
             xy = np.stack(np.meshgrid(*(labels for labels, _ in self._sorted_axes), indexing="ij"), -1)
@@ -256,6 +264,15 @@ def internals_of(datastore: VirtualMDPDatastore) -> DatastoreInternals:
         n_boundary_points=datastore._n_boundary_points,
         base_convention=datastore._base_convention,
     )
+
+
+def _with_leads_as_durations(plan: Plan) -> Plan:
+    """NetCDF files often give lead times as plain numbers, with units such as hours."""
+    leads = plan.coords.variables.get(_LEAD_DIM)
+    durations = None if leads is None else times.as_durations(leads.values, leads.attrs.get("units"))
+    if leads is None or durations is None or leads.dtype.kind == "m":
+        return plan
+    return replace(plan, coords=plan.coords.assign_coords({_LEAD_DIM: durations}))
 
 
 def _refuse_misleading_statistics(opened: Datastore) -> None:

@@ -1,0 +1,81 @@
+"""Whether the parts of a variable are one field, on one grid and in one unit."""
+
+from collections.abc import Collection, Sequence
+
+from .._config.yaml_writing import inline_yaml
+from .._core import times
+from .._core.errors import ConfigError
+from .._core.type_aliases import JsonObject
+from .._formats.forecast_names import is_lead
+from .._formats.scan import PRESENT
+from .._formats.traits import differing_aspect, shared_traits
+from .._operations.label_arrays import nearly_same
+from .parts import Part
+
+# Scalar coordinates that say how a file was made, and so may differ between the files of a variable.
+BOOKKEEPING = ("expver",)
+
+
+def check_one_field(parts: Sequence[Part], name: str) -> None:
+    """GRIB gives one name to several fields, such as the temperatures at the ground and at the tropopause."""
+    shared = parts[0].variable.traits
+    narrowed_by = dict.fromkeys(shared, parts[0])
+    for part in parts[1:]:
+        traits = part.variable.traits
+        if aspect := differing_aspect(shared, traits):
+            raise _different_fields(name, aspect, {narrowed_by[aspect]: shared[aspect], part: traits[aspect]})
+        before, shared = shared, shared_traits(shared, traits) or {}
+        narrowed_by.update({aspect: part for aspect in shared if shared[aspect] != before.get(aspect)})
+
+
+def _different_fields(name: str, aspect: str, keys: dict[Part, JsonObject]) -> ConfigError:
+    choices = {part: inline_yaml(dict([next(iter(own.items()))])) for part, own in keys.items()}
+    found = ", and ".join(f"{choice} in {part.file_name}" for part, choice in choices.items())
+    remedy = f"Choose one, as with `filter_by_keys: {next(iter(choices.values()))}`."
+    if aspect == "typeOfLevel":
+        remedy += " Adding the type of level to the input's `dims` chooses too."
+    return ConfigError(f"{name} stands for fields that differ in {aspect}: it has {found}.", remedy)
+
+
+def check_alike(parts: Sequence[Part], tiled: Collection[str], name: str) -> None:
+    """Check all but the labels on the `tiled` dimensions, and scalars, which lining up may explain."""
+    first = parts[0]
+    for part in parts[1:]:
+        if difference := _difference(first, part, tiled):
+            raise _mismatch(first, part, f"{name} has {difference}")
+
+
+def _mismatch(first: Part, other: Part, difference: str) -> ConfigError:
+    cause = f"{other.file_name} does not match {first.file_name}: {difference}"
+    if other.file == first.file:
+        cause = f"the messages of {first.file_name} do not match: {difference}"
+    for key, expected in first.variable.grid_keys.items():
+        if (found := other.variable.grid_keys.get(key, expected)) != expected:
+            return ConfigError(
+                f"{cause}, and its {key} is {found}, not {expected}.",
+                f"Choose one grid, as with `filter_by_keys: {inline_yaml({key: expected})}`.",
+            )
+    return ConfigError(
+        f"{cause}.", "The files of one input must share their grid and units. Leave it out, or regrid it."
+    )
+
+
+def _difference(first: Part, other: Part, tiled: Collection[str]) -> str | None:
+    first_sizes, other_sizes = (
+        {dim: size for dim, size in part.sizes.items() if dim not in tiled} for part in (first, other)
+    )
+    if first_sizes != other_sizes:
+        return f"the shape {other_sizes}, not {first_sizes}"
+    units, other_units = (part.variable.attrs.get("units") for part in (first, other))
+    if units != other_units:
+        return f"the units '{other_units}', not '{units}'"
+    for name, expected in first.coords.items():
+        found = other.coords.get(name)
+        is_on_the_rest = expected.ndim and all(dim not in tiled for dim in expected.dims)
+        is_auxiliary_time = times.is_temporal(expected.data) and expected.dims != (name,)
+        may_differ = (
+            name == PRESENT or is_auxiliary_time or (is_lead(name, expected) and name not in first.sizes)
+        )
+        if is_on_the_rest and not may_differ and not nearly_same(expected, found):
+            return f"no {name}" if found is None else f"other {name} values"
+    return None

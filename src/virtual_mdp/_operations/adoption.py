@@ -1,0 +1,119 @@
+"""`coords_from`: giving a grid the latitudes and longitudes of another file, point by point."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from .._core.arrays import Array
+from .._core.errors import ConfigError, listing
+from .._plan.features import GRID
+from .._plan.geography import ATTRIBUTES, DIRECTIONS, find_lat_lon, in_degrees
+from .._plan.plan import Plan
+from .label_arrays import nearly_same
+
+_KEY = "coords_from"
+
+
+class Points(NamedTuple):
+    file_name: str
+    #: Latitudes and longitudes along a first axis, and then over the file's own dimensions.
+    degrees: xr.Variable
+    labels: Mapping[str, Array]  # of those dimensions that have any
+
+    @classmethod
+    def among(cls, coords: Mapping[str, xr.Variable], file_name: str) -> "Points":
+        names = find_lat_lon(coords)
+        if names is None:
+            raise ConfigError(
+                f"{_KEY} is {file_name}, which has no latitudes and longitudes.",
+                "Name a file in which they have those standard names, or the units degrees_north and "
+                "degrees_east.",
+            )
+        sizes = {dim: size for name in names for dim, size in coords[name].sizes.items()}
+        arrays = [xr.Variable(coords[name].dims, in_degrees(coords[name])).set_dims(sizes) for name in names]
+        labels = {str(dim): coords[str(dim)].values for dim in sizes if dim in coords}
+        return cls(file_name, xr.Variable.concat(arrays, "the direction"), labels)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {str(dim): size for dim, size in list(self.degrees.sizes.items())[1:]}
+
+
+def with_points(coords: xr.Dataset, grid_dims: Sequence[str], points: Points) -> xr.Dataset:
+    """Place the points on the grid of a source. `grid_dims` are in its stored order."""
+    degrees = _on_axes(points, {dim: coords[dim].values for dim in grid_dims}, is_order_known=True)
+    return _with_degrees(coords, grid_dims, grid_dims, degrees)
+
+
+def adopt(plan: Plan, points: Points) -> Plan:
+    grid = plan.grid
+    if not grid.size:
+        raise ConfigError(f"{_KEY} cannot be used: {plan.name} has no grid.", "Remove the key.")
+    is_a_list = list(points.sizes.values()) == [grid.size] and points.sizes.keys() != set(grid.axes)
+    if is_a_list or not grid.axes:
+        degrees = _on_axes(points, {GRID: np.arange(grid.size)}, is_order_known=True)
+    else:
+        on_axes = _on_axes(points, {axis: grid.labels(axis)[0] for axis in grid.axes}, is_order_known=False)
+        positions = tuple(grid.labels(axis)[1] for axis in grid.axes)
+        degrees = np.stack([of_direction[positions] for of_direction in on_axes])
+    return replace(plan, coords=_with_degrees(plan.coords, [GRID], grid.axes, degrees))
+
+
+def _with_degrees(coords: xr.Dataset, dims: Sequence[str], axes: Sequence[str], degrees: Array) -> xr.Dataset:
+    on_grid = {
+        name: variable for name, variable in coords.variables.items() if set(dims) & set(variable.dims)
+    }
+    old_names = find_lat_lon(on_grid) or ()
+    if taken := [name for name in (*old_names, *DIRECTIONS) if name in axes]:
+        raise ConfigError(
+            f"{_KEY} cannot be used: {taken[0]} is an axis of the grid already.", "Remove the key."
+        )
+    new = {name: (dims, values, ATTRIBUTES[name]) for name, values in zip(DIRECTIONS, degrees, strict=True)}
+    return coords.drop_vars(old_names).assign_coords(new)
+
+
+def _on_axes(points: Points, axes: Mapping[str, Array], is_order_known: bool) -> Array:
+    """Match the file's dimensions to `axes`: by name, or else by their lengths."""
+    sizes, shape = points.sizes, [len(labels) for labels in axes.values()]
+    if sizes.keys() == axes.keys():
+        positions = {dim: _positions(points, dim, labels) for dim, labels in axes.items()}
+        return points.degrees.isel(positions).transpose(..., *axes).values
+    lengths, values = list(sizes.values()), points.degrees.values
+    is_ambiguous = not is_order_known and len(set(shape)) < len(shape)
+    is_flat = is_order_known and 1 in (len(shape), len(lengths)) and math.prod(shape) == math.prod(lengths)
+    if is_flat or (lengths == shape and not is_ambiguous):
+        return values.reshape(2, *shape)
+    if lengths == shape[::-1] and not is_ambiguous:
+        return np.moveaxis(values, 0, -1).T
+    wanted = listing(f"{length:,} along {dim}" for dim, length in zip(axes, shape, strict=True))
+    found = listing(f"{length:,} along {dim}" for dim, length in sizes.items())
+    raise ConfigError(
+        f"{_KEY} is {points.file_name}, whose points ({found}) cannot be matched to the grid's ({wanted}).",
+        "Name a file of this very grid, with the same names for its dimensions.",
+    )
+
+
+def _positions(points: Points, dim: str, wanted: Array) -> Array:
+    """Go by labels if both have some. A file with more points could otherwise be of any part."""
+    labels, length = points.labels.get(dim), points.sizes[dim]
+    only_counts = np.array_equal(wanted, np.arange(len(wanted)))
+    if length == len(wanted) and (
+        labels is None or nearly_same(xr.Variable(dim, labels), xr.Variable(dim, wanted))
+    ):
+        return np.arange(length)
+    if labels is not None and pd.Index(labels).is_unique and not only_counts:
+        positions: Array = pd.Index(labels).get_indexer(wanted)
+        if (positions >= 0).all():
+            return positions
+    if length == len(wanted) and only_counts:
+        return np.arange(length)
+    raise ConfigError(
+        f"{_KEY} is {points.file_name}, which has other points along {dim}: {length:,}, against the grid's "
+        f"{len(wanted):,}.",
+        "Name a file of this very grid.",
+    )

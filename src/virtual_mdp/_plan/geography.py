@@ -1,0 +1,64 @@
+"""Knowing latitudes and longitudes by their names, standard names or units, and giving them in degrees."""
+
+import re
+from collections.abc import Hashable, Mapping
+from typing import Literal, TypeAlias
+
+import numpy as np
+import xarray as xr
+
+from .._core.arrays import Array
+
+Direction: TypeAlias = Literal["latitude", "longitude"]
+DIRECTIONS: tuple[Direction, Direction] = ("latitude", "longitude")
+USUAL_NAMES = {"latitude": ("latitude", "lat"), "longitude": ("longitude", "lon")}
+ATTRIBUTES = {
+    "latitude": {"standard_name": "latitude", "units": "degrees_north"},
+    "longitude": {"standard_name": "longitude", "units": "degrees_east"},
+}
+_UNITS = {
+    "latitude": re.compile(r"degrees?[_ ]?n(orth)?", re.IGNORECASE),
+    "longitude": re.compile(r"degrees?[_ ]?e(ast)?", re.IGNORECASE),
+}
+_RADIANS = ("radian", "radians", "rad")
+# Axes of a rotated grid sometimes claim the units of true latitudes and longitudes.
+_ROTATED_NAMES = ("rlat", "rlon", "srlat", "srlon", "grid_latitude", "grid_longitude")
+
+
+def _rank(name: Hashable, variable: xr.Variable, direction: Direction) -> int | None:
+    """Say how surely a variable has this direction: the lower the surer, and None if it has not."""
+    standard_name = variable.attrs.get("standard_name")
+    if standard_name == f"grid_{direction}":
+        return None
+    if name in USUAL_NAMES[direction]:
+        return USUAL_NAMES[direction].index(name)
+    if standard_name == direction:
+        return 2
+    has_its_units = _UNITS[direction].fullmatch(str(variable.attrs.get("units")).strip())
+    return 3 if has_its_units and not standard_name and name not in _ROTATED_NAMES else None
+
+
+def is_geographic(name: Hashable, variable: xr.Variable) -> bool:
+    return any(_rank(name, variable, direction) is not None for direction in DIRECTIONS)
+
+
+def find_lat_lon(
+    variables: Mapping[Hashable, xr.Variable] | Mapping[str, xr.Variable],
+) -> tuple[str, str] | None:
+    """Name the latitudes and the longitudes among `variables`, or return None unless both are there."""
+    found = []
+    for direction in DIRECTIONS:
+        ranks = {str(name): _rank(name, variable, direction) for name, variable in variables.items()}
+        candidates = {name: rank for name, rank in ranks.items() if rank is not None}
+        if not candidates:
+            return None
+        found.append(min(candidates, key=candidates.__getitem__))
+    return found[0], found[1]
+
+
+def is_in_radians(variable: xr.Variable | xr.DataArray) -> bool:
+    return str(variable.attrs.get("units")).strip().lower() in _RADIANS
+
+
+def in_degrees(variable: xr.Variable) -> Array:
+    return np.degrees(variable.values) if is_in_radians(variable) else variable.values
