@@ -78,15 +78,19 @@ def demo(directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("vmd
 
 @app.command()
 def init(
-    base: Annotated[str, typer.Argument(help="A zarr dataset, or its config.")],
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE...", help="A dataset or its config; or source files, globs or directories."
+        ),
+    ],
     output: OutputFileOption,
     overwrite: OverwriteOption = False,
 ) -> None:
-    """Write a commented virtual config for an existing dataset."""
+    """Write a commented config: a virtual one for a dataset, or an mdp config for source files."""
     from .._commands.init import init
 
-    init(base, _absolute(output), overwrite)
-    _show(f"Wrote {output}. Edit its `subsetting`, then check it with `vmdp info`.")
+    _show(init(files, _absolute(output), overwrite))
 
 
 @app.command()

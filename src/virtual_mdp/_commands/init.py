@@ -1,8 +1,10 @@
-"""`vmdp init`: a commented config for an existing dataset."""
+"""`vmdp init`: a commented config for an existing dataset. Source files go to `drafting`."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
+from .._config.paths import is_yaml, locate
 from .._config.yaml_writing import inline_yaml
 from .._core import times
 from .._core.arrays import Array
@@ -10,12 +12,15 @@ from .._core.text import printable
 from .._datastore.datastore import Datastore
 from .._datastore.resolve import open_datastore
 from .._datastore.write_protection import refuse_overlap
+from .._formats.mdp_dataset import NotMdpDatasetError
 from .._plan.axis import Axis
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
 from .._statistics.suitability import recompute_key
 from .._storage.atomic import write_new_text
 from .._storage.urls import path_for_config
+from .drafting.draft import draft_from_sources
+from .drafting.sources import is_config_file, is_store
 
 # An axis with more labels than this is shown as a range, if it has an order.
 _MOST_LISTED_LABELS = 20
@@ -31,8 +36,29 @@ def base_keys(base: Datastore, directory: Path) -> dict[str, str]:
     return {**keys, "base_fingerprint": base.fingerprint}
 
 
-def init(base_path: str, output: Path, overwrite: bool) -> None:
-    base = open_datastore(base_path)
+def init(given: Sequence[str], output: Path, overwrite: bool) -> str:
+    """Write the config, and return what to tell the user."""
+    base = _as_a_base(given[0]) if len(given) == 1 else None
+    if base is None:
+        return draft_from_sources(given, output, overwrite)
+    _write_view(base, output, overwrite)
+    return f"Wrote {output}. Edit its `subsetting`, then check it with `vmdp info`."
+
+
+def _as_a_base(given: str) -> Datastore | None:
+    """Return None unless it is a config, or a dataset that is ready for training."""
+    location = locate(given, Path.cwd(), "The path")
+    if is_yaml(location) or is_config_file(location):
+        return open_datastore(given)
+    if not is_store(location):
+        return None
+    try:
+        return open_datastore(given)
+    except NotMdpDatasetError:
+        return None
+
+
+def _write_view(base: Datastore, output: Path, overwrite: bool) -> None:
     refuse_overlap(output, base, "The output")
     *location_lines, fingerprint_line = (
         f"{key}: {inline_yaml(value)}" for key, value in base_keys(base, output.parent).items()
@@ -60,7 +86,7 @@ def _subsetting_lines(plan: Plan) -> list[str]:
     dims = [dim for dim in plan.dims if dim != GRID] + list(plan.grid_axes)
     lines += [f"  # {inline_yaml(dim)}: {_whole_axis_selector(plan, dim)}" for dim in dims]
     if plan.grid.lat_lon:
-        latitudes, longitudes = (plan.coords[name].values.astype(float) for name in plan.grid.lat_lon)
+        latitudes, longitudes = (plan.grid.degrees(name).astype(float) for name in plan.grid.lat_lon)
         lines.append(f"  # area: {_enclosing_area(latitudes, longitudes)}")
     return lines
 

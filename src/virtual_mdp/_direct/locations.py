@@ -63,7 +63,7 @@ def _matches(text: str, config: MdpConfig, key: str, options: StorageOptions, lo
     # For each distinct set of files: how it was found, and its locations.
     hits: dict[frozenset[str], tuple[str, list[str]]] = {}
     for pattern, where in tried.items():
-        if matches := _expand(pattern, options, local):
+        if matches := expand(pattern, options, local):
             files = frozenset(_real_location(match, local) for match in matches)
             hits.setdefault(files, (f"{pattern}, {where}", matches))
     if not hits:
@@ -80,7 +80,7 @@ def _matches(text: str, config: MdpConfig, key: str, options: StorageOptions, lo
     return next(iter(hits.values()))[1]
 
 
-def _expand(pattern: str, options: StorageOptions, local: LocalPaths) -> list[str]:
+def expand(pattern: str, options: StorageOptions, local: LocalPaths) -> list[str]:
     wrapper, chained, rest = pattern.rpartition("::")
     if is_url(rest):
         is_glob = re.search(r"[*\[]", redact(rest).split("/", 3)[-1])

@@ -1,0 +1,84 @@
+"""Choosing the fields that can share one dataset, and saying why the others cannot."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.errors import ConfigError, listing
+from .fields import Field
+from .readings import Reading, reading_of
+
+# Fields that archives repeat at every time step, by their names and standard names.
+_STATIC = frozenset(
+    "lsm orog slor sdor isor anor HGT LANDMASK XLAND HSURF FR_LAND topography_c fr_land "
+    "surface_altitude surface_geopotential land_binary_mask land_area_fraction".split()
+)
+
+
+class Choice(NamedTuple):
+    state: list[Reading]
+    static: list[Reading]
+    left_out: dict[Field, str]  # with the reason, as a clause
+
+
+def choose(fields: Sequence[Field], file_names: Sequence[str]) -> Choice:
+    """Take the grid, times and members that the most values have. Holes are filled only as a last resort."""
+    strict = _choose(fields, file_names, may_fill=False)
+    if not strict.left_out or _value_count(strict.state) > _rough_value_count(fields) / 2:
+        return strict
+    lenient = _choose(fields, file_names, may_fill=True)
+    return lenient if _value_count(lenient.state) > 2 * _value_count(strict.state) else strict
+
+
+def _value_count(readings: Sequence[Reading]) -> int:
+    return sum(reading.value_count for reading in readings)
+
+
+def _rough_value_count(fields: Sequence[Field]) -> int:
+    variables = (variable for field in fields for _, variable in field.variables)
+    return sum(int(np.prod(list(variable.sizes.values()))) for variable in variables)
+
+
+def _choose(fields: Sequence[Field], file_names: Sequence[str], may_fill: bool) -> Choice:
+    readings, left_out = [], {}
+    has_others = not all(map(_is_static, fields))
+    for field in fields:
+        try:
+            readings.append(reading_of(field, file_names, may_fill, has_others and _is_static(field)))
+        except ConfigError as error:
+            left_out[field] = error.finding
+    alike: list[list[Reading]] = []
+    for reading in [reading for reading in readings if reading.renamed] or readings:
+        same = next((known for known in alike if not _difference(reading, known[0])), None)
+        alike.append([reading]) if same is None else same.append(reading)
+    choice = Choice([], [], left_out)
+    for reading in readings:
+        if reason := _difference(reading, max(alike, key=_value_count)[0]):
+            left_out[reading.field] = reason
+        else:
+            (choice.state if reading.renamed else choice.static).append(reading)
+    return choice
+
+
+def _is_static(field: Field) -> bool:
+    attrs = field.first.attrs
+    is_orography = field.name == "z" and attrs.get("GRIB_typeOfLevel") == "surface"
+    return is_orography or not _STATIC.isdisjoint([field.name, str(attrs.get("standard_name"))])
+
+
+def _difference(reading: Reading, model: Reading) -> str | None:
+    grid, model_grid = reading.field.grid, model.field.grid
+    if not grid.matches(model_grid):
+        return f"it lies on another grid ({grid.text})"
+    if not reading.renamed:
+        return None
+    if reading.renamed.keys() != model.renamed.keys():
+        return f"it lies over {listing(reading.renamed)}, and the others over {listing(model.renamed)}"
+    for dim in reading.renamed:
+        own, wanted = reading.labels(dim), model.labels(dim)
+        if own.values.dtype.kind != wanted.values.dtype.kind or not np.array_equal(
+            own.numbers, wanted.numbers
+        ):
+            return f"it has other {dim} labels: {len(own.values):,}, from {own.text(0)}"
+    return None

@@ -1,0 +1,253 @@
+"""Writing the chosen fields down as a commented mdp config."""
+
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+
+from ..._config.yaml_writing import inline_yaml
+from ..._core.errors import ConfigError, listing
+from ..._core.text import command_text, jsonable, printable
+from ..._datastore.write_protection import refuse_overlap_with
+from ..._formats.scan import FRAME
+from ..._plan.geography import find_lat_lon
+from ..._storage.atomic import refuse_existing, write_new_text
+from ..._storage.urls import path_for_config, redact
+from .choice import Choice, choose
+from .fields import fields_of
+from .readings import RUNS, Reading
+from .sources import Sources, scan_sources, short_paths
+
+# Where the validation and the test split begin, as shares of the time steps.
+_SPLIT_STARTS = (0.7, 0.85)
+_MOST_NOTES = 30
+
+
+def draft_from_sources(given: Sequence[str], output: Path, overwrite: bool) -> str:
+    """Write the config, and return what to tell the user."""
+    refuse_existing(output, overwrite)
+    sources = scan_sources(given)
+    refuse_overlap_with(output, sources.locations, "The output")
+    choice = choose(list(fields_of(sources)), [redact(location) for location in sources.locations])
+    left_out = _left_out(sources, choice)
+    if not choice.state and not choice.static:
+        raise ConfigError(
+            "\n  ".join([f"No field in {listing(map(redact, given), most=3)} can be used:", *left_out]),
+            "Name NetCDF, GRIB or zarr files that hold numbers on a grid.",
+        )
+    notes = [*(["Left out:"] if left_out else []), *(f"  {line}" for line in left_out), *_cautions(choice)]
+    lines = [
+        "# An mllam-data-prep config. `vmdp build` on it reads the sources in place, and stores no copy.",
+        *(f"# {printable(note)}" for note in notes),
+        "schema_version: v0.6.0",
+        "dataset_version: v0.1.0",
+        *(
+            ["missing_chunks: fill"]
+            if any(reading.has_holes for reading in (*choice.state, *choice.static))
+            else []
+        ),
+        "",
+        *_output_lines(choice),
+        "",
+        "inputs:",
+        *_InputWriter(sources, choice, output.parent).lines(),
+        *_projection_lines((choice.state or choice.static)[0]),
+    ]
+    write_new_text(output, "\n".join(lines) + "\n", overwrite)
+    shown = notes if len(notes) <= _MOST_NOTES else [*notes[:_MOST_NOTES], "  The config lists the rest."]
+    next_step = f"Look it over, then run {command_text('vmdp', 'build', output)}."
+    return "\n".join([f"Wrote {output}: {_summary(choice)}.", *shown, next_step])
+
+
+def _summary(choice: Choice) -> str:
+    counts = [
+        sum(reading.feature_count for reading in readings) for readings in (choice.state, choice.static)
+    ]
+    model = (choice.state or choice.static)[0]
+    extents = [f"{len(model.labels(dim).values):,} {dim}" for dim in model.renamed]
+    return f"{counts[0]:,} state and {counts[1]:,} static features, over {' x '.join([*extents, model.field.grid.text])}"
+
+
+def _left_out(sources: Sources, choice: Choice) -> list[str]:
+    names_by_reason: dict[str, list[str]] = {}
+    for field, reason in choice.left_out.items():
+        names_by_reason.setdefault(reason, []).append(field.text)
+    refused = (
+        reason
+        for scans in sources.scans.values()
+        for scan in scans.values()
+        for reason in scan.refused.values()
+    )
+    return [
+        *(f"{', '.join(names)}: {reason}" for reason, names in names_by_reason.items()),
+        *(reason.replace("its variable", "the variable", 1) for reason in dict.fromkeys(refused)),
+        *sources.unusable,
+    ]
+
+
+def _cautions(choice: Choice) -> Iterator[str]:
+    readings = (*choice.state, *choice.static)
+    if names := [reading.field.text for reading in readings if reading.duplicates != "error"]:
+        yield f"The files repeat some times of {listing(names)}. `duplicate_times` takes the first."
+    if names := [reading.field.text for reading in readings if reading.has_holes]:
+        yield f"The files lack some fields of {listing(names)}. `missing_chunks` reads those as NaN."
+
+
+def _output_lines(choice: Choice) -> Iterator[str]:
+    yield from ("output:", "  variables:")
+    if choice.state:
+        dims = list(choice.state[0].renamed)
+        if RUNS in dims:
+            yield "    # Forecasts. For one series instead, rename valid_time to time and select the leads."
+        yield f"    state: {inline_yaml([*dims, 'grid_index', 'state_feature'])}"
+    if choice.static:
+        yield "    static: [grid_index, static_feature]"
+    if not choice.state:
+        return
+    axis = choice.state[0].labels(dims[0])
+    yield from (f"  chunking: {{{dims[0]}: 1}}", "  splitting:", f"    dim: {dims[0]}", "    splits:")
+    count = len(axis.values)
+    test = min(round(_SPLIT_STARTS[1] * count), count - 1)
+    validation = min(round(_SPLIT_STARTS[0] * count), test - 1)
+    spans = [(0, validation), (validation, test), (test, count)]
+    if validation < 1:
+        spans = [(0, count)] * 3
+        yield "      # There are too few time steps to divide, so each split has them all."
+    for name, (start, stop) in zip(("train", "val", "test"), spans, strict=True):
+        yield f"      {name}:"
+        yield f"        start: {inline_yaml(axis.text(start))}"
+        yield f"        end: {inline_yaml(axis.text(stop - 1))}"
+        if name == "train":
+            yield "        compute_statistics:"
+            yield "          ops: [mean, std, diff_mean, diff_std]"
+            yield f"          dims: {inline_yaml(['grid_index', *dims])}"
+
+
+def _projection_lines(model: Reading) -> list[str]:
+    grid = model.field.grid
+    lines = ["extra:", "  projection: {class_name: PlateCarree, kwargs: {}}"]
+    if set(find_lat_lon(grid.coords) or ()) == set(grid.sizes):
+        return ["", *lines]
+    return [
+        "",
+        "# To draw maps, neural-lam needs the grid's projection, as cartopy names it:",
+        *(f"# {line}" for line in lines),
+    ]
+
+
+class _InputWriter:
+    """Fields that are read in the same way share an input."""
+
+    def __init__(self, sources: Sources, choice: Choice, directory: Path) -> None:
+        self._sources, self._choice, self._directory = sources, choice, directory
+        self._stack = list((choice.state or choice.static)[0].field.grid.sizes)
+        self._name_counts = Counter(reading.field.name for reading in (*choice.state, *choice.static))
+
+    def lines(self) -> Iterator[str]:
+        names: Counter[str] = Counter()
+        for target, readings in (("state", self._choice.state), ("static", self._choice.static)):
+            together: dict[Hashable, list[Reading]] = {}
+            for reading in readings:
+                way = (
+                    reading.renamed,
+                    reading.level,
+                    reading.ranges,
+                    reading.duplicates,
+                    reading.field.filter_by_keys,
+                )
+                key = (
+                    repr(way),
+                    reading.field.group,
+                    self._suffix(reading),
+                    frozenset(self._excluded(reading)),
+                )
+                together.setdefault(key, []).append(reading)
+            for alike in together.values():
+                name = f"{target}_{alike[0].level}" if alike[0].level else target
+                names[name] += 1
+                yield f"  {inline_yaml(name if names[name] == 1 else f'{name}_{names[name]}')}:"
+                yield from (textwrap.indent(line, "    ") for line in self._input_lines(alike, target))
+
+    def _excluded(self, reading: Reading) -> set[int]:
+        """Without a filter, the files that have another field of this name have to stay out."""
+        field = reading.field
+        return set() if field.filter_by_keys else {number for rival in field.rivals for number in rival.files}
+
+    def _suffix(self, reading: Reading) -> str:
+        """Tell apart the features of fields that share a name."""
+        field = reading.field
+        words = (
+            [field.group, *map(str, field.filter_by_keys.values())]
+            if self._name_counts[field.name] > 1
+            else []
+        )
+        return "".join("_" + re.sub(r"\W", "_", word) for word in words if word)
+
+    def _input_lines(self, readings: Sequence[Reading], target: str) -> Iterator[str]:
+        first, sources = readings[0], self._sources
+        field, excluded = first.field, self._excluded(first)
+        used = sorted({number for reading in readings for number in reading.field.files} - excluded)
+        harmless = [number for number in sources.scans[field.group] if number not in excluded]
+        paths = min(
+            (
+                short_paths(
+                    [sources.locations[number] for number in numbers], sources.patterns, self._directory
+                )
+                for numbers in (used, harmless)
+            ),
+            key=len,
+        )
+        yield from (
+            [f"path: {inline_yaml(paths[0])}"]
+            if len(paths) == 1
+            else ["path:", *(f"  - {inline_yaml(path)}" for path in paths)]
+        )
+        if field.group:
+            yield f"group: {inline_yaml(field.group)}"
+        if field.filter_by_keys:
+            yield f"filter_by_keys: {inline_yaml(field.filter_by_keys)}"
+        if first.duplicates != "error":
+            yield f"duplicate_times: {first.duplicates}"
+        undeclared = sources.scans[field.group][used[0]].variables[FRAME][0].attrs.get("undeclared", ())
+        if not field.group and not field.grid.coords.keys().isdisjoint(undeclared):
+            yield f"coords_from: {inline_yaml(path_for_config(sources.locations[used[0]], self._directory))}"
+        yield f"dims: {inline_yaml([*first.renamed.values(), *filter(None, [first.level]), *self._stack])}"
+        if first.ranges:
+            yield "coord_ranges:  # these fields are taken to be the same throughout"
+            yield from (
+                f"  {inline_yaml(dim)}: {inline_yaml({'start': bounds.start, 'end': bounds.end})}"
+                for dim, bounds in first.ranges.items()
+            )
+        yield from _variable_lines(readings)
+        yield from self._mapping_lines(first, target)
+        yield f"target_output_variable: {target}"
+
+    def _mapping_lines(self, reading: Reading, target: str) -> Iterator[str]:
+        yield "dim_mapping:"
+        for output_dim, dim in reading.renamed.items():
+            yield f"  {output_dim}: {inline_yaml({'method': 'rename', 'dim': dim})}"
+        yield f"  grid_index: {inline_yaml({'method': 'stack', 'dims': self._stack})}"
+        yield from (f"  {target}_feature:", "    method: stack_variables_by_var_name")
+        name_format = "{var_name}" + self._suffix(reading)
+        if reading.level:
+            name_format += f"_{{{reading.level}}}"
+            yield f"    dims: {inline_yaml([reading.level])}"
+        yield f"    name_format: {inline_yaml(name_format)}"
+
+
+def _variable_lines(readings: Sequence[Reading]) -> Iterator[str]:
+    """Levels are spelled out, so that they can be deleted."""
+    yield "variables:"
+    for reading in readings:
+        attrs, name = reading.field.first.attrs, inline_yaml(reading.field.name)
+        words = (attrs.get("long_name") or attrs.get("description"), attrs.get("units"))
+        comment = printable(", ".join(str(word) for word in words if word))
+        yield (f"  {name}:" if reading.level else f"  - {name}") + (f"  # {comment}" if comment else "")
+        if reading.level:
+            labels = reading.coords[reading.level]
+            values = [float(str(value)) if labels.dtype.kind == "f" else value for value in labels.values]
+            selection = {"values": jsonable(values)} | (
+                {"units": str(labels.attrs["units"])} if "units" in labels.attrs else {}
+            )
+            yield f"    {inline_yaml(reading.level)}: {inline_yaml(selection)}"

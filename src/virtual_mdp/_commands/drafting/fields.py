@@ -1,0 +1,142 @@
+"""Sorting the variables of the files into *fields*: one name, with one meaning, on one grid."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import xarray as xr
+
+from ..._core import times
+from ..._core.type_aliases import JsonObject
+from ..._formats.forecast_names import is_lead, is_member
+from ..._formats.scan import FRAME, ScannedVariable
+from ..._formats.traits import Traits, differing_aspect, shared_traits
+from ..._operations.label_arrays import nearly_same
+from ..._plan.geography import find_lat_lon
+from .sources import Sources
+
+_LISTS_OF_POINTS = (
+    "values",
+    "cell",
+    "cells",
+    "ncells",
+    "ncol",
+    "point",
+    "points",
+    "node",
+    "station",
+    "grid_index",
+)
+_Y_AXES = ("y", "lat", "latitude", "rlat", "grid_latitude", "south_north")
+
+
+@dataclass(frozen=True, eq=False)
+class SourceGrid:
+    sizes: dict[str, int]  # in the order of stacking, with x first
+    coords: dict[str, xr.Variable]  # the labels of its axes, and its latitudes and longitudes
+
+    @classmethod
+    def of(cls, variable: ScannedVariable) -> "SourceGrid":
+        lat_lon = (
+            find_lat_lon({name: labels for name, labels in variable.coords.items() if labels.ndim}) or ()
+        )
+        dims = [dim for dim in variable.sizes if not _is_of_forecast(dim, variable)]
+        if lat_lon:
+            dims = [dim for dim in dims if any(dim in variable.coords[name].dims for name in lat_lon)]
+        dims = dims[-1:] if dims and dims[-1].lower() in _LISTS_OF_POINTS else dims[-2:]
+        if dims and not _is_y(dims[-1], variable):
+            dims.reverse()
+        names = [name for name in (*dims, *lat_lon) if name in variable.coords]
+        coords = {
+            name: variable.coords[name] for name in names if set(variable.coords[name].dims) <= set(dims)
+        }
+        return cls({dim: variable.sizes[dim] for dim in dims}, coords)
+
+    def matches(self, other: "SourceGrid") -> bool:
+        return (
+            self.sizes == other.sizes
+            and self.coords.keys() == other.coords.keys()
+            and all(nearly_same(labels, other.coords[name]) for name, labels in self.coords.items())
+        )
+
+    @property
+    def text(self) -> str:
+        return " x ".join(f"{size:,} {dim}" for dim, size in self.sizes.items())
+
+
+def _is_of_forecast(dim: str, variable: ScannedVariable) -> bool:
+    on_it = {name: labels for name, labels in variable.coords.items() if labels.dims == (dim,)}
+    return dim.lower() == "time" or any(
+        times.is_temporal(labels.data) or is_lead(name, labels) or is_member(name, labels)
+        for name, labels in on_it.items()
+    )
+
+
+def _is_y(dim: str, variable: ScannedVariable) -> bool:
+    attrs = variable.coords[dim].attrs if dim in variable.coords else {}
+    return dim.lower() in _Y_AXES or attrs.get("axis") == "Y" or attrs.get("standard_name") == "latitude"
+
+
+@dataclass(eq=False)
+class Field:
+    name: str
+    group: str
+    grid: SourceGrid
+    traits: Traits
+    variables: list[tuple[int, ScannedVariable]]  # each with the number of its file
+    rivals: list["Field"] = field(default_factory=list)  # the other fields of this name
+
+    @property
+    def first(self) -> ScannedVariable:
+        return self.variables[0][1]
+
+    @property
+    def files(self) -> set[int]:
+        return {number for number, _ in self.variables}
+
+    @property
+    def filter_by_keys(self) -> JsonObject:
+        """The GRIB keys that tell it from its rivals."""
+        keys = {}
+        for rival in self.rivals:
+            if aspect := differing_aspect(self.traits, rival.traits):
+                keys.update([next(iter(self.traits[aspect].items()))])
+            elif self.first.grid_keys:
+                own, theirs = self.first.grid_keys, rival.first.grid_keys
+                keys.update([(key, own[key]) for key in own if own[key] not in (None, theirs.get(key))][:1])
+        return keys
+
+    @property
+    def has_mixed_periods(self) -> bool:
+        return any(differing_aspect(self.traits, rival.traits) == "stepRange" for rival in self.rivals)
+
+    @property
+    def text(self) -> str:
+        name = f"{self.group}/{self.name}" if self.group else self.name
+        keys = ", ".join(f"{key} {value}" for key, value in self.filter_by_keys.items())
+        return f"{name} ({keys})" if keys else name
+
+
+def fields_of(sources: Sources) -> Iterator[Field]:
+    for group, scans in sources.scans.items():
+        by_name: dict[str, list[Field]] = {}
+        for number, scan in scans.items():
+            for name in (name for name in scan.variables if name != FRAME):
+                for variable in scan.variables[name]:
+                    _add(
+                        by_name.setdefault(name, []),
+                        Field(name, group, SourceGrid.of(variable), variable.traits, [(number, variable)]),
+                    )
+        for fields in by_name.values():
+            for one in fields:
+                one.rivals = [other for other in fields if other is not one]
+            yield from fields
+
+
+def _add(fields: list[Field], new: Field) -> None:
+    for known in fields:
+        shared = shared_traits(known.traits, new.traits)
+        if shared is not None and known.grid.matches(new.grid):
+            known.traits = shared
+            known.variables += new.variables
+            return
+    fields.append(new)

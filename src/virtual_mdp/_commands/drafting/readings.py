@@ -1,0 +1,181 @@
+"""Finding a way to read a field: which of its coordinates are its time, its members and its levels.
+
+Each way is tried by lining up the files, just as a build will.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from ..._core import times
+from ..._core.errors import ConfigError, listing
+from ..._direct.likeness import BOOKKEEPING
+from ..._direct.lining_up import LinedUp, Rules, line_up
+from ..._direct.parts import part_of
+from ..._direct.range_selection import InputSelection
+from ..._direct.tiling import DuplicateRule
+from ..._formats.forecast_names import VALID_TIME, is_lead, is_member, is_run
+from ..._formats.scan import PRESENT
+from ..._plan.axis import Axis
+from .fields import Field
+
+RUNS, LEADS, MEMBERS = "analysis_time", "elapsed_forecast_duration", "ensemble_member"
+
+
+class FirstOnly(NamedTuple):
+    """A range of a single label."""
+
+    start: str
+    end: str
+    step: None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    field: Field
+    renamed: Mapping[str, str]  # from the output's dimensions to the files'; empty for a static field
+    level: str | None
+    coords: xr.Dataset
+    ranges: Mapping[str, FirstOnly]
+    duplicates: DuplicateRule
+    has_holes: bool
+
+    def labels(self, output_dim: str) -> Axis:
+        return Axis(output_dim, self.coords[self.renamed[output_dim]].values)
+
+    @property
+    def feature_count(self) -> int:
+        return self.coords.sizes[self.level] if self.level else 1
+
+    @property
+    def value_count(self) -> int:
+        return math.prod(self.coords.sizes.values())
+
+
+def reading_of(field: Field, file_names: Sequence[str], may_fill: bool, as_static: bool = False) -> Reading:
+    """Raises ConfigError with the reason why the most natural way fails, if all do."""
+    if not field.grid.sizes:
+        raise ConfigError("it has no grid.")
+    if field.has_mixed_periods:
+        raise ConfigError(
+            "its messages sum up periods of several lengths, so a filter has to choose among them."
+        )
+    failures = []
+    rules: tuple[DuplicateRule, ...] = ("error", "first")
+    for duplicates in rules:
+        for renamed in [{}] if as_static else _time_layouts(field):
+            try:
+                return _Attempt(field, file_names, renamed, duplicates, may_fill, as_static).reading()
+            except ConfigError as error:
+                failures.append(error)
+    raise failures[0]
+
+
+def _time_layouts(field: Field) -> Iterator[dict[str, str]]:
+    """Forecasts become one series if their valid times follow each other evenly, without overlap."""
+    coords = field.first.coords
+    dated = [name for name, labels in coords.items() if labels.ndim < 2 and times.is_dates(labels.data)]
+    lead = next((name for name, labels in coords.items() if is_lead(name, labels)), None)
+    run = next((name for name in dated if is_run(name, coords[name])), "time" if "time" in dated else None)
+    dated_dims = {dim for name in dated for dim in coords[name].dims}
+    if not (lead and run and VALID_TIME in coords and dated_dims <= set(coords[VALID_TIME].dims)):
+        # The date that most surely belongs to each step comes first.
+        dated.sort(key=lambda name: (not coords[name].ndim, name != "Times", is_run(name, coords[name])))
+        yield {"time": dated[0]} if dated else {}
+        return
+    runs, valid = _runs_and_valid_times(field, run)
+    series, forecast = {"time": run if (runs == valid).all() else VALID_TIME}, {RUNS: run, LEADS: lead}
+    is_even = len(set(np.diff(np.sort(valid)).tolist())) < 2 and len(set(valid.tolist())) == len(valid)
+    is_forecast = not is_even and len(set(runs.tolist())) > 1 and len(set((valid - runs).tolist())) > 1
+    yield from (forecast, series) if is_forecast else (series,)
+
+
+def _runs_and_valid_times(field: Field, run: str) -> tuple[np.ndarray, np.ndarray]:
+    """List each pair that occurs once, in ticks."""
+    pairs = []
+    for _, variable in field.variables:
+        if run in variable.coords and VALID_TIME in variable.coords:
+            valid = variable.coords[VALID_TIME]
+            runs = variable.coords[run].set_dims(dict(valid.sizes))
+            pairs.append(np.column_stack([times.ticks(labels.values.ravel()) for labels in (runs, valid)]))
+    distinct = np.unique(np.concatenate(pairs), axis=0)
+    return distinct[:, 0], distinct[:, 1]
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    field: Field
+    file_names: Sequence[str]
+    renamed: dict[str, str]
+    duplicates: DuplicateRule
+    may_fill: bool
+    as_static: bool
+
+    def reading(self) -> Reading:
+        ranges = self._first_of_everything() if self.as_static else {}
+        lined_up = self._line_up(ranges)
+        coords, taken = lined_up.coords, {*self.renamed.values(), *self.field.grid.sizes, *ranges}
+        others = [dim for dim in lined_up.dims if dim not in taken and coords.sizes[dim] > 1]
+        members = [dim for dim in others if self.renamed and is_member(dim, coords[dim].variable)][:1]
+        levels = [dim for dim in others if dim not in members]
+        if undated := [
+            dim for dim in levels if dim.lower() == "time" or times.is_temporal(coords[dim].values)
+        ]:
+            raise ConfigError(f"its {undated[0]} has no dates that can be used.")
+        if len(levels) > 1:
+            raise ConfigError(f"it lies over {listing(levels)}, and only one of those can give features.")
+        if not all(coords.sizes.values()):
+            raise ConfigError("it is empty.")
+        has_holes = self._has_holes(lined_up)
+        if has_holes and not self.may_fill:
+            raise ConfigError("some of its times, levels or members are missing.")
+        renamed = {**self.renamed, **dict.fromkeys([MEMBERS] if members else [], "".join(members))}
+        return Reading(
+            self.field, renamed, next(iter(levels), None), coords, ranges, self.duplicates, has_holes
+        )
+
+    def _line_up(self, ranges: Mapping[str, FirstOnly]) -> LinedUp:
+        along = self.renamed.get("time") or self.renamed.get(RUNS)
+        parts = [
+            part_of(number, self.file_names[number], variable, along, as_dates="time" in self.renamed)
+            for number, variable in self.field.variables
+        ]
+        grid_dims = frozenset(self.field.grid.sizes)
+        scalars = (name for part in parts for name, labels in part.coords.items() if not labels.ndim)
+        rules = Rules(
+            along=along,
+            mapped=grid_dims.union(self.renamed.values()),
+            listed=frozenset(scalars).difference(BOOKKEEPING),
+            grid_dims=grid_dims,
+            duplicates=self.duplicates,
+            fills_holes=self.may_fill,
+        )
+        selection = InputSelection(ranges, {}, {}, "", parts[0].file_name)
+        return line_up(parts, rules, selection, self.field.name)
+
+    def _first_of_everything(self) -> dict[str, FirstOnly]:
+        """Select one label of each dimension, or of each member, that any file has beside the grid."""
+        ranges = {}
+        for _, variable in self.field.variables:
+            members = [name for name, labels in variable.coords.items() if is_member(name, labels)]
+            for dim in (*variable.sizes, *members):
+                if dim not in ranges and dim not in self.field.grid.sizes and dim != PRESENT:
+                    labels = self.field.first.coords.get(dim)
+                    text = "0" if labels is None else Axis(dim, labels.values.reshape(-1)).text(0)
+                    ranges[dim] = FirstOnly(text, text)
+        return ranges
+
+    def _has_holes(self, lined_up: LinedUp) -> bool:
+        if (lined_up.cells[..., 0] < 0).any():
+            return True
+        tables = [member.variable.table for member in lined_up.members]
+        if not self.field.traits:
+            return any((table[:, 0] < 0).any() for table in tables)
+        sizes = [lined_up.coords.sizes[dim] for dim in lined_up.dims if dim not in self.field.grid.sizes]
+        return not self.as_static and sum(np.count_nonzero(table[:, 0] >= 0) for table in tables) < math.prod(
+            sizes
+        )

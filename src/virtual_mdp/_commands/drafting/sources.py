@@ -1,0 +1,134 @@
+"""From the files, globs and directories on a command line to scanned sources, and back to short paths."""
+
+import glob
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..._config.paths import is_yaml, locate
+from ..._config.yaml_text import read_yaml
+from ..._core.errors import ConfigError, DataError, VirtualMDPError
+from ..._core.tasks import open_runner
+from ..._direct.globbing import LocalPaths
+from ..._direct.locations import expand
+from ..._direct.scanning import Scanner
+from ..._direct.source_files import FoundFile, found_file
+from ..._formats.registry import identify
+from ..._formats.scan import FRAME, Scan, ScanRequest
+from ..._storage import suffixes
+from ..._storage.cache import open_cache
+from ..._storage.urls import is_url, path_for_config, redact
+
+_MOST_FILES_TO_LIST = 5
+
+
+class Sources(NamedTuple):
+    locations: list[str]
+    scans: dict[str, dict[int, Scan]]  # by group, and then by the number of the file
+    unusable: list[str]  # why some files or groups cannot be read
+    patterns: list[str]  # that were given, as globs or as directories
+
+
+def is_store(location: str) -> bool:
+    try:
+        return identify(location, {}).metadata_key is not None
+    except DataError:
+        # A server that refuses or fails is for opening to explain.
+        return (
+            is_url(location) and not location.lower().endswith(suffixes.SINGLE_FILES) and "*" not in location
+        )
+
+
+def is_config_file(location: str) -> bool:
+    """A config need not end in .yaml."""
+    if not os.path.isfile(location) or location.lower().endswith((*suffixes.SINGLE_FILES, *suffixes.STORES)):
+        return False
+    try:
+        return bool(read_yaml(Path(location)))
+    except VirtualMDPError:
+        return False
+
+
+def scan_sources(given: Sequence[str]) -> Sources:
+    patterns = [locate(text, Path.cwd(), "The path") for text in given]
+    locations = list(dict.fromkeys(location for pattern in patterns for location in _sources_at(pattern)))
+    files, unusable = [], []
+    for location in locations:
+        try:
+            files.append(found_file(location, {}, "", None))
+        except (ConfigError, DataError) as error:
+            unusable.append(error.finding)
+    with (
+        tempfile.TemporaryDirectory(prefix="vmdp-") as directory,
+        open_runner() as runner,
+        open_cache(Path(directory)) as cache,
+    ):
+        scanner = Scanner(cache, runner)
+        scans = {"": _scan(scanner, dict(enumerate(files)), "", unusable)}
+        for group in dict.fromkeys(group for scan in scans[""].values() for group in scan.groups):
+            having = {number: files[number] for number, scan in scans[""].items() if group in scan.groups}
+            scans[group] = _scan(scanner, having, group, unusable)
+    return Sources([file.location for file in files], scans, unusable, patterns)
+
+
+def _scan(scanner: Scanner, files: dict[int, FoundFile], group: str, unusable: list[str]) -> dict[int, Scan]:
+    request = ScanRequest(group=group, all_labels=True, all_variables=True)
+    results = scanner.scan(group or "the files", list(files.values()), {}, request)
+    scans = {number: result.scan for number, result in zip(files, results, strict=True)}
+    unusable += [scan.refused[FRAME] for scan in scans.values() if FRAME in scan.refused]
+    return {number: scan for number, scan in scans.items() if FRAME not in scan.refused}
+
+
+def _sources_at(pattern: str) -> Iterator[str]:
+    matches = expand(pattern, {}, LocalPaths())
+    if not matches:
+        raise ConfigError(f"Nothing is at {redact(pattern)}.", "Correct the path.")
+    for match in matches:
+        yield from _sources_below(match) if os.path.isdir(match) and not is_store(match) else [match]
+
+
+def _sources_below(directory: str) -> Iterator[str]:
+    """Hidden files, configs, builds and cfgrib's index files are passed over, and so are linked directories."""
+    for entry in sorted(os.scandir(directory), key=lambda entry: entry.name):
+        if (
+            entry.name.startswith(".")
+            or entry.name.endswith((".idx", suffixes.BUILDS))
+            or is_yaml(entry.name)
+        ):
+            continue
+        if entry.is_file() or (entry.is_dir() and is_store(entry.path)):
+            yield entry.path
+        elif entry.is_dir(follow_symlinks=False):
+            yield from _sources_below(entry.path)
+
+
+def short_paths(locations: Sequence[str], patterns: Sequence[str], directory: Path) -> list[str]:
+    """Spell the files for a config in `directory`, with a glob wherever one matches just them."""
+    left, paths = dict.fromkeys(locations), []
+    was_listed = len(left) <= _MOST_FILES_TO_LIST and set(left) <= set(patterns)
+    given_globs = [pattern for pattern in patterns if pattern not in left and not os.path.isdir(pattern)]
+    for pattern in () if was_listed else (*given_globs, *_likely_globs(locations)):
+        matches = expand(pattern, {}, LocalPaths())
+        if matches and all(match in left for match in matches):
+            paths.append(pattern)
+            for match in matches:
+                del left[match]
+    return [path_for_config(path, directory) for path in (*paths, *left)]
+
+
+def _likely_globs(locations: Sequence[str]) -> Iterator[str]:
+    by_suffix: dict[str, list[str]] = {}
+    for location in locations:
+        if not is_url(location) and "::" not in location:
+            suffix = Path(location).suffix
+            by_suffix.setdefault("" if any(map(str.isdigit, suffix[:3])) else suffix, []).append(location)
+    for suffix, paths in by_suffix.items():
+        root = os.path.commonpath([os.path.dirname(path) for path in paths])
+        is_nested = any(os.path.dirname(path) != root for path in paths)
+        prefix = os.path.commonprefix([os.path.basename(path) for path in paths]).rstrip("0123456789-")
+        # A bare star would also match the config and its build.
+        for start in dict.fromkeys(("", prefix) if suffix else filter(None, [prefix])):
+            name = f"{glob.escape(start)}*{glob.escape(suffix)}"
+            yield os.path.join(glob.escape(root), *(["**"] if is_nested else []), name)
