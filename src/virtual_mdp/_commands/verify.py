@@ -16,6 +16,7 @@ from .._plan.plan import Plan
 from .._plan.stored_run import stored_runs
 from .._reading.damage import Damage, Inspection
 from .._reading.reader import Reader
+from .earlier_faults import fault_report
 
 _MOST_LINES = 50
 # By whether the check was deep, and whether a build has checksums of them all.
@@ -44,6 +45,8 @@ def verify(given: str, deep: bool) -> Verdict:
     if lines:
         remedy = _remedy(given, deep, has_build=bool(builds))
         return Verdict("\n".join([f"{datastore.name} is damaged:", *_shortened(lines), remedy]), False)
+    if faults := [text for member in datastore.family() for text in fault_report(member)]:
+        return Verdict("\n".join(faults), False)
     has_checksums = all(run.guards for run in stored_runs(all_features(datastore.plan)))
     notes = [
         f"The build of {build.config} has no checksums, so a changed chunk may go unnoticed. "

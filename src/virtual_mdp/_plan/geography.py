@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from .._core.arrays import Array
+from .features import Feature
 
 Direction: TypeAlias = Literal["latitude", "longitude"]
 DIRECTIONS: tuple[Direction, Direction] = ("latitude", "longitude")
@@ -56,7 +57,7 @@ def find_lat_lon(
     return found[0], found[1]
 
 
-def is_in_radians(variable: xr.Variable | xr.DataArray) -> bool:
+def is_in_radians(variable: xr.Variable | xr.DataArray | Feature) -> bool:
     return str(variable.attrs.get("units")).strip().lower() in _RADIANS
 
 
