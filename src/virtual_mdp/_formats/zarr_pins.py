@@ -11,6 +11,7 @@ from .._storage.stores import DirectoryStore, Store
 from .._storage.witnesses import FileWitness, StoreTranscript, StoreWitness
 from .growth import Beginning, has_only_grown
 from .zarr_group import ZarrGroup
+from .zarr_view import StampedFile
 
 
 def pins_by_array(
@@ -21,16 +22,22 @@ def pins_by_array(
     if group.root.anchor is None:
         return dict.fromkeys(arrays, ())
     file, stamp = group.root.anchor
-    if index_witness := store.index_witness():
-        # An archive or a file of references is unchanged as long as its list of keys is.
-        content_digest = None if store.holds_its_bytes else digest(file.head())
-        proof = partial(_has_the_same_index, index_witness, file)
-        return dict.fromkeys(arrays, (Pin(file, stamp, store.name, remedy, proof, content_digest),))
+    if pin := index_pin(store, group.root.anchor, remedy):
+        return dict.fromkeys(arrays, (pin,))
     witness, contents = transcript.witness(), transcript.contents
     beginning = replace(beginning, created_on=group.raw.attrs.get("created_on"))
     proof = partial(_is_unchanged_or_longer, store, witness, beginning)
     root_pin = Pin(file, stamp, store.name, remedy, proof, digest(contents[group.root.metadata_key]))
     return {name: (root_pin, *metadata_pins(store, witness, name, root_pin, contents)) for name in arrays}
+
+
+def index_pin(store: Store, anchor: StampedFile, remedy: str) -> Pin | None:
+    """An archive or a file of references is unchanged as long as its list of keys is. Others give None."""
+    if not (index_witness := store.index_witness()):
+        return None
+    content_digest = None if store.holds_its_bytes else digest(anchor.file.head())
+    proof = partial(_has_the_same_index, index_witness, anchor.file)
+    return Pin(anchor.file, anchor.stamp, store.name, remedy, proof, content_digest)
 
 
 def metadata_pins(
