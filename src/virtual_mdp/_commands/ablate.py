@@ -15,8 +15,7 @@ from .._core.errors import ConfigError, in_file, listing
 from .._core.text import size_text, table_text
 from .._datastore.resolve import open_datastore
 from .._datastore.write_protection import refuse_overlaps
-from .._operations.labels import match_names
-from .._operations.selectors import Keep
+from .._operations.labels import match_features
 from .._plan.plan import Plan
 from .._storage.atomic import refuse_existing, write_new_text
 from .._storage.urls import path_for_config
@@ -104,18 +103,8 @@ def _parse_group(plan: Plan, group: str) -> tuple[str, list[_Candidate]]:
 
 
 def _matching(plan: Plan, patterns: Sequence[str], key: str) -> list[_Candidate]:
-    """A pattern matches in every category, unless it starts with one, as in `state.u*`."""
-    candidates = [_Candidate(category.name, feature.name) for category, feature in plan.features()]
-    matched: list[_Candidate] = []
-    for pattern in patterns:
-        has_category = "." in pattern and pattern.partition(".")[0] in plan.categories
-        names = [
-            f"{candidate.category}.{candidate.name}" if has_category else candidate.name
-            for candidate in candidates
-        ]
-        hits = {names[position] for position in match_names(Keep((pattern,)), names, key, plan.name)}
-        matched += [candidate for candidate, name in zip(candidates, names, strict=True) if name in hits]
-    return list(dict.fromkeys(matched))
+    places = (place for pattern in patterns for place in match_features(plan, pattern, key))
+    return [_Candidate(place.category, place.name_in(plan)) for place in dict.fromkeys(places)]
 
 
 def _free_stem(label: str, taken: Sequence[str]) -> str:

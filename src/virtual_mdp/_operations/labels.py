@@ -2,6 +2,7 @@
 
 import fnmatch
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +12,30 @@ from .._core.errors import ConfigError, listing, suggest
 from .._plan.axis import Axis
 from .._plan.features import Category
 from .._plan.plan import Plan
-from .selectors import Drop, FeatureName, LabelList, LabelRange, LabelSelector
+from .selectors import Drop, FeatureName, Keep, LabelList, LabelRange, LabelSelector
 
 _LABELS_IN_A_MESSAGE = 8
+
+
+class FeaturePlace(NamedTuple):
+    category: str
+    column: int
+
+    def name_in(self, plan: Plan) -> str:
+        return plan.categories[self.category].features[self.column].name
+
+
+def match_features(plan: Plan, pattern: str, key: str) -> list[FeaturePlace]:
+    """A name or a glob matches in every category, unless it starts with one, as in `state.u*`."""
+    has_category = "." in pattern and pattern.partition(".")[0] in plan.categories
+    names = {
+        FeaturePlace(category.name, column): f"{category.name}.{name}" if has_category else name
+        for category in plan.categories.values()
+        for column, name in enumerate(category.names)
+    }
+    distinct = list(dict.fromkeys(names.values()))
+    hits = {distinct[position] for position in match_names(Keep((pattern,)), distinct, key, plan.name)}
+    return [place for place, name in names.items() if name in hits]
 
 
 def find_feature(plan: Plan, name: FeatureName, key: str) -> tuple[Category, int]:
