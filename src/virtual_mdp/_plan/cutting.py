@@ -1,4 +1,4 @@
-"""Narrowing features along one dimension, by composing their index maps."""
+"""Changing features along one dimension, by way of their index maps: narrowing, dropping or adding it."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 import xarray as xr
 
 from .._core.arrays import Indices, as_array, as_indexer, compact, compose
-from .features import Feature, IndexMap
+from .features import Feature, IndexMap, ordered_dims
 
 Result = TypeVar("Result")
 
@@ -36,7 +36,7 @@ class Cutter:
                 runs.append(run.cut(self, kept, len(kept)))
         return replace(feature, runs=tuple(runs))
 
-    def index_map(self, index_map: IndexMap, indices: Indices) -> IndexMap:
+    def index_map(self, index_map: IndexMap, indices: Indices) -> IndexMap | int:
         if index_map.dim != self.dim:
             return index_map
         return self.once(
@@ -61,3 +61,40 @@ class Cutter:
             return compact(steps[(steps >= start) & (steps < start + length)] - start)
 
         return self.once((start, length), indices, cut)
+
+
+class Dropper(Cutter):
+    """It keeps one position, and the features lose the dimension."""
+
+    def feature(self, feature: Feature, indices: Indices) -> Feature:
+        if self.dim not in feature.dims:
+            return feature
+        dims = tuple(dim for dim in feature.dims if dim != self.dim)
+        along = None if feature.along == self.dim else feature.along
+        return replace(super().feature(feature, indices), dims=dims, along=along)
+
+    def index_map(self, index_map: IndexMap, indices: Indices) -> IndexMap | int:
+        return int(index_map.indices[indices[0]]) if index_map.dim == self.dim else index_map
+
+    def coordinate(self, variable: xr.Variable, indices: Indices) -> xr.Variable:
+        indexer = {self.dim: int(indices[0])}
+        return self.once(id(variable), indices, lambda: variable.isel(indexer, missing_dims="ignore"))
+
+
+class Repeater(Cutter):
+    """It gives features a dimension that they lack. No axis follows it, so each position reads the same."""
+
+    def __init__(self, dim: str, time_dim: str | None) -> None:
+        super().__init__(dim)
+        self._time_dim = time_dim
+
+    def feature(self, feature: Feature, indices: Indices) -> Feature:
+        is_time = self.dim == self._time_dim
+        return replace(
+            feature,
+            dims=ordered_dims((*feature.dims, self.dim), self._time_dim),
+            along=self.dim if is_time else feature.along,
+            runs=tuple(
+                run.cut(self, indices, len(indices) if is_time else run.length) for run in feature.runs
+            ),
+        )

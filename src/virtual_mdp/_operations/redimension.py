@@ -1,0 +1,101 @@
+"""Giving a category other dimensions, for features that are the same all along them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import xarray as xr
+
+from .._plan.cutting import Dropper, Repeater
+from .._plan.features import Category, Feature
+from .._plan.plan import Plan
+from .._plan.statistic_origins import Caveat, Origin, StatisticKey
+
+#: The reductions that give the same however often each value is repeated.
+_UNCHANGED_BY_REPEATS = frozenset({"mean", "std", "var", "min", "max", "median"})
+
+
+def with_dims(plan: Plan, category: Category, dims: tuple[str, ...]) -> Category:
+    """Take the first position of each dimension that goes, and repeat the values along each that comes.
+
+    Statistics stay as far as they are still true. Nothing here can tell whether the values were the same
+    along a dimension that goes, but a feature whose statistics deny that gets a caveat.
+    """
+    if dims == category.dims:
+        return category
+    features = category.features
+    for dropper in (Dropper(dim) for dim in category.dims if dim not in dims):
+        features = tuple(dropper.feature(feature, range(1)) for feature in features)
+    for repeater in (Repeater(dim, plan.time_dim) for dim in dims if dim not in category.dims):
+        features = tuple(repeater.feature(feature, range(plan.size(repeater.dim))) for feature in features)
+
+    statistics = dict(_statistics_still_true(plan, category, dims))
+    bases = {key: key for key in statistics}
+    if plan.time_dim in dims and plan.time_dim not in category.dims:
+        zeros = _differences_of_constants(plan, statistics)
+        # Multiplying keeps the NaN of a feature that has no values.
+        statistics |= {key: abs(statistics[mean]) * 0 for key, mean in zeros.items()}
+        bases |= zeros
+    loses_time = plan.time_dim in category.dims and plan.time_dim not in dims
+    origins = {
+        feature.origin: _with_keys(feature.origin, bases) for feature in category.features if feature.origin
+    }
+    moved = []
+    for column, feature in enumerate(features):
+        origin = feature.origin and origins[feature.origin]
+        if origin and loses_time and _is_known_to_vary(category, column):
+            origin = _with_caveat(origin, feature)
+        moved.append(replace(feature, dims=dims, origin=origin))
+    return replace(category, dims=dims, features=tuple(moved), statistics=statistics)
+
+
+def _statistics_still_true(
+    plan: Plan, category: Category, dims: tuple[str, ...]
+) -> Iterator[tuple[StatisticKey, xr.Variable]]:
+    changed = set(dims).symmetric_difference(category.dims)
+    like_mdp = any(feature.origin.like_mdp for feature in category.features if feature.origin)
+    for split, request in plan.requests.items():
+        for op, reduction, order in request.differenced(like_mdp):
+            statistic = category.statistics.get(StatisticKey(split, op))
+            if statistic is None or reduction not in _UNCHANGED_BY_REPEATS:
+                continue
+            if plan.time_dim in changed and (order or plan.time_dim not in request.dims):
+                continue
+            if category.feature_dim in statistic.dims:
+                first = statistic.isel(dict.fromkeys(changed, 0), missing_dims="ignore")
+                sizes = {dim: plan.size(dim) for dim in dims if dim not in request.dims} | dict(first.sizes)
+                yield StatisticKey(split, op), first.set_dims(sizes).copy()
+
+
+def _differences_of_constants(
+    plan: Plan, statistics: Mapping[StatisticKey, xr.Variable]
+) -> dict[StatisticKey, StatisticKey]:
+    """Name the Plan's statistics that are zero for a repeated feature, each with the mean of its split."""
+    return {
+        key: mean
+        for category in plan.categories.values()
+        for key in category.statistics
+        if key.is_of_differences
+        and key.op.removeprefix("diff_") in _UNCHANGED_BY_REPEATS
+        and (mean := StatisticKey(key.split, "mean")) in statistics
+    }
+
+
+def _with_keys(origin: Origin, bases: Mapping[StatisticKey, StatisticKey]) -> Origin:
+    """`bases` has, for each statistic, the one that it follows from."""
+    return replace(origin, keys=frozenset(key for key, base in bases.items() if base in origin.keys))
+
+
+def _is_known_to_vary(category: Category, column: int) -> bool:
+    return any(
+        (abs(statistic.isel({category.feature_dim: column}).values) > 0).any()
+        for key, statistic in category.statistics.items()
+        if key.is_of_differences
+        and key.op.removeprefix("diff_") in _UNCHANGED_BY_REPEATS
+        and category.feature_dim in statistic.dims
+        and column not in category.lacking(key)
+    )
+
+
+def _with_caveat(origin: Origin, feature: Feature) -> Origin:
+    text = f"they show that {feature.name} is not constant in time, though `categories` makes it static"
+    return replace(origin, caveats=(*origin.caveats, Caveat(text, serious=True)))
