@@ -21,6 +21,7 @@ from .._reading.damage import Inspection
 from .._storage.cache import Cache, open_cache
 from . import publishing
 from .builder import Builder
+from .constancy import check_constancy
 from .derived_builder import DerivedBuilder
 from .direct_builder import DirectBuilder
 
@@ -65,7 +66,10 @@ class _Session:
         cache = self._cache_for(config)
         chain = extend_chain(chain, config)
         bases = {link.key: self._base(link, chain) for link in links_of(config)}
-        return DerivedBuilder(views.draft(config, bases), cache, self._runner)
+        draft = views.draft(config, bases)
+        # This is no part of the builder's work: a view has none, and an earlier build is no way around it.
+        check_constancy(draft, self._runner)
+        return DerivedBuilder(draft, cache, self._runner)
 
     def _cache_for(self, config: Config) -> Cache:
         directory = settings.cache_directory(config.entry)

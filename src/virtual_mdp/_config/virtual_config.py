@@ -83,7 +83,7 @@ class VirtualConfig:
     @property
     def recipe(self) -> dict[str, YamlValue]:
         """The keys that a build depends on. The bases count by identity, so they may move."""
-        keys = ("derived_features", "subsetting", "rename", "splitting", "missing_chunks")
+        keys = ("categories", "derived_features", "subsetting", "rename", "splitting", "missing_chunks")
         recipe = {key: plain(self.document[key]) for key in keys if self.document.get(key)}
         recipe["statistics"] = (
             "from" if isinstance(self.statistics, BaseReference) else self.statistics or "inherit"

@@ -4,7 +4,7 @@ This cannot happen when the file is loaded, because the Plan's dimensions decide
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from .._config.schema import (
     DerivedFeatureKeys,
@@ -19,6 +19,7 @@ from .._core.errors import ConfigError
 from .._operations.labels import find_feature
 from .._operations.selectors import (
     Area,
+    CategoryChoice,
     CoordinateName,
     DerivedFeature,
     DimensionSelector,
@@ -44,6 +45,10 @@ from .._plan.statistic_origins import StatisticsRequest
 _RANGE_KEYS = ("start", "end", "step", "stride")
 _SIDES = ("north", "west", "south", "east")
 _MOST_STRIDE_DIGITS = 9
+
+
+def parse_categories(categories: Mapping[str, Sequence[str]]) -> list[CategoryChoice]:
+    return [CategoryChoice(category, tuple(patterns)) for category, patterns in categories.items()]
 
 
 def parse_subsetting(subsetting: Mapping[str, object], plan: Plan) -> dict[str, Selector]:

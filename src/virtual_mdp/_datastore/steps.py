@@ -4,9 +4,9 @@ A step serves one key of the config, and returns the Plan as it is if that key i
 operations may not: it parses the key, loads the values that the operation needs, and gives the warnings.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -15,24 +15,39 @@ from .._config.virtual_config import BASE, VirtualConfig
 from .._core.arrays import Array
 from .._core.errors import ConfigError, warn
 from .._core.function_lookup import code_digest, running_code
-from .._operations import combine, derive, splits, subset
+from .._operations import categories, combine, derive, splits, subset
 from .._operations.selectors import DerivedFeature, FeatureName
 from .._plan.computed_run import Computed
 from .._plan.features import Feature
 from .._plan.plan import Plan
 from .._reading.probing import describe
 from .._reading.reader import Reader
-from .selector_parsing import parse_derived_feature, parse_rename, parse_splitting, parse_subsetting
+from .selector_parsing import (
+    parse_categories,
+    parse_derived_feature,
+    parse_rename,
+    parse_splitting,
+    parse_subsetting,
+)
 
 #: The Plans of the datastores that a config names, by the keys of `VirtualConfig.references`.
 BasePlans: TypeAlias = Mapping[str, Plan]
 ViewStep: TypeAlias = Callable[[Plan, VirtualConfig, BasePlans], Plan]
 
 
+class ConstancyClaim(NamedTuple):
+    """Some features that `categories` makes static: as a base has them, and as the view does."""
+
+    plan: Plan  # of that base
+    varying: Reader
+    static: Reader
+
+
 def apply_steps(config: VirtualConfig, bases: BasePlans) -> Plan:
     """Return the view's Plan, whose statistics are still those of its bases."""
     # The config reference in the docs lists the keys in this order.
     steps: tuple[ViewStep, ...] = (
+        _categories,
         _concat,
         _join,
         _missing_chunks,
@@ -48,11 +63,35 @@ def apply_steps(config: VirtualConfig, bases: BasePlans) -> Plan:
     return plan
 
 
+def constancy_claims(config: VirtualConfig, bases: BasePlans) -> Iterator[ConstancyClaim]:
+    """Yield what the view takes on trust, in the base and in all that is concatenated to it."""
+    choices = parse_categories(config.keys.categories)
+    if not choices:
+        return
+    moved = _missing_chunks(_categories(bases[BASE], config, bases), config, bases)
+    for key in (BASE, *config.concat):
+        places = categories.made_static(bases[key], choices)
+        plan = _missing_chunks(bases[key].as_stored, config, bases)
+        for name, category in plan.categories.items():
+            if varying := [category.features[place.column] for place in places if place.category == name]:
+                by_name = {feature.name: feature for feature in moved.categories["static"].features}
+                static = Reader.of(moved, "static", [by_name[feature.name] for feature in varying])
+                yield ConstancyClaim(plan, Reader.of(plan, name, varying), static)
+
+
+def _categories(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
+    choices = parse_categories(config.keys.categories)
+    moved = categories.move_features(plan, choices) if choices else plan
+    # No later step keeps this in line with the times and points.
+    return replace(moved, static_as_stored=None) if moved.static_as_stored else moved
+
+
 def _concat(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
     if not config.concat:
         return plan
     needed = combine.coordinates_to_concat(plan, [bases[key] for key in config.concat])
-    others = {key: _with_loaded(bases[key], needed) for key in config.concat}
+    # More time steps of the same data need the same moves.
+    others = {key: _with_loaded(_categories(bases[key], config, bases), needed) for key in config.concat}
     concatenation = combine.concat(_with_loaded(plan, needed), others)
     for message in concatenation.warnings:
         warn(message)

@@ -114,6 +114,18 @@ Selector: TypeAlias = FeatureSelector | DimensionSelector | GridAxisSelector | A
 
 
 @dataclass(frozen=True)
+class CategoryChoice:
+    """Put some features into a category, from whichever they are in."""
+
+    category: str
+    patterns: tuple[str, ...]  # names and globs, each of which may start with a category
+
+    @property
+    def key(self) -> str:
+        return f"categories.{self.category}"
+
+
+@dataclass(frozen=True)
 class Renaming:
     """Give some features of a category other names."""
 

@@ -41,6 +41,8 @@ class Plan:
     splits: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     requests: Mapping[str, StatisticsRequest] = field(default_factory=dict)  # by split
     extra: Mapping[str, Any] = field(default_factory=dict)
+    #: `static` over time, if a dataset stores it so and only says that it is constant. A view has none.
+    static_as_stored: Category | None = None
 
     def size(self, dim: str) -> int:
         return self.coords.sizes[dim]
@@ -67,6 +69,10 @@ class Plan:
 
     def with_category(self, category: Category) -> "Plan":
         return replace(self, categories={**self.categories, category.name: category})
+
+    @property
+    def as_stored(self) -> "Plan":
+        return self.with_category(self.static_as_stored) if self.static_as_stored else self
 
     def map_features(self, change: Callable[[Feature], Feature]) -> "Plan":
         categories = {

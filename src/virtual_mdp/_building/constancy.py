@@ -1,0 +1,79 @@
+"""Checking that the features which `categories` makes static are constant."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.arrays import Array
+from .._core.errors import ConfigError
+from .._core.tasks import Runner
+from .._datastore.drafts import Draft
+from .._datastore.steps import ConstancyClaim, constancy_claims
+from .._reading.batches import batchings, narrowed
+from .._reading.reader import Reader
+
+
+@dataclass(frozen=True)
+class _Task:
+    reader: Reader  # of just these features and steps
+    steps: Array
+    expected: Array  # shaped to broadcast against what is read
+
+
+class _Difference(NamedTuple):
+    position: list[int]  # of a field, along the leading dimensions
+    feature: str
+
+
+def check_constancy(draft: Draft, runner: Runner) -> None:
+    """Read all their time steps and members, and raise ConfigError for the first that differs."""
+    for claim in constancy_claims(draft.config, {key: base.plan for key, base in draft.bases.items()}):
+        tasks, differences = list(_tasks(claim)), list[_Difference]()
+        # No more tasks start once one has found a difference. Those under way may find an earlier one.
+        for _, difference in runner.run(
+            _first_difference,
+            (task for task in tasks if not differences),
+            title="Checking static features",
+            total=len(tasks),
+            unit="batches",
+        ):
+            differences += [difference] if difference else []
+        if differences:
+            raise _not_constant(claim, min(differences))
+
+
+def _tasks(claim: ConstancyClaim) -> Iterator[_Task]:
+    varying, static = claim.varying, claim.static
+    along = varying.features[0].along
+    broadcast = tuple(slice(None) if dim in static.sizes else None for dim in varying.sizes)
+    for batching in batchings(varying):
+        expected = static.read(columns=np.array(batching.columns), by_feature=True)[broadcast]
+        for steps in batching.batches(np.arange(varying.sizes[along] if along else 1)):
+            yield _Task(narrowed(varying, batching.columns, steps), steps, expected)
+
+
+def _first_difference(task: _Task) -> _Difference | None:
+    reader = task.reader
+    values = reader.read(by_feature=True, threads=1)
+    differs = (values != task.expected) & ~(np.isnan(values) & np.isnan(task.expected))
+    fields = np.argwhere(differs.any(axis=-2))
+    if not len(fields):
+        return None
+    *position, column = fields[0].tolist()
+    if reader.features[0].along:
+        position[0] = int(task.steps[position[0]])
+    return _Difference(position, reader.features[column].name)
+
+
+def _not_constant(claim: ConstancyClaim, difference: _Difference) -> ConfigError:
+    place = ", ".join(
+        f"{dim} {claim.plan.axis(dim).text(index)}"
+        for dim, index in zip(claim.varying.sizes, difference.position, strict=False)
+    )
+    return ConfigError(
+        f"categories.static names {difference.feature}, which is not constant: "
+        f"in {claim.plan.name} at {place}, it differs from the base's first field.",
+        "Move it to `forcing` instead, or use as the base a view in which it is constant.",
+    )

@@ -1,0 +1,181 @@
+"""Moving features from one category to another."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import xarray as xr
+
+from .._core.errors import ConfigError, listing, suggest
+from .._plan.features import Category, ordered_dims
+from .._plan.plan import Plan
+from .combine import append_features
+from .labels import FeaturePlace, match_features
+from .redimension import with_dims
+from .selectors import CategoryChoice
+from .take import take_features
+
+_STATE, _STATIC = "state", "static"
+_USUAL_CATEGORIES = (_STATE, "forcing", _STATIC)
+
+
+class _Part(NamedTuple):
+    """Some features on their way to another category, with their labels."""
+
+    category: Category
+    coords: xr.Dataset
+
+
+def move_features(plan: Plan, choices: Sequence[CategoryChoice]) -> Plan:
+    """Put each chosen feature last in its category, unless it is there already. Statistics follow.
+
+    Only `static` takes dimensions from a feature, and `made_static` names the features that it takes them
+    from. Any other category gains those that its new features have. A `state` that is left empty goes.
+    """
+    moves = {
+        target: elsewhere
+        for target, places in _chosen(plan, choices).items()
+        if (elsewhere := [place for place in places if place.category != target])
+    }
+    moved = {place for places in moves.values() for place in places}
+    result = plan
+    for name, category in plan.categories.items():
+        staying = [column for column in range(len(category.features)) if (name, column) not in moved]
+        result = take_features(result, name, staying)
+    for target, places in moves.items():
+        result = _with_parts(result, target, list(_parts(plan.as_stored, places)))
+    _check_result(plan, result)
+    state = result.categories.get(_STATE)
+    if state is None or state.features:
+        return result
+    categories = {name: category for name, category in result.categories.items() if name != _STATE}
+    return replace(result, categories=categories, coords=result.coords.drop_dims(state.feature_dim))
+
+
+def made_static(plan: Plan, choices: Sequence[CategoryChoice]) -> list[FeaturePlace]:
+    """Find the features that are chosen for `static`, and that `plan.as_stored` has over more dimensions."""
+    return [
+        place
+        for place in _chosen(plan, choices)[_STATIC]
+        if place.category != _STATIC or plan.static_as_stored
+    ]
+
+
+def _chosen(plan: Plan, choices: Sequence[CategoryChoice]) -> dict[str, list[FeaturePlace]]:
+    """Return the features that are chosen for each category. The order of the choices has no effect."""
+    known = list(dict.fromkeys((*_USUAL_CATEGORIES, *plan.categories)))
+    claims: dict[FeaturePlace, CategoryChoice] = {}
+    for choice in choices:
+        if choice.category not in known:
+            raise ConfigError(f"{choice.key} is not a category.", suggest(choice.category, known))
+        for place in (place for pattern in choice.patterns for place in _matching(plan, pattern, choice.key)):
+            if (earlier := claims.setdefault(place, choice)) is not choice:
+                raise ConfigError(
+                    f"{earlier.key} and {choice.key} both name {place.name_in(plan)}.",
+                    "Leave it in one of them, and narrow any glob that matches it in the other.",
+                )
+    return {name: [place for place, choice in claims.items() if choice.category == name] for name in known}
+
+
+def _matching(plan: Plan, pattern: str, key: str) -> list[FeaturePlace]:
+    places = match_features(plan, pattern, key)
+    for name in _repeated([place.name_in(plan) for place in places]):
+        spellings = [f"{place.category}.{name}" for place in places if place.name_in(plan) == name]
+        raise ConfigError(
+            f"'{pattern}' is ambiguous: {plan.name} has {listing(spellings)}.",
+            f"Put the category before it, as in {spellings[0]}.",
+            where=key,
+        )
+    return places
+
+
+def _repeated(names: Sequence[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def _parts(plan: Plan, places: Sequence[FeaturePlace]) -> Iterator[_Part]:
+    for name, neighbours in itertools.groupby(places, key=lambda place: place.category):
+        narrowed = take_features(plan, name, [place.column for place in neighbours])
+        yield _Part(narrowed.categories[name], narrowed.coords)
+
+
+def _with_parts(plan: Plan, target: str, parts: Sequence[_Part]) -> Plan:
+    existing = plan.categories.get(target)
+    dims = _dims_of(plan, target, [part.category for part in parts])
+    feature_dim = existing.feature_dim if existing else f"{target}_feature"
+    arrivals = [
+        _relabelled(_Part(with_dims(plan, part.category, dims), part.coords), target, feature_dim)
+        for part in parts
+    ]
+    if existing and existing.features:
+        plan = plan.with_category(with_dims(plan, existing, dims))
+    else:
+        plan = plan.with_category(_empty_like([part.category for part in arrivals]))
+        labels = arrivals[0].coords.isel({feature_dim: slice(0)}).coords
+        plan = replace(plan, coords=plan.coords.drop_dims(feature_dim, errors="ignore").assign_coords(labels))
+    for category, coords in arrivals:
+        plan = append_features(plan, category, coords)
+    return plan
+
+
+def _dims_of(plan: Plan, target: str, sources: Sequence[Category]) -> tuple[str, ...]:
+    existing = plan.categories.get(target)
+    if target == _STATIC:
+        return existing.dims if existing else sources[0].dims[-1:]
+    dims = [dim for category in sources for dim in category.dims]
+    if existing:
+        dims = [*existing.dims, *dims]
+    else:
+        dims += [dim for dim in plan.dims if dim != "ensemble_member"]
+    return ordered_dims(dict.fromkeys(dims), plan.time_dim)
+
+
+def _relabelled(part: _Part, name: str, feature_dim: str) -> _Part:
+    """Of the labels, only those that are named after the feature dimension can follow it."""
+    category, old_dim = part.category, part.category.feature_dim
+
+    def renamed(variable: xr.Variable) -> xr.Variable:
+        dims = [feature_dim if dim == old_dim else dim for dim in variable.dims]
+        return xr.Variable(dims, variable.values, variable.attrs)
+
+    labels = {
+        str(label).replace(old_dim, feature_dim, 1): renamed(variable)
+        for label, variable in part.coords.coords.variables.items()
+        if str(label).startswith(old_dim) and variable.dims == (old_dim,)
+    }
+    statistics = {
+        key: renamed(statistic) for key, statistic in category.statistics.items() if old_dim in statistic.dims
+    }
+    category = replace(category, name=name, feature_dim=feature_dim, statistics=statistics)
+    return _Part(category, xr.Dataset(coords=labels))
+
+
+def _empty_like(categories: Sequence[Category]) -> Category:
+    """Return a category without features, which has room for the statistics of any of these."""
+    model = categories[0]
+    statistics = {
+        key: statistic.isel({model.feature_dim: slice(0)})
+        for category in categories
+        for key, statistic in category.statistics.items()
+    }
+    attrs = {"variables_mapping_dim": model.feature_dim}
+    return replace(model, features=(), attrs=attrs, statistics=statistics)
+
+
+def _check_result(before: Plan, result: Plan) -> None:
+    for name, category in result.categories.items():
+        if repeated := _repeated(category.names):
+            raise ConfigError(
+                f"categories.{name} would give {name} two features named {listing(repeated)}.",
+                "Use a view that drops or renames one of them as the base.",
+            )
+    if _varies_in_time(before) and not _varies_in_time(result):
+        raise ConfigError(
+            "categories.static leaves no feature that varies in time.", "Name only the constant features."
+        )
+
+
+def _varies_in_time(plan: Plan) -> bool:
+    return any(feature.along for _, feature in plan.features())
