@@ -45,7 +45,12 @@ def _open_physical(path: str) -> Datastore:
     """Open a dataset that holds its own bytes, through the mdp config beside it if there is one."""
     location = reference_to(path).dataset
     datastore = open_datastore(plainly_spelled(location) if location and is_url(location) else path)
-    store = datastore.dataset.store if isinstance(datastore.dataset, MdpDataset) else None
+    if datastore.dataset and not isinstance(datastore.dataset, MdpDataset):
+        raise ConfigError(
+            f"{datastore.name} is not in mdp's layout, and dedupe compares only datasets that are.",
+            "Leave it out. A view can still have it as its base.",
+        )
+    store = datastore.dataset.store if datastore.dataset else None
     # A dataset of references could be kept in place of the very copy that it points into.
     if not store or not store.holds_its_bytes or _has_symlinks(store.name):
         raise ConfigError(
