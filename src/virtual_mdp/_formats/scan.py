@@ -47,6 +47,7 @@ class Scan:
     attrs: JsonObject
     variables: Mapping[str, ScannedVariable]  # the requested ones that the file has, and FRAME
     names: tuple[str, ...]  # of all the file's variables, for messages
+    groups: tuple[str, ...] = ()  # the paths of all the source's groups, for messages
 
 
 def chunk_counts(shape: Sequence[int], chunks: Sequence[int]) -> list[int]:
