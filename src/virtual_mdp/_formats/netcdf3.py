@@ -6,13 +6,15 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import xarray as xr
+from xarray.backends import BackendArray
 
 from .._core.arrays import Array
 from .._core.errors import DataError
+from .._core.library_internals import index_by_axis, lazily_indexed
 from .._core.type_aliases import JsonObject
 from .._storage.blobs import Blob, open_stream
 from .._storage.files import File
-from .scan import Scan, ScanRequest, check_lengths, contiguous, scan_dataset
+from .scan import Scan, ScanRequest, check_lengths, chunk_counts, contiguous, scan_dataset
 
 # By the numbers that the header gives them.
 _DTYPES = dict(enumerate(["i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"], start=1))
@@ -113,26 +115,42 @@ def scan_netcdf3(file: File, request: ScanRequest) -> Scan:
     for name, variable in header.variables.items():
         if 0 not in variable.shape and (end := header.end_of(variable)) > file_size:
             raise DataError(f"it is cut short: {name} needs {end} bytes, and the file has {file_size}")
-    raw = _raw_dataset(file, header, request)
-    return scan_dataset(raw, request, header.locate)
+    return scan_dataset(_raw_dataset(file, header), request, header.locate)
 
 
-def _raw_dataset(file: File, header: _Header, request: ScanRequest) -> xr.Dataset:
-    """Return the file as xarray would before decoding, but with zeros in all except its coordinates."""
-    coordinate_names = set(header.sizes)
-    for attrs in (header.attrs, *(variable.attrs for variable in header.variables.values())):
-        coordinate_names.update(str(attrs.get("coordinates", "")).split())
-    requested = {*request.variables, *request.operands}
-    variables = {}
-    for name, variable in header.variables.items():
-        native = variable.dtype.newbyteorder("=")
-        values = np.broadcast_to(np.zeros((), native), variable.shape)
-        if values.size and name in coordinate_names:
-            spans = [(offset, offset + length) for offset, length, _ in header.locate(name)[1].tolist()]
-            data = b"".join(Blob(file).read(spans))
-            values = np.frombuffer(data, variable.dtype).astype(native).reshape(variable.shape)
-        elif name not in requested and " since " in str(variable.attrs.get("units")):
-            # xarray would try to decode the zeros as times.
-            continue
-        variables[name] = xr.Variable(variable.dims, values, variable.attrs)
+def _raw_dataset(file: File, header: _Header) -> xr.Dataset:
+    """Return the file as xarray would before decoding. Values are read when they are asked for."""
+    variables = {
+        name: xr.Variable(variable.dims, lazily_indexed(_LazyValues(file, header, name)), variable.attrs)
+        for name, variable in header.variables.items()
+    }
     return xr.Dataset(variables, attrs=header.attrs)
+
+
+class _LazyValues(BackendArray):
+    """A variable of which only the planes or records that are selected are read."""
+
+    def __init__(self, file: File, header: _Header, name: str) -> None:
+        self._file, self._header, self._name = file, header, name
+        self._stored_dtype = header.variables[name].dtype
+        self.shape, self.dtype = header.variables[name].shape, self._stored_dtype.newbyteorder("=")
+
+    def __getitem__(self, key: object) -> Any:
+        return index_by_axis(key, self.shape, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> Array:
+        selection = [np.arange(size)[indexer] for size, indexer in zip(self.shape, key, strict=True)]
+        shape = [positions.size for positions in selection if positions.ndim]
+        if 0 in shape:
+            return np.empty(shape, self.dtype)
+        layout, table = self._header.locate(self._name)
+        # Along each axis, a chunk holds either one position or all.
+        chunks, chunk_indices, within_chunks = layout["chunks"], [], []
+        for positions, extent in zip(map(np.atleast_1d, selection), chunks, strict=True):
+            chunk_indices.append(positions if extent == 1 else np.zeros(1, int))
+            within_chunks.append(np.arange(len(positions)) if extent == 1 else positions)
+        rows = table.reshape(*chunk_counts(self.shape, chunks), 3)[np.ix_(*chunk_indices)].reshape(-1, 3)
+        data = Blob(self._file).read([(offset, offset + length) for offset, length, _ in rows.tolist()])
+        read_shape = [len(indices) * extent for indices, extent in zip(chunk_indices, chunks, strict=True)]
+        values = np.frombuffer(b"".join(data), self._stored_dtype).reshape(read_shape)
+        return np.array(values[np.ix_(*within_chunks)], self.dtype).reshape(shape)
