@@ -43,11 +43,17 @@ class _Header:
         self._number_width = 8 if version == 5 else 4
         self._offset_width = 4 if version == 1 else 8
         self._record_count = self._number()
+        # A writer that cannot go back to the header sets all the bits of the count.
+        is_streamed = self._record_count == 256**self._number_width - 1
         # The unlimited dimension states a length of 0.
         self._stated_sizes = {self._name(): self._number() for _ in self._list()}
-        self.sizes = {dim: size or self._record_count for dim, size in self._stated_sizes.items()}
         self.attrs = self._attributes()
         self.variables = {self._name(): self._variable() for _ in self._list()}
+        if is_streamed:
+            self._record_count = self._records_in_file()
+        self.sizes = {dim: size or self._record_count for dim, size in self._stated_sizes.items()}
+        for name, variable in self.variables.items():
+            self.variables[name] = variable._replace(shape=tuple(self.sizes[dim] for dim in variable.dims))
 
     @functools.cached_property
     def record_bytes(self) -> int:
@@ -70,14 +76,23 @@ class _Header:
         layout = {"format": "netcdf", "chunks": chunks, "dtype": variable.dtype.str, "codecs": [], "fill": 0}
         return layout, table
 
+    def _records_in_file(self) -> int:
+        """Count a record that was only begun too, so that the file shows as cut short."""
+        offsets = [variable.offset for variable in self.variables.values() if variable.has_records]
+        if not offsets:
+            return 0
+        whole, rest = divmod(max(self._file_size - min(offsets), 0), self.record_bytes)
+        is_padding = rest < 4 and self.record_bytes % 4 != 0
+        return whole + 1 if rest and not is_padding else whole
+
     def _variable(self) -> _HeaderVariable:
-        dims = tuple(list(self.sizes)[self._number()] for _ in range(self._number()))
+        dims = tuple(list(self._stated_sizes)[self._number()] for _ in range(self._number()))
         attrs, dtype = self._attributes(), np.dtype(_DTYPES[self._number(4)])
         self._number()  # The stated size is skipped, because it overflows above 4 GiB.
         offset = self._number(self._offset_width)
         has_records = bool(dims) and self._stated_sizes[dims[0]] == 0
         return _HeaderVariable(
-            dims, tuple(self.sizes[dim] for dim in dims), attrs, dtype, offset, has_records
+            dims, tuple(self._stated_sizes[dim] for dim in dims), attrs, dtype, offset, has_records
         )
 
     def _bytes(self, count: int) -> bytes:
