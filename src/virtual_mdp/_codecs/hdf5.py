@@ -1,0 +1,90 @@
+"""Chunks of HDF5 files that numcodecs alone cannot turn into values."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._core.arrays import Array
+from .._core.checksums import checksum, combined_checksum
+from .._core.type_aliases import Json, JsonObject
+from .._storage.files import Span
+from .choice import Chain, codec_for
+from .codec import Codec, Configs, Fetched
+
+_FLETCHER32_BYTES = 4
+
+
+def codec_for_filters(filters: Sequence[JsonObject]) -> Codec:
+    """`filters` are numcodecs' descriptions, in encoding order."""
+    for position, config in enumerate(filters):
+        if config["id"] == "shuffle" and not _leave_whole_elements(filters[:position], config["elementsize"]):
+            return _UnevenShuffle(tuple(filters))
+    return codec_for(filters)
+
+
+def _leave_whole_elements(filters: Sequence[JsonObject], element_size: int) -> bool:
+    # A compressor may give any number of bytes.
+    added = {"shuffle": 0, "fletcher32": _FLETCHER32_BYTES}
+    return all(added.get(config["id"], 1) % element_size == 0 for config in filters)
+
+
+@dataclass(frozen=True)
+class _UnevenShuffle(Codec):
+    """HDF5's shuffle leaves the bytes after the last whole element in place, where numcodecs' fails.
+
+    It has no `configs`, so that no export hands such chunks to zarr.
+    """
+
+    filters: Configs
+
+    @property
+    def description(self) -> Json:
+        return Chain(self.filters).description
+
+    def _decode(self, data: bytes, size: int) -> Array:
+        for config in reversed(self.filters):
+            whole = len(data) - len(data) % config.get("elementsize", 1)
+            data = Chain((config,))._decode(data[:whole], size).tobytes() + data[whole:]
+        return np.frombuffer(data, np.uint8)
+
+
+@dataclass(frozen=True)
+class ChunkPart(Codec):
+    """Presents each stored chunk as a grid of smaller ones. A blob's `field` is its place in that grid.
+
+    A chunk is either there or absent, so this is how a stored chunk can be partly absent.
+    """
+
+    inner: Codec
+    dtype: np.dtype[Any]
+    stored_shape: tuple[int, ...]
+    part_shape: tuple[int, ...]
+
+    @property
+    def description(self) -> Json:
+        return ["part", self.stored_shape, self.inner.description]
+
+    def checksums(self, fetched: Fetched, spans: Sequence[Span]) -> list[int]:
+        # Equal checksums are taken for equal values, and the parts of a chunk have the same stored bytes.
+        return [combined_checksum([checksum(fetched.data), _place_of(fetched)])] * len(spans)
+
+    def decode(self, fetched: Fetched) -> Array:
+        stored_bytes = math.prod(self.stored_shape) * self.dtype.itemsize
+        decoded = self.inner.decode(Fetched(fetched.blob, fetched.data, [(0, stored_bytes)]))
+        indices = np.unravel_index(_place_of(fetched), np.floor_divide(self.stored_shape, self.part_shape))
+        part = tuple(
+            slice(index * extent, (index + 1) * extent)
+            for index, extent in zip(indices, self.part_shape, strict=True)
+        )
+        values = np.frombuffer(decoded, self.dtype).reshape(self.stored_shape)
+        return values[part].flatten().view(np.uint8)
+
+    def _decode(self, data: bytes, size: int) -> Array:
+        raise NotImplementedError("the bytes alone do not say which part is wanted")
+
+
+def _place_of(fetched: Fetched) -> int:
+    return getattr(fetched.blob, "field", 0)
