@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from .._core.errors import ChangedError, DataError, VirtualMDPError
 from .._core.type_aliases import JsonObject, StorageOptions
-from .._plan.stored_arrays import ChunkedArray
+from .._plan.stored_arrays import ArrayName, ChunkedArray
+from .._storage.containers import TAR, container_of
 from .._storage.files import AbsentError, File, RefusedError
 from .._storage.icechunk_store import IcechunkStore
 from .._storage.remote import open_file
@@ -22,6 +23,7 @@ from .._storage.witnesses import Transcript
 from .anemoi_dataset import ANEMOI_DATASET
 from .base_kind import BaseKind, OpenedBase
 from .grib import GribFormat
+from .groups import no_such_group
 from .mdp_dataset import MDP_DATASET
 from .netcdf import NetCdfFormat
 from .scan import Scan, ScanRequest
@@ -40,6 +42,7 @@ _STORE_FORMAT = ZarrFormat()
 _FILE_FORMATS_BY_NAME = {file_format.name: file_format for file_format in _FILE_FORMATS}
 _FILE_SUFFIXES = tuple(suffix for file_format in _FILE_FORMATS for suffix in file_format.suffixes)
 _BYTES_TO_RECOGNISE = 4096
+_MOST_BYTES_TO_RECOGNISE = 2**20 + _BYTES_TO_RECOGNISE
 
 
 def open_base(
@@ -129,11 +132,34 @@ def _unusable(location: str, reason: str) -> DataError:
 def _scan_file(file: File, request: ScanRequest) -> tuple[Scan, Testimony]:
     transcript = Transcript(file)
     settle([transcript.stamp()])
-    start = transcript.head(_BYTES_TO_RECOGNISE)
+    file_format, start = _format_of(transcript)
+    if request.group and not file_format.may_have_groups(start):
+        raise no_such_group(file.name, request.group, ())
+    scan = file_format.scan(transcript, start, request)
+    return scan, Testimony(file_format.name, file_format.decoder_state, transcript.witness())
+
+
+def _format_of(file: File) -> tuple[FileFormat, bytes]:
+    """Return a file's format, and the first bytes by which it was told."""
+    start = file.head(_BYTES_TO_RECOGNISE)
+    container = container_of(start)
     for file_format in _FILE_FORMATS:
-        if file_format.recognises(start):
-            scan = file_format.scan(transcript, start, request)
-            return scan, Testimony(file_format.name, file_format.decoder_state, transcript.witness())
+        # GRIB messages are found wherever they lie, so an archive of them is read unless it is compressed.
+        if file_format.recognises(start) and (container is None or container.is_plain):
+            return file_format, start
+        # The first file in a tar archive lies where it would after a user block.
+        if container is not TAR and file_format.begins_later(file, start):
+            return file_format, start
+    if container:
+        raise DataError(
+            f"{file.name} is {container.title}, and cannot be read in place.",
+            f"Unpack it, for instance by `{container.command}`, and name the result in the input's `path`.",
+        )
+    if len(start) == _BYTES_TO_RECOGNISE:
+        start = file.head(_MOST_BYTES_TO_RECOGNISE)
+        for file_format in _FILE_FORMATS:
+            if file_format.recognises(start):
+                return file_format, start
     titles = ", ".join(file_format.title for file_format in _FILE_FORMATS)
     raise DataError(f"it is not {titles} or {_STORE_FORMAT.title}" if start else "it is empty")
 
@@ -154,6 +180,10 @@ def renew_testimony(testimony: Testimony, source: Store | File) -> Testimony | N
 
 def source_array(source: Store | File, scanned: ScannedArray) -> ChunkedArray:
     """Return the array that a scan described, without reading anything."""
+    if group := scanned.layout.get("group"):
+        # Checksums are kept under these names, and another group may have a variable of the same name.
+        shown, label, place = scanned.name
+        scanned = scanned._replace(name=ArrayName(shown, f"{label} in {group}", f"{place} in {group}"))
     if isinstance(source, Store):
         return _STORE_FORMAT.array(source, scanned)
     return _FILE_FORMATS_BY_NAME[scanned.layout["format"]].array(source, scanned)

@@ -59,7 +59,17 @@ class FileFormat(SourceFormat):
 
     @abstractmethod
     def recognises(self, start: bytes) -> bool:
-        """Whether a file that begins with these bytes, at most 4096, is of this format."""
+        """Whether a file that begins with these bytes is of this format.
+
+        It is given at most 4096 and, if no format recognises those, about a mebibyte.
+        """
+
+    def begins_later(self, file: File, start: bytes) -> bool:
+        """Whether the format is sure to begin after other content, which might pass for another format."""
+        return False
+
+    def may_have_groups(self, start: bytes) -> bool:
+        return False
 
     @abstractmethod
     def scan(self, file: Transcript, start: bytes, request: ScanRequest) -> Scan:

@@ -114,8 +114,8 @@ class TableCache:
 
 
 class _Seekable(io.RawIOBase):
-    def __init__(self, file: File) -> None:
-        self._file, self._size, self._position = file, file.stamp().size, 0
+    def __init__(self, file: File, start: int) -> None:
+        self._file, self._start, self._size, self._position = file, start, file.stamp().size - start, 0
 
     def readable(self) -> bool:
         return True
@@ -132,12 +132,12 @@ class _Seekable(io.RawIOBase):
         stop = min(self._position + len(buffer), self._size)
         if stop <= self._position:
             return 0
-        data = self._file.read([(self._position, stop)])[0]
+        data = self._file.read([(self._start + self._position, self._start + stop)])[0]
         buffer[: len(data)] = data
         self._position = stop
         return len(data)
 
 
-def open_stream(file: File) -> io.BufferedReader:
-    """Return a file object, for libraries that parse headers."""
-    return io.BufferedReader(_Seekable(file), 262144 if file.remote else 16384)
+def open_stream(file: File, start: int = 0) -> io.BufferedReader:
+    """Return a file object of the bytes from `start` on, for libraries that parse headers."""
+    return io.BufferedReader(_Seekable(file, start), 262144 if file.remote else 16384)
