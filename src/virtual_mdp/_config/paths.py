@@ -6,13 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .._core.errors import ConfigError
-from .._storage.urls import is_url
+from .._storage.urls import is_url, split_container
 from .yaml_values import YamlMapping, YamlValue, plain
 
 _BRACED = re.compile(r"\$\{(\w+)\}")
 _BRACED_OR_BARE = re.compile(r"\$\{(\w+)\}|\$([A-Za-z_]\w*)")
-#: fsspec's prefixes that wrap another location.
-_WRAPPERS = ("zip::", "zip://::", "reference::", "reference://::")
 _LONGEST_FILE_NAME = 255
 
 
@@ -32,9 +30,9 @@ def locate(text: str, directory: Path, key: str) -> str:
     """Return an absolute path or a URL. A relative path starts at `directory`."""
     if not _could_be_a_path(text):
         raise ConfigError(f"{key} is not a path.", "Give the path of a file or dataset.")
-    for wrapper in _WRAPPERS:
-        if text.startswith(wrapper):
-            return wrapper + locate(text.removeprefix(wrapper), directory, key)
+    layer, within = split_container(text)
+    if layer:
+        return _expand(layer, key, _BRACED) + locate(within, directory, key)
     # A file may really have a dollar sign in its name.
     if not os.path.exists(directory / text):
         text = _expand(text, key, _BRACED if is_url(text) else _BRACED_OR_BARE)

@@ -19,7 +19,6 @@ from .._plan.missing_chunks import absence_is_fill
 from .._plan.stored_arrays import ArrayName, ChunkedArray
 from .._storage.pins import Pin
 from .._storage.stores import DirectoryStore, Store
-from .._storage.urls import real_place
 from .._storage.witnesses import StoreTranscript
 from .conventions import decode, packing_of
 from .growth import Beginning, meaning_of
@@ -76,9 +75,7 @@ class ZarrGroup:
         place: str | None = None,
     ) -> ChunkedArray:
         """Describe an array for our own read path. `place` replaces the dataset's real path in seals."""
-        names = ArrayName(
-            f"{self.store.name}/{name}", name, f"{place or real_place(self.store.location)}/{name}"
-        )
+        names = ArrayName(f"{self.store.name}/{name}", name, f"{place or self.store.place}/{name}")
         variable = self.raw.variables[name]
         packing = packing_of(variable)
         array = zarr_array(self.store, name, self.metadata[name], names, packing, pins)

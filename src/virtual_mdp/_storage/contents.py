@@ -14,7 +14,7 @@ from .remote import open_file
 from .stores import Store
 from .urls import is_url
 from .zarr_keys import ARRAY_METADATA, GROUP_METADATA, ChunkNaming, chunk_shape
-from .zip_store import ZipStore, dataset_prefix
+from .zip_store import ZipStore
 
 
 def files_in(directory: Path) -> Iterator[str]:
@@ -46,7 +46,7 @@ def _archive_entries(store: ZipStore) -> list[str]:
     with zipfile.ZipFile(open_stream(open_file(store.location, store.options))) as archive:
         names = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
     # Entries beside the dataset's own directory get a leading `../`.
-    prefix = dataset_prefix(names)
+    prefix = store.prefix_among(names)
     return [name.removeprefix(prefix) if name.startswith(prefix) else f"../{name}" for name in names]
 
 

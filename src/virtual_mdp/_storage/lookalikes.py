@@ -12,11 +12,10 @@ from .blobs import Blob
 from .files import AbsentError, LocalFile, RefusedError
 from .places import are_proven_distinct, local_path
 from .remote import open_file
-from .urls import child, redact
+from .urls import child, redact, split_container
 
 # The files that describe a dataset in a directory, the most telling first.
 _DESCRIPTIONS = ("zarr.json", ".zmetadata", ".zattrs", ".zgroup", "refs/branch.main/ref.json")
-_CONTAINER_LAYERS = ("zip::", "zip://::", "reference::", "reference://::")
 _BYTES_COMPARED = 2**20
 
 
@@ -32,8 +31,7 @@ def may_be_the_same(path: Path, location: str, options: StorageOptions) -> bool:
         if not os.path.exists(local) or are_proven_distinct(path.stat(), os.stat(local)):
             return False
         location = local
-    for layer in _CONTAINER_LAYERS:
-        location = location.removeprefix(layer)
+    _, location = split_container(location)
     # The suffixes spare a request for each of what may be thousands of source files.
     suffix = Path(redact(location)).suffix.lower()
     if key := _description_of(path):

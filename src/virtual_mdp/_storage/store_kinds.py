@@ -1,6 +1,7 @@
 """Which kind of store a path or URL is."""
 
 import os
+import posixpath
 
 from .._core.errors import ConfigError
 from .._core.type_aliases import StorageOptions
@@ -24,8 +25,9 @@ def open_store(location: str, options: StorageOptions) -> Store:
         return _references(options["fo"], options)
     if layer == "reference":
         return _references(rest, options)
-    if layer == "zip" and chained:
-        return ZipStore(rest, options)
+    protocol, _, inner = layer.partition("://")
+    if protocol == "zip" and chained:
+        return ZipStore(rest, options, posixpath.normpath(f"/{inner.lstrip('/')}").strip("/"))
     location = location.removeprefix("file://")
     name = redact(location).rstrip("/").lower()
     if name.endswith(suffixes.KERCHUNK):

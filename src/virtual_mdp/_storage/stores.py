@@ -10,7 +10,7 @@ from .._core.type_aliases import StorageOptions
 from .blobs import Blob
 from .files import AbsentError, File
 from .remote import RemoteFile, open_file
-from .urls import child, redact
+from .urls import child, real_place, redact
 from .witnesses import FileWitness
 
 
@@ -24,7 +24,16 @@ class Store(ABC):
 
     @property
     def name(self) -> str:
-        return redact(self.location)
+        return self.named_at(redact(self.location))
+
+    @property
+    def place(self) -> str:
+        """One name for the dataset, whatever links lead to it."""
+        return self.named_at(real_place(self.location))
+
+    def named_at(self, location: str) -> str:
+        """Return the path or URL that opens this dataset, given another spelling of its `location`."""
+        return location
 
     @property
     def data_options(self) -> StorageOptions:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit, urlunsplit
 from .._core.type_aliases import Json
 
 _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::)")
+_CONTAINER = re.compile(r"(zip(://.*?)?|reference(://)?)::")
 _USER = re.compile(r"(?<=://)[^/\s'\"]*@")
 _QUERY = re.compile(r"(https?://[^\s'\"?]*)\?[^\s'\"]*=[^\s'\"]*")
 _SECRET_KEY = re.compile(r"secret|token|passw|credential|api_?key|access_?key|authoriz", re.IGNORECASE)
@@ -16,6 +17,12 @@ _SECRET_KEY = re.compile(r"secret|token|passw|credential|api_?key|access_?key|au
 
 def is_url(location: str) -> bool:
     return _URL.match(location) is not None
+
+
+def split_container(location: str) -> tuple[str, str]:
+    """Split off a layer such as `zip::` or `zip://inner.zarr::`, which is empty if there is none."""
+    layer = _CONTAINER.match(location)
+    return (layer[0], location[layer.end() :]) if layer else ("", location)
 
 
 def redact(text: str) -> str:

@@ -3,20 +3,23 @@
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .._core.errors import DataError
+from .._core.errors import DataError, listing, suggest
 from .._core.process import PerProcess
+from .._core.text import printable
 from .blobs import Blob, open_stream
 from .files import AbsentError, File, MemoryFile
 from .stamps import Stamp
 from .stores import Store
 from .witnesses import FileWitness, Transcript
+from .zarr_keys import ROOT_KEYS
 
 # What precedes each entry: a signature, and the lengths of its name and of its extra field.
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+_UNPACK = "Unpack it, for instance by `unzip`, and name the files that it held."
 
 
 class _ZipDirectory(NamedTuple):
@@ -26,7 +29,12 @@ class _ZipDirectory(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ZipStore(Store):
+    #: The dataset's directory within the archive. It is looked for if this is empty.
+    inner: str = ""
     _directory: PerProcess[_ZipDirectory] = field(default_factory=PerProcess, repr=False)
+
+    def named_at(self, location: str) -> str:
+        return f"zip://{self.inner}::{location}" if self.inner else location
 
     def blob(self, key: str) -> Blob:
         entry = self._directory.get(self._list).entries.get(key)
@@ -49,20 +57,45 @@ class ZipStore(Store):
                 entries = {entry.filename: entry for entry in archive.infolist() if not entry.is_dir()}
         except zipfile.BadZipFile as error:
             raise DataError(
-                f"{self.name} is not a whole zip archive ({error}).", "Copy or zip it again."
+                f"{self._file.name} is not a whole zip archive ({error}).", "Copy or zip it again."
             ) from error
-        prefix = dataset_prefix(entries)
+        prefix = self.prefix_among(entries)
         by_key = {
             name.removeprefix(prefix): entry for name, entry in entries.items() if name.startswith(prefix)
         }
         return _ZipDirectory(by_key, transcript.witness())
 
-
-def dataset_prefix(names: Iterable[str]) -> str:
-    """Find the directory of an archive that holds the dataset. `zip -r` puts it before every key."""
-    roots = [name for name in names if name.rpartition("/")[2] in ("zarr.json", ".zgroup")]
-    root = min(roots, key=lambda name: name.count("/"), default="")
-    return root[: root.rfind("/") + 1]
+    def prefix_among(self, names: Collection[str]) -> str:
+        """Find what comes before the dataset's keys in the archive's entries. `zip -r` puts a directory."""
+        archive, parts = self._file.name, (name.rpartition("/") for name in names)
+        roots = {directory + slash for directory, slash, key in parts if key in ROOT_KEYS}
+        if self.inner and f"{self.inner}/" in roots:
+            return f"{self.inner}/"
+        if self.inner in names:
+            raise DataError(
+                f"{self.inner} is a file within the zip archive {archive}, and only zarr is read from one.",
+                _UNPACK,
+            )
+        if not roots:
+            raise DataError(
+                f"{archive} is a zip archive of {printable(listing(names, most=3))}, "
+                "and holds no zarr dataset.",
+                _UNPACK,
+            )
+        outermost: list[str] = []
+        for root in sorted(roots):
+            if not outermost or not root.startswith(outermost[-1]):
+                outermost.append(root)
+        datasets = [printable(root.rstrip("/")) for root in outermost]
+        if self.inner:
+            remedy = suggest(self.inner, datasets) if any(datasets) else f"Its own is at `zip::{archive}`."
+            raise DataError(f"{archive} has no zarr dataset {self.inner}.", remedy)
+        if len(outermost) > 1:
+            raise DataError(
+                f"{archive} holds several zarr datasets: {listing(datasets)}.",
+                f"Name one, as in `zip://{datasets[0]}::{archive}`.",
+            )
+        return outermost[0]
 
 
 def _stored_bytes(archive: File, entry: zipfile.ZipInfo) -> Blob:
