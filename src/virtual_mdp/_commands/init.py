@@ -27,7 +27,8 @@ def base_keys(base: Datastore, directory: Path) -> dict[str, str]:
     if base.config:
         keys["base_datastore_config_path"] = path_for_config(str(base.config.entry), directory)
     elif base.dataset:
-        keys["base_dataset_path"] = path_for_config(base.dataset.store.location, directory)
+        store = base.dataset.store
+        keys["base_dataset_path"] = store.named_at(path_for_config(store.location, directory))
     return {**keys, "base_fingerprint": base.fingerprint}
 
 
