@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .._core.errors import ConfigError
-from .._storage.urls import is_url, split_container
+from .._storage.urls import is_url, split_container, with_protocol
 from .yaml_values import YamlMapping, YamlValue, plain
 
 _BRACED = re.compile(r"\$\{(\w+)\}")
@@ -95,7 +95,8 @@ def storage_options(given: YamlMapping, config: Path, key: str) -> dict[str, Yam
     options: dict[str, YamlValue] = expanded(plain(given, switches=True))
     # `fo` is the path of the archive or reference file that a wrapper opens.
     if isinstance(options.get("fo"), str):
-        options["fo"] = locate_from(options["fo"], config, f"{key}.fo")
+        location = with_protocol(options["fo"], options.get("target_protocol"))
+        options["fo"] = locate_from(location, config, f"{key}.fo")
     return options
 
 

@@ -109,16 +109,6 @@ def path_of_cached_copy(filesystem: FileSystem, path: str) -> Path | None:
     return Path(filesystem.storage[-1], filesystem.hash_name(path))
 
 
-def expand_reference_templates(document: JsonObject) -> JsonObject:
-    """Return the plain references that the `templates` and `gen` of a kerchunk document stand for."""
-    from fsspec.implementations.reference import ReferenceFileSystem
-
-    # Only the expansion is wanted, so the file system of the referenced files is never set up.
-    filesystem = ReferenceFileSystem(document, fs={}, remote_protocol="file", skip_instance_cache=True)
-    references: JsonObject = filesystem.references
-    return references
-
-
 def open_parquet_references(location: str, options: StorageOptions) -> JsonObject:
     """Return a mapping that loads kerchunk references on demand. It is not thread-safe."""
     import fsspec

@@ -9,3 +9,5 @@ DERIVATION_STEPS = 10_000  # fields behind one derived feature
 DECODED_CHUNK_BYTES = 8 * 2**30
 DIMENSION_LENGTH = 100_000_000  # also of the stacked grid
 CHUNKS_OF_A_VARIABLE = 100_000_000
+GENERATED_REFERENCES = 5_000_000  # by the `gen` of one kerchunk document
+TEMPLATE_CHARACTERS = 4096  # of a kerchunk template, and of any text that it makes

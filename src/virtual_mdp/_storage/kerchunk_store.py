@@ -3,12 +3,12 @@
 import base64
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._core.errors import DataError, require
 from .._core.library_internals import (
-    expand_reference_templates,
     open_parquet_references,
     parquet_metadata_keys,
 )
@@ -19,7 +19,7 @@ from .blobs import Blob
 from .files import AbsentError, File, MemoryFile
 from .remote import open_file
 from .stores import Store
-from .urls import child, is_url
+from .urls import child, is_url, redact, with_protocol
 from .witnesses import FileWitness, Transcript
 
 
@@ -27,11 +27,15 @@ class _LoadedReferences(NamedTuple):
     #: By key: a URL with an optional offset and length, or the content itself.
     references: JsonObject
     witness: FileWitness
+    are_generated: bool
 
 
 @dataclass(frozen=True, eq=False)
 class ReferenceStore(Store):
     target_options: StorageOptions = field(default_factory=dict, repr=False)
+    #: That of the references which name none. If it is empty, they are local paths.
+    remote_protocol: str = ""
+    template_overrides: Mapping[str, str] = field(default_factory=dict, repr=False)
     _references: PerProcess[_LoadedReferences] = field(default_factory=PerProcess, repr=False)
 
     holds_its_bytes = False
@@ -39,6 +43,11 @@ class ReferenceStore(Store):
     @property
     def data_options(self) -> StorageOptions:
         return self.target_options
+
+    @property
+    def generates_references(self) -> bool:
+        """Whether the document has `gen` entries."""
+        return self._loaded.are_generated
 
     def referenced_files(self) -> set[str]:
         references = () if self._is_parquet else self._loaded.references.values()
@@ -81,6 +90,9 @@ class ReferenceStore(Store):
 
     def _resolve(self, url: str) -> str:
         """Look for a relative reference beside the index, and then, like fsspec, in the working directory."""
+        # fsspec lets local files stand among those of the remote protocol.
+        if self.remote_protocol and not (os.path.isabs(url) and os.path.exists(url)):
+            url = with_protocol(url, self.remote_protocol)
         if is_url(url) or os.path.isabs(url):
             return url
         beside = child(self.location.rpartition("/")[0], url)
@@ -92,20 +104,25 @@ class ReferenceStore(Store):
 
     def _load(self) -> _LoadedReferences:
         index = Transcript(self.anchor())
-        return _LoadedReferences(self._parse(index.head()), index.witness())
-
-    def _parse(self, text: bytes) -> JsonObject:
+        text = index.head()
         if self._is_parquet:
             require("fastparquet", "parquet", f"Reading {self.name}")
-            return open_parquet_references(self.location, self.options)
+            references = open_parquet_references(self.location, self.options)
+            return _LoadedReferences(references, index.witness(), are_generated=False)
         try:
             document = json.loads(text)
-            if document.get("templates") or document.get("gen"):
-                return expand_reference_templates(document)
-            references: JsonObject = document["refs"] if "version" in document else document
-            return references
-        except (ValueError, KeyError, AttributeError) as error:
+            return _LoadedReferences(self._plain(document), index.witness(), bool(document.get("gen")))
+        except (ValueError, LookupError, AttributeError, TypeError, OverflowError) as error:
             raise DataError(
-                f"{self.name} does not hold kerchunk references ({error}).",
+                f"{self.name} does not hold kerchunk references that can be used ({redact(str(error))}).",
                 "Check the path, or write them again.",
-            ) from error
+            ) from None
+
+    def _plain(self, document: JsonObject) -> JsonObject:
+        if document.get("templates") or document.get("gen") or self.template_overrides:
+            # This imports jinja2.
+            from .reference_templates import expand
+
+            return expand(document, self.template_overrides)
+        references: JsonObject = document["refs"] if "version" in document else document
+        return references

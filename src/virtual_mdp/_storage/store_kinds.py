@@ -12,6 +12,16 @@ from .stores import DirectoryStore, Store
 from .urls import redact
 from .zip_store import ZipStore
 
+_REFERENCE_OPTIONS = (
+    "fo",
+    "remote_protocol",
+    "remote_options",
+    "target_protocol",
+    "target_options",
+    "template_overrides",
+    "simple_templates",
+)
+
 
 def open_store(location: str, options: StorageOptions) -> Store:
     """Choose the kind of store for `location`, which is absolute or a URL in any of fsspec's forms."""
@@ -41,8 +51,11 @@ def open_store(location: str, options: StorageOptions) -> Store:
 
 def _references(location: str, options: StorageOptions) -> Store:
     # Options in fsspec's form say which are for the index and which for the data; others serve both.
-    reference_keys = {"fo", "remote_protocol", "remote_options", "target_protocol", "target_options"}
-    shared = {key: value for key, value in options.items() if key not in reference_keys}
+    shared = {key: value for key, value in options.items() if key not in _REFERENCE_OPTIONS}
     return ReferenceStore(
-        location, options.get("target_options", shared), options.get("remote_options", shared)
+        location,
+        options.get("target_options", shared),
+        options.get("remote_options", shared),
+        options.get("remote_protocol") or "",
+        options.get("template_overrides") or {},
     )

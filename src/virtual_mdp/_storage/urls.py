@@ -19,6 +19,15 @@ def is_url(location: str) -> bool:
     return _URL.match(location) is not None
 
 
+def with_protocol(location: str, protocol: object) -> str:
+    """Make a URL of a location that names no protocol, as fsspec's `remote_protocol` and the like ask."""
+    return (
+        location
+        if is_url(location) or protocol in (None, "", "file", "local")
+        else f"{protocol}://{location}"
+    )
+
+
 def split_container(location: str) -> tuple[str, str]:
     """Split off a layer such as `zip::` or `zip://inner.zarr::`, which is empty if there is none."""
     layer = _CONTAINER.match(location)
