@@ -93,9 +93,9 @@ class IcechunkStore(Store):
     def blob(self, key: str) -> Blob:
         return Blob(_IcechunkEntry(self, key))
 
-    def top_level(self) -> list[str]:
+    def names_in(self, group: str) -> list[str]:
         async def collect(store: "ZarrStore") -> list[str]:
-            return [name async for name in store.list_dir("")]
+            return [name async for name in store.list_dir(group)]
 
         return self.call(collect)
 

@@ -21,6 +21,7 @@ from .remote import open_file
 from .stores import Store
 from .urls import child, is_url, redact, with_protocol
 from .witnesses import FileWitness, Transcript
+from .zarr_keys import names_among
 
 
 class _LoadedReferences(NamedTuple):
@@ -80,10 +81,10 @@ class ReferenceStore(Store):
             data = base64.b64decode(data.removeprefix(b"base64:"))
         return Blob(MemoryFile(f"{self.name}/{key}", data))
 
-    def top_level(self) -> list[str]:
+    def names_in(self, group: str) -> list[str]:
         references = self._loaded.references
         keys = parquet_metadata_keys(references) if self._is_parquet else references
-        return list({key.partition("/")[0] for key in keys})
+        return names_among(keys, group)
 
     def index_witness(self) -> FileWitness:
         return self._loaded.witness

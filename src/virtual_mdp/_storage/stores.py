@@ -53,8 +53,11 @@ class Store(ABC):
         """Find where `key` is. AbsentError comes from here or from reading the blob."""
 
     @abstractmethod
+    def names_in(self, group: str) -> list[str]:
+        """List the names directly in a group, for datasets without consolidated metadata."""
+
     def top_level(self) -> list[str]:
-        """List the names directly in the root, for datasets without consolidated metadata."""
+        return self.names_in("")
 
     def anchor(self, metadata_key: str) -> File | None:
         """Return the file that is written anew whenever the dataset is; None if the store cannot change."""
@@ -78,9 +81,14 @@ class DirectoryStore(Store):
             self._checked_copies.get(set).add(key)
         return Blob(file)
 
-    def top_level(self) -> list[str]:
-        root = self._file
-        return root.children() if isinstance(root, RemoteFile) else os.listdir(root.name)
+    def names_in(self, group: str) -> list[str]:
+        directory = self.anchor(group) if group else self._file
+        if isinstance(directory, RemoteFile):
+            return directory.children()
+        try:
+            return os.listdir(directory.name)
+        except (FileNotFoundError, NotADirectoryError):
+            raise AbsentError(f"{directory.name} is missing") from None
 
     def anchor(self, metadata_key: str) -> File:
         return open_file(child(self.location, metadata_key), self.options)

@@ -3,7 +3,7 @@
 A witness answers whether reading them again would tell the same.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -80,7 +80,7 @@ class Keyed(Protocol):
 
     def blob(self, key: str) -> Blob: ...
 
-    def top_level(self) -> list[str]: ...
+    def names_in(self, group: str) -> list[str]: ...
 
 
 def _stamp_of_key(store: Keyed, key: str) -> Stamp | None:
@@ -88,6 +88,13 @@ def _stamp_of_key(store: Keyed, key: str) -> Stamp | None:
         return store.blob(key).file.stamp()
     except AbsentError:
         return None
+
+
+def _names_if_there(store: Keyed, group: str) -> list[str]:
+    try:
+        return store.names_in(group)
+    except AbsentError:
+        return []
 
 
 def _content_of_key(store: Keyed, key: str) -> bytes | None:
@@ -105,10 +112,12 @@ class StoreWitness:
     was_listed: bool  # whether the names in the store's root were asked for
     seal: int
     checksum: int
+    listed_groups: Sequence[str] = ()  # those below the root whose names were asked for
 
     def renewed(self, store: Keyed, deep: bool = False) -> "StoreWitness | None":
         """Return it with the store's present seal, or None if the bytes differ. `deep` trusts no stamp."""
-        listing = _listing_text(store.top_level() if self.was_listed else None)
+        listings = {group: _names_if_there(store, group) for group in self.listed_groups}
+        listing = _listing_text({"": store.names_in(""), **listings} if self.was_listed else listings)
         stamps = [_stamp_of_key(store, key) for key in self.keys]
         seal = Seal.of(listing, stamps)
         if seal.matches(self.seal) and not deep:
@@ -126,7 +135,7 @@ class StoreTranscript:
         self._store, self._takes_stamps = store, takes_stamps
         self.contents: dict[str, bytes | None] = {}  # None for an absent key
         self._stamps: dict[str, Stamp | None] = {}
-        self._listing: list[str] | None = None
+        self._listings: dict[str, list[str]] = {}
 
     def fetch(self, key: str, read: Callable[[str], bytes | None]) -> bytes | None:
         """Return the content of `key`, for which `read` is called only the first time."""
@@ -137,19 +146,21 @@ class StoreTranscript:
             self.contents[key] = read(key)
         return self.contents[key]
 
-    def top_level(self) -> list[str]:
-        self._listing = self._store.top_level()
-        return self._listing
+    def names_in(self, group: str) -> list[str]:
+        self._listings[group] = self._store.names_in(group)
+        return self._listings[group]
 
     def witness(self) -> StoreWitness:
-        keys, listing = sorted(self.contents), _listing_text(self._listing)
+        keys, listing = sorted(self.contents), _listing_text(self._listings)
         seal = Seal.of(listing, [self._stamps.get(key, Stamp(0, None)) for key in keys])
         content_checksum = _checksum(listing, [self.contents[key] for key in keys])
-        return StoreWitness(keys, self._listing is not None, seal.to_record, content_checksum)
+        groups = sorted(filter(None, self._listings))
+        return StoreWitness(keys, "" in self._listings, seal.to_record, content_checksum, groups)
 
 
-def _listing_text(names: list[str] | None) -> str:
-    return "/".join(sorted(names or ()))
+def _listing_text(listings: Mapping[str, list[str]]) -> str:
+    below_root = (f"//{group}//{'/'.join(sorted(listings[group]))}" for group in sorted(listings) if group)
+    return "/".join(sorted(listings.get("", ()))) + "".join(below_root)
 
 
 def _checksum(listing: str, contents: Sequence[bytes | None]) -> int:

@@ -1,5 +1,6 @@
 """The keys under which zarr formats 2 and 3 keep their metadata and chunks."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._core.type_aliases import JsonObject
@@ -25,6 +26,12 @@ class ChunkNaming(NamedTuple):
         is_default = encoding["name"] == "default"
         separator = encoding.get("configuration", {}).get("separator", "/" if is_default else ".")
         return cls(f"c{separator}" if is_default else "", separator)
+
+
+def names_among(keys: Iterable[str], group: str) -> list[str]:
+    """List the names directly in a group, given all the keys of its store."""
+    prefix = f"{group}/" if group else ""
+    return list({key.removeprefix(prefix).partition("/")[0] for key in keys if key.startswith(prefix)})
 
 
 def chunk_shape(metadata: JsonObject) -> tuple[int, ...]:

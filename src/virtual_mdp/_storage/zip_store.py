@@ -15,7 +15,7 @@ from .files import AbsentError, File, MemoryFile
 from .stamps import Stamp
 from .stores import Store
 from .witnesses import FileWitness, Transcript
-from .zarr_keys import ROOT_KEYS
+from .zarr_keys import ROOT_KEYS, names_among
 
 # What precedes each entry: a signature, and the lengths of its name and of its extra field.
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -44,8 +44,8 @@ class ZipStore(Store):
             return _stored_bytes(self._file, entry)
         return Blob(_DeflatedEntry(self._file, key, entry))
 
-    def top_level(self) -> list[str]:
-        return list({key.partition("/")[0] for key in self._directory.get(self._list).entries})
+    def names_in(self, group: str) -> list[str]:
+        return names_among(self._directory.get(self._list).entries, group)
 
     def index_witness(self) -> FileWitness:
         return self._directory.get(self._list).witness
