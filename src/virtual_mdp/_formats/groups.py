@@ -33,10 +33,12 @@ def in_group(layout: JsonObject, group: str) -> JsonObject:
     return {**layout, "group": group} if group else layout
 
 
-def with_inherited(group: str, groups: Sequence[str], open_group: Callable[[str], xr.Dataset]) -> Group:
+def with_inherited(
+    group: str, has_group: Callable[[str], bool], open_group: Callable[[str], xr.Dataset]
+) -> Group:
     """Open a group. It gets the coordinates and attributes of the groups above it; the nearest wins.
 
-    `groups` are the paths of all groups but the root, whose path is empty.
+    The root's path is empty.
     """
     own = open_group(group)
     paths = {str(name): posixpath.join(group, str(name)) for name in own.variables}
@@ -66,7 +68,7 @@ def with_inherited(group: str, groups: Sequence[str], open_group: Callable[[str]
     # CF lets `coordinates` name a variable of any group by its path.
     for reference in sorted(name for name in named if "/" in name):
         origin, name = posixpath.split(posixpath.normpath(posixpath.join("/", group, reference)))
-        if (origin := origin.strip("/")) in ("", *groups):
+        if has_group(origin := origin.strip("/")):
             dataset = open_group(origin)
             if name in dataset.variables and take(name, origin, dataset):
                 listed.append(name)

@@ -18,7 +18,7 @@ from .._core.library_internals import array_metadata
 from .._core.type_aliases import Json, JsonObject
 from .._core.warning_filters import quiet_libraries
 from .._storage.stores import Store
-from .zarr_view import ZarrView, check_safe_to_read, find_root
+from .zarr_view import ZarrView, check_safe_to_read, consolidated_for, find_root
 
 _MEANINGFUL_ATTRIBUTES = (*PACKING_ATTRIBUTES, "units", "calendar", "_ARRAY_DIMENSIONS")
 
@@ -35,6 +35,7 @@ class Beginning:
     #: For each array: its shape, its `meaning_of`, and the checksum of its values if they were loaded.
     arrays: Mapping[str, Sequence[Json]]
     created_on: Json = None
+    group: str = ""  # that was opened. The arrays are named from the root all the same
 
     def is_kept_by(self, group: zarr.Group) -> bool:
         """Each array is judged alone, so that the answer is also yes in the midst of an append."""
@@ -56,7 +57,12 @@ def has_only_grown(store: Store, beginning: Beginning) -> bool:
     zarr_format = find_root(store).zarr_format
     try:
         with quiet_libraries():
-            group = zarr.open_group(ZarrView(store), mode="r", zarr_format=zarr_format)
+            group = zarr.open_group(
+                ZarrView(store),
+                mode="r",
+                zarr_format=zarr_format,
+                use_consolidated=consolidated_for(store, beginning.group),
+            )
             for name in beginning.arrays:
                 if isinstance(array := group.get(name), zarr.Array):
                     check_safe_to_read(f"{store.name}/{name}", array_metadata(array))

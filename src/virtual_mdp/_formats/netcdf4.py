@@ -38,7 +38,7 @@ def find_hdf5(file: File, start: bytes) -> int | None:
 
 
 def scan_netcdf4(file: File, start: int, request: ScanRequest) -> Scan:
-    """`start` is what `find_hdf5` gave. The libraries see only what follows, as xarray takes no user block."""
+    """`start` is what `find_hdf5` gave. The libraries are shown only what follows any user block."""
     h5py = require("h5py", "netcdf", f"Reading {file.name}")
     h5netcdf = require("h5netcdf", "netcdf", f"Reading {file.name}")
     with (
@@ -57,7 +57,7 @@ def scan_netcdf4(file: File, start: int, request: ScanRequest) -> Scan:
             store = xr.backends.H5NetCDFStore(netcdf, group=path or None, mode="r")
             return xr.open_dataset(store, decode_cf=False, create_default_indexes=False)
 
-        raw, paths = with_inherited(request.group, groups, open_group)
+        raw, paths = with_inherited(request.group, lambda path: path in ("", *groups), open_group)
 
         def stored(name: str) -> HdfVariable:
             group = hdf[f"/{posixpath.dirname(paths[name])}"]

@@ -1,13 +1,13 @@
 """A zarr group: its metadata, and its small arrays by way of xarray."""
 
 import math
+import posixpath
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import xarray as xr
-import zarr
 
 from .._core.checksums import values_checksum
 from .._core.digests import digest
@@ -21,10 +21,12 @@ from .._storage.pins import Pin
 from .._storage.stores import DirectoryStore, Store
 from .._storage.witnesses import StoreTranscript
 from .conventions import decode, packing_of
+from .groups import no_such_group, with_inherited
 from .growth import Beginning, meaning_of
 from .scan import chunk_counts
 from .zarr_array import zarr_array
-from .zarr_view import ZarrRoot, ZarrView, check_safe_to_read, find_root
+from .zarr_hierarchy import Hierarchy
+from .zarr_view import ZarrRoot, ZarrView, find_root
 
 # mdp chunks a coordinate such as valid_time like the data, into a file per time step.
 _MOST_CHUNKS_TO_LOAD = 64
@@ -39,6 +41,10 @@ class ZarrGroup:
     metadata: Mapping[str, JsonObject]  # by array
     attributes: Mapping[str, JsonObject]  # by array, as stored
     _view: ZarrView = field(repr=False)
+    _hierarchy: Hierarchy = field(repr=False)
+    path: str  # within the store, and empty for its root
+    #: Each array's path within the store. A coordinate may lie in a group above.
+    paths: Mapping[str, str]
 
     def is_small(self, name: str) -> bool:
         """Whether an array is worth loading on opening. A dimension's own labels always are."""
@@ -75,10 +81,11 @@ class ZarrGroup:
         place: str | None = None,
     ) -> ChunkedArray:
         """Describe an array for our own read path. `place` replaces the dataset's real path in seals."""
-        names = ArrayName(f"{self.store.name}/{name}", name, f"{place or self.store.place}/{name}")
+        path = self.paths[name]
+        names = ArrayName(f"{self.store.name}/{path}", path, f"{place or self.store.place}/{path}")
         variable = self.raw.variables[name]
         packing = packing_of(variable)
-        array = zarr_array(self.store, name, self.metadata[name], names, packing, pins)
+        array = zarr_array(self.store, path, self.metadata[name], names, packing, pins)
         growing_axis = variable.dims.index(time_dim) if time_dim in variable.dims else None
         return replace(array, growing_axis=growing_axis)
 
@@ -88,46 +95,46 @@ class ZarrGroup:
         arrays = {}
         for name in (*checksums, *others):
             metadata = self.metadata[name]
-            arrays[name] = [
+            arrays[self.paths[name]] = [
                 metadata["shape"],
                 meaning_of(metadata, self.attributes[name]),
                 checksums.get(name),
             ]
-        return Beginning(arrays)
+        return Beginning(arrays, group=self.path)
+
+    def all_groups(self) -> tuple[str, ...]:
+        """List the paths of the store's groups, but for its root."""
+        with quiet_libraries():
+            return tuple(self._hierarchy.groups_below(""))
 
 
 @contextmanager
 def open_recorded_group(
-    store: Store, takes_stamps: bool = False
+    store: Store, takes_stamps: bool = False, path: str = ""
 ) -> Iterator[tuple[ZarrGroup, StoreTranscript]]:
     """Open a group, with a transcript of all that is read from it until the block ends.
 
     The group can be used after that too. `takes_stamps` is for a transcript whose witness is to be stored.
-    Raises AbsentError if there is no zarr group.
+    Raises AbsentError if there is no zarr dataset. `path` names a group below the root.
     """
     view = ZarrView(store)
     with view.recording(takes_stamps) as transcript:
-        yield _open_group(view), transcript
+        yield _open_group(view, path), transcript
 
 
-def _open_group(view: ZarrView) -> ZarrGroup:
+def _open_group(view: ZarrView, path: str) -> ZarrGroup:
     store = view.store
     root = find_root(store)
     view.fetch(root.metadata_key)
     try:
         with quiet_libraries():
-            arrays = dict(zarr.open_group(view, mode="r", zarr_format=root.zarr_format).arrays())
+            hierarchy = Hierarchy(view, root, path)
+            if not hierarchy.has_group(path):
+                raise no_such_group(store.name, path, list(hierarchy.groups_below("")))
+            raw, paths = with_inherited(path, hierarchy.has_group, hierarchy.dataset)
+            arrays = {name: hierarchy.arrays(posixpath.dirname(paths[name]))[name] for name in paths}
             metadata = {name: array_metadata(array) for name, array in arrays.items()}
             attributes = {name: array.attrs for name, array in arrays.items()}
-            for name in arrays:
-                check_safe_to_read(f"{store.name}/{name}", metadata[name])
-            raw = xr.open_dataset(
-                view,  # type: ignore[arg-type]
-                engine="zarr",
-                zarr_format=root.zarr_format,
-                decode_cf=False,
-                create_default_indexes=False,
-            )
     except VirtualMDPError:
         raise
     except Exception as error:
@@ -135,7 +142,7 @@ def _open_group(view: ZarrView) -> ZarrGroup:
             f"{store.name} is not a zarr dataset that xarray can open ({error}).",
             "Check the path. If it is damaged or still being written, restore it or wait.",
         ) from error
-    return ZarrGroup(store, root, raw, metadata, attributes, view)
+    return ZarrGroup(store, root, raw, metadata, attributes, view, hierarchy, path, paths)
 
 
 def open_small(path: Path) -> tuple[xr.Dataset, str]:

@@ -37,7 +37,7 @@ def metadata_pins(
     store: Store, witness: StoreWitness, array: str, root_pin: Pin, contents: Mapping[str, bytes | None]
 ) -> list[Pin]:
     """Pin an array's own metadata, which can change without the root's unless it is consolidated there."""
-    if not isinstance(store, DirectoryStore) or not witness.was_listed:
+    if not isinstance(store, DirectoryStore) or not (witness.was_listed or witness.listed_groups):
         return []
     names = ["zarr.json"] if root_pin.file.name.endswith("zarr.json") else [".zarray", ".zattrs"]
     return [

@@ -9,6 +9,7 @@ from .._storage.blobs import Blob
 from .._storage.pins import Pin
 from .._storage.stamps import Stamp
 from .._storage.stores import Store
+from .groups import in_group
 from .scan import Scan, ScanRequest, scan_dataset
 from .source_format import ScannedArray, SourceFormat
 from .testimony import Testimony
@@ -22,14 +23,15 @@ class ZarrFormat(SourceFormat):
     suffixes = suffixes.STORES
 
     def scan(self, store: Store, request: ScanRequest) -> tuple[Scan, Testimony]:
-        with open_recorded_group(store, takes_stamps=True) as (group, transcript):
+        with open_recorded_group(store, takes_stamps=True, path=request.group) as (group, transcript):
 
             def locate(name: str) -> tuple[JsonObject, None]:
                 # Making the array refuses, already now, one that could not be read later.
                 group.array(name, pins=(), time_dim=None)
-                return {"format": self.name, "array": name, "metadata": group.metadata[name]}, None
+                layout = {"format": self.name, "array": group.paths[name], "metadata": group.metadata[name]}
+                return in_group(layout, request.group), None
 
-            scan = scan_dataset(group.raw, request, locate)
+            scan = replace(scan_dataset(group.raw, request, locate), groups=group.all_groups())
             coordinates = dict.fromkeys(
                 name for variable in scan.variables.values() for name in variable.coords
             )

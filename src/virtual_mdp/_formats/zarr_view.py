@@ -16,6 +16,7 @@ from .._core.type_aliases import JsonObject
 from .._storage.files import AbsentError, File, RefusedError
 from .._storage.stamps import Stamp
 from .._storage.stores import DirectoryStore, Store
+from .._storage.urls import is_url
 from .._storage.witnesses import StoreTranscript
 from .._storage.zarr_keys import ARRAY_METADATA, GROUP_METADATA, ROOT_KEYS
 
@@ -85,14 +86,22 @@ class ZarrView(ZarrStore):
         return await asyncio.to_thread(self.fetch, key) is not None
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        if not prefix.strip("/"):
-            for name in await asyncio.to_thread((self._transcript or self.store).top_level):
-                yield name
+        for name in await asyncio.to_thread((self._transcript or self.store).names_in, prefix.strip("/")):
+            yield name
 
     def _unsupported(self, *arguments: object, **keywords: object) -> NoReturn:
-        raise NotImplementedError("a base is read-only, and listed only at its root")
+        raise NotImplementedError("a base is read-only, and listed only a group at a time")
 
     set = delete = list = list_prefix = _unsupported
+
+
+def consolidated_for(store: Store, group: str) -> Literal[False] | None:
+    """Choose zarr's `use_consolidated` for reading a group. None takes such metadata if it is there.
+
+    A group can be written anew while the root's consolidated metadata goes on describing the old one. So
+    where the group's own metadata costs little to read, that is used.
+    """
+    return False if group and isinstance(store, DirectoryStore) and not is_url(store.location) else None
 
 
 class StampedFile(NamedTuple):
