@@ -82,9 +82,15 @@ class HdfVariable:
     @property
     def missing_values(self) -> list[Any]:
         """List the stored numbers that are decoded as NaN."""
-        attrs = self.dataset.attrs
-        stated = (value for key in ("_FillValue", "missing_value") for value in np.ravel(attrs.get(key, [])))
-        return [*([np.nan] if self.dataset.dtype.kind == "f" else []), *stated]
+        dtype = self.dataset.dtype
+        values = [np.nan] if dtype.kind == "f" else []
+        for key in ("_FillValue", "missing_value"):
+            stated = np.ravel(self.dataset.attrs.get(key, []))
+            # The attribute may be a text, or a number that the variable's type does not have.
+            if stated.dtype.kind in "iuf":
+                with np.errstate(all="ignore"):
+                    values += list(stated[stated.astype(dtype) == stated])
+        return values
 
     @property
     def _fill_is_missing(self) -> bool:
