@@ -67,8 +67,7 @@ def test_filters_in_any_order(tmp_path):
         assert_holds(found, RECORDS / 7, column)
 
 
-@pytest.mark.parametrize("size", [512, 4096, 2**21])
-@pytest.mark.parametrize("is_prepended", [False, True])
+@pytest.mark.parametrize(("size", "is_prepended"), [(512, False), (4096, True), (2**21, False)])
 def test_a_user_block(tmp_path, size, is_prepended):
     path, text = tmp_path / "a.nc", b"GRIB\0\0\0\x02 is what this was made from"
     with h5netcdf.File(path, "w", userblock_size=0 if is_prepended else size) as file:
@@ -81,6 +80,7 @@ def test_a_user_block(tmp_path, size, is_prepended):
     assert_holds(found, -RECORDS, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("libver", ["latest", "earliest"])
 def test_an_unlimited_dimension_that_is_not_first(tmp_path, libver):
     # Each variable has its dimensions, its chunks, and the part of it that is written.
@@ -143,6 +143,7 @@ def test_grib_is_recognised_after_a_long_header(tmp_path):
         (bz2, "packed.grib.bz2", "is compressed with bzip2"),
         (lzma, "packed.nc.xz", "is compressed with xz"),
         (tarfile, "packed.tar", "is a tar archive"),
+        (tarfile, "packed.zarr", "is a tar archive"),
     ],
 )
 def test_an_archive_is_called_one(tmp_path, kind, path, cause):

@@ -11,6 +11,7 @@ from .._core.errors import DataError, listing, suggest
 from .._core.process import PerProcess
 from .._core.text import printable
 from .blobs import Blob, open_stream
+from .containers import container_of
 from .files import AbsentError, File, MemoryFile
 from .stamps import Stamp
 from .stores import Store
@@ -19,6 +20,7 @@ from .zarr_keys import ROOT_KEYS, names_among
 
 # What precedes each entry: a signature, and the lengths of its name and of its extra field.
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+_BYTES_TO_RECOGNISE = 512
 _UNPACK = "Unpack it, for instance by `unzip`, and name the files that it held."
 
 
@@ -56,6 +58,13 @@ class ZipStore(Store):
             with zipfile.ZipFile(open_stream(transcript)) as archive:
                 entries = {entry.filename: entry for entry in archive.infolist() if not entry.is_dir()}
         except zipfile.BadZipFile as error:
+            start = transcript.head(_BYTES_TO_RECOGNISE)
+            container = container_of(start)
+            if container and not start.startswith(b"PK"):
+                raise DataError(
+                    f"{self._file.name} is {container.title}, and cannot be read in place.",
+                    f"Unpack it, for instance by `{container.command}`. Only zip archives are read.",
+                ) from None
             raise DataError(
                 f"{self._file.name} is not a whole zip archive ({error}).", "Copy or zip it again."
             ) from error
