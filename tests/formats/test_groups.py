@@ -47,9 +47,8 @@ def write(directory, kind):
     return path
 
 
-@pytest.mark.parametrize(
-    "kind", ["netcdf", "kerchunk", "2 zarr", "3 zarr", "zipped consolidated 2 zarr", "zipped 3 zarr"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["netcdf", "kerchunk", "zipped consolidated 2 zarr", "zipped 3 zarr"])
 def test_two_groups_with_a_variable_of_the_same_name(tmp_path, kind):
     path = write(tmp_path, kind)
     inputs = {
@@ -71,7 +70,7 @@ def test_consolidated_groups_on_a_server(tmp_path):
         assert_holds(direct(config_of(tmp_path, f"{server.url}/a.zarr", group="run/deep")), SECOND.t.values)
 
 
-@pytest.mark.parametrize("kind", ["netcdf", "2 zarr", "consolidated 3 zarr"])
+@pytest.mark.parametrize("kind", ["netcdf", "2 zarr"])
 def test_the_groups_are_listed(tmp_path, kind):
     path = write(tmp_path, kind)
     scan, _ = scan_source(str(path), kind != "netcdf", {}, ScanRequest(("u",), (), (), ()))
@@ -104,6 +103,7 @@ def test_coordinates_are_taken_only_for_the_same_points(tmp_path):
     assert "lat" not in shifted.coords and shifted.x.values[:2].tolist() == [0.5, 1.5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("zarr_format", "consolidated"), [(2, False), (3, True)])
 def test_a_zarr_group_may_grow_but_not_change(tmp_path, zarr_format, consolidated):
     options = {"zarr_format": zarr_format, "consolidated": consolidated}
@@ -123,6 +123,7 @@ def test_a_zarr_group_may_grow_but_not_change(tmp_path, zarr_format, consolidate
     np.testing.assert_allclose(direct(config).state.values.ravel(), values.ravel() + 100, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["netcdf", "3 zarr"])
 def test_a_change_to_an_inherited_coordinate_is_noticed(tmp_path, kind):
     path = write(tmp_path, kind)

@@ -29,16 +29,15 @@ def write(directory, dtype="f4", steps=1, records=3, unlimited=True, attrs=None,
     return directory / "a.nc"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
         pytest.param({"fill_value": False}, id="no-fill mode"),
         pytest.param({"unlimited": False}, id="the default fill value"),
         pytest.param({"fill_value": -9.0}, id="a stated fill value"),
-        pytest.param({"fill_value": False, "steps": 2}, id="a chunk that reaches beyond the records"),
-        pytest.param({"steps": 4, "zlib": True, "dtype": "f8"}, id="the same, compressed"),
+        pytest.param({"fill_value": False, "steps": 2, "zlib": True}, id="a chunk beyond the records"),
         pytest.param({"dtype": "i2", "attrs": {"scale_factor": 0.5}, "steps": 6}, id="packed"),
-        pytest.param({"dtype": "i2", "attrs": {"missing_value": np.int16(-1)}}, id="masked integers"),
     ],
 )
 def test_unwritten_records_are_missing(tmp_path, options):

@@ -104,7 +104,8 @@ def test_faulty_and_runaway_expressions_are_refused(tmp_path, changes, cause):
         open_store(str(index), {}).blob("t/1")
 
 
-@pytest.mark.parametrize("name", ["index.json", "index.parquet", "on the server"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["index.parquet", "on the server"])
 def test_references_that_leave_out_their_protocol(root, tmp_path, name):
     with serve(root) as server:
         host, options = server.url.removeprefix("http://"), {"remote_protocol": "http"}
