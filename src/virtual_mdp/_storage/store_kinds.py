@@ -1,6 +1,7 @@
 """Which kind of store a path or URL is."""
 
 import os
+import posixpath
 
 from .._core.errors import ConfigError
 from .._core.type_aliases import StorageOptions
@@ -10,6 +11,16 @@ from .kerchunk_store import ReferenceStore
 from .stores import DirectoryStore, Store
 from .urls import redact
 from .zip_store import ZipStore
+
+_REFERENCE_OPTIONS = (
+    "fo",
+    "remote_protocol",
+    "remote_options",
+    "target_protocol",
+    "target_options",
+    "template_overrides",
+    "simple_templates",
+)
 
 
 def open_store(location: str, options: StorageOptions) -> Store:
@@ -24,8 +35,9 @@ def open_store(location: str, options: StorageOptions) -> Store:
         return _references(options["fo"], options)
     if layer == "reference":
         return _references(rest, options)
-    if layer == "zip" and chained:
-        return ZipStore(rest, options)
+    protocol, _, inner = layer.partition("://")
+    if protocol == "zip" and chained:
+        return ZipStore(rest, options, posixpath.normpath(f"/{inner.lstrip('/')}").strip("/"))
     location = location.removeprefix("file://")
     name = redact(location).rstrip("/").lower()
     if name.endswith(suffixes.KERCHUNK):
@@ -39,8 +51,11 @@ def open_store(location: str, options: StorageOptions) -> Store:
 
 def _references(location: str, options: StorageOptions) -> Store:
     # Options in fsspec's form say which are for the index and which for the data; others serve both.
-    reference_keys = {"fo", "remote_protocol", "remote_options", "target_protocol", "target_options"}
-    shared = {key: value for key, value in options.items() if key not in reference_keys}
+    shared = {key: value for key, value in options.items() if key not in _REFERENCE_OPTIONS}
     return ReferenceStore(
-        location, options.get("target_options", shared), options.get("remote_options", shared)
+        location,
+        options.get("target_options", shared),
+        options.get("remote_options", shared),
+        options.get("remote_protocol") or "",
+        options.get("template_overrides") or {},
     )
