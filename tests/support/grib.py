@@ -1,37 +1,69 @@
-"""Writing GRIB with ecCodes, and reading it with cfgrib."""
+"""Writing GRIB with ecCodes, and reading it with cfgrib and with ecCodes' point iterator."""
 
+import numpy as np
 import xarray as xr
+
+from tests.support.data import an_input
+
+LAT_LON = ("longitude", "latitude")
+GRID = {
+    "Ni": 5,
+    "Nj": 4,
+    "latitudeOfFirstGridPointInDegrees": 3,
+    "latitudeOfLastGridPointInDegrees": 0,
+    "longitudeOfFirstGridPointInDegrees": 0,
+    "longitudeOfLastGridPointInDegrees": 4,
+    "iDirectionIncrementInDegrees": 1,
+    "jDirectionIncrementInDegrees": 1,
+}
+
+
+def message(values=None, sample="regular_ll_sfc_grib2", grid=GRID, **keys):
+    """The keys are set in their order, after the grid's and the date."""
+    import eccodes
+
+    handle = eccodes.codes_grib_new_from_samples(sample)
+    for key, value in [*grid.items(), ("dataDate", 20200101), ("dataTime", 0), *keys.items()]:
+        eccodes.codes_set(handle, key, value)
+    eccodes.codes_set(handle, "bitsPerValue", 24)
+    count = eccodes.codes_get(handle, "Ni") * eccodes.codes_get(handle, "Nj")
+    eccodes.codes_set_values(handle, np.arange(count) + 0.0 if values is None else np.ravel(values))
+    encoded = eccodes.codes_get_message(handle)
+    eccodes.codes_release(handle)
+    return encoded
 
 
 def write_grib(path, sample, hour, values):
-    import eccodes
+    path.write_bytes(
+        b"".join(
+            message(field, sample, shortName="t", level=level, dataTime=100 * hour)
+            for level, field in values.items()
+        )
+    )
 
-    with path.open("wb") as file:
-        for level, field in values.items():
-            handle = eccodes.codes_grib_new_from_samples(sample)
-            grid = {
-                "Ni": 5,
-                "Nj": 4,
-                "latitudeOfFirstGridPointInDegrees": 3,
-                "latitudeOfLastGridPointInDegrees": 0,
-                "longitudeOfFirstGridPointInDegrees": 0,
-                "longitudeOfLastGridPointInDegrees": 4,
-                "iDirectionIncrementInDegrees": 1,
-                "jDirectionIncrementInDegrees": 1,
-            }
-            for key, value in {
-                **grid,
-                "shortName": "t",
-                "level": level,
-                "dataDate": 20200101,
-                "dataTime": 100 * hour,
-                "bitsPerValue": 16,
-            }.items():
-                eccodes.codes_set(handle, key, value)
-            eccodes.codes_set_values(handle, field)
-            eccodes.codes_write(handle, file)
-            eccodes.codes_release(handle)
+
+def grib_input(path, variables, time="valid_time", more_dims=(), **keys):
+    return an_input(path, variables, dims=[time, *LAT_LON, *more_dims], stack=LAT_LON, time=time, **keys)
 
 
 def cfgrib(path, **keys):
     return xr.open_dataset(path, engine="cfgrib", indexpath="", filter_by_keys=keys)
+
+
+def sorted_points(latitudes, longitudes, values):
+    rows = np.column_stack([np.round(latitudes, 6), np.round(longitudes, 6) % 360, np.float32(values)])
+    return rows[np.lexsort(rows.T[:2])]
+
+
+def iterated_points(encoded):
+    import eccodes
+
+    handle = eccodes.codes_new_from_message(encoded)
+    points = eccodes.codes_grib_get_data(handle)
+    eccodes.codes_release(handle)
+    return sorted_points(*([point[key] for point in points] for key in ("lat", "lon", "value")))
+
+
+def points_of(dataset):
+    """The first field of a datastore, in the form that `iterated_points` has."""
+    return sorted_points(dataset.latitude.values, dataset.longitude.values, dataset.state.values[0, :, 0])

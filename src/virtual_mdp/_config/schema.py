@@ -108,6 +108,7 @@ class VirtualKeys(BaseKeys):
     """The top level of a virtual config."""
 
     schema_version: int = SCHEMA_VERSION
+    coords_from: Text | None = None
     categories: dict[str, Texts] = Field(default_factory=dict)
     concat: Annotated[list[Entry], BeforeValidator(as_list)] = Field(default_factory=list)
     join: Annotated[list[Entry], BeforeValidator(as_list)] = Field(default_factory=list)

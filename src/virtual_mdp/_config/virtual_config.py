@@ -56,6 +56,7 @@ class VirtualConfig:
     keys: VirtualKeys
     document: YamlMapping = field(repr=False)
     base: BaseReference
+    coords_from: str | None = field(repr=False)  # its location
     concat: Mapping[str, BaseReference]  # by key, as in `concat[0]`
     join: Mapping[str, BaseReference]  # by key, as in `join[0]`
     #: A mode, or the datastore to borrow them from. None means inherited, without the file saying so.
@@ -83,7 +84,15 @@ class VirtualConfig:
     @property
     def recipe(self) -> dict[str, YamlValue]:
         """The keys that a build depends on. The bases count by identity, so they may move."""
-        keys = ("categories", "derived_features", "subsetting", "rename", "splitting", "missing_chunks")
+        keys = (
+            "coords_from",
+            "categories",
+            "derived_features",
+            "subsetting",
+            "rename",
+            "splitting",
+            "missing_chunks",
+        )
         recipe = {key: plain(self.document[key]) for key in keys if self.document.get(key)}
         recipe["statistics"] = (
             "from" if isinstance(self.statistics, BaseReference) else self.statistics or "inherit"
@@ -105,6 +114,7 @@ def virtual_config(document: YamlMapping, path: Path, entry: Path | None = None)
         keys=keys,
         document=document,
         base=_reference(keys, path, ""),
+        coords_from=keys.coords_from and paths.locate_from(keys.coords_from, path, "coords_from"),
         concat=_listed_references(keys.concat, path, "concat"),
         join=_listed_references(keys.join, path, "join"),
         statistics=_statistics(keys.statistics, path),

@@ -15,13 +15,15 @@ from .._config.virtual_config import BASE, VirtualConfig
 from .._core.arrays import Array
 from .._core.errors import ConfigError, warn
 from .._core.function_lookup import code_digest, running_code
-from .._operations import categories, combine, derive, splits, subset
+from .._direct.points import read_points
+from .._operations import adoption, categories, combine, derive, splits, subset
 from .._operations.selectors import DerivedFeature, FeatureName
 from .._plan.computed_run import Computed
 from .._plan.features import Feature
 from .._plan.plan import Plan
 from .._reading.probing import describe
 from .._reading.reader import Reader
+from .._storage.urls import is_url
 from .selector_parsing import (
     parse_categories,
     parse_derived_feature,
@@ -47,6 +49,7 @@ def apply_steps(config: VirtualConfig, bases: BasePlans) -> Plan:
     """Return the view's Plan, whose statistics are still those of its bases."""
     # The config reference in the docs lists the keys in this order.
     steps: tuple[ViewStep, ...] = (
+        _coords_from,
         _categories,
         _concat,
         _join,
@@ -79,6 +82,14 @@ def constancy_claims(config: VirtualConfig, bases: BasePlans) -> Iterator[Consta
                 yield ConstancyClaim(plan, Reader.of(plan, name, varying), static)
 
 
+def _coords_from(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
+    if config.coords_from is None:
+        return plan
+    # The base's options are for its server, so a local file gets none.
+    points = read_points(config.coords_from, config.base.options if is_url(config.coords_from) else {})
+    return adoption.adopt(_with_loaded(plan, plan.grid_axes), points)
+
+
 def _categories(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
     choices = parse_categories(config.keys.categories)
     moved = categories.move_features(plan, choices) if choices else plan
@@ -90,8 +101,11 @@ def _concat(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
     if not config.concat:
         return plan
     needed = combine.coordinates_to_concat(plan, [bases[key] for key in config.concat])
-    # More time steps of the same data need the same moves.
-    others = {key: _with_loaded(_categories(bases[key], config, bases), needed) for key in config.concat}
+    # More time steps of the same data need the same coordinates and moves.
+    alike = {
+        key: _categories(_coords_from(bases[key], config, bases), config, bases) for key in config.concat
+    }
+    others = {key: _with_loaded(other, needed) for key, other in alike.items()}
     concatenation = combine.concat(_with_loaded(plan, needed), others)
     for message in concatenation.warnings:
         warn(message)

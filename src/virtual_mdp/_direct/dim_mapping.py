@@ -104,10 +104,11 @@ class DimMapper:
 
     def map(self, name: str, coords: xr.Dataset, attrs: JsonObject, key: str) -> Mapped:
         """Map the prepared `coords` of the variable `name`, and apply the output's ranges."""
-        # GRIB has a scalar `time` even where its steps become the time dimension.
+        # GRIB has a scalar `time` even in a static field, or where its steps become the time dimension.
+        output_dims = {*self._config.dim_mapping}.union(*self._output.variables.values())
         in_the_way = [
             dim
-            for dim in self._config.dim_mapping
+            for dim in output_dims
             if dim in coords.coords and dim not in self._frame_dims and dim not in coords.dims
         ]
         coords = coords.drop_vars(in_the_way)

@@ -39,7 +39,9 @@ def stated_paths(config: MdpConfig) -> Iterator[str]:
     """Give every place where the inputs may be, whether or not they still are."""
     for name in entries(config.document, "inputs"):
         with contextlib.suppress(ConfigError):
-            for text, directory in itertools.product(config.input_keys(name).path, _directories(config)):
+            keys = config.input_keys(name)
+            texts = [*keys.path, *filter(None, [keys.coords_from])]
+            for text, directory in itertools.product(texts, _directories(config)):
                 yield locate(text, directory, name)
 
 

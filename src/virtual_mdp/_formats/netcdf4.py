@@ -84,7 +84,8 @@ def _check_labels_are_written(
     raw: xr.Dataset, request: ScanRequest, stored: Callable[[str], HdfVariable]
 ) -> None:
     """HDF5 would give its fill value for the others, and a zero passes for a time or a place."""
-    for dim in dict.fromkeys((*request.dims, *request.frame_dims)):
+    of_variables = (str(dim) for name in request.variables if name in raw for dim in raw.variables[name].dims)
+    for dim in dict.fromkeys((*request.frame_dims, *request.level_dims, *of_variables)):
         labels = raw.variables.get(dim)
         if labels is None or labels.dims != (dim,) or (labels.size == 1 and dim not in request.frame_dims):
             continue

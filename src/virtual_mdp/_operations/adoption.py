@@ -61,7 +61,18 @@ def adopt(plan: Plan, points: Points) -> Plan:
         on_axes = _on_axes(points, {axis: grid.labels(axis)[0] for axis in grid.axes}, is_order_known=False)
         positions = tuple(grid.labels(axis)[1] for axis in grid.axes)
         degrees = np.stack([of_direction[positions] for of_direction in on_axes])
-    return replace(plan, coords=_with_degrees(plan.coords, [GRID], grid.axes, degrees))
+    adopted = replace(plan, coords=_with_degrees(plan.coords, [GRID], grid.axes, degrees))
+    # The points are the same ones, so statistics that were of this grid still are.
+    origins = {
+        origin: replace(origin, labels={**origin.labels, GRID: adopted.grid.digest})
+        for origin in {feature.origin for _, feature in plan.features()}
+        if origin and origin.labels.get(GRID) == grid.digest
+    }
+    return adopted.map_features(
+        lambda feature: (
+            replace(feature, origin=origins[feature.origin]) if feature.origin in origins else feature
+        )
+    )
 
 
 def _with_degrees(coords: xr.Dataset, dims: Sequence[str], axes: Sequence[str], degrees: Array) -> xr.Dataset:

@@ -13,7 +13,7 @@ from .._core.errors import ConfigError, listing
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan, time_step_of
 from .._plan.statistic_origins import StatisticKey
-from .label_arrays import label_kind, same_labels, side_by_side
+from .label_arrays import label_kind, nearly_same, same_labels, side_by_side
 from .take import take_features
 
 
@@ -280,7 +280,9 @@ def _check_labels(first: Plan, other: Plan, dims: Sequence[str], key: str) -> No
 
 def _same_grid(first: Plan, other: Plan) -> bool:
     names = coordinates_to_compare(first, other)
-    return bool(names) and all(same_labels(first.coords.get(name), other.coords.get(name)) for name in names)
+    return bool(names) and all(
+        nearly_same(first.coords.variables[name], other.coords.variables.get(name)) for name in names
+    )
 
 
 def _extent_text(plan: Plan, dim: str) -> str:

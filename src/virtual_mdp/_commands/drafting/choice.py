@@ -11,8 +11,11 @@ from .readings import Reading, reading_of
 
 # Fields that archives repeat at every time step, by their names and standard names.
 _STATIC = frozenset(
-    "lsm orog slor sdor isor anor HGT LANDMASK XLAND HSURF FR_LAND topography_c fr_land "
-    "surface_altitude surface_geopotential land_binary_mask land_area_fraction".split()
+    (
+        *("lsm", "orog", "slor", "sdor", "isor", "anor"),
+        *("HGT", "LANDMASK", "XLAND", "HSURF", "FR_LAND", "topography_c", "fr_land"),
+        *("surface_altitude", "surface_geopotential", "land_binary_mask", "land_area_fraction"),
+    )
 )
 
 
@@ -51,7 +54,10 @@ def _choose(fields: Sequence[Field], file_names: Sequence[str], may_fill: bool) 
     alike: list[list[Reading]] = []
     for reading in [reading for reading in readings if reading.renamed] or readings:
         same = next((known for known in alike if not _difference(reading, known[0])), None)
-        alike.append([reading]) if same is None else same.append(reading)
+        if same is None:
+            alike.append([reading])
+        else:
+            same.append(reading)
     choice = Choice([], [], left_out)
     for reading in readings:
         if reason := _difference(reading, max(alike, key=_value_count)[0]):

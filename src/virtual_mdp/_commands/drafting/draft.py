@@ -66,7 +66,8 @@ def _summary(choice: Choice) -> str:
     ]
     model = (choice.state or choice.static)[0]
     extents = [f"{len(model.labels(dim).values):,} {dim}" for dim in model.renamed]
-    return f"{counts[0]:,} state and {counts[1]:,} static features, over {' x '.join([*extents, model.field.grid.text])}"
+    over = listing([*extents, model.field.grid.text])
+    return f"{counts[0]:,} state and {counts[1]:,} static features, over {over}"
 
 
 def _left_out(sources: Sources, choice: Choice) -> list[str]:

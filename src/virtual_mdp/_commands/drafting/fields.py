@@ -60,7 +60,7 @@ class SourceGrid:
 
     @property
     def text(self) -> str:
-        return " x ".join(f"{size:,} {dim}" for dim, size in self.sizes.items())
+        return " by ".join(f"{size:,} {dim}" for dim, size in self.sizes.items())
 
 
 def _is_of_forecast(dim: str, variable: ScannedVariable) -> bool:
@@ -96,7 +96,7 @@ class Field:
     @property
     def filter_by_keys(self) -> JsonObject:
         """The GRIB keys that tell it from its rivals."""
-        keys = {}
+        keys: dict[str, object] = {}
         for rival in self.rivals:
             if aspect := differing_aspect(self.traits, rival.traits):
                 keys.update([next(iter(self.traits[aspect].items()))])

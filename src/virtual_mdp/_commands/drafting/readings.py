@@ -6,12 +6,12 @@ Each way is tried by lining up the files, just as a build will.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from ..._core import times
+from ..._core.arrays import Array
 from ..._core.errors import ConfigError, listing
 from ..._direct.likeness import BOOKKEEPING
 from ..._direct.lining_up import LinedUp, Rules, line_up
@@ -26,12 +26,13 @@ from .fields import Field
 RUNS, LEADS, MEMBERS = "analysis_time", "elapsed_forecast_duration", "ensemble_member"
 
 
-class FirstOnly(NamedTuple):
+@dataclass
+class FirstOnly:
     """A range of a single label."""
 
-    start: str
-    end: str
-    step: None = None
+    start: str | float
+    end: str | float
+    step: str | float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +95,7 @@ def _time_layouts(field: Field) -> Iterator[dict[str, str]]:
     yield from (forecast, series) if is_forecast else (series,)
 
 
-def _runs_and_valid_times(field: Field, run: str) -> tuple[np.ndarray, np.ndarray]:
+def _runs_and_valid_times(field: Field, run: str) -> tuple[Array, Array]:
     """List each pair that occurs once, in ticks."""
     pairs = []
     for _, variable in field.variables:
@@ -176,6 +177,6 @@ class _Attempt:
         if not self.field.traits:
             return any((table[:, 0] < 0).any() for table in tables)
         sizes = [lined_up.coords.sizes[dim] for dim in lined_up.dims if dim not in self.field.grid.sizes]
-        return not self.as_static and sum(np.count_nonzero(table[:, 0] >= 0) for table in tables) < math.prod(
+        return not self.as_static and sum(int((table[:, 0] >= 0).sum()) for table in tables) < math.prod(
             sizes
         )

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -90,7 +91,7 @@ def _sources_at(pattern: str) -> Iterator[str]:
 
 
 def _sources_below(directory: str) -> Iterator[str]:
-    """Hidden files, configs, builds and cfgrib's index files are passed over, and so are linked directories."""
+    """This passes over hidden files, configs, builds, cfgrib's index files and linked directories."""
     for entry in sorted(os.scandir(directory), key=lambda entry: entry.name):
         if (
             entry.name.startswith(".")
@@ -127,7 +128,8 @@ def _likely_globs(locations: Sequence[str]) -> Iterator[str]:
     for suffix, paths in by_suffix.items():
         root = os.path.commonpath([os.path.dirname(path) for path in paths])
         is_nested = any(os.path.dirname(path) != root for path in paths)
-        prefix = os.path.commonprefix([os.path.basename(path) for path in paths]).rstrip("0123456789-")
+        # Names such as wrfout_d01_2005-08-28_00 differ from their dates on.
+        prefix = re.split(r"\d{3}", os.path.basename(paths[0]))[0]
         # A bare star would also match the config and its build.
         for start in dict.fromkeys(("", prefix) if suffix else filter(None, [prefix])):
             name = f"{glob.escape(start)}*{glob.escape(suffix)}"

@@ -1,0 +1,147 @@
+"""`vmdp init` on source files. Each draft has to build as it is, and equal its files."""
+
+import numpy as np
+import pytest
+import xarray as xr
+import yaml
+
+from tests.support.archives import read_file_by_file, write_archive
+from tests.support.data import gridded, stacked
+from tests.support.direct import assert_equals_mdp, direct
+from tests.support.grib import cfgrib, iterated_points, message, points_of
+from tests.support.tools import vmdp
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
+HADGEM = "tasmax_day_HadGEM2-CC_rcp85_r1i1p1_na10kgrid_qm-moving-50bins-detrend_2095.nc"
+
+
+def drafted(directory, *sources):
+    report = vmdp("init", *sources, "-o", directory / "draft.yaml")
+    return report, yaml.safe_load((directory / "draft.yaml").read_text()), direct(directory / "draft.yaml")
+
+
+def expected_features(source, path):
+    """Read what one input of a draft selects, with xarray or cfgrib. Yields (time..., point) by name."""
+    mapping = source["dim_mapping"]
+    naming = mapping[f"{source['target_output_variable']}_feature"]
+    for name in source["variables"]:
+        keys = {"cfVarName": name, **source.get("filter_by_keys", {})}
+        array = (
+            xr.open_dataset(path)[name] if path.suffix == ".nc" else next(iter(cfgrib(path, **keys).values()))
+        )
+        array = array.isel(dict.fromkeys(source.get("coord_ranges", ()), 0), missing_dims="ignore")
+        array = array.stack(point=mapping["grid_index"]["dims"]).transpose(..., "point")
+        if "number" in array.dims:
+            array = array.transpose("time", "number", ...)
+        (level,) = naming.get("dims", [None])
+        for label in source["variables"][name][level]["values"] if level else [None]:
+            chosen = array.sel({level: label}) if level else array
+            yield (
+                naming["name_format"].format(var_name=name, **({level: label} if level else {})),
+                chosen.values,
+            )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "state", "static"),
+    [
+        ("SMALL_total_column_co2.nc", 1, 0),
+        ("air.nc", 1, 0),
+        ("era5_2t_1.nc", 1, 0),
+        ("icon_lfff_cell.nc", 14, 0),
+        ("mercator_sample.nc", 139, 1),
+        ("small_theta_colpex.nc", 10, 1),
+        (HADGEM, 4, 0),
+        ("alternate-scanning.grib", 1, 0),
+        ("cl00010000_ecoclimap_rot.grib1", 21, 1),
+        ("era5-levels-members.grib", 4, 0),
+        ("fields_with_missing_values.grib", 1, 0),
+        ("gfs_tcc.grib", 26, 0),
+        ("lambert_grid.grib", 1, 0),
+        ("nam.t00z.awp21100.tm00.grib2", 180, 1),
+        ("pl_regular_ll.grib", 30, 0),
+        ("step_60m.grib", 1, 0),
+    ],
+)
+def test_real_files(real_data, tmp_path, name, state, static):
+    _, document, found = drafted(tmp_path, real_data / name)
+    assert (found.sizes["state_feature"], found.sizes.get("static_feature", 0)) == (state, static)
+    assert found.time.dtype.kind in "MO"
+    for source in document["inputs"].values():
+        target = source["target_output_variable"]
+        for feature, expected in expected_features(source, real_data / name):
+            values = found[target].sel({f"{target}_feature": feature}).values
+            np.testing.assert_array_equal(values, expected.reshape(values.shape), feature)
+
+
+def test_a_real_file_that_is_scanned_westwards(real_data, tmp_path):
+    _, _, found = drafted(tmp_path, real_data / "ineg_jpos.grib2")
+    np.testing.assert_array_equal(
+        points_of(found), iterated_points((real_data / "ineg_jpos.grib2").read_bytes())
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", [".grib", ".nc"])
+def test_a_directory_of_forecasts(tmp_path, suffix):
+    paths = write_archive(tmp_path / "archive [2020]/runs", suffix)
+    (tmp_path / "archive [2020]/README").write_text("These are forecasts.")
+    report, document, found = drafted(tmp_path, tmp_path / "archive [2020]")
+    assert "README cannot be used" in report
+    assert document["inputs"]["state"]["path"].endswith(f"*{suffix}")
+    np.testing.assert_array_equal(found.state[..., 0], read_file_by_file(paths.values()))
+    assert found.splits.values[:, 0].tolist() == [f"2020-01-01T{hour}:00" for hour in ("00", "06", "12")]
+
+
+@pytest.mark.slow
+def test_mdp_itself_builds_the_draft_of_a_plain_dataset(tmp_path):
+    source = gridded(20, levels=[1, 2], names=["t", "q"])
+    source = source.assign(
+        rain=source.t[:, 0].drop_vars("level"), height=source.t[0, 0].drop_vars(["time", "level"])
+    )
+    source.to_zarr(tmp_path / "source.zarr")
+    vmdp("init", tmp_path / "source.zarr", "-o", tmp_path / "draft.yaml")
+    found = assert_equals_mdp(tmp_path / "draft.yaml")
+    assert set(found.state_feature.values) == {"t_1", "t_2", "q_1", "q_2", "rain"}
+    assert found.static_feature.values.tolist() == ["height"]
+
+
+def test_what_is_left_out_is_listed_with_the_reason(tmp_path):
+    source = gridded(names=["t", "q"])
+    source = source.assign(
+        note=("time", list("abcd")), staggered=(("time", "y", "x_stag"), np.zeros((4, 4, 2)))
+    )
+    source.assign(lsm=source.t * 0 + 1).reset_coords().to_netcdf(tmp_path / "a.nc")
+    gridded(2, names=["short"]).reset_coords().to_netcdf(tmp_path / "b.nc")
+    report, _, found = drafted(tmp_path, tmp_path / "*.nc")
+    for text in (report, (tmp_path / "draft.yaml").read_text()):
+        assert all(
+            part in text
+            for part in ("staggered: it lies on another grid", "short: it has other time", "note holds text")
+        )
+    np.testing.assert_array_equal(found.state.sel(state_feature="q"), stacked(source.q))
+    np.testing.assert_array_equal(found.latitude, stacked(source.lat))
+    assert found.static.values.ravel().tolist() == [1] * 20
+
+
+def test_holes_and_repeats_are_announced(tmp_path):
+    paths = write_archive(tmp_path / "archive", ".grib")
+    next(iter(paths.values())).unlink()
+    report, _, found = drafted(tmp_path, tmp_path / "archive")
+    assert "missing_chunks" in report
+    assert found.state.isnull().sum() == 20
+    (tmp_path / "twice/t.grib").parent.mkdir()
+    (tmp_path / "twice/t.grib").write_bytes(message() + message(np.zeros(20)))
+    report, _, found = drafted(tmp_path / "twice", tmp_path / "twice/t.grib")
+    assert "duplicate_times" in report
+    assert found.state.max() == 19
+
+
+def test_nothing_usable_writes_nothing(tmp_path):
+    (tmp_path / "notes.nc").write_text("<html>")
+    assert "not NetCDF, GRIB or zarr" in vmdp(
+        "init", tmp_path / "notes.nc", "-o", tmp_path / "draft.yaml", status=2
+    )
+    assert "Nothing is at" in vmdp("init", tmp_path / "*.grib", "-o", tmp_path / "draft.yaml", status=2)
+    assert not (tmp_path / "draft.yaml").exists()
