@@ -63,6 +63,14 @@ def test_a_contiguous_variable_that_was_never_written(tmp_path):
     assert_holds(direct(config_of(tmp_path, "a.nc", top=FILL)), RECORDS * np.nan)
 
 
+@pytest.mark.parametrize(("file_format", "dtype"), [("NETCDF4", "f4"), ("NETCDF3_CLASSIC", "i2")])
+def test_the_unwritten_end_of_an_unchunked_variable(tmp_path, file_format, dtype):
+    with new_netcdf(tmp_path / "a.nc", unlimited=False, format=file_format) as file:
+        file.createVariable("t", dtype, ["time", "y", "x"]).scale_factor = 0.5
+        file["t"][:3] = RECORDS[:3]
+    assert_holds(direct(config_of(tmp_path, "a.nc", top=FILL)), FIRST_THREE)
+
+
 def test_integers_without_a_missing_value_are_never_filled(tmp_path):
     write(tmp_path, "i4", steps=2)
     with pytest.raises(VirtualMDPError, match=r"a\.nc.*never written, and int32 has no missing value"):

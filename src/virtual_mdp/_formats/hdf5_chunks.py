@@ -11,14 +11,13 @@ from .._core.errors import DataError
 from .._core.type_aliases import JsonObject
 from .._storage.files import File
 from .scan import check_chunk_count, chunk_counts, contiguous, table_of_absent_chunks
+from .unwritten_planes import UNWRITTEN, without_unwritten_planes
 
 #: An `h5py.Dataset`. h5py ships no types.
 HdfDataset: TypeAlias = Any
 #: An `h5py.h5d.StoreInfo`.
 _StoredChunk: TypeAlias = Any
 
-#: In a layout's `amendments`: absent chunks are missing values, which HDF5's fill value does not say.
-UNWRITTEN = "unwritten"
 #: In a layout's `amendments`: the chunks are not where HDF5's list of them says.
 RELISTED = "relisted"
 
@@ -52,6 +51,8 @@ class HdfVariable:
         stored_chunks, grid, amendments = self._stored_grid()
         chunks = stored_chunks if self._pads_with_missing_values else self._within_extent(stored_chunks)
         table = self._table(grid, stored_chunks, chunks)
+        if self._may_end_in_default_fill:
+            table = without_unwritten_planes(table, self.file, self.dataset.dtype)
         if chunks != stored_chunks:
             layout["stored_chunks"] = stored_chunks
         if (table[:, 0] < 0).any() and not self._fill_is_missing:
@@ -101,6 +102,11 @@ class HdfVariable:
     def _pads_with_missing_values(self) -> bool:
         """Whether the part of a chunk beyond the dataset's extent reads as NaN by itself."""
         return self._fill_is_missing and self.dataset.id.get_create_plist().get_fill_time() != _NEVER_FILLED
+
+    @property
+    def _may_end_in_default_fill(self) -> bool:
+        is_contiguous = self.dataset.chunks is None and not self._is_unallocated
+        return is_contiguous and len(self.shape) > 1 and "_FillValue" not in self.dataset.attrs
 
     @property
     def _is_unallocated(self) -> bool:

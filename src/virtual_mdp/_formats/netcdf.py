@@ -14,11 +14,11 @@ from .._storage import suffixes
 from .._storage.blobs import Blob
 from .._storage.files import AbsentError, File
 from .._storage.witnesses import Transcript
-from .hdf5_chunks import UNWRITTEN
 from .netcdf3 import scan_netcdf3
 from .netcdf4 import HDF5_SIGNATURE, find_hdf5, scan_netcdf4
 from .scan import Scan, ScanRequest
 from .source_format import ChunkTable, FileFormat, ScannedArray
+from .unwritten_planes import UNWRITTEN
 
 _NETCDF3_SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 
@@ -71,7 +71,7 @@ class NetCdfFormat(FileFormat):
 
 @dataclass(frozen=True, eq=False)
 class _NetCdfArray(ChunkedArray):
-    #: The ways in which it is not read as HDF5 describes it.
+    #: The ways in which it is not read as its file describes it.
     amendments: tuple[str, ...] = ()
 
     @cached_property

@@ -15,6 +15,7 @@ from .._core.type_aliases import JsonObject
 from .._storage.blobs import Blob, open_stream
 from .._storage.files import File
 from .scan import Scan, ScanRequest, check_lengths, chunk_counts, contiguous, scan_dataset
+from .unwritten_planes import UNWRITTEN, without_unwritten_planes
 
 # By the numbers that the header gives them.
 _DTYPES = dict(enumerate(["i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"], start=1))
@@ -130,7 +131,14 @@ def scan_netcdf3(file: File, request: ScanRequest) -> Scan:
     for name, variable in header.variables.items():
         if 0 not in variable.shape and (end := header.end_of(variable)) > file_size:
             raise DataError(f"it is cut short: {name} needs {end} bytes, and the file has {file_size}")
-    return scan_dataset(_raw_dataset(file, header), request, header.locate)
+
+    def locate(name: str) -> tuple[JsonObject, Array]:
+        variable, (layout, table) = header.variables[name], header.locate(name)
+        if len(variable.shape) > 1 and "_FillValue" not in variable.attrs:
+            table = without_unwritten_planes(table, file, variable.dtype)
+        return {**layout, "amendments": [UNWRITTEN]} if (table[:, 0] < 0).any() else layout, table
+
+    return scan_dataset(_raw_dataset(file, header), request, locate)
 
 
 def _raw_dataset(file: File, header: _Header) -> xr.Dataset:
