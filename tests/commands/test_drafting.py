@@ -20,14 +20,16 @@ def drafted(directory, *sources):
     return report, yaml.safe_load((directory / "draft.yaml").read_text()), direct(directory / "draft.yaml")
 
 
-def expected_features(source, path):
+def expected_features(source, path, index_path):
     """Read what one input of a draft selects, with xarray or cfgrib. Yields (time..., point) by name."""
     mapping = source["dim_mapping"]
     naming = mapping[f"{source['target_output_variable']}_feature"]
     for name in source["variables"]:
         keys = {"cfVarName": name, **source.get("filter_by_keys", {})}
         array = (
-            xr.open_dataset(path)[name] if path.suffix == ".nc" else next(iter(cfgrib(path, **keys).values()))
+            xr.open_dataset(path)[name]
+            if path.suffix == ".nc"
+            else next(iter(cfgrib(path, index_path, **keys).values()))
         )
         array = array.isel(dict.fromkeys(source.get("coord_ranges", ()), 0), missing_dims="ignore")
         array = array.stack(point=mapping["grid_index"]["dims"]).transpose(..., "point")
@@ -52,7 +54,7 @@ def expected_features(source, path):
         ("icon_lfff_cell.nc", 14, 0),
         ("mercator_sample.nc", 139, 1),
         ("small_theta_colpex.nc", 10, 1),
-        (HADGEM, 4, 0),
+        (HADGEM, 1, 0),
         ("alternate-scanning.grib", 1, 0),
         ("cl00010000_ecoclimap_rot.grib1", 21, 1),
         ("era5-levels-members.grib", 4, 0),
@@ -70,7 +72,7 @@ def test_real_files(real_data, tmp_path, name, state, static):
     assert found.time.dtype.kind in "MO"
     for source in document["inputs"].values():
         target = source["target_output_variable"]
-        for feature, expected in expected_features(source, real_data / name):
+        for feature, expected in expected_features(source, real_data / name, tmp_path / "{short_hash}.idx"):
             values = found[target].sel({f"{target}_feature": feature}).values
             np.testing.assert_array_equal(values, expected.reshape(values.shape), feature)
 

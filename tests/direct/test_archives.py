@@ -70,7 +70,7 @@ def test_a_hole_is_named_filled_or_left_outside(tmp_path):
     expected = read_file_by_file(paths.values())
     paths[pd.Timestamp("2020-01-01T06"), 3, 1].unlink()
     config = mdp_config(tmp_path / "config.yaml", {"one": forecast_input("*.grib")})
-    assert "no file has t at time 2020-01-01T06:00, step PT3H, number 1" in vmdp("build", config, status=2)
+    assert "no file has t at time 2020-01-01T06:00, number 1, step PT3H" in vmdp("build", config, status=2)
     mdp_config(config, {"one": forecast_input("*.grib", coord_ranges={"number": {"start": 0, "end": 0}})})
     np.testing.assert_array_equal(direct(config).state[..., 0], expected[:, :, :1])
     mdp_config(config, {"one": forecast_input("*.grib")}, output=forecast_output(), missing_chunks="fill")

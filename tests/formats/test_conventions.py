@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 
 from tests.support.data import an_input, gridded, mdp_config, stacked
 from tests.support.direct import DAY, direct
@@ -71,6 +72,12 @@ def test_signs_and_fill_values(tmp_path, dtype, attrs, expected):
         variable.setncatts({key: value for key, value in attrs.items() if key != "_FillValue"})
     found = direct(mdp_config(tmp_path / "config.yaml", {"one": an_input("source.nc", ["t"])}))
     np.testing.assert_array_equal(found.state[0, :, 0], expected)
+
+
+def test_a_zarr_array_without_dimension_names(tmp_path):
+    zarr.open_group(tmp_path / "source.zarr", zarr_format=2).create_array("t", data=np.zeros((2, 3, 4)))
+    config = mdp_config(tmp_path / "config.yaml", {"one": an_input("source.zarr", ["t"])})
+    assert "source.zarr/t does not name its dimensions" in vmdp("build", config, status=2)
 
 
 def test_levels_without_labels_go_by_position(tmp_path):

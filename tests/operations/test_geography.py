@@ -15,7 +15,7 @@ AREA = {"area": {"north": 51.5, "south": 50.5, "west": 5.5, "east": 7.5}}
 
 def in_radians(source, names=("clat", "clon")):
     changed = {
-        name: np.radians(source[old]).assign_attrs(standard_name=standard, units="radian")
+        name: np.radians(source[old]).assign_attrs(standard_name=standard, units="radian").variable
         for name, old, standard in zip(names, ("lat", "lon"), ("latitude", "longitude"), strict=True)
     }
     return source.drop_vars(["lat", "lon"]).assign_coords(changed)
@@ -104,7 +104,7 @@ def test_coords_from_on_an_input_and_in_a_view(tmp_path, is_list):
 @pytest.mark.parametrize(
     ("grid", "cause"),
     [
-        (gridded(nx=6), "other points along x"),
+        (gridded(nx=4), "other points along x"),
         (gridded(nx=6).rename(x="i", y="j"), "cannot be matched"),
         (gridded().drop_vars("lat"), "no latitudes and longitudes"),
     ],

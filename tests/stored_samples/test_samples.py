@@ -16,13 +16,17 @@ from tests.support.tools import vmdp
 from virtual_mdp import open_dataset
 
 
-@pytest.fixture(params=["v1", "v2"])
-def sample(request, tmp_path):
-    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+def unpack(name, directory):
+    with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz")) as archive:
+        archive.extractall(directory, filter="data")
         # Whole seconds, as tar's usual format keeps them.
         for member in archive:
-            os.utime(tmp_path / member.name, (int(member.mtime),) * 2)
+            os.utime(directory / member.name, (int(member.mtime),) * 2)
+
+
+@pytest.fixture(params=["v1", "v2"])
+def sample(request, tmp_path):
+    unpack(request.param, tmp_path)
     references = tmp_path / "refs.json"
     references.write_text(references.read_text().replace(str(ROOT), str(tmp_path)))
     return tmp_path
@@ -59,6 +63,33 @@ def test_a_build_without_checksums_says_so_and_is_not_trusted(sample):
     found = open_dataset(config)
     assert found.state__train__mean.max() < 30
     assert_exact(found, hours=6)
+
+
+@pytest.mark.parametrize(
+    ("name", "fault", "right"),
+    [
+        ("westwards", "wrong points", [4, 9, 14, 19]),
+        ("stored", "wrong points", [4, 9, 14, 19]),
+        ("unsigned", "its sign", [64] * 4),
+        ("generated", "generated references", [7] * 4),
+        ("area", "radians", None),
+        ("unwritten", "never written", None),
+        ("two_fields", "typeOfLevel", None),
+    ],
+)
+def test_verify_reports_what_an_earlier_build_got_wrong(tmp_path, name, fault, right):
+    unpack("v1-faults", tmp_path)
+    config = tmp_path / f"{name}.yaml"
+    assert fault in vmdp("verify", config, status=1)
+    vmdp("build", config, status=2 if name in ("unwritten", "two_fields") else 0)
+    if right:
+        assert open_dataset(config).state[0, :4, 0].values.tolist() == right
+        vmdp("verify", config)
+
+
+def test_verify_passes_an_earlier_build_that_is_right(tmp_path):
+    unpack("v1-faults", tmp_path)
+    assert "has no checksums" in vmdp("verify", tmp_path / "alternating.yaml")
 
 
 def test_a_later_format_is_refused_and_left_alone(sample):

@@ -46,8 +46,8 @@ def grib_input(path, variables, time="valid_time", more_dims=(), **keys):
     return an_input(path, variables, dims=[time, *LAT_LON, *more_dims], stack=LAT_LON, time=time, **keys)
 
 
-def cfgrib(path, **keys):
-    return xr.open_dataset(path, engine="cfgrib", indexpath="", filter_by_keys=keys)
+def cfgrib(path, index_path="", **keys):
+    return xr.open_dataset(path, engine="cfgrib", indexpath=str(index_path), filter_by_keys=keys)
 
 
 def sorted_points(latitudes, longitudes, values):

@@ -1,7 +1,7 @@
 """The variables of one input, each lined up across the input's files when it is first asked for."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import xarray as xr
@@ -160,10 +160,10 @@ class InputVariables:
         files, request = self._scanned.files, self.request
         # Indexes are numbered, because a variable's name need not be a valid file name.
         index = files.index.with_name(f"{files.index.stem}-variable-{len(self._series)}.npz")
-        # The input's dims, filter and group choose among the variables of one name.
-        choice: Mapping[str, object] = {"filter": request.filter_by_keys, "group": request.group}
+        # In GRIB, the input's dims and its filter choose among the variables of one name.
         label = f"{name} over {sorted(self.config.dims)}"
-        label += "".join(f", {key} {value}" for key, value in choice.items() if value)
+        if request.filter_by_keys:
+            label += f" with {request.filter_by_keys}"
         series = FileSeries(
             files, index, label, lined_up.dims, tuple(map(lined_up.dims.index, lined_up.tiled))
         )

@@ -10,6 +10,7 @@ import xarray as xr
 
 from .._core import times
 from .._core.errors import ConfigError, listing
+from .._formats.conventions import UNDECODED_UNITS
 from .._operations.label_arrays import nearly_same, same_labels, side_by_side
 from .._plan.axis import Axis
 from .._plan.features import GRID, Category
@@ -96,7 +97,8 @@ def _time_step(coords: xr.Dataset, time_dim: str, output: ParsedOutput) -> int |
 def _check_splits(plan: Plan) -> None:
     for split, (start, _) in plan.splits.items():
         if plan.time_dim and not plan.axis(plan.time_dim).is_temporal and re.match(r"\d{4}-\d", str(start)):
-            units = plan.coords[plan.time_dim].attrs.get("units")
+            attrs = plan.coords[plan.time_dim].attrs
+            units = attrs.get("units") or attrs.get(UNDECODED_UNITS)
             found = f"numbers in '{units}'" if units else "labels without units"
             raise ConfigError(
                 f"the inputs give {plan.time_dim} no dates, but {found}, so {split} cannot be found.",

@@ -10,6 +10,8 @@ from .._codecs.packing import Packing
 from .._core.arrays import Array
 from .._core.warning_filters import quiet_libraries
 
+#: The attribute for the units of times that do not decode.
+UNDECODED_UNITS = "undecoded_units"
 _ICON_UNITS = "day as %Y%m%d.%f"
 _TEXT_OF_A_DATE = re.compile(r"\d{4}-\d\d-\d\d([_T ]\d\d[:_]\d\d([:_]\d\d)?)?Z?")
 _STANDARD_CALENDARS = (None, "standard", "gregorian", "proleptic_gregorian")
@@ -51,6 +53,8 @@ def as_labels(stored: xr.Variable, is_time: bool) -> xr.Variable:
         labels = decode(xr.Dataset({"the labels": _with_plain_sign(stored)})).variables["the labels"].load()
     except (ValueError, OverflowError):
         labels = as_numbers(stored).load()
+        # xarray would fail on them again, in opening the dataset.
+        labels.attrs[UNDECODED_UNITS] = labels.attrs.pop("units", "")
     dates = None
     if str(labels.attrs.get("units")).strip() == _ICON_UNITS:
         dates = _icon_dates(labels.values) if labels.attrs.get("calendar") in _STANDARD_CALENDARS else None

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypeAlias
 
@@ -16,7 +16,7 @@ import xarray as xr
 
 from .._core.arrays import Array
 from .._core.digests import digest
-from .._core.errors import DataError, listing, require
+from .._core.errors import listing, require
 from .._core.process import process_lock
 from .._core.text import jsonable
 from .._core.type_aliases import JsonObject
@@ -53,10 +53,6 @@ class GribFormat(FileFormat):
 
     def scan(self, file: Transcript, start: bytes, request: ScanRequest) -> Scan:
         cfgrib = require("cfgrib", "grib", f"Reading {file.name}")
-        if request.group:
-            raise DataError(
-                "it is GRIB, which has no groups. Choose among its messages with `filter_by_keys`"
-            )
         logging.getLogger("cfgrib").setLevel(logging.ERROR)
         # Following messages with several fields is a setting of the whole process.
         with _on_disk(file) as path, process_lock("eccodes"):
@@ -115,12 +111,31 @@ class _GribFile:
         own_keys = ("cfVarName", "shortName", "totalLength", *grib_variants.KEYS, *self._wanted)
         self._keys = list(dict.fromkeys([*cfgrib.dataset.compute_index_keys(), *own_keys]))
         self._stream = cfgrib.messages.FileStream(path, errors="raise")
-        index = cfgrib.messages.FileIndex.from_fieldset(self._stream, self._keys, _computed_keys(cfgrib))
-        self._by_name: dict[str, list[Message]] = {}
+        self._names: dict[str, None] = {}
+        asked_for = None if request.all_variables else {*request.variables, *request.operands}
+        self._by_name = self._messages(asked_for) or self._messages(None)
+
+    def _messages(self, names: Collection[str] | None) -> dict[str, list[Message]]:
+        """Read the headers of the messages that have one of these names, or of all."""
+        name_at: dict[Place, str] = {}
+
+        def named() -> Iterator[tuple[Place, _Field]]:
+            for place, message in self._stream.items():
+                name = message.message_get("cfVarName", default="unknown")
+                name_at[place] = message["shortName"] if name == "unknown" else name
+                self._names[name_at[place]] = None
+                if names is None or name_at[place] in names:
+                    yield place, message
+
+        index = self._cfgrib.messages.FileIndex.from_fieldset_and_iteritems(
+            self._stream, named(), self._keys, _computed_keys(self._cfgrib)
+        )
+        by_name: dict[str, list[Message]] = {}
         for values, places in index.iter_index():
             header = dict(zip(self._keys, values, strict=True))
-            name = header["shortName"] if header["cfVarName"] in ("undef", "unknown") else header["cfVarName"]
-            self._by_name.setdefault(name, []).extend(Message(header, place) for place in places)
+            for place in places:
+                by_name.setdefault(name_at[place], []).append(Message(header, place))
+        return by_name
 
     def scan(self) -> Scan:
         request = self._request
@@ -134,7 +149,7 @@ class _GribFile:
         return Scan(
             self._attrs(next(iter(variables), None)),
             {FRAME: frames, **variables},
-            tuple(self._by_name),
+            tuple(self._names),
             refused,
         )
 

@@ -8,6 +8,7 @@ from typing import Any
 import xarray as xr
 import zarr
 
+from .._core.errors import DataError
 from .._core.library_internals import array_metadata
 from .zarr_view import ZarrRoot, ZarrView, check_safe_to_read, consolidated_for
 
@@ -53,6 +54,11 @@ class Hierarchy:
     def dataset(self, path: str) -> xr.Dataset:
         for name, array in self.arrays(path).items():
             check_safe_to_read(f"{self._view.store.name}/{posixpath.join(path, name)}", array_metadata(array))
+            if self._zarr_format == 2 and "_ARRAY_DIMENSIONS" not in array.attrs:
+                raise DataError(
+                    f"{self._view.store.name}/{posixpath.join(path, name)} does not name its dimensions.",
+                    "Give it the attribute `_ARRAY_DIMENSIONS`, as xarray does.",
+                )
         dataset = xr.open_dataset(
             self._view,  # type: ignore[arg-type]
             engine="zarr",

@@ -58,7 +58,7 @@ class ZarrView(ZarrStore):
             if is_chunk and key.partition("/")[0] in self.complete_arrays:
                 raise DataError(
                     f"{error.finding}: it was deleted, or the dataset is still being written.",
-                    "Restore or rebuild the dataset. If those values are all NaN, "
+                    "Restore or rebuild the dataset. If those values are all its fill value, "
                     "set `missing_chunks: fill`.",
                 ) from None
             return None

@@ -139,7 +139,7 @@ class Reader:
         if isinstance(error, AbsentError):
             remedy = (
                 "It was deleted, or its dataset is still being written. `vmdp verify` lists all damage.\n"
-                "zarr also omits a chunk that is all NaN: if that is the case here, set `missing_chunks: "
+                "If it is all NaN, which zarr omits, or was never written, set `missing_chunks: "
                 "fill`."
             )
         return DataError(f"Cannot read {self.category} {names}{when}: {error.finding}.", remedy)

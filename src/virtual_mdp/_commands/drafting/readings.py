@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ..._core import times
@@ -61,6 +62,8 @@ def reading_of(field: Field, file_names: Sequence[str], may_fill: bool, as_stati
     """Raises ConfigError with the reason why the most natural way fails, if all do."""
     if not field.grid.sizes:
         raise ConfigError("it has no grid.")
+    if field.name.endswith(("_bnds", "_bounds", "_vertices")):
+        raise ConfigError("it holds the bounds of a coordinate.")
     if field.has_mixed_periods:
         raise ConfigError(
             "its messages sum up periods of several lengths, so a filter has to choose among them."
@@ -107,6 +110,11 @@ def _runs_and_valid_times(field: Field, run: str) -> tuple[Array, Array]:
     return distinct[:, 0], distinct[:, 1]
 
 
+def _can_name_features(labels: Array) -> bool:
+    index = pd.Index(labels)
+    return bool(index.is_unique and not index.hasnans)
+
+
 @dataclass(frozen=True)
 class _Attempt:
     field: Field
@@ -129,6 +137,10 @@ class _Attempt:
             raise ConfigError(f"its {undated[0]} has no dates that can be used.")
         if len(levels) > 1:
             raise ConfigError(f"it lies over {listing(levels)}, and only one of those can give features.")
+        if levels and not _can_name_features(coords[levels[0]].values):
+            raise ConfigError(
+                f"its labels along {levels[0]} repeat or are missing, so they name no features."
+            )
         if not all(coords.sizes.values()):
             raise ConfigError("it is empty.")
         has_holes = self._has_holes(lined_up)
