@@ -9,7 +9,18 @@ from pathlib import Path
 
 from . import common
 
-NAMES = ["views", "anemoi", "sampler", "statistics", "evidence", "direct", "exports", "remote", "scale"]
+NAMES = [
+    "views",
+    "anemoi",
+    "sampler",
+    "statistics",
+    "evidence",
+    "direct",
+    "archives",
+    "exports",
+    "remote",
+    "scale",
+]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}; by default all")

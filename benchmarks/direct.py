@@ -8,8 +8,8 @@ import netCDF4
 import numpy as np
 import xarray as xr
 
-from tests.support.data import an_input, gridded, mdp_config
-from tests.support.tools import VMDP, WATCH_OPENED, python
+from tests.support.data import an_input, mdp_config
+from tests.support.tools import VMDP
 from tests.support.tools import run as run_command
 from virtual_mdp import build, load_virtual_dataset_subset, open_dataset
 from virtual_mdp._storage.atomic import disk_bytes
@@ -154,36 +154,7 @@ def reading(data_root, config):
     return rows
 
 
-def many_files(data_root):
-    directory = data_root / "files"
-    if not (directory / "9999.nc").exists():
-        fresh_directory(directory)
-        source = gridded(10_000).drop_vars(["lat", "lon"])
-        for step in range(10_000):
-            source.isel(time=[step]).to_netcdf(directory / f"{step}.nc", engine="scipy")
-    config = mdp_config(
-        fresh_directory(data_root / "files-build") / "config.yaml",
-        {"one": an_input("../files/*.nc", ["t"])},
-        ("2020", "2024"),
-    )
-    seconds = race({"build": lambda _: build(config)}, 1, 0)["build"]
-    opened = int(
-        python(
-            f"{WATCH_OPENED} import virtual_mdp; virtual_mdp.open_dataset({str(config)!r}); "
-            "print(sum(name.endswith('.nc') for name in opened))"
-        )
-    )
-    opening = race({"open": lambda _: open_dataset(config)}, 5)["open"]
-    return [
-        ["building over 10,000 small NetCDF files", time_text(seconds)],
-        [
-            "opening that build, and the source files it opens",
-            judged(f"{time_text(opening)}, {opened}", not opened, "opening"),
-        ],
-    ]
-
-
 def run(data_root):
     config, rows = building(data_root)
-    print_table(["measure", "result"], *rows, *many_files(data_root))
+    print_table(["measure", "result"], *rows)
     print_table(["source of 6 features x 5 steps", "virtual-mdp", "speed"], *reading(data_root, config))

@@ -9,7 +9,7 @@ from tests.support.docs import run_blocks
 from tests.support.forked import programs
 from tests.support.tools import ROOT
 from virtual_mdp import open_dataset
-from virtual_mdp._config.schema import VirtualKeys
+from virtual_mdp._config.schema import DirectInputKeys, VirtualKeys
 
 
 @pytest.mark.slow
@@ -38,7 +38,10 @@ def test_every_key_and_setting_is_documented():
     text = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     settings = re.findall(r'"(VMDP_\w+)"', (ROOT / "src/virtual_mdp/_core/settings.py").read_text())
     assert len(settings) >= 5
-    assert [name for name in (*VirtualKeys.model_fields, *settings) if f"| `{name}`" not in text] == []
+    input_keys = [f"inputs.<name>.{key}" for key in DirectInputKeys.model_fields]
+    assert [
+        name for name in (*VirtualKeys.model_fields, *input_keys, *settings) if f"| `{name}`" not in text
+    ] == []
 
 
 def test_links_lead_somewhere():

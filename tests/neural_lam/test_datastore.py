@@ -13,6 +13,7 @@ from neural_lam import config as lam_configs
 from neural_lam.datastore import DATASTORES, MDPDatastore
 from neural_lam.weather_dataset import WeatherDataset
 
+from tests.support.archives import FORECAST
 from tests.support.data import (
     an_input,
     gridded,
@@ -20,6 +21,7 @@ from tests.support.data import (
     mdp_like,
     run_mdp,
     save,
+    stacked,
     view,
     zarr_of,
 )
@@ -396,3 +398,28 @@ def test_another_version_of_neural_lam_is_refused(lam_programs):
         "import neural_lam; neural_lam.__version__ = '0.8.0'; import virtual_mdp.neural_lam",
         status=1,
     )
+
+
+def test_places_are_in_degrees_and_leads_are_durations(tmp_path):
+    forecasts = xr.concat(
+        [gridded(seed=seed) for seed in range(2)], "step", coords="minimal", compat="override"
+    )
+    radians = {
+        name: (
+            forecasts[old].dims,
+            np.radians(forecasts[old].values),
+            {"standard_name": name, "units": "radian"},
+        )
+        for name, old in (("latitude", "lat"), ("longitude", "lon"))
+    }
+    source = forecasts.drop_vars(["lat", "lon"]).assign_coords(
+        step=("step", [0, 3], {"units": "hours"}), **radians
+    )
+    source.to_netcdf(tmp_path / "source.nc")
+    one = an_input("source.nc", ["t"], dims=["time", "step", "x", "y"], mapping=FORECAST)
+    del one["dim_mapping"]["time"]
+    build(mdp_config(tmp_path / "config.yaml", {"one": one}, output={"chunking": {}}))
+    datastore = VirtualMDPDatastore(tmp_path / "config.yaml")
+    expected = np.stack([stacked(forecasts.lon), stacked(forecasts.lat)], 1)
+    np.testing.assert_allclose(datastore.get_lat_lon("state"), expected)
+    assert datastore.step_length == pd.Timedelta(hours=3)
