@@ -73,9 +73,9 @@ def test_every_method_gives_what_mdpdatastore_gives_on_the_copy(study):
             np.testing.assert_array_equal(
                 getattr(ours, name)(category), getattr(theirs, name)(category), strict=True
             )
-        for stacked in (False, True):
+        for is_stacked in (False, True):
             np.testing.assert_array_equal(
-                ours.get_xy(category, stacked), theirs.get_xy(category, stacked), strict=True
+                ours.get_xy(category, is_stacked), theirs.get_xy(category, is_stacked), strict=True
             )
         xr.testing.assert_equal(
             ours.get_standardization_dataarray(category), theirs.get_standardization_dataarray(category)

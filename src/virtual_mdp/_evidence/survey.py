@@ -51,6 +51,7 @@ class Survey:
         self.cache, self.runner, self.inventory = cache, runner, Inventory()
         self._earlier = earlier
         self._source_names: dict[Source, str] = {}
+        self._salts: dict[Source, int] = {}
         self._chunks = np.empty(0, _BY_CHUNK)
         self._checksums = np.empty(0, np.uint64)  # by piece
         self._values = np.empty(0, np.uint64)  # by piece, in chunks that have room for more time steps
@@ -59,6 +60,7 @@ class Survey:
         """Look at the stamps of all the chunks behind `features`, whose sources must be new to the survey."""
         runs, first_chunk, first_piece = list(used_runs(features)), len(self.inventory), len(self._checksums)
         self._source_names.update(source_names)
+        self._salts.update({source: source_salt(name) for source, name in source_names.items()})
         self.inventory.add(runs)
         unsettled: list[Stamp] = []
         looks = looking_at(lambda row: self._look(row, unsettled), range(first_chunk, len(self.inventory)))
@@ -74,18 +76,29 @@ class Survey:
         self._recall(list(ledgers), first_piece)
 
     def _look(self, row: int, unsettled: list[Stamp]) -> tuple[int, ...]:
-        array, number = self.inventory.place(row)
-        indices = array.chunk_indices(number)
-        key = array.chunk_key(indices) ^ source_salt(self._source_names[self.inventory.member(row).source])
-        address, filled_steps = array.chunk_address(indices), array.filled_steps(number)
+        (source, array, *_), number = self.inventory.member(row), self.inventory.number(row)
+        filled_steps, salt = array.filled_steps(number), self._salts[source]
         try:
-            seal, stamp, size, is_absent = Chunk(array, number).look()
+            chunk = Chunk(array, number)
+            seal, stamp, size, is_absent = chunk.look()
         except DataError:
             # The read that follows fails too, and can name the feature and the time.
+            indices = array.chunk_indices(number)
+            key, address = array.chunk_key(indices) ^ salt, array.chunk_address(indices)
             return key, address, UNKNOWN, UNKNOWN, UNKNOWN, 0, filled_steps, False
         if stamp and stamp.seconds_to_settle:
             unsettled.append(stamp)
-        return key, address, seal.lasting, seal.with_ctime, seal.to_record, size, filled_steps, is_absent
+        key = array.chunk_key(chunk.indices) ^ salt
+        return (
+            key,
+            chunk.address,
+            seal.lasting,
+            seal.with_ctime,
+            seal.to_record,
+            size,
+            filled_steps,
+            is_absent,
+        )
 
     # What was known before
 

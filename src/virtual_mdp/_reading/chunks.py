@@ -43,6 +43,7 @@ class Chunk:
 
     def __init__(self, array: ChunkedArray, number: int) -> None:
         self.array, self.number, self.indices = array, number, array.chunk_indices(number)
+        self.address = array.chunk_address(self.indices)
         self.blob: Blob | None = None
         self.absence: AbsentError | None = None
         try:
@@ -71,7 +72,7 @@ class Chunk:
             return None
 
     def look(self) -> Look:
-        blob, place, stamp = self.blob, str(self.array.chunk_address(self.indices)), None
+        blob, place, stamp = self.blob, str(self.address), None
         if blob is not None:
             try:
                 stamp = blob.file.stamp()
@@ -91,8 +92,7 @@ class Chunk:
         return self.array.codec.checksums(fetched, self.array.spans_of(pieces))
 
     def sighting(self, fetched: Fetched | None, pieces: list[int]) -> Sighting:
-        address = self.array.chunk_address(self.indices)
-        return Sighting(self.name, address, self.look().seal, pieces, self.checksums(fetched, pieces))
+        return Sighting(self.name, self.address, self.look().seal, pieces, self.checksums(fetched, pieces))
 
     def values_checksums(self, fetched: Fetched | None, pieces: Sequence[int], steps: int) -> list[int]:
         """Return for each piece a checksum of its decoded values in the chunk's first `steps` time steps."""

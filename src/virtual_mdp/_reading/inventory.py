@@ -49,7 +49,11 @@ class Inventory:
         return self.footprints.members[int(self._members[chunk_row])]
 
     def place(self, chunk_row: int) -> tuple[ChunkedArray, int]:
-        return self.member(chunk_row).array, int(self._numbers[chunk_row])
+        return self.member(chunk_row).array, self.number(chunk_row)
+
+    def number(self, chunk_row: int) -> int:
+        """The chunk's number in its array."""
+        return int(self._numbers[chunk_row])
 
     def chunk(self, chunk_row: int) -> Chunk:
         return Chunk(*self.place(chunk_row))
