@@ -140,6 +140,33 @@ def test_holes_and_repeats_are_announced(tmp_path):
     assert found.state.max() == 19
 
 
+def test_static_fields_and_names_that_are_shared(tmp_path):
+    gridded(levels=[2, 3], names=["HGT", "z"]).to_netcdf(tmp_path / "d0")
+    gridded(names=["z", "HGT_2"], seed=1).to_netcdf(tmp_path / "d1")
+    gridded(1, names=["slt"]).to_netcdf(tmp_path / "d2")
+    report, _, found = drafted(tmp_path, tmp_path)
+    assert set(found.state_feature.values) == {"HGT_level_2", "HGT_level_3", "z_2", "z_3", "z", "HGT_2"}
+    assert found.static_feature.values.tolist() == ["slt"]
+    assert "Taken to be static, from the first file and time step: slt" in report
+
+
+def test_a_valid_time_gets_no_lead_added(tmp_path):
+    source = gridded()
+    source.time.attrs["long_name"] = "valid time"
+    for step in range(4):
+        lead = ((), 6 * step, {"units": "hours"})
+        source.isel(time=[step]).assign_coords(forecast_hour=lead).to_netcdf(tmp_path / f"{step}.nc")
+    np.testing.assert_array_equal(drafted(tmp_path, tmp_path)[2].time, source.time)
+
+
+def test_runs_of_different_lengths_keep_their_shared_leads(tmp_path):
+    paths = list(write_archive(tmp_path, ".grib", runs=2, members=1).values())
+    paths[-1].unlink()
+    report, _, found = drafted(tmp_path, tmp_path)
+    assert "shared leads, to PT6H" in report
+    np.testing.assert_array_equal(found.state[..., 0], read_file_by_file(paths[:3] + paths[4:7])[:, :, 0])
+
+
 def test_nothing_usable_writes_nothing(tmp_path):
     (tmp_path / "notes.nc").write_text("<html>")
     assert "not NetCDF, GRIB or zarr" in vmdp(

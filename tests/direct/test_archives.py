@@ -172,6 +172,54 @@ def test_files_outside_the_selection_are_not_checked(tmp_path):
     np.testing.assert_array_equal(found.state[..., 0], stacked(gridded(seed=5).t))
 
 
+def test_members_outside_the_selection_are_left_out(tmp_path):
+    paths = write_archive(tmp_path, ".grib", runs=2, leads=[0], members=3)
+    paths.pop((pd.Timestamp("2020"), 0, 2)).unlink()
+    first_run = forecast_input("*.grib", coord_ranges={"time": {"start": DAY[0], "end": DAY[0]}})
+    found = direct(mdp_config(tmp_path / "config.yaml", {"one": first_run}))
+    np.testing.assert_array_equal(found.state[..., 0], read_file_by_file(list(paths.values())[:2]))
+
+
+def test_a_message_that_one_file_lacks_is_named(tmp_path):
+    paths = write_archive(tmp_path / "files", ".grib", runs=2, leads=(0, 3), members=1)
+    (tmp_path / "all.grib").write_bytes(b"".join(path.read_bytes() for path in list(paths.values())[:-1]))
+    config = mdp_config(
+        tmp_path / "config.yaml", {"one": forecast_input("all.grib")}, output=forecast_output()
+    )
+    assert "at time 2020-01-01T06:00, number 0, step PT3H" in vmdp("build", config, status=2)
+
+
+def test_leads_in_different_units(tmp_path):
+    for number, (lead, units) in enumerate([(0, "days"), (12, "hours"), (1, "days")]):
+        field = gridded(1).assign_coords(step=((), lead, {"units": units}), number=0) * 0 + number
+        field.to_netcdf(tmp_path / f"{number}.nc")
+    source = forecast_input("*.nc") | {"dims": ["time", "step", "number", "x", "y"]}
+    source["dim_mapping"]["grid_index"]["dims"] = ["x", "y"]
+    found = direct(mdp_config(tmp_path / "config.yaml", {"one": source}))
+    np.testing.assert_array_equal(found.elapsed_forecast_duration, pd.to_timedelta([0, 12, 24], "h"))
+    assert found.state[0, :, 0, 0, 0].values.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "keys", "cause"),
+    [
+        ({"z": ((), 1, {"units": "m"})}, {"z": ((), 1, {"units": "km"})}, {}, "z in 'km', not 'm'"),
+        (
+            {},
+            {"step": pd.Timedelta(hours=9)},
+            {"coord_ranges": {"step": {"start": "PT0H", "end": "PT3H"}}},
+            "has no step",
+        ),
+        ({"z": 500}, {"z": 850}, {"target": "static", "dims": ["x", "y"]}, "other z values"),
+    ],
+)
+def test_labels_that_cannot_be_compared_are_refused(tmp_path, first, second, keys, cause):
+    for day, labels in enumerate((first, second), 1):
+        gridded(1, start=f"2020-01-0{day}").squeeze().assign_coords(labels).to_netcdf(tmp_path / f"{day}.nc")
+    config = mdp_config(tmp_path / "config.yaml", {"one": an_input("*.nc", ["t"], **keys)})
+    assert cause in vmdp("build", config, status=2)
+
+
 def test_a_level_that_changes_with_time_is_refused(tmp_path):
     for day, height in ((1, 2), (2, 10)):
         gridded(start=f"2020-01-0{day}").assign_coords(height=height).to_netcdf(tmp_path / f"{day}.nc")

@@ -116,6 +116,13 @@ SOUTH_FIRST = {
 }
 SHIFTED = {"longitudeOfFirstGridPointInDegrees": 20, "longitudeOfLastGridPointInDegrees": 24}
 SUM = {"stepType": "accum", "shortName": "tp"}
+SOIL = {
+    "typeOfLevel": "depthBelowLandLayer",
+    "scaleFactorOfFirstFixedSurface": 0,
+    "scaledValueOfFirstFixedSurface": 0,
+    "scaleFactorOfSecondFixedSurface": 1,
+}
+HIGH = {"typeOfLevel": "isobaricInhPa", "scaleFactorOfFirstFixedSurface": 0}
 UNKNOWN = {"discipline": 0, "parameterCategory": 250}
 
 
@@ -126,6 +133,20 @@ UNKNOWN = {"discipline": 0, "parameterCategory": 250}
         ("t", {}, SOUTH_FIRST, "jScansPositively", {"jScansPositively": 1}),
         ("t", {}, SHIFTED, "longitudeOfFirst", {"longitudeOfFirstGridPointInDegrees": 20}),
         ("t", {}, {"typeOfLevel": "tropopause"}, "typeOfLevel", {"typeOfLevel": "tropopause"}),
+        (
+            "t",
+            {**SOIL, "scaledValueOfSecondFixedSurface": 1},
+            {**SOIL, "scaledValueOfSecondFixedSurface": 4},
+            "bottomLevel",
+            {"bottomLevel:float": 0.4},
+        ),
+        (
+            "t",
+            {**HIGH, "scaledValueOfFirstFixedSurface": 100},
+            {**HIGH, "scaledValueOfFirstFixedSurface": 150},
+            "pressure",
+            {"scaledValueOfFirstFixedSurface": 150},
+        ),
         (
             "prate",
             {"shortName": "prate"},

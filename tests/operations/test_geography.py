@@ -101,6 +101,26 @@ def test_coords_from_on_an_input_and_in_a_view(tmp_path, is_list):
     np.testing.assert_allclose(direct(tmp_path / "adopting.yaml").latitude, stacked(source.lat, stack) + 1)
 
 
+def test_coords_from_takes_the_cells_of_an_icon_grid_by_their_labels(tmp_path):
+    xr.Dataset({"t": (("time", "cell"), np.zeros((1, 3)))}, {"time": [0], "cell": [0, 1, 2]}).to_netcdf(
+        tmp_path / "source.nc"
+    )
+    places = {
+        f"{dim[0]}{direction[:3]}": (
+            dim,
+            np.radians(degrees),
+            {"standard_name": f"grid_{direction}", "units": "radian"},
+        )
+        for dim, degrees in (("edge", [1, 2, 3, 4]), ("cell", [52, 51, 50]))
+        for direction in ("latitude", "longitude")
+    }
+    xr.Dataset(places, {"cell": [2, 1, 0]}).to_netcdf(tmp_path / "grid.nc")
+    one = an_input("source.nc", ["t"], dims=["time", "cell"], stack=["cell"], coords_from="grid.nc")
+    np.testing.assert_allclose(
+        direct(mdp_config(tmp_path / "config.yaml", {"one": one})).latitude, [50, 51, 52]
+    )
+
+
 @pytest.mark.parametrize(
     ("grid", "cause"),
     [

@@ -106,7 +106,7 @@ class DirectBuilder(Builder):
     def _adopted_digest(self) -> str | None:
         by_input = (adopted_points(self._config, name, self._scanner) for name in self._files)
         parts = [
-            part for points in by_input if points for part in (points.degrees.values, *points.labels.values())
+            labels.values for points in by_input if points for labels in points.coords.values() if labels.ndim
         ]
         return digest(*parts) if parts else None
 

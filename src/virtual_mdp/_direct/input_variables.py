@@ -45,6 +45,7 @@ class InputVariables:
             grid_dims=frozenset(mapped_dims(grid)) if grid else None,
             duplicates=scanned.keys.duplicate_times,
             fills_holes=fills_holes,
+            needs_all_messages=output.splitting is not None,
         )
         self._parts: dict[str, list[Part]] = {}
         self._lined_up: dict[tuple[str, str], LinedUp] = {}

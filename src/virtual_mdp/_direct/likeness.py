@@ -1,19 +1,55 @@
 """Whether the parts of a variable are one field, on one grid and in one unit."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+
+import xarray as xr
 
 from .._config.yaml_writing import inline_yaml
 from .._core import times
 from .._core.errors import ConfigError
 from .._core.type_aliases import JsonObject
-from .._formats.forecast_names import is_lead
+from .._formats.forecast_names import is_lead, is_member
 from .._formats.scan import PRESENT
 from .._formats.traits import differing_aspect, shared_traits
 from .._operations.label_arrays import nearly_same
+from .._plan.geography import is_geographic
 from .parts import Part
 
 # Scalar coordinates that say how a file was made, and so may differ between the files of a variable.
 BOOKKEEPING = ("expver",)
+_SPELLINGS = {
+    **dict.fromkeys(("millibars", "millibar", "mbar", "mb"), "hpa"),
+    **dict.fromkeys(("metres", "meters", "metre", "meter"), "m"),
+}
+
+
+def is_of_no_level(name: str, scalar: xr.Variable) -> bool:
+    """Tell whether a scalar coordinate is about time or about its file, and so may differ between files."""
+    is_duration = times.as_durations(scalar.data, scalar.attrs.get("units")) is not None
+    return times.is_temporal(scalar.data) or is_duration or is_lead(name, scalar) or name in BOOKKEEPING
+
+
+def other_units(name: str, expected: xr.Variable, found: xr.Variable) -> str | None:
+    """Say how a coordinate's units differ by more than their spelling."""
+    units = [labels.attrs.get("units") for labels in (expected, found)]
+    if units[0] == units[1] or None in units or is_geographic(name, expected):
+        return None
+    if len({_SPELLINGS.get(str(text).lower(), str(text).lower()) for text in units}) == 1:
+        return None
+    return f"{name} in '{units[1]}', not '{units[0]}'"
+
+
+def check_one_level(pairs: Iterable[tuple[Part, Part]], tiled: Collection[str], name: str) -> None:
+    """A field without time is taken from the first file, which is right only if the others repeat it."""
+    for taken, other in pairs:
+        for label, scalar in taken.coords.items():
+            found = other.coords.get(label)
+            may_differ = label in tiled or is_of_no_level(label, scalar) or is_member(label, scalar)
+            if found is not None and not scalar.ndim and not may_differ and not nearly_same(scalar, found):
+                raise ConfigError(
+                    f"{other.file_name} does not match {taken.file_name}: {name} has other {label} values.",
+                    f"Map {label} in `dim_mapping`, select one with `coord_ranges`, or leave that file out.",
+                )
 
 
 def check_one_field(parts: Sequence[Part], name: str) -> None:
@@ -66,11 +102,17 @@ def _difference(first: Part, other: Part, tiled: Collection[str]) -> str | None:
     )
     if first_sizes != other_sizes:
         return f"the shape {other_sizes}, not {first_sizes}"
-    units, other_units = (part.variable.attrs.get("units") for part in (first, other))
-    if units != other_units:
-        return f"the units '{other_units}', not '{units}'"
+    units, units_of_other = (part.variable.attrs.get("units") for part in (first, other))
+    if units != units_of_other:
+        return f"the units '{units_of_other}', not '{units}'"
     for name, expected in first.coords.items():
         found = other.coords.get(name)
+        if (
+            found is not None
+            and not is_of_no_level(name, expected)
+            and (text := other_units(name, expected, found))
+        ):
+            return text
         is_on_the_rest = expected.ndim and all(dim not in tiled for dim in expected.dims)
         is_auxiliary_time = times.is_temporal(expected.data) and expected.dims != (name,)
         may_differ = (

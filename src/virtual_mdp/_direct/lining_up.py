@@ -19,8 +19,8 @@ from .._formats.file_series import SeriesMember
 from .._formats.forecast_names import is_lead
 from .._formats.scan import PRESENT
 from .._operations.label_arrays import nearly_same
-from .likeness import BOOKKEEPING, check_alike, check_one_field
-from .parts import LEADS, Part, refuse_mapped_twice
+from .likeness import BOOKKEEPING, check_alike, check_one_field, check_one_level, is_of_no_level
+from .parts import LEADS, Part, refuse_mapped_twice, with_leads_in_one_unit
 from .range_selection import InputSelection
 from .tiling import DuplicateRule, TiledAxis, Tiling, distinct_labels, labels_end_to_end
 
@@ -38,6 +38,8 @@ class Rules(NamedTuple):
     grid_dims: frozenset[str] | None
     duplicates: DuplicateRule
     fills_holes: bool
+    #: Whether a message that a GRIB file lacks is a hole. Without statistics it is an error only when read.
+    needs_all_messages: bool = True
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,12 @@ class LinedUp:
 def line_up(parts: Sequence[Part], rules: Rules, selection: InputSelection, name: str | None) -> LinedUp:
     """`name` is None for the files' own coordinates, which may repeat a time or leave holes."""
     parts = _on_listed_level_type(parts, rules.listed)
+    parts = with_leads_in_one_unit(parts)
     along = _time_dim(parts, rules)
     if along and name is None:
         parts = [part for part in parts if along in part.coords]
-    axes = {
-        dim: _tiled_axis(parts, dim, along, selection) for dim in _tiled_dims(parts, along, rules, selection)
-    }
+    tiled = _tiled_dims(parts, along, rules, selection)
+    axes = {dim: _tiled_axis(parts, dim, along, selection, tiled) for dim in tiled}
     # Every file of a series may repeat a field such as the orography.
     duplicates = rules.duplicates if along and name else "first"
     tiling = Tiling.of(parts, axes, along, duplicates)
@@ -76,6 +78,9 @@ def line_up(parts: Sequence[Part], rules: Rules, selection: InputSelection, name
         raise ConfigError(
             f"no file has {name or 'coordinates'} within all its ranges.", "Widen `coord_ranges`."
         )
+    # A member or a level that only unselected files have is no part of the result.
+    if used := tiling.axes_in_use(kept_whole=selection.levels):
+        axes, tiling = used, Tiling.of(parts, used, along, duplicates)
     check_one_field(tiling.claiming, str(name))
     winning = tiling.winning
     used_files = {part.file for part in winning}
@@ -83,8 +88,11 @@ def line_up(parts: Sequence[Part], rules: Rules, selection: InputSelection, name
     check_alike(compared, axes, name or "its grid")
     if duplicates == "error":
         tiling.refuse_duplicates(str(name), str(along))
+    elif name and not along:
+        check_one_level(tiling.overruled(), axes, name)
     has_floats = all(np.dtype(part.variable.dtype or float).kind == "f" for part in winning)
-    tiling.refuse_holes(name or "coordinates", may_fill=name is None or (rules.fills_holes and has_floats))
+    may_fill = name is None or (rules.fills_holes and has_floats)
+    tiling.refuse_holes(name or "coordinates", may_fill, rules.needs_all_messages)
 
     first = winning[0]
     dims = (*(dim for dim in axes if dim not in first.sizes), *first.sizes)
@@ -126,6 +134,9 @@ def _tiled_dims(
     if rules.grid_dims is None:
         return [along] if along else []
     tiled = [along] if along else []
+    with_absent_messages = {
+        dim for part in parts if PRESENT in part.coords for dim in part.coords[PRESENT].dims
+    }
     for name in dict.fromkeys(name for part in parts for name in part.coords):
         found = [part.coords.get(name) for part in parts]
         given = [labels for labels in found if labels is not None]
@@ -139,7 +150,7 @@ def _tiled_dims(
         is_needed = name in rules.mapped or name in selection.levels
         may_tile = is_dim or _may_tile(name, given[0], along, rules, selection)
         differs = may_tile and not all(nearly_same(given[0], labels) for labels in found)
-        if differs or (is_needed and not is_dim):
+        if differs or name in with_absent_messages or (is_needed and not is_dim):
             tiled.append(name)
     return tiled
 
@@ -153,12 +164,16 @@ def _may_tile(
     return name in selection.ranges or (name in rules.listed and name not in BOOKKEEPING)
 
 
-def _tiled_axis(parts: Sequence[Part], dim: str, along: str | None, selection: InputSelection) -> TiledAxis:
+def _tiled_axis(
+    parts: Sequence[Part], dim: str, along: str | None, selection: InputSelection, tiled: Sequence[str]
+) -> TiledAxis:
     values, counts = labels_end_to_end(parts, dim)
     attrs = parts[0].coords[dim].attrs
     is_usable = np.ones(len(values), bool)
     if dim == along:
-        is_usable, selection = _usable_times(parts, dim, values, selection)
+        is_usable, selection = _usable_times(
+            parts, dim, values, selection, [other for other in tiled if other != dim]
+        )
     labels, positions = distinct_labels(values[is_usable], dim != along and _is_falling(parts, dim))
     kept = selection.positions(dim, xr.Variable(dim, labels, attrs))
     place_of_label = np.full(len(labels), -1)
@@ -177,7 +192,7 @@ def _is_falling(parts: Sequence[Part], dim: str) -> bool:
 
 
 def _usable_times(
-    parts: Sequence[Part], along: str, values: Array, selection: InputSelection
+    parts: Sequence[Part], along: str, values: Array, selection: InputSelection, tiled: Collection[str]
 ) -> tuple[Array, InputSelection]:
     """Apply the ranges of what goes along with time, such as leads. Also return what is left to select."""
 
@@ -195,10 +210,18 @@ def _usable_times(
     for name, bounds in selection.ranges.items():
         is_of_leads = name == along and times.is_duration(str(bounds.start))
         label = LEADS if is_of_leads else name
-        if label != along and all(_goes_with_time(part, label, along) for part in parts):
-            labels, positions = distinct_labels(np.concatenate(by_time(label)))
-            is_usable &= np.isin(positions, selection.in_range(name, labels))
-            selection = selection.without_range(name)
+        lacking = [part for part in parts if not _goes_with_time(part, label, along)]
+        if label == along or len(lacking) == len(parts) or name in tiled:
+            continue
+        if lacking:
+            raise ConfigError(
+                f"coord_ranges.{name} cannot be applied to {lacking[0].file_name}, which has no {name}.",
+                "Leave that file out of the input's `path`, or select by time.",
+            )
+        labels, positions = distinct_labels(np.concatenate(by_time(label)))
+        attrs = parts[0].coords[label].attrs
+        is_usable &= np.isin(positions, selection.in_range(name, xr.Variable(name, labels, attrs)))
+        selection = selection.without_range(name)
     if not is_usable.any():
         raise ConfigError(
             f"{parts[0].file_name} has no {along} within all its ranges.", "Widen `coord_ranges`."
@@ -264,7 +287,7 @@ def _gathered(tiling: Tiling, name: str, first: xr.Variable, own_dims: Collectio
 def _refuse_changing_level(parts: Sequence[Part], name: str, variable_name: str) -> None:
     """Only a scalar about time or about the file may change with time. A level would be mislabelled."""
     first = parts[0].coords[name]
-    if not (times.is_temporal(first.data) or is_lead(name, first) or name in BOOKKEEPING):
+    if not is_of_no_level(name, first):
         other = next(part for part in parts if not nearly_same(first, part.coords[name]))
         raise ConfigError(
             f"{other.file_name} does not match {parts[0].file_name}: "

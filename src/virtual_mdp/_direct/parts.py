@@ -1,12 +1,13 @@
 """One file's share of a variable, with its times put on one axis."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import xarray as xr
 
+from .._core import times
 from .._core.errors import ConfigError
-from .._formats.forecast_names import VALID_TIME
+from .._formats.forecast_names import VALID_TIME, is_lead
 from .._formats.scan import ScannedVariable
 
 #: Forecast steps that stand for their valid times keep their durations under this name, for ranges.
@@ -49,6 +50,28 @@ def _on_one_axis(labels: xr.Variable, spanned: Mapping[str, int], along: str) ->
     others = {dim: size for dim, size in labels.sizes.items() if dim not in spanned}
     values = labels.set_dims({**spanned, **others}).values.reshape(-1, *others.values())
     return xr.Variable((along, *others), values, labels.attrs)
+
+
+def with_leads_in_one_unit(parts: Sequence[Part]) -> Sequence[Part]:
+    """Lead times that are numbers stay so, unless the files give them in different units, as CDO does."""
+    units: dict[str, set[object]] = {}
+    for part in parts:
+        for name, labels in part.coords.items():
+            if is_lead(name, labels):
+                units.setdefault(name, set()).add(labels.attrs.get("units"))
+    mixed = [name for name, found in units.items() if len(found) > 1]
+
+    def converted(name: str, labels: xr.Variable) -> xr.Variable:
+        durations = times.as_durations(labels.data, labels.attrs.get("units")) if name in mixed else None
+        attrs = {key: value for key, value in labels.attrs.items() if key != "units"}
+        return labels if durations is None else xr.Variable(labels.dims, durations, attrs)
+
+    if not mixed:
+        return parts
+    return [
+        replace(part, coords={name: converted(name, labels) for name, labels in part.coords.items()})
+        for part in parts
+    ]
 
 
 def refuse_mapped_twice(part: Part, along: str, mapped: set[str]) -> None:

@@ -15,7 +15,7 @@ def points_in(scan: Scan, file_name: str) -> Points:
     frames = scan.variables[FRAME]
     if len({frame.grid_keys.get("md5GridSection") for frame in frames}) > 1:
         raise ConfigError(f"coords_from is {file_name}, which has several grids.", "Name a file with one.")
-    return Points.among(frames[0].coords, file_name)
+    return Points(file_name, frames[0].coords)
 
 
 def read_points(location: str, options: StorageOptions) -> Points:

@@ -63,12 +63,17 @@ class InputSelection:
     def without_range(self, name: str) -> "InputSelection":
         return replace(self, ranges={other: bounds for other, bounds in self.ranges.items() if other != name})
 
-    def in_range(self, name: str, values: Array) -> Array:
-        return _in_range(Axis(name, values), self.ranges[name], f"coord_ranges.{name}", self.owner)
+    def in_range(self, name: str, available: xr.Variable) -> Array:
+        values, bounds = available.values.reshape(-1), self.ranges[name]
+        durations = times.as_durations(values, available.attrs.get("units"))
+        # Lead times may be numbers with units.
+        if durations is not None and times.is_duration(str(bounds.start)):
+            values = durations
+        return _in_range(Axis(name, values), bounds, f"coord_ranges.{name}", self.owner)
 
     def positions(self, dim: str, available: xr.Variable) -> Array:
         """Apply the input's range, the levels and the output's range to the labels of one dimension."""
-        positions = self.in_range(dim, available.values) if dim in self.ranges else np.arange(available.size)
+        positions = self.in_range(dim, available) if dim in self.ranges else np.arange(available.size)
         if dim in self.levels:
             positions = positions[self._of_levels(dim, available[positions])]
         if dim in self.output_ranges:
@@ -94,7 +99,7 @@ class InputSelection:
                 coords = coords.isel({dim: as_indexer(self.positions(dim, coords[dim].variable))})
         for name in self.ranges:
             if name in coords.coords and not coords[name].ndim:
-                self.in_range(name, coords[name].values.reshape(1))
+                self.in_range(name, coords[name].variable)
         return coords
 
     def _of_levels(self, dim: str, available: xr.Variable) -> Array:

@@ -9,7 +9,7 @@ and one claim wins each cell:
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -24,8 +24,10 @@ from .._formats.forecast_names import is_run
 from .._formats.scan import PRESENT
 from .._operations.label_arrays import label_kind, same_values
 from .._plan.axis import Axis
+from .likeness import other_units
 from .parts import LEADS, Part
 
+_MILLISECOND = times.SECOND // 1000
 DuplicateRule = Literal["error", "first", "last"]
 
 
@@ -55,6 +57,11 @@ def labels_end_to_end(parts: Sequence[Part], dim: str) -> tuple[Array, list[int]
                 "kind or calendar.",
                 "Leave it out of the input's `path`, or give it an input of its own.",
             )
+        if difference := other_units(dim, first.coords[dim], labels):
+            raise ConfigError(
+                f"{part.file_name} does not match {first.file_name}: it has {difference}.",
+                "Leave it out of the input's `path`, or give it an input of its own.",
+            )
         arrays.append(labels.data.reshape(-1))
     dtypes = {array.dtype for array in arrays}
     if all(dtype.kind == "f" for dtype in dtypes):
@@ -66,7 +73,11 @@ def labels_end_to_end(parts: Sequence[Part], dim: str) -> tuple[Array, list[int]
 
 def distinct_labels(values: Array, is_falling: bool = False) -> tuple[Array, Array]:
     """Return the distinct values in order, and the position of each value among them."""
-    _, firsts, positions = np.unique(Axis("", values).numbers, return_index=True, return_inverse=True)
+    numbers = Axis("", values).numbers
+    if times.is_temporal(values):
+        # Float units leave microseconds behind, by which one time may differ from itself.
+        numbers = (numbers + _MILLISECOND // 2) // _MILLISECOND
+    _, firsts, positions = np.unique(numbers, return_index=True, return_inverse=True)
     return (values[firsts[::-1]], len(firsts) - 1 - positions) if is_falling else (values[firsts], positions)
 
 
@@ -106,6 +117,32 @@ class Tiling:
     @property
     def winning(self) -> list[Part]:
         return [self.parts[number] for number in np.unique(self._claims.parts[self._winners]).tolist()]
+
+    def overruled(self) -> Iterator[tuple[Part, Part]]:
+        """Yield each winning part with each other part that claims one of its cells."""
+        claims = self._claims
+        winners = self._winners[np.searchsorted(claims.cells[self._winners], claims.cells)]
+        for winner, other in np.unique(
+            np.column_stack([claims.parts[winners], claims.parts]), axis=0
+        ).tolist():
+            if winner != other:
+                yield self.parts[winner], self.parts[other]
+
+    def axes_in_use(self, kept_whole: Collection[str]) -> dict[str, TiledAxis] | None:
+        """Return the axes without the labels that no field has. None if there are no such labels."""
+        cells = self._claims.cells[self._claims.is_present]
+        if not self.axes or not len(cells):
+            return None
+        axes = dict(self.axes)
+        for (dim, axis), used in zip(
+            self.axes.items(), map(np.unique, np.unravel_index(cells, self.shape)), strict=True
+        ):
+            if len(used) < axis.labels.size and dim not in kept_whole:
+                # Its last entry keeps a place of -1 as it is.
+                new_places = np.full(axis.labels.size + 1, -1)
+                new_places[used] = np.arange(len(used))
+                axes[dim] = TiledAxis(axis.labels[used], [new_places[places] for places in axis.places])
+        return None if all(axes[dim] is self.axes[dim] for dim in axes) else axes
 
     def cells(self) -> Array:
         """Return the table that `FileSeries.write` takes, whose members count the winning parts."""
@@ -154,8 +191,10 @@ class Tiling:
             and not same_values(labels, second.coords.get(name))
         ]
 
-    def refuse_holes(self, name: str, may_fill: bool) -> None:
+    def refuse_holes(self, name: str, may_fill: bool, needs_all_messages: bool) -> None:
         total, cells = math.prod(self.shape), self._claims.cells[self._winners]
+        if needs_all_messages:
+            cells = cells[self._claims.is_present[self._winners]]
         if len(cells) == total or (may_fill and total <= limits.CHUNKS_OF_A_VARIABLE):
             return
         hole = int(np.argmax(np.append(cells != np.arange(len(cells)), True)))

@@ -11,6 +11,7 @@ _LEADS = (
     "lead_time",
     "leadtime",
     "forecast_period",
+    "forecast_hour",
     "prediction_timedelta",
     "elapsed_forecast_duration",
 )

@@ -13,6 +13,9 @@ Place: TypeAlias = int | tuple[int, int]
 #: The start of the period that a message sums up, in hours. cfgrib's `step` is its end.
 START_HOURS = "startHours"
 _UNDEFINED = "undef"
+# ecCodes rounds the bounds of a layer unless it is asked for floats, and hectopascals even then.
+_BOTTOM, _PASCALS = "bottomLevel:float", "scaledValueOfFirstFixedSurface"
+_HIGH_LEVELS = 20
 _FIELD_KEYS = (
     "typeOfLevel",
     "paramId",
@@ -36,7 +39,7 @@ _POSITION_KEYS = ("number", "time", "step", "level:float", "directionNumber", "f
 _ARRANGING_KEYS = ("md5GridSection", "dataType", "uvRelativeToGrid", "edition", "centre", "subCentre")
 
 #: The keys that a header needs besides cfgrib's own.
-KEYS = (*_FIELD_KEYS, *_CODE_KEYS, "typeOfFirstFixedSurface", "bottomLevel", "name", START_HOURS)
+KEYS = (*_FIELD_KEYS, *_CODE_KEYS, "typeOfFirstFixedSurface", _BOTTOM, _PASCALS, "name", START_HOURS)
 
 
 class Message(NamedTuple):
@@ -79,8 +82,13 @@ def _traits(header: JsonObject) -> Traits:
     traits["dataType"] = {"dataType": header["dataType"]}
     if header["dataType"] not in _PRODUCTS_OF_ENSEMBLES:
         traits["dataType"] = {**traits["dataType"], "derivedForecast": _UNDEFINED}
-    if "Layer" in str(header["typeOfLevel"]):
-        traits[f"bottomLevel at level {header['level:float']}"] = {"bottomLevel": header["bottomLevel"]}
+    level, level_type = header["level:float"], str(header["typeOfLevel"])
+    if "Layer" in level_type or level_type == "unknown":
+        traits[f"bottomLevel at level {level}"] = {_BOTTOM: header[_BOTTOM]}
+    if level_type == "isobaricInhPa" and level < _HIGH_LEVELS and header[_PASCALS] != _UNDEFINED:
+        scaled = header[_PASCALS]
+        # Producers scale one pressure by different powers of ten.
+        traits[f"the pressure at level {level}"] = {_PASCALS: scaled, "digits": str(scaled).rstrip("0")}
     if period := _period(header):
         traits["stepRange"] = period
     return traits

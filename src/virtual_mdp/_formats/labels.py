@@ -12,6 +12,8 @@ from .._plan.geography import is_geographic
 from .conventions import as_labels, has_date_units
 from .forecast_names import VALID_TIME, is_lead, is_member, is_run
 
+#: The attribute of a valid time that the file does not have itself.
+SUM_OF = "sum_of"
 _WRF_TIMES = "Times"
 
 
@@ -86,11 +88,12 @@ class Labels:
         # As in cfgrib, a plain `time` is the run's, unless it changes along with the lead time.
         plain_time = small.get("time")
         if not runs and plain_time is not None and set(plain_time.dims).isdisjoint(lead.dims):
-            runs = [] if plain_time.attrs.get("standard_name") == "time" else ["time"]
+            runs = [] if _is_said_to_be_valid(plain_time) else ["time"]
         durations = times.as_durations(lead.values, lead.attrs.get("units"))
         if len(runs) == 1 and durations is not None and self._labels(runs[0]).dtype.kind == "M":
             valid = self._labels(runs[0]) + xr.Variable(lead.dims, durations)
-            self._decoded[VALID_TIME] = xr.Variable(valid.dims, valid.values, {"standard_name": "time"})
+            attrs = {"standard_name": "time", SUM_OF: f"{runs[0]} + {leads[0]}"}
+            self._decoded[VALID_TIME] = xr.Variable(valid.dims, valid.values, attrs)
             for name in (*runs, *leads, VALID_TIME):
                 self.dims[name] = tuple(map(str, self._decoded[name].dims))
 
@@ -102,6 +105,10 @@ class Labels:
         first = stored[0].load()
         if all(np.array_equal(first, stored[step], equal_nan=True) for step in range(1, len(stored))):
             self._stored[name], self.dims[name] = first, self.dims[name][1:]
+
+
+def _is_said_to_be_valid(time: xr.Variable) -> bool:
+    return time.attrs.get("standard_name") == "time" or "valid" in str(time.attrs.get("long_name")).lower()
 
 
 def _dims_of(stored: xr.Variable) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """`coords_from`: giving a grid the latitudes and longitudes of another file, point by point."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,34 +19,57 @@ from .label_arrays import nearly_same
 _KEY = "coords_from"
 
 
-class Points(NamedTuple):
+class _Places(NamedTuple):
+    """One pair of latitudes and longitudes."""
+
     file_name: str
     #: Latitudes and longitudes along a first axis, and then over the file's own dimensions.
     degrees: xr.Variable
     labels: Mapping[str, Array]  # of those dimensions that have any
-
-    @classmethod
-    def among(cls, coords: Mapping[str, xr.Variable], file_name: str) -> "Points":
-        names = find_lat_lon(coords)
-        if names is None:
-            raise ConfigError(
-                f"{_KEY} is {file_name}, which has no latitudes and longitudes.",
-                "Name a file in which they have those standard names, or the units degrees_north and "
-                "degrees_east.",
-            )
-        sizes = {dim: size for name in names for dim, size in coords[name].sizes.items()}
-        arrays = [xr.Variable(coords[name].dims, in_degrees(coords[name])).set_dims(sizes) for name in names]
-        labels = {str(dim): coords[str(dim)].values for dim in sizes if dim in coords}
-        return cls(file_name, xr.Variable.concat(arrays, "the direction"), labels)
 
     @property
     def sizes(self) -> dict[str, int]:
         return {str(dim): size for dim, size in list(self.degrees.sizes.items())[1:]}
 
 
+class Points(NamedTuple):
+    """The coordinates of a file, which may place cells, edges and staggered points."""
+
+    file_name: str
+    coords: Mapping[str, xr.Variable]
+
+    def fitting(self, dims: Collection[str], size: int) -> _Places:
+        """Prefer the pair on these dimensions, and then one with this many points."""
+        coords = {name: labels for name, labels in self.coords.items() if labels.ndim}
+        on_same_dims = (
+            {name: labels for name, labels in coords.items() if set(labels.dims) == set(other.dims)}
+            for other in coords.values()
+        )
+        pairs = [pair for among in (coords, *on_same_dims) if (pair := find_lat_lon(among))]
+        if not pairs:
+            raise ConfigError(
+                f"{_KEY} is {self.file_name}, which has no latitudes and longitudes.",
+                "Name a file in which they have those standard names, or the units degrees_north and "
+                "degrees_east.",
+            )
+
+        def sizes_of(pair: tuple[str, str]) -> dict[Hashable, int]:
+            return {dim: length for name in pair for dim, length in coords[name].sizes.items()}
+
+        pair = max(
+            pairs,
+            key=lambda pair: (set(sizes_of(pair)) == set(dims), math.prod(sizes_of(pair).values()) == size),
+        )
+        sizes = sizes_of(pair)
+        arrays = [xr.Variable(coords[name].dims, in_degrees(coords[name])).set_dims(sizes) for name in pair]
+        labels = {str(dim): coords[str(dim)].values for dim in sizes if dim in coords}
+        return _Places(self.file_name, xr.Variable.concat(arrays, "the direction"), labels)
+
+
 def with_points(coords: xr.Dataset, grid_dims: Sequence[str], points: Points) -> xr.Dataset:
     """Place the points on the grid of a source. `grid_dims` are in its stored order."""
-    degrees = _on_axes(points, {dim: coords[dim].values for dim in grid_dims}, is_order_known=True)
+    places = points.fitting(grid_dims, math.prod(coords.sizes[dim] for dim in grid_dims))
+    degrees = _on_axes(places, {dim: coords[dim].values for dim in grid_dims}, is_order_known=True)
     return _with_degrees(coords, grid_dims, grid_dims, degrees)
 
 
@@ -54,11 +77,12 @@ def adopt(plan: Plan, points: Points) -> Plan:
     grid = plan.grid
     if not grid.size:
         raise ConfigError(f"{_KEY} cannot be used: {plan.name} has no grid.", "Remove the key.")
-    is_a_list = list(points.sizes.values()) == [grid.size] and points.sizes.keys() != set(grid.axes)
+    places = points.fitting(grid.axes, grid.size)
+    is_a_list = list(places.sizes.values()) == [grid.size] and places.sizes.keys() != set(grid.axes)
     if is_a_list or not grid.axes:
-        degrees = _on_axes(points, {GRID: np.arange(grid.size)}, is_order_known=True)
+        degrees = _on_axes(places, {GRID: np.arange(grid.size)}, is_order_known=True)
     else:
-        on_axes = _on_axes(points, {axis: grid.labels(axis)[0] for axis in grid.axes}, is_order_known=False)
+        on_axes = _on_axes(places, {axis: grid.labels(axis)[0] for axis in grid.axes}, is_order_known=False)
         positions = tuple(grid.labels(axis)[1] for axis in grid.axes)
         degrees = np.stack([of_direction[positions] for of_direction in on_axes])
     adopted = replace(plan, coords=_with_degrees(plan.coords, [GRID], grid.axes, degrees))
@@ -88,7 +112,7 @@ def _with_degrees(coords: xr.Dataset, dims: Sequence[str], axes: Sequence[str], 
     return coords.drop_vars(old_names).assign_coords(new)
 
 
-def _on_axes(points: Points, axes: Mapping[str, Array], is_order_known: bool) -> Array:
+def _on_axes(points: _Places, axes: Mapping[str, Array], is_order_known: bool) -> Array:
     """Match the file's dimensions to `axes`: by name, or else by their lengths."""
     sizes, shape = points.sizes, [len(labels) for labels in axes.values()]
     if sizes.keys() == axes.keys():
@@ -109,7 +133,7 @@ def _on_axes(points: Points, axes: Mapping[str, Array], is_order_known: bool) ->
     )
 
 
-def _positions(points: Points, dim: str, wanted: Array) -> Array:
+def _positions(points: _Places, dim: str, wanted: Array) -> Array:
     """Go by labels if both have some. A file with more points could otherwise be of any part."""
     labels, length = points.labels.get(dim), points.sizes[dim]
     only_counts = np.array_equal(wanted, np.arange(len(wanted)))
@@ -117,7 +141,7 @@ def _positions(points: Points, dim: str, wanted: Array) -> Array:
         labels is None or nearly_same(xr.Variable(dim, labels), xr.Variable(dim, wanted))
     ):
         return np.arange(length)
-    if labels is not None and pd.Index(labels).is_unique and not only_counts:
+    if labels is not None and pd.Index(labels).is_unique and (length == len(wanted) or not only_counts):
         positions: Array = pd.Index(labels).get_indexer(wanted)
         if (positions >= 0).all():
             return positions

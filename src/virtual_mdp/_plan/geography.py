@@ -30,7 +30,8 @@ def _rank(name: Hashable, variable: xr.Variable, direction: Direction) -> int | 
     """Say how surely a variable has this direction: the lower the surer, and None if it has not."""
     standard_name = variable.attrs.get("standard_name")
     if standard_name == f"grid_{direction}":
-        return None
+        # ICON's grid files give their true coordinates this name, and no rotated grid is in radians.
+        return 2 if is_in_radians(variable) and name not in _ROTATED_NAMES else None
     if name in USUAL_NAMES[direction]:
         return USUAL_NAMES[direction].index(name)
     if standard_name == direction:

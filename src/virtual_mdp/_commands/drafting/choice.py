@@ -1,5 +1,6 @@
 """Choosing the fields that can share one dataset, and saying why the others cannot."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -59,8 +60,12 @@ def _choose(fields: Sequence[Field], file_names: Sequence[str], may_fill: bool) 
         else:
             same.append(reading)
     choice = Choice([], [], left_out)
+    chosen = max(alike, key=_value_count, default=[])
     for reading in readings:
-        if reason := _difference(reading, max(alike, key=_value_count)[0]):
+        if _is_invariant(reading, chosen):
+            with contextlib.suppress(ConfigError):
+                reading = reading_of(reading.field, file_names, may_fill, as_static=True)
+        if reason := _difference(reading, chosen[0]):
             left_out[reading.field] = reason
         else:
             (choice.state if reading.renamed else choice.static).append(reading)
@@ -70,7 +75,23 @@ def _choose(fields: Sequence[Field], file_names: Sequence[str], may_fill: bool) 
 def _is_static(field: Field) -> bool:
     attrs = field.first.attrs
     is_orography = field.name == "z" and attrs.get("GRIB_typeOfLevel") == "surface"
-    return is_orography or not _STATIC.isdisjoint([field.name, str(attrs.get("standard_name"))])
+    is_known = not _STATIC.isdisjoint([field.name, str(attrs.get("standard_name"))])
+    return (is_orography or is_known) and not field.has_levels and not _is_aloft(field)
+
+
+def _is_aloft(field: Field) -> bool:
+    """NCEP's HGT is the height of a pressure level, and WRF's that of the ground."""
+    scalars = [name for name, labels in field.first.coords.items() if labels.size == 1]
+    return any(field.first.coords[name].attrs.get("units") in ("hPa", "Pa", "millibar") for name in scalars)
+
+
+def _is_invariant(reading: Reading, chosen: Sequence[Reading]) -> bool:
+    """Tell whether it has one time, in files of its own, beside a longer series."""
+    times_of = [
+        len(one.labels(next(iter(one.renamed))).values) for one in (reading, chosen[0]) if one.renamed
+    ]
+    is_apart = all(reading.field.files.isdisjoint(other.field.files) for other in chosen)
+    return len(times_of) == 2 and times_of[0] == 1 < times_of[1] and is_apart and reading.level is None
 
 
 def _difference(reading: Reading, model: Reading) -> str | None:

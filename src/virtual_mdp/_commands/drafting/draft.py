@@ -10,6 +10,7 @@ from ..._config.yaml_writing import inline_yaml
 from ..._core.errors import ConfigError, listing
 from ..._core.text import command_text, jsonable, printable
 from ..._datastore.write_protection import refuse_overlap_with
+from ..._formats.labels import SUM_OF
 from ..._formats.scan import FRAME
 from ..._plan.geography import find_lat_lon
 from ..._storage.atomic import refuse_existing, write_new_text
@@ -51,7 +52,7 @@ def draft_from_sources(given: Sequence[str], output: Path, overwrite: bool) -> s
         *_output_lines(choice),
         "",
         "inputs:",
-        *_InputWriter(sources, choice, output.parent).lines(),
+        *_InputWriter(sources, choice, output).lines(),
         *_projection_lines((choice.state or choice.static)[0]),
     ]
     write_new_text(output, "\n".join(lines) + "\n", overwrite)
@@ -73,7 +74,11 @@ def _summary(choice: Choice) -> str:
 def _left_out(sources: Sources, choice: Choice) -> list[str]:
     names_by_reason: dict[str, list[str]] = {}
     for field, reason in choice.left_out.items():
-        names_by_reason.setdefault(reason, []).append(field.text)
+        names_by_reason.setdefault(reason, []).append(
+            f"{field.text} in {redact(sources.locations[min(field.files)])}"
+            if field.rivals and not field.filter_by_keys
+            else field.text
+        )
     refused = (
         reason
         for scans in sources.scans.values()
@@ -91,6 +96,16 @@ def _cautions(choice: Choice) -> Iterator[str]:
     readings = (*choice.state, *choice.static)
     if names := [reading.field.text for reading in readings if reading.duplicates != "error"]:
         yield f"The files repeat some times of {listing(names)}. `duplicate_times` takes the first."
+    if names := [
+        reading.field.text for reading in choice.static if reading.ranges or len(reading.field.files) > 1
+    ]:
+        yield f"Taken to be static, from the first file and time step: {listing(names)}."
+    if spans := [span for reading in choice.state for span in reading.ranges.values()]:
+        yield f"The runs differ in length. `coord_ranges` keeps the shared leads, to {spans[0].end}."
+    for reading in choice.state[:1]:
+        time = reading.coords[next(iter(reading.renamed.values()))]
+        if SUM_OF in time.attrs:
+            yield f"The files have no valid time, so it is taken to be {time.attrs[SUM_OF]}."
     if names := [reading.field.text for reading in readings if reading.has_holes]:
         yield f"The files lack some fields of {listing(names)}. `missing_chunks` reads those as NaN."
 
@@ -140,8 +155,8 @@ def _projection_lines(model: Reading) -> list[str]:
 class _InputWriter:
     """Fields that are read in the same way share an input."""
 
-    def __init__(self, sources: Sources, choice: Choice, directory: Path) -> None:
-        self._sources, self._choice, self._directory = sources, choice, directory
+    def __init__(self, sources: Sources, choice: Choice, output: Path) -> None:
+        self._sources, self._choice, self._output = sources, choice, output
         self._stack = list((choice.state or choice.static)[0].field.grid.sizes)
         self._name_counts = Counter(reading.field.name for reading in (*choice.state, *choice.static))
 
@@ -161,7 +176,7 @@ class _InputWriter:
                     repr(way),
                     reading.field.group,
                     self._suffix(reading),
-                    frozenset(self._excluded(reading)),
+                    frozenset(reading.field.excluded_files),
                 )
                 together.setdefault(key, []).append(reading)
             for alike in together.values():
@@ -169,11 +184,6 @@ class _InputWriter:
                 names[name] += 1
                 yield f"  {inline_yaml(name if names[name] == 1 else f'{name}_{names[name]}')}:"
                 yield from (textwrap.indent(line, "    ") for line in self._input_lines(alike, target))
-
-    def _excluded(self, reading: Reading) -> set[int]:
-        """Without a filter, the files that have another field of this name have to stay out."""
-        field = reading.field
-        return set() if field.filter_by_keys else {number for rival in field.rivals for number in rival.files}
 
     def _suffix(self, reading: Reading) -> str:
         """Tell apart the features of fields that share a name."""
@@ -183,18 +193,20 @@ class _InputWriter:
             if self._name_counts[field.name] > 1
             else []
         )
+        names = self._name_counts
+        # The variable t at the level 2 must not take the name of a variable t_2.
+        if reading.level and any(re.match(rf"{re.escape(field.name)}_[-\d]", name) for name in names):
+            words.append(reading.level)
         return "".join("_" + re.sub(r"\W", "_", word) for word in words if word)
 
     def _input_lines(self, readings: Sequence[Reading], target: str) -> Iterator[str]:
         first, sources = readings[0], self._sources
-        field, excluded = first.field, self._excluded(first)
+        field, excluded = first.field, first.field.excluded_files
         used = sorted({number for reading in readings for number in reading.field.files} - excluded)
         harmless = [number for number in sources.scans[field.group] if number not in excluded]
         paths = min(
             (
-                short_paths(
-                    [sources.locations[number] for number in numbers], sources.patterns, self._directory
-                )
+                short_paths([sources.locations[number] for number in numbers], sources.patterns, self._output)
                 for numbers in (used, harmless)
             ),
             key=len,
@@ -212,10 +224,10 @@ class _InputWriter:
             yield f"duplicate_times: {first.duplicates}"
         undeclared = sources.scans[field.group][used[0]].variables[FRAME][0].attrs.get("undeclared", ())
         if not field.group and not field.grid.coords.keys().isdisjoint(undeclared):
-            yield f"coords_from: {inline_yaml(path_for_config(sources.locations[used[0]], self._directory))}"
+            yield f"coords_from: {inline_yaml(path_for_config(sources.locations[used[0]], self._output.parent))}"
         yield f"dims: {inline_yaml([*first.renamed.values(), *filter(None, [first.level]), *self._stack])}"
         if first.ranges:
-            yield "coord_ranges:  # these fields are taken to be the same throughout"
+            yield "coord_ranges:"
             yield from (
                 f"  {inline_yaml(dim)}: {inline_yaml({'start': bounds.start, 'end': bounds.end})}"
                 for dim, bounds in first.ranges.items()

@@ -106,6 +106,20 @@ class Field:
         return keys
 
     @property
+    def excluded_files(self) -> set[int]:
+        """Without a filter, the files that have another field of this name have to stay out."""
+        return set() if self.filter_by_keys else {number for rival in self.rivals for number in rival.files}
+
+    @property
+    def has_levels(self) -> bool:
+        sizes = self.first.sizes
+        return any(
+            sizes[dim] > 1 and not _is_of_forecast(dim, self.first)
+            for dim in sizes
+            if dim not in self.grid.sizes
+        )
+
+    @property
     def has_mixed_periods(self) -> bool:
         return any(differing_aspect(self.traits, rival.traits) == "stepRange" for rival in self.rivals)
 
@@ -132,10 +146,21 @@ def fields_of(sources: Sources) -> Iterator[Field]:
             yield from fields
 
 
+def _have_same_dims(first: ScannedVariable, second: ScannedVariable) -> bool:
+    """A level or a member that one has, the other must have too, if only as a scalar."""
+
+    def covers(one: ScannedVariable, other: ScannedVariable) -> bool:
+        members = [name for name, labels in other.coords.items() if is_member(name, labels)]
+        dims = [dim for dim, size in other.sizes.items() if size > 1]
+        return {*one.sizes, *one.coords}.issuperset([*members, *dims])
+
+    return covers(first, second) and covers(second, first)
+
+
 def _add(fields: list[Field], new: Field) -> None:
     for known in fields:
         shared = shared_traits(known.traits, new.traits)
-        if shared is not None and known.grid.matches(new.grid):
+        if shared is not None and known.grid.matches(new.grid) and _have_same_dims(known.first, new.first):
             known.traits = shared
             known.variables += new.variables
             return

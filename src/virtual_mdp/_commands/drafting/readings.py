@@ -4,6 +4,7 @@ Each way is tried by lining up the files, just as a build will.
 """
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,13 +15,12 @@ import xarray as xr
 from ..._core import times
 from ..._core.arrays import Array
 from ..._core.errors import ConfigError, listing
-from ..._direct.likeness import BOOKKEEPING
+from ..._direct.likeness import is_of_no_level
 from ..._direct.lining_up import LinedUp, Rules, line_up
 from ..._direct.parts import part_of
 from ..._direct.range_selection import InputSelection
 from ..._direct.tiling import DuplicateRule
 from ..._formats.forecast_names import VALID_TIME, is_lead, is_member, is_run
-from ..._formats.scan import PRESENT
 from ..._plan.axis import Axis
 from .fields import Field
 
@@ -28,8 +28,8 @@ RUNS, LEADS, MEMBERS = "analysis_time", "elapsed_forecast_duration", "ensemble_m
 
 
 @dataclass
-class FirstOnly:
-    """A range of a single label."""
+class Span:
+    """One of an input's `coord_ranges`."""
 
     start: str | float
     end: str | float
@@ -42,7 +42,7 @@ class Reading:
     renamed: Mapping[str, str]  # from the output's dimensions to the files'; empty for a static field
     level: str | None
     coords: xr.Dataset
-    ranges: Mapping[str, FirstOnly]
+    ranges: Mapping[str, Span]
     duplicates: DuplicateRule
     has_holes: bool
 
@@ -68,18 +68,20 @@ def reading_of(field: Field, file_names: Sequence[str], may_fill: bool, as_stati
         raise ConfigError(
             "its messages sum up periods of several lengths, so a filter has to choose among them."
         )
+    if field.files & field.excluded_files:
+        raise ConfigError("a file has several fields of this name, and no key is known to tell them apart.")
     failures = []
     rules: tuple[DuplicateRule, ...] = ("error", "first")
     for duplicates in rules:
-        for renamed in [{}] if as_static else _time_layouts(field):
+        for renamed, ranges in [({}, _first_of_everything(field))] if as_static else _time_layouts(field):
             try:
-                return _Attempt(field, file_names, renamed, duplicates, may_fill, as_static).reading()
+                return _Attempt(field, file_names, renamed, ranges, duplicates, may_fill, as_static).reading()
             except ConfigError as error:
                 failures.append(error)
     raise failures[0]
 
 
-def _time_layouts(field: Field) -> Iterator[dict[str, str]]:
+def _time_layouts(field: Field) -> Iterator[tuple[dict[str, str], dict[str, Span]]]:
     """Forecasts become one series if their valid times follow each other evenly, without overlap."""
     coords = field.first.coords
     dated = [name for name, labels in coords.items() if labels.ndim < 2 and times.is_dates(labels.data)]
@@ -89,13 +91,31 @@ def _time_layouts(field: Field) -> Iterator[dict[str, str]]:
     if not (lead and run and VALID_TIME in coords and dated_dims <= set(coords[VALID_TIME].dims)):
         # The date that most surely belongs to each step comes first.
         dated.sort(key=lambda name: (not coords[name].ndim, name != "Times", is_run(name, coords[name])))
-        yield {"time": dated[0]} if dated else {}
+        yield {"time": dated[0]} if dated else {}, {}
         return
     runs, valid = _runs_and_valid_times(field, run)
     series, forecast = {"time": run if (runs == valid).all() else VALID_TIME}, {RUNS: run, LEADS: lead}
     is_even = len(set(np.diff(np.sort(valid)).tolist())) < 2 and len(set(valid.tolist())) == len(valid)
     is_forecast = not is_even and len(set(runs.tolist())) > 1 and len(set((valid - runs).tolist())) > 1
-    yield from (forecast, series) if is_forecast else (series,)
+    if is_forecast:
+        yield forecast, {}
+        leads, counts = np.unique(valid - runs, return_counts=True)
+        if len(shared := leads[counts == len(np.unique(runs))]) > 1:
+            yield forecast, {lead: Span(*map(times.duration_text, shared[[0, -1]]))}
+    yield series, {}
+
+
+def _first_of_everything(field: Field) -> dict[str, Span]:
+    """Select one label of each dimension, and of each member, that any file has beside the grid."""
+    ranges = {}
+    for _, variable in field.variables:
+        members = [name for name, labels in variable.coords.items() if is_member(name, labels)]
+        for dim in (*variable.sizes, *members):
+            if dim not in ranges and dim not in field.grid.sizes:
+                labels = field.first.coords.get(dim)
+                text = "0" if labels is None else Axis(dim, labels.values.reshape(-1)).text(0)
+                ranges[dim] = Span(text, text)
+    return ranges
 
 
 def _runs_and_valid_times(field: Field, run: str) -> tuple[Array, Array]:
@@ -120,12 +140,13 @@ class _Attempt:
     field: Field
     file_names: Sequence[str]
     renamed: dict[str, str]
+    ranges: dict[str, Span]
     duplicates: DuplicateRule
     may_fill: bool
     as_static: bool
 
     def reading(self) -> Reading:
-        ranges = self._first_of_everything() if self.as_static else {}
+        ranges = self.ranges
         lined_up = self._line_up(ranges)
         coords, taken = lined_up.coords, {*self.renamed.values(), *self.field.grid.sizes, *ranges}
         others = [dim for dim in lined_up.dims if dim not in taken and coords.sizes[dim] > 1]
@@ -141,46 +162,42 @@ class _Attempt:
             raise ConfigError(
                 f"its labels along {levels[0]} repeat or are missing, so they name no features."
             )
+        if levels and re.search(r"[.:!{}\[\]]", levels[0]):
+            raise ConfigError(f"mdp's `name_format` cannot spell its dimension {levels[0]}.")
         if not all(coords.sizes.values()):
             raise ConfigError("it is empty.")
         has_holes = self._has_holes(lined_up)
-        if has_holes and not self.may_fill:
+        # Mostly holes are a sign that the files do not tile these dimensions at all.
+        if has_holes and not (self.may_fill and np.mean(lined_up.cells[..., 0] < 0) < 0.5):
             raise ConfigError("some of its times, levels or members are missing.")
         renamed = {**self.renamed, **dict.fromkeys([MEMBERS] if members else [], "".join(members))}
         return Reading(
             self.field, renamed, next(iter(levels), None), coords, ranges, self.duplicates, has_holes
         )
 
-    def _line_up(self, ranges: Mapping[str, FirstOnly]) -> LinedUp:
+    def _line_up(self, ranges: Mapping[str, Span]) -> LinedUp:
         along = self.renamed.get("time") or self.renamed.get(RUNS)
         parts = [
             part_of(number, self.file_names[number], variable, along, as_dates="time" in self.renamed)
             for number, variable in self.field.variables
         ]
         grid_dims = frozenset(self.field.grid.sizes)
-        scalars = (name for part in parts for name, labels in part.coords.items() if not labels.ndim)
+        scalars = (
+            name
+            for part in parts
+            for name, labels in part.coords.items()
+            if not labels.ndim and not is_of_no_level(name, labels)
+        )
         rules = Rules(
             along=along,
             mapped=grid_dims.union(self.renamed.values()),
-            listed=frozenset(scalars).difference(BOOKKEEPING),
+            listed=frozenset(scalars),
             grid_dims=grid_dims,
             duplicates=self.duplicates,
             fills_holes=self.may_fill,
         )
         selection = InputSelection(ranges, {}, {}, "", parts[0].file_name)
         return line_up(parts, rules, selection, self.field.name)
-
-    def _first_of_everything(self) -> dict[str, FirstOnly]:
-        """Select one label of each dimension, or of each member, that any file has beside the grid."""
-        ranges = {}
-        for _, variable in self.field.variables:
-            members = [name for name, labels in variable.coords.items() if is_member(name, labels)]
-            for dim in (*variable.sizes, *members):
-                if dim not in ranges and dim not in self.field.grid.sizes and dim != PRESENT:
-                    labels = self.field.first.coords.get(dim)
-                    text = "0" if labels is None else Axis(dim, labels.values.reshape(-1)).text(0)
-                    ranges[dim] = FirstOnly(text, text)
-        return ranges
 
     def _has_holes(self, lined_up: LinedUp) -> bool:
         if (lined_up.cells[..., 0] < 0).any():

@@ -1,5 +1,6 @@
 """From the files, globs and directories on a command line to scanned sources, and back to short paths."""
 
+import fnmatch
 import glob
 import os
 import re
@@ -8,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._config.paths import is_yaml, locate
+from ..._config.paths import is_yaml, locate, sibling
 from ..._config.yaml_text import read_yaml
 from ..._core.errors import ConfigError, DataError, VirtualMDPError
 from ..._core.tasks import open_runner
@@ -105,18 +106,21 @@ def _sources_below(directory: str) -> Iterator[str]:
             yield from _sources_below(entry.path)
 
 
-def short_paths(locations: Sequence[str], patterns: Sequence[str], directory: Path) -> list[str]:
-    """Spell the files for a config in `directory`, with a glob wherever one matches just them."""
+def short_paths(locations: Sequence[str], patterns: Sequence[str], config: Path) -> list[str]:
+    """Spell the files for `config`, with a glob wherever one matches just them."""
     left, paths = dict.fromkeys(locations), []
     was_listed = len(left) <= _MOST_FILES_TO_LIST and set(left) <= set(patterns)
     given_globs = [pattern for pattern in patterns if pattern not in left and not os.path.isdir(pattern)]
     for pattern in () if was_listed else (*given_globs, *_likely_globs(locations)):
         matches = expand(pattern, {}, LocalPaths())
-        if matches and all(match in left for match in matches):
+        is_ours = any(
+            fnmatch.fnmatch(str(path), pattern) for path in (config, sibling(config, suffixes.BUILDS))
+        )
+        if matches and not is_ours and all(match in left for match in matches):
             paths.append(pattern)
             for match in matches:
                 del left[match]
-    return [path_for_config(path, directory) for path in (*paths, *left)]
+    return [path_for_config(path, config.parent) for path in (*paths, *left)]
 
 
 def _likely_globs(locations: Sequence[str]) -> Iterator[str]:
