@@ -73,7 +73,7 @@ def test_consolidated_groups_on_a_server(tmp_path):
 @pytest.mark.parametrize("kind", ["netcdf", "2 zarr"])
 def test_the_groups_are_listed(tmp_path, kind):
     path = write(tmp_path, kind)
-    scan, _ = scan_source(str(path), kind != "netcdf", {}, ScanRequest(("u",), (), (), ()))
+    scan, _ = scan_source(str(path), kind != "netcdf", {}, ScanRequest(variables=("u",)))
     assert scan.groups == ("run", "run/deep")
     for group in ("run/depe", "run/t"):
         with pytest.raises(VirtualMDPError, match=rf"(?s)no group '{group}'.*Choose from: run, run/deep\."):
