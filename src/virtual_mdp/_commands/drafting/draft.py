@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 
 from ..._config.yaml_writing import inline_yaml
+from ..._core import times
 from ..._core.errors import ConfigError, listing
 from ..._core.text import command_text, jsonable, printable
 from ..._datastore.write_protection import refuse_overlap_with
@@ -96,9 +97,7 @@ def _cautions(choice: Choice) -> Iterator[str]:
     readings = (*choice.state, *choice.static)
     if names := [reading.field.text for reading in readings if reading.duplicates != "error"]:
         yield f"The files repeat some times of {listing(names)}. `duplicate_times` takes the first."
-    if names := [
-        reading.field.text for reading in choice.static if reading.ranges or len(reading.field.files) > 1
-    ]:
+    if names := [reading.field.text for reading in choice.static if _is_guessed_static(reading)]:
         yield f"Taken to be static, from the first file and time step: {listing(names)}."
     if spans := [span for reading in choice.state for span in reading.ranges.values()]:
         yield f"The runs differ in length. `coord_ranges` keeps the shared leads, to {spans[0].end}."
@@ -108,6 +107,11 @@ def _cautions(choice: Choice) -> Iterator[str]:
             yield f"The files have no valid time, so it is taken to be {time.attrs[SUM_OF]}."
     if names := [reading.field.text for reading in readings if reading.has_holes]:
         yield f"The files lack some fields of {listing(names)}. `missing_chunks` reads those as NaN."
+
+
+def _is_guessed_static(reading: Reading) -> bool:
+    is_dated = any(times.is_dates(labels.data) for labels in reading.field.first.coords.values())
+    return is_dated or bool(reading.ranges) or len(reading.field.files) > 1
 
 
 def _output_lines(choice: Choice) -> Iterator[str]:
