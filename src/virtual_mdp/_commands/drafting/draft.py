@@ -228,7 +228,8 @@ class _InputWriter:
             yield f"duplicate_times: {first.duplicates}"
         undeclared = sources.scans[field.group][used[0]].variables[FRAME][0].attrs.get("undeclared", ())
         if not field.group and not field.grid.coords.keys().isdisjoint(undeclared):
-            yield f"coords_from: {inline_yaml(path_for_config(sources.locations[used[0]], self._output.parent))}"
+            path = path_for_config(sources.locations[used[0]], self._output.parent)
+            yield f"coords_from: {inline_yaml(path)}"
         yield f"dims: {inline_yaml([*first.renamed.values(), *filter(None, [first.level]), *self._stack])}"
         if first.ranges:
             yield "coord_ranges:"
