@@ -11,7 +11,7 @@ from tests.support.direct import assert_equals_mdp, direct
 from tests.support.grib import cfgrib, iterated_points, message, points_of
 from tests.support.tools import vmdp
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*first difference in time")]
 HADGEM = "tasmax_day_HadGEM2-CC_rcp85_r1i1p1_na10kgrid_qm-moving-50bins-detrend_2095.nc"
 
 
@@ -44,7 +44,6 @@ def expected_features(source, path, index_path):
             )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "state", "static"),
     [
@@ -84,7 +83,6 @@ def test_a_real_file_that_is_scanned_westwards(real_data, tmp_path):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".grib", ".nc"])
 def test_a_directory_of_forecasts(tmp_path, suffix):
     paths = write_archive(tmp_path / "archive [2020]/runs", suffix)
@@ -96,7 +94,6 @@ def test_a_directory_of_forecasts(tmp_path, suffix):
     assert found.splits.values[:, 0].tolist() == [f"2020-01-01T{hour}:00" for hour in ("00", "06", "12")]
 
 
-@pytest.mark.slow
 def test_mdp_itself_builds_the_draft_of_a_plain_dataset(tmp_path):
     source = gridded(20, levels=[1, 2], names=["t", "q"])
     source = source.assign(

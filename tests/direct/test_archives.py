@@ -23,11 +23,10 @@ from tests.support.grib import grib_input, message
 from tests.support.tools import vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, VirtualMDPWarning, export, open_dataset
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*first difference in time")]
 MDP = "mllam_data_prep.ops.derive_variable"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".grib", ".nc"])
 def test_a_file_per_run_lead_and_member(tmp_path, suffix):
     paths = write_archive(tmp_path, suffix)
@@ -120,7 +119,6 @@ def cuts(length):
     return edges.map(lambda edges: [slice(*pair) for pair in itertools.pairwise(edges)])
 
 
-@pytest.mark.slow
 @settings(max_examples=8)
 @given(data=st.data())
 def test_any_tiling_of_times_members_levels_and_variables(tmp_path_factory, data):

@@ -16,6 +16,8 @@ from tests.support.tools import snapshot, unwarned, vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build, export, open_dataset
 from virtual_mdp._datastore.resolve import open_datastore
 
+pytestmark = pytest.mark.slow
+
 STATE = ["t2m", "u10", "v10"]
 
 
@@ -146,7 +148,6 @@ def test_a_stated_constant_is_not_believed_against_the_data(tmp_path):
     assert_array_equal(moved.forcing, stored(path, ["insolation", "u10"])[:, 0])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("absence", [404, 403])
 def test_from_a_server_that_lists_nothing(absence, tmp_path):
     path = write_anemoi(tmp_path / "base.zarr", tendencies=False)
@@ -246,7 +247,6 @@ def test_a_read_passes_after_a_note_or_an_append(base):
     assert_array_equal(dataset.state, expected)
 
 
-@pytest.mark.slow
 def test_concat_join_and_a_derived_feature(base, tmp_path):
     later = write_anemoi(tmp_path / "later.zarr", start="2020-01-05")
     renamed = view(
@@ -273,7 +273,6 @@ def test_concat_join_and_a_derived_feature(base, tmp_path):
     assert_allclose(dataset.state__train__diff_std[3], np.diff(np.hypot(u10, v10)[:8], axis=0).std(), 1e-5)
 
 
-@pytest.mark.slow
 def test_the_commands_leave_it_as_it_is(base, pristine, tmp_path):
     before, config = snapshot(base), tmp_path / "view.yaml"
     vmdp("init", base, "-o", config)
@@ -284,7 +283,6 @@ def test_the_commands_leave_it_as_it_is(base, pristine, tmp_path):
     assert snapshot(base) == before
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["copy.zarr", "references.json"])
 def test_exports(name, tmp_path):
     # With a chunk for each field, references need no copy.

@@ -19,7 +19,7 @@ from virtual_mdp import VirtualMDPError, build, open_dataset
 from virtual_mdp._formats.registry import scan_source
 from virtual_mdp._formats.scan import ScanRequest
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*first difference in time")]
 FIRST, SECOND = gridded(seed=1), gridded(seed=2)
 # The grid lies in the root and the times one level down. Every group has a `t`.
 TREE = {
@@ -47,7 +47,6 @@ def write(directory, kind):
     return path
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["netcdf", "kerchunk", "zipped consolidated 2 zarr", "zipped 3 zarr"])
 def test_two_groups_with_a_variable_of_the_same_name(tmp_path, kind):
     path = write(tmp_path, kind)
@@ -103,7 +102,6 @@ def test_coordinates_are_taken_only_for_the_same_points(tmp_path):
     assert "lat" not in shifted.coords and shifted.x.values[:2].tolist() == [0.5, 1.5]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("zarr_format", "consolidated"), [(2, False), (3, True)])
 def test_a_zarr_group_may_grow_but_not_change(tmp_path, zarr_format, consolidated):
     options = {"zarr_format": zarr_format, "consolidated": consolidated}
@@ -123,7 +121,6 @@ def test_a_zarr_group_may_grow_but_not_change(tmp_path, zarr_format, consolidate
     np.testing.assert_allclose(direct(config).state.values.ravel(), values.ravel() + 100, rtol=1e-6)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["netcdf", "3 zarr"])
 def test_a_change_to_an_inherited_coordinate_is_noticed(tmp_path, kind):
     path = write(tmp_path, kind)

@@ -20,6 +20,8 @@ from virtual_mdp import VirtualMDPError, build
 from virtual_mdp._formats import netcdf3, registry
 from virtual_mdp._storage.files import LocalFile
 
+pytestmark = pytest.mark.slow
+
 DIMS = ["time", "y", "x"]
 
 
@@ -80,7 +82,6 @@ def test_a_user_block(tmp_path, size, is_prepended):
     assert_holds(found, -RECORDS, 1)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("libver", ["latest", "earliest"])
 def test_an_unlimited_dimension_that_is_not_first(tmp_path, libver):
     # Each variable has its dimensions, its chunks, and the part of it that is written.

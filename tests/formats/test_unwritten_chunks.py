@@ -15,7 +15,7 @@ from virtual_mdp._formats.source_format import ScannedArray
 from virtual_mdp._plan.stored_arrays import ArrayName, ChunkedArray
 from virtual_mdp._storage.files import LocalFile
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*first difference in time")]
 FILL = {"missing_chunks": "fill"}
 ALL_TIMES = ("2020-01-01T00:00", "2020-01-02T06:00")
 FIRST_THREE = np.where(np.arange(6)[:, None, None] < 3, RECORDS, np.nan)
@@ -29,7 +29,6 @@ def write(directory, dtype="f4", steps=1, records=3, unlimited=True, attrs=None,
     return directory / "a.nc"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

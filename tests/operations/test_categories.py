@@ -12,6 +12,8 @@ from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build, export, open_
 from virtual_mdp._datastore.resolve import open_datastore
 from virtual_mdp._reading import batches
 
+pytestmark = pytest.mark.slow
+
 
 def feature(dataset, category, name, variable=None):
     return dataset[variable or category].sel({f"{category}_feature": name}).reset_coords(drop=True)
@@ -57,7 +59,6 @@ def test_features_move_with_their_labels_and_statistics(weather, tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_a_repeated_feature_can_be_cut_measured_and_exported(weather, tmp_path):
     subsetting = {"time": {"stride": 2}, "grid_index": {"start": 5, "stride": 3}}
     config = view(
@@ -143,7 +144,6 @@ def test_forcing_gains_the_members_of_a_new_feature(tmp_path):
     assert dataset.forcing__train__std[0] == before.forcing__train__std[0]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("store", [False, True])
 def test_a_derived_feature_moves_there_and_back(store, tmp_path):
     rescale = {"function": "virtual_mdp.functions.rescale", "kwargs": {"scale": 2, "offset": 1}}
@@ -160,7 +160,6 @@ def test_a_derived_feature_moves_there_and_back(store, tmp_path):
     assert_allclose(open_dataset(back).forcing__train__mean, [np.nanmean(expected)])
 
 
-@pytest.mark.slow
 def test_on_a_series_of_source_files(tmp_path):
     parts = [gridded(start=start, names=("t", "z")) for start in ("2020-01-01", "2020-01-02")]
     for number, part in enumerate(parts):
@@ -175,7 +174,6 @@ def test_on_a_series_of_source_files(tmp_path):
     assert_array_equal(open_dataset(config).static[:, 0], stacked(parts[1].z)[-1])
 
 
-@pytest.mark.slow
 def test_statistics_by_member_and_those_that_a_build_has_to_add(tmp_path):
     dataset = mdp_like(features="ab", members=2)
     for op in ("mean", "std", "sum"):

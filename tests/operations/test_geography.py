@@ -9,7 +9,10 @@ from tests.support.direct import DAY, direct
 from tests.support.tools import vmdp
 from virtual_mdp import VirtualMDPError, open_dataset
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(first difference in time|other grid points)")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:.*(first difference in time|other grid points)"),
+]
 AREA = {"area": {"north": 51.5, "south": 50.5, "west": 5.5, "east": 7.5}}
 
 

@@ -13,6 +13,8 @@ from tests.support.server import serve
 from virtual_mdp import VirtualMDPError
 from virtual_mdp._storage.store_kinds import open_store
 
+pytestmark = pytest.mark.slow
+
 SOURCE = gridded().drop_vars(["lat", "lon"])
 FIELD_BYTES = SOURCE.t[0].nbytes
 
@@ -104,7 +106,6 @@ def test_faulty_and_runaway_expressions_are_refused(tmp_path, changes, cause):
         open_store(str(index), {}).blob("t/1")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["index.parquet", "on the server"])
 def test_references_that_leave_out_their_protocol(root, tmp_path, name):
     with serve(root) as server:

@@ -13,6 +13,8 @@ from tests.support.netcdf import assert_holds, config_of
 from tests.support.tools import vmdp
 from virtual_mdp import VirtualMDPError, open_dataset
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def datasets(tmp_path_factory):

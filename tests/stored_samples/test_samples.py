@@ -77,6 +77,7 @@ def test_a_build_without_checksums_says_so_and_is_not_trusted(sample):
         ("two_fields", "typeOfLevel", None),
     ],
 )
+@pytest.mark.slow
 def test_verify_reports_what_an_earlier_build_got_wrong(tmp_path, name, fault, right):
     unpack("v1-faults", tmp_path)
     config = tmp_path / f"{name}.yaml"
@@ -87,6 +88,7 @@ def test_verify_reports_what_an_earlier_build_got_wrong(tmp_path, name, fault, r
         vmdp("verify", config)
 
 
+@pytest.mark.slow
 def test_verify_passes_an_earlier_build_that_is_right(tmp_path):
     unpack("v1-faults", tmp_path)
     assert "has no checksums" in vmdp("verify", tmp_path / "alternating.yaml")
