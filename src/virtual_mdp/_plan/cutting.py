@@ -4,10 +4,12 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import TypeVar, cast
 
+import numpy as np
 import xarray as xr
 
-from .._core.arrays import Indices, as_array, as_indexer, compact, compose
+from .._core.arrays import Array, Indices, as_array, as_indexer, compact, compose
 from .features import Feature, IndexMap, ordered_dims
+from .runs import Run
 
 Result = TypeVar("Result")
 
@@ -29,12 +31,13 @@ class Cutter:
             return feature
         if self.dim != feature.along:
             return replace(feature, runs=tuple(run.cut(self, indices, run.length) for run in feature.runs))
-        runs = []
-        for start, run in feature.runs_with_starts():
-            kept = self._within(indices, start, run.length)
-            if len(kept):
-                runs.append(run.cut(self, kept, len(kept)))
-        return replace(feature, runs=tuple(runs))
+        return replace(feature, runs=self._runs(feature, indices))
+
+    def _runs(self, feature: Feature, indices: Indices, per_step: int = 1) -> tuple[Run, ...]:
+        """Cut along time. `per_step` is the number of indices that each time step has."""
+        edges = feature.run_edges * per_step
+        stretches = self.once(edges.tobytes(), indices, lambda: _stretches_by_run(edges, indices))
+        return tuple(feature.runs[number].cut(self, kept, len(kept)) for number, kept in stretches)
 
     def index_map(self, index_map: IndexMap, indices: Indices) -> IndexMap | int:
         if index_map.dim != self.dim:
@@ -55,12 +58,18 @@ class Cutter:
             self._results[key] = cut(), indices
         return cast(Result, self._results[key][0])
 
-    def _within(self, indices: Indices, start: int, length: int) -> Indices:
-        def cut() -> Indices:
-            steps = as_array(indices)
-            return compact(steps[(steps >= start) & (steps < start + length)] - start)
 
-        return self.once((start, length), indices, cut)
+def _stretches_by_run(edges: Array, indices: Indices) -> list[tuple[int, Indices]]:
+    """Split indices wherever they pass into another run. Each stretch counts from the start of its run."""
+    if not len(indices) or len(edges) < 2:
+        return []
+    if len(edges) == 2:
+        return [(0, compact(indices))]
+    positions = as_array(indices)
+    numbers = np.searchsorted(edges, positions, "right") - 1
+    starts = np.flatnonzero(np.diff(numbers, prepend=-1))
+    stretches = np.split(positions - edges[numbers], starts[1:])
+    return list(zip(numbers[starts].tolist(), map(compact, stretches), strict=True))
 
 
 class Dropper(Cutter):

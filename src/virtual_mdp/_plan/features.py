@@ -1,14 +1,14 @@
 """A feature is a list of runs along time, and a category is a list of features."""
 
-import itertools
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from .._core.arrays import Indices
+from .._core.arrays import Array, Indices
 from .runs import Run
 from .statistic_origins import Origin, StatisticKey
 
@@ -41,13 +41,25 @@ class Feature:
     origin: Origin | None = None  # of its statistics, if it has any
     store: bool = False  # the next build has to store it
 
+    @cached_property
+    def run_edges(self) -> Array:
+        """The time step at which each run starts, and then the number of all steps."""
+        return np.cumsum([0, *(run.length for run in self.runs)])
+
     @property
     def length(self) -> int:
-        return sum(run.length for run in self.runs)
+        return int(self.run_edges[-1])
 
     def runs_with_starts(self) -> Iterator[tuple[int, Run]]:
-        starts = itertools.accumulate((run.length for run in self.runs), initial=0)
-        return zip(starts, self.runs, strict=False)
+        return zip(self.run_edges.tolist(), self.runs, strict=False)
+
+    def runs_at(self, steps: Array) -> Iterator[tuple[int, Run]]:
+        """Yield only the runs that hold some of `steps`, at a cost that does not grow with the others."""
+        if len(self.runs) == 1:
+            yield 0, self.runs[0]
+            return
+        for number in np.unique(np.searchsorted(self.run_edges, steps, "right") - 1).tolist():
+            yield int(self.run_edges[number]), self.runs[number]
 
     def all_runs(self) -> Iterator[Run]:
         """Yield its own runs, and those of all that it is made from."""

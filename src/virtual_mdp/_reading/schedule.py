@@ -67,14 +67,14 @@ class Schedule:
         self.requests.append(request)
         shares: dict[tuple[int, int], _Share] = {}
         read_together: dict[tuple[tuple[int, int], Hashable], dict[int, Stored]] = defaultdict(dict)
+        along = request.features[0].along
+        steps = as_array(request.selection[along] if along else range(1))
         for column, feature in enumerate(request.features):
-            for start, run in feature.runs_with_starts():
+            for start, run in feature.runs_at(steps):
                 span = (start, run.length)
                 if span not in shares:
                     shares[span] = _share_of(request, feature, start, run.length)
                 share = shares[span]
-                if share.steps is not None and not len(share.steps):
-                    continue
                 work = run.work_for(share.selection)
                 if isinstance(work, Computation):
                     self._add_computation(run, work, Destination(request, column, share.steps), share)
