@@ -15,7 +15,7 @@ from .._core.errors import ConfigError, in_file, listing
 from .._core.text import size_text, table_text
 from .._datastore.resolve import open_datastore
 from .._datastore.write_protection import refuse_overlaps
-from .._operations.labels import match_features
+from .._operations.names import match_features
 from .._plan.plan import Plan
 from .._storage.atomic import refuse_existing, write_new_text
 from .._storage.urls import path_for_config

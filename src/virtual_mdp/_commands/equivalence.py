@@ -11,7 +11,7 @@ from .._core import times
 from .._core.arrays import Array
 from .._core.errors import ConfigError
 from .._core.tasks import Runner
-from .._datastore.selector_parsing import parse_labels
+from .._datastore.label_parsing import parse_labels
 from .._operations import labels
 from .._operations.label_arrays import label_kind
 from .._plan.axis import Axis

@@ -10,6 +10,7 @@ from .._core.errors import ConfigError, require
 from .._datastore.resolve import open_datastore
 from .._datastore.write_protection import refuse_overlap
 from .._operations import labels
+from .._operations.names import find_feature
 from .._operations.points import with_degrees
 from .._operations.selectors import FeatureName, Keep
 from .._plan.features import Category
@@ -110,7 +111,7 @@ def _find_feature(plan: Plan, wanted: str | None) -> tuple[Category, int]:
     for category, feature in plan.features():
         if wanted in (None, feature.name):
             return category, category.names.index(feature.name)
-    return labels.find_feature(plan, FeatureName(str(wanted)), "--feature")
+    return find_feature(plan, FeatureName(str(wanted)), "--feature")
 
 
 def _draw_field(axes: "Axes", plan: Plan, wanted: str | None, time: str | None) -> None:

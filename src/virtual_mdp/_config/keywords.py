@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 
 from .._core import times
+from .label_files import with_absolute_files
 from .loading import view_of
 from .virtual_config import BaseReference, VirtualConfig
 from .yaml_values import YamlValue
 
 
 def view_from_python(base: BaseReference, subsetting: Mapping[str, object]) -> VirtualConfig:
-    return view_of(base, _as_in_yaml(subsetting), Path(f"the subset of {base.name}"))
+    selectors = with_absolute_files(_as_in_yaml(subsetting), Path.cwd() / "the keywords")
+    return view_of(base, selectors, Path(f"the subset of {base.name}"))
 
 
 def _as_in_yaml(value: object) -> YamlValue:

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from .._core.errors import ConfigError, in_file
 from . import paths
+from .label_files import with_absolute_files
 from .mdp_config import MdpConfig, entries
 from .schema import check_keys
 from .virtual_config import BaseReference, VirtualConfig, virtual_config
@@ -40,6 +41,7 @@ def load_config(path: Path) -> Config:
     with in_file(path):
         if isinstance(config, MdpConfig) or _only_narrows_features(config, inline):
             return view_of(BaseReference("datastore.config_path", config=target), inline, path)
+        inline = with_absolute_files(inline, path)
         merged = {**config.document, "subsetting": {**config.keys.subsetting, **inline}, "build_path": None}
         return virtual_config(merged, target, entry=path)
 

@@ -9,6 +9,7 @@ from .._core.errors import ConfigError, suggest
 from .._storage import suffixes
 from .._storage.urls import is_url, redact
 from . import paths
+from .label_files import files_in, with_files, with_files_read
 from .schema import (
     SCHEMA_VERSION,
     STATISTICS_MODES,
@@ -59,6 +60,8 @@ class VirtualConfig:
     coords_from: str | None = field(repr=False)  # its location
     concat: Mapping[str, BaseReference]  # by key, as in `concat[0]`
     join: Mapping[str, BaseReference]  # by key, as in `join[0]`
+    #: That of `keys`, with the labels of each file in the place of its path.
+    subsetting: YamlMapping = field(repr=False)
     #: A mode, or the datastore to borrow them from. None means inherited, without the file saying so.
     statistics: str | BaseReference | None
     build_path: Path
@@ -72,6 +75,12 @@ class VirtualConfig:
         if isinstance(self.statistics, BaseReference):
             references[STATISTICS_FROM] = self.statistics
         return references
+
+    @property
+    def files(self) -> list[str]:
+        """The locations of all that it reads besides datastores."""
+        listed = [str(labels.path) for labels in files_in(self.subsetting)]
+        return [self.coords_from, *listed] if self.coords_from else listed
 
     @property
     def fills_missing_chunks(self) -> bool:
@@ -94,6 +103,8 @@ class VirtualConfig:
             "missing_chunks",
         )
         recipe = {key: plain(self.document[key]) for key in keys if self.document.get(key)}
+        if self.subsetting:
+            recipe["subsetting"] = plain(with_files(self.subsetting, "", lambda listed, _: listed.digest))
         recipe["statistics"] = (
             "from" if isinstance(self.statistics, BaseReference) else self.statistics or "inherit"
         )
@@ -117,6 +128,7 @@ def virtual_config(document: YamlMapping, path: Path, entry: Path | None = None)
         coords_from=keys.coords_from and paths.locate_from(keys.coords_from, path, "coords_from"),
         concat=_listed_references(keys.concat, path, "concat"),
         join=_listed_references(keys.join, path, "join"),
+        subsetting=with_files_read(keys.subsetting, "subsetting", path),
         statistics=_statistics(keys.statistics, path),
         build_path=build_path(keys.build_path, entry or path),
         entry=entry or path,

@@ -28,17 +28,19 @@ _SYNTAX_REMEDIES = {
 def read_yaml(path: Path) -> dict[str, YamlValue]:
     """Read a file of `key: value` lines. Anything else is a ConfigError that names the file."""
     with in_file(path):
-        try:
-            _refuse_special_file(path)
-            with path.open("rb") as handle:
-                data = handle.read(limits.CONFIG_BYTES + 1)
-        except FileNotFoundError:
-            raise ConfigError("there is no such file.", "Check the path.") from None
-        except OSError as error:
-            raise ConfigError(
-                f"cannot be read ({error.strerror}).", "Give the path of a YAML file."
-            ) from error
-        return parse_yaml(data)
+        return parse_yaml(read_regular_file(path, limits.CONFIG_BYTES + 1, "a YAML file"))
+
+
+def read_regular_file(path: Path, most_bytes: int, wanted: str) -> bytes:
+    """`wanted` says what it should be. The caller puts the file's name before any ConfigError."""
+    try:
+        _refuse_special_file(path)
+        with path.open("rb") as handle:
+            return handle.read(most_bytes)
+    except FileNotFoundError:
+        raise ConfigError("there is no such file.", "Check the path.") from None
+    except OSError as error:
+        raise ConfigError(f"cannot be read ({error.strerror}).", f"Give the path of {wanted}.") from error
 
 
 def _refuse_special_file(path: Path) -> None:
@@ -47,7 +49,7 @@ def _refuse_special_file(path: Path) -> None:
     if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
         return
     kind = {stat.S_IFIFO: "a pipe", stat.S_IFSOCK: "a socket"}.get(stat.S_IFMT(mode), "a device")
-    raise ConfigError(f"is {kind}, not a regular file.", "Save the config to a file, and give its path.")
+    raise ConfigError(f"is {kind}, not a regular file.", "Save it to a file, and give that path.")
 
 
 def parse_yaml(data: bytes | str) -> dict[str, YamlValue]:

@@ -43,6 +43,12 @@ def compose(outer: Indices, inner: Indices) -> Indices:
     return outer.start + inner * outer.step if isinstance(outer, range) else outer[inner]
 
 
+def spans_spelled_out(starts: Array, counts: Array) -> Array:
+    """List the indices of each span in turn: starts [7, 2] with counts [2, 3] give [7, 8, 2, 3, 4]."""
+    indices: Array = np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+    return indices
+
+
 def stretches(indices: Array) -> list[Array]:
     """Split rising indices wherever one is skipped."""
     return np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1) if len(indices) else []

@@ -4,6 +4,7 @@ CONFIG_BYTES = 8 * 2**20
 CONFIG_VALUES = 1_000_000  # with every alias expanded
 CONFIG_CHARACTERS = 4 * CONFIG_BYTES  # with every alias expanded
 CONFIG_NESTING = 50
+LABEL_FILE_BYTES = 256 * 2**20
 CHAIN_DEPTH = 32  # configs that are each the base of the next
 DERIVATION_STEPS = 10_000  # fields behind one derived feature
 DECODED_CHUNK_BYTES = 8 * 2**30

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from .errors import ConfigError
 
 SECOND = 1_000_000
-_MINUTE, _HOUR, _DAY = 60 * SECOND, 3600 * SECOND, 86400 * SECOND
+_MINUTE, _HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86400 * SECOND
 #: A date of three fields covers a day, one of four covers an hour, and so on.
-_LENGTH_BY_FIELD_COUNT = {3: _DAY, 4: _HOUR, 5: _MINUTE, 6: SECOND}
+_LENGTH_BY_FIELD_COUNT = {3: DAY, 4: _HOUR, 5: _MINUTE, 6: SECOND}
 _EPOCH = "microseconds since 1970-01-01"
 _GREGORIAN = "proleptic_gregorian"
 
@@ -54,6 +54,28 @@ def ticks(values: NDArray[Any]) -> NDArray[np.int64]:
 def from_ticks(values: int | NDArray[Any], calendar: str) -> Any:
     """Return a cftime date for a single tick, or an array of them for an array."""
     return cftime.num2date(values, _EPOCH, calendar)
+
+
+def months_of(dates: NDArray[Any]) -> NDArray[Any]:
+    """January is 1."""
+    if dates.dtype.kind == "O":
+        return np.array([date.month for date in dates])
+    months: NDArray[Any] = (dates + np.timedelta64(SECOND // 2, "us")).astype("M8[M]").astype(int) % 12 + 1
+    return months
+
+
+def hours_of(moments: NDArray[np.int64]) -> NDArray[Any]:
+    """Return the hour of the day for each tick."""
+    hours: NDArray[Any] = whole_seconds(moments) % DAY // _HOUR
+    return hours
+
+
+def like(moments: NDArray[np.int64], model: NDArray[Any]) -> NDArray[Any]:
+    """Turn ticks into dates or durations of the same kind as those of `model`."""
+    if model.dtype.kind == "O":
+        return np.asarray(from_ticks(moments, calendar_of(model)), object)
+    kind = model.dtype.kind
+    return moments.astype(f"{kind}8[us]").astype(np.promote_types(model.dtype, f"{kind}8[s]"))
 
 
 def period(text: str, calendar: str, key: str) -> tuple[int, int]:
@@ -98,6 +120,11 @@ def _match_date(text: str, key: str) -> re.Match[str]:
 def _first_tick(fields: list[int], calendar: str) -> int:
     """A month or a day that is left out counts as the first."""
     padded = fields + [1] * max(0, 3 - len(fields))
+    if calendar == _GREGORIAN and padded[0]:
+        # This is many times faster than cftime, which counts in a file of dates.
+        year, month, day, hour, minute, second = padded + [0] * (6 - len(padded))
+        moment = datetime.datetime(year, month, day, hour, minute, second)
+        return (moment - datetime.datetime(1970, 1, 1)) // datetime.timedelta(microseconds=1)
     return int(cftime.date2num(cftime.datetime(*padded, calendar=calendar), _EPOCH, calendar))
 
 
@@ -128,7 +155,7 @@ def duration(text: str, key: str) -> int:
             f"{key} is '{text}', which is not a duration of a fixed length.",
             "Write it as in PT6H, P1D, 6h or 10min.",
         )
-    units = (7 * _DAY, _DAY, _HOUR, _MINUTE, SECOND)
+    units = (7 * DAY, DAY, _HOUR, _MINUTE, SECOND)
     return round(sum(float(amount or 0) * unit for amount, unit in zip(match.groups(), units, strict=True)))
 
 
@@ -136,7 +163,7 @@ def duration_text(length: int) -> str:
     """Write a number of ticks as an ISO 8601 duration, such as `P1DT6H`."""
     if not length:
         return "PT0H"
-    days, rest = divmod(int(length), _DAY)
+    days, rest = divmod(int(length), DAY)
     amounts = {"H": rest // _HOUR, "M": rest % _HOUR // _MINUTE, "S": rest % _MINUTE / SECOND}
     clock = "".join(f"{amount:g}{unit}" for unit, amount in amounts.items() if amount)
     day_part = f"{days}D" if days else ""
@@ -177,7 +204,7 @@ def gaps(moments: NDArray[np.int64], step: int | None) -> NDArray[np.intp]:
     if step is None:
         return np.empty(0, np.intp)
     # Months and years differ in length.
-    slack = 3 * _DAY if step >= 28 * _DAY else 0
+    slack = 3 * DAY if step >= 28 * DAY else 0
     return np.flatnonzero(np.abs(whole_seconds(np.diff(moments)) - step) > slack)
 
 

@@ -11,40 +11,34 @@ from .._config.schema import (
     SplitKeys,
     SplittingKeys,
     check_keys,
-    label_texts,
     unknown_key,
 )
 from .._config.yaml_values import plain, text_of
 from .._core.errors import ConfigError
-from .._operations.labels import find_feature
+from .._operations.names import find_feature
 from .._operations.selectors import (
     Area,
     CategoryChoice,
     CoordinateName,
     DerivedFeature,
     DimensionSelector,
-    Drop,
     FeatureName,
     FeatureSelector,
     GridAxisSelector,
-    Keep,
-    LabelList,
-    LabelRange,
-    LabelSelector,
     Mask,
     Renaming,
     Selector,
     Split,
     Splitting,
+    TrimEdge,
 )
-from .._plan.axis import Axis, as_number
+from .._plan.axis import as_number
 from .._plan.features import GRID
 from .._plan.plan import Plan
 from .._plan.statistic_origins import StatisticsRequest
+from .label_parsing import parse_label_list, parse_labels, whole_number
 
-_RANGE_KEYS = ("start", "end", "step", "stride")
 _SIDES = ("north", "west", "south", "east")
-_MOST_STRIDE_DIGITS = 9
 
 
 def parse_categories(categories: Mapping[str, Sequence[str]]) -> list[CategoryChoice]:
@@ -59,7 +53,7 @@ def parse_subsetting(subsetting: Mapping[str, object], plan: Plan) -> dict[str, 
 def _selector(name: str, given: object, plan: Plan) -> Selector:
     key, categories = f"subsetting.{name}", _categories_by_feature_dim(plan)
     if name in categories:
-        return FeatureSelector(categories[name], _label_list(given, key))
+        return FeatureSelector(categories[name], parse_label_list(given, key))
     if name == plan.time_dim or name in plan.dims:
         return DimensionSelector(name, parse_labels(given, plan.axis(name), key))
     if name in plan.grid_axes:
@@ -68,9 +62,13 @@ def _selector(name: str, given: object, plan: Plan) -> Selector:
         return _area(given, key)
     if name == "mask":
         return _mask(given, plan, key)
+    if name == "trim_edge":
+        return TrimEdge(
+            whole_number(given, key, 0, "It takes the number of points to leave out on each side.")
+        )
     if name in ("x", "y", *(plan.grid.lat_lon or ())):
         raise _not_a_grid_axis(name, plan, key)
-    raise unknown_key(key, name, [*categories, *plan.dims, *plan.grid_axes, "area", "mask"])
+    raise unknown_key(key, name, [*categories, *plan.dims, *plan.grid_axes, "area", "mask", "trim_edge"])
 
 
 def _categories_by_feature_dim(plan: Plan) -> dict[str, str]:
@@ -87,36 +85,6 @@ def _not_a_grid_axis(name: str, plan: Plan, key: str) -> ConfigError:
     return ConfigError(
         f"{key} cannot be used: the grid of {plan.name} is stacked from {axes}.", "Use those, or `area`."
     )
-
-
-def parse_labels(given: object, axis: Axis, key: str) -> LabelSelector:
-    """Parse a label, a list of labels, `drop`, or a range, which only an ordered axis can have."""
-    if axis.is_ordered and isinstance(given, Mapping) and "drop" not in given:
-        return _label_range(given, key)
-    return _label_list(given, key)
-
-
-def _label_list(given: object, key: str) -> LabelList:
-    if not isinstance(given, Mapping):
-        return Keep(label_texts(given, key))
-    check_keys(given, ("drop",), key)
-    return Drop(label_texts(given.get("drop", []), key))
-
-
-def _label_range(given: Mapping[str, object], key: str) -> LabelRange:
-    check_keys(given, (*_RANGE_KEYS, "drop"), key)
-    start, end, step, stride = (
-        None if given.get(name) is None else text_of(given[name]) for name in _RANGE_KEYS
-    )
-    if stride is None:
-        return LabelRange(start, end, step)
-    if step is not None:
-        raise ConfigError(f"{key} has both a step and a stride.", "Keep one of them.")
-    if not stride.isdecimal() or len(stride) > _MOST_STRIDE_DIGITS or int(stride) < 1:
-        raise ConfigError(
-            f"{key}.stride is {stride}.", "It takes a whole number from 1 up: 2 keeps every second label."
-        )
-    return LabelRange(start, end, stride=int(stride))
 
 
 def _area(given: object, key: str) -> Area:

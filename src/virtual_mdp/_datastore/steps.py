@@ -134,7 +134,7 @@ def _derived_features(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Pl
 
 
 def _subsetting(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
-    selectors = parse_subsetting(config.keys.subsetting, plan)
+    selectors = parse_subsetting(config.subsetting, plan)
     fields = {name: _read_static_field(plan, name) for name in subset.fields_needed(selectors.values())}
     needed = subset.coordinates_needed(plan, selectors.values())
     return subset.subset(_with_loaded(plan, needed), selectors, fields)

@@ -47,8 +47,8 @@ def _locations(datastore: Datastore) -> Iterator[str]:
             yield from (str(member.config.path), str(member.config.entry))
         if isinstance(member.config, MdpConfig):
             yield from stated_paths(member.config)
-        elif member.config and member.config.coords_from:
-            yield member.config.coords_from
+        elif member.config:
+            yield from member.config.files
         if member.build:
             yield str(member.build.root)
         if member.dataset:

@@ -12,7 +12,7 @@ from .._core.errors import ConfigError, listing, suggest
 from .._plan.features import Category, ordered_dims
 from .._plan.plan import Plan
 from .combine import append_features
-from .labels import FeaturePlace, match_features
+from .names import FeaturePlace, match_features
 from .redimension import with_dims
 from .selectors import CategoryChoice
 from .take import take_features

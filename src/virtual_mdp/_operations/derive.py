@@ -17,7 +17,7 @@ from .._plan.computed_run import Computed
 from .._plan.features import GRID, Category, Feature, ordered_dims
 from .._plan.plan import Plan
 from .combine import append_features
-from .labels import find_feature
+from .names import find_feature
 from .selectors import CoordinateName, DerivedFeature, FeatureName
 from .take import take_features
 

@@ -1,72 +1,21 @@
 """Finding the positions that a selector means along one dimension."""
 
-import fnmatch
+import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from .._core import times
-from .._core.arrays import Array
-from .._core.errors import ConfigError, listing, suggest
+from .._core.arrays import Array, spans_spelled_out
+from .._core.errors import ConfigError, listing
 from .._plan.axis import Axis
-from .._plan.features import Category
-from .._plan.plan import Plan
-from .selectors import Drop, FeatureName, Keep, LabelList, LabelRange, LabelSelector
+from .names import match_names
+from .selectors import Drop, Filtered, Keep, LabelFile, LabelRange, LabelSelector, ListEntry
 
 _LABELS_IN_A_MESSAGE = 8
-
-
-class FeaturePlace(NamedTuple):
-    category: str
-    column: int
-
-    def name_in(self, plan: Plan) -> str:
-        return plan.categories[self.category].features[self.column].name
-
-
-def match_features(plan: Plan, pattern: str, key: str) -> list[FeaturePlace]:
-    """A name or a glob matches in every category, unless it starts with one, as in `state.u*`."""
-    has_category = "." in pattern and pattern.partition(".")[0] in plan.categories
-    names = {
-        FeaturePlace(category.name, column): f"{category.name}.{name}" if has_category else name
-        for category in plan.categories.values()
-        for column, name in enumerate(category.names)
-    }
-    distinct = list(dict.fromkeys(names.values()))
-    hits = {distinct[position] for position in match_names(Keep((pattern,)), distinct, key, plan.name)}
-    return [place for place, name in names.items() if name in hits]
-
-
-def find_feature(plan: Plan, name: FeatureName, key: str) -> tuple[Category, int]:
-    """Return the feature's category, and its position there."""
-    category = plan.categories.get(name.category)
-    if category is None or name.feature not in category.names:
-        choices = [f"{category.name}.{feature.name}" for category, feature in plan.features()]
-        raise ConfigError(
-            f"{key} is '{name.text}', which is not a feature of {plan.name}.", suggest(name.text, choices)
-        )
-    return category, category.names.index(name.feature)
-
-
-def match_names(selector: LabelList, names: Sequence[str], key: str, owner: str) -> list[int]:
-    """Return positions in `names`. An exact name beats a glob, and a name stays where it first matched."""
-    positions = {name: position for position, name in enumerate(names)}
-    matched: dict[int, None] = {}
-    for pattern in selector.labels:
-        if pattern in positions:
-            hits = [pattern]
-        else:
-            hits = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
-        if not hits:
-            advice = "Put a list in brackets: [a, b]. " if "," in pattern else ""
-            raise ConfigError(
-                f"'{pattern}' matches nothing in {owner}.", f"{advice}{suggest(pattern, names)}", where=key
-            )
-        matched.update(dict.fromkeys(positions[name] for name in hits))
-    if isinstance(selector, Drop):
-        return [position for position in range(len(names)) if position not in matched]
-    return list(matched)
 
 
 def select(
@@ -83,16 +32,18 @@ def select(
     `spacing` is the axis's step, if that is known. With `wraps`, the labels are longitudes, so that a range
     may cross their seam.
     """
-    if isinstance(selector, LabelRange):
-        positions = _in_range(axis, selector, key, owner, spacing, wraps)
-    elif axis.is_ordered:
-        positions = _listed(axis, selector, key, owner)
-    else:
+    if isinstance(selector, Keep | Drop) and not axis.is_ordered:
         positions = np.array(match_names(selector, [str(value) for value in axis.values], key, owner), int)
+    else:
+        positions = _Search(axis, owner, spacing, wraps).select(selector, key)
     if not len(positions):
-        extent = axis.span_text if axis.is_ordered else listing(axis.values)
-        raise ConfigError(f"{key} selects nothing: {owner} has {axis.name} {extent}.", "Widen the selection.")
+        raise _selects_nothing(axis, key, owner)
     return positions
+
+
+def _selects_nothing(axis: Axis, key: str, owner: str) -> ConfigError:
+    extent = axis.span_text if axis.is_ordered else listing(axis.values)
+    return ConfigError(f"{key} selects nothing: {owner} has {axis.name} {extent}.", "Widen the selection.")
 
 
 def comparable_numbers(axis: Axis) -> Array:
@@ -100,52 +51,106 @@ def comparable_numbers(axis: Axis) -> Array:
     return axis.numbers if axis.is_temporal else axis.numbers.astype(np.float64)
 
 
-def _listed(axis: Axis, selector: LabelList, key: str, owner: str) -> Array:
-    """One text may match many labels, as a date matches all the times of that day."""
-    order = np.argsort(axis.numbers, kind="stable")
-    rising = comparable_numbers(axis)[order]
-    matched: dict[int, None] = {}
-    for text in selector.labels:
-        low, high = axis.bounds(text, key)
-        hits = order[np.searchsorted(rising, low) : np.searchsorted(rising, high, "right")]
-        if not len(hits):
+@dataclass(frozen=True)
+class _Search:
+    """Looks up labels and ranges on an ordered axis, which it sorts only once."""
+
+    axis: Axis
+    owner: str
+    spacing: float | None
+    wraps: bool
+
+    @cached_property
+    def _numbers(self) -> Array:
+        return comparable_numbers(self.axis)
+
+    @cached_property
+    def _order(self) -> Array:
+        return np.argsort(self._numbers, kind="stable")
+
+    @cached_property
+    def _rising(self) -> Array:
+        return self._numbers[self._order]
+
+    def select(self, selector: LabelSelector, key: str) -> Array:
+        if isinstance(selector, LabelRange):
+            return self._in_range(selector, key)
+        if isinstance(selector, Keep):
+            return self._listed(selector.labels, key)
+        if isinstance(selector, Drop):
+            return np.flatnonzero(self._passing(Filtered(LabelRange(), selector.labels), key))
+        positions = self.select(selector.among, key)
+        kept: Array = positions[self._passing(selector, key)[positions]]
+        return kept
+
+    def _passing(self, filters: Filtered, key: str) -> Array:
+        passes = np.ones(len(self._numbers), bool)
+        passes[self._listed(filters.drop, f"{key}.drop")] = False
+        if filters.months:
+            passes &= np.isin(times.months_of(self.axis.values), filters.months)
+        if filters.hours:
+            passes &= np.isin(times.hours_of(self.axis.numbers), filters.hours)
+        return passes
+
+    def _listed(self, entries: Sequence[ListEntry], key: str) -> Array:
+        """A position stays where it first matched. Every entry has to match something."""
+        found = [np.empty(0, int)]
+        for are_labels, neighbours in itertools.groupby(entries, lambda entry: isinstance(entry, str)):
+            if are_labels:
+                found.append(self._of_labels(list(map(str, neighbours)), key))
+            else:
+                found += [self._of_entry(entry, key) for entry in neighbours if not isinstance(entry, str)]
+        distinct: Array = pd.unique(np.concatenate(found))
+        return distinct
+
+    def _of_entry(self, entry: LabelRange | LabelFile, key: str) -> Array:
+        if isinstance(entry, LabelFile):
+            return self._of_labels(entry.labels, f"{key}: {entry.name}")
+        positions = self._in_range(entry, key)
+        if not len(positions):
+            ends = f"from {entry.start or 'the start'} to {entry.end or 'the end'}"
+            raise _selects_nothing(self.axis, f"{key}: the range {ends}", self.owner)
+        return positions
+
+    def _of_labels(self, labels: Sequence[str] | Array, key: str) -> Array:
+        """One text may match many labels, as a date matches all the times of that day."""
+        lows, highs = self.axis.bounds_of_each(labels, key)
+        starts, stops = np.searchsorted(self._rising, lows), np.searchsorted(self._rising, highs, "right")
+        if len(absent := np.flatnonzero(starts == stops)):
             raise ConfigError(
-                f"{owner} has no {axis.name} '{text}'.",
-                f"It has {axis.span_text}: {_first_labels(axis)}.",
+                f"{self.owner} has no {self.axis.name} '{labels[absent[0]]}'.",
+                f"It has {self.axis.span_text}: {_first_labels(self.axis)}.",
                 where=key,
             )
-        matched.update(dict.fromkeys(hits.tolist()))
-    if isinstance(selector, Drop):
-        return np.setdiff1d(np.arange(len(order)), list(matched))
-    return np.array(list(matched), int)
+        return self._order[spans_spelled_out(starts, stops - starts)]
+
+    def _in_range(self, selector: LabelRange, key: str) -> Array:
+        axis, numbers = self.axis, self._numbers
+        if self.wraps and selector.start is not None and selector.end is not None:
+            west = axis.bounds(selector.start, f"{key}.start")[0]
+            east = axis.bounds(selector.end, f"{key}.end")[1]
+            positions = np.flatnonzero(within_longitudes(numbers, west, east))
+            numbers = (numbers - west) % 360
+            # Across the seam, count on from the start, so that a stride keeps the spacing even.
+            if (np.diff(positions) > 1).any():
+                positions = positions[np.argsort(numbers[positions], kind="stable")]
+        else:
+            low, high = _limits(axis, selector, key)
+            within = slice(np.searchsorted(self._rising, low), np.searchsorted(self._rising, high, "right"))
+            positions = np.sort(self._order[within])
+        if selector.step is not None and len(positions):
+            positions = every_step(
+                axis, numbers, positions, selector.step, f"{key}.step", self.owner, self.spacing
+            )
+        if selector.stride is not None and len(positions):
+            positions = _every_stride(numbers, positions, selector.stride, self.spacing)
+        return np.sort(positions)
 
 
 def _first_labels(axis: Axis) -> str:
     count = len(axis.values)
     shown = listing(map(axis.text, range(min(count, _LABELS_IN_A_MESSAGE))))
     return f"{shown}, ..." if count > _LABELS_IN_A_MESSAGE else shown
-
-
-def _in_range(
-    axis: Axis, selector: LabelRange, key: str, owner: str, spacing: float | None, wraps: bool
-) -> Array:
-    numbers = comparable_numbers(axis)
-    if wraps and selector.start is not None and selector.end is not None:
-        west = axis.bounds(selector.start, f"{key}.start")[0]
-        east = axis.bounds(selector.end, f"{key}.end")[1]
-        positions = np.flatnonzero(within_longitudes(numbers, west, east))
-        numbers = (numbers - west) % 360
-        # Across the seam, count on from the start, so that a stride keeps the spacing even.
-        if (np.diff(positions) > 1).any():
-            positions = positions[np.argsort(numbers[positions], kind="stable")]
-    else:
-        low, high = _limits(axis, selector, key)
-        positions = np.flatnonzero((numbers >= low) & (numbers <= high))
-    if selector.step is not None and len(positions):
-        positions = every_step(axis, numbers, positions, selector.step, f"{key}.step", owner, spacing)
-    if selector.stride is not None and len(positions):
-        positions = _every_stride(numbers, positions, selector.stride, spacing)
-    return np.sort(positions)
 
 
 def _limits(axis: Axis, selector: LabelRange, key: str) -> tuple[float, float]:
@@ -194,7 +199,7 @@ def every_step(
         once, twice = _distance_text(axis, spacing), _distance_text(axis, 2 * spacing)
         raise ConfigError(
             f"{key} is {step_text}, but {owner} has a {axis.name} step of {once}.",
-            f"A view can skip steps but cannot interpolate. Use a multiple of {once}, such as {twice}.",
+            f"A selection can skip steps but cannot interpolate. Use a multiple of {once}, such as {twice}.",
         )
     distances = np.abs(numbers[positions] - numbers[positions[0]])
     if axis.is_temporal:

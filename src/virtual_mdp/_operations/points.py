@@ -18,7 +18,9 @@ from .take import take
 
 def by_index(plan: Plan, selector: LabelSelector, key: str) -> Array:
     """Find points by their labels along `grid_index`."""
-    return np.isin(np.arange(plan.grid.size), labels.select(plan.axis(GRID), selector, key, plan.name))
+    is_kept = np.zeros(plan.grid.size, bool)
+    is_kept[labels.select(plan.axis(GRID), selector, key, plan.name)] = True
+    return is_kept
 
 
 def along_axis(plan: Plan, selector: GridAxisSelector, key: str) -> Array:
@@ -29,6 +31,22 @@ def along_axis(plan: Plan, selector: GridAxisSelector, key: str) -> Array:
     is_label_kept[labels.select(axis, selector.labels, key, plan.name, wraps=wraps)] = True
     is_point_kept: Array = is_label_kept[label_of_point]
     return is_point_kept
+
+
+def within_edge(plan: Plan, width: int, key: str) -> Array:
+    """Find the points that are at least `width` from both ends of each axis."""
+    grid = plan.grid
+    grid.require_axes(key, plan.name, "Use `area` or `mask`.")
+    if 2 * width >= min(grid.shape):
+        raise ConfigError(
+            f"{key} is {width}, which leaves nothing of {plan.name} ({grid.shape[0]} x {grid.shape[1]}).",
+            f"Use at most {(min(grid.shape) - 1) // 2}.",
+        )
+    inside = np.ones(grid.size, bool)
+    for axis in grid.axes:
+        ranks = grid.ranks(axis)
+        inside &= ((ranks >= width) & (ranks < len(ranks) - width))[grid.labels(axis)[1]]
+    return inside
 
 
 def in_area(plan: Plan, area: Area, key: str) -> Array:

@@ -7,21 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from .._core.arrays import Array
 from .._plan.statistic_origins import StatisticsRequest
-
-
-@dataclass(frozen=True)
-class Keep:
-    """Keep these labels, in this order. Names may be globs."""
-
-    labels: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Drop:
-    """Keep all labels but these. Names may be globs."""
-
-    labels: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -37,8 +24,43 @@ class LabelRange:
     stride: int | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class LabelFile:
+    """The labels that a file lists, as texts or as numbers."""
+
+    name: str
+    labels: tuple[str, ...] | Array
+
+
+ListEntry: TypeAlias = str | LabelRange | LabelFile
+
+
+@dataclass(frozen=True)
+class Keep:
+    """Keep these labels, in this order. Names may be globs."""
+
+    labels: tuple[ListEntry, ...]
+
+
+@dataclass(frozen=True)
+class Drop:
+    """Keep all labels but these. Names may be globs."""
+
+    labels: tuple[ListEntry, ...]
+
+
+@dataclass(frozen=True)
+class Filtered:
+    """Keep those labels of a range or a list that pass some filters. An empty filter lets all pass."""
+
+    among: Keep | LabelRange
+    drop: tuple[ListEntry, ...] = ()
+    months: tuple[int, ...] = ()
+    hours: tuple[int, ...] = ()
+
+
 LabelList: TypeAlias = Keep | Drop
-LabelSelector: TypeAlias = Keep | Drop | LabelRange
+LabelSelector: TypeAlias = Keep | Drop | LabelRange | Filtered
 
 
 @dataclass(frozen=True)
@@ -110,7 +132,14 @@ class Mask:
     maximum: float
 
 
-Selector: TypeAlias = FeatureSelector | DimensionSelector | GridAxisSelector | Area | Mask
+@dataclass(frozen=True)
+class TrimEdge:
+    """Select the grid points that are left when this many go from each side of both axes."""
+
+    width: int
+
+
+Selector: TypeAlias = FeatureSelector | DimensionSelector | GridAxisSelector | Area | Mask | TrimEdge
 
 
 @dataclass(frozen=True)

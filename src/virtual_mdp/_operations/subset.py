@@ -12,20 +12,23 @@ from .._core.errors import ConfigError, listing, suggest
 from .._plan.features import GRID
 from .._plan.plan import Plan, time_step_of
 from . import labels, points
+from .names import match_names
 from .selectors import (
     Area,
     DimensionSelector,
     FeatureName,
     FeatureSelector,
+    Filtered,
     GridAxisSelector,
     Keep,
     LabelRange,
+    LabelSelector,
     Mask,
     Renaming,
     Selector,
+    TrimEdge,
 )
-from .splits import clip_splits
-from .take import take, take_features
+from .take import take, take_features, take_times
 
 
 def coordinates_needed(plan: Plan, selectors: Iterable[Selector]) -> list[str]:
@@ -34,7 +37,7 @@ def coordinates_needed(plan: Plan, selectors: Iterable[Selector]) -> list[str]:
     for selector in selectors:
         if isinstance(selector, Area):
             names += [name for name in plan.grid.identifying if name != GRID]
-        elif isinstance(selector, GridAxisSelector):
+        elif isinstance(selector, GridAxisSelector | TrimEdge):
             names += plan.grid_axes
     return names
 
@@ -69,6 +72,8 @@ def subset(plan: Plan, selectors: Mapping[str, Selector], fields: Mapping[Featur
                 points_kept[name] = points.in_area(plan, selector, key)
             case Mask():
                 points_kept[name] = points.in_mask(fields[selector.feature], selector, key)
+            case TrimEdge(width):
+                points_kept[name] = points.within_edge(plan, width, key)
             case _:
                 assert_never(selector)
     if not any(category.features for category in result.categories.values()):
@@ -87,7 +92,7 @@ def _select_common_points(plan: Plan, points_kept: Mapping[str, Array]) -> Plan:
 
 def _select_features(plan: Plan, selector: FeatureSelector, key: str) -> Plan:
     category = plan.categories[selector.category]
-    positions = labels.match_names(selector.names, category.names, key, plan.name)
+    positions = match_names(selector.names, category.names, key, plan.name)
     # Training without forcing or static features is an ablation; without a state it is a mistake.
     if not positions and category.name == "state":
         raise ConfigError(f"{key} selects nothing.", f"Keep at least one of {listing(category.names)}.")
@@ -95,17 +100,27 @@ def _select_features(plan: Plan, selector: FeatureSelector, key: str) -> Plan:
 
 
 def _select_times(plan: Plan, selector: DimensionSelector, key: str) -> Plan:
-    """The time step follows the selection, except that dropped times only leave gaps."""
-    axis, time_step = plan.axis(selector.dim), plan.time_step
-    positions = np.sort(labels.select(axis, selector.labels, key, plan.name, spacing=time_step))
-    match selector.labels:
-        case Keep():
-            time_step = time_step_of(axis.values[positions]) or time_step
+    positions = labels.select(
+        plan.axis(selector.dim), selector.labels, key, plan.name, spacing=plan.time_step
+    )
+    return take_times(plan, np.sort(positions), _time_step_of(plan, selector.labels, key))
+
+
+def _time_step_of(plan: Plan, selector: LabelSelector, key: str) -> int | None:
+    """The time step follows the selection, except that dropped times and months only leave gaps."""
+    axis, time_step = plan.axis(str(plan.time_dim)), plan.time_step
+    match selector:
+        case Filtered(among, hours=()):
+            return _time_step_of(plan, among, key)
+        case Keep() | Filtered():
+            regular = replace(selector, drop=(), months=()) if isinstance(selector, Filtered) else selector
+            positions = labels.select(axis, regular, key, plan.name, spacing=time_step)
+            return time_step_of(axis.values[np.sort(positions)]) or time_step
         case LabelRange(step=str(step)) if axis.is_temporal:
-            time_step = int(axis.step(step, key))
+            return int(axis.step(step, key))
         case LabelRange(stride=int(stride)) if time_step:
-            time_step *= stride
-    return clip_splits(replace(take(plan, selector.dim, positions), time_step=time_step), plan)
+            return time_step * stride
+    return time_step
 
 
 def rename(plan: Plan, renaming: Renaming) -> Plan:

@@ -8,6 +8,7 @@ import numpy as np
 from .._core.arrays import Indices, as_indexer, compact
 from .._plan.cutting import Cutter
 from .._plan.plan import Plan
+from .splits import clip_splits
 
 
 def take(plan: Plan, dim: str, indices: Indices) -> Plan:
@@ -28,6 +29,11 @@ def take(plan: Plan, dim: str, indices: Indices) -> Plan:
         for name, category in plan.categories.items()
     }
     return replace(plan, categories=categories, coords=plan.coords.isel(indexer))
+
+
+def take_times(plan: Plan, steps: Indices, time_step: int | None) -> Plan:
+    """Keep some rising time steps, which then count as `time_step` apart, and clip the splits to them."""
+    return clip_splits(replace(take(plan, str(plan.time_dim), steps), time_step=time_step), plan)
 
 
 def take_features(plan: Plan, category_name: str, positions: Sequence[int]) -> Plan:

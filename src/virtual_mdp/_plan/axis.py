@@ -1,5 +1,7 @@
 """The labels along one dimension, and how a config's values compare with them."""
 
+import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,12 +43,29 @@ class Axis:
         if self.is_temporal:
             length = self.step(text, key)
             return length, length
-        number = as_number(text, key)
-        if self.values.dtype.kind != "f" or not np.isfinite(number):
-            return number, number
-        # 55.1 has to meet the label 55.1, in float32 and after the rounding of `arange`.
-        slack = abs(number) * max(float(np.finfo(self.values.dtype).eps), 1e-12) + 1e-12 * self._magnitude
-        return number - slack, number + slack
+        low, high = self._with_slack(np.array(as_number(text, key)))
+        return float(low), float(high)
+
+    def bounds_of_each(self, labels: Sequence[str] | Array, key: str) -> tuple[Array, Array]:
+        """Work like `bounds`, but quickly on many labels. An array holds numbers."""
+        if not self.is_temporal:
+            with contextlib.suppress(ValueError):
+                numbers = labels if isinstance(labels, np.ndarray) else np.fromiter(map(float, labels), float)
+                if not np.isnan(numbers).any():
+                    return self._with_slack(numbers)
+        # This also names a label that is no number.
+        lows, highs = np.array([self.bounds(str(label), key) for label in labels]).reshape(-1, 2).T
+        return lows, highs
+
+    def _with_slack(self, numbers: Array) -> tuple[Array, Array]:
+        """55.1 has to meet the label 55.1, in float32 and after the rounding of `arange`."""
+        exact = numbers.astype(np.float64)
+        if self.values.dtype.kind != "f":
+            return exact, exact
+        dtypes = (dtype for dtype in (self.values.dtype, numbers.dtype) if dtype.kind == "f")
+        precision = max(1e-12, *(float(np.finfo(dtype).eps) for dtype in dtypes))
+        slack = np.where(np.isfinite(exact), np.abs(exact) * precision + 1e-12 * self._magnitude, 0)
+        return exact - slack, exact + slack
 
     def step(self, text: str, key: str) -> float:
         if self.is_temporal:

@@ -35,6 +35,26 @@ class Grid:
         """Return an axis's distinct labels in stored order, and each point's position among them."""
         return self._factors[axis]
 
+    def ranks(self, axis: str) -> Array:
+        """Number an axis's labels from one edge of the grid to the other, in their stored direction.
+
+        That is their stored order, unless an area across the seam of the longitudes lies at both ends.
+        """
+        labels = self.labels(axis)[0]
+        ranks = np.arange(len(labels))
+        if not self.is_longitude(axis) or len(labels) < 3:
+            return ranks
+        steps = np.abs((np.diff(labels, append=labels[0]) + 180) % 360 - 180)
+        if steps[:-1].max() > 1.5 * steps[-1] > 0:
+            return np.roll(ranks, int(steps.argmax()) + 1)
+        return ranks
+
+    def require_axes(self, key: str, owner: str, remedy: str) -> None:
+        if len(self.axes) != 2:
+            raise ConfigError(
+                f"{key} cannot be used: {owner} has an unstructured grid, with no two axes.", remedy
+            )
+
     @cached_property
     def _factors(self) -> dict[str, tuple[Array, Array]]:
         return {axis: self._factorize(axis) for axis in self.axes}

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 import numpy as np
 import xarray as xr
 
-from .._core.arrays import Array, Indices, as_array
+from .._core.arrays import Array, Indices, as_array, spans_spelled_out
 
 if TYPE_CHECKING:
     from .cutting import Cutter
@@ -56,7 +56,7 @@ class StepLinks(NamedTuple):
             np.searchsorted(as_array(further.users), self.used, side) for side in ("left", "right")
         )
         counts = stop - first
-        rows = np.repeat(first - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+        rows = spans_spelled_out(first, counts)
         return StepLinks(np.repeat(self.users, counts), as_array(further.used)[rows])
 
 

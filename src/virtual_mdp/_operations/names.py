@@ -1,0 +1,73 @@
+"""Finding features, and other labels that are names, by name or by glob."""
+
+import fnmatch
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from .._core.errors import ConfigError, suggest
+from .._plan.features import Category
+from .._plan.plan import Plan
+from .selectors import Drop, FeatureName, Keep, LabelFile, LabelList, LabelRange
+
+
+class FeaturePlace(NamedTuple):
+    category: str
+    column: int
+
+    def name_in(self, plan: Plan) -> str:
+        return plan.categories[self.category].features[self.column].name
+
+
+def match_features(plan: Plan, pattern: str, key: str) -> list[FeaturePlace]:
+    """A name or a glob matches in every category, unless it starts with one, as in `state.u*`."""
+    has_category = "." in pattern and pattern.partition(".")[0] in plan.categories
+    names = {
+        FeaturePlace(category.name, column): f"{category.name}.{name}" if has_category else name
+        for category in plan.categories.values()
+        for column, name in enumerate(category.names)
+    }
+    distinct = list(dict.fromkeys(names.values()))
+    hits = {distinct[position] for position in match_names(Keep((pattern,)), distinct, key, plan.name)}
+    return [place for place, name in names.items() if name in hits]
+
+
+def find_feature(plan: Plan, name: FeatureName, key: str) -> tuple[Category, int]:
+    """Return the feature's category, and its position there."""
+    category = plan.categories.get(name.category)
+    if category is None or name.feature not in category.names:
+        choices = [f"{category.name}.{feature.name}" for category, feature in plan.features()]
+        raise ConfigError(
+            f"{key} is '{name.text}', which is not a feature of {plan.name}.", suggest(name.text, choices)
+        )
+    return category, category.names.index(name.feature)
+
+
+def match_names(selector: LabelList, names: Sequence[str], key: str, owner: str) -> list[int]:
+    """Return positions in `names`. An exact name beats a glob, and a name stays where it first matched."""
+    positions = {name: position for position, name in enumerate(names)}
+    matched: dict[int, None] = {}
+    for pattern, place in _patterns(selector, key):
+        if pattern in positions:
+            hits = [pattern]
+        else:
+            hits = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
+        if not hits:
+            advice = "Put a list in brackets: [a, b]. " if "," in pattern else ""
+            raise ConfigError(
+                f"'{pattern}' matches nothing in {owner}.", f"{advice}{suggest(pattern, names)}", where=place
+            )
+        matched.update(dict.fromkeys(positions[name] for name in hits))
+    if isinstance(selector, Drop):
+        return [position for position in range(len(names)) if position not in matched]
+    return list(matched)
+
+
+def _patterns(selector: LabelList, key: str) -> Iterator[tuple[str, str]]:
+    """Yield each name or glob, with the place where it stands."""
+    for entry in selector.labels:
+        if isinstance(entry, LabelRange):
+            raise ConfigError(f"{key} has a range, but its labels are names.", "List them, or use a glob.")
+        if isinstance(entry, LabelFile):
+            yield from ((str(label), f"{key}: {entry.name}") for label in entry.labels)
+        else:
+            yield entry, key
