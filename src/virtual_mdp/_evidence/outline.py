@@ -16,6 +16,7 @@ from .._plan.features import GRID, Feature, IndexMap
 from .._plan.plan import Plan
 from .._plan.stored_arrays import ChunkedArray
 from .._plan.stored_run import Stored, stored_runs
+from .._plan.weights import Weights
 
 
 def all_features(plan: Plan) -> list[Feature]:
@@ -53,6 +54,9 @@ class _Outliner:
 
     def coordinate(self, variable: xr.Variable) -> object:
         return self._once(variable, lambda: [list(map(str, variable.dims)), values_checksum(variable.values)])
+
+    def weights(self, weights: Weights) -> object:
+        return weights.checksum
 
     def _once(self, subject: object, outline: Callable[[], object]) -> object:
         if id(subject) not in self._outlines:

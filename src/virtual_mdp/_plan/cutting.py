@@ -1,8 +1,8 @@
-"""Changing features along one dimension, by way of their index maps: narrowing, dropping or adding it."""
+"""Changing the dimensions of features, by way of their index maps: narrowing, dropping, adding or merging."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 import xarray as xr
@@ -10,8 +10,10 @@ import xarray as xr
 from .._core.arrays import Array, Indices, as_array, as_indexer, compact, compose
 from .features import Feature, IndexMap, ordered_dims
 from .runs import Run
+from .weights import Narrowed, Weights
 
 Result = TypeVar("Result")
+WeightedInputs: TypeAlias = tuple[Weights, tuple[Feature, ...]]
 
 
 def cut_features(features: Sequence[Feature], dim: str, indices: Indices) -> tuple[Feature, ...]:
@@ -49,6 +51,17 @@ class Cutter:
     def coordinate(self, variable: xr.Variable, indices: Indices) -> xr.Variable:
         indexer = {self.dim: as_indexer(indices)}
         return self.once(id(variable), indices, lambda: variable.isel(indexer, missing_dims="ignore"))
+
+    def weighted(self, weights: Weights, inputs: Sequence[Feature], indices: Indices) -> WeightedInputs:
+        """Along the weights' own dimension, keep their rows, and of the inputs only what those use."""
+        narrowed = self.once(weights, indices, lambda: self._narrowed(weights, indices))
+        if narrowed is None:
+            return weights, tuple(self.feature(operand, indices) for operand in inputs)
+        kept = narrowed.kept.items()
+        return narrowed.weights, tuple(self.feature(inputs[number], used) for number, used in kept)
+
+    def _narrowed(self, weights: Weights, indices: Indices) -> Narrowed | None:
+        return weights.renumbered(indices) if weights.dim == self.dim else None
 
     def once(self, subject: Hashable, indices: Indices, cut: Callable[[], Result]) -> Result:
         """Call `cut` only the first time that this subject meets these indices."""
@@ -89,6 +102,18 @@ class Dropper(Cutter):
         indexer = {self.dim: int(indices[0])}
         return self.once(id(variable), indices, lambda: variable.isel(indexer, missing_dims="ignore"))
 
+    def weighted(self, weights: Weights, inputs: Sequence[Feature], indices: Indices) -> WeightedInputs:
+        """Each position that the one row uses becomes an input of its own."""
+        if weights.dim != self.dim:
+            return super().weighted(weights, inputs, indices)
+        row, kept = weights.narrowed(indices)
+        singles = tuple(
+            self.feature(inputs[number], range(position, position + 1))
+            for number, used in kept.items()
+            for position in as_array(used).tolist()
+        )
+        return replace(row, dim=None, widths=(1,) * len(singles)), singles
+
 
 class Repeater(Cutter):
     """It gives features a dimension that they lack. No axis follows it, so each position reads the same."""
@@ -107,3 +132,58 @@ class Repeater(Cutter):
                 run.cut(self, indices, len(indices) if is_time else run.length) for run in feature.runs
             ),
         )
+
+
+class Merger(Cutter):
+    """It makes one time dimension of a forecast's two. Its indices are *cells*, as `cells` gives them."""
+
+    _PER_STEP = 2**28  # more than any dimension is long
+
+    def __init__(self, dim: str, lead_dim: str, new_dim: str) -> None:
+        super().__init__(dim)
+        self._old_dims, self._new_dim = (dim, lead_dim), new_dim
+
+    @classmethod
+    def cells(cls, steps: Array, leads: Array) -> Array:
+        """Number pairs of a time step and a lead time."""
+        return steps.astype(np.int64) * cls._PER_STEP + leads
+
+    def dims(self, dims: Sequence[str]) -> tuple[str, ...]:
+        renamed = dict.fromkeys(self._new_dim if dim in self._old_dims else dim for dim in dims)
+        return ordered_dims(renamed, self._new_dim)
+
+    def _positions(self, indices: Indices) -> dict[str, Array]:
+        return dict(zip(self._old_dims, np.divmod(as_array(indices), self._PER_STEP), strict=True))
+
+    def feature(self, feature: Feature, indices: Indices) -> Feature:
+        if set(self._old_dims).isdisjoint(feature.dims):
+            return feature
+        runs = self._runs(feature, indices, self._PER_STEP)
+        return replace(feature, dims=self.dims(feature.dims), along=self._new_dim, runs=runs)
+
+    def index_map(self, index_map: IndexMap, indices: Indices) -> IndexMap:
+        def merged() -> IndexMap:
+            positions = self._positions(indices)[index_map.dim]
+            return IndexMap(self._new_dim, compact(compose(index_map.indices, positions)))
+
+        return self.once(index_map, indices, merged) if index_map.dim in self._old_dims else index_map
+
+    def coordinate(self, variable: xr.Variable, indices: Indices) -> xr.Variable:
+        def merged() -> xr.Variable:
+            positions = self._positions(indices).items()
+            indexers = {dim: xr.Variable(self._new_dim, wanted) for dim, wanted in positions}
+            return variable.to_base_variable().isel(indexers, missing_dims="ignore")
+
+        return self.once(id(variable), indices, merged)
+
+    def _narrowed(self, weights: Weights, indices: Indices) -> Narrowed | None:
+        """A term's cell is that of its row, moved along the dimension of the weights."""
+        if weights.dim is None or weights.dim not in self._old_dims:
+            return None
+        of_rows, dim = self._positions(indices), weights.dim
+
+        def locate(rows: Array, positions: Array) -> Array:
+            return self.cells(*(positions if name == dim else of_rows[name][rows] for name in self._old_dims))
+
+        merged, kept = weights.renumbered(of_rows[dim], locate)
+        return Narrowed(replace(merged, dim=self._new_dim), kept)

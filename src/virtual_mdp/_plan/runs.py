@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .cutting import Cutter
     from .features import Feature, IndexMap
     from .stored_run import Stored
+    from .weights import Weights
 
 #: The positions that are wanted along each dimension.
 Selection: TypeAlias = Mapping[str, Indices]
@@ -76,9 +77,14 @@ class Describer(Protocol):
 
     def coordinate(self, variable: xr.Variable) -> object: ...
 
+    def weights(self, weights: "Weights") -> object: ...
+
 
 class FieldNamer(Protocol):
     """Gives the ids of what a run is made from, at some rising time steps."""
+
+    #: The dimensions of the ids: that of the runs (None without one), then any others.
+    leading: tuple[str | None, ...]
 
     def of_stored(self, run: "Stored", steps: Array) -> FieldIds: ...
 

@@ -45,8 +45,7 @@ class Batching:
 
 def batchings(reader: Reader, together: bool = False) -> list[Batching]:
     """Group the features that share chunks which can only be decoded whole; or take them all `together`."""
-    length = _time_steps(reader)
-    field_bytes = math.prod(reader.sizes.values()) // length * reader.features[0].dtype.itemsize
+    field_bytes = _values_in_a_step(reader) * reader.features[0].dtype.itemsize
     finder = _ChunkBreaks(reader.features[0].along, {})
     breaks = [finder.of_feature(feature) for feature in reader.features]
     groups = [list(range(len(breaks)))] if together else _groups_that_fit(reader, breaks, field_bytes)
@@ -56,6 +55,15 @@ def batchings(reader: Reader, together: bool = False) -> list[Batching]:
 def _time_steps(reader: Reader) -> int:
     along = reader.features[0].along
     return reader.sizes[along] if along else 1
+
+
+def _values_in_a_step(reader: Reader) -> int:
+    """Count those of one feature or, if it is made from more, as a coarsened one is, those of its input."""
+    along, counts = reader.features[0].along, [math.prod(reader.sizes.values()) // _time_steps(reader)]
+    for run in stored_runs(reader.features):
+        sizes = {index.dim: len(index.indices) for index in run.axes if isinstance(index, IndexMap)}
+        counts.append(math.prod(size for dim, size in sizes.items() if dim != along))
+    return max(counts)
 
 
 def _groups_that_fit(reader: Reader, breaks: Sequence[Array], field_bytes: int) -> list[list[int]]:

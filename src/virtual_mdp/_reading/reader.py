@@ -28,6 +28,9 @@ from .schedule import Schedule
 # Below this, handing a chunk to another thread takes longer than decoding it.
 _SMALLEST_SHARED_BYTES = 1 << 17
 
+# Above this, a chunk at the middle of a read is rather decoded twice than all of the operands held at once.
+_MOST_OPERAND_BYTES = 2**30
+
 _FetchJob = Callable[[Job], Fetched | None]
 _GetBytes = Callable[[], Fetched | None]
 
@@ -75,21 +78,27 @@ class Reader:
         shape = (*map(len, request.selection.values()), len(request.features))
         if 0 in shape:
             return np.empty(shape, dtype or (self.features[0].dtype if self.features else None))
-        schedule, dtype = Schedule(request), dtype or request.features[0].dtype
-        outputs = {
-            operand: np.empty(operand.shape, operand.features[0].dtype) for operand in schedule.requests[1:]
-        }
+        dtype = dtype or request.features[0].dtype
         if by_feature:
-            outputs[request] = np.empty((*shape[:-2], shape[-1], shape[-2]), dtype).swapaxes(-1, -2)
+            out = np.empty((*shape[:-2], shape[-1], shape[-2]), dtype).swapaxes(-1, -2)
         else:
-            outputs[request] = np.empty(shape, dtype)
-        self._run(
-            schedule.jobs, outputs, threads or settings.read_threads(), partial(fetch, sightings=sightings)
-        )
+            out = np.empty(shape, dtype)
+        self._fill(out, request, threads or settings.read_threads(), partial(fetch, sightings=sightings))
+        return out
+
+    def _fill(self, out: Array, request: ReadRequest, threads: int, fetch_job: _FetchJob) -> None:
+        schedule = Schedule(request)
+        operands = schedule.requests[1:]
+        if _is_worth_halving(request, operands):
+            for places, half in request.halves():
+                self._fill(out[places], half, threads, fetch_job)
+            return
+        outputs = {operand: np.empty(operand.shape, operand.features[0].dtype) for operand in operands}
+        outputs[request] = out
+        self._run(schedule.jobs, outputs, threads, fetch_job)
         check_origins(schedule.origins)
         for evaluation in schedule.evaluations:
             evaluate(evaluation, outputs)
-        return outputs[request]
 
     def _run(self, jobs: list[Job], outputs: Outputs, threads: int, fetch_job: _FetchJob) -> None:
         pins = list(dict.fromkeys(pin for job in jobs for pin in job.array.pins))
@@ -147,6 +156,17 @@ class Reader:
     def period_text(self, first: int, last: int) -> str:
         texts = dict.fromkeys(self.time.text(step) if self.time else str(step) for step in (first, last))
         return " to ".join(texts)
+
+
+def _is_worth_halving(request: ReadRequest, operands: Sequence[ReadRequest]) -> bool:
+    """A small result may be made from more than fits in memory, as many years of a coarse grid are."""
+    if (
+        request.features[0].along is None
+        or sum(operand.nbytes for operand in operands) <= _MOST_OPERAND_BYTES
+    ):
+        return False
+    # The halves of a few steps of a long window would each need nearly all of its inputs.
+    return 1 < request.shape[0] >= max(operand.shape[0] for operand in operands) / 2
 
 
 def _prefetched(jobs: list[Job], fetch_job: _FetchJob) -> Iterator[tuple[Job, _GetBytes]]:

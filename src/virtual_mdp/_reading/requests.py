@@ -1,5 +1,6 @@
 """What a read asks for, and the jobs that it is broken into."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -38,6 +39,16 @@ class ReadRequest:
     @property
     def shape(self) -> tuple[int, ...]:
         return (*(len(self.selection[dim]) for dim in self.dims), len(self.features))
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.features[0].dtype.itemsize
+
+    def halves(self) -> Iterator[tuple[slice, "ReadRequest"]]:
+        """Split it along its first dimension. Each half comes with its place in the output."""
+        dim, middle = self.dims[0], self.shape[0] // 2
+        for places in (slice(middle), slice(middle, None)):
+            yield places, ReadRequest(self.features, {**self.selection, dim: self.selection[dim][places]})
 
 
 #: The array that each request of a read is filled into.

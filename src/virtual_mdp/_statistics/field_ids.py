@@ -18,6 +18,7 @@ from .._evidence.survey import Survey
 from .._plan.features import Feature, IndexMap
 from .._plan.runs import FieldIds, Run
 from .._plan.stored_run import Stored
+from .._plan.weights import Weights
 
 
 class Fields(NamedTuple):
@@ -44,24 +45,33 @@ class Identifier:
     def __init__(self, sizes: Mapping[str, int], along: str | None, survey: Survey) -> None:
         *leading, field_dim = sizes
         self._survey, self._points = survey, sizes[field_dim]
-        self._leading = (along, *(dim for dim in leading if dim != along))
-        self._other_sizes = tuple(sizes[str(dim)] for dim in self._leading[1:])
+        self.leading = (along, *(dim for dim in leading if dim != along))
+        self._other_sizes = tuple(sizes[str(dim)] for dim in self.leading[1:])
         self._series: dict[Run, str] = {}
         self._map_hashes: dict[IndexMap, int] = {}
         self._coordinates: dict[int, _HashedCoordinate] = {}
 
     def fields(self, feature: Feature, steps: Array | None = None) -> Fields:
         """`steps` rise, and are by default all."""
+        ids, is_known, series = self._fields(feature, steps)
+        return Fields(
+            np.ascontiguousarray(np.broadcast_to(ids, (len(ids), *self._other_sizes))), is_known, series
+        )
+
+    def _fields(self, feature: Feature, steps: Array | None) -> Fields:
+        """The ids are left to broadcast, since an operand may have other sizes than what is made from it."""
         if steps is None or feature.along is None:
             steps = np.arange(feature.length)
         ids, is_known, series = [], [], []
-        for start, run in feature.runs_with_starts():
+        for start, run in feature.runs_at(steps):
             rows = slice(*np.searchsorted(steps, [start, start + run.length]).tolist())
-            if count := rows.stop - rows.start:
-                name, of_run = self._series_of(run), run.field_ids(self, steps[rows] - start)
-                ids.append(np.broadcast_to(mix(int(name[:15], 16), of_run.ids), (count, *self._other_sizes)))
-                is_known.append(np.broadcast_to(of_run.is_known, count))
-                series.append((name, rows))
+            name, of_run = self._series_of(run), run.field_ids(self, steps[rows] - start)
+            by_step = np.full((rows.stop - rows.start, *[1] * len(self._other_sizes)), int(name[:15], 16))
+            ids.append(mix(by_step, of_run.ids))
+            is_known.append(np.broadcast_to(of_run.is_known, len(by_step)))
+            series.append((name, rows))
+        shape = np.broadcast_shapes(*(part.shape[1:] for part in ids))
+        ids = [np.broadcast_to(part, (len(part), *shape)) for part in ids]
         return Fields(np.concatenate(ids), np.concatenate(is_known), series)
 
     def _series_of(self, run: Run) -> str:
@@ -76,7 +86,7 @@ class Identifier:
         return [self._series_of(feature.runs[0]), _as_an_argument(feature)]
 
     def index_map(self, index_map: IndexMap) -> object:
-        if index_map.dim in self._leading:
+        if index_map.dim in self.leading:
             return "leading"
         if index_map not in self._map_hashes:
             self._map_hashes[index_map] = values_checksum(as_array(index_map.indices))
@@ -85,18 +95,21 @@ class Identifier:
     def coordinate(self, variable: xr.Variable) -> object:
         return [self._hashed(variable).shared, _as_an_argument(variable)]
 
+    def weights(self, weights: Weights) -> object:
+        return "leading" if weights.dim and weights.dim in self.leading else weights.checksum
+
     # What tells them apart
 
     def of_stored(self, run: Stored, steps: Array) -> FieldIds:
-        return self._survey.field_ids(run, self._leading, steps)
+        return self._survey.field_ids(run, self.leading, steps)
 
     def of_feature(self, feature: Feature, steps: Array) -> FieldIds:
-        fields = self.fields(feature, steps)
+        fields = self._fields(feature, steps)
         return FieldIds(fields.ids, fields.is_known)
 
     def of_coordinate(self, variable: xr.Variable, steps: Array) -> Array:
         by_field = self._hashed(variable).by_field
-        return by_field[steps] if self._leading[0] in variable.dims else by_field
+        return by_field[steps] if self.leading[0] in variable.dims else by_field
 
     def _hashed(self, variable: xr.Variable) -> _HashedCoordinate:
         if id(variable) not in self._coordinates:
@@ -104,7 +117,7 @@ class Identifier:
         return self._coordinates[id(variable)]
 
     def _hash(self, variable: xr.Variable) -> tuple[str, Array]:
-        leading, values = tuple(str(dim) for dim in variable.dims if dim in self._leading), variable.values
+        leading, values = tuple(str(dim) for dim in variable.dims if dim in self.leading), variable.values
         if not leading:
             return str(values_checksum(values)), mix(0)
         is_number = times.is_temporal(values) or values.dtype.kind in "biuf"
@@ -118,8 +131,8 @@ class Identifier:
 
     def _spread(self, values: Array, dims: tuple[str, ...]) -> Array:
         """Shape values over `dims` to broadcast against all the leading dimensions."""
-        ordered = values.transpose([dims.index(dim) for dim in self._leading if dim in dims])
-        return ordered[tuple(slice(None) if dim in dims else None for dim in self._leading)]
+        ordered = values.transpose([dims.index(dim) for dim in self.leading if dim in dims])
+        return ordered[tuple(slice(None) if dim in dims else None for dim in self.leading)]
 
 
 def _as_an_argument(given: Feature | xr.Variable) -> list[object]:
