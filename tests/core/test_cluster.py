@@ -47,13 +47,16 @@ def test_scanning_statistics_and_copying_run_on_the_workers(client, writable_wea
     plain = view(
         config.with_name("view.yaml"),
         writable_weather,
+        interpolate={"step": "PT90M"},
+        coarsen={"x": 2},
         statistics="recompute",
-        splitting=splitting(2021, 2021, ["var"]),
+        splitting=splitting(2021, 2021, ["var", "mean"]),
     )
     with watch_reads() as reads:
         build(plain, scheduler=client)
-    assert not reads.data_chunks
-    assert_exact(open_dataset(plain), ops=["var"])
+    # Here, only the first two steps, on which computed values are tried.
+    assert {name.split("/c/")[1].split("/")[0] for name in reads.data_chunks} <= {"0", "1"}
+    assert_exact(open_dataset(plain), ops=["var", "mean"])
 
 
 class KillOneWorker(SchedulerPlugin):

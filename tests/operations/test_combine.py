@@ -10,6 +10,7 @@ from tests.support.data import mdp_like, save, view
 from tests.support.statistics import assert_exact, built
 from tests.support.tools import unwarned
 from virtual_mdp import VirtualMDPError, VirtualMDPWarning, open_dataset
+from virtual_mdp._reading import schedule
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
@@ -95,3 +96,18 @@ def test_what_does_not_fit_is_refused(tmp_path, key, other, cause):
     )
     with pytest.raises(VirtualMDPError, match=rf"(?s)view.yaml: .*{key}\[0\].*{cause}"):
         open_dataset(config)
+
+
+def test_a_read_looks_only_at_the_bases_that_it_needs(tmp_path, monkeypatch):
+    days = [
+        str(save(mdp_like(2, start=f"2020-01-0{day}", step="12h"), tmp_path / f"{day}.zarr"))
+        for day in (1, 2, 3)
+    ]
+    with unwarned():
+        state = open_dataset(view(tmp_path / "view.yaml", days[0], concat=days[1:])).state
+    shares, share_of = [], schedule._share_of
+    monkeypatch.setattr(
+        schedule, "_share_of", lambda *arguments: shares.append(arguments[2:]) or share_of(*arguments)
+    )
+    np.testing.assert_array_equal(state[[5, 0]], mdp_like(2).state[[1, 0]])
+    assert shares == [(0, 2), (4, 2)]

@@ -95,7 +95,7 @@ def save(
     dataset, path, order=("time", "state_feature"), chunks=None, zarr_format=3, consolidated=True, **encoding
 ):
     dataset = dataset.assign(state=dataset.state.transpose(*order, ...))
-    sizes = {**dataset.state.sizes, "time": 1, **(chunks or {})}
+    sizes = {**dataset.state.sizes, "time": 1, "analysis_time": 1, **(chunks or {})}
     memory_order = encoding.pop("memory_order", "C")
     if "shards" in encoding:
         encoding["shards"] = tuple({**sizes, **encoding["shards"]}[dim] for dim in dataset.state.dims)

@@ -9,6 +9,11 @@ def derived(function, category="state", **keys):
     }
 
 
+def window(op, over, source="a", resets=None, **keys):
+    settings = {"op": op, "over": over, "resets": resets}
+    return {"category": "state", "inputs": {"x": f"state.{source}"}, "window": settings, **keys}
+
+
 WIND = derived("wind_speed", inputs={"u": "state.u10m", "v": "state.v10m"})
 SPEED = {
     "category": "state",

@@ -12,10 +12,13 @@ from .._core import settings
 from .._core.errors import BuildNeededError, ConfigError, DataError, VirtualMDPError, in_file, warn
 from .._core.tasks import Runner, open_runner
 from .._datastore import views
-from .._datastore.base_links import BaseLink, Chain, extend_chain, links_of
+from .._datastore.base_links import BaseLink, Chain, links_of
 from .._datastore.build_directory import usable_build
 from .._datastore.datastore import Datastore
 from .._datastore.direct_opening import open_direct
+from .._datastore.drafts import Draft
+from .._datastore.geometry_files import GeometryFiles
+from .._datastore.write_protection import refuse_overlap
 from .._evidence.outline import all_features
 from .._reading.damage import Inspection
 from .._storage.cache import Cache, open_cache
@@ -64,11 +67,12 @@ class _Session:
     def _derived_builder(self, config: VirtualConfig, chain: Chain) -> Builder:
         """Bring the config's bases up to date, and draft it on top of them."""
         cache = self._cache_for(config)
-        chain = extend_chain(chain, config)
-        bases = {link.key: self._base(link, chain) for link in links_of(config)}
-        draft = views.draft(config, bases)
+        bases = {link.key: self._base(link, (*chain, link)) for link in links_of(config, chain)}
+        geometry = GeometryFiles(config.build_path, is_trusted=not self._force)
+        draft = views.draft(config, bases, geometry)
         # This is no part of the builder's work: a view has none, and an earlier build is no way around it.
         check_constancy(draft, self._runner)
+        _save_geometry(draft, geometry)
         return DerivedBuilder(draft, cache, self._runner)
 
     def _cache_for(self, config: Config) -> Cache:
@@ -126,6 +130,20 @@ class _Session:
         except (BuildNeededError, DataError):
             # If the damage is in the data and not in the build, building runs into it again and names it.
             return None
+
+
+def _save_geometry(draft: Draft, geometry: GeometryFiles) -> None:
+    """It only makes opening quicker, so a config that is not this user's to build does without."""
+    if not geometry.unsaved:
+        return
+    config = draft.config
+    for base in draft.bases.values():
+        refuse_overlap(config.build_path, base, "build_path")
+    try:
+        with publishing.writer_lock(config.build_path):
+            geometry.save()
+    except VirtualMDPError as error:
+        warn(f"{config.entry} will work out its geometry at every opening: {error}")
 
 
 def _or_last_build(

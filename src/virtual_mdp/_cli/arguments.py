@@ -114,11 +114,14 @@ def build(
     """Do and store a config's costly work, as far as the config or the data has changed."""
     from .._building.session import build
     from .._commands.info import cost_rows, describe
+    from .._datastore.geometry_files import saved_geometry
 
     datastore, was_built = build(config, scheduler, force)
     datastore.warn()
     if datastore.build is None:
         _show(f"{datastore.name} is a view, and needs no build.")
+        if datastore.config and saved_geometry(datastore.config.build_path):
+            _show(f"Its geometry is kept in {datastore.config.build_path}, so that it opens quickly.")
     elif not was_built:
         _show(f"{datastore.build.root} is up to date.")
     else:

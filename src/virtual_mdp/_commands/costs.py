@@ -8,6 +8,7 @@ import numpy as np
 from .._core.arrays import Array
 from .._core.errors import DataError
 from .._datastore.datastore import Datastore
+from .._datastore.geometry_files import saved_geometry
 from .._plan.features import Category
 from .._plan.plan import Plan
 from .._reading.reader import Reader
@@ -23,8 +24,9 @@ _SAMPLED_FEATURES = 64
 
 def stored_bytes(datastore: Datastore) -> int:
     """Count the bytes of its config and its build, and not those of its bases."""
+    config = datastore.config
     paths = [
-        *([datastore.config.entry] if datastore.config else []),
+        *([config.entry, *saved_geometry(config.build_path)] if config else []),
         *(datastore.build.parts if datastore.build else []),
     ]
     return sum(disk_bytes(path) for path in paths if path.exists())

@@ -25,6 +25,7 @@ class _TimeInfo(TypedDict):
     step: str | None
     steps: int
     gaps: list[str]
+    left_out: list[str]  # because a window is incomplete
 
 
 class _SplitInfo(TypedDict):
@@ -110,6 +111,7 @@ def _time_info(plan: Plan) -> _TimeInfo | None:
         "step": times.duration_text(plan.time_step) if plan.time_step else None,
         "steps": step_count,
         "gaps": plan.gap_texts(),
+        "left_out": list(plan.left_out),
     }
 
 
@@ -160,6 +162,7 @@ def _dimension_rows(info: DatastoreInfo) -> list[_Row]:
         rows.append((time["dim"], f"{time['start']} to {time['end']}{every}, {time['steps']:,} steps"))
         if time["gaps"]:
             rows.append(("gaps", listing(time["gaps"], most=5)))
+        rows += _under_heading("left out", time["left_out"])
     time_dim = time["dim"] if time else None
     rows += [(dim, str(size)) for dim, size in info["sizes"].items() if dim not in (GRID, time_dim)]
     return [*rows, ("grid", info["grid"])]

@@ -66,7 +66,7 @@ class BaseKeys(Keys):
 
 
 class EntryKeys(BaseKeys):
-    """An entry of `concat`, `join` or `statistics.from`, which may also be a bare path."""
+    """Another datastore, as in `concat`. It may also be a bare path."""
 
     path: Text | None = None
 
@@ -74,14 +74,41 @@ class EntryKeys(BaseKeys):
 Entry = Annotated[EntryKeys, BeforeValidator(_path_as_mapping)]
 
 
+class WindowKeys(Keys):
+    op: Literal["sum", "mean", "min", "max", "difference", "lag"]
+    over: Text
+    resets: Text | None = None
+
+
 class DerivedFeatureKeys(Keys):
     category: Text
-    function: Text
+    function: Text | None = None
+    window: WindowKeys | None = None
     inputs: dict[str, Text]
     kwargs: Literals = Field(default_factory=dict)
     attrs: dict[str, Text] = Field(default_factory=dict)
     replace: bool = False
     store: bool = False
+
+
+class ValidTimesKeys(Keys):
+    leads: YamlValue = None
+
+
+class InterpolateKeys(Keys):
+    step: Text | None = None
+    max_gap: Text | None = None
+
+
+class CroppingKeys(Keys):
+    interior_dataset_config_path: Entry
+    margin_width_degrees: Annotated[float, Field(ge=0, le=180)]
+    include_interior_points: bool = False
+
+
+class RegridKeys(Keys):
+    to: Entry
+    method: Literal["nearest", "linear"] = "nearest"
 
 
 class StatisticsKeys(Keys):
@@ -112,8 +139,15 @@ class VirtualKeys(BaseKeys):
     categories: dict[str, Texts] = Field(default_factory=dict)
     concat: Annotated[list[Entry], BeforeValidator(as_list)] = Field(default_factory=list)
     join: Annotated[list[Entry], BeforeValidator(as_list)] = Field(default_factory=list)
+    align: Literal["exact", "intersect"] = "exact"
     derived_features: dict[str, DerivedFeatureKeys] = Field(default_factory=dict)
+    valid_times: ValidTimesKeys | None = None
+    interpolate: InterpolateKeys | None = None
     subsetting: dict[str, YamlValue] = Field(default_factory=dict)
+    domain_cropping: CroppingKeys | None = None
+    coarsen: dict[str, YamlValue] = Field(default_factory=dict)
+    regrid: RegridKeys | None = None
+    cutout: Entry | None = None
     rename: dict[str, dict[str, Text]] = Field(default_factory=dict)
     splitting: SplittingKeys | None = None
     statistics: YamlValue = None

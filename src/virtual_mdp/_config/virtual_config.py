@@ -21,8 +21,11 @@ from .schema import (
 )
 from .yaml_values import YamlMapping, YamlValue, plain, text_of
 
-#: Two of the keys of `VirtualConfig.references`. They are part of fingerprints and manifests.
-BASE, STATISTICS_FROM = "base", "statistics.from"
+#: Some of the keys of `VirtualConfig.references`. They are part of fingerprints and manifests.
+BASE, STATISTICS_FROM, CUTOUT = "base", "statistics.from", "cutout"
+INTERIOR, REGRID_TO = "domain_cropping.interior_dataset_config_path", "regrid.to"
+#: Those whose values are never read.
+WITHOUT_DATA = (STATISTICS_FROM, INTERIOR, REGRID_TO)
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,8 @@ class VirtualConfig:
     coords_from: str | None = field(repr=False)  # its location
     concat: Mapping[str, BaseReference]  # by key, as in `concat[0]`
     join: Mapping[str, BaseReference]  # by key, as in `join[0]`
+    grids: Mapping[str, BaseReference]  # those of `INTERIOR`, `REGRID_TO` and `CUTOUT` that it has
+    leads: YamlValue = field(repr=False)  # of `valid_times`, with files read as in `subsetting`
     #: That of `keys`, with the labels of each file in the place of its path.
     subsetting: YamlMapping = field(repr=False)
     #: A mode, or the datastore to borrow them from. None means inherited, without the file saying so.
@@ -71,7 +76,7 @@ class VirtualConfig:
     @property
     def references(self) -> dict[str, BaseReference]:
         """All the datastores that it names, by key, with the base first."""
-        references = {BASE: self.base, **self.concat, **self.join}
+        references = {BASE: self.base, **self.concat, **self.join, **self.grids}
         if isinstance(self.statistics, BaseReference):
             references[STATISTICS_FROM] = self.statistics
         return references
@@ -79,7 +84,7 @@ class VirtualConfig:
     @property
     def files(self) -> list[str]:
         """The locations of all that it reads besides datastores."""
-        listed = [str(labels.path) for labels in files_in(self.subsetting)]
+        listed = [str(labels.path) for labels in files_in([self.subsetting, self.leads])]
         return [self.coords_from, *listed] if self.coords_from else listed
 
     @property
@@ -101,14 +106,29 @@ class VirtualConfig:
             "rename",
             "splitting",
             "missing_chunks",
+            "align",
+            "interpolate",
+            "coarsen",
         )
         recipe = {key: plain(self.document[key]) for key in keys if self.document.get(key)}
         if self.subsetting:
-            recipe["subsetting"] = plain(with_files(self.subsetting, "", lambda listed, _: listed.digest))
+            recipe["subsetting"] = _with_digests(self.subsetting)
+        if self.keys.valid_times:
+            recipe["valid_times"] = {"leads": _with_digests(self.leads)}
+        if cropping := self.keys.domain_cropping:
+            recipe["domain_cropping"] = cropping.model_dump(exclude={"interior_dataset_config_path"})
+        if self.keys.regrid:
+            recipe["regrid"] = {"method": self.keys.regrid.method}
+        if self.keys.cutout:
+            recipe["cutout"] = True
         recipe["statistics"] = (
             "from" if isinstance(self.statistics, BaseReference) else self.statistics or "inherit"
         )
         return recipe
+
+
+def _with_digests(selectors: YamlValue) -> YamlValue:
+    return plain(with_files(selectors, "", lambda listed, _: listed.digest))
 
 
 def virtual_config(document: YamlMapping, path: Path, entry: Path | None = None) -> VirtualConfig:
@@ -120,6 +140,11 @@ def virtual_config(document: YamlMapping, path: Path, entry: Path | None = None)
             "Upgrade virtual-mdp, or correct the key. It is not mdp's schema_version.",
         )
     keys = validate(VirtualKeys, document)
+    grids = {
+        INTERIOR: keys.domain_cropping and keys.domain_cropping.interior_dataset_config_path,
+        REGRID_TO: keys.regrid and keys.regrid.to,
+        CUTOUT: keys.cutout,
+    }
     return VirtualConfig(
         path=path,
         keys=keys,
@@ -128,6 +153,8 @@ def virtual_config(document: YamlMapping, path: Path, entry: Path | None = None)
         coords_from=keys.coords_from and paths.locate_from(keys.coords_from, path, "coords_from"),
         concat=_listed_references(keys.concat, path, "concat"),
         join=_listed_references(keys.join, path, "join"),
+        grids={key: _reference(entry, path, key) for key, entry in grids.items() if entry},
+        leads=with_files_read(keys.valid_times and keys.valid_times.leads, "valid_times.leads", path),
         subsetting=with_files_read(keys.subsetting, "subsetting", path),
         statistics=_statistics(keys.statistics, path),
         build_path=build_path(keys.build_path, entry or path),

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from .._config.loading import Config, load_config
 from .._config.mdp_config import MdpConfig
-from .._config.virtual_config import STATISTICS_FROM, BaseReference, VirtualConfig
+from .._config.virtual_config import WITHOUT_DATA, BaseReference, VirtualConfig
 from .._core import limits
 from .._core.errors import BuildNeededError, ChangedError, ConfigError, MissingBaseError, StaleBuildError
 from .._core.text import command_text
@@ -20,25 +20,6 @@ from .build_directory import current_build
 from .dataset_opening import open_stored_dataset
 from .datastore import Datastore
 from .direct_opening import existing_copy
-
-#: The virtual configs that a walk has passed on its way down, with the one that it started from first.
-Chain: TypeAlias = tuple[Path, ...]
-
-
-def extend_chain(chain: Chain, config: VirtualConfig) -> Chain:
-    """Raises ConfigError if the config closes a cycle, or lies too far down."""
-    if config.entry.resolve() in (path.resolve() for path in chain):
-        names = " -> ".join(str(path) for path in (*chain, config.entry))
-        raise ConfigError(
-            f"its bases form a cycle: {names}.",
-            "Point one base_datastore_config_path at the dataset's own config.",
-        )
-    if len(chain) >= limits.CHAIN_DEPTH:
-        raise ConfigError(
-            f"is more than the limit of {limits.CHAIN_DEPTH} views away from {chain[0]}.",
-            "Merge some of them.",
-        )
-    return (*chain, config.entry)
 
 
 @dataclass(frozen=True)
@@ -71,7 +52,7 @@ class BaseLink:
 
     def checked(self, base: Datastore) -> Datastore:
         """Return `base` if it has the data and the fingerprint that the config expects of it."""
-        if self.key != STATISTICS_FROM:
+        if self.key not in WITHOUT_DATA:
             require_data(base, self.reference)
         if self.reference.fingerprint not in (None, base.fingerprint):
             raise ChangedError(
@@ -84,7 +65,24 @@ class BaseLink:
         return base
 
 
-def links_of(config: VirtualConfig) -> list[BaseLink]:
+#: The links that a walk has followed on its way down, from the config at which it started.
+Chain: TypeAlias = tuple[BaseLink, ...]
+
+
+def links_of(config: VirtualConfig, chain: Chain) -> list[BaseLink]:
+    """Raises ConfigError if the config, which `chain` led to, closes a cycle or lies too far down."""
+    passed = [link.config.entry for link in chain]
+    real_paths = [path.resolve() for path in passed]
+    if config.entry.resolve() in real_paths:
+        names = " -> ".join(str(path) for path in (*passed, config.entry))
+        cycle = chain[real_paths.index(config.entry.resolve()) :]
+        keys = " or ".join(f"{link.reference.key} in {link.config.entry.name}" for link in cycle)
+        raise ConfigError(f"its bases form a cycle: {names}.", f"Point {keys} at a datastore outside it.")
+    if len(chain) >= limits.CHAIN_DEPTH:
+        raise ConfigError(
+            f"is more than the limit of {limits.CHAIN_DEPTH} views away from {passed[0]}.",
+            "Merge some of them.",
+        )
     return [BaseLink(config, key, reference) for key, reference in config.references.items()]
 
 

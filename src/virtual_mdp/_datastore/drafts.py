@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from .._config.virtual_config import BASE, STATISTICS_FROM, VirtualConfig
+from .._config.virtual_config import BASE, WITHOUT_DATA, VirtualConfig
 from .._core.digests import digest
 from .._core.errors import listing
 from .._core.function_lookup import code_digest
@@ -33,7 +33,7 @@ class Draft:
 
     @property
     def made_from(self) -> MadeFrom:
-        functions = (keys.function for keys in self.config.keys.derived_features.values())
+        functions = (keys.function for keys in self.config.keys.derived_features.values() if keys.function)
         return {
             "config": self.config.recipe,
             "bases": self._base_fingerprints,
@@ -52,7 +52,7 @@ class Draft:
     @property
     def revisions(self) -> dict[str, str]:
         """The revisions of the bases whose data it reads."""
-        return {key: base.revision for key, base in self.bases.items() if key != STATISTICS_FROM}
+        return {key: base.revision for key, base in self.bases.items() if key not in WITHOUT_DATA}
 
     @property
     def needed_for(self) -> str | None:

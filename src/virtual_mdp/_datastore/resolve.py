@@ -6,7 +6,7 @@ from .._config.loading import Config, reference_to
 from .._config.mdp_config import MdpConfig
 from .._core.errors import in_file
 from . import views
-from .base_links import BaseLink, Chain, extend_chain, follow_reference, links_of, require_data
+from .base_links import BaseLink, Chain, follow_reference, links_of, require_data
 from .datastore import Datastore
 from .direct_opening import open_direct
 from .virtual_opening import open_virtual
@@ -36,8 +36,7 @@ class _OpeningWalk:
         with in_file(config.entry):
             if isinstance(config, MdpConfig):
                 return open_direct(config)
-            chain = extend_chain(chain, config)
-            bases = {link.key: self._base(link, chain) for link in links_of(config)}
+            bases = {link.key: self._base(link, (*chain, link)) for link in links_of(config, chain)}
             return open_virtual(views.draft(config, bases))
 
     def _base(self, link: BaseLink, chain: Chain) -> Datastore:

@@ -8,12 +8,14 @@ from collections.abc import Mapping, Sequence
 
 from .._config.schema import (
     DerivedFeatureKeys,
+    InterpolateKeys,
     SplitKeys,
     SplittingKeys,
     check_keys,
     unknown_key,
 )
 from .._config.yaml_values import plain, text_of
+from .._core import times
 from .._core.errors import ConfigError
 from .._operations.names import find_feature
 from .._operations.selectors import (
@@ -25,12 +27,14 @@ from .._operations.selectors import (
     FeatureName,
     FeatureSelector,
     GridAxisSelector,
+    Interpolation,
     Mask,
     Renaming,
     Selector,
     Split,
     Splitting,
     TrimEdge,
+    Window,
 )
 from .._plan.axis import as_number
 from .._plan.features import GRID
@@ -138,13 +142,58 @@ def parse_derived_feature(name: str, keys: DerivedFeatureKeys) -> DerivedFeature
     return DerivedFeature(
         name=name,
         category=keys.category,
-        function=keys.function,
+        method=_method(keys, f"derived_features.{name}"),
         inputs={argument: _input_name(text) for argument, text in keys.inputs.items()},
         kwargs=keys.kwargs,
         attrs=keys.attrs,
         replace=keys.replace,
         store=keys.store,
     )
+
+
+def _method(keys: DerivedFeatureKeys, key: str) -> str | Window:
+    if keys.window is None:
+        if keys.function is None:
+            raise ConfigError(f"{key}.function is missing.", "Add it, or a `window`.")
+        return keys.function
+    if keys.function is not None or keys.kwargs:
+        raise ConfigError(
+            f"{key} has both a window and {'kwargs' if keys.function is None else 'a function'}.",
+            "Keep one. A later feature may apply a function to this one.",
+        )
+    window, key = keys.window, f"{key}.window"
+    resets = _length(window.resets, f"{key}.resets") if window.resets else None
+    if resets and window.op != "difference":
+        raise ConfigError(
+            f"{key}.resets is given, but only `op: difference` takes totals apart.",
+            f"Make the difference a feature of its own, and take the {window.op} of that.",
+        )
+    if resets and times.DAY % resets:
+        raise ConfigError(
+            f"{key}.resets is {window.resets}, which does not divide a day.",
+            "Totals start again at multiples of it from midnight. Use a period such as PT6H or P1D.",
+        )
+    return Window(window.op, _length(window.over, f"{key}.over"), resets)
+
+
+def _length(text: str, key: str) -> int:
+    if not 0 < (length := times.duration(text, key)) < 2**62:
+        raise ConfigError(f"{key} is {text}.", "Give a length of time such as PT6H.")
+    return length
+
+
+def parse_interpolation(keys: InterpolateKeys) -> Interpolation:
+    if keys.step is None and keys.max_gap is None:
+        raise ConfigError("interpolate has neither a step nor a max_gap.", "Write it as in {step: PT1H}.")
+    return Interpolation(
+        None if keys.step is None else _length(keys.step, "interpolate.step"),
+        None if keys.max_gap is None else _length(keys.max_gap, "interpolate.max_gap"),
+    )
+
+
+def parse_factors(coarsen: Mapping[str, object]) -> dict[str, int]:
+    remedy = "It takes the number of points in a block along that axis, from 1 up."
+    return {axis: whole_number(factor, f"coarsen.{axis}", 1, remedy) for axis, factor in coarsen.items()}
 
 
 def _input_name(text: str) -> FeatureName | CoordinateName:

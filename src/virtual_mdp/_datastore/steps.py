@@ -6,27 +6,46 @@ operations may not: it parses the key, loads the values that the operation needs
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import xarray as xr
 
-from .._config.virtual_config import BASE, VirtualConfig
+from .._config.virtual_config import BASE, CUTOUT, INTERIOR, REGRID_TO, VirtualConfig
 from .._core.arrays import Array
 from .._core.errors import ConfigError, warn
 from .._core.function_lookup import code_digest, running_code
 from .._direct.points import read_points
-from .._operations import adoption, categories, combine, derive, splits, subset
-from .._operations.selectors import DerivedFeature, FeatureName
+from .._operations import (
+    adoption,
+    categories,
+    coarsening,
+    combine,
+    cutout,
+    derive,
+    interpolation,
+    placing,
+    splits,
+    subset,
+    valid_times,
+    windows,
+)
+from .._operations.selectors import FeatureName, Ring, Window
+from .._operations.time_axis import with_leads_as_durations
 from .._plan.computed_run import Computed
 from .._plan.features import Feature
 from .._plan.plan import Plan
 from .._reading.probing import describe
 from .._reading.reader import Reader
+from .._statistics.suitability import recompute_key
 from .._storage.urls import is_url
+from .label_parsing import parse_labels
 from .selector_parsing import (
     parse_categories,
     parse_derived_feature,
+    parse_factors,
+    parse_interpolation,
     parse_rename,
     parse_splitting,
     parse_subsetting,
@@ -45,7 +64,7 @@ class ConstancyClaim(NamedTuple):
     static: Reader
 
 
-def apply_steps(config: VirtualConfig, bases: BasePlans) -> Plan:
+def apply_steps(config: VirtualConfig, bases: BasePlans, geometry: placing.Geometry) -> Plan:
     """Return the view's Plan, whose statistics are still those of its bases."""
     # The config reference in the docs lists the keys in this order.
     steps: tuple[ViewStep, ...] = (
@@ -55,7 +74,13 @@ def apply_steps(config: VirtualConfig, bases: BasePlans) -> Plan:
         _join,
         _missing_chunks,
         _derived_features,
+        _valid_times,
+        _interpolate,
         _subsetting,
+        partial(_domain_cropping, geometry=geometry),
+        _coarsen,
+        partial(_regrid, geometry=geometry),
+        partial(_cutout, geometry=geometry),
         _rename,
         _splitting,
         _extra,
@@ -113,9 +138,13 @@ def _concat(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
 
 
 def _join(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
+    intersects = config.keys.align == "intersect"
+    if intersects and not config.join:
+        warn(f"{config.path}: `align` has no effect without `join`. Remove the key.")
     for key in config.join:
-        needed = combine.coordinates_to_compare(plan, bases[key])
-        plan = combine.join(_with_loaded(plan, needed), _with_loaded(bases[key], needed), key)
+        plan, other = combine.on_common_times(plan, bases[key], key) if intersects else (plan, bases[key])
+        needed = combine.coordinates_to_compare(plan, other)
+        plan = combine.join(_with_loaded(plan, needed), _with_loaded(other, needed), key)
     return plan
 
 
@@ -126,18 +155,78 @@ def _missing_chunks(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan
 def _derived_features(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
     for name, keys in config.keys.derived_features.items():
         derived = parse_derived_feature(name, keys)
-        run = _with_loaded_inputs(derive.computation(plan, derived, _checked_code(derived)))
+        if isinstance(derived.method, Window):
+            plan = derive.add_window(plan, derived, derived.method)
+            continue
+        code = _checked_code(derived.method, derived.key)
+        run = _with_loaded_inputs(derive.computation(plan, derived, derived.method, code))
         # The function is tried out only if the config leaves an attribute to it.
         function_attrs = {} if derived.attrs.keys() == derive.ATTRIBUTES else describe(run)
-        plan = derive.add_feature(plan, derived, run, function_attrs)
+        plan = derive.add_computed(plan, derived, run, function_attrs)
     return plan
+
+
+def _valid_times(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
+    if config.keys.valid_times is None:
+        return plan
+    if config.leads is not None:
+        axis = with_leads_as_durations(plan).axis(valid_times.lead_dim_of(plan))
+        plan = valid_times.select_leads(plan, parse_labels(config.leads, axis, "valid_times.leads"))
+    return valid_times.by_valid_time(_only_complete(plan, config))
+
+
+def _interpolate(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
+    if config.keys.interpolate is None:
+        return plan
+    return interpolation.interpolate(
+        _only_complete(plan, config), parse_interpolation(config.keys.interpolate)
+    )
+
+
+def _only_complete(plan: Plan, config: VirtualConfig) -> Plan:
+    """Leave out incomplete windows before anything is made from them. Only the features to be kept count."""
+    feature_dims = [category.feature_dim for category in plan.categories.values()]
+    of_features = {name: given for name, given in config.subsetting.items() if name in feature_dims}
+    return windows.without_incomplete(plan, subset.subset(plan, parse_subsetting(of_features, plan), {}))
 
 
 def _subsetting(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
     selectors = parse_subsetting(config.subsetting, plan)
     fields = {name: _read_static_field(plan, name) for name in subset.fields_needed(selectors.values())}
     needed = subset.coordinates_needed(plan, selectors.values())
-    return subset.subset(_with_loaded(plan, needed), selectors, fields)
+    plan = subset.subset(_with_loaded(plan, needed), selectors, fields)
+    # This comes last, so that a `step` counts from the same time whichever windows there are.
+    return windows.without_incomplete(plan, plan)
+
+
+def _domain_cropping(plan: Plan, config: VirtualConfig, bases: BasePlans, geometry: placing.Geometry) -> Plan:
+    keys = config.keys.domain_cropping
+    if keys is None:
+        return plan
+    ring = Ring(float(keys.margin_width_degrees), keys.include_interior_points)
+    cropping = placing.crop_around(_with_grid(plan), _with_grid(bases[INTERIOR]), ring, geometry)
+    for message in cropping.warnings:
+        warn(f"{config.path}: {message}")
+    return cropping.plan
+
+
+def _coarsen(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
+    factors = parse_factors(config.keys.coarsen)
+    return coarsening.coarsen(_with_grid(plan), factors) if factors else plan
+
+
+def _regrid(plan: Plan, config: VirtualConfig, bases: BasePlans, geometry: placing.Geometry) -> Plan:
+    if config.keys.regrid is None:
+        return plan
+    return placing.regrid(_with_grid(plan), _with_grid(bases[REGRID_TO]), config.keys.regrid.method, geometry)
+
+
+def _cutout(plan: Plan, config: VirtualConfig, bases: BasePlans, geometry: placing.Geometry) -> Plan:
+    if CUTOUT not in bases:
+        return plan
+    return cutout.cutout(
+        _with_grid(plan), _with_grid(_missing_chunks(bases[CUTOUT], config, bases)), geometry
+    )
 
 
 def _rename(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
@@ -148,20 +237,27 @@ def _rename(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
 
 def _splitting(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
     keys = config.keys.splitting
-    return splits.set_splits(plan, parse_splitting(keys)) if keys else plan
+    split = splits.set_splits(plan, parse_splitting(keys)) if keys else plan
+    if config.recomputes_statistics or split.requests == plan.requests:
+        return split
+    warn(
+        f"{config.path}: `compute_statistics` has no effect on inherited statistics. "
+        f"Set `statistics: {recompute_key(plan)}`."
+    )
+    return replace(split, requests=plan.requests)
 
 
 def _extra(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
     return replace(plan, extra={**plan.extra, **config.keys.extra})
 
 
-def _checked_code(derived: DerivedFeature) -> str:
+def _checked_code(function: str, key: str) -> str:
     """Return a digest of the function's code, once it is known to be allowed, present and not edited."""
     try:
-        code_digest(derived.function)
+        code_digest(function)
     except ConfigError as error:
-        raise error.within(f"{derived.key}.function") from error.__cause__
-    return running_code(derived.function)
+        raise error.within(f"{key}.function") from error.__cause__
+    return running_code(function)
 
 
 def _with_loaded(plan: Plan, names: Iterable[str]) -> Plan:
@@ -173,6 +269,10 @@ def _with_loaded(plan: Plan, names: Iterable[str]) -> Plan:
     for name in present:
         coords.variables[name].load()
     return replace(plan, coords=coords)
+
+
+def _with_grid(plan: Plan) -> Plan:
+    return _with_loaded(plan, plan.grid.identifying)
 
 
 def _with_loaded_inputs(run: Computed) -> Computed:

@@ -4,27 +4,29 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from .._config.virtual_config import BASE, STATISTICS_FROM, VirtualConfig
-from .._core.errors import ConfigError, warn
+from .._core.errors import ConfigError
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
 from .._plan.statistic_origins import StatisticsRequest
 from .._statistics.borrowed import borrow
-from .._statistics.suitability import recompute_key
 from .._statistics.wanted import check_requests
 from .datastore import Datastore
 from .drafts import Draft
+from .geometry_files import GeometryFiles
 from .steps import apply_steps
 
 _USUAL_OPS = ("mean", "std", "diff_mean", "diff_std")
 
 
-def draft(config: VirtualConfig, bases: Mapping[str, Datastore]) -> Draft:
+def draft(
+    config: VirtualConfig, bases: Mapping[str, Datastore], geometry: GeometryFiles | None = None
+) -> Draft:
     """`bases` are the opened datastores of `config.references`, under the same keys."""
-    plan = apply_steps(config, {key: base.plan for key, base in bases.items()})
+    geometry = geometry or GeometryFiles(config.build_path)
+    plan = apply_steps(config, {key: base.plan for key, base in bases.items()}, geometry)
     if config.recomputes_statistics:
         like_mdp = config.statistics == "recompute_like_mdp"
         return Draft(config, bases, _with_requests(plan), all_columns(plan), like_mdp)
-    plan = _with_inherited_requests(plan, bases[BASE].plan, config)
     if STATISTICS_FROM in bases:
         plan = borrow(plan, bases[STATISTICS_FROM].plan)
     unmeasured = {
@@ -59,15 +61,6 @@ def _with_requests(plan: Plan) -> Plan:
     plan = replace(plan, requests=requests)
     check_requests(plan)
     return plan
-
-
-def _with_inherited_requests(plan: Plan, base: Plan, config: VirtualConfig) -> Plan:
-    if any(request != base.requests.get(split) for split, request in plan.requests.items()):
-        warn(
-            f"{config.path}: `compute_statistics` has no effect on inherited statistics. "
-            f"Set `statistics: {recompute_key(plan)}`."
-        )
-    return replace(plan, requests=base.requests)
 
 
 def _unmeasured_columns(category: Category) -> list[int]:

@@ -1,11 +1,13 @@
 """Making one Plan of several: `concat` adds time steps, and `join` adds features."""
 
 import itertools
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from .._core import times
@@ -14,7 +16,7 @@ from .._plan.features import GRID, Category
 from .._plan.plan import Plan, time_step_of
 from .._plan.statistic_origins import StatisticKey
 from .label_arrays import label_kind, nearly_same, same_labels, side_by_side
-from .take import take_features
+from .take import take, take_features, take_times
 
 
 class Concatenation(NamedTuple):
@@ -110,10 +112,10 @@ def _matched_to(first: Plan, other: Plan, key: str) -> Plan:
         if not category.features:
             other = other.with_category(category)
             continue
-        _check_dims(category, other.categories[name], key)
+        check_dims(category, other.categories[name], key)
         other_names = other.categories[name].names
         other = take_features(other, name, [other_names.index(feature) for feature in category.names])
-        _check_units(category, other.categories[name], key)
+        check_units(category, other.categories[name], key)
     return other
 
 
@@ -139,7 +141,7 @@ def join(first: Plan, other: Plan, key: str) -> Plan:
         if name not in plan.categories:
             plan = plan.with_category(category)
         elif category.features:
-            _check_dims(plan.categories[name], category, key)
+            check_dims(plan.categories[name], category, key)
             if repeated := [feature for feature in category.names if feature in plan.categories[name].names]:
                 raise ConfigError(
                     f"{key} has the {name} features {listing(repeated)}, which are already there.",
@@ -149,6 +151,29 @@ def join(first: Plan, other: Plan, key: str) -> Plan:
     if first.time_dim is None and other.time_dim:
         plan = replace(plan, time_dim=other.time_dim, time_step=other.time_step)
     return plan
+
+
+def on_common_times(first: Plan, other: Plan, key: str) -> tuple[Plan, Plan]:
+    """Cut both Plans to the times, and the lead times, that they share."""
+    for dim in (dim for dim in (first.time_dim, first.lead_dim) if dim and dim in other.dims):
+        axes = first.axis(dim), other.axis(dim)
+        mine, theirs = (axis.comparable for axis in axes)
+        positions = pd.Index(theirs).get_indexer(mine)
+        kept = np.flatnonzero(positions >= 0)
+        if not len(kept) or label_kind(axes[0].values) != label_kind(axes[1].values):
+            raise ConfigError(
+                f"{key} has no {dim} label ({_extent_text(other, dim)}) in common with the base "
+                f"({_extent_text(first, dim)}).",
+                "Join data of the same period and calendar.",
+            )
+        if dim == first.time_dim:
+            steps = [plan.time_step for plan in (first, other) if plan.time_step]
+            first = take_times(first, kept, math.lcm(*steps) if steps else None)
+        else:
+            first = take(first, dim, kept)
+        other = take(other, dim, positions[kept])
+        other = replace(other, coords=other.coords.assign_coords({dim: first.coords.variables[dim]}))
+    return first, other
 
 
 def _coords_of_new_dims(first: Plan, other: Plan) -> dict[Hashable, xr.Variable]:
@@ -241,7 +266,7 @@ def _check_feature_names(first: Plan, other: Plan, key: str) -> None:
         )
 
 
-def _check_units(category: Category, other: Category, key: str) -> None:
+def check_units(category: Category, other: Category, key: str) -> None:
     for feature, counterpart in zip(category.features, other.features, strict=True):
         units, other_units = feature.attrs.get("units"), counterpart.attrs.get("units")
         if units != other_units:
@@ -252,7 +277,7 @@ def _check_units(category: Category, other: Category, key: str) -> None:
             )
 
 
-def _check_dims(category: Category, other: Category, key: str) -> None:
+def check_dims(category: Category, other: Category, key: str) -> None:
     if set(category.dims) != set(other.dims) or category.feature_dim != other.feature_dim:
         raise ConfigError(
             f"{key} has {category.name} over {listing((*other.dims, other.feature_dim))}, and the base over "
@@ -268,9 +293,11 @@ def _check_labels(first: Plan, other: Plan, dims: Sequence[str], key: str) -> No
             raise ConfigError(
                 f"{key} has another grid ({other.grid.text}) or order of points than the base "
                 f"({first.grid.text}).",
-                remedy,
+                "Use views that cut both to what they share, or `regrid` one to the other.",
             )
         if dim != GRID and not same_labels(first.coords[dim], other.coords.get(dim)):
+            if dim == first.time_dim:
+                remedy = "Set `align: intersect` to keep the times that they share."
             raise ConfigError(
                 f"{key} has other {dim} labels ({_extent_text(other, dim)}) than the base "
                 f"({_extent_text(first, dim)}).",

@@ -1,7 +1,7 @@
 """Adding a feature that is computed from others.
 
-It takes two calls, because the function may set the feature's attributes itself, and no operation runs a
-user's code. `computation` gives the run, the caller tries it out, and `add_feature` puts it in the Plan.
+With a function it takes two calls, because that may set the feature's attributes itself, and no operation
+runs a user's code. `computation` gives the run, the caller tries it out, and `add_computed` adds it.
 """
 
 import itertools
@@ -16,22 +16,52 @@ from .._core.errors import ConfigError, listing, suggest
 from .._plan.computed_run import Computed
 from .._plan.features import GRID, Category, Feature, ordered_dims
 from .._plan.plan import Plan
+from .._plan.runs import Run
 from .combine import append_features
 from .names import find_feature
-from .selectors import CoordinateName, DerivedFeature, FeatureName
+from .selectors import CoordinateName, DerivedFeature, FeatureName, Window
 from .take import take_features
+from .windows import windowed
 
 #: All the attributes that a feature has.
 ATTRIBUTES = frozenset({"units", "long_name"})
 
 
-def computation(plan: Plan, derived: DerivedFeature, code: str) -> Computed:
+def computation(plan: Plan, derived: DerivedFeature, function: str, code: str) -> Computed:
     """Check the feature against the Plan, and return its run. `code` is a digest of the function's code.
 
     Coordinates among the run's inputs are as lazy as they are in the Plan.
     """
-    plan = _with_category(plan, derived)
-    category = plan.categories[derived.category]
+    category = _with_category(plan, derived).categories[derived.category]
+    inputs, along = _checked_inputs(plan, derived, category), _along(plan, category)
+    return Computed(plan.size(along) if along else 1, function, inputs, derived.kwargs, category.dtype, code)
+
+
+def add_computed(
+    plan: Plan, derived: DerivedFeature, run: Computed, function_attrs: Mapping[str, str]
+) -> Plan:
+    """The feature's stated attributes win over `function_attrs`, which the function itself sets."""
+    incomplete = frozenset[int]().union(*(operand.incomplete for operand in run.operands.values()))
+    return _with_feature(plan, derived, (run,), function_attrs, incomplete)
+
+
+def add_window(plan: Plan, derived: DerivedFeature, window: Window) -> Plan:
+    """Unless it states others, the feature has the units of its input."""
+    category = _with_category(plan, derived).categories[derived.category]
+    source, *others = _checked_inputs(plan, derived, category).values()
+    if others or not isinstance(source, Feature):
+        raise ConfigError(
+            f"{derived.key}.inputs must name one feature for its window.", "Write it as in {x: state.tp}."
+        )
+    feature = windowed(plan, source, category, window, derived.key)
+    return _with_feature(
+        plan, derived, feature.runs, {"units": source.attrs.get("units", "")}, feature.incomplete
+    )
+
+
+def _checked_inputs(
+    plan: Plan, derived: DerivedFeature, category: Category
+) -> dict[str, Feature | xr.Variable]:
     _check_place(derived, category)
     _check_arguments(derived)
     inputs = {
@@ -44,23 +74,31 @@ def computation(plan: Plan, derived: DerivedFeature, code: str) -> Computed:
             f"{derived.key}.attrs has {listing(unknown)}, but a feature has only units and long_name.",
             "Remove the rest.",
         )
-    along = _along(plan, category)
-    length = plan.size(along) if along else 1
-    return Computed(length, derived.function, inputs, derived.kwargs, category.dtype, code)
+    return inputs
 
 
-def add_feature(
-    plan: Plan, derived: DerivedFeature, run: Computed, function_attrs: Mapping[str, str]
+def _with_feature(
+    plan: Plan,
+    derived: DerivedFeature,
+    runs: tuple[Run, ...],
+    default_attrs: Mapping[str, str],
+    incomplete: frozenset[int],
 ) -> Plan:
-    """Put the feature last in its category, or in the place of the one that it replaces.
-
-    The feature's stated attributes win over `function_attrs`, which the function itself sets.
-    """
+    """Put the feature last in its category, or in the place of the one that it replaces."""
     plan = _with_category(plan, derived)
     category = plan.categories[derived.category]
-    attrs = {"units": "", "long_name": derived.name, **function_attrs, **derived.attrs}
+    attrs = {"units": "", "long_name": derived.name, **default_attrs, **derived.attrs}
     along = _along(plan, category)
-    feature = Feature(derived.name, category.dims, category.dtype, along, (run,), attrs, store=derived.store)
+    feature = Feature(
+        derived.name,
+        category.dims,
+        category.dtype,
+        along,
+        runs,
+        attrs,
+        store=derived.store,
+        incomplete=incomplete,
+    )
     added = replace(category, features=(feature,), statistics={})
     plan = append_features(plan, added, _coordinates_of(feature, category.feature_dim))
     if not derived.replace:

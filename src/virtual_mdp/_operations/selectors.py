@@ -5,7 +5,7 @@ Labels stay text here, because only the axis can tell whether `2018` is a year, 
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from .._core.arrays import Array
 from .._plan.statistic_origins import StatisticsRequest
@@ -179,13 +179,41 @@ class Splitting:
     splits: Mapping[str, Split]
 
 
+WindowOp: TypeAlias = Literal["sum", "mean", "min", "max", "difference", "lag"]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Combine the steps within a length of time before each. The lengths are in ticks."""
+
+    op: WindowOp
+    over: int
+    resets: int | None  # the period after which totals start again
+
+
+@dataclass(frozen=True)
+class Interpolation:
+    """Add steps between those that there are. The lengths are in ticks."""
+
+    step: int | None
+    max_gap: int | None
+
+
+@dataclass(frozen=True)
+class Ring:
+    """Keep the points that are within a margin around another grid, and perhaps those inside it."""
+
+    margin_degrees: float
+    with_interior: bool
+
+
 @dataclass(frozen=True)
 class DerivedFeature:
-    """A feature that a function computes, point by point, from other features and from coordinates."""
+    """A feature that is made from others: point by point by a function, or along time by a window."""
 
     name: str
     category: str
-    function: str
+    method: str | Window  # a function's dotted name, or a window
     inputs: Mapping[str, FeatureName | CoordinateName]  # by the function's argument
     kwargs: Mapping[str, object]
     attrs: Mapping[str, str]

@@ -29,6 +29,11 @@ class Axis:
     def numbers(self) -> Array:
         return times.ticks(self.values) if self.is_temporal else self.values
 
+    @property
+    def comparable(self) -> Array:
+        """The labels, with times as ticks that are free of the microseconds which float units leave."""
+        return times.whole_seconds(self.numbers) if self.is_temporal else self.values
+
     def text(self, position: int) -> str:
         return times.label_text(self.values, position)
 

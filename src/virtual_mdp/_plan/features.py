@@ -15,8 +15,8 @@ from .statistic_origins import Origin, StatisticKey
 if TYPE_CHECKING:
     from .stored_run import Stored
 
-GRID = "grid_index"
-_LEADING = ("time", "analysis_time", "elapsed_forecast_duration")
+GRID, LEAD = "grid_index", "elapsed_forecast_duration"
+_LEADING = ("time", "analysis_time", LEAD)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,8 @@ class Feature:
     attrs: Mapping[str, str] = field(default_factory=dict)  # units, long_name
     origin: Origin | None = None  # of its statistics, if it has any
     store: bool = False  # the next build has to store it
+    #: The ticks at which a window behind it is incomplete. Those steps go before a Plan is handed out.
+    incomplete: frozenset[int] = frozenset()
 
     @cached_property
     def run_edges(self) -> Array:

@@ -13,6 +13,8 @@ from .._core.errors import ConfigError
 from .features import GRID
 from .geography import USUAL_NAMES, find_lat_lon, in_degrees, is_in_radians
 
+#: The coordinate that marks the points which a `cutout` has added.
+IS_OUTER = "is_outer"
 _USUAL_AXES = (
     ("x", "y"),
     ("rlon", "rlat"),

@@ -24,7 +24,7 @@ from .._core import times
 from .._core.arrays import Array
 from .._core.digests import digest
 from .axis import Axis
-from .features import GRID, Category, Feature
+from .features import GRID, LEAD, Category, Feature
 from .grid import Grid
 from .runs import Run
 from .statistic_origins import Caveat, Origin, Period, StatisticKey, StatisticsRequest
@@ -43,6 +43,8 @@ class Plan:
     extra: Mapping[str, Any] = field(default_factory=dict)
     #: `static` over time, if a dataset stores it so and only says that it is constant. A view has none.
     static_as_stored: Category | None = None
+    #: In words for `vmdp info`, the steps that were left out because a window was incomplete.
+    left_out: tuple[str, ...] = ()
 
     def size(self, dim: str) -> int:
         return self.coords.sizes[dim]
@@ -60,6 +62,12 @@ class Plan:
     def dims(self) -> list[str]:
         """The dimensions of the data, other than those of features."""
         return list(dict.fromkeys(dim for category in self.categories.values() for dim in category.dims))
+
+    @property
+    def lead_dim(self) -> str | None:
+        """The dimension of a forecast's lead times: neural-lam's, or else one labelled by durations."""
+        others = [dim for dim in self.dims if dim != self.time_dim]
+        return next((dim for dim in others if dim == LEAD or self.coords[dim].dtype.kind == "m"), None)
 
     def features(self) -> Iterator[tuple[Category, Feature]]:
         return ((category, feature) for category in self.categories.values() for feature in category.features)

@@ -2,7 +2,6 @@
 
 import datetime
 import functools
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,6 +20,7 @@ from .._core.warning_filters import kept_warning_filters
 from .._datastore.datastore import Datastore
 from .._datastore.resolve import open_datastore
 from .._operations.points import unwrap_longitudes, with_degrees
+from .._operations.time_axis import with_leads_as_durations
 from .._plan.features import GRID
 from .._plan.grid import Grid
 from .._plan.plan import Plan
@@ -62,7 +62,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         _refuse_misleading_statistics(opened)
         opened.warn()
         self._config_path = Path(opened.name)
-        self._plan = unwrap_longitudes(with_degrees(_with_leads_as_durations(opened.described_plan)))
+        self._plan = unwrap_longitudes(with_degrees(with_leads_as_durations(opened.described_plan)))
         self._base_convention = base_convention(opened)
         self._ds = self._open_dataset()
         self._n_boundary_points = next(
@@ -264,15 +264,6 @@ def internals_of(datastore: VirtualMDPDatastore) -> DatastoreInternals:
         n_boundary_points=datastore._n_boundary_points,
         base_convention=datastore._base_convention,
     )
-
-
-def _with_leads_as_durations(plan: Plan) -> Plan:
-    """NetCDF files often give lead times as plain numbers, with units such as hours."""
-    leads = plan.coords.variables.get(_LEAD_DIM)
-    durations = None if leads is None else times.as_durations(leads.values, leads.attrs.get("units"))
-    if leads is None or durations is None or leads.dtype.kind == "m":
-        return plan
-    return replace(plan, coords=plan.coords.assign_coords({_LEAD_DIM: durations}))
 
 
 def _refuse_misleading_statistics(opened: Datastore) -> None:

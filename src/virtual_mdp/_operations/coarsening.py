@@ -1,0 +1,97 @@
+"""`coarsen`: the means of blocks of grid points."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+
+from .._core.arrays import Array
+from .._core.errors import ConfigError, suggest
+from .._geometry.sphere import around
+from .._plan.features import GRID
+from .._plan.geography import is_in_radians
+from .._plan.grid import Grid
+from .._plan.plan import Plan
+from .._plan.statistic_origins import Caveat
+from .._plan.weights import Weights
+from .reshaping import mapped_variable, with_new_dim, with_weights
+
+_CAVEAT = Caveat("they are of the values before `coarsen`, which vary more", serious=False)
+
+
+def coarsen(plan: Plan, factors: Mapping[str, int]) -> Plan:
+    """`factors` are by axis. Only whole blocks are kept, so a rest at the edge of the grid or a mask goes."""
+    _check(plan, factors)
+    size = math.prod(factors.values())
+    if size == 1:
+        return plan
+    blocks = _whole_blocks(plan.grid, [factors.get(axis, 1) for axis in plan.grid.axes])
+    if not len(blocks):
+        raise ConfigError(
+            f"coarsen leaves nothing: the points of {plan.name} fill no whole block.", "Use smaller factors."
+        )
+    weights = Weights.of(GRID, blocks, 1 / size, [plan.grid.size], "mean")
+    along = {
+        str(name): _averaged(plan.grid, str(name), blocks, weights)
+        for name, variable in plan.coords.variables.items()
+        if GRID in variable.dims
+        and name != GRID
+        and (variable.dtype.kind in "biuf" or name in plan.grid_axes)
+    }
+    coords = with_new_dim(plan.coords, [GRID], GRID, np.arange(len(blocks)), along)
+    return with_weights(plan, weights, coords, _CAVEAT)
+
+
+def _check(plan: Plan, factors: Mapping[str, int]) -> None:
+    grid = plan.grid
+    grid.require_axes("coarsen", plan.name, "Use `regrid` to a coarser grid.")
+    for axis, factor in factors.items():
+        if axis not in grid.axes:
+            in_time = (
+                "For means over time, use a `window`. " if axis in (plan.time_dim, plan.lead_dim) else ""
+            )
+            raise ConfigError(
+                f"coarsen.{axis} is not an axis of the grid of {plan.name}.",
+                in_time + suggest(axis, grid.axes),
+            )
+        if factor > (length := grid.shape[grid.axes.index(axis)]):
+            raise ConfigError(
+                f"coarsen.{axis} is {factor}, but the grid has only {length} points along {axis}.",
+                f"Use at most {length}.",
+            )
+
+
+def _whole_blocks(grid: Grid, factors: list[int]) -> Array:
+    """Return the points of each block, shaped (block, point). The blocks keep the points' stored order."""
+    ranks = [grid.ranks(axis)[grid.labels(axis)[1]] for axis in grid.axes]
+    point_at = np.full(grid.shape, -1)
+    point_at[ranks[0], ranks[1]] = np.arange(grid.size)
+    rows, columns = (length // factor for length, factor in zip(grid.shape, factors, strict=True))
+    trimmed = point_at[: rows * factors[0], : columns * factors[1]]
+    blocks = trimmed.reshape(rows, factors[0], columns, factors[1]).swapaxes(1, 2).reshape(rows * columns, -1)
+    blocks = blocks[(blocks >= 0).all(1)]
+    ordered: Array = blocks[np.argsort(blocks[:, 0], kind="stable")]
+    return ordered
+
+
+def _averaged(grid: Grid, name: str, blocks: Array, weights: Weights) -> xr.Variable:
+    variable = grid.coords.variables[name].to_base_variable()
+    if variable.dtype.kind not in "biuf":
+        return variable.isel({GRID: blocks[:, 0]})
+    if variable.dtype.kind != "f":
+        variable = variable.astype(float)
+    if not (grid.is_longitude(name) or name == (grid.lat_lon or ("", ""))[1]):
+        return mapped_variable(variable, weights)
+    variable = variable.transpose(..., GRID)
+    means = _mean_longitudes(variable.values, blocks, 2 * np.pi if is_in_radians(variable) else 360)
+    return xr.Variable(variable.dims, means.astype(variable.dtype), variable.attrs)
+
+
+def _mean_longitudes(longitudes: Array, blocks: Array, period: float) -> Array:
+    """Average across the seam, and give the result in the range that the others use."""
+    by_block = longitudes[..., blocks].astype(float)
+    means = around(by_block, by_block[..., :1], period).mean(-1)
+    lowest = -period / 2 if longitudes.min() < 0 else 0
+    crosses_seam = np.ptp(by_block, axis=-1) > period / 2
+    return np.asarray(np.where(crosses_seam, (means - lowest) % period + lowest, means))

@@ -1,0 +1,107 @@
+"""`cutout`: a limited area, and around it the points of a larger datastore."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from .._core.arrays import Array
+from .._core.errors import ConfigError, listing
+from .._geometry import locating
+from .._plan.cutting import Cutter
+from .._plan.features import GRID, Category
+from .._plan.geography import ATTRIBUTES, DIRECTIONS
+from .._plan.grid import IS_OUTER
+from .._plan.plan import Plan
+from .._plan.statistic_origins import Caveat
+from .._plan.weighted_run import weighted_feature
+from .._plan.weights import Weights
+from .combine import check_dims, check_units
+from .label_arrays import label_kind
+from .placing import Geometry, places_of
+from .reshaping import reshaped, with_new_dim
+from .take import take, take_features
+
+_KEY = "cutout"
+_CAVEAT = Caveat("they are of the inner grid, without the points that `cutout` adds", serious=False)
+
+
+def cutout(plan: Plan, other: Plan, geometry: Geometry) -> Plan:
+    """Put those points of `other` that lie outside the Plan's grid after its own. The result has no axes."""
+    inner, candidates = places_of(plan, _KEY), places_of(other, _KEY)
+    other = _matched_to(plan, other)
+    (is_inside,) = geometry(
+        "inside", [inner, candidates], lambda: [locating.corners(inner, candidates).is_inside]
+    )
+    if is_inside.all():
+        raise ConfigError(
+            f"{_KEY} adds nothing: all the points of {other.name} lie within the grid of {plan.name}.",
+            f"Make the limited area the base, and name the larger datastore under `{_KEY}`.",
+        )
+    outer = candidates[~is_inside]
+    count = len(inner) + len(outer)
+    columns = np.concatenate([np.arange(len(inner)), len(inner) + np.flatnonzero(~is_inside)])
+    weights = Weights.of(GRID, columns[:, None], 1, [len(inner), len(candidates)])
+    degrees = ([inner.latitudes, outer.latitudes], [inner.longitudes, outer.longitudes])
+    along = {
+        name: xr.Variable(GRID, np.concatenate(parts), ATTRIBUTES[direction])
+        for name, direction, parts in zip(plan.grid.lat_lon or (), DIRECTIONS, degrees, strict=True)
+    }
+    along[IS_OUTER] = xr.Variable(GRID, np.arange(count) >= len(inner))
+    coords, cutter = with_new_dim(plan.coords, [GRID], GRID, np.arange(count), along), Cutter(GRID)
+
+    def extended(category: Category) -> Category:
+        if not category.features:
+            return category
+        theirs = other.categories[category.name]
+        dtype = category.dtype if category.dtype.kind == "f" else np.result_type(category.dtype, theirs.dtype)
+        pairs = zip(category.features, theirs.features, strict=True)
+        features = tuple(weighted_feature(cutter, weights, pair, dtype) for pair in pairs)
+        return replace(category, dtype=dtype, features=features)
+
+    return reshaped(replace(plan, grid_axes=()), [GRID], extended, coords, _CAVEAT)
+
+
+def _matched_to(plan: Plan, other: Plan) -> Plan:
+    """Cut `other` to the Plan's features and labels, in their order."""
+    categories = [
+        category for category in plan.categories.values() if GRID in category.dims and category.features
+    ]
+    present = {(category.name, feature.name) for category, feature in other.features()}
+    wanted = [(category.name, name) for category in categories for name in category.names]
+    if lacking := [".".join(names) for names in wanted if names not in present]:
+        raise ConfigError(
+            f"{_KEY} must have the base's features, but {other.name} lacks {listing(lacking)}.",
+            "Leave those out under `subsetting`, or name a view that has them by `rename` or `categories`.",
+        )
+    other = replace(
+        other, categories={category.name: other.categories[category.name] for category in categories}
+    )
+    for category in categories:
+        check_dims(category, other.categories[category.name], _KEY)
+        names = other.categories[category.name].names
+        other = take_features(other, category.name, [names.index(name) for name in category.names])
+        check_units(category, other.categories[category.name], _KEY)
+    for dim in other.dims:
+        if dim != GRID:
+            other = take(other, dim, _positions(plan, other, dim))
+    return other
+
+
+def _positions(plan: Plan, other: Plan, dim: str) -> Array:
+    mine, theirs = plan.axis(dim), other.axis(dim)
+    if label_kind(mine.values) != label_kind(theirs.values):
+        raise ConfigError(
+            f"{_KEY} has {dim} labels of another kind or calendar than the base.",
+            "Only such data can be combined.",
+        )
+    positions: Array = pd.Index(theirs.comparable).get_indexer(mine.comparable)
+    if len(lacking := np.flatnonzero(positions < 0)):
+        finer = ", or name a view of it with `interpolate`" if mine.is_temporal else ""
+        raise ConfigError(
+            f"{_KEY} must have the base's {dim} labels, but {other.name} lacks {len(lacking):,} of them, "
+            f"first {mine.text(lacking[0])}.",
+            f"Keep only those that it has, with subsetting.{dim}{finer}.",
+        )
+    return positions

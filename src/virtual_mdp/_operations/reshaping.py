@@ -1,0 +1,99 @@
+"""What the operations share that make new values along a dimension."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .._core.arrays import Array
+from .._plan.cutting import Cutter
+from .._plan.features import Category
+from .._plan.plan import Plan
+from .._plan.statistic_origins import Caveat, Origin
+from .._plan.weighted_run import weighted_feature
+from .._plan.weights import Weights
+
+
+def float_dtype(category: Category) -> np.dtype[Any]:
+    """A mean of integers is no integer, so their category becomes one of floats."""
+    return category.dtype if category.dtype.kind == "f" else np.result_type(category.dtype, np.float32)
+
+
+def with_weights(plan: Plan, weights: Weights, coords: xr.Dataset, caveat: Caveat | None) -> Plan:
+    """Map every feature that has the weights' dimension. `coords` are those of the result."""
+    dim = str(weights.dim)
+    cutter = Cutter(dim)
+
+    def mapped(category: Category) -> Category:
+        dtype = float_dtype(category)
+        features = (weighted_feature(cutter, weights, [feature], dtype) for feature in category.features)
+        return replace(category, dtype=dtype, features=tuple(features))
+
+    return reshaped(plan, [dim], mapped, coords, caveat)
+
+
+def reshaped(
+    plan: Plan,
+    dims: Collection[str],
+    change: Callable[[Category], Category],
+    coords: xr.Dataset,
+    caveat: Caveat | None,
+) -> Plan:
+    """Change the categories that have any of `dims`, and note in their statistics why they no longer fit."""
+    categories = {
+        name: category
+        if set(dims).isdisjoint(category.dims)
+        else _with_inherited(change(category), dims, coords, caveat)
+        for name, category in plan.categories.items()
+    }
+    return replace(plan, categories=categories, coords=coords)
+
+
+def _with_inherited(
+    category: Category, dims: Collection[str], coords: xr.Dataset, caveat: Caveat | None
+) -> Category:
+    """A statistic that is given along one of `dims` cannot be inherited, so a build has to fill it in."""
+    statistics, lost = dict(category.statistics), set()
+    for key, statistic in category.statistics.items():
+        if not set(dims).isdisjoint(statistic.dims):
+            lost.add(key)
+            kept = [dim for dim in statistic.dims if dim not in dims]
+            shape = [coords.sizes[dim] for dim in kept]
+            statistics[key] = xr.Variable(kept, np.full(shape, np.nan), statistic.attrs)
+
+    def changed(origin: Origin) -> Origin:
+        added = (caveat,) if caveat else ()
+        return replace(origin, keys=origin.keys - lost, caveats=(*origin.caveats, *added))
+
+    origins = {feature.origin: feature.origin for feature in category.features}
+    origins = {origin: origin and changed(origin) for origin in origins}
+    features = tuple(replace(feature, origin=origins[feature.origin]) for feature in category.features)
+    return replace(category, features=features, statistics=statistics)
+
+
+def floats_along(coords: xr.Dataset, dim: str) -> dict[str, xr.Variable]:
+    """Find the variables that follow a dimension and can be averaged, other than its labels."""
+    return {
+        str(name): variable.to_base_variable()
+        for name, variable in coords.variables.items()
+        if dim in variable.dims and name != dim and variable.dtype.kind == "f"
+    }
+
+
+def mapped_variable(variable: xr.Variable, weights: Weights) -> xr.Variable:
+    axis = variable.dims.index(weights.dim)
+    return xr.Variable(variable.dims, weights.apply(variable.values, axis, variable.dtype), variable.attrs)
+
+
+def with_new_dim(
+    coords: xr.Dataset, old_dims: Iterable[str], dim: str, labels: Array, along: Mapping[str, xr.Variable]
+) -> xr.Dataset:
+    """Replace all that follows `old_dims` by the labels of `dim`, and the variables `along` it."""
+    result = coords.drop_dims(old_dims, errors="ignore").drop_vars([dim, *along], errors="ignore")
+    attrs = coords[dim].attrs if dim in coords.dims else {}
+    # Those of numbers would be taken for an encoding.
+    attrs = {key: value for key, value in attrs.items() if key != "units" or labels.dtype.kind in "iuf"}
+    result = result.assign_coords({dim: (dim, labels, attrs), **along})
+    return result.reset_coords([name for name in along if name in coords.data_vars])

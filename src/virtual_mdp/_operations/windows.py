@@ -1,0 +1,136 @@
+"""`window` features, and leaving out the steps at which a window is incomplete."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core import limits, times
+from .._core.arrays import Array, compact
+from .._core.errors import ConfigError, listing
+from .._plan.cutting import Cutter, Repeater
+from .._plan.features import Category, Feature
+from .._plan.plan import Plan
+from .._plan.weighted_run import weighted_feature
+from .._plan.weights import Reduction, Weights
+from .selectors import Window
+from .take import take, take_times
+from .time_axis import TimeAxis, ticks_of
+
+
+class _Terms(NamedTuple):
+    """What each step is made from. Both are shaped (step, term), or broadcast to that."""
+
+    ticks: Array
+    weights: Array
+
+
+def windowed(plan: Plan, source: Feature, category: Category, window: Window, key: str) -> Feature:
+    """Return the feature over all the Plan's steps. Where it is `incomplete`, its values mean nothing."""
+    axis = TimeAxis.of(plan, f"{key}.window")
+    _check(plan, axis, source, window, key)
+    for dim in (dim for dim in category.dims if dim not in source.dims):
+        source = Repeater(dim, plan.time_dim).feature(source, range(plan.size(dim)))
+    # Totals start again by the clock, so runs that begin at other hours have their own weights.
+    phases, phase_of_run = np.zeros(1, int), np.zeros(1, int)
+    if window.resets and plan.lead_dim and source.along:
+        starts = ticks_of(plan, source.along, f"{key}.window.resets")
+        phases, phase_of_run = np.unique(starts % window.resets, return_inverse=True)
+    by_phase = [_along(axis, source, category, window, int(phase)) for phase in phases]
+    if len(by_phase) == 1:
+        return by_phase[0]
+    dim, count = str(source.along), source.length
+    choice = Weights.of(dim, (phase_of_run * count + np.arange(count))[:, None], 1, [count] * len(phases))
+    incomplete = frozenset[int]().union(*(feature.incomplete for feature in by_phase))
+    return replace(weighted_feature(Cutter(dim), choice, by_phase, category.dtype), incomplete=incomplete)
+
+
+def _check(plan: Plan, axis: TimeAxis, source: Feature, window: Window, key: str) -> None:
+    if axis.dim not in source.dims:
+        raise ConfigError(
+            f"{key}.inputs names {source.name}, which does not vary along {axis.dim}.",
+            "A window needs a feature that does.",
+        )
+    for name, length in (("over", window.over), ("resets", window.resets)):
+        if length and length % axis.step:
+            raise ConfigError(
+                f"{key}.window.{name} is {times.duration_text(length)}, but {plan.name} has a {axis.dim} "
+                f"step of {axis.step_text}.",
+                f"Use a multiple of {axis.step_text}, or as the base a view with `interpolate`.",
+            )
+    if window.over > (span := int(np.ptp(axis.ticks)) + axis.step):
+        raise ConfigError(
+            f"{key}.window.over is {times.duration_text(window.over)}, but the {axis.dim} steps of "
+            f"{plan.name} cover only {times.duration_text(span)}.",
+            "Use a shorter window.",
+        )
+    reach = {"lag": window.over, "difference": window.resets or window.over}.get(window.op, axis.step)
+    if len(axis.ticks) * (window.over // reach) > limits.WINDOW_TERMS:
+        raise ConfigError(
+            f"{key}.window takes {window.over // reach:,} steps at each of {len(axis.ticks):,}, which is "
+            f"above the limit of {limits.WINDOW_TERMS:,} in all.",
+            "Take a shorter window, thin that out with `subsetting`, and put a second window on top.",
+        )
+
+
+def _along(axis: TimeAxis, source: Feature, category: Category, window: Window, phase: int) -> Feature:
+    ticks, weights = _terms(axis, window, phase)
+    positions = axis.positions(ticks)
+    is_sound = np.append(~np.isin(axis.ticks, list(source.incomplete)), False)
+    is_complete = (is_sound[positions] | (weights == 0)).all(1)
+    positions[~is_complete] = np.flatnonzero(~is_complete)[:, None]
+    cutter = Cutter(axis.dim)
+    if window.op == "lag" and np.can_cast(source.dtype, category.dtype):
+        feature = replace(cutter.feature(source, compact(positions[:, 0])), dtype=category.dtype)
+    else:
+        reduction: Reduction = window.op if window.op == "min" or window.op == "max" else "sum"
+        matrix = Weights.of(axis.dim, positions, weights, [len(axis.ticks)], reduction)
+        feature = weighted_feature(cutter, matrix, [source], category.dtype)
+    return replace(feature, incomplete=frozenset(axis.ticks[~is_complete].tolist()))
+
+
+def _terms(axis: TimeAxis, window: Window, phase: int) -> _Terms:
+    """`phase` is the time of day at which the ticks are zero."""
+    ends, over = axis.ticks[:, None], window.over
+    if window.op == "lag":
+        return _Terms(ends - over, np.ones(1))
+    if window.op != "difference":
+        count = over // axis.step
+        weight = 1 / count if window.op == "mean" else 1
+        return _Terms(ends - np.arange(count)[::-1] * axis.step, np.full(1, weight))
+    if window.resets is None:
+        return _Terms(ends - [over, 0], np.array([-1, 1]))
+    # Each reset within the window adds the total that it closes. One at its start leaves nothing to subtract.
+    starts, period = ends - over, window.resets
+    since_reset = (starts + phase) % period
+    resets = starts - since_reset + period * np.arange(1, over // period + 2)
+    weights = np.hstack([np.where(since_reset, -1, 0), resets < ends, np.ones_like(ends)])
+    return _Terms(np.hstack([starts, resets, ends]), weights)
+
+
+def without_incomplete(plan: Plan, kept: Plan) -> Plan:
+    """Leave out the steps at which a feature of `kept` is incomplete, and note that in the Plan."""
+    waiting = [feature for _, feature in kept.features() if feature.incomplete]
+    if any(feature.incomplete for _, feature in plan.features()):
+        plan = plan.map_features(lambda feature: replace(feature, incomplete=frozenset()))
+    if not waiting:
+        return plan
+    dim = str(plan.lead_dim or plan.time_dim)
+    ticks = ticks_of(plan, dim, "window")
+    by_feature = {feature.name: np.isin(ticks, list(feature.incomplete)) for feature in waiting}
+    is_incomplete = np.logical_or.reduce(list(by_feature.values()))
+    if not is_incomplete.any():
+        return plan
+    names, axis = listing(name for name, found in by_feature.items() if found.any()), plan.axis(dim)
+    if is_incomplete.all():
+        raise ConfigError(
+            f"derived_features: the window of {names} is incomplete at every {dim} step ({axis.span_text}).",
+            "Shorten the window, or select later steps.",
+        )
+    dropped, steps = np.flatnonzero(is_incomplete), np.flatnonzero(~is_incomplete)
+    shown = listing(map(axis.text, dropped[:3].tolist())) + (", ..." if len(dropped) > 3 else "")
+    count = f"{len(dropped):,} {dim} {'step' if len(dropped) == 1 else 'steps'}"
+    plan = replace(
+        plan, left_out=(*plan.left_out, f"{count} at which the window of {names} is incomplete: {shown}")
+    )
+    return take_times(plan, steps, plan.time_step) if dim == plan.time_dim else take(plan, dim, steps)
