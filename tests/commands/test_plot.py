@@ -3,8 +3,10 @@
 import matplotlib.image
 import numpy as np
 import pytest
+import scipy.ndimage
 
-from tests.support.data import view
+from tests.support.data import save, view
+from tests.support.grids import noisy, on_lat_lon
 from tests.support.tools import vmdp
 
 
@@ -30,3 +32,17 @@ def test_plot_shows_the_domain_and_each_split(weather, tmp_path):
     assert "Did you mean" in vmdp(
         "plot", weather, "-o", tmp_path / "plot.png", "--feature", "state.t2", status=2
     )
+
+
+@pytest.mark.parametrize("west", [352, 172])
+@pytest.mark.parametrize("first_longitude", [0, -180])
+def test_a_ring_across_a_seam_is_drawn_in_one_piece(tmp_path, west, first_longitude):
+    globe = noisy(on_lat_lon(first_longitude + np.arange(0, 360, 2), np.arange(-60, 61, 2), times=2))
+    interior = save(on_lat_lon(west + np.arange(0.5, 17, 4), [-8.5, 0, 8.5]), tmp_path / "interior.zarr")
+    keys = {"interior_dataset_config_path": str(interior), "margin_width_degrees": 6}
+    config = view(tmp_path / "view.yaml", save(globe, tmp_path / "globe.zarr"), domain_cropping=keys)
+    vmdp("plot", config, "-o", tmp_path / "plot.png")
+    pixels = matplotlib.image.imread(tmp_path / "plot.png")[:450, :, :3]
+    is_coloured = np.ptp(pixels, axis=-1) > 0.1
+    # These are the ring's field, the colour bar, and the ring within its base.
+    assert scipy.ndimage.label(is_coloured)[1] == 3

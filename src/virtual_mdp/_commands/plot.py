@@ -9,6 +9,7 @@ from .._core.arrays import Array
 from .._core.errors import ConfigError, require
 from .._datastore.resolve import open_datastore
 from .._datastore.write_protection import refuse_overlap
+from .._geometry.sphere import around
 from .._operations import labels
 from .._operations.names import find_feature
 from .._operations.points import with_degrees
@@ -43,9 +44,9 @@ def plot(given: str, output: Path, feature: str | None, time: str | None) -> Non
 
     datastore = open_datastore(given).warn()
     refuse_overlap(output, datastore, "The output")
-    root = datastore
+    root, keys = datastore, set[str]()
     while root.bases:
-        root = root.bases[0]
+        root, keys = root.bases[0], keys | root.lineage[-1].keys()
     plan, base = with_degrees(datastore.plan), with_degrees(root.plan)
     # Names are text, even those with dollar signs.
     with matplotlib.rc_context({"text.parse_math": False}):
@@ -55,7 +56,7 @@ def plot(given: str, output: Path, feature: str | None, time: str | None) -> Non
         )
         figure.suptitle(Path(datastore.name).name)
         _draw_field(axes["field"], plan, feature, time)
-        _draw_domain(axes["domain"], plan, base)
+        _draw_domain(axes["domain"], plan, base, keys)
         _draw_splits(axes["time"], plan, base)
         if output.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
             raise ConfigError(f"{output} does not name a picture format.", "End it in .png, .pdf or .svg.")
@@ -64,8 +65,25 @@ def plot(given: str, output: Path, feature: str | None, time: str | None) -> Non
             figure.savefig(output, dpi=100)
 
 
-def _plane(plan: Plan) -> tuple[str, str]:
-    """Return the coordinates to draw along, horizontal first."""
+class _Plane(NamedTuple):
+    """Where the points of a Plan are drawn."""
+
+    names: tuple[str, str]  # the horizontal one first
+    x: Array
+    y: Array
+    has_cells: bool  # The points lie in rows and columns.
+
+
+def _plane(plan: Plan, along: tuple[str, str] | None = None, centre: float | None = None) -> _Plane:
+    """By default it is along the grid's axes. Longitudes are taken around `centre`, or the grid's own."""
+    names = along or _usual_names(plan)
+    x, y = (plan.coords[name].values for name in names)
+    if plan.grid.is_longitude(names[0]):
+        x = around(x, _central_longitude(x) if centre is None else centre)
+    return _Plane(names, x, y, set(names) == set(plan.grid_axes))
+
+
+def _usual_names(plan: Plan) -> tuple[str, str]:
     if len(plan.grid_axes) == 2:
         first, second = plan.grid_axes
         return (
@@ -79,14 +97,24 @@ def _plane(plan: Plan) -> tuple[str, str]:
     return plan.grid.lat_lon[::-1]
 
 
-def _draw_points(axes: "Axes", plan: Plan, values: Array, colours: "Colormap | None" = None) -> "Collection":
+def _central_longitude(longitudes: Array) -> float:
+    """Around it, a region across either seam is in one piece. Any other keeps its own longitudes."""
+    rising = np.unique(longitudes)
+    steps = np.diff(rising)
+    if not len(steps) or steps.max() <= 1.5 * (360 - rising[-1] + rising[0]):
+        return float(rising[0] + rising[-1]) / 2
+    return (float(rising[steps.argmax()] + rising[steps.argmax() + 1]) / 2 + 270) % 360 - 90
+
+
+def _draw_points(
+    axes: "Axes", plane: _Plane, values: Array, colours: "Colormap | None" = None
+) -> "Collection":
     """Draw a cell for each point of a grid with two axes, and a dot for each point of any other."""
-    x_name, y_name = _plane(plan)
-    axes.set(xlabel=x_name, ylabel=y_name, aspect="equal")
-    x, y = plan.coords[x_name].values, plan.coords[y_name].values
-    if len(plan.grid_axes) != 2:
-        return axes.scatter(x, y, c=values, s=max(1, 4000 / len(values) ** 0.75), cmap=colours)
-    (x_centres, columns), (y_centres, rows) = _cells(x), _cells(y)
+    axes.set(xlabel=plane.names[0], ylabel=plane.names[1], aspect="equal")
+    if not plane.has_cells:
+        size = max(1, 4000 / len(values) ** 0.75)
+        return axes.scatter(plane.x, plane.y, c=values, s=size, cmap=colours, rasterized=True)
+    (x_centres, columns), (y_centres, rows) = _cells(plane.x), _cells(plane.y)
     image = np.full((len(y_centres), len(x_centres)), np.nan)
     image[rows, columns] = values
     return axes.pcolormesh(x_centres, y_centres, image, shading="nearest", rasterized=True, cmap=colours)
@@ -123,21 +151,29 @@ def _draw_field(axes: "Axes", plan: Plan, wanted: str | None, time: str | None) 
         positions[plan.time_dim] = int(steps[0])
     selection = {dim: range(position, position + 1) for dim, position in positions.items()}
     values = Reader.of(plan, category.name).read(selection, range(column, column + 1))
-    drawn = _draw_points(axes, plan, values.ravel())
+    drawn = _draw_points(axes, _plane(plan), values.ravel())
     axes.figure.colorbar(drawn, ax=axes, label=feature.attrs.get("units", ""), shrink=0.8)
     places = [plan.axis(dim).text(position) for dim, position in positions.items()]
     axes.set_title(", ".join([feature.name, *places]))
 
 
-def _draw_domain(axes: "Axes", plan: Plan, base: Plan) -> None:
+def _draw_domain(axes: "Axes", plan: Plan, base: Plan, keys: set[str]) -> None:
+    """`keys` are those of the configs that lead from the base to the Plan."""
     from matplotlib.colors import ListedColormap
 
-    for layer, colour in ((base, _GREY), (plan, _SPLIT_COLOURS["train"])):
-        # The base may have no places for its cells, which a view got by `coords_from`.
-        if len(layer.grid_axes) == 2 or layer.grid.lat_lon:
-            _draw_points(axes, layer, np.ones(layer.grid.size), ListedColormap([colour]))
+    # After `regrid` or `cutout`, only their latitudes and longitudes relate the two grids.
+    shares_axes = len(plan.grid_axes) == 2 and plan.grid_axes == base.grid_axes and "regrid" not in keys
+    lat_lon = plan.grid.lat_lon
+    plane = _plane(plan, None if shares_axes or lat_lon is None else lat_lon[::-1])
+    # The base may have no places for its cells, which a view got by `coords_from`.
+    base_names = plane.names if shares_axes else base.grid.lat_lon and base.grid.lat_lon[::-1]
+    if base_names:
+        centre = float(plane.x.min() + plane.x.max()) / 2
+        _draw_points(axes, _plane(base, base_names, centre), np.ones(base.grid.size), ListedColormap([_GREY]))
+    _draw_points(axes, plane, np.ones(plan.grid.size), ListedColormap([_SPLIT_COLOURS["train"]]))
     axes.locator_params(nbins=4)
-    axes.set_title(f"{plan.grid.size:,} of the base's {base.grid.size:,} points")
+    relation = "of" if keys.isdisjoint(["coarsen", "regrid", "cutout"]) else "points, from"
+    axes.set_title(f"{plan.grid.size:,} {relation} the base's {base.grid.size:,} points")
 
 
 def _draw_splits(axes: "Axes", plan: Plan, base: Plan) -> None:
