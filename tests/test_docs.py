@@ -18,6 +18,7 @@ from virtual_mdp._config.schema import DirectInputKeys, VirtualKeys
     [
         ("docs/config.md", "coast.png"),
         ("docs/reference.md", "wind_copy.zarr"),
+        ("docs/studies.md", "hourly.vmdp"),
         ("docs/direct.md", "in_place.datastore.vmdp"),
         ("docs/exports.md", "views/old_copy.yaml"),
     ],
