@@ -20,6 +20,8 @@ NAMES = [
     "exports",
     "remote",
     "scale",
+    "reshaping",
+    "reshaping_scale",
 ]
 
 parser = argparse.ArgumentParser(description=__doc__)
