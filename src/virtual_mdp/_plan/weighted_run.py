@@ -60,7 +60,7 @@ class Weighted:
         return Computation(needs, partial(self._compute, weights))
 
     def _compute(self, weights: Weights, operand_values: Mapping[str, Array]) -> xr.Variable:
-        dims, parts = self.inputs[0].dims, list(operand_values.values())
+        dims, parts = self.inputs[0].dims, [operand_values[name] for name in sorted(operand_values, key=int)]
         if weights.dim is None:
             return xr.Variable(dims, weights.apply(np.stack(parts), 0, self.dtype)[0])
         axis = dims.index(weights.dim)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -31,6 +32,7 @@ _SMALLEST_SHARED_BYTES = 1 << 17
 # Above this, a chunk at the middle of a read is rather decoded twice than all of the operands held at once.
 _MOST_OPERAND_BYTES = 2**30
 
+_Item = TypeVar("_Item")
 _FetchJob = Callable[[Job], Fetched | None]
 _GetBytes = Callable[[], Fetched | None]
 
@@ -93,12 +95,19 @@ class Reader:
             for places, half in request.halves():
                 self._fill(out[places], half, threads, fetch_job)
             return
-        outputs = {operand: np.empty(operand.shape, operand.features[0].dtype) for operand in operands}
+        outputs = {operand: _column_by_column(operand) for operand in operands}
         outputs[request] = out
         self._run(schedule.jobs, outputs, threads, fetch_job)
         check_origins(schedule.origins)
-        for evaluation in schedule.evaluations:
-            evaluate(evaluation, outputs)
+        for _, evaluations in sorted(schedule.evaluations.items(), reverse=True):
+            is_large = sum(operand.nbytes for operand in operands) >= _SMALLEST_SHARED_BYTES * len(
+                evaluations
+            )
+            _share_out(
+                evaluations,
+                partial(evaluate, outputs=outputs),
+                min(threads, len(evaluations)) if is_large else 1,
+            )
 
     def _run(self, jobs: list[Job], outputs: Outputs, threads: int, fetch_job: _FetchJob) -> None:
         pins = list(dict.fromkeys(pin for job in jobs for pin in job.array.pins))
@@ -110,7 +119,7 @@ class Reader:
             pending = (
                 _prefetched(jobs, fetch_job) if remote else ((job, partial(fetch_job, job)) for job in jobs)
             )
-            _share_out(pending, partial(self._finish, outputs), min(threads, len(jobs)))
+            _share_out(pending, lambda item: self._finish(outputs, *item), min(threads, len(jobs)))
         finally:
             # Checked after the read, even a failed one: a rebuilt base explains a lost chunk.
             for pin in pins:
@@ -158,6 +167,12 @@ class Reader:
         return " to ".join(texts)
 
 
+def _column_by_column(request: ReadRequest) -> Array:
+    """Make an output in which all the values of each feature are contiguous."""
+    *shape, columns = request.shape
+    return np.moveaxis(np.empty((columns, *shape), request.features[0].dtype), 0, -1)
+
+
 def _is_worth_halving(request: ReadRequest, operands: Sequence[ReadRequest]) -> bool:
     """A small result may be made from more than fits in memory, as many years of a coarse grid are."""
     if (
@@ -180,9 +195,7 @@ def _prefetched(jobs: list[Job], fetch_job: _FetchJob) -> Iterator[tuple[Job, _G
         yield ahead.popleft()
 
 
-def _share_out(
-    items: Iterable[tuple[Job, _GetBytes]], work: Callable[[Job, _GetBytes], None], threads: int
-) -> None:
+def _share_out(items: Iterable[_Item], work: Callable[[_Item], None], threads: int) -> None:
     """The caller's thread works too, so a small read never waits for another to wake."""
     waiting, lock, failed = iter(items), threading.Lock(), threading.Event()
 
@@ -193,7 +206,7 @@ def _share_out(
             if item is None:
                 return
             try:
-                work(*item)
+                work(item)
             except BaseException:
                 failed.set()
                 raise

@@ -28,8 +28,8 @@ class ReadRequest:
 
     features: Sequence[Feature]
     selection: Selection
-    #: For an operand: what is computed from it, and whether each of its steps serves just the same step.
-    serves: Destination | None = None
+    #: For operands: what is computed from each, and whether each of their steps serves just the same step.
+    serves: Sequence[Destination] = ()
     is_step_for_step: bool = False
 
     @property
@@ -106,7 +106,8 @@ def _final_destination(write: Write, column: int) -> Destination:
         step = write.lead[request.dims.index(str(along))]
         steps = range(step, step + 1)
     destination = Destination(request, column, steps)
-    while served := destination.request.serves:
+    while destination.request.serves:
+        served = destination.request.serves[destination.column]
         # A chunk spoils all the steps that are computed from an operand, unless each has a step of its own.
         if (
             destination.request.is_step_for_step
@@ -119,8 +120,8 @@ def _final_destination(write: Write, column: int) -> Destination:
 
 
 class Evaluation(NamedTuple):
-    """A computation whose operands are read by requests of their own."""
+    """A computation whose operands are read by other requests."""
 
     computation: Computation
-    operands: Mapping[str, ReadRequest]
+    operands: dict[str, tuple[ReadRequest, int]]  # each with its column there
     destination: Destination

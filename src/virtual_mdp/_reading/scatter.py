@@ -72,12 +72,12 @@ def evaluate(evaluation: Evaluation, outputs: Outputs) -> None:
     """Carry out a computation whose operands have been read, and put its result in place."""
     request, column, steps = evaluation.destination
     result = evaluation.computation.compute(
-        {name: outputs[operand][..., 0] for name, operand in evaluation.operands.items()}
+        {name: outputs[operand][..., place] for name, (operand, place) in evaluation.operands.items()}
     )
     values = result.transpose(*(dim for dim in request.dims if dim in result.dims)).values
     along = request.features[0].along
-    place = tuple(
+    places = tuple(
         as_indexer(steps) if dim == along and steps is not None else slice(None) for dim in request.dims
     )
     broadcast = tuple(slice(None) if dim in result.dims else None for dim in request.dims)
-    outputs[request][..., column][place] = values[broadcast]
+    outputs[request][..., column][places] = values[broadcast]

@@ -16,7 +16,7 @@ one chunk are one `Job`, also across the operands of computed features, so a chu
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -40,6 +40,23 @@ class _Share(NamedTuple):
     selection: Selection  # with time counted from the start of the run
 
 
+class _Need(NamedTuple):
+    """What an evaluation needs of one of its operands."""
+
+    evaluation: Evaluation
+    name: str
+    operand: Feature
+    selection: Selection
+    is_step_for_step: bool
+
+    @property
+    def likeness(self) -> Hashable:
+        """Needs that agree in this are read by one request."""
+        wanted = (self.selection[dim] for dim in self.operand.dims)
+        positions = (indices if isinstance(indices, range) else id(indices) for indices in wanted)
+        return self.operand.dims, self.operand.dtype, self.is_step_for_step, *positions
+
+
 class _Lead(NamedTuple):
     """One position along one leading dimension."""
 
@@ -53,20 +70,22 @@ class Schedule:
 
     def __init__(self, request: ReadRequest) -> None:
         self.requests: list[ReadRequest] = []  # the caller's first, then those of operands
-        self.evaluations: list[Evaluation] = []  # operands before what is computed from them
+        #: By depth: those of the caller's features, then those of their operands, and so on.
+        self.evaluations: dict[int, list[Evaluation]] = defaultdict(list)
         self.origins: list[ReadRequest] = []  # what the stored features among them were made from
         self._jobs: dict[tuple[ChunkedArray, int], Job] = {}
-        self._add(request)
+        self._add(request, 0)
 
     @property
     def jobs(self) -> list[Job]:
         # One time step after another, so that its part of the output stays in the processor's cache.
         return sorted(self._jobs.values(), key=lambda job: job.writes[0].lead)
 
-    def _add(self, request: ReadRequest) -> None:
+    def _add(self, request: ReadRequest, depth: int) -> None:
         self.requests.append(request)
         shares: dict[tuple[int, int], _Share] = {}
         read_together: dict[tuple[tuple[int, int], Hashable], dict[int, Stored]] = defaultdict(dict)
+        needs: dict[Hashable, list[_Need]] = defaultdict(list)
         along = request.features[0].along
         steps = as_array(request.selection[along] if along else range(1))
         for column, feature in enumerate(request.features):
@@ -77,24 +96,26 @@ class Schedule:
                 share = shares[span]
                 work = run.work_for(share.selection)
                 if isinstance(work, Computation):
-                    self._add_computation(run, work, Destination(request, column, share.steps), share)
+                    evaluation = Evaluation(work, {}, Destination(request, column, share.steps))
+                    self.evaluations[depth].append(evaluation)
+                    for need in _needs_of(run, evaluation, share):
+                        needs[need.likeness].append(need)
                 else:
                     likeness = (work.source, work.shared_axes, work.fill_missing, work.guards)
                     read_together[span, likeness][column] = work
         for (span, _), runs in read_together.items():
             self._add_stored(request, runs, shares[span])
+        for alike in needs.values():
+            self._add_operands(alike, depth + 1)
 
-    def _add_computation(
-        self, run: Run, computation: Computation, destination: Destination, share: _Share
-    ) -> None:
-        operands = {}
-        for name, needed in computation.needs.items():
-            operand = run.operands[name]
-            along = operand.along
-            is_step_for_step = along is not None and needed[along] is share.selection.get(along)
-            operands[name] = ReadRequest([operand], needed, destination, is_step_for_step)
-            self._add(operands[name])
-        self.evaluations.append(Evaluation(computation, operands, destination))
+    def _add_operands(self, needs: list[_Need], depth: int) -> None:
+        destinations = [need.evaluation.destination for need in needs]
+        request = ReadRequest(
+            [need.operand for need in needs], needs[0].selection, destinations, needs[0].is_step_for_step
+        )
+        for column, need in enumerate(needs):
+            need.evaluation.operands[need.name] = request, column
+        self._add(request, depth)
 
     def _add_stored(self, request: ReadRequest, runs: dict[int, Stored], share: _Share) -> None:
         """`runs` are by column, and differ only in the indices that pick their features."""
@@ -136,6 +157,14 @@ class Schedule:
         job.writes.append(write)
         if job.guards is not guards:
             job.guards = tuple(dict.fromkeys((*job.guards, *guards)))
+
+
+def _needs_of(run: Run, evaluation: Evaluation, share: _Share) -> Iterator[_Need]:
+    operands = run.operands
+    for name, needed in evaluation.computation.needs.items():
+        along = operands[name].along
+        is_step_for_step = along is not None and needed[along] is share.selection.get(along)
+        yield _Need(evaluation, name, operands[name], needed, is_step_for_step)
 
 
 def _share_of(request: ReadRequest, feature: Feature, start: int, length: int) -> _Share:
