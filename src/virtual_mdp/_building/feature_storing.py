@@ -26,6 +26,7 @@ from .._datastore.stored_features import (
 )
 from .._evidence.survey import Survey
 from .._operations.take import take_features
+from .._plan.features import GRID
 from .._plan.plan import Plan
 from .._reading.damage import Inspection
 from .._reading.reader import Reader
@@ -92,7 +93,8 @@ class _CategoryWriter:
         self._features_per_block = self._layout.extent(self._category.feature_dim)
         self._steps = np.arange(plan.size(self._along) if self._along else 1)
         self._columns = np.arange(len(self._category.features))
-        self._labels = digest([plan.label_digest(dim) for dim in self._category.dims], self._category.names)
+        labels = [plan.grid.digest if dim == GRID else plan.label_digest(dim) for dim in self._category.dims]
+        self._labels = digest(labels, self._category.names)
 
     def write(self, target: Path, build_directory: Path, previous: Build | None) -> StoredEntry:
         """Write the dataset at `target`, or share the previous build's if nothing in it has changed."""

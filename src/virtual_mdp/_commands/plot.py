@@ -172,7 +172,7 @@ def _draw_domain(axes: "Axes", plan: Plan, base: Plan, keys: set[str]) -> None:
         _draw_points(axes, _plane(base, base_names, centre), np.ones(base.grid.size), ListedColormap([_GREY]))
     _draw_points(axes, plane, np.ones(plan.grid.size), ListedColormap([_SPLIT_COLOURS["train"]]))
     axes.locator_params(nbins=4)
-    relation = "of" if keys.isdisjoint(["coarsen", "regrid", "cutout"]) else "points, from"
+    relation = "of" if keys.isdisjoint(["coarsen", "regrid", "cutout"]) else "from"
     axes.set_title(f"{plan.grid.size:,} {relation} the base's {base.grid.size:,} points")
 
 

@@ -85,7 +85,7 @@ def _of_text(data: bytes) -> tuple[str, ...]:
         raise ConfigError(
             "is not text in UTF-8.", "Save it as UTF-8 with a label on each line, or as a .npy file."
         ) from None
-    return tuple(label for label in map(str.strip, lines) if label and label[0] != "#")
+    return tuple([label for label in map(str.strip, lines) if label and label[0] != "#"])
 
 
 def _of_array(data: bytes) -> tuple[str, ...] | Array:

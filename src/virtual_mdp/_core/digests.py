@@ -17,10 +17,11 @@ def digest(*parts: object) -> str:
     """Hash bytes, arrays and anything that JSON can hold into 32 hexadecimal digits."""
     hasher = hashlib.sha256()
     for part in parts:
-        data = _canonical_bytes(part)
+        pieces = _canonical_bytes(part)
         # With its length first, a part cannot run into the next one.
-        hasher.update(len(data).to_bytes(8, "little"))
-        hasher.update(data)
+        hasher.update(sum(map(len, pieces)).to_bytes(8, "little"))
+        for piece in pieces:
+            hasher.update(piece)
     return hasher.hexdigest()[:32]
 
 
@@ -29,17 +30,18 @@ def digest_number(*parts: object) -> int:
     return int(digest(*parts)[:15], 16)
 
 
-def _canonical_bytes(part: object) -> bytes:
+def _canonical_bytes(part: object) -> list[bytes | memoryview]:
+    """Return them in pieces, so that a large array is not copied."""
     if isinstance(part, bytes):
-        return part
+        return [part]
     if not isinstance(part, np.ndarray):
-        return json.dumps(part, sort_keys=True, default=str).encode()
+        return [json.dumps(part, sort_keys=True, default=str).encode()]
     if times.is_temporal(part):
         part = times.ticks(part)
     if part.dtype.kind not in "biuf":
         return _canonical_bytes([str(item) for item in part.ravel().tolist()])
     little_endian = part.astype(part.dtype.newbyteorder("<"), copy=False)
-    return f"{little_endian.dtype.str}{part.shape}".encode() + bytes(little_endian.tobytes())
+    return [f"{little_endian.dtype.str}{part.shape}".encode(), little_endian.ravel().view(np.uint8).data]
 
 
 def mix(*columns: NDArray[Any] | int) -> NDArray[np.uint64]:

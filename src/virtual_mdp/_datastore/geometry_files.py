@@ -42,9 +42,16 @@ class GeometryFiles:
     def save(self) -> None:
         """Write the new answers, and remove those that the config no longer asks for."""
         for path, answer in self.unsaved.items():
-            write_npz(path, None, {str(number): array for number, array in enumerate(answer)})
+            # Weights hardly compress, and inflating them would take a fifth of a second.
+            arrays = {str(number): _narrow(array) for number, array in enumerate(answer)}
+            write_npz(path, None, arrays, compressed=False)
         for path in set(saved_geometry(self._directory)).difference(self.in_use):
             path.unlink(missing_ok=True)
+
+
+def _narrow(array: Array) -> Array:
+    """The numbers of grid points fit into 32 bits."""
+    return array.astype("i4") if array.dtype.kind == "i" else array
 
 
 def saved_geometry(directory: Path) -> list[Path]:

@@ -28,7 +28,7 @@ def open_virtual(draft: Draft) -> Datastore:
             plan = _with_build(draft, build)
         except (DataError, KeyError) as error:
             raise damaged(config.entry, error) from error
-    shares_graphs = base.home is not None and plan.grid.digest == base.plan.grid.digest
+    shares_graphs = base.home is not None and plan.grid.checksum == base.plan.grid.checksum
     stated_boundary = config.keys.n_boundary_points
     return Datastore(
         name=str(config.entry),

@@ -88,9 +88,9 @@ def adopt(plan: Plan, points: Points) -> Plan:
     adopted = replace(plan, coords=_with_degrees(plan.coords, [GRID], grid.axes, degrees))
     # The points are the same ones, so statistics that were of this grid still are.
     origins = {
-        origin: replace(origin, labels={**origin.labels, GRID: adopted.grid.digest})
+        origin: replace(origin, labels={**origin.labels, GRID: adopted.grid.checksum})
         for origin in {feature.origin for _, feature in plan.features()}
-        if origin and origin.labels.get(GRID) == grid.digest
+        if origin and origin.labels.get(GRID) == grid.checksum
     }
     return adopted.map_features(
         lambda feature: (

@@ -110,12 +110,12 @@ def regrid(plan: Plan, target: Plan, method: Literal["nearest", "linear"], geome
     coords = with_new_dim(plan.coords, [GRID], GRID, along.pop(GRID).values, along)
     extra = {key: value for key, value in plan.extra.items() if key != "projection"}
     extra |= {key: value for key, value in target.extra.items() if key == "projection"}
-    caveat = None if target.grid.digest == plan.grid.digest else _REGRIDDED
+    caveat = None if target.grid.checksum == plan.grid.checksum else _REGRIDDED
     plan = replace(plan, grid_axes=target.grid_axes, extra=extra)
     if weights:
         return with_weights(plan, Weights.of(GRID, points, weights[0], [len(places)]), coords, caveat)
 
     def picked(category: Category) -> Category:
-        return replace(category, features=cut_features(category.features, GRID, points))
+        return replace(category, features=cut_features(category.features, GRID, points.astype(np.int64)))
 
     return reshaped(plan, [GRID], picked, coords, caveat)

@@ -1,5 +1,6 @@
 """The geometry behind `grid_index`, from coordinates alone."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from .._core.arrays import Array
+from .._core.checksums import values_checksum
 from .._core.digests import digest
 from .._core.errors import ConfigError
 from .features import GRID
@@ -130,8 +132,17 @@ class Grid:
     @cached_property
     def digest(self) -> str:
         """Graphs are kept under this. So that they stay found, it leaves out what only units make known."""
+        return digest(*self._named_labels) if self.size else ""
+
+    @cached_property
+    def checksum(self) -> str:
+        """It tells grids apart as `digest` does, many times faster, and is never stored."""
+        return digest(*map(values_checksum, self._named_labels)) if self.size else ""
+
+    @property
+    def _named_labels(self) -> list[Array]:
         names = [name for name in self.identifying if name in (*self.axes, GRID) or self._is_named(name)]
-        return digest(*(self.coords[name].values for name in names or [GRID])) if self.size else ""
+        return [self.coords[name].values for name in names or [GRID]]
 
     def _is_named(self, name: str) -> bool:
         is_usual = any(name in names for names in USUAL_NAMES.values())
@@ -147,11 +158,17 @@ def find_axes(coords: xr.Dataset, stated: tuple[str, ...] | None) -> tuple[str, 
     if stated is not None:
         return stated if on_grid(stated) else ()
     for pair in filter(on_grid, _USUAL_AXES):
-        # Stacked points share their labels, if only in part; the cells of an unstructured grid do not.
-        if np.prod(Grid(coords, pair).shape) <= 16 * coords.sizes[GRID] and _repeats(coords, pair):
+        if _are_stacked(coords, pair):
             return tuple(sorted(pair, key=lambda name: np.count_nonzero(np.diff(coords[name].values))))
     return ()
 
 
-def _repeats(coords: xr.Dataset, pair: tuple[str, ...]) -> bool:
-    return min(Grid(coords, pair).shape) < coords.sizes[GRID]
+def _are_stacked(coords: xr.Dataset, pair: tuple[str, ...]) -> bool:
+    """Stacked points share their labels, if only in part; the cells of an unstructured grid do not."""
+    size = coords.sizes[GRID]
+    # The first few of a million cells already have too many labels, and are quicker to count.
+    for count in (8 * math.isqrt(size), size):
+        shape = [len(pd.unique(coords[name].values[:count])) for name in pair]
+        if math.prod(shape) > 16 * size:
+            return False
+    return min(shape) < size

@@ -127,7 +127,7 @@ class Plan:
         return Period(self._time.numbers[steps[0]].item(), self._time.numbers[steps[-1]].item(), len(steps))
 
     def label_digest(self, dim: str) -> str:
-        return self.grid.digest if dim == GRID else digest(self.coords[dim].values)
+        return self.grid.checksum if dim == GRID else digest(self.coords[dim].values)
 
     def origin(
         self, keys: Iterable[StatisticKey], like_mdp: bool, caveats: tuple[Caveat, ...] = ()

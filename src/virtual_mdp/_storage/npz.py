@@ -14,7 +14,9 @@ from .._core.type_aliases import Json
 from .atomic import write_file
 
 
-def write_npz(path: Path, document: Json, arrays: Mapping[str, Array], durable: bool = True) -> None:
+def write_npz(
+    path: Path, document: Json, arrays: Mapping[str, Array], durable: bool = True, compressed: bool = True
+) -> None:
     calendars: dict[str, str | None] = {}
     stored: dict[str, Any] = {}
     # numpy would pickle an array of objects, so dates are stored as numbers and anything else as text.
@@ -27,7 +29,8 @@ def write_npz(path: Path, document: Json, arrays: Mapping[str, Array], durable: 
             stored[name] = array
     header = json.dumps({"document": document, "calendars": calendars}).encode()
     buffer = io.BytesIO()
-    np.savez_compressed(buffer, _header=np.frombuffer(header, np.uint8), **stored)
+    save = np.savez_compressed if compressed else np.savez
+    save(buffer, _header=np.frombuffer(header, np.uint8), **stored)
     write_file(path, buffer.getbuffer(), durable=durable)
 
 
