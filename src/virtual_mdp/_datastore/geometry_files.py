@@ -32,7 +32,7 @@ class GeometryFiles:
         points = [
             values_checksum(degrees) for some in places for degrees in (some.longitudes, some.latitudes)
         ]
-        path = self._directory / f"geometry-{digest(_VERSION, question, points)}.npz"
+        path = self._directory / f"geometry-{digest(_VERSION, question, points, places[0].is_stacked)}.npz"
         self.in_use.append(path)
         answer = _saved(path) if self._is_trusted else None
         if answer is None:

@@ -8,7 +8,7 @@ from .._core.arrays import Array
 from .sphere import SAME_PLACE, Corners, Places, western_edge
 
 # A step that is this many times both of its neighbours is a hole in the grid, and no cell.
-_HOLE = 5
+_HOLE = 4.5
 # Such a grid may lack points, as a ring does. One that lacks nearly all is better taken as scattered.
 _MOST_CELLS_PER_POINT = 64
 
@@ -29,7 +29,8 @@ def bilinear_corners(grid: Places, targets: Places) -> Corners | None:
         return None
     point_at = np.full((len(meridians), len(parallels)), -1)
     point_at[columns, rows] = np.arange(len(grid))
-    if not _has_whole_cells(point_at >= 0):
+    # A cutout of two such grids has whole cells too, and is no such grid with holes.
+    if not (_has_whole_cells(point_at >= 0) if grid.is_stacked else (point_at >= 0).all()):
         return None
     if 360 - meridians[-1] <= 1.5 * np.diff(meridians).max():
         meridians, point_at = np.append(meridians, 360), np.concatenate([point_at, point_at[:1]])

@@ -15,7 +15,10 @@ def corners(grid: Places, targets: Places) -> Corners:
 
 def nearest(grid: Places, targets: Places) -> tuple[Array, Array]:
     """Return the nearest points, and which targets are inside. That takes in the cells around the edge."""
-    points, is_inside = Scattered(grid).nearest(targets)
+    scattered = Scattered(grid)
+    is_inside = scattered.is_in_a_cell(targets)
     if len(doubtful := np.flatnonzero(~is_inside)):
         is_inside[doubtful] = corners(grid, targets[doubtful]).is_inside
+    points = np.zeros(len(targets), int)
+    points[is_inside] = scattered.nearest(targets[is_inside])
     return points, is_inside

@@ -10,67 +10,72 @@ from .sphere import SAME_PLACE, Corners, Places, around, western_edge
 
 # A point's reach is the distance to this neighbour: 1.4 steps within a square grid.
 _NEIGHBOUR_OF_REACH = 8
-# A triangle with a longer side, in reaches, spans a hole or a bay.
+# A triangle with a longer side, in reaches of its corners, spans a hole or a bay.
 _LONGEST_SIDE = 3
 # The third neighbour is one step away even at an edge, and a cell's corners are 0.71 steps from its centre.
 _NEIGHBOUR_OF_CELL, _CELL_RADIUS = 3, 0.75
-_SAMPLED_POINTS = 1000
-# Of a larger grid, only so many points around each target are triangulated.
-_SMALL_GRID, _POINTS_AROUND = 50_000, 32
+_SAMPLED_POINTS, _SAMPLED_NEIGHBOURS = 1000, 128
 # Closer to a pole, triangles in longitude and latitude would be too distorted.
 _HIGHEST_LATITUDE = 85
 
 
 class Scattered:
-    """A grid as a cloud of points. Distances are chords."""
+    """A grid as a cloud of points, which may be finer in some parts than in others. Distances are chords."""
 
     def __init__(self, grid: Places) -> None:
         from scipy.spatial import KDTree
 
         self._grid, self._tree = grid, KDTree(grid.vectors, balanced_tree=False, compact_nodes=False)
-
-    def nearest(self, targets: Places) -> tuple[Array, Array]:
-        """Return the nearest point for each target, and whether the target lies in that point's own cell."""
-        distances, points = self._query(targets)
-        return points, distances <= SAME_PLACE + _CELL_RADIUS * self._spacing(points, _NEIGHBOUR_OF_CELL)
-
-    def triangle_corners(self, targets: Places) -> Corners:
-        distances, nearest = self._query(targets)
-        reaches = self._spacing(nearest, _NEIGHBOUR_OF_REACH)
-        # A target on a point of the grid takes just that, also at the very edge.
-        corners = Corners(
-            np.repeat(nearest[:, None], 3, 1),
-            np.tile([1.0, 0, 0], (len(targets), 1)),
-            distances <= np.minimum(SAME_PLACE, reaches / 100),
+        sample = grid.vectors[np.linspace(0, len(grid) - 1, min(len(grid), _SAMPLED_POINTS)).astype(int)]
+        ranks = list(range(min(2, len(grid)), min(_SAMPLED_NEIGHBOURS, len(grid)) + 1))
+        self._sampled_distances, neighbours = self._tree.query(sample, ranks)
+        # Where cells are long and narrow, all the nearest neighbours lie in one row.
+        offsets = grid.vectors[neighbours] - sample[:, None]
+        along_row = np.abs(np.einsum("pnk,pk->pn", offsets, offsets[:, 0]))
+        is_across = along_row < 0.8 * self._sampled_distances * self._sampled_distances[:, :1]
+        self._row_distance = float(
+            np.median(self._sampled_distances[np.arange(len(sample)), is_across.argmax(1)])
         )
-        open_targets = np.flatnonzero(~corners.is_inside & (distances <= reaches))
-        for chosen, pole in self._planes(targets, open_targets):
-            found = self._in_triangles(
-                targets[chosen], self._around(nearest[chosen], pole), _LONGEST_SIDE * reaches[chosen], pole
-            )
-            for whole, part in zip(corners, found, strict=True):
-                whole[chosen] = part
-        return corners
+        self._widest_reach = max(self._row_distance, float(self._sampled(_NEIGHBOUR_OF_REACH).max()))
 
-    def _query(self, targets: Places) -> tuple[Array, Array]:
-        """Find the nearest points. For targets far from the grid that is slow, and a near one will do."""
-        distances, points = self._tree.query(targets.vectors, eps=1)
-        close = np.flatnonzero(distances <= 2 * _LONGEST_SIDE * self._spacing(points, _NEIGHBOUR_OF_REACH))
-        distances[close], points[close] = self._tree.query(targets.vectors[close])
-        return distances, points
+    def _sampled(self, neighbour: int) -> Array:
+        distances: Array = self._sampled_distances[:, :neighbour][:, -1]
+        return distances
 
     def _spacing(self, points: Array, neighbour: int) -> Array:
         """Give the distance from each point to that neighbour, and at least the grid's usual one."""
-        if len(self._grid) < 2:
-            return np.zeros(len(points))
         distinct, inverse = np.unique(points, return_inverse=True)
-        sample = np.linspace(0, len(self._grid) - 1, min(len(self._grid), _SAMPLED_POINTS)).astype(int)
-        ranks = [min(neighbour + 1, len(self._grid))]
-        own, usual = (
-            self._tree.query(self._grid.vectors[some], ranks)[0][:, 0] for some in (distinct, sample)
-        )
-        spacing: Array = np.maximum(own, np.median(usual))[inverse]
+        own = self._tree.query(self._grid.vectors[distinct], [min(neighbour + 1, len(self._grid))])[0][:, 0]
+        usual = max(self._row_distance, float(np.median(self._sampled(neighbour))))
+        spacing: Array = np.maximum(own, usual)[inverse].reshape(points.shape)
         return spacing
+
+    def _query(self, targets: Places) -> tuple[Array, Array]:
+        """Find the nearest points. That is slow far from the grid, so there the distance is just inf."""
+        bound = SAME_PLACE + 2 * self._widest_reach
+        distances, points = self._tree.query(targets.vectors, distance_upper_bound=bound)
+        return distances, np.where(np.isfinite(distances), points, 0)
+
+    def is_in_a_cell(self, targets: Places) -> Array:
+        """Tell whether each target lies in the cell that its nearest point is the centre of."""
+        distances, points = self._query(targets)
+        return distances <= SAME_PLACE + _CELL_RADIUS * self._spacing(points, _NEIGHBOUR_OF_CELL)
+
+    def nearest(self, targets: Places) -> Array:
+        return np.asarray(self._tree.query(targets.vectors)[1])
+
+    def triangle_corners(self, targets: Places) -> Corners:
+        distances, nearest = self._query(targets)
+        # A target on a point of the grid takes just that, also at the very edge.
+        is_on_a_point = distances <= min(SAME_PLACE, self._row_distance / 100)
+        corners = Corners(
+            np.repeat(nearest[:, None], 3, 1), np.tile([1.0, 0, 0], (len(targets), 1)), is_on_a_point
+        )
+        for chosen, pole in self._planes(targets, np.flatnonzero(np.isfinite(distances) & ~is_on_a_point)):
+            found = self._in_triangles(targets[chosen], distances[chosen], pole)
+            for whole, part in zip(corners, found, strict=True):
+                whole[chosen] = part
+        return corners
 
     @cached_property
     def _central_longitude(self) -> float | None:
@@ -97,21 +102,23 @@ class Scattered:
         centre = self._central_longitude or 0
         return np.stack([around(places.longitudes.astype(float), centre) - centre, places.latitudes], -1)
 
-    def _around(self, points: Array, pole: int) -> Array:
+    def _around(self, targets: Places, pole: int) -> Array:
         """Choose the points to triangulate. Those near the other pole would be too far out."""
-        distinct, nearby = np.unique(points), np.arange(len(self._grid))
-        if len(self._grid) > max(_SMALL_GRID, _POINTS_AROUND * len(distinct)):
-            nearby = np.unique(self._tree.query(self._grid.vectors[distinct], _POINTS_AROUND)[1])
-        chosen: Array = nearby[pole * self._grid.vectors[nearby, 2] > -0.8]
-        return chosen
+        from scipy.spatial import KDTree
 
-    def _in_triangles(self, targets: Places, nearby: Array, longest_sides: Array, pole: int) -> Corners:
+        vectors, bound = self._grid.vectors, _LONGEST_SIDE * self._widest_reach
+        distances, _ = KDTree(targets.vectors).query(vectors, distance_upper_bound=bound)
+        return np.flatnonzero(np.isfinite(distances) & (pole * vectors[:, 2] > -0.8))
+
+    def _in_triangles(self, targets: Places, distances: Array, pole: int) -> Corners:
+        """`distances` are from each target to its nearest point."""
         from scipy.spatial import Delaunay, QhullError
 
+        nearby = self._around(targets, pole)
         plane, wanted = self._projected(self._grid[nearby], pole), self._projected(targets, pole)
         try:
             triangulation = Delaunay(plane)
-        except QhullError:
+        except (QhullError, ValueError):
             # The points lie on one line, so they surround nothing.
             return Corners(
                 np.zeros((len(targets), 3), int), np.zeros((len(targets), 3)), np.zeros(len(targets), bool)
@@ -127,4 +134,8 @@ class Scattered:
         # A target on a side takes nothing from the opposite corner, which may be NaN.
         weights[weights < 1e-9] = 0
         weights /= weights.sum(1, keepdims=True)
-        return Corners(points, weights, (triangles >= 0) & (sides <= longest_sides))
+        # Next to a fine part, even a coarse point has only close neighbours. So the widest cell counts too.
+        widest_cell = self._sampled(_NEIGHBOUR_OF_CELL).max()
+        reaches = np.maximum(self._spacing(points, _NEIGHBOUR_OF_REACH).max(1), widest_cell)
+        is_inside = (triangles >= 0) & (sides <= _LONGEST_SIDE * reaches) & (distances <= reaches)
+        return Corners(points, weights, is_inside)

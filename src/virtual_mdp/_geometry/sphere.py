@@ -18,6 +18,7 @@ class Places:
 
     longitudes: Array
     latitudes: Array
+    is_stacked: bool = False  # They were stacked from two axes, and some may have been masked out since.
 
     def __len__(self) -> int:
         return len(self.longitudes)

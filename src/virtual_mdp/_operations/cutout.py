@@ -1,5 +1,6 @@
 """`cutout`: a limited area, and around it the points of a larger datastore."""
 
+import contextlib
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,8 @@ import xarray as xr
 from .._core.arrays import Array
 from .._core.errors import ConfigError, listing
 from .._geometry import locating
+from .._geometry.hull import Hull, NoHullError
+from .._geometry.sphere import Places
 from .._plan.cutting import Cutter
 from .._plan.features import GRID, Category
 from .._plan.geography import ATTRIBUTES, DIRECTIONS
@@ -31,8 +34,9 @@ def cutout(plan: Plan, other: Plan, geometry: Geometry) -> Plan:
     """Put those points of `other` that lie outside the Plan's grid after its own. The result has no axes."""
     inner, candidates = places_of(plan, _KEY), places_of(other, _KEY)
     other = _matched_to(plan, other)
+    is_masked = inner.is_stacked and not plan.grid.is_regular
     (is_inside,) = geometry(
-        "inside", [inner, candidates], lambda: [locating.corners(inner, candidates).is_inside]
+        f"inside, {is_masked=}", [inner, candidates], lambda: [_inside(inner, candidates, is_masked)]
     )
     if is_inside.all():
         raise ConfigError(
@@ -61,6 +65,15 @@ def cutout(plan: Plan, other: Plan, geometry: Geometry) -> Plan:
         return replace(category, dtype=dtype, features=features)
 
     return reshaped(replace(plan, grid_axes=()), [GRID], extended, coords, _CAVEAT)
+
+
+def _inside(inner: Places, candidates: Places, is_masked: bool) -> Array:
+    """What a mask has taken out of a grid is still a part of its domain, and no boundary."""
+    is_inside = locating.corners(inner, candidates).is_inside
+    if is_masked:
+        with contextlib.suppress(NoHullError):
+            is_inside |= Hull(inner).contains(candidates)
+    return is_inside
 
 
 def _matched_to(plan: Plan, other: Plan) -> Plan:

@@ -41,7 +41,7 @@ def places_of(plan: Plan, key: str) -> Places:
             f"{key} cannot be used: some points of {plan.name} have no latitude or longitude.",
             "Leave them out in a view of it.",
         )
-    return Places(longitudes, latitudes)
+    return Places(longitudes, latitudes, is_stacked=len(plan.grid_axes) == 2)
 
 
 class Cropping(NamedTuple):
@@ -103,9 +103,15 @@ def regrid(plan: Plan, target: Plan, method: Literal["nearest", "linear"], geome
         raise ConfigError(
             f"regrid.to: {len(outside):,} of the {len(wanted):,} points of {target.name} lie outside "
             f"the grid of {plan.name}, the first at {wanted.text(outside[0])}.",
-            "Regrid to a smaller view of the target, by `area` or `trim_edge`, or widen the source.",
+            "Regrid to a smaller view of the target, by `area` or `trim_edge`, or widen the source."
+            + (
+                " `method: nearest` also takes points just beyond the edge, such as a pole."
+                if weights
+                else ""
+            ),
         )
-    on_grid = with_degrees(target).coords.coords.variables
+    is_repeated = any(target.coords[name].ndim > 1 for name in target.grid.lat_lon or ())
+    on_grid = (with_degrees(target) if is_repeated else target).coords.coords.variables
     along = {str(name): variable for name, variable in on_grid.items() if variable.dims == (GRID,)}
     coords = with_new_dim(plan.coords, [GRID], GRID, along.pop(GRID).values, along)
     extra = {key: value for key, value in plan.extra.items() if key != "projection"}
