@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._config.loading import Config, load_config, reference_to
 from .._config.mdp_config import MdpConfig
-from .._config.virtual_config import VirtualConfig
+from .._config.virtual_config import FOR_THE_GRID, VirtualConfig
 from .._core import settings
 from .._core.errors import BuildNeededError, ConfigError, DataError, VirtualMDPError, in_file, warn
 from .._core.tasks import Runner, open_runner
@@ -18,6 +18,7 @@ from .._datastore.datastore import Datastore
 from .._datastore.direct_opening import open_direct
 from .._datastore.drafts import Draft
 from .._datastore.geometry_files import GeometryFiles
+from .._datastore.resolve import open_for_its_grid
 from .._datastore.write_protection import refuse_overlap
 from .._evidence.outline import all_features
 from .._reading.damage import Inspection
@@ -83,6 +84,8 @@ class _Session:
 
     def _base(self, link: BaseLink, chain: Chain) -> Datastore:
         """Return the base, up to date. One that several configs share is built and opened only once."""
+        if link.key in FOR_THE_GRID:
+            return open_for_its_grid(link, chain)
         if link.identity not in self._updated:
             with link.explaining_missing_build():
                 target = link.follow()

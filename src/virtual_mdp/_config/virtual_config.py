@@ -24,8 +24,9 @@ from .yaml_values import YamlMapping, YamlValue, plain, text_of
 #: Some of the keys of `VirtualConfig.references`. They are part of fingerprints and manifests.
 BASE, STATISTICS_FROM, CUTOUT = "base", "statistics.from", "cutout"
 INTERIOR, REGRID_TO = "domain_cropping.interior_dataset_config_path", "regrid.to"
-#: Those whose values are never read.
-WITHOUT_DATA = (STATISTICS_FROM, INTERIOR, REGRID_TO)
+#: Those of which only the grid is used, and all those whose values are never read.
+FOR_THE_GRID = (INTERIOR, REGRID_TO)
+WITHOUT_DATA = (STATISTICS_FROM, *FOR_THE_GRID)
 
 
 @dataclass(frozen=True)

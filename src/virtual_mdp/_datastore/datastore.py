@@ -28,7 +28,8 @@ class Datastore:
 
     - A `dataset` holds its own values. It has `dataset`, and `config` if an mdp config led to it.
     - A `view` is a virtual config that needs no build. It has `config` and `bases`.
-    - A `derived` one is a virtual config that needs a build. It has `config`, `bases` and `build`.
+    - A `derived` one is a virtual config that needs a build. It has `config`, `bases` and, unless
+      it was opened only for its grid, `build`.
     - A `direct` one is an mdp config whose sources are read in place. It has `config` and `build`.
     """
 

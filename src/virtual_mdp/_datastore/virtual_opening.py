@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from .._config.virtual_config import BaseReference
+from .._config.virtual_config import FOR_THE_GRID, BaseReference
 from .._core.errors import DataError, listing
 from .._evidence.guards import first_known_change, guard_plan
 from .._evidence.outline import all_features, files_outline
@@ -17,12 +17,12 @@ from .drafts import Draft
 from .stored_features import open_stored, with_stored
 
 
-def open_virtual(draft: Draft) -> Datastore:
-    """Raises BuildNeededError if the draft needs a build and there is none that fits it."""
+def open_virtual(draft: Draft, only_grid: bool = False) -> Datastore:
+    """Raises BuildNeededError if the draft needs a build and none fits it, unless `only_grid` is wanted."""
     config, base = draft.config, draft.base
     draft = replace(draft, plan=replace(draft.plan, name=str(config.entry)))
     plan, build = draft.plan, None
-    if draft.needed_for:
+    if draft.needed_for and not only_grid:
         build = fresh_build(config.build_path, config.entry, draft.made_from, draft.needed_for)
         try:
             plan = _with_build(draft, build)
@@ -86,6 +86,9 @@ def _refuse_known_change(draft: Draft, build: Build, guarded: Plan) -> None:
     if manifest["outline"] != draft.outline:
         if revised:
             raise stale(config, base_changed)
+        recorded, present = manifest["made_from"].get("bases", {}), draft.made_from["bases"]
+        if grids := [key for key in FOR_THE_GRID if recorded.get(key) != present.get(key)]:
+            raise stale(config, f"the grid of {listing(grids)} changed")
         if draft.made_from["functions"]:
             raise stale(config, "the code of a derived feature changed")
         raise stale(config, "what it selects from its base changed")
