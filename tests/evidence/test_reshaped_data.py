@@ -93,7 +93,7 @@ def test_the_targets_grid_is_part_of_a_build_and_its_values_are_not(tmp_path):
     save(noisy(target), tmp_path / "target.zarr")
     assert_exact(open_dataset(config))
     save(target.assign_coords(lon=target.lon + 0.05), tmp_path / "target.zarr")
-    with pytest.raises(VirtualMDPError, match="its build is stale"):
+    with pytest.raises(VirtualMDPError, match=r"stale: the grid of regrid\.to changed"):
         open_dataset(config)
     build(config)
     assert_exact(open_dataset(config))

@@ -244,6 +244,7 @@ def misfits(tmp_path_factory):
     for name, dataset in datasets.items():
         saved(directory, name, dataset)
     view(directory / "ring.yaml", "globe.zarr", domain_cropping=cropping("wide.zarr", 5))
+    (directory / "source.nc").write_bytes(b"CDF")
     view(directory / "back.yaml", "view.yaml")
     return directory
 
@@ -258,6 +259,10 @@ def misfits(tmp_path_factory):
         ),
         ("lam", {"coarsen": {"latitude": 1.5}}, "coarsen.latitude is 1.5.\nIt takes the number of points"),
         ("lam", {"coarsen": {"x": 2}}, "coarsen.x is not an axis.*\nChoose from: longitude, latitude"),
+        ("lam", {"coarsen": 2}, r"coarsen is not a mapping.\n.*\{x: 2, y: 2\}"),
+        ("lam", {"regrid": "wide.zarr"}, "regrid has .*\nIt takes a mapping, with the keys to, method"),
+        ("lam", {"regrid": {"to": "source.nc"}}, "regrid.to is .*source.nc, which is a source file"),
+        ("lam", {"cutout": ["wide.zarr"]}, "cutout has a value of the wrong kind"),
         ("lam", {"coarsen": {"time": 2}}, "use a `window`"),
         ("cells", {"coarsen": {"x": 2}}, "coarsen cannot be used.*unstructured.*\nUse `regrid`"),
         ("cells", {"subsetting": {"trim_edge": 1}}, "trim_edge cannot be used.*unstructured"),
@@ -295,3 +300,63 @@ def misfits(tmp_path_factory):
 def test_mistakes_are_named(misfits, base, keys, message):
     with pytest.raises(VirtualMDPError, match=rf"view\.yaml: (?s:.*){message}"):
         opened(misfits, base if "." in base else f"{base}.zarr", **keys)
+
+
+def test_a_block_across_columns_that_were_left_out_is_announced(tmp_path):
+    base = saved(tmp_path, "base", noisy(on_lat_lon(range(12), [0, 1])))
+    keys = {"coarsen": {"longitude": 2}}
+    with pytest.warns(VirtualMDPWarning, match="not neighbours, since longitude jumps from 2 to 7"):
+        open_dataset(
+            view(tmp_path / "view.yaml", base, subsetting={"longitude": [{"end": 2}, {"start": 7}]}, **keys)
+        )
+    between_blocks = view(
+        tmp_path / "view.yaml", base, subsetting={"longitude": [{"end": 1}, {"start": 8}]}, **keys
+    )
+    assert open_dataset(between_blocks).longitude.values.tolist() == [0.5, 0.5, 8.5, 8.5, 10.5, 10.5]
+
+
+def test_a_cutout_is_one_domain_for_the_next_and_for_regridding(tmp_path):
+    def plane(longitudes, latitudes):
+        dataset = noisy(on_lat_lon(longitudes, latitudes, times=2, features="a"))
+        return dataset.assign(
+            state=(0 * dataset.state + dataset.longitude + 2 * dataset.latitude).astype("f4")
+        )
+
+    inner = saved(tmp_path, "inner", plane(np.arange(10, 16, 0.1), np.arange(50, 55, 0.1)))
+    middle = saved(tmp_path, "middle", plane(np.arange(0.2, 30), np.arange(40.2, 70)))
+    outer = plane(np.arange(-30.1, 60, 4), np.arange(20.1, 85, 4))
+    nested = view(tmp_path / "nested.yaml", inner, cutout=middle)
+    twice = opened(tmp_path, nested, cutout=saved(tmp_path, "outer", outer))
+    is_inside = (abs(outer.longitude - 14.7) < 14.5) & (abs(outer.latitude - 54.7) < 14.5)
+    np.testing.assert_array_equal(twice.state[:, twice.is_outer.values], outer.state[:, ~is_inside.values])
+    target = plane(np.arange(5.03, 20, 0.37), np.arange(45.03, 60, 0.37))
+    for method, tolerance in (("linear", 1e-4), ("nearest", 2)):
+        found = opened(tmp_path, nested, regrid={"to": saved(tmp_path, "to", target), "method": method})
+        np.testing.assert_allclose(found.state, target.state, rtol=0, atol=tolerance)
+
+
+def test_a_cutout_puts_no_boundary_where_a_mask_took_points_out(tmp_path):
+    inner = saved(tmp_path, "inner", noisy(on_lat_lon(range(12), range(10))))
+    outer = saved(tmp_path, "outer", noisy(on_lat_lon(np.arange(-2.5, 14), np.arange(-2.5, 12))))
+    found = opened(tmp_path, inner, subsetting={"grid_index": {"drop": [54, 55, 64]}}, cutout=outer)
+    assert np.count_nonzero(found.is_outer) == 17 * 15 - 11 * 9
+
+
+def test_long_narrow_cells_cover_their_area(tmp_path):
+    x, y = (mesh.ravel() for mesh in np.meshgrid(np.arange(150) * 0.03, np.arange(8) * 0.6, indexing="ij"))
+    base = noisy(on_points(x + 0.05 * y, 10 + y + 0.05 * x, features="a"))
+    base = base.assign(state=(0 * base.state + base.latitude).astype("f4"))
+    to = saved(tmp_path, "to", on_lat_lon(np.arange(0.5, 4, 0.31), np.arange(10.4, 14, 0.13)))
+    found = opened(tmp_path, saved(tmp_path, "base", base), regrid={"to": to, "method": "linear"})
+    np.testing.assert_allclose(found.state[0, :, 0], found.latitude, rtol=1e-6)
+
+
+def test_a_target_in_radians_can_be_joined_and_its_grid_needs_no_build(globe, tmp_path):
+    cells = noisy(on_points(*np.radians(tilted(10, 40)), features="c"))
+    cells.longitude.attrs["units"] = cells.latitude.attrs["units"] = "radian"
+    to = saved(tmp_path, "to", cells)
+    unbuilt = view(tmp_path / "unbuilt.yaml", to, statistics="recompute")
+    regridded = view(tmp_path / "regridded.yaml", globe[0], regrid={"to": str(unbuilt)})
+    build(regridded)
+    assert not (tmp_path / "unbuilt.vmdp").exists()
+    assert opened(tmp_path, to, join=str(regridded)).state_feature.values.tolist() == ["c", "a", "b"]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeVar, get_args
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from .._core.errors import ConfigError, suggest
+from .._core.errors import ConfigError, listing, suggest
 from .yaml_values import YamlValue, plain, text_of
 
 SCHEMA_VERSION = 1
@@ -145,7 +145,7 @@ class VirtualKeys(BaseKeys):
     interpolate: InterpolateKeys | None = None
     subsetting: dict[str, YamlValue] = Field(default_factory=dict)
     domain_cropping: CroppingKeys | None = None
-    coarsen: dict[str, YamlValue] = Field(default_factory=dict)
+    coarsen: YamlValue = None
     regrid: RegridKeys | None = None
     cutout: Entry | None = None
     rename: dict[str, dict[str, Text]] = Field(default_factory=dict)
@@ -180,7 +180,6 @@ class DirectInputKeys(Keys):
 Model = TypeVar("Model", bound=Keys)
 _EXPECTED = {
     "dict_type": "a mapping of `key: value`",
-    "model_type": "a mapping of `key: value`",
     "list_type": "a list",
     "string_type": "a single name or path",
     "too_short": "at least one entry",
@@ -201,6 +200,17 @@ def validate(model: type[Model], document: object, prefix: str = "") -> Model:
         raise unknown_key(key, str(path[-1]), _keys_at(model, path[:-1]))
     if error["type"] == "missing":
         raise ConfigError(f"{key} is missing.", "Add it.")
+    if error["type"] == "model_type":
+        keys = listing(_keys_at(model, path))
+        raise ConfigError(
+            f"{key} has a value of the wrong kind.", f"It takes a mapping, with the keys {keys}."
+        )
+    if error["type"] in ("greater_than_equal", "less_than_equal"):
+        raise ConfigError(
+            f"{key} is {error['input']}.", f"It has to be {error['msg'].removeprefix('Input should be ')}."
+        )
+    # A bare path stands for a mapping with the key `path`, which the user never wrote.
+    key = key.removesuffix(".path") if model is VirtualKeys else key
     expected = (
         _EXPECTED.get(error["type"]) or error["msg"].removeprefix("Input should be ").split(", unable")[0]
     )

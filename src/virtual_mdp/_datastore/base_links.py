@@ -16,6 +16,7 @@ from .._config.virtual_config import WITHOUT_DATA, BaseReference, VirtualConfig
 from .._core import limits
 from .._core.errors import BuildNeededError, ChangedError, ConfigError, MissingBaseError, StaleBuildError
 from .._core.text import command_text
+from .._storage import suffixes
 from .build_directory import current_build
 from .dataset_opening import open_stored_dataset
 from .datastore import Datastore
@@ -98,6 +99,11 @@ def follow_reference(reference: BaseReference, fill_missing: bool = False) -> Da
         raise ConfigError(
             f"{reference.key} is {reference.config}, which does not exist.",
             "Correct it. A relative path starts at the directory of the file that names it.",
+        )
+    if reference.key and reference.config.name.lower().endswith((*suffixes.NETCDF, *suffixes.GRIB)):
+        raise ConfigError(
+            f"{reference.key} is {reference.config}, which is a source file and no datastore.",
+            "Draft a config for it with `vmdp init`, build that, and name it here.",
         )
     config = load_config(reference.config)
     if isinstance(config, MdpConfig):

@@ -37,7 +37,7 @@ from .._operations.selectors import (
     Window,
 )
 from .._plan.axis import as_number
-from .._plan.features import GRID
+from .._plan.features import GRID, LEAD
 from .._plan.plan import Plan
 from .._plan.statistic_origins import StatisticsRequest
 from .label_parsing import parse_label_list, parse_labels, whole_number
@@ -72,6 +72,11 @@ def _selector(name: str, given: object, plan: Plan) -> Selector:
         )
     if name in ("x", "y", *(plan.grid.lat_lon or ())):
         raise _not_a_grid_axis(name, plan, key)
+    if name in ("analysis_time", LEAD) and plan.time_dim == "time" and plan.lead_dim is None:
+        raise ConfigError(
+            f"{key} cannot be used: by then there is one series in `time`, and no runs or lead times.",
+            "Select by `time`. To choose runs before `valid_times`, use a view of them as the base.",
+        )
     raise unknown_key(key, name, [*categories, *plan.dims, *plan.grid_axes, "area", "mask", "trim_edge"])
 
 
@@ -191,7 +196,9 @@ def parse_interpolation(keys: InterpolateKeys) -> Interpolation:
     )
 
 
-def parse_factors(coarsen: Mapping[str, object]) -> dict[str, int]:
+def parse_factors(coarsen: object) -> dict[str, int]:
+    if not isinstance(coarsen, Mapping):
+        raise ConfigError("coarsen is not a mapping.", "Give a factor for each axis, as in {x: 2, y: 2}.")
     remedy = "It takes the number of points in a block along that axis, from 1 up."
     return {axis: whole_number(factor, f"coarsen.{axis}", 1, remedy) for axis, factor in coarsen.items()}
 

@@ -14,7 +14,7 @@ import xarray as xr
 
 from .._config.virtual_config import BASE, CUTOUT, INTERIOR, REGRID_TO, VirtualConfig
 from .._core.arrays import Array
-from .._core.errors import ConfigError, warn
+from .._core.errors import ConfigError, listing, warn
 from .._core.function_lookup import code_digest, running_code
 from .._direct.points import read_points
 from .._operations import (
@@ -172,22 +172,38 @@ def _valid_times(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
     if config.leads is not None:
         axis = with_leads_as_durations(plan).axis(valid_times.lead_dim_of(plan))
         plan = valid_times.select_leads(plan, parse_labels(config.leads, axis, "valid_times.leads"))
+    if held := valid_times.held_from_the_start(_features_kept(plan, config)):
+        warn(
+            f"{config.path}: valid_times gives {listing(held)} the value of each run's start at all of its "
+            "valid times, as they have no lead time. If they should follow the clock, drop them under "
+            "`subsetting`, and derive them from `coords.time` in a view of this config."
+        )
     return valid_times.by_valid_time(_only_complete(plan, config))
 
 
 def _interpolate(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
     if config.keys.interpolate is None:
         return plan
-    return interpolation.interpolate(
-        _only_complete(plan, config), parse_interpolation(config.keys.interpolate)
-    )
+    wanted = parse_interpolation(config.keys.interpolate)
+    plan = interpolation.interpolate(_only_complete(plan, config), wanted)
+    if wanted.max_gap is None and (gap := interpolation.widest_gap_in_leads(plan)):
+        warn(
+            f"{config.path}: interpolate leaves lead times that are up to {gap} apart, since it takes uneven "
+            f"ones for gaps. To fill them, add `max_gap: {gap}`."
+        )
+    return plan
 
 
 def _only_complete(plan: Plan, config: VirtualConfig) -> Plan:
-    """Leave out incomplete windows before anything is made from them. Only the features to be kept count."""
+    """Leave out incomplete windows before anything is made from them."""
+    return windows.without_incomplete(plan, _features_kept(plan, config))
+
+
+def _features_kept(plan: Plan, config: VirtualConfig) -> Plan:
+    """Look ahead at which features `subsetting` is going to keep."""
     feature_dims = [category.feature_dim for category in plan.categories.values()]
     of_features = {name: given for name, given in config.subsetting.items() if name in feature_dims}
-    return windows.without_incomplete(plan, subset.subset(plan, parse_subsetting(of_features, plan), {}))
+    return subset.subset(plan, parse_subsetting(of_features, plan), {})
 
 
 def _subsetting(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
@@ -211,8 +227,16 @@ def _domain_cropping(plan: Plan, config: VirtualConfig, bases: BasePlans, geomet
 
 
 def _coarsen(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
-    factors = parse_factors(config.keys.coarsen)
-    return coarsening.coarsen(_with_grid(plan), factors) if factors else plan
+    if config.keys.coarsen in (None, {}):
+        return plan
+    plan, factors = _with_grid(plan), parse_factors(config.keys.coarsen)
+    coarse = coarsening.coarsen(plan, factors)
+    for axis, labels in coarsening.jumps_within_blocks(plan.grid, factors).items():
+        warn(
+            f"{config.path}: coarsen averages points that are not neighbours, since {axis} jumps from "
+            f"{labels}. Coarsen first, and select in a view of that."
+        )
+    return coarse
 
 
 def _regrid(plan: Plan, config: VirtualConfig, bases: BasePlans, geometry: placing.Geometry) -> Plan:

@@ -17,6 +17,8 @@ from .._plan.statistic_origins import Caveat
 from .._plan.weights import Weights
 from .reshaping import mapped_variable, with_new_dim, with_weights
 
+# A step that is this many times the usual one, and one beside it, has left a row out.
+_JUMP = 1.9
 _CAVEAT = Caveat("they are of the values before `coarsen`, which vary more", serious=False)
 
 
@@ -41,6 +43,22 @@ def coarsen(plan: Plan, factors: Mapping[str, int]) -> Plan:
     }
     coords = with_new_dim(plan.coords, [GRID], GRID, np.arange(len(blocks)), along)
     return with_weights(plan, weights, coords, _CAVEAT)
+
+
+def jumps_within_blocks(grid: Grid, factors: Mapping[str, int]) -> dict[str, str]:
+    """Find, by axis, the first two labels in one block between which a selection has left rows out."""
+    jumps = {}
+    for axis, factor in factors.items():
+        labels = grid.labels(axis)[0][np.argsort(grid.ranks(axis))]
+        if factor == 1 or labels.dtype.kind not in "iuf":
+            continue
+        steps = np.diff(labels.astype(float))
+        steps = np.abs(around(steps, 0) if grid.is_longitude(axis) else steps)
+        nearer = np.minimum(np.append(steps[1:], np.inf), np.insert(steps[:-1], 0, np.inf))
+        after = np.flatnonzero(steps > _JUMP * np.maximum(nearer, np.median(steps))) + 1
+        if len(after := after[(after % factor > 0) & (after < len(labels) // factor * factor)]):
+            jumps[axis] = f"{labels[after[0] - 1]:g} to {labels[after[0]]:g}"
+    return jumps
 
 
 def _check(plan: Plan, factors: Mapping[str, int]) -> None:

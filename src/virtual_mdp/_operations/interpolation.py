@@ -21,7 +21,8 @@ def interpolate(plan: Plan, wanted: Interpolation) -> Plan:
     axis = TimeAxis.of(plan, "interpolate")
     step, order = _checked_step(plan, axis, wanted), np.argsort(axis.ticks, kind="stable")
     lengths = np.append(np.diff(axis.ticks[order]), step)
-    counts = np.where(lengths <= max(axis.step, wanted.max_gap or 0), np.maximum(-(-lengths // step), 1), 1)
+    usual = int(lengths[:-1].min()) if plan.lead_dim else axis.step
+    counts = np.where(lengths <= max(usual, wanted.max_gap or 0), np.maximum(-(-lengths // step), 1), 1)
     if counts.sum() > limits.INTERPOLATED_STEPS:
         raise ConfigError(
             f"interpolate would give {counts.sum():,} steps, "
@@ -46,6 +47,12 @@ def interpolate(plan: Plan, wanted: Interpolation) -> Plan:
     # The statistics need no caveat: their period and their time step show that they are of other data.
     finer = with_weights(plan, weights, with_new_dim(plan.coords, [axis.dim], axis.dim, labels, along), None)
     return clip_splits(replace(finer, time_step=step), plan) if axis.dim == plan.time_dim else finer
+
+
+def widest_gap_in_leads(plan: Plan) -> str | None:
+    """Gaps in time get a warning on opening. Uneven lead times are usual, and get none."""
+    lengths = np.diff(np.sort(TimeAxis.of(plan, "interpolate").ticks))
+    return times.duration_text(lengths.max()) if plan.lead_dim and np.ptp(lengths) else None
 
 
 def _checked_step(plan: Plan, axis: TimeAxis, wanted: Interpolation) -> int:

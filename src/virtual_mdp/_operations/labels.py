@@ -105,7 +105,11 @@ class _Search:
 
     def _of_entry(self, entry: LabelRange | LabelFile, key: str) -> Array:
         if isinstance(entry, LabelFile):
-            return self._of_labels(entry.labels, f"{key}: {entry.name}")
+            try:
+                return self._of_labels(entry.labels, f"{key}: {entry.name}")
+            except ConfigError as error:
+                remedy = f"{error.remedy} A text file has one label on each line, and `#` before any header."
+                raise ConfigError(error.cause, remedy, where=error.where) from None
         positions = self._in_range(entry, key)
         if not len(positions):
             ends = f"from {entry.start or 'the start'} to {entry.end or 'the end'}"

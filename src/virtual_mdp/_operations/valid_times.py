@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 import numpy as np
+import xarray as xr
 
 from .._core import times
 from .._core.errors import ConfigError, listing
 from .._plan.cutting import Merger
-from .._plan.features import Category
+from .._plan.features import Category, Feature, IndexMap
 from .._plan.plan import Plan, time_step_of
 from .._plan.statistic_origins import Caveat, StatisticsRequest
+from .._plan.weights import Weights
 from . import labels
 from .reshaping import reshaped, with_new_dim
 from .selectors import LabelSelector
@@ -39,6 +41,36 @@ def lead_dim_of(plan: Plan) -> str:
 def select_leads(plan: Plan, leads: LabelSelector) -> Plan:
     plan, dim = with_leads_as_durations(plan), lead_dim_of(plan)
     return take(plan, dim, labels.select(plan.axis(dim), leads, f"{_KEY}.leads", plan.name))
+
+
+class _FollowedDims(set[str]):
+    """A `Describer` that only collects the dimensions along which values can differ."""
+
+    def feature(self, feature: Feature) -> "_FollowedDims":
+        for run in feature.runs:
+            run.recipe(self)
+        return self
+
+    def index_map(self, index_map: IndexMap) -> None:
+        self.add(index_map.dim)
+
+    def coordinate(self, variable: xr.Variable) -> None:
+        self.update(map(str, variable.dims))
+
+    def weights(self, weights: Weights) -> None:
+        self.add(str(weights.dim))
+
+
+def held_from_the_start(plan: Plan) -> list[str]:
+    """Name the features that change from run to run, but keep one value through all the lead times."""
+    dim = lead_dim_of(plan)
+    if not ticks_of(plan, dim, _KEY).any():
+        return []
+    return [
+        f"{category.name}.{feature.name}"
+        for category, feature in plan.features()
+        if _FollowedDims().feature(feature) & {plan.time_dim, dim} == {plan.time_dim}
+    ]
 
 
 def by_valid_time(plan: Plan) -> Plan:

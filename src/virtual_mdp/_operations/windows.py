@@ -56,7 +56,7 @@ def _check(plan: Plan, axis: TimeAxis, source: Feature, window: Window, key: str
             raise ConfigError(
                 f"{key}.window.{name} is {times.duration_text(length)}, but {plan.name} has a {axis.dim} "
                 f"step of {axis.step_text}.",
-                f"Use a multiple of {axis.step_text}, or as the base a view with `interpolate`.",
+                f"Use a multiple of {axis.step_text}, such as {times.duration_text(2 * axis.step)}.",
             )
     if window.over > (span := int(np.ptp(axis.ticks)) + axis.step):
         raise ConfigError(
