@@ -7,10 +7,10 @@ from unittest import mock
 import numpy as np
 import tensorstore
 import xarray as xr
-from numcodecs import blosc
 
 from tests.support.tools import watch_reads
 from virtual_mdp import load_virtual_dataset_subset
+from virtual_mdp._codecs.codec import Codec
 
 from .common import (
     DIM_ORDER,
@@ -38,14 +38,15 @@ def through_xarray(array):
 
 def decoding_share(read):
     """Of the time of a read on one thread."""
-    decoding_seconds, decompress = [], blosc.decompress
+    decoding_seconds, decode = [], Codec.decode
 
     def timed(*arguments):
         start = time.perf_counter()
-        decompress(*arguments)
+        decoded = decode(*arguments)
         decoding_seconds.append(time.perf_counter() - start)
+        return decoded
 
-    with mock.patch.object(blosc, "decompress", timed), mock.patch.dict("os.environ", VMDP_THREADS="1"):
+    with mock.patch.object(Codec, "decode", timed), mock.patch.dict("os.environ", VMDP_THREADS="1"):
         start = time.perf_counter()
         for number in range(20):
             read(number)

@@ -45,8 +45,10 @@ def build(config: str | os.PathLike[str], scheduler: Any = None, *, force: bool 
     work runs on this machine.
     """
     from ._building.session import build
+    from ._config.loading import each_datastore
 
-    build(config, scheduler, force)
+    for path in each_datastore(config):
+        build(path, scheduler, force)
 
 
 def export(

@@ -226,13 +226,14 @@ def test_an_area_across_the_seam_is_one_piece(globe):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-@pytest.mark.parametrize("remote", [False, True])
-def test_dataloader_workers_after_a_read_in_the_main_process(study, tmp_path, method, remote):
+def test_dataloader_workers_after_a_read_in_the_main_process(study, tmp_path, method):
     with serve(study.base.parent) as server:
-        config = (
-            view(tmp_path / "view.yaml", f"{server.url}/weather.datastore.zarr") if remote else study.view
+        remote = view(tmp_path / "view.yaml", f"{server.url}/weather.datastore.zarr")
+        # Each worker gets samples of both, since starting one takes as long as importing torch.
+        dataset = torch.utils.data.ConcatDataset(
+            FastWeatherDataset(VirtualMDPDatastore(config), ar_steps=1, split="val")
+            for config in (study.view, remote)
         )
-        dataset = FastWeatherDataset(VirtualMDPDatastore(config), ar_steps=1, split="val")
         expected = list(dataset)
         loader = torch.utils.data.DataLoader(
             dataset, batch_size=None, num_workers=2, multiprocessing_context=method, timeout=300
@@ -391,13 +392,18 @@ def test_stock_neural_lam_loads_exports(study, lam_programs, tmp_path, format):
 
 
 @pytest.mark.slow
-def test_another_version_of_neural_lam_is_refused(lam_programs):
-    assert "fits neural-lam 0.7.x, but 0.8.0 is installed" in run(
-        lam_programs.python,
-        "-c",
-        "import neural_lam; neural_lam.__version__ = '0.8.0'; import virtual_mdp.neural_lam",
-        status=1,
+def test_neural_lam_is_judged_by_what_it_has_and_a_misfit_keeps_kind_mdp(study, lam_programs, tmp_path):
+    stock, ours = (
+        lam_config(tmp_path / "stock.yaml", study.copy, "mdp"),
+        lam_config(tmp_path / "ours.yaml", study.view),
     )
+    load = "import virtual_mdp.neural_lam; from neural_lam.config import load_config_and_datastore as load;"
+    both = f"{load} print('opened', type(load({str(stock)!r})[1]).__name__); load({str(ours)!r})"
+    run(lam_programs.python, "-c", f"import neural_lam; del neural_lam.__version__; {both}")
+    without = "import neural_lam; del neural_lam.datastore.base.BaseDatastore.has_ensemble_forcing;"
+    output = run(lam_programs.python, "-c", f"{without} {both}", status=1)
+    assert "opened MDPDatastore" in output
+    assert "does not fit the installed neural-lam, which has no neural_lam.datastore.base." in output
 
 
 def test_places_are_in_degrees_and_leads_are_durations(tmp_path):

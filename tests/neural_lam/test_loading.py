@@ -7,10 +7,10 @@ import neural_lam.config
 import pytest
 
 import virtual_mdp.neural_lam  # noqa: F401
-from tests.support.data import view
+from tests.support.data import view, write_yaml
 from tests.support.lam import lam_config
 from tests.support.tools import snapshot, unwarned, vmdp
-from virtual_mdp import VirtualMDPError, build
+from virtual_mdp import VirtualMDPError, build, open_dataset
 
 MANUAL, UNIFORM = (
     {"__config_class__": name} for name in ("ManualStateFeatureWeighting", "UniformFeatureWeighting")
@@ -82,3 +82,58 @@ def test_check_states_the_convention_of_diff_std(weather, tmp_path):
     assert agrees in report("restored", first, statistics="recompute_like_mdp")
     refusal = report("slower", weather, status=1, subsetting={"time": {"step": "PT6H"}})
     assert "set `statistics: recompute_like_mdp` and run" in refusal
+
+
+def test_one_entry_under_datastores_is_the_datastore(weather, tmp_path):
+    entry = {
+        "kind": "virtual-mdp",
+        "config_path": str(weather),
+        "subsetting": {"state_feature": ["t2m", "sp"]},
+    }
+    config = write_yaml(tmp_path / "config.yaml", datastores={"main": entry})
+    assert neural_lam.config.load_config_and_datastore(config)[1].get_vars_names("state") == ["t2m", "sp"]
+    vmdp("ablate", config, "-o", tmp_path / "out", "--feature", "sp")
+    assert open_dataset(tmp_path / "out/without_sp.yaml").state_feature.values.tolist() == ["t2m"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["datastores", "datastore_boundary"])
+def test_a_boundary_is_honoured_or_refused_by_every_command(writable_weather, tmp_path, form):
+    ring = view(
+        tmp_path / "ring.yaml",
+        writable_weather,
+        categories={"forcing": "state.*"},
+        statistics="recompute_like_mdp",
+    )
+    interior = {
+        "kind": "virtual-mdp",
+        "config_path": str(writable_weather),
+        "subsetting": {"state_feature": "*10m"},
+    }
+    boundary = {"kind": "virtual-mdp", "config_path": ring.name, "subsetting": {"x": {"end": 2500}}}
+    if form == "datastores":
+        name, sections = "outer", {"datastores": {"outer": boundary, "inner": interior}}
+    else:
+        name, sections = form, {"datastore": interior, form: boundary}
+    config = write_yaml(tmp_path / "config.yaml", **sections)
+    assert f"Built {config}#{name}.vmdp" in vmdp("build", config)
+    assert open_dataset(f"{config}#{name}").sizes["grid_index"] == 2 * 12
+    report = vmdp("info", config)
+    assert "2: u10m, v10m" in report
+    assert f"which has the state, and not {form}" in report
+    assert vmdp("verify", config).count("chunks are there") == 2
+    for command in ("check", "train_model", "create_graph"):
+        assert "neural-lam takes one datastore" in vmdp("lam", command, "--config_path", config, status=2)
+    assert "names several datastores" in vmdp("info", view(tmp_path / "above.yaml", config), status=2)
+
+    vmdp("ablate", config, "-o", tmp_path / "out", "--feature", "u10m")
+    assert "1: v10m" in vmdp("info", tmp_path / "out/without_u10m.yaml")
+    assert open_dataset(tmp_path / f"out/without_u10m.yaml#{name}").sizes["grid_index"] == 2 * 12
+
+
+def test_a_boundary_under_kind_mdp_is_not_dropped_in_silence(weather, tmp_path):
+    entry = {"kind": "mdp", "config_path": str(weather)}
+    with pytest.raises(VirtualMDPError, match="has datastore, datastore_boundary, but the installed"):
+        neural_lam.config.load_config_and_datastore(
+            write_yaml(tmp_path / "config.yaml", datastore=entry, datastore_boundary=entry)
+        )

@@ -82,7 +82,7 @@ def train(config, name, *more, workers=0, **expected):
 @pytest.mark.filterwarnings("ignore::virtual_mdp.VirtualMDPWarning")
 def test_train_resume_and_evaluate_with_the_loss_of_the_copy(study, graph, lam_programs, offline, tmp_path):
     def arguments(config, name, workers=0):
-        """neural-lam spawns its workers, and each imports torch anew. So only our sampler's run has any."""
+        """neural-lam spawns its workers, and each imports torch anew. So only our loader's run has any."""
         return ["--config_path", config, *SMALL, "--num_workers", workers, "--logger_run_name", name]
 
     config = lam_config(tmp_path / "view.yaml", study.base, training=WEIGHTED, state_feature=FEATURES)
@@ -143,32 +143,42 @@ def test_a_direct_datastore_and_the_stock_sampler_give_the_loss_of_the_copy(stud
 
 
 @pytest.mark.slow
-def test_two_ranks_on_the_cpu(study, graph, lam_programs, tmp_path):
-    config = lam_config(
-        tmp_path / "config.yaml", study.base, state_feature="t2m", forcing_feature=[], static_feature=[]
+def test_two_ranks_on_the_cpu_give_the_weights_of_the_copy(study, graph, lam_programs, tmp_path):
+    for name, kind, datastore in (("ours", "virtual-mdp", study.view), ("theirs", "mdp", study.copy)):
+        config = lam_config(tmp_path / f"{name}.yaml", datastore, kind)
+        arguments = [
+            "--config_path",
+            config,
+            *SMALL,
+            "--epochs",
+            "2",
+            "--num_workers",
+            "0",
+            "--devices",
+            "0",
+            "1",
+        ]
+        env = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+        output = run(
+            lam_programs.vmdp,
+            "lam",
+            "train_model",
+            *arguments,
+            "--logger_run_name",
+            name,
+            cwd=tmp_path,
+            env=env,
+        )
+        assert "Starting with 2 processes" in output
+    ours, theirs = (
+        torch.load(tmp_path / f"runs/{name}/checkpoints/last.ckpt", weights_only=False)
+        for name in ("ours", "theirs")
     )
-    arguments = [
-        "--config_path",
-        config,
-        *SMALL,
-        "--num_workers",
-        "0",
-        "--devices",
-        "0",
-        "1",
-        "--logger_run_name",
-        "ddp",
-    ]
-    output = run(
-        lam_programs.vmdp,
-        "lam",
-        "train_model",
-        *arguments,
-        cwd=tmp_path,
-        env={"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"},
+    assert ours["global_step"] == 4
+    assert loss(checkpoint(tmp_path, "ours")) == loss(checkpoint(tmp_path, "theirs"))
+    assert all(
+        torch.equal(weights, theirs["state_dict"][name]) for name, weights in ours["state_dict"].items()
     )
-    assert "Starting with 2 processes" in output
-    assert checkpoint(tmp_path, "ddp")["global_step"] == 2
 
 
 def test_an_exception_within_neural_lam_is_exit_1(study, graph, tmp_path):
@@ -284,6 +294,7 @@ def test_ablate(study, graph, tmp_path):
 def test_the_guide(demo, lam_programs, offline, tmp_path):
     assert "test_mean_loss" in run_blocks("docs/ablations.md", tmp_path, demo, lam_programs, offline)
     assert (tmp_path / "study/runs/without_wind/checkpoints/last.ckpt").exists()
+    run_blocks("docs/training.md", tmp_path, demo, lam_programs, offline)
 
 
 @pytest.mark.slow
@@ -304,6 +315,6 @@ def test_a_masked_grid_trains_on_a_graph_of_its_points(study, tmp_path):
 
 
 def test_a_crash_of_ours_below_neural_lam_is_exit_3(study, graph, tmp_path, monkeypatch):
-    monkeypatch.setattr(Reader, "read", None)
+    monkeypatch.setattr(Reader, "read_into", None)
     config = lam_config(tmp_path / "config.yaml", study.view)
     assert "TypeError" in train(config, "crash", status=3, crashes=True)

@@ -8,9 +8,11 @@ import pytest
 
 from tests.support.data import mdp_like, save, statistics_of, view, zarr_of
 from tests.support.features import WIND, derived
+from tests.support.grids import noisy
 from tests.support.statistics import assert_exact, built
 from tests.support.tools import watch_reads
 from virtual_mdp import VirtualMDPError, build, open_dataset
+from virtual_mdp._plan import radiation
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
@@ -158,3 +160,24 @@ def test_own_functions_need_the_allow_list_and_go_stale_when_edited(weather, tmp
 def test_bad_derived_features(weather, tmp_path, name, keys, cause):
     with pytest.raises(VirtualMDPError, match=cause):
         open_dataset(view(tmp_path / "view.yaml", weather, derived_features={name: {**WIND, **keys}}))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_radiation_on_a_large_grid_has_mdps_bits(tmp_path, dtype):
+    from mllam_data_prep.ops.derive_variable import calculate_toa_radiation
+
+    base = noisy(mdp_like(30, 41, 27, "a", dtype="f8", step="317h"))
+    base = base.assign(state=base.state.astype("f8"))
+    base = base.assign_coords(lat=(base.y / 150 - 87).astype(dtype), lon=(base.x / 111).astype(dtype))
+    toa = derived("toa_radiation", inputs={name: f"coords.{name}" for name in ("lat", "lon", "time")})
+    found = open_dataset(
+        view(
+            tmp_path / "view.yaml",
+            save(base, tmp_path / "base.zarr", chunks={"time": 30}),
+            derived_features={"toa": toa},
+        )
+    )
+    expected = calculate_toa_radiation(base.lat, base.lon, base.time).transpose("time", "grid_index").values
+    computed = radiation._of_hour.cache_info().misses
+    assert found.state[..., 1].values.tobytes() == expected.tobytes()
+    assert radiation._of_hour.cache_info().misses - computed == 24

@@ -112,6 +112,13 @@ def build(
     force: Annotated[bool, typer.Option("--force", help="Trust no earlier build and no cache.")] = False,
 ) -> None:
     """Do and store a config's costly work, as far as the config or the data has changed."""
+    from .._config.loading import each_datastore
+
+    for path in each_datastore(config):
+        _build(path, scheduler, force)
+
+
+def _build(config: object, scheduler: str | None, force: bool) -> None:
     from .._building.session import build
     from .._commands.info import cost_rows, describe
     from .._datastore.geometry_files import saved_geometry
@@ -186,10 +193,11 @@ def verify(
 ) -> None:
     """Check that all that is referenced is there and unchanged."""
     from .._commands.verify import verify
+    from .._config.loading import each_datastore
 
-    verdict = verify(config, deep)
-    _show(verdict.text)
-    raise typer.Exit(0 if verdict.sound else 1)
+    verdicts = [verify(str(path), deep) for path in each_datastore(config, of_any_kind=True)]
+    _show("\n".join(verdict.text for verdict in verdicts))
+    raise typer.Exit(0 if all(verdict.sound for verdict in verdicts) else 1)
 
 
 @app.command()
@@ -245,6 +253,9 @@ def _add_neural_lam_command(name: str, help_text: str) -> None:
     @lam.command(name, help=help_text, context_settings=pass_arguments_on, add_help_option=False)
     def run(context: typer.Context) -> None:
         require("neural_lam", "neural-lam", "`vmdp lam`")
+        from ..neural_lam._fit import require_fit
+
+        require_fit()
         from ..neural_lam._subcommands import COMMANDS
 
         raise typer.Exit(COMMANDS[name](context.args))
@@ -253,5 +264,5 @@ def _add_neural_lam_command(name: str, help_text: str) -> None:
 _add_neural_lam_command("check", "Find what would spoil a training run.")
 _add_neural_lam_command("create_graph", "Run neural_lam.create_graph.")
 _add_neural_lam_command("create_graph_with_wmg", "Run neural_lam.create_graph_with_wmg.")
-_add_neural_lam_command("train_model", "Check, then run neural_lam.train_model with the fast sampler.")
+_add_neural_lam_command("train_model", "Check, then run neural_lam.train_model with the fast loader.")
 app.add_typer(lam, name="lam", help="neural-lam's own commands, knowing `kind: virtual-mdp`.")

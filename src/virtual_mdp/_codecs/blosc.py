@@ -1,14 +1,15 @@
 """Partial reads of Blosc 1 frames.
 
 A frame is a 16-byte header, an int32 offset per block, and blocks that are compressed independently.
-Any choice of its blocks behind a new header is again a frame, which numcodecs decodes.
+Any choice of its blocks behind a new header is again a frame, which Blosc decodes.
 """
 
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,8 @@ _HEADER = struct.Struct("<4B3i")
 _LENGTH = struct.Struct("<i")
 _UNCOMPRESSED = 0x2  # a bit of the flags
 _SMALLEST_USUAL_BLOCK = 32768
+# python-blosc2 decodes a fifth faster than numcodecs, but takes longer to import and to start on a frame.
+_SMALLEST_FOR_BLOSC2 = 1 << 18
 _tables = TableCache(20_000)
 
 
@@ -194,10 +197,25 @@ class Blosc(Codec):
         header = _HEADER.pack(*table.prefix, size, width, int(offsets[-1]))
         return Fetched(blob, b"".join([header, offsets[:-1].astype("<i4").tobytes(), *blocks]), covered)
 
-    def _decode(self, data: bytes, size: int) -> Array:
-        from numcodecs import blosc
+    def _decode_fetched(self, fetched: Fetched) -> Array:
+        return self._decode(fetched.data, fetched.size, fetched.destination)
 
+    def _decode(self, data: bytes, size: int, destination: Array | None = None) -> Array:
         # `fetch` has checked this frame, or built it.
-        decoded = np.empty(size, np.uint8)
-        blosc.decompress(data, decoded)
+        decoded = np.empty(size, np.uint8) if destination is None else destination
+        if size >= _SMALLEST_FOR_BLOSC2:
+            _blosc2().decompress2(data, decoded, nthreads=1)
+        else:
+            from numcodecs import blosc
+
+            blosc.decompress(data, decoded)
         return decoded
+
+
+@functools.cache
+def _blosc2() -> Any:
+    import blosc2
+
+    # By default it holds the GIL, and threads would take turns.
+    blosc2.set_releasegil(True)
+    return blosc2

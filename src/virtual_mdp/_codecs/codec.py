@@ -27,6 +27,8 @@ class Fetched:
     def __init__(self, blob: Blob, data: bytes, spans: list[Span]) -> None:
         self.blob, self.data = blob, data
         self.spans = spans
+        #: If the decoded bytes are wanted just as they are, the memory to decode them into.
+        self.destination: Array | None = None
         self._starts = [start for start, _ in spans]
         *self._positions, self.size = itertools.accumulate((stop - start for start, stop in spans), initial=0)
         if self.size > limits.DECODED_CHUNK_BYTES:
@@ -100,7 +102,7 @@ class Codec(ABC):
 
     def decode(self, fetched: Fetched) -> Array:
         try:
-            decoded = self._decode(fetched.data, fetched.size)
+            decoded = self._decode_fetched(fetched)
         except DataError as error:
             raise DataError(f"{fetched.blob.name} is damaged: {error}") from None
         except Exception as error:
@@ -111,6 +113,10 @@ class Codec(ABC):
                 f"{fetched.blob.name} is damaged: it holds {decoded.size} bytes, not {fetched.size}"
             )
         return decoded
+
+    def _decode_fetched(self, fetched: Fetched) -> Array:
+        """A codec that can decode into `fetched.destination` returns that."""
+        return self._decode(fetched.data, fetched.size)
 
     def inspect(self, blob: Blob, size: int) -> None:
         """Raise for any damage that shows without decoding."""

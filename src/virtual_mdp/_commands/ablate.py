@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .._config.loading import KIND, datastore_selection
+from .._config.lam_entries import KIND, MAPPING, LamEntry, lam_entries
 from .._config.mdp_config import entries
 from .._config.yaml_text import read_yaml
-from .._config.yaml_values import YamlMapping, plain
+from .._config.yaml_values import YamlMapping, YamlValue, plain
 from .._config.yaml_writing import dump_yaml
 from .._core.errors import ConfigError, in_file, listing
 from .._core.text import size_text, table_text
-from .._datastore.resolve import open_datastore
+from .._datastore.resolve import open_interior
 from .._datastore.write_protection import refuse_overlaps
 from .._operations.names import match_features
 from .._plan.plan import Plan
@@ -44,17 +44,13 @@ def ablate(
     """Write two files for each variant of the neural-lam `config`, and return a report of them."""
     document = read_yaml(config)
     with in_file(config):
-        if "datastore" not in document:
-            raise ConfigError(
-                "has no `datastore` key, so it is not a neural-lam config.",
-                "Give the file that train_model takes.",
-            )
-        target, inline = datastore_selection(document, config)
-        base = config if inline else target
-        datastore = open_datastore(base).warn()
+        found = lam_entries(document, config)
+        interior, datastore = open_interior(found)
+        datastore.warn()
         variants = _variants(datastore.plan, features, groups)
+    relocated = _with_entries_from(document, found, directory)
     files_by_variant = {
-        stem: _files(stem, left_out, document, base, datastore.plan, directory)
+        stem: _files(stem, left_out, relocated, interior, datastore.plan, directory)
         for stem, left_out in variants.items()
     }
     table = _size_table(datastore.plan, variants, files_by_variant)
@@ -119,25 +115,40 @@ def _free_stem(label: str, taken: Sequence[str]) -> str:
 
 
 def _files(
-    stem: str, left_out: LeftOut, document: YamlMapping, base: Path, plan: Plan, directory: Path
+    stem: str, left_out: LeftOut, document: YamlMapping, interior: LamEntry, plan: Plan, directory: Path
 ) -> dict[Path, str]:
     """Return the texts of a variant's view and of its neural-lam config."""
     view_path = f"datastores/{stem}.datastore.yaml"
     view = {
-        "base_datastore_config_path": path_for_config(str(base), directory / "datastores"),
+        "base_datastore_config_path": path_for_config(str(interior.opened_by), directory / "datastores"),
         "subsetting": {
             plan.categories[category].feature_dim: {"drop": names} for category, names in left_out.items()
         },
     }
     return {
         directory / view_path: dump_yaml(view),
-        directory / f"{stem}.yaml": dump_yaml(_lam_config(document, view_path, left_out.get("state", ()))),
+        directory / f"{stem}.yaml": dump_yaml(
+            _lam_config(document, interior, view_path, left_out.get("state", ()))
+        ),
     }
 
 
-def _lam_config(document: YamlMapping, view_path: str, dropped: Sequence[str]) -> YamlMapping:
+def _with_entries_from(document: YamlMapping, found: Sequence[LamEntry], directory: Path) -> YamlMapping:
+    """Return a copy whose datastores are the same when it lies in `directory`."""
+    copy = plain(document)
+    for entry in found:
+        section = {"kind": entry.kind, "config_path": path_for_config(str(entry.opened_by), directory)}
+        copy.get(MAPPING, copy)[entry.name] = {**section, **plain(entry.stock_keys)}
+    relocated: YamlMapping = copy
+    return relocated
+
+
+def _lam_config(
+    document: YamlMapping, interior: LamEntry, view_path: str, dropped: Sequence[str]
+) -> YamlMapping:
     """Return a copy that trains on the view. neural-lam would refuse settings for a dropped feature."""
-    copy = {**plain(document), "datastore": {"kind": KIND, "config_path": view_path}}
+    copy: dict[str, YamlValue] = plain(document)
+    copy.get(MAPPING, copy)[interior.name] = {"kind": KIND, "config_path": view_path}
     for keys in _SETTINGS_BY_FEATURE:
         by_feature = entries(copy, "training", *keys)
         if isinstance(by_feature, dict):

@@ -9,7 +9,7 @@ from .._core.arrays import Array
 from .._core.errors import ConfigError, require
 from .._datastore.resolve import open_datastore
 from .._datastore.write_protection import refuse_overlap
-from .._geometry.sphere import around
+from .._geometry.sphere import around, central_longitude
 from .._operations import labels
 from .._operations.names import find_feature
 from .._operations.points import with_degrees
@@ -79,7 +79,7 @@ def _plane(plan: Plan, along: tuple[str, str] | None = None, centre: float | Non
     names = along or _usual_names(plan)
     x, y = (plan.coords[name].values for name in names)
     if plan.grid.is_longitude(names[0]):
-        x = around(x, _central_longitude(x) if centre is None else centre)
+        x = around(x, central_longitude(x) if centre is None else centre)
     return _Plane(names, x, y, set(names) == set(plan.grid_axes))
 
 
@@ -95,15 +95,6 @@ def _usual_names(plan: Plan) -> tuple[str, str]:
             "There is nothing to draw it on.",
         )
     return plan.grid.lat_lon[::-1]
-
-
-def _central_longitude(longitudes: Array) -> float:
-    """Around it, a region across either seam is in one piece. Any other keeps its own longitudes."""
-    rising = np.unique(longitudes)
-    steps = np.diff(rising)
-    if not len(steps) or steps.max() <= 1.5 * (360 - rising[-1] + rising[0]):
-        return float(rising[0] + rising[-1]) / 2
-    return (float(rising[steps.argmax()] + rising[steps.argmax() + 1]) / 2 + 270) % 360 - 90
 
 
 def _draw_points(

@@ -4,17 +4,16 @@ import os
 from pathlib import Path
 from typing import TypeAlias
 
+from .._core import limits
 from .._core.errors import ConfigError, in_file
 from . import paths
 from .label_files import with_absolute_files
-from .mdp_config import MdpConfig, entries
-from .schema import check_keys
+from .lam_entries import KIND, LamEntry, is_lam_config, lam_entries, one_entry, split_address
+from .mdp_config import MdpConfig
 from .virtual_config import BaseReference, VirtualConfig, virtual_config
 from .yaml_text import read_yaml
-from .yaml_values import YamlMapping, text_of
+from .yaml_values import YamlMapping
 
-#: What a neural-lam config gives as its `datastore.kind`.
-KIND = "virtual-mdp"
 Config: TypeAlias = VirtualConfig | MdpConfig
 
 
@@ -28,22 +27,48 @@ def reference_to(given: object) -> BaseReference:
     return BaseReference.to(paths.locate(os.fspath(given), Path.cwd(), "The path"), "")
 
 
-def load_config(path: Path) -> Config:
+def load_config(address: Path, passed: tuple[Path, ...] = ()) -> Config:
     """Load any kind of config. A neural-lam config gives its datastore's, with any inline subsetting."""
+    path, name = split_address(address)
+    if address in passed or len(passed) > limits.CHAIN_DEPTH:
+        raise ConfigError(
+            f"{address} leads back to itself.", "Set its config_path to a datastore's own config."
+        )
     document = read_yaml(path)
-    if "datastore" not in document:
+    if name is None and not is_lam_config(document):
         return _datastore_config(document, path)
     with in_file(path):
-        target, inline = datastore_selection(document, path)
-    config = _datastore_config(read_yaml(target), target)
+        entry = one_entry(lam_entries(document, path), name)
+    if not entry.subsetting and split_address(entry.config)[1]:
+        # `vmdp ablate` names the other datastores of the config that it varies in this way.
+        return load_config(entry.config, (*passed, address))
+    config, inline = _datastore_config(read_yaml(entry.config), entry.config), entry.subsetting
     if not inline:
         return config
-    with in_file(path):
-        if isinstance(config, MdpConfig) or _only_narrows_features(config, inline):
-            return view_of(BaseReference("datastore.config_path", config=target), inline, path)
+    with in_file(entry.address):
         inline = with_absolute_files(inline, path)
+        if isinstance(config, MdpConfig) or _only_narrows_features(config, inline):
+            return view_of(
+                BaseReference(f"{entry.key}.config_path", config=entry.config), inline, entry.address
+            )
         merged = {**config.document, "subsetting": {**config.keys.subsetting, **inline}, "build_path": None}
-        return virtual_config(merged, target, entry=path)
+        return virtual_config(merged, entry.config, entry=entry.address)
+
+
+def several_entries(reference: BaseReference) -> list[LamEntry]:
+    """List the datastores of a neural-lam config that has more than one. Anything else has none."""
+    path = reference.config
+    if path is None or not path.is_file() or not is_lam_config(document := read_yaml(path)):
+        return []
+    with in_file(path):
+        found = lam_entries(document, path)
+    return found if len(found) > 1 else []
+
+
+def each_datastore(given: object, of_any_kind: bool = False) -> list[object]:
+    """Return a path for each of a neural-lam config's virtual datastores, or else just what was given."""
+    several = several_entries(reference_to(given))
+    return [entry.address for entry in several if of_any_kind or entry.kind == KIND] or [given]
 
 
 def view_of(base: BaseReference, subsetting: YamlMapping, path: Path) -> VirtualConfig:
@@ -54,31 +79,6 @@ def view_of(base: BaseReference, subsetting: YamlMapping, path: Path) -> Virtual
         else {"base_dataset_path": base.dataset}
     )
     return virtual_config({**named, "subsetting": dict(subsetting)}, path)
-
-
-def datastore_selection(document: YamlMapping, path: Path) -> tuple[Path, YamlMapping]:
-    """Return the datastore config that a neural-lam config names, and its inline subsetting."""
-    selection = entries(document, "datastore")
-    check_keys(selection, ("kind", "config_path", "subsetting"), "datastore")
-    if "subsetting" in document:
-        raise ConfigError(
-            "subsetting is at the top level, where neural-lam ignores it.", "Indent it under `datastore`."
-        )
-    if selection.get("config_path") is None:
-        raise ConfigError("datastore.config_path is missing.", "Set it to a virtual config or an mdp config.")
-    inline = selection.get("subsetting")
-    if inline is not None and selection.get("kind") != KIND:
-        raise ConfigError(
-            f"datastore.subsetting is given, but `kind: {selection.get('kind')}` would ignore it "
-            "and train on everything.",
-            f"Use `kind: {KIND}`, or remove the subsetting.",
-        )
-    if not isinstance(inline, dict | None):
-        raise ConfigError(
-            "datastore.subsetting is not a mapping.", "Write it as in `state_feature: [u10m, v10m]`."
-        )
-    target = paths.locate_from(text_of(selection["config_path"]), path, "datastore.config_path")
-    return Path(target), inline or {}
 
 
 def _datastore_config(document: YamlMapping, path: Path) -> Config:

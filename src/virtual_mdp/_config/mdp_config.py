@@ -10,7 +10,7 @@ from .._storage import suffixes
 from .._storage.urls import without_secrets
 from . import paths
 from .schema import DirectInputKeys, DirectKeys, validate
-from .virtual_config import build_path
+from .virtual_config import build_path, own_directory
 from .yaml_values import YamlMapping, YamlValue, plain
 
 
@@ -76,6 +76,12 @@ class MdpConfig:
         return build_path(self.keys.build_path, self.path)
 
     @property
+    def graph_path(self) -> Path | None:
+        return own_directory(
+            validate(DirectKeys, _only(self.document, ["graph_path"])).graph_path, self.path, "graph_path"
+        )
+
+    @property
     def extra(self) -> dict[str, YamlValue]:
         return dict(plain(entries(self.document, "extra")))
 
@@ -83,7 +89,9 @@ class MdpConfig:
     def recipe(self) -> dict[str, YamlValue]:
         """The keys that a build depends on."""
         recipe = {
-            key: value for key, value in plain(self.document).items() if key not in ("build_path", "extra")
+            key: value
+            for key, value in plain(self.document).items()
+            if key not in ("build_path", "graph_path", "extra")
         }
         inputs = entries(recipe, "inputs")
         # The order of the inputs and of their variables is the order of the features.

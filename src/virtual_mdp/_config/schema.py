@@ -154,6 +154,7 @@ class VirtualKeys(BaseKeys):
     missing_chunks: Literal["error", "fill"] = "error"
     n_boundary_points: Annotated[int, Field(ge=0)] | None = None
     build_path: Text | None = None
+    graph_path: Text | None = None
     extra: Literals = Field(default_factory=dict)
 
 
@@ -163,6 +164,7 @@ class DirectKeys(Keys):
     statistics: Literal["recompute", "recompute_like_mdp"] = "recompute"
     missing_chunks: Literal["error", "fill"] = "error"
     build_path: Text | None = None
+    graph_path: Text | None = None
 
 
 class DirectInputKeys(Keys):

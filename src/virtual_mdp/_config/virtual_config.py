@@ -71,6 +71,7 @@ class VirtualConfig:
     #: A mode, or the datastore to borrow them from. None means inherited, without the file saying so.
     statistics: str | BaseReference | None
     build_path: Path
+    graph_path: Path | None
     #: The file to give to `vmdp build`; it differs from `path` for neural-lam's inline subsetting.
     entry: Path
 
@@ -159,20 +160,24 @@ def virtual_config(document: YamlMapping, path: Path, entry: Path | None = None)
         subsetting=with_files_read(keys.subsetting, "subsetting", path),
         statistics=_statistics(keys.statistics, path),
         build_path=build_path(keys.build_path, entry or path),
+        graph_path=own_directory(keys.graph_path, path, "graph_path"),
         entry=entry or path,
     )
 
 
 def build_path(given: str | None, config: Path) -> Path:
     """Return the directory for a config's builds, which by default lies beside it."""
-    if given is None:
-        return paths.sibling(config, suffixes.BUILDS)
-    location = paths.locate(given, config.parent, "build_path")
-    if is_url(location):
+    return own_directory(given, config, "build_path") or paths.sibling(config, suffixes.BUILDS)
+
+
+def own_directory(given: str | None, config: Path, key: str) -> Path | None:
+    """Resolve a key that names a directory to write to."""
+    location = None if given is None else paths.locate(given, config.parent, key)
+    if location and is_url(location):
         raise ConfigError(
-            "build_path is a URL, but a build is written to a file system.", "Give a directory."
+            f"{key} is a URL, but what goes there is written to a file system.", "Give a directory."
         )
-    return Path(location)
+    return Path(location) if location else None
 
 
 def _statistics(given: object, named_in: Path) -> str | BaseReference | None:

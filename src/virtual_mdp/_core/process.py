@@ -3,8 +3,8 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -75,3 +75,29 @@ def looking_at(look: Callable[[Item], T], items: Sequence[Item]) -> Iterator[T]:
 def process_lock(name: Hashable) -> threading.RLock:
     """Return this process's lock of that name. A forked child gets a new one, which nobody holds."""
     return _locks.get(threading.RLock, name)
+
+
+def share_out(items: Iterable[Item], work: Callable[[Item], None], threads: int) -> None:
+    """The caller's thread works too, so a small read never waits for another to wake."""
+    waiting, lock, failed = iter(items), threading.Lock(), threading.Event()
+
+    def drain() -> None:
+        while not failed.is_set():
+            with lock:
+                item = next(waiting, None)
+            if item is None:
+                return
+            try:
+                work(item)
+            except BaseException:
+                failed.set()
+                raise
+
+    helpers = [thread_pool("read", 64).submit(drain) for _ in range(threads - 1)]
+    try:
+        drain()
+    finally:
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()

@@ -23,12 +23,12 @@ def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def read_threads() -> int:
+def read_threads(asked: int = 0) -> int:
     """Return how many threads decode one read. DataLoader workers run side by side, so each gets one."""
     torch_data = sys.modules.get("torch.utils.data")
     if torch_data is not None and torch_data.get_worker_info() is not None:
         return 1
-    return int(_number_from_environment("VMDP_THREADS", min(4, _usable_cores()), 1))
+    return int(_number_from_environment("VMDP_THREADS", min(asked or 4, _usable_cores()), 1))
 
 
 def task_workers() -> int:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
+from .._config.lam_entries import split_address
 from .._config.loading import Config, load_config
 from .._config.mdp_config import MdpConfig
 from .._config.virtual_config import WITHOUT_DATA, BaseReference, VirtualConfig
@@ -95,7 +96,7 @@ def follow_reference(reference: BaseReference, fill_missing: bool = False) -> Da
     """
     if reference.config is None:
         return open_stored_dataset(reference, str(reference.dataset), None, fill_missing)
-    if reference.key and not reference.config.exists():
+    if reference.key and not split_address(reference.config)[0].exists():
         raise ConfigError(
             f"{reference.key} is {reference.config}, which does not exist.",
             "Correct it. A relative path starts at the directory of the file that names it.",

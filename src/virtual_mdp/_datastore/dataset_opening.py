@@ -44,6 +44,7 @@ def open_stored_dataset(
         lineage=(*lineage_of(plan.coords.attrs), entry),
         home=config.path.parent if config else directory,
         own_grid=bool(notes and notes.own_grid),
+        graph_path=config.graph_path if config else None,
         n_boundary_points=notes.n_boundary_points if notes else None,
         config=config,
         dataset=dataset,

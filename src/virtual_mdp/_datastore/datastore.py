@@ -42,6 +42,8 @@ class Datastore:
     home: Path | None
     #: Whether its grid differs from that of the graphs that lie in `home` itself.
     own_grid: bool = False
+    #: The `graph_path` of its config or of a base's, which takes the place of `home`.
+    graph_path: Path | None = None
     n_boundary_points: int | None = None
     config: Config | None = None
     bases: tuple["Datastore", ...] = ()
@@ -58,6 +60,10 @@ class Datastore:
             yield current
             waiting += [base for base in current.bases if base not in seen]
             seen.update(current.bases)
+
+    @property
+    def graph_home(self) -> Path:
+        return self.graph_path or self.home or Path.cwd()
 
     @cached_property
     def revision(self) -> str:

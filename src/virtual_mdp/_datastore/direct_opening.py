@@ -111,6 +111,7 @@ def open_direct(config: MdpConfig) -> Datastore:
         fingerprint=fingerprint,
         lineage=(entry,),
         home=config.path.parent,
+        graph_path=config.graph_path,
         config=config,
         build=build,
     )

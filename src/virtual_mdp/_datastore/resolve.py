@@ -1,11 +1,12 @@
 """Opening any config or dataset, with all the bases below it. Nothing is written."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
-from .._config.loading import Config, reference_to
+from .._config.lam_entries import SINGLE, LamEntry, split_address
+from .._config.loading import Config, reference_to, several_entries
 from .._config.mdp_config import MdpConfig
 from .._config.virtual_config import FOR_THE_GRID, WITHOUT_DATA
-from .._core.errors import in_file
+from .._core.errors import ConfigError, in_file, listing, warn
 from . import views
 from .base_links import BaseLink, Chain, follow_reference, links_of, require_data
 from .datastore import Datastore
@@ -16,10 +17,31 @@ from .virtual_opening import open_virtual
 def open_datastore(given: object) -> Datastore:
     """`given` is the path of any config or dataset. The caller decides whether to call `Datastore.warn`."""
     reference = reference_to(given)
+    if several := several_entries(reference):
+        entry, datastore = open_interior(several)
+        others = listing(f"{other.key} ({other.address})" for other in several if other is not entry)
+        warn(f"{reference.name}: this is only {entry.key}, which has the state, and not {others}.")
+        return datastore
     target = follow_reference(reference)
     datastore = target if isinstance(target, Datastore) else open_config(target)
     require_data(datastore, reference)
     return datastore
+
+
+def open_interior(entries: Sequence[LamEntry]) -> tuple[LamEntry, Datastore]:
+    """Open the one among a neural-lam config's datastores that is not a boundary."""
+    if len(entries) == 1 or entries[0].key == SINGLE:
+        return entries[0], open_datastore(entries[0].address)
+    opened = [(entry, open_datastore(entry.address)) for entry in entries]
+    with_state = [pair for pair in opened if "state" in pair[1].plan.categories]
+    if len(with_state) != 1:
+        raise ConfigError(
+            f"{len(with_state)} of its datastores have a state, and just one may.",
+            "Move a boundary's features to `forcing` with `categories`, or choose one datastore, as "
+            f"{entries[0].address.name}.",
+            where=split_address(entries[0].address)[0],
+        )
+    return with_state[0]
 
 
 def open_config(config: Config) -> Datastore:

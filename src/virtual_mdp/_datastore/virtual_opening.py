@@ -38,6 +38,7 @@ def open_virtual(draft: Draft, only_grid: bool = False) -> Datastore:
         lineage=draft.lineage,
         home=base.home if shares_graphs else config.path.parent,
         own_grid=base.own_grid or not shares_graphs,
+        graph_path=config.graph_path or base.graph_path,
         n_boundary_points=base.n_boundary_points if stated_boundary is None else stated_boundary,
         config=config,
         bases=tuple(draft.bases.values()),

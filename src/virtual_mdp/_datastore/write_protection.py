@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from .._config.lam_entries import split_address
 from .._config.mdp_config import MdpConfig
 from .._core.errors import ConfigError
 from .._direct.assemble import file_list
@@ -44,7 +45,7 @@ def _locations(datastore: Datastore) -> Iterator[str]:
     yield from (location for location, _ in _data_locations(datastore))
     for member in datastore.family():
         if member.config:
-            yield from (str(member.config.path), str(member.config.entry))
+            yield from (str(split_address(path)[0]) for path in (member.config.path, member.config.entry))
         if isinstance(member.config, MdpConfig):
             yield from stated_paths(member.config)
         elif member.config:

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._config.paths import locate
+from .._config.yaml_writing import inline_yaml
 from .._core.errors import ChangedError, ConfigError
 from .._core.tasks import Runner, open_runner
 from .._core.text import command_text, size_text
 from .._datastore.datastore import Datastore
+from .._datastore.graph_roots import as_trained_on, graph_root
 from .._datastore.resolve import open_datastore
 from .._datastore.write_protection import refuse_overlap, refuse_overlaps
 from .._evidence.outline import all_features
@@ -83,7 +85,21 @@ def export(config: object, target_name: str, options: Options, scheduler: object
 
     outputs = f"{target} and {yaml_path.name}" if yaml_path else str(target)
     summary = f"Wrote {outputs} ({format_name}, {size} of its own).\n{export_format.advice}"
+    if yaml_path and (advice := _advice_on_graphs(datastore, target)):
+        summary += f"\n{advice}"
     return Exported(summary, written.code)
+
+
+def _advice_on_graphs(datastore: Datastore, target: Path) -> str | None:
+    """neural-lam looks for graphs beside the export, which is seldom where they are."""
+    graphs = graph_root(datastore, as_trained_on(datastore.plan).grid) / "graph"
+    if graphs == target.with_name("graph"):
+        return None
+    return (
+        f"To keep using the graphs in {graphs}, train on a view of it with "
+        f"`graph_path: {inline_yaml(str(datastore.graph_home))}`. Under `kind: mdp`, run "
+        f"{command_text('ln', '-s', graphs, target.with_name('graph'))}."
+    )
 
 
 def _local_target(target_name: str) -> Path:

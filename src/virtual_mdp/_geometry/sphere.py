@@ -56,6 +56,15 @@ def western_edge(longitudes: Array) -> float:
     return float(rising[np.diff(rising, prepend=rising[-1] - 360).argmax()])
 
 
+def central_longitude(longitudes: Array) -> float:
+    """Around it, a region across either seam is in one piece. Any other keeps its own longitudes."""
+    rising = np.unique(longitudes)
+    steps = np.diff(rising)
+    if not len(steps) or steps.max() <= 1.5 * (360 - rising[-1] + rising[0]):
+        return float(rising[0] + rising[-1]) / 2
+    return (float(rising[steps.argmax()] + rising[steps.argmax() + 1]) / 2 + 270) % 360 - 90
+
+
 def around(longitudes: Array, centres: Array | float, period: float = 360) -> Array:
     """Shift longitudes by whole turns, to within half a turn of `centres`. The others keep their bits."""
     shifted: Array = longitudes - period * np.round((longitudes - centres) / period)

@@ -15,6 +15,7 @@ from .._core.function_lookup import find_function, library_of, running_code
 from .cutting import Cutter
 from .features import Feature
 from .mdp_arguments import arguments_for
+from .radiation import is_radiation, quick_radiation
 from .runs import BreakFinder, Computation, Describer, FieldIds, FieldNamer, Selection, StepLinks
 from .stored_run import Stored
 
@@ -74,7 +75,9 @@ class Computed:
                 "Restore it, or run `vmdp build` and open the datastore again.",
             )
         try:
-            result = function(**arguments_for(self.function, {**arguments, **self.kwargs}))
+            given = arguments_for(self.function, {**arguments, **self.kwargs})
+            quick = quick_radiation(given) if is_radiation(self.function) else None
+            result = function(**given) if quick is None else quick
         except VirtualMDPError:
             raise
         except Exception as error:

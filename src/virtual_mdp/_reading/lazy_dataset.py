@@ -1,14 +1,16 @@
 """A Plan as a lazy xarray Dataset, laid out as mllam-data-prep's."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import xarray as xr
 from xarray.backends import BackendArray
 
-from .._core.arrays import Array, Indices
+from .._core.arrays import Array, Indices, as_indexer, compose
 from .._core.library_internals import index_by_axis, lazily_indexed, unwrap_lazily_indexed
 from .._plan.features import Category
 from .._plan.plan import Plan
@@ -29,10 +31,10 @@ class _LazyArray(BackendArray):
     def __getitem__(self, key: object) -> Any:
         return index_by_axis(key, self.shape, self.read)
 
-    def read(self, key: _Key, dtype: Any = None) -> Array:
+    def read(self, key: _Key) -> Array:
         *selection, columns = map(_positions, key, self.shape)
         values = self.reader.read(
-            dict(zip(self.reader.sizes, selection, strict=True)), columns, dtype=dtype or self.dtype
+            dict(zip(self.reader.sizes, selection, strict=True)), columns, dtype=self.dtype
         )
         return values[tuple(0 if isinstance(indexer, int | np.integer) else slice(None) for indexer in key)]
 
@@ -78,23 +80,42 @@ def to_dataset(plan: Plan) -> xr.Dataset:
     return small_variables(plan).assign(arrays)
 
 
-def array_reader(variable: xr.Variable) -> Callable[[tuple[Any, ...], Any], Array]:
-    """Return a function that reads a new array, given indexers for the leading axes and a dtype.
+class Fill(NamedTuple):
+    """A part of an array, by positions along its leading axes, and the array that it is to be read into."""
 
-    For one of our arrays, or a slice of one, it bypasses xarray's indexing, which is slow beside a read.
-    """
+    key: tuple[Indices, ...]
+    out: Array
+
+
+#: Takes some fills, a number of threads, and an event that stops it.
+Filler: TypeAlias = Callable[[Sequence[Fill], int, threading.Event], None]
+
+
+def filler_of(variable: xr.Variable) -> Filler:
+    """For one of our arrays, or a slice of one, it makes one read of all the fills and bypasses xarray."""
     array, selection = unwrap_lazily_indexed(variable) or (None, ())
     slices = [indexer for indexer in selection if isinstance(indexer, slice)]
     if isinstance(array, _LazyArray) and len(slices) == len(selection):
         ranges = [range(size)[indexer] for indexer, size in zip(slices, array.shape, strict=True)]
-        return partial(_read_within, array, ranges)
-    return partial(_read_through_xarray, variable)
+        return partial(_fill_from_reader, array.reader, ranges)
+    return partial(_fill_through_xarray, variable)
 
 
-def _read_within(array: _LazyArray, ranges: list[range], key: tuple[Any, ...], dtype: Any) -> Array:
-    chosen = [positions[indexer] for positions, indexer in zip(ranges, key, strict=False)]
-    return array.read((*chosen, *ranges[len(key) :]), dtype)
+def _fill_from_reader(
+    reader: Reader, ranges: list[range], fills: Sequence[Fill], threads: int, stop: threading.Event
+) -> None:
+    outputs = {}
+    for key, out in fills:
+        wanted: list[Indices] = [*map(compose, ranges, key), *ranges[len(key) :]]
+        *selection, columns = wanted
+        outputs[reader.request(dict(zip(reader.sizes, selection, strict=True)), columns)] = out
+    reader.read_into(outputs, threads, stop)
 
 
-def _read_through_xarray(variable: xr.Variable, key: tuple[Any, ...], dtype: Any) -> Array:
-    return np.array(variable[key].values, dtype, order="C")
+def _fill_through_xarray(
+    variable: xr.Variable, fills: Sequence[Fill], threads: int, stop: threading.Event
+) -> None:
+    for key, out in fills:
+        if stop.is_set():
+            raise CancelledError
+        out[...] = variable[tuple(map(as_indexer, key))].values

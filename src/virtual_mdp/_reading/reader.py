@@ -2,11 +2,10 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import wait
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,7 +14,7 @@ from .._codecs.codec import Fetched
 from .._core import settings
 from .._core.arrays import Array, Indices, compact
 from .._core.errors import ChangedError, DataError, listing
-from .._core.process import NETWORK_THREADS, network_pool, thread_pool
+from .._core.process import NETWORK_THREADS, network_pool, share_out
 from .._plan.axis import Axis
 from .._plan.features import Feature
 from .._plan.plan import Plan
@@ -23,7 +22,7 @@ from .._storage.files import AbsentError
 from .chunks import Sighting
 from .fetching import check_origins, fetch
 from .requests import Job, Outputs, ReadRequest
-from .scatter import evaluate, scatter
+from .scatter import evaluate, place_of_all, scatter
 from .schedule import Schedule
 
 # Below this, handing a chunk to another thread takes longer than decoding it.
@@ -32,7 +31,6 @@ _SMALLEST_SHARED_BYTES = 1 << 17
 # Above this, a chunk at the middle of a read is rather decoded twice than all of the operands held at once.
 _MOST_OPERAND_BYTES = 2**30
 
-_Item = TypeVar("_Item")
 _FetchJob = Callable[[Job], Fetched | None]
 _GetBytes = Callable[[], Fetched | None]
 
@@ -85,25 +83,35 @@ class Reader:
             out = np.empty((*shape[:-2], shape[-1], shape[-2]), dtype).swapaxes(-1, -2)
         else:
             out = np.empty(shape, dtype)
-        self._fill(out, request, threads or settings.read_threads(), partial(fetch, sightings=sightings))
+        self._fill({request: out}, threads or settings.read_threads(), partial(fetch, sightings=sightings))
         return out
 
-    def _fill(self, out: Array, request: ReadRequest, threads: int, fetch_job: _FetchJob) -> None:
-        schedule = Schedule(request)
-        operands = schedule.requests[1:]
-        if _is_worth_halving(request, operands):
-            for places, half in request.halves():
-                self._fill(out[places], half, threads, fetch_job)
+    def read_into(self, outputs: Outputs, threads: int, stop: threading.Event) -> None:
+        """Fill an array for each request, in one read. Once `stop` is set, it raises CancelledError."""
+
+        def fetch_unless_stopped(job: Job) -> Fetched | None:
+            if stop.is_set():
+                raise CancelledError
+            return fetch(job)
+
+        self._fill(outputs, threads, fetch_unless_stopped)
+
+    def _fill(self, wanted: Outputs, threads: int, fetch_job: _FetchJob) -> None:
+        schedule = Schedule(*wanted)
+        operands = schedule.operands
+        if _is_worth_halving(list(wanted), operands):
+            for request, out in wanted.items():
+                for places, half in request.halves():
+                    self._fill({half: out[places]}, threads, fetch_job)
             return
-        outputs = {operand: _column_by_column(operand) for operand in operands}
-        outputs[request] = out
+        outputs = {**wanted, **{operand: _column_by_column(operand) for operand in operands}}
         self._run(schedule.jobs, outputs, threads, fetch_job)
         check_origins(schedule.origins)
         for _, evaluations in sorted(schedule.evaluations.items(), reverse=True):
             is_large = sum(operand.nbytes for operand in operands) >= _SMALLEST_SHARED_BYTES * len(
                 evaluations
             )
-            _share_out(
+            share_out(
                 evaluations,
                 partial(evaluate, outputs=outputs),
                 min(threads, len(evaluations)) if is_large else 1,
@@ -119,7 +127,7 @@ class Reader:
             pending = (
                 _prefetched(jobs, fetch_job) if remote else ((job, partial(fetch_job, job)) for job in jobs)
             )
-            _share_out(pending, lambda item: self._finish(outputs, *item), min(threads, len(jobs)))
+            share_out(pending, lambda item: self._finish(outputs, *item), min(threads, len(jobs)))
         finally:
             # Checked after the read, even a failed one: a rebuilt base explains a lost chunk.
             for pin in pins:
@@ -132,6 +140,8 @@ class Reader:
         array = job.array
         try:
             fetched = get_bytes()
+            if fetched is not None:
+                fetched.destination = place_of_all(job, fetched, outputs)
             decoded = None if fetched is None else array.codec.decode(fetched)
         except DataError as error:
             raise self._explain(job, error) from None
@@ -139,6 +149,8 @@ class Reader:
             for write in job.writes:
                 for column in write.columns:
                     outputs[write.request][write.lead][write.tile.target, column] = array.fill_value
+            return
+        if decoded is fetched.destination:
             return
         # The stored bytes are let go before the output is filled, which lowers the peak of memory.
         fetched.data = b""
@@ -173,15 +185,13 @@ def _column_by_column(request: ReadRequest) -> Array:
     return np.moveaxis(np.empty((columns, *shape), request.features[0].dtype), 0, -1)
 
 
-def _is_worth_halving(request: ReadRequest, operands: Sequence[ReadRequest]) -> bool:
+def _is_worth_halving(requests: Sequence[ReadRequest], operands: Sequence[ReadRequest]) -> bool:
     """A small result may be made from more than fits in memory, as many years of a coarse grid are."""
-    if (
-        request.features[0].along is None
-        or sum(operand.nbytes for operand in operands) <= _MOST_OPERAND_BYTES
-    ):
+    if sum(operand.nbytes for operand in operands) <= _MOST_OPERAND_BYTES:
         return False
     # The halves of a few steps of a long window would each need nearly all of its inputs.
-    return 1 < request.shape[0] >= max(operand.shape[0] for operand in operands) / 2
+    fewest_steps = max(2, max(operand.shape[0] for operand in operands) / 2)
+    return all(request.features[0].along and request.shape[0] >= fewest_steps for request in requests)
 
 
 def _prefetched(jobs: list[Job], fetch_job: _FetchJob) -> Iterator[tuple[Job, _GetBytes]]:
@@ -193,29 +203,3 @@ def _prefetched(jobs: list[Job], fetch_job: _FetchJob) -> Iterator[tuple[Job, _G
             yield ahead.popleft()
     while ahead:
         yield ahead.popleft()
-
-
-def _share_out(items: Iterable[_Item], work: Callable[[_Item], None], threads: int) -> None:
-    """The caller's thread works too, so a small read never waits for another to wake."""
-    waiting, lock, failed = iter(items), threading.Lock(), threading.Event()
-
-    def drain() -> None:
-        while not failed.is_set():
-            with lock:
-                item = next(waiting, None)
-            if item is None:
-                return
-            try:
-                work(item)
-            except BaseException:
-                failed.set()
-                raise
-
-    helpers = [thread_pool("read", 64).submit(drain) for _ in range(threads - 1)]
-    try:
-        drain()
-    finally:
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()

@@ -4,15 +4,40 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._codecs.codec import Fetched
 from .._core.arrays import Array, as_indexer, compact
 from .._plan.stored_arrays import ChunkedArray
-from .requests import Evaluation, Outputs, Write
+from .requests import Evaluation, Job, Outputs, Write
 
 # Features are neighbours in the output but far apart in a chunk. Interleaving some thousand points
 # at a time keeps the stretch of the output that is being filled in the processor's cache.
 _BLOCK_BYTES = 1 << 18
 # From here on, numpy fills a row of features faster than it fills their columns one by one.
 _MANY_COLUMNS = 8
+
+
+def place_of_all(job: Job, fetched: Fetched, outputs: Outputs) -> Array | None:
+    """Return the bytes of the output that equal all of the decoded ones, if there are such."""
+    write, array = job.writes[0], job.array
+    tile, field_bytes = write.tile, write.tile.length * array.dtype.itemsize
+    if len(job.writes) > 1 or array.packing or len(write.columns) * field_bytes != fetched.size:
+        return None
+    columns, offsets = (
+        as_indexer(np.array(write.columns)),
+        [start * array.dtype.itemsize for start in write.starts],
+    )
+    if not (isinstance(tile.source, slice) and isinstance(tile.target, slice) and isinstance(columns, slice)):
+        return None
+    place: Array = outputs[write.request][write.lead][tile.target, columns].T
+    is_in_order = list(map(fetched.position, offsets)) == list(range(0, fetched.size, field_bytes))
+    if (
+        is_in_order
+        and place.dtype == array.dtype
+        and place.nbytes == fetched.size
+        and place.flags.c_contiguous
+    ):
+        return place.reshape(-1).view(np.uint8)
+    return None
 
 
 def scatter(write: Write, out: Array, array: ChunkedArray, decoded: Array, offsets: Sequence[int]) -> None:

@@ -66,15 +66,16 @@ class _Lead(NamedTuple):
 
 
 class Schedule:
-    """The work behind one request."""
+    """The work behind some requests."""
 
-    def __init__(self, request: ReadRequest) -> None:
-        self.requests: list[ReadRequest] = []  # the caller's first, then those of operands
+    def __init__(self, *requests: ReadRequest) -> None:
+        self.operands: list[ReadRequest] = []  # the requests that the caller's have led to
         #: By depth: those of the caller's features, then those of their operands, and so on.
         self.evaluations: dict[int, list[Evaluation]] = defaultdict(list)
         self.origins: list[ReadRequest] = []  # what the stored features among them were made from
         self._jobs: dict[tuple[ChunkedArray, int], Job] = {}
-        self._add(request, 0)
+        for request in requests:
+            self._add(request, 0)
 
     @property
     def jobs(self) -> list[Job]:
@@ -82,7 +83,6 @@ class Schedule:
         return sorted(self._jobs.values(), key=lambda job: job.writes[0].lead)
 
     def _add(self, request: ReadRequest, depth: int) -> None:
-        self.requests.append(request)
         shares: dict[tuple[int, int], _Share] = {}
         read_together: dict[tuple[tuple[int, int], Hashable], dict[int, Stored]] = defaultdict(dict)
         needs: dict[Hashable, list[_Need]] = defaultdict(list)
@@ -115,6 +115,7 @@ class Schedule:
         )
         for column, need in enumerate(needs):
             need.evaluation.operands[need.name] = request, column
+        self.operands.append(request)
         self._add(request, depth)
 
     def _add_stored(self, request: ReadRequest, runs: dict[int, Stored], share: _Share) -> None:

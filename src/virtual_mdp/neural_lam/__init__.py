@@ -1,18 +1,31 @@
 """virtual-mdp for neural-lam. Importing this registers `kind: virtual-mdp`."""
 
+import contextlib as _contextlib
+
+from .._core.errors import VirtualMDPError as _VirtualMDPError
 from .._core.errors import require
 
 require("neural_lam", "neural-lam", "virtual_mdp.neural_lam")
 
-from . import _patches  # noqa: E402
+from . import _fit  # noqa: E402
 
-# The modules below import parts of neural-lam that another version may lack, so this comes first.
-_patches.check_version()
+__all__ = ["FastDataLoader", "FastWeatherDataset", "VirtualMDPDatastore"]
 
-from ._datastore import VirtualMDPDatastore  # noqa: E402
-from ._lam_config import load_config_and_datastore as _load  # noqa: E402
-from ._sampler import FastWeatherDataset  # noqa: E402
+try:
+    _fit.require_fit()
+except _VirtualMDPError:
+    # The rest of neural-lam is left as it is, and only a use of ours is an error.
+    with _contextlib.suppress(_VirtualMDPError):
+        _fit.member("datastore", "DATASTORES")[_fit.RefusedDatastore.SHORT_NAME] = _fit.RefusedDatastore
 
-_patches.install(VirtualMDPDatastore, _load)
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            _fit.require_fit()
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+else:
+    from . import _patches
+    from ._datastore import VirtualMDPDatastore
+    from ._loader import FastDataLoader
+    from ._sampler import FastWeatherDataset
 
-__all__ = ["FastWeatherDataset", "VirtualMDPDatastore"]
+    _patches.install()

@@ -1,6 +1,6 @@
 """Finding what would spoil a training run, before it starts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -8,14 +8,15 @@ from neural_lam.config import NeuralLAMConfig
 
 from .._core import times
 from .._core.errors import VirtualMDPError, listing
+from .._plan.grid import IS_OUTER
 from .._plan.plan import Plan
 from .._plan.statistic_origins import StatisticKey
 from .._statistics.suitability import caveats, difference_orders, recompute_key
 from . import _graphs
 from ._conventions import DifferenceConvention, difference_text
 from ._datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
-from ._sampler import sample_starts, window_length
 from ._training_options import TrainingOptions
+from ._windows import sample_starts, window_length
 
 _Level: TypeAlias = Literal["ok", "warning", "error"]
 
@@ -30,9 +31,10 @@ def error_finding(error: VirtualMDPError) -> Finding:
 
 
 def run_checks(
-    config: NeuralLAMConfig, datastore: VirtualMDPDatastore, options: TrainingOptions
+    config: NeuralLAMConfig, datastores: Sequence[VirtualMDPDatastore], options: TrainingOptions
 ) -> list[Finding]:
     """Return each distinct finding. An error that a check raises ends only that check, as a finding."""
+    datastore, *boundaries = datastores
     if not datastore.get_vars_names("state"):
         return [Finding("error", "the datastore has no state features. Train on one that has.")]
     internals = internals_of(datastore)
@@ -44,6 +46,7 @@ def run_checks(
         _check_convention(internals.plan, internals.base_convention),
         _check_feature_names(config, datastore),
         _check_graph(datastore, options),
+        *(_check_boundary(boundary) for boundary in boundaries if isinstance(boundary, VirtualMDPDatastore)),
     )
     findings: list[Finding] = []
     for check in checks:
@@ -109,6 +112,8 @@ def _check_grid(
     grid = internals.grid
     interior_count = np.count_nonzero(datastore.boundary_mask.values == 0)
     boundary = f"a boundary {internals.n_boundary_points} points wide"
+    if IS_OUTER in grid.coords:
+        boundary = "a boundary of the cutout's outer points"
     if interior_count:
         yield Finding("ok", f"grid: {grid.text}; {interior_count:,} are interior, within {boundary}")
     else:
@@ -118,16 +123,23 @@ def _check_grid(
             "or lower `n_boundary_points`.",
         )
     if not grid.is_regular:
+        yield Finding("warning", "the grid is not a full rectangle, so evaluation skips neural-lam's maps.")
+    for name in internals.nodes.mirrored_axes:
         yield Finding(
-            "warning", "the grid is not a full rectangle, so neural-lam cannot draw its maps on evaluation."
+            "ok", f"{name} is not stored rising. As under `kind: mdp`, the graph is its exact mirror image"
         )
-    for name in grid.axes if grid.is_regular else ():
-        if (np.diff(grid.labels(name)[0]) < 0).any():
-            yield Finding(
-                "warning", f"{name} is not stored rising. As under `kind: mdp`, the graph takes it as rising."
-            )
-    if options.eval:
+    if not internals.nodes.has_axes:
+        source = "extra.projection" if "projection" in internals.plan.extra else "the default"
+        yield Finding("ok", f"positions: in {type(datastore.coords_projection).__name__}, which is {source}")
+    elif options.eval and grid.is_regular:
         _ = datastore.coords_projection  # Evaluation draws maps, and this raises if it could not.
+
+
+def _check_boundary(boundary: VirtualMDPDatastore) -> Iterator[Finding]:
+    internals = internals_of(boundary)
+    yield Finding("ok", f"boundary: {internals.grid.text}, from {internals.plan.name}")
+    for level, text in _check_statistics(boundary, internals):
+        yield Finding(level, f"boundary: {text}")
 
 
 def _check_statistics(datastore: VirtualMDPDatastore, internals: DatastoreInternals) -> Iterator[Finding]:

@@ -2,15 +2,19 @@
 
 import datetime
 import functools
+import pickle
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+import zstandard
 from neural_lam.datastore import MDPDatastore
 from neural_lam.datastore.base import CartesianGridShape
 
-from .._config.loading import KIND
+from .._config.lam_entries import KIND
 from .._config.mdp_config import lookup
 from .._core import times
 from .._core.arrays import Array
@@ -18,8 +22,8 @@ from .._core.errors import ConfigError, UnsuitableStatisticsError, listing, sugg
 from .._core.text import jsonable
 from .._core.warning_filters import kept_warning_filters
 from .._datastore.datastore import Datastore
+from .._datastore.graph_roots import as_trained_on, graph_root
 from .._datastore.resolve import open_datastore
-from .._operations.points import unwrap_longitudes, with_degrees
 from .._operations.time_axis import with_leads_as_durations
 from .._plan.features import GRID
 from .._plan.grid import Grid
@@ -29,11 +33,13 @@ from .._reading.lazy_dataset import to_dataset
 from .._statistics.suitability import recompute_key
 from .._storage.urls import without_secrets
 from ._conventions import DifferenceConvention, base_convention
+from ._nodes import Nodes, default_projection
 
 if TYPE_CHECKING:
     from cartopy.crs import Projection
 
 _DEFAULT_BOUNDARY_POINTS = 30
+_WITHOUT_A_RECTANGLE = "Use `vmdp lam create_graph_with_wmg`, which needs none."
 _LEAD_DIM, _MEMBER_DIM = "elapsed_forecast_duration", "ensemble_member"
 
 
@@ -54,6 +60,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
     """
 
     SHORT_NAME = KIND
+    _dataset_of_the_plan: xr.Dataset | None = None
 
     @kept_warning_filters()
     def __init__(self, config_path: str | Path, n_boundary_points: int | None = None) -> None:
@@ -62,15 +69,14 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         _refuse_misleading_statistics(opened)
         opened.warn()
         self._config_path = Path(opened.name)
-        self._plan = unwrap_longitudes(with_degrees(with_leads_as_durations(opened.described_plan)))
+        self._plan = as_trained_on(with_leads_as_durations(opened.described_plan))
         self._base_convention = base_convention(opened)
-        self._ds = self._open_dataset()
+        self._use(self._open_dataset())
         self._n_boundary_points = next(
             width
             for width in (n_boundary_points, opened.n_boundary_points, _DEFAULT_BOUNDARY_POINTS)
             if width is not None
         )
-        self._grid = Grid(self._ds.coords.to_dataset(), self._plan.grid_axes)
         self._time_dim = self._plan.time_dim
         self.spatial_coordinates = list(self._plan.grid_axes)
 
@@ -80,8 +86,12 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         self.is_ensemble, self.has_ensemble_forcing = _MEMBER_DIM in state_dims, _MEMBER_DIM in forcing_dims
         self.is_forecast = {"analysis_time", _LEAD_DIM} <= set(state_dims or forcing_dims)
 
-        self._root_path = _root_path_for(self._grid, opened)
+        self._root_path = graph_root(opened, self._grid)
         self._config = self._loggable_config(opened)
+
+    def _use(self, dataset: xr.Dataset) -> None:
+        self._ds, self._grid = dataset, Grid(dataset.coords.to_dataset(), self._plan.grid_axes)
+        self._nodes = Nodes(self._grid, str(self._config_path))
 
     def _loggable_config(self, opened: Datastore) -> _LoggableConfig:
         description = {
@@ -99,7 +109,8 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
 
     def _open_dataset(self) -> xr.Dataset:
         """Return the dataset that every other method takes its data from."""
-        return to_dataset(self._plan)
+        self._dataset_of_the_plan = to_dataset(self._plan)
+        return self._dataset_of_the_plan
 
     def _has_features(self, category: str) -> bool:
         return category in self._ds and self._ds.sizes[f"{category}_feature"] > 0
@@ -187,6 +198,8 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
             for name, member in vars(cartopy.crs).items()
             if isinstance(member, type) and issubclass(member, cartopy.crs.CRS)
         ]
+        if "projection" not in self._config.extra and self._grid.lat_lon and not self._nodes.has_axes:
+            return default_projection(self._nodes.places(lambda: self.coords_projection))
         name = lookup(self._config.extra, "projection", "class_name")
         if name not in projections:
             raise ConfigError(
@@ -196,19 +209,16 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
             )
         return super().coords_projection
 
-    @functools.cached_property
-    def _sorted_axes(self) -> list[tuple[Array, Array]]:
-        """For each axis, give its labels in rising order, as in `MDPDatastore`, and each point's rank."""
-        if len(self.spatial_coordinates) != 2:
+    def _require_axes(self) -> None:
+        if not self._nodes.has_axes:
             raise ConfigError(
-                f"{self._config_path} has an unstructured grid.",
-                "neural-lam needs one that is stacked from two axes.",
+                f"{self._config_path} has an unstructured grid, with no rows.", _WITHOUT_A_RECTANGLE
             )
-        return [np.unique(self._ds[name].values, return_inverse=True) for name in self.spatial_coordinates]
 
     @functools.cached_property
     def grid_shape_state(self) -> CartesianGridShape:
-        return CartesianGridShape(*(len(labels) for labels, _ in self._sorted_axes))
+        self._require_axes()
+        return CartesianGridShape(*self._grid.shape)
 
     @property
     def num_grid_points(self) -> int:
@@ -216,33 +226,42 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
 
     @functools.cached_property
     def boundary_mask(self) -> xr.DataArray:
-        width = self._n_boundary_points
-        is_near_edge = [
-            (ranks < width) | (ranks >= len(labels) - width) for labels, ranks in self._sorted_axes
-        ]
+        is_boundary = self._nodes.is_boundary(self._n_boundary_points, lambda: self.coords_projection)
         coords = {
             name: variable for name, variable in self._ds.coords.variables.items() if variable.dims == (GRID,)
         }
-        mask = xr.DataArray((is_near_edge[0] | is_near_edge[1]).astype(int), coords, GRID, "boundary_mask")
-        return mask.set_index(grid_index=self.spatial_coordinates)
+        mask = xr.DataArray(is_boundary.astype(int), coords, GRID, "boundary_mask")
+        return mask.set_index(grid_index=self.spatial_coordinates) if self._nodes.has_axes else mask
 
     def get_lat_lon(self, category: str) -> Array:
         """Despite its name, it gives each point's longitude first."""
-        if self._grid.lat_lon is None:
-            from_projection: Array = super().get_lat_lon(category)
-            return from_projection
-        return np.stack([self._grid.degrees(name) for name in self._grid.lat_lon[::-1]], 1)
+        places = self._nodes.places(lambda: self.coords_projection)
+        return np.stack([places.longitudes, places.latitudes], 1)
 
     def get_xy(self, category: str, stacked: bool) -> Array:
-        if self._grid.is_regular:
-            xy = np.stack(np.meshgrid(*(labels for labels, _ in self._sorted_axes), indexing="ij"), -1)
-            return xy.reshape(-1, 2) if stacked else xy
-        if not stacked:
+        if not stacked and not self._grid.is_regular:
             raise ConfigError(
-                f"{self._config_path} does not have a full rectangle of points.",
-                "Use create_graph_with_wmg, which needs none.",
+                f"{self._config_path} does not have a full rectangle of points.", _WITHOUT_A_RECTANGLE
             )
-        return np.stack([labels[ranks] for labels, ranks in self._sorted_axes], -1)
+        if not self._nodes.has_axes:
+            return self._nodes.projected(
+                self._nodes.places(lambda: self.coords_projection), self.coords_projection
+            )
+        xy = self._nodes.xy_on_axes()
+        return xy if stacked else xy.reshape(*self._grid.shape, 2)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """All that is as large as the grid follows from the Plan, whose axes and index maps compress well."""
+        left_out = ["_plan", "_grid", "_nodes", "_dataset_of_the_plan", "boundary_mask"]
+        if self._ds is self._dataset_of_the_plan:
+            left_out.append("_ds")
+        state = {name: value for name, value in vars(self).items() if name not in left_out}
+        # A new Plan has none of the old one's cached properties.
+        return {**state, "_plan": zstandard.compress(pickle.dumps(replace(self._plan)), 1)}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        self.__dict__.update(state, _plan=pickle.loads(zstandard.decompress(state["_plan"])))
+        self._use(state["_ds"] if "_ds" in state else VirtualMDPDatastore._open_dataset(self))
 
 
 class DatastoreInternals(NamedTuple):
@@ -251,6 +270,7 @@ class DatastoreInternals(NamedTuple):
     plan: Plan
     dataset: xr.Dataset
     grid: Grid
+    nodes: Nodes
     n_boundary_points: int
     base_convention: DifferenceConvention | None
 
@@ -261,6 +281,7 @@ def internals_of(datastore: VirtualMDPDatastore) -> DatastoreInternals:
         plan=datastore._plan,
         dataset=datastore._ds,
         grid=datastore._grid,
+        nodes=datastore._nodes,
         n_boundary_points=datastore._n_boundary_points,
         base_convention=datastore._base_convention,
     )
@@ -275,12 +296,3 @@ def _refuse_misleading_statistics(opened: Datastore) -> None:
             "To train with them all the same, spell out `statistics: inherit`.",
             where=opened.name,
         )
-
-
-def _root_path_for(grid: Grid, opened: Datastore) -> Path:
-    """Return where neural-lam keeps graphs. A grid that is not the base's gets a directory of its own."""
-    home = opened.home or Path.cwd()
-    if not opened.own_grid and grid.digest == opened.plan.grid.digest:
-        return home
-    size = "x".join(map(str, grid.shape)) or grid.size
-    return home / f"vmdp-grids/{size}-{grid.digest[:12]}"

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from .._config.loading import KIND, load_config
+from .._config.lam_entries import KIND
+from .._config.loading import load_config
 from .._core.errors import warn
 
 

@@ -1,71 +1,103 @@
-"""Reading neural-lam's config for `kind: virtual-mdp`."""
+"""Reading neural-lam's config, and handing it to the installed neural-lam in the form that it knows."""
 
-from collections.abc import Callable, Mapping
+import dataclasses
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from neural_lam.config import NeuralLAMConfig
-from neural_lam.datastore import DATASTORES, init_datastore
+from neural_lam.datastore import DATASTORES
 from neural_lam.datastore.base import BaseDatastore
 
 from .._config.dataclass_keys import check_dataclass_keys
-from .._config.loading import KIND, datastore_selection
-from .._config.mdp_config import entries
+from .._config.lam_entries import BOUNDARY, KIND, MAPPING, SINGLE, LamEntry, lam_entries
 from .._config.yaml_text import read_yaml
 from .._config.yaml_values import plain
-from .._core.errors import ConfigError, in_file, suggest
+from .._config.yaml_writing import dump_yaml
+from .._core.errors import ConfigError, in_file, listing, suggest
 
-ConfigAndDatastore: TypeAlias = tuple[NeuralLAMConfig, BaseDatastore]
+#: What neural-lam's loader returns: the config, then its datastores in a form that varies by version.
+Loaded: TypeAlias = tuple[Any, ...]
 
 
-class DatastoreChoice(NamedTuple):
-    """A neural-lam config, and the datastore that it chooses."""
-
+class LamConfig(NamedTuple):
     path: Path
     document: Mapping[str, Any]
-    kind: str
-    datastore_config: Path
-    inline_keys: Mapping[str, Any]  # such as `subsetting`, written in neural-lam's config itself
+    entries: Sequence[LamEntry]
 
 
-def read_datastore_choice(config_path: str) -> DatastoreChoice:
-    """Read the config without opening its datastore, which under `kind: mdp` may write a full copy."""
+def read_lam_config(config_path: str) -> LamConfig:
+    """Read the config without opening its datastores, which under `kind: mdp` may write a full copy."""
     path = Path(config_path).expanduser().absolute()
     document = read_yaml(path)
     with in_file(path):
-        if "datastore" not in document:
-            raise ConfigError(
-                "has no `datastore` key, so it is not a neural-lam config.",
-                f"Give a file with `datastore: {{kind: {KIND}, config_path: ...}}`.",
-            )
-        datastore_config, inline_keys = datastore_selection(document, path)
-        kind = str(entries(document, "datastore").get("kind"))
-        if kind not in DATASTORES:
-            raise ConfigError(f"datastore.kind is '{kind}'.", suggest(kind, DATASTORES))
-    return DatastoreChoice(path, document, kind, datastore_config, inline_keys)
+        entries = lam_entries(document, path)
+        for entry in entries:
+            if entry.kind not in DATASTORES:
+                raise ConfigError(f"{entry.key}.kind is '{entry.kind}'.", suggest(entry.kind, DATASTORES))
+    return LamConfig(path, document, entries)
 
 
-def load_config_and_datastore(
-    config_path: str, stock_loader: Callable[[str], ConfigAndDatastore]
-) -> ConfigAndDatastore:
-    """Take the place of neural-lam's function of this name, leaving other kinds to `stock_loader`."""
-    path, document, kind, datastore_config, inline_keys = read_datastore_choice(config_path)
+def load_config_and_datastore(config_path: str, stock_loader: Callable[[str], Loaded]) -> Loaded:
+    """Take the place of neural-lam's function of this name, and return what it returns."""
+    path, document, entries = read_lam_config(config_path)
     with in_file(path):
-        if kind != KIND and path.is_symlink():
-            # neural-lam looks for the datastore only beside the link.
-            return NeuralLAMConfig.from_yaml_file(path), init_datastore(kind, datastore_config)
-        if kind != KIND:
+        sections = _in_the_installed_form(entries)
+        is_ours = any(entry.kind == KIND for entry in entries)
+        # neural-lam looks for the datastore of a linked config only beside the link.
+        if not is_ours and sections.keys() <= document.keys() and not path.is_symlink():
             return stock_loader(config_path)
-        # neural-lam would drop a mistyped key, and train without it.
-        stock_document = {
-            **plain(document),
-            "datastore": {"kind": KIND, "config_path": str(datastore_config)},
+        others = {
+            key: value for key, value in plain(document).items() if key not in (SINGLE, BOUNDARY, MAPPING)
         }
-        check_dataclass_keys(stock_document, NeuralLAMConfig)
-        try:
-            config = NeuralLAMConfig.from_dict(stock_document)
-        except Exception as error:
-            raise ConfigError(
-                f"neural-lam does not accept its `training` section: {error}", "Correct that section."
-            ) from error
-    return config, DATASTORES[KIND](path if inline_keys else datastore_config)
+        stock_document = {**others, **sections}
+        if is_ours:
+            _check(stock_document)
+    with tempfile.TemporaryDirectory() as directory:
+        stock_path = Path(directory, path.name)
+        stock_path.write_text(dump_yaml(stock_document), encoding="utf-8")
+        return stock_loader(str(stock_path))
+
+
+def _in_the_installed_form(entries: Sequence[LamEntry]) -> dict[str, Any]:
+    """Our kind opens an entry with subsetting by its address, so neural-lam need not know that key."""
+    sections = {
+        entry.name: {"kind": entry.kind, "config_path": str(entry.opened_by), **plain(entry.stock_keys)}
+        for entry in entries
+    }
+    known_keys = {field.name for field in dataclasses.fields(NeuralLAMConfig)}
+    if MAPPING in known_keys:
+        return {MAPPING: sections}
+    if known_keys.issuperset(entry.key for entry in entries):
+        return sections
+    if len(entries) > 1:
+        raise ConfigError(
+            f"has {listing(entry.key for entry in entries)}, but the installed neural-lam takes one "
+            "datastore, and would train without the others.",
+            "Put the boundary around the interior with `cutout` in a virtual config, and name only that. "
+            "Or install a neural-lam that takes `datastores`.",
+        )
+    return {SINGLE: sections[entries[0].name]}
+
+
+def _check(stock_document: Mapping[str, Any]) -> None:
+    # neural-lam would drop a mistyped key, and train without it.
+    check_dataclass_keys(stock_document, NeuralLAMConfig)
+    try:
+        NeuralLAMConfig.from_dict(stock_document)
+    except Exception as error:
+        raise ConfigError(
+            f"neural-lam does not accept its `training` section: {error}", "Correct that section."
+        ) from error
+
+
+def datastores_in(loaded: Loaded) -> list[BaseDatastore]:
+    """List the datastores that neural-lam's loader gave, with the one that has a state first."""
+    parts = (part.values() if isinstance(part, Mapping) else [part] for part in loaded[1:])
+    found = [datastore for part in parts for datastore in part if datastore is not None]
+    return (
+        found
+        if len(found) < 2
+        else sorted(found, key=lambda datastore: not datastore.get_vars_names("state"))
+    )

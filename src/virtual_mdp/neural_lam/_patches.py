@@ -2,89 +2,76 @@
 
 import argparse
 import dataclasses
+import functools
 import importlib
 import sys
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import neural_lam
+import pytorch_lightning
+import torch
 
-from .._core.errors import VirtualMDPError
-from . import _checkpoints
-
-if TYPE_CHECKING:
-    from neural_lam.datastore.base import BaseDatastore
-
-_VERSION_PREFIX = "0.7."
-
-
-def _unsupported(finding: str) -> VirtualMDPError:
-    return VirtualMDPError(
-        f"This virtual-mdp fits neural-lam {_VERSION_PREFIX}x, but {finding}.",
-        remedy=f"Install neural-lam=={_VERSION_PREFIX}*, "
-        "or train with `kind: mdp` on a `linked` or `copy` export.",
-    )
+from . import _checkpoints, _maps
+from ._data_module import FastDataModule
+from ._datastore import VirtualMDPDatastore
+from ._fit import member
+from ._lam_config import load_config_and_datastore
 
 
-def _neural_lam_member(module: str, name: str) -> Any:
-    try:
-        return getattr(importlib.import_module(f"neural_lam.{module}"), name)
-    except (ImportError, AttributeError) as error:
-        raise _unsupported(f"the installed one has no neural_lam.{module}.{name}") from error
+def install() -> None:
+    """Register our kind of datastore, and hook into configs, checkpoints and maps."""
+    member("datastore", "DATASTORES")[VirtualMDPDatastore.SHORT_NAME] = VirtualMDPDatastore
+    _replace_config_loader()
+    # The class that trains has had several names.
+    for model in pytorch_lightning.LightningModule.__subclasses__():
+        if model.__module__.startswith("neural_lam."):
+            _wrap(model, "on_save_checkpoint", _on_save_checkpoint)
+            _wrap(model, "on_load_checkpoint", _on_load_checkpoint)
+            _wrap(model, "plot_examples", _maps.plot_examples)
+    drawing = sys.modules.get("neural_lam.vis")
+    _wrap(drawing, "plot_spatial_error", _maps.plot_spatial_error)
+    _wrap(drawing, "plot_on_axis", _maps.plot_on_axis)
 
 
-def check_version() -> None:
-    if not neural_lam.__version__.startswith(_VERSION_PREFIX):
-        raise _unsupported(f"{neural_lam.__version__} is installed")
-    _neural_lam_member("datastore", "MDPDatastore")
+def _wrap(owner: object, name: str, wrapper: Callable[..., object]) -> None:
+    """Have `wrapper` called in place of a function, if there is one, with that as its first argument."""
+    if stock := getattr(owner, name, None):
+        setattr(
+            owner,
+            name,
+            functools.wraps(stock)(lambda *arguments, **keywords: wrapper(stock, *arguments, **keywords)),
+        )
 
 
-def install(datastore_class: "type[BaseDatastore]", load: Callable[[str, Any], object]) -> None:
-    """Register our kind of datastore, and hook into the loading of configs and checkpoints."""
-    _neural_lam_member("datastore", "DATASTORES")[datastore_class.SHORT_NAME] = datastore_class
-    _replace_config_loader(load)
-    _hook_into_checkpoints()
+def _replace_config_loader() -> None:
+    """The stock loader drops inline `subsetting`, and any other key that it does not know, without a word."""
+    stock_loader = member("config", "load_config_and_datastore")
 
-
-def _replace_config_loader(load: Callable[[str, Any], object]) -> None:
-    """Put `load` in place of the stock loader, which drops inline `subsetting` without a word."""
-    stock_loader = _neural_lam_member("config", "load_config_and_datastore")
-
-    def load_config_and_datastore(config_path: str) -> object:
-        return load(config_path, stock_loader)
+    @functools.wraps(stock_loader)
+    def load(config_path: str) -> object:
+        return load_config_and_datastore(config_path, stock_loader)
 
     # Scripts import the loader by name, and may have done so already.
     for module in list(sys.modules.values()):
         if getattr(module, "__dict__", {}).get("load_config_and_datastore") is stock_loader:
-            vars(module)["load_config_and_datastore"] = load_config_and_datastore
+            vars(module)["load_config_and_datastore"] = load
 
 
-def _hook_into_checkpoints() -> None:
-    model = _neural_lam_member("models", "ForecasterModule")
-    stock_save, stock_load = model.on_save_checkpoint, model.on_load_checkpoint
-
-    def on_save_checkpoint(self: Any, checkpoint: dict[str, Any]) -> None:
-        stock_save(self, checkpoint)
-        _checkpoints.record(checkpoint, self.datastore)
-
-    def on_load_checkpoint(self: Any, checkpoint: dict[str, Any]) -> None:
-        _checkpoints.compare(checkpoint, self.datastore)
-        stock_load(self, checkpoint)
-
-    model.on_save_checkpoint, model.on_load_checkpoint = on_save_checkpoint, on_load_checkpoint
+def _on_save_checkpoint(stock: Callable[..., None], model: Any, checkpoint: dict[str, Any]) -> None:
+    stock(model, checkpoint)
+    _checkpoints.record(checkpoint, model.datastore)
 
 
-def train(arguments: list[str], sampler: type | None) -> None:
+def _on_load_checkpoint(stock: Callable[..., None], model: Any, checkpoint: dict[str, Any]) -> None:
+    _checkpoints.compare(checkpoint, model.datastore)
+    stock(model, checkpoint)
+
+
+def train(arguments: list[str], is_fast: bool) -> None:
     """Run train_model so that a failure raises, `--load` works, and several CPU ranks can be asked for."""
-    import pytorch_lightning
-    import torch
-
-    main = _neural_lam_member("train_model", "main")
-    stock_sampler, stock_trainer = (
-        _neural_lam_member("weather_dataset", "WeatherDataset"),
-        pytorch_lightning.Trainer,
-    )
+    main, stock_module = member("train_model", "main"), member("train_model", "WeatherDataModule")
+    stock_trainer = pytorch_lightning.Trainer
     # A checkpoint holds neural-lam's arguments and config, and torch loads only classes that it was told of.
     config_members = vars(importlib.import_module("neural_lam.config")).values()
     torch.serialization.add_safe_globals(
@@ -99,9 +86,9 @@ def train(arguments: list[str], sampler: type | None) -> None:
 
     script_globals = vars(sys.modules["neural_lam.train_model"])
     script_globals["pl"] = types.SimpleNamespace(**{**vars(pytorch_lightning), "Trainer": trainer})
-    neural_lam.weather_dataset.WeatherDataset = sampler or stock_sampler
+    script_globals["WeatherDataModule"] = FastDataModule if is_fast else stock_module
     try:
         # It is unwrapped because loguru's wrapper swallows every exception, and the job would exit with 0.
         getattr(main, "__wrapped__", main)(arguments)
     finally:
-        script_globals["pl"], neural_lam.weather_dataset.WeatherDataset = pytorch_lightning, stock_sampler
+        script_globals.update(pl=pytorch_lightning, WeatherDataModule=stock_module)

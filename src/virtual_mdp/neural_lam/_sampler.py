@@ -1,40 +1,23 @@
 """`WeatherDataset`'s samples, with each field read once and no xarray work per sample."""
 
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
 import numpy as np
 import torch
 import xarray as xr
-from neural_lam.datastore.base import BaseDatastore
 from neural_lam.weather_dataset import WeatherDataset
 
-from .._core import times
+from .._core import settings
 from .._core.arrays import Array
-from .._core.errors import ConfigError
-from .._reading.lazy_dataset import array_reader
+from .._core.errors import ConfigError, warn
+from .._reading.lazy_dataset import Fill, Filler, filler_of
+from ._assembly import BatchShape
+from ._datastore import VirtualMDPDatastore
+from ._windows import INITIAL_STEPS, Sample, Step, sample_starts, window_length
 
-# A model is given this many states before the first one that it predicts.
-_INITIAL_STEPS = 2
-
-
-def window_length(ar_steps: int, past: int, future: int) -> int:
-    """Count the time steps of one sample, with `past` and `future` steps of forcing around its targets."""
-    return max(_INITIAL_STEPS, past) + ar_steps + future
-
-
-def sample_starts(datastore: BaseDatastore, state: xr.DataArray, window: int) -> Array:
-    """Return the positions in a split at which `window` steps follow without a gap.
-
-    A forecast gives one sample, from its first lead time, so its positions are those of analysis times.
-    """
-    step = round(datastore.step_length.total_seconds() * times.SECOND)
-    if datastore.is_forecast:
-        leads = times.ticks(state.elapsed_forecast_duration.values)
-        has_gap = len(times.gaps(leads[:window], step)) > 0
-        return np.arange(0 if has_gap else state.sizes["analysis_time"])
-    gaps = times.gaps(times.ticks(state.time.values), step)
-    starts = np.arange(state.sizes["time"] - window + 1)
-    # A window holds no gap if as many gaps lie before its last step as before its first.
-    is_unbroken = np.searchsorted(gaps, starts) == np.searchsorted(gaps, starts + window - 1)
-    return np.compress(is_unbroken, starts)
+_PARTS = 4  # initial states, targets, forcing and times
 
 
 class FastWeatherDataset(WeatherDataset):  # type: ignore[misc]
@@ -45,58 +28,124 @@ class FastWeatherDataset(WeatherDataset):  # type: ignore[misc]
     def __init__(self, *arguments: object, **keywords: object) -> None:
         super().__init__(*arguments, **keywords)
         state, datastore = self.da_state, self.datastore
+        self._member_count = (
+            state.sizes["ensemble_member"] if datastore.is_ensemble and not self.load_single_member else 1
+        )
         future = 0 if datastore.is_forecast and self.da_forcing is None else self.num_future_forcing_steps
         window = window_length(self.ar_steps, self.num_past_forcing_steps, future)
-        self._starts = sample_starts(datastore, state, window)
-        if not len(self._starts):
+        starts = sample_starts(datastore, state, window)
+        starts = starts[starts < super().__len__() // self._member_count]
+        if not len(starts):
             raise ConfigError(
                 f"The {self.split} split has no {window} time steps in a row without a gap, "
                 "which a sample needs.",
                 "Widen the split, or lower ar_steps.",
             )
-        self._member_count = (
-            state.sizes["ensemble_member"] if datastore.is_ensemble and not self.load_single_member else 1
-        )
+        self._knows_the_sample = self._count_stock_parts() == _PARTS
+        if not self._knows_the_sample:
+            warn(
+                "This neural-lam's samples have parts that FastWeatherDataset does not know, such as a "
+                "boundary. So the stock sampler reads them, which is slower."
+            )
+        self._starts = starts
         valid_times = (
             state.analysis_time + state.elapsed_forecast_duration if datastore.is_forecast else state.time
         )
         self._times = valid_times.values.astype("datetime64[ns]").astype(np.int64)
-        self._read_state = array_reader(state.variable)
-        self._read_forcing = None if self.da_forcing is None else array_reader(self.da_forcing.variable)
+        self._fillers = self._make_fillers()
+
+    def _make_fillers(self) -> dict[str, Filler]:
+        arrays = {"state": self.da_state, "forcing": self.da_forcing}
+        return {
+            category: filler_of(array.variable) for category, array in arrays.items() if array is not None
+        }
+
+    def _count_stock_parts(self) -> int:
+        """Have the installed neural-lam make a sample of one point of zeros, which reads no chunk."""
+
+        def stand_in(array: xr.DataArray | None) -> xr.DataArray | None:
+            point = None if array is None else array.isel(grid_index=slice(1))
+            return None if point is None else point.copy(data=np.broadcast_to(np.float32(0), point.shape))
+
+        return len(_as_stock(self, da_state=stand_in(self.da_state), da_forcing=stand_in(self.da_forcing))[0])
 
     def __len__(self) -> int:
         # WeatherDataset's constructor asks for the length before the gaps are known.
         return int(super().__len__()) if self._starts is None else len(self._starts) * self._member_count
 
-    def __getitem__(self, idx: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
-        if not -len(self) <= idx < len(self):
-            raise IndexError(f"index {idx} out of range for FastWeatherDataset of length {len(self)}")
+    def _start_and_member(self, index: int) -> tuple[int, int]:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"index {index} out of range for FastWeatherDataset of length {len(self)}")
         assert self._starts is not None
-        sample, member = divmod(int(idx) % len(self), self._member_count)
-        start, datastore = int(self._starts[sample]), self.datastore
-        past, future = self.num_past_forcing_steps, self.num_future_forcing_steps
-        # Arrays are indexed by ([analysis time,] step, [member]). A forecast counts steps from its analysis.
-        analysis = (start,) if datastore.is_forecast else ()
-        first_target = (0 if datastore.is_forecast else start) + max(_INITIAL_STEPS, past)
-        end = first_target + self.ar_steps
+        sample, member = divmod(int(index) % len(self), self._member_count)
+        return int(self._starts[sample]), member
 
-        state_steps = slice(first_target - _INITIAL_STEPS, end)
-        state_member = (member,) if datastore.is_ensemble else ()
-        state = self._read_state((*analysis, state_steps, *state_member), np.float32)
-        if self._read_forcing is None:
+    def _sample(self, index: int) -> Sample:
+        (start, member), datastore = self._start_and_member(index), self.datastore
+        past, future = self.num_past_forcing_steps, self.num_future_forcing_steps
+        # A forecast counts steps from its analysis.
+        analysis = start if datastore.is_forecast else None
+        first_target = (0 if datastore.is_forecast else start) + max(INITIAL_STEPS, past)
+        end = first_target + self.ar_steps
+        state_member, forcing_member = (
+            member if has_members else None
+            for has_members in (datastore.is_ensemble, datastore.has_ensemble_forcing)
+        )
+        forcing_steps = range(0) if self.da_forcing is None else range(first_target - past, end + future)
+        return Sample(
+            [
+                Step("state", analysis, state_member, step)
+                for step in range(first_target - INITIAL_STEPS, end)
+            ],
+            [Step("forcing", analysis, forcing_member, step) for step in forcing_steps],
+            (self._times if analysis is None else self._times[analysis])[first_target:end].copy(),
+        )
+
+    def __getitem__(self, idx: int) -> tuple[torch.Tensor, ...]:
+        if not self._knows_the_sample:
+            start, member = self._start_and_member(idx)
+            return tuple(_as_stock(self)[start * self._member_count + member])
+        sample = self._sample(idx)
+        state = self._read(sample.states, self.da_state)
+        if self.da_forcing is None:
             windows = np.empty((self.ar_steps, state.shape[1], 0), np.float32)
         else:
-            forcing_steps = slice(first_target - past, end + future)
-            forcing_member = (member,) if datastore.has_ensemble_forcing else ()
-            forcing = self._read_forcing((*analysis, forcing_steps, *forcing_member), np.float32)
-            windows = _forcing_windows(forcing, self.ar_steps)
-        target_times = self._times[(*analysis, slice(first_target, end))].copy()
-        return (
-            torch.from_numpy(state[:_INITIAL_STEPS]),
-            torch.from_numpy(state[_INITIAL_STEPS:]),
-            torch.from_numpy(windows),
-            torch.from_numpy(target_times),
+            windows = _forcing_windows(self._read(sample.forcings, self.da_forcing), self.ar_steps)
+        return tuple(
+            map(
+                torch.from_numpy, (state[:INITIAL_STEPS], state[INITIAL_STEPS:], windows, sample.target_times)
+            )
         )
+
+    def _read(self, steps: list[Step], array: xr.DataArray) -> Array:
+        """Return some steps that follow one another, over (step, point, feature)."""
+        first, values = steps[0], np.empty((len(steps), *array.shape[-2:]), np.float32)
+        fill = Fill(
+            first.key(range(first.step, first.step + len(steps))), first.shaped(values.swapaxes(1, 2))
+        )
+        self._fillers[first.category]([fill], settings.read_threads(), threading.Event())
+        return values
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The arrays hold several copies of the coordinates, and a virtual datastore can make them again."""
+        is_remade = isinstance(self.datastore, VirtualMDPDatastore) and self._knows_the_sample
+        left_out = ("_fillers", "da_state", "da_forcing") if is_remade else ("_fillers",)
+        return {name: value for name, value in vars(self).items() if name not in left_out}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        self.__dict__.update(state)
+        if "da_state" not in state:
+            self.da_state, self.da_forcing = (
+                self.datastore.get_dataarray(category, self.split) for category in ("state", "forcing")
+            )
+        self._fillers = self._make_fillers()
+
+
+def _as_stock(dataset: FastWeatherDataset, **changes: object) -> Any:
+    """Return a `WeatherDataset` with the same attributes, whose length counts the samples across gaps too."""
+    stock = object.__new__(WeatherDataset)
+    vars(stock).update(vars(dataset), **changes)
+    return stock
 
 
 def _forcing_windows(forcing: Array, steps: int) -> Array:
@@ -107,3 +156,30 @@ def _forcing_windows(forcing: Array, steps: int) -> Array:
     for offset in range(width):
         windows[..., offset] = flat[offset : offset + steps]
     return windows.reshape(steps, forcing.shape[1], -1)
+
+
+class SampleSource(NamedTuple):
+    """What the loader needs to know of a dataset, to read whole batches from it."""
+
+    sample: Callable[[int], Sample]
+    shape: BatchShape
+    fillers: Mapping[str, Filler]
+    member_count: int
+
+
+def source_of(dataset: object) -> SampleSource | None:
+    """Return None unless its samples are just those of a FastWeatherDataset, or of a Subset of one."""
+    # This is not a method, so that the public class gains no name.
+    if type(dataset) is torch.utils.data.Subset:
+        subset: Any = dataset
+        whole = source_of(subset.dataset)
+        return whole and whole._replace(sample=lambda index: whole.sample(subset.indices[index]))
+    if not isinstance(dataset, FastWeatherDataset) or not dataset._knows_the_sample:
+        return None
+    if type(dataset).__getitem__ is not FastWeatherDataset.__getitem__:
+        return None
+    forcing_features = 0 if dataset.da_forcing is None else dataset.da_forcing.shape[-1]
+    window = dataset.num_past_forcing_steps + 1 + dataset.num_future_forcing_steps
+    points, state_features = dataset.da_state.shape[-2:]
+    shape = BatchShape(dataset.ar_steps, points, state_features, forcing_features, window)
+    return SampleSource(dataset._sample, shape, dataset._fillers, dataset._member_count)

@@ -1,24 +1,25 @@
 """`vmdp lam ...`. Each command takes neural-lam's own arguments, and returns an exit status."""
 
 import argparse
-import importlib
 import os
 import sys
 from collections.abc import Callable
 from functools import partial
 
 import neural_lam.config
+from neural_lam.config import NeuralLAMConfig
+from neural_lam.datastore.base import BaseDatastore
 
-from .._config.loading import KIND
+from .._config.lam_entries import KIND
 from .._core.errors import ConfigError, UnsuitableStatisticsError
 from .._core.text import printable
 from .._storage.atomic import writing_to
 from . import _graphs, _patches
 from ._checks import Finding, error_finding, run_checks
 from ._datastore import VirtualMDPDatastore
+from ._fit import member
 from ._full_copy import warn_of_full_copy
-from ._lam_config import ConfigAndDatastore, DatastoreChoice, read_datastore_choice
-from ._sampler import FastWeatherDataset
+from ._lam_config import LamConfig, datastores_in, read_lam_config
 from ._training_options import STOCK_SAMPLER_FLAG, parse_training_options
 
 
@@ -26,20 +27,22 @@ def _wants_help(arguments: list[str]) -> bool:
     return "-h" in arguments or "--help" in arguments
 
 
-def _datastore_choice(path: str | None) -> DatastoreChoice:
+def _lam_config(path: str | None) -> LamConfig:
     if path is None:
         raise ConfigError(
             "--config_path is missing.", "Give neural-lam's config, the file with `datastore:` in it."
         )
-    return read_datastore_choice(path)
+    return read_lam_config(path)
 
 
-def _load(path: str | None) -> ConfigAndDatastore:
-    choice = _datastore_choice(path)
-    if choice.kind == "mdp":
-        warn_of_full_copy(choice.path, choice.datastore_config)
-    loaded: ConfigAndDatastore = neural_lam.config.load_config_and_datastore(path)
-    return loaded
+def _load(path: str | None) -> tuple[NeuralLAMConfig, list[BaseDatastore]]:
+    """Return the config and its datastores. The first is the one to train on, and any other a boundary."""
+    config = _lam_config(path)
+    for entry in config.entries:
+        if entry.kind == "mdp":
+            warn_of_full_copy(config.path, entry.config)
+    loaded = neural_lam.config.load_config_and_datastore(path)
+    return loaded[0], datastores_in(loaded)
 
 
 def _report(findings: list[Finding]) -> bool:
@@ -55,44 +58,47 @@ def check(arguments: list[str]) -> int:
     if arguments and not arguments[0].startswith("-"):
         arguments = ["--config_path", *arguments]
     options = parse_training_options("check", arguments)
-    if (kind := _datastore_choice(options.config_path).kind) != KIND:
-        raise ConfigError(
-            f"datastore.kind is {kind}.", f"The checks need `kind: {KIND}`.", where=options.config_path
-        )
+    for entry in _lam_config(options.config_path).entries:
+        if entry.kind != KIND:
+            raise ConfigError(
+                f"{entry.key}.kind is {entry.kind}.",
+                f"The checks need `kind: {KIND}`.",
+                where=options.config_path,
+            )
     try:
-        config, datastore = _load(options.config_path)
+        config, datastores = _load(options.config_path)
     except UnsuitableStatisticsError as error:
         findings = [error_finding(error)]
     else:
-        findings = run_checks(config, datastore, options)
+        findings = run_checks(config, datastores, options)
     return 0 if _report(findings) else 1
 
 
 def train_model(arguments: list[str]) -> int:
     options = parse_training_options("train_model", arguments)
-    sampler = None
+    is_fast = False
     if _wants_help(arguments):
-        print(f"vmdp adds {STOCK_SAMPLER_FLAG}, to use neural-lam's own WeatherDataset.\n")
+        print(f"vmdp adds {STOCK_SAMPLER_FLAG}, to use neural-lam's own WeatherDataset and DataLoader.\n")
     else:
-        config, datastore = _load(options.config_path)
-        if isinstance(datastore, VirtualMDPDatastore):
-            if not _report(run_checks(config, datastore, options)):
+        config, datastores = _load(options.config_path)
+        if isinstance(datastores[0], VirtualMDPDatastore):
+            if not _report(run_checks(config, datastores, options)):
                 print("error: the checks above failed, so nothing was started.", file=sys.stderr)
                 return 1
-            sampler = None if options.stock_sampler else FastWeatherDataset
-    _patches.train([argument for argument in arguments if argument != STOCK_SAMPLER_FLAG], sampler)
+            is_fast = not options.stock_sampler
+    _patches.train([argument for argument in arguments if argument != STOCK_SAMPLER_FLAG], is_fast)
     return 0
 
 
 def _create_graph(module: str, arguments: list[str]) -> int:
-    neural_lam_cli = importlib.import_module(f"neural_lam.{module}").cli
+    neural_lam_cli = member(module, "cli")
     parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("--config_path")
     parser.add_argument("--name", default="multiscale")
     options = parser.parse_known_args(arguments)[0]
     if _wants_help(arguments):
         neural_lam_cli(arguments)  # This prints the help and exits.
-    _, datastore = _load(options.config_path)
+    _, (datastore, *_) = _load(options.config_path)
     directory = _graphs.graph_directory(datastore, options.name)
     if _graphs.exists(directory) and (mismatch := _graphs.mismatch(datastore, directory)):
         raise ConfigError(
@@ -100,7 +106,7 @@ def _create_graph(module: str, arguments: list[str]) -> int:
         )
     with writing_to(
         directory,
-        "copy the base's mdp config to a directory of your own, and name its data with `base_dataset_path`",
+        "set `graph_path` in a virtual config to a directory of your own",
     ):
         directory.mkdir(parents=True, exist_ok=True)
     neural_lam_cli(arguments)

@@ -47,5 +47,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--load_single_member", action="store_true")
-    parser.add_argument(STOCK_SAMPLER_FLAG, action="store_true", help="use neural-lam's own WeatherDataset")
+    parser.add_argument(
+        STOCK_SAMPLER_FLAG, action="store_true", help="use neural-lam's own sampler and loader"
+    )
     return parser

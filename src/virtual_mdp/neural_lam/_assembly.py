@@ -1,0 +1,132 @@
+"""Reading the steps of a batch, each once, into the places where they are wanted.
+
+A batch lies in one buffer with each field contiguous, so a decoded field is only copied, and never
+interleaved with others. torch gets views of it that have neural-lam's order of dimensions:
+
+                 in the buffer                                     as a tensor
+    initial      (sample, 2,    feature, point)                    (sample, 2,    point, feature)
+    targets      (sample, step, feature, point)                    (sample, step, point, feature)
+    forcing      (sample, step, feature, window, point)            (sample, step, point, feature x window)
+"""
+
+import itertools
+import math
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from .._core.arrays import Array
+from .._core.process import share_out
+from .._reading.lazy_dataset import Fill, Filler
+from ._windows import INITIAL_STEPS, Sample, Step
+
+#: The values of some steps, each over (feature, point).
+Fields = Mapping[Step, Array]
+# Below this, handing a copy to another thread takes longer than making it.
+_SMALLEST_SHARED_BYTES = 1 << 18
+
+
+class BatchShape(NamedTuple):
+    steps: int
+    points: int
+    state_features: int
+    forcing_features: int
+    window: int
+
+    def parts(self, samples: int) -> list[tuple[int, ...]]:
+        """The shapes in the buffer of the initial states, the targets and the forcing."""
+        return [
+            (samples, INITIAL_STEPS, self.state_features, self.points),
+            (samples, self.steps, self.state_features, self.points),
+            (samples, self.steps, self.forcing_features * self.window, self.points),
+        ]
+
+    def size(self, samples: int) -> int:
+        return sum(map(math.prod, self.parts(samples)))
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """One batch in the making."""
+
+    samples: Sequence[Sample]
+    shape: BatchShape
+    #: It is called as late as may be, when the training loop has let go of the batch before last.
+    take_buffer: Callable[[], torch.Tensor]
+    fillers: Mapping[str, Filler]  # by category
+    threads: int
+    stop: threading.Event
+
+    @cached_property
+    def _parts(self) -> list[torch.Tensor]:
+        shapes = self.shape.parts(len(self.samples))
+        pieces = self.take_buffer().split([math.prod(shape) for shape in shapes])
+        return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+
+    def _state_rows(self) -> Iterator[tuple[Sequence[Step], Array]]:
+        """Yield steps that follow one another, with their place over (step, feature, point)."""
+        initial, targets, _ = (part.numpy() for part in self._parts)
+        for number, sample in enumerate(self.samples):
+            yield sample.states[:INITIAL_STEPS], initial[number]
+            yield sample.states[INITIAL_STEPS:], targets[number]
+
+    def read(self, category: str, at_hand: Fields) -> Fields:
+        """Return the values of the batch's steps of a category, reading those that are not `at_hand`."""
+        fields = dict(at_hand)
+        if fills := self._state_fills(fields) if category == "state" else self._forcing_fills(fields):
+            self.fillers[category](fills, self.threads, self.stop)
+        return fields
+
+    def _state_fills(self, fields: dict[Step, Array]) -> list[Fill]:
+        """Each new step goes straight to the first place that wants it, which is noted in `fields`."""
+        fills = []
+        for steps, rows in self._state_rows():
+            are_new = [step not in fields for step in steps]
+            for is_new, group in itertools.groupby(range(len(steps)), are_new.__getitem__):
+                if is_new:
+                    numbers = list(group)
+                    first, place = steps[numbers[0]], rows[numbers[0] : numbers[-1] + 1]
+                    fills.append(
+                        Fill(first.key(range(first.step, first.step + len(place))), first.shaped(place))
+                    )
+                    fields.update((steps[number], rows[number]) for number in numbers)
+        return fills
+
+    def _forcing_fills(self, fields: dict[Step, Array]) -> list[Fill]:
+        """All the new steps of a series make one fill, so that a computed forcing's function runs once."""
+        by_series: dict[Step, list[Step]] = defaultdict(list)
+        for step in sorted({step for sample in self.samples for step in sample.forcings} - fields.keys()):
+            by_series[step._replace(step=0)].append(step)
+        fills = []
+        for series, steps in by_series.items():
+            place = np.empty((len(steps), self.shape.forcing_features, self.shape.points), np.float32)
+            fills.append(Fill(series.key(np.array([step.step for step in steps])), series.shaped(place)))
+            fields.update(zip(steps, place, strict=True))
+        return fills
+
+    def finish(self, fields: Fields) -> list[torch.Tensor]:
+        """Copy each step to the other places that want it, and return the batch."""
+        copies = [
+            (row, fields[step])
+            for steps, rows in self._state_rows()
+            for step, row in zip(steps, rows, strict=True)
+            if not np.may_share_memory(row, fields[step])
+        ]
+        parts, shape = self._parts, self.shape
+        if shape.forcing_features:
+            windows = parts[-1].unflatten(2, (shape.forcing_features, shape.window)).numpy()
+            copies += [
+                (windows[number, step, :, offset], fields[sample.forcings[step + offset]])
+                for number, sample in enumerate(self.samples)
+                for step, offset in np.ndindex(shape.steps, shape.window)
+            ]
+        is_large = any(place.nbytes >= _SMALLEST_SHARED_BYTES for place, _ in copies)
+        share_out(copies, lambda copy: np.copyto(*copy), self.threads if is_large else 1)
+        times = torch.from_numpy(np.stack([sample.target_times for sample in self.samples]))
+        return [*(part.transpose(2, 3) for part in parts), times]

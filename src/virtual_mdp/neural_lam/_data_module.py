@@ -1,0 +1,50 @@
+"""neural-lam's data module, with our sampler and loader."""
+
+from typing import Any
+
+import torch
+from neural_lam import weather_dataset
+from torch.utils.data import DataLoader, RandomSampler
+
+from ._loader import FastDataLoader
+from ._sampler import FastWeatherDataset
+
+_LOADER_SETTINGS = (
+    "batch_size",
+    "num_workers",
+    "collate_fn",
+    "pin_memory",
+    "drop_last",
+    "generator",
+    "multiprocessing_context",
+    "persistent_workers",
+    "prefetch_factor",
+)
+
+
+class FastDataModule(weather_dataset.WeatherDataModule):  # type: ignore[misc]
+    def setup(self, stage: str | None = None) -> None:
+        stock_sampler, weather_dataset.WeatherDataset = weather_dataset.WeatherDataset, FastWeatherDataset
+        try:
+            super().setup(stage)
+        finally:
+            weather_dataset.WeatherDataset = stock_sampler
+
+    def train_dataloader(self) -> FastDataLoader:
+        return _like(super().train_dataloader())
+
+    def val_dataloader(self) -> FastDataLoader:
+        return _like(super().val_dataloader())
+
+    def test_dataloader(self) -> FastDataLoader:
+        return _like(super().test_dataloader())
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        """The fields travel as they lie, and are interleaved on the device, where that is nearly free."""
+        moved = super().transfer_batch_to_device(batch, device, dataloader_idx)
+        return [part.contiguous() for part in moved] if isinstance(moved, list) else moved
+
+
+def _like(stock: DataLoader) -> FastDataLoader:
+    settings = {name: getattr(stock, name) for name in _LOADER_SETTINGS}
+    return FastDataLoader(stock.dataset, shuffle=isinstance(stock.sampler, RandomSampler), **settings)

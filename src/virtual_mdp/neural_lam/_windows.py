@@ -1,0 +1,61 @@
+"""Which time steps a sample has."""
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from neural_lam.datastore.base import BaseDatastore
+
+from .._core import times
+from .._core.arrays import Array
+
+# A model is given this many states before the first one that it predicts.
+INITIAL_STEPS = 2
+
+
+def window_length(ar_steps: int, past: int, future: int) -> int:
+    """Count the time steps of one sample, with `past` and `future` steps of forcing around its targets."""
+    return max(INITIAL_STEPS, past) + ar_steps + future
+
+
+def sample_starts(datastore: BaseDatastore, state: xr.DataArray, window: int) -> Array:
+    """Return the positions in a split at which `window` steps follow without a gap.
+
+    A forecast gives one sample, from its first lead time, so its positions are those of analysis times.
+    """
+    step = round(datastore.step_length.total_seconds() * times.SECOND)
+    if datastore.is_forecast:
+        leads = times.ticks(state.elapsed_forecast_duration.values)
+        has_gap = len(times.gaps(leads[:window], step)) > 0
+        return np.arange(0 if has_gap else state.sizes["analysis_time"])
+    gaps = times.gaps(times.ticks(state.time.values), step)
+    starts = np.arange(state.sizes["time"] - window + 1)
+    # A window holds no gap if as many gaps lie before its last step as before its first.
+    is_unbroken = np.searchsorted(gaps, starts) == np.searchsorted(gaps, starts + window - 1)
+    return np.compress(is_unbroken, starts)
+
+
+class Step(NamedTuple):
+    """All the fields of a category at one time. An index is None where the array lacks that dimension."""
+
+    category: str
+    analysis: int | None
+    member: int | None
+    step: int
+
+    def key(self, steps: range | Array) -> tuple[range | Array, ...]:
+        """Index the array, which is over ([analysis time,] step, [member]), at these steps of its series."""
+        analysis, member = ([] if at is None else [range(at, at + 1)] for at in (self.analysis, self.member))
+        return (*analysis, steps, *member)
+
+    def shaped(self, fields: Array) -> Array:
+        """View an array over (step, feature, point) in the shape that `key` selects."""
+        analysis, member = (() if at is None else (None,) for at in (self.analysis, self.member))
+        index: tuple[slice | None, ...] = (*analysis, slice(None), *member)
+        return fields.swapaxes(1, 2)[index]
+
+
+class Sample(NamedTuple):
+    states: list[Step]  # the initial ones, then the targets
+    forcings: list[Step]  # from the first window's start to the last one's end
+    target_times: Array

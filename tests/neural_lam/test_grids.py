@@ -1,0 +1,159 @@
+"""Positions, boundaries and maps on grids that are not even rectangles, and training on those."""
+
+import cartopy.crs
+import matplotlib.figure
+import neural_lam.vis
+import numpy as np
+import pytest
+import torch
+from neural_lam.weather_dataset import WeatherDataset
+
+from tests.support.data import mdp_like, save, view
+from tests.support.grids import on_lat_lon, on_points
+from tests.support.lam import lam_config
+from tests.support.tools import snapshot, vmdp
+from virtual_mdp import build
+from virtual_mdp.neural_lam import VirtualMDPDatastore
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(inherited statistics|first difference)")
+LAMBERT = {"central_longitude": 10, "central_latitude": 55, "standard_parallels": [55, 55]}
+EXTRA = {"projection": {"class_name": "LambertConformal", "kwargs": LAMBERT}}
+
+
+def datastore_of(directory, dataset, **keys):
+    return VirtualMDPDatastore(view(directory / "view.yaml", save(dataset, directory / "base.zarr"), **keys))
+
+
+@pytest.mark.parametrize(
+    ("longitudes", "latitudes", "expected_latitudes"),
+    [
+        ([0, 1, 2], [53, 52, 51, 50], [50, 51, 52, 53]),
+        ([0, 1, 2], [57, 52, 51, 50], [57, 52, 51, 50]),
+        ([0, 1, 5], [50, 51, 52, 57], [50, 51, 52, 57]),
+        ([180, 270, 0, 90], [50, 51, 52, 53], [50, 51, 52, 53]),
+    ],
+    ids=["mirrored", "falling and uneven", "uneven", "rolled"],
+)
+def test_positions_are_true_or_an_exact_mirror(tmp_path, longitudes, latitudes, expected_latitudes):
+    dataset = on_lat_lon(longitudes, latitudes)
+    datastore = datastore_of(tmp_path, dataset)
+    expected = np.stack(np.meshgrid(longitudes, expected_latitudes, indexing="ij"), -1)
+    np.testing.assert_array_equal(datastore.get_xy("state", False), expected)
+    np.testing.assert_array_equal(datastore.get_xy("state", True), expected.reshape(-1, 2))
+    np.testing.assert_array_equal(
+        datastore.get_lat_lon("state"), np.stack([dataset.longitude, dataset.latitude], 1)
+    )
+
+
+def test_a_falling_y_x_grid_gets_true_places_from_its_projection_and_a_true_map(tmp_path):
+    dataset = mdp_like().drop_vars(["lat", "lon"]).rename(x="y", y="x")
+    dataset = dataset.assign_coords(y=-dataset.y)
+    datastore = datastore_of(tmp_path, dataset, extra=EXTRA, n_boundary_points=0)
+    expected = cartopy.crs.PlateCarree().transform_points(
+        datastore.coords_projection, dataset.x.values, dataset.y.values
+    )
+    np.testing.assert_allclose(datastore.get_lat_lon("state"), expected[:, :2])
+    field = WeatherDataset(datastore, ar_steps=1).da_state[0, :, 0].unstack("grid_index").sortby(["x", "y"])
+    axes = matplotlib.figure.Figure().subplots(subplot_kw={"projection": datastore.coords_projection})
+    drawn = neural_lam.vis.plot_on_axis(ax=axes, da=field, datastore=datastore)
+    np.testing.assert_array_equal(drawn.get_array().ravel(), dataset.state[0, :, 0])
+
+
+def test_a_mask_across_the_seam_is_in_one_piece(tmp_path):
+    subsetting = {"longitude": {"start": -20, "end": 20}, "grid_index": {"drop": 0}}
+    datastore = datastore_of(
+        tmp_path, on_lat_lon(range(0, 360, 10), [0, 10, 20]), subsetting=subsetting, n_boundary_points=1
+    )
+    x, y = datastore.get_xy("state", True).T
+    assert sorted(set(x)) == [-20, -10, 0, 10, 20]
+    np.testing.assert_array_equal(datastore.boundary_mask, (abs(x) == 20) | (y != 10))
+
+
+@pytest.mark.parametrize("width", [0, 1, 4])
+def test_without_axes_the_boundary_follows_the_edge_and_its_bays(tmp_path, width):
+    from scipy.ndimage import distance_transform_edt
+
+    is_there = np.ones((70, 60), bool)
+    is_there[40:, 35:] = False
+    # The distance is to the nearest point that is not there, and a hole is no edge.
+    rows_from_outside = distance_transform_edt(np.pad(is_there, 1))[1:-1, 1:-1]
+    is_there[15:22, 15:22] = False
+    x, y = (2500.0 * indices for indices in np.nonzero(is_there))
+    projection = cartopy.crs.LambertConformal(**LAMBERT)
+    longitudes, latitudes, _ = cartopy.crs.PlateCarree().transform_points(projection, x, y).T
+    datastore = datastore_of(tmp_path, on_points(longitudes, latitudes), extra=EXTRA, n_boundary_points=width)
+    np.testing.assert_allclose(datastore.get_xy("state", True), np.stack([x, y], 1), atol=1e-3)
+    # Within the corner of the bay, the edge cuts across.
+    is_clear = np.hypot(x / 2500 - 39, y / 2500 - 34) > width + 3
+    np.testing.assert_array_equal(
+        datastore.boundary_mask[is_clear], (rows_from_outside[is_there] <= width)[is_clear]
+    )
+
+
+def test_a_global_unstructured_grid_has_no_boundary(tmp_path):
+    longitudes, latitudes = np.arange(500) * 137.508 % 360, np.degrees(np.arcsin(np.linspace(-1, 1, 500)))
+    datastore = datastore_of(tmp_path, on_points(longitudes, latitudes))
+    assert not datastore.boundary_mask.any()
+    np.testing.assert_allclose(datastore.get_xy("state", True)[:, 1], latitudes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["cells", "cutout"])
+def test_it_trains_and_evaluates(tmp_path, kind):
+    random = np.random.default_rng(0)
+
+    def weather(make, *grid):
+        points = make(*grid, times=2).sizes["grid_index"]
+        return make(*grid, times=8, values=random.normal(size=(8, points, 2)).astype("f4"))
+
+    if kind == "cells":
+        base, keys = weather(on_points, random.uniform(-5, 5, 400) % 360, random.uniform(50, 56, 400)), {}
+    else:
+        base = weather(on_lat_lon, np.arange(5.1, 13, 0.5), np.arange(52.1, 58, 0.5))
+        ring = {"interior_dataset_config_path": "base/base.zarr", "margin_width_degrees": 4}
+        globe = save(weather(on_lat_lon, range(0, 360, 2), range(90, -91, -2)), tmp_path / "globe.zarr")
+        keys = {"cutout": str(view(tmp_path / "ring.yaml", globe, domain_cropping=ring)), "extra": EXTRA}
+    save(base, tmp_path / "base/base.zarr")
+    before = snapshot(tmp_path / "base")
+    path = view(tmp_path / "view.yaml", "base/base.zarr", n_boundary_points=2, graph_path="graphs", **keys)
+    config = ["--config_path", lam_config(tmp_path / "lam.yaml", path)]
+    assert f"Wrote {tmp_path}/graphs/" in vmdp("lam", "create_graph_with_wmg", *config, "--name", "g")
+    small = "--graph g --hidden_dim 4 --processor_layers 1 --epochs 1 --ar_steps_eval 1 --val_steps_to_log 1"
+    train = [
+        "lam",
+        "train_model",
+        *config,
+        *small.split(),
+        "--runs_root",
+        tmp_path / "runs",
+        "--logger_run_name",
+    ]
+    vmdp(*train, "train")
+    # The logger makes this directory, but only for the first run of a process.
+    (tmp_path / "runs/test").mkdir()
+    output = vmdp(*train, "test", "--eval", "test", "--load", tmp_path / "runs/train/checkpoints/last.ckpt")
+    assert "draws maps only of a full rectangle" in output
+    assert snapshot(tmp_path / "base") == before
+    (losses,) = torch.load(next((tmp_path / "runs/test").rglob("mean_spatial_loss.pt")))
+    is_boundary = VirtualMDPDatastore(path).boundary_mask.values == 1
+    np.testing.assert_array_equal(losses.isnan(), is_boundary)
+    assert 0 < is_boundary.mean() < 0.6
+    if kind == "cutout":
+        np.testing.assert_array_equal(is_boundary, np.arange(len(is_boundary)) >= base.sizes["grid_index"])
+
+
+def test_graph_path_is_inherited_keeps_grids_apart_and_serves_an_export(tmp_path):
+    base = save(mdp_like(), tmp_path / "base/base.zarr")
+    whole = view(tmp_path / "whole.yaml", base, graph_path="graphs", statistics="recompute")
+    build(whole)
+    crop = view(tmp_path / "crops/crop.yaml", whole, subsetting={"x": {"end": 2000}})
+    root = VirtualMDPDatastore(crop).root_path
+    assert VirtualMDPDatastore(whole).root_path == root.parents[1] == tmp_path / "graphs"
+    # It is no part of a build.
+    view(whole, base, graph_path="elsewhere", statistics="recompute")
+    root = VirtualMDPDatastore(crop).root_path
+    advice = vmdp("export", crop, tmp_path / "out/copy.zarr", "--format", "copy")
+    assert f"`graph_path: {tmp_path}/elsewhere`" in advice
+    assert f"`ln -s {root}/graph {tmp_path}/out/graph`" in advice
+    advised = view(tmp_path / "advised.yaml", "out/copy.zarr", graph_path=str(tmp_path / "elsewhere"))
+    assert VirtualMDPDatastore(advised).root_path == root
