@@ -21,7 +21,7 @@ from .writer import Format, Staged, Written
 
 #: A key with its content, or with a location and perhaps an offset and a length.
 _KerchunkEntry: TypeAlias = tuple[str, bytes | list[str | int]]
-_RECORD_SIZE = 100_000  # references in one Parquet file
+_RECORD_SIZE = 10_000  # references in one Parquet file, to which that of every small variable is padded too
 _SHAREABLE_OPTIONS = ("anon", "endpoint_url")
 
 
