@@ -49,7 +49,8 @@ benchmark: .venv/.dev
 	$(BIN)/pip install --quiet -e .
 	touch $@
 
+# Compiling all of these packages takes minutes, and the tests import only a small part.
 .venv/.dev: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 -e ".[dev]"
+	$(BIN)/pip install --quiet --no-compile torch==2.13.0 -e ".[dev]"
 	touch $@
