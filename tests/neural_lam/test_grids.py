@@ -12,7 +12,7 @@ from tests.support.data import mdp_like, save, view
 from tests.support.grids import on_lat_lon, on_points
 from tests.support.lam import lam_config
 from tests.support.tools import snapshot, vmdp
-from virtual_mdp import build
+from virtual_mdp import VirtualMDPError, build
 from virtual_mdp.neural_lam import VirtualMDPDatastore
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(inherited statistics|first difference)")
@@ -157,3 +157,27 @@ def test_graph_path_is_inherited_keeps_grids_apart_and_serves_an_export(tmp_path
     assert f"`ln -s {root}/graph {tmp_path}/out/graph`" in advice
     advised = view(tmp_path / "advised.yaml", "out/copy.zarr", graph_path=str(tmp_path / "elsewhere"))
     assert VirtualMDPDatastore(advised).root_path == root
+
+
+def mesh(longitudes, latitudes):
+    return np.stack([part.ravel() for part in np.meshgrid(longitudes, latitudes)]).astype(float)
+
+
+def test_the_edge_of_a_nested_mesh_a_channel_and_repeated_points(tmp_path):
+    def boundary(points):
+        return datastore_of(tmp_path, on_points(*points, times=2), n_boundary_points=1).boundary_mask.values
+
+    coarse = mesh(np.arange(-12, 13) * 0.4, np.arange(-12, 13) * 0.4)
+    nested = np.hstack(
+        [mesh(np.arange(-20, 21) * 0.05, np.arange(-20, 21) * 0.05), coarse[:, abs(coarse).max(0) > 1.1]]
+    )
+    nested += np.random.default_rng(0).uniform(0, 1e-4, nested.shape)
+    np.testing.assert_array_equal(boundary(nested), abs(nested).max(0) > 4.7)
+    channel = mesh(range(0, 360, 4), range(-20, 21, 4))
+    channel += np.random.default_rng(0).uniform(0, 1e-4, channel.shape)
+    np.testing.assert_array_equal(boundary(channel), abs(channel[1]) > 19)
+    twice = np.hstack([coarse, coarse + 1e-7]) + np.random.default_rng(0).uniform(0, 1e-7, (2, 1250))
+    np.testing.assert_array_equal(boundary(twice), abs(twice).max(0) > 4.7)
+    twice[:, 3] = np.nan
+    with pytest.raises(VirtualMDPError, match="no latitude or longitude, the first at grid_index 3"):
+        boundary(twice)

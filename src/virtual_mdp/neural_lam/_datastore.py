@@ -199,7 +199,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
             if isinstance(member, type) and issubclass(member, cartopy.crs.CRS)
         ]
         if "projection" not in self._config.extra and self._grid.lat_lon and not self._nodes.has_axes:
-            return default_projection(self._nodes.places(lambda: self.coords_projection))
+            return default_projection(self._nodes.known_places(lambda: self.coords_projection))
         name = lookup(self._config.extra, "projection", "class_name")
         if name not in projections:
             raise ConfigError(

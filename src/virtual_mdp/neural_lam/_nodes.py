@@ -11,6 +11,7 @@ from .._core.arrays import Array
 from .._core.errors import ConfigError
 from .._geometry.edges import is_near_edge
 from .._geometry.sphere import Places, around, central_longitude
+from .._plan.features import GRID
 from .._plan.grid import IS_OUTER, Grid
 
 if TYPE_CHECKING:
@@ -73,6 +74,16 @@ class Nodes:
         )
         return Places(*cartopy.crs.PlateCarree().transform_points(projection(), x, y)[:, :2].T)
 
+    def known_places(self, projection: Callable[[], "Projection"]) -> Places:
+        places = self.places(projection)
+        if len(lost := np.flatnonzero(~np.isfinite(places.longitudes + places.latitudes))):
+            raise ConfigError(
+                f"{len(lost):,} points of {self.owner} have no latitude or longitude, the first at "
+                f"grid_index {self.grid.coords[GRID].values[lost[0]]}.",
+                "Drop them under subsetting.grid_index.",
+            )
+        return places
+
     def projected(self, places: Places, projection: "Projection") -> Array:
         import cartopy.crs
 
@@ -93,7 +104,7 @@ class Nodes:
         if IS_OUTER in self.grid.coords:
             return np.asarray(self.grid.coords[IS_OUTER].values, bool)
         if not self.has_axes:
-            return is_near_edge(self.places(projection), width)
+            return is_near_edge(self.known_places(projection), width)
         ranked = (np.unique(values, return_inverse=True) for values in self.along_axes)
         return np.asarray(
             np.logical_or(*((ranks < width) | (ranks >= len(labels) - width) for labels, ranks in ranked))
