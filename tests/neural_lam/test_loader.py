@@ -125,7 +125,9 @@ def test_grib(tmp_path):
     fields = [message(np.arange(20.0) + hour, dataDate=20200101, dataTime=100 * hour) for hour in range(8)]
     (tmp_path / "all.grib").write_bytes(b"".join(fields))
     build(
-        config := mdp_config(tmp_path / "grib.yaml", {"one": grib_input("all.grib", ["t"])}, ("2020", "2021"))
+        config := mdp_config(
+            tmp_path / "grib.yaml", {"one": grib_input("all.grib", ["t"])}, ("2020", "2021"), ["mean", "std"]
+        )
     )
     expected = list(DataLoader(WeatherDataset(VirtualMDPDatastore(config)), 2))
     assert_same_batches(list(fast(config, 2, num_workers=2)), expected)
@@ -172,11 +174,13 @@ def test_it_reads_only_so_far_ahead_and_ends_when_it_is_dropped(series, wait_for
 def test_a_readers_error_comes_with_its_batch(tmp_path, samples):
     path = save(with_forcing(mdp_like(16)).chunk(time=1), tmp_path / "base.zarr")
     (path / "state/c/5/0/0").unlink()
-    batches = iter(fast(path, batch_sampler=[[0], [2], [6]]))
+    batches = iter(fast(path, batch_sampler=[[0], [2], [6], [99]]))
     assert torch.equal(next(batches)[0][0], samples[0][0])
     with pytest.raises(VirtualMDPError, match=r"Cannot read state .* at 2020-01-01T15:00"):
         next(batches)
     assert torch.equal(next(batches)[0][0], samples[6][0])
+    with pytest.raises(IndexError, match="index 99"):
+        next(batches)
 
 
 def test_ctrl_c_ends_the_reads(series, monkeypatch, wait_for_the_threads):

@@ -137,3 +137,16 @@ def test_a_boundary_under_kind_mdp_is_not_dropped_in_silence(weather, tmp_path):
         neural_lam.config.load_config_and_datastore(
             write_yaml(tmp_path / "config.yaml", datastore=entry, datastore_boundary=entry)
         )
+
+
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [
+        ({"datastores": {"a": "view.yaml"}}, r"datastores\.a is not one datastore"),
+        ({"datastore": {"a": {"kind": "mdp"}}}, "Several go under `datastores`"),
+        ({"datastore": {"kind": "mdp"}, "datastore_boundry": {}}, "Did you mean 'datastore_boundary'"),
+    ],
+)
+def test_mistyped_entries_are_named(tmp_path, document, message):
+    with pytest.raises(VirtualMDPError, match=message):
+        open_dataset(write_yaml(tmp_path / "config.yaml", **document))

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ class ListedLabels:
     path: Path
     labels: tuple[str, ...] | Array  # an array holds numbers
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """It is the same however the lines end, and whatever the comments."""
         return digest("\n".join(self.labels).encode() if isinstance(self.labels, tuple) else self.labels)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .._core.errors import ConfigError, suggest
 from . import paths
 from .mdp_config import entries
-from .schema import check_keys
+from .schema import check_keys, unknown_key
 from .yaml_values import YamlMapping, text_of
 
 #: What a neural-lam config gives as a datastore's `kind`.
@@ -55,8 +55,11 @@ def lam_entries(document: YamlMapping, path: Path) -> list[LamEntry]:
         )
     if "subsetting" in document:
         raise ConfigError(
-            "subsetting is at the top level, where neural-lam ignores it.", "Indent it under `datastore`."
+            "subsetting is at the top level, where neural-lam ignores it.",
+            "Indent it beside a `config_path`.",
         )
+    for key in (key for key in document if SINGLE in key and key not in (SINGLE, BOUNDARY, MAPPING)):
+        raise unknown_key(key, key, (SINGLE, BOUNDARY, MAPPING))
     sections = _sections(document)
     return [
         _entry(
@@ -89,7 +92,17 @@ def _sections(document: YamlMapping) -> list[tuple[str, str, YamlMapping]]:
 
 
 def _entry(section: YamlMapping, name: str, key: str, path: Path, address: Path) -> LamEntry:
-    kind, inline = str(section.get("kind")), section.get("subsetting")
+    if (
+        not section
+        or all(isinstance(value, dict) and "kind" in value for value in section.values())
+        or name == "subsetting"
+    ):
+        raise ConfigError(
+            f"{key} is not one datastore, with a `kind` and a `config_path`.",
+            f"Write it as in {{kind: {KIND}, config_path: ..., subsetting: ...}}. "
+            f"Several go under `{MAPPING}`.",
+        )
+    kind, inline = str(section.get("kind", "missing")), section.get("subsetting")
     check_keys(section, _KEYS if kind == KIND else (*_KEYS, *_STOCK_KEYS), key)
     if section.get("config_path") is None:
         raise ConfigError(f"{key}.config_path is missing.", "Set it to a virtual config or an mdp config.")

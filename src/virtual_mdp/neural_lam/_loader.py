@@ -94,6 +94,7 @@ class _Buffers:
 class _Planned(NamedTuple):
     samples: Sequence[Sample]
     steps: frozenset[Step]
+    error: IndexError | None = None  # It is raised when this batch's turn comes.
 
 
 class _Carry:
@@ -158,7 +159,11 @@ class _Epoch:
 
     def _read_ahead(self) -> None:
         while len(self._under_way) < self._ahead and not self._stop.is_set() and self._plan_ahead():
-            samples, steps = self._planned.popleft()
+            samples, steps, error = self._planned.popleft()
+            if error:
+                self._under_way.append(Future())
+                self._under_way[-1].set_exception(error)
+                continue
             upcoming = frozenset[Step]().union(*(planned.steps for planned in self._planned))
             inherited = self._carry
             self._carry = _Carry((steps | inherited.steps) & upcoming)
@@ -171,7 +176,11 @@ class _Epoch:
         """Look as far as the next window of the same ensemble member. Tell whether a batch is left."""
         batches = 1 + math.ceil(self._source.member_count / (self._loader.batch_size or 1))
         for indices in islice(self._indices, max(0, batches - len(self._planned))):
-            samples = [self._source.sample(index) for index in indices]
+            try:
+                samples = [self._source.sample(index) for index in indices]
+            except IndexError as error:
+                self._planned.append(_Planned([], frozenset(), error))
+                continue
             steps = frozenset(step for sample in samples for step in (*sample.states, *sample.forcings))
             self._planned.append(_Planned(samples, steps))
         return bool(self._planned)
