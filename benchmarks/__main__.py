@@ -12,7 +12,7 @@ from . import common
 NAMES = [
     "views",
     "anemoi",
-    "sampler",
+    "loader",
     "statistics",
     "evidence",
     "direct",
