@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from .._core.arrays import Array
-from .._core.errors import ConfigError, require
+from .._core.errors import ConfigError
 from .._datastore.resolve import open_datastore
 from .._datastore.write_protection import refuse_overlap
 from .._geometry.sphere import around, central_longitude
@@ -17,7 +17,7 @@ from .._operations.selectors import FeatureName, Keep
 from .._plan.features import Category
 from .._plan.plan import Plan
 from .._reading.reader import Reader
-from .._storage.atomic import writing_to
+from .._writing.pictures import picture
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,18 +39,13 @@ class _TimeRow(NamedTuple):
 
 def plot(given: str, output: Path, feature: str | None, time: str | None) -> None:
     """Write the picture to `output`. By default it shows the first feature at the first time step."""
-    matplotlib = require("matplotlib", "plot", "Plotting")
-    from matplotlib.figure import Figure
-
     datastore = open_datastore(given).warn()
     refuse_overlap(output, datastore, "The output")
     root, keys = datastore, set[str]()
     while root.bases:
         root, keys = root.bases[0], keys | root.lineage[-1].keys()
     plan, base = with_degrees(datastore.plan), with_degrees(root.plan)
-    # Names are text, even those with dollar signs.
-    with matplotlib.rc_context({"text.parse_math": False}):
-        figure = Figure(figsize=(10, 6.5), layout="constrained")
+    with picture(output, 10, 6.5) as figure:
         axes = figure.subplot_mosaic(
             [["field", "domain"], ["time", "time"]], height_ratios=[3, 1.2], width_ratios=[3, 2]
         )
@@ -58,11 +53,6 @@ def plot(given: str, output: Path, feature: str | None, time: str | None) -> Non
         _draw_field(axes["field"], plan, feature, time)
         _draw_domain(axes["domain"], plan, base, keys)
         _draw_splits(axes["time"], plan, base)
-        if output.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
-            raise ConfigError(f"{output} does not name a picture format.", "End it in .png, .pdf or .svg.")
-        with writing_to(output):
-            output.parent.mkdir(parents=True, exist_ok=True)
-            figure.savefig(output, dpi=100)
 
 
 class _Plane(NamedTuple):

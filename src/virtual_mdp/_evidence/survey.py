@@ -259,15 +259,7 @@ class Survey:
 
     def field_ids(self, run: Stored, leading: LeadingDims, steps: Array) -> FieldIds:
         """Give each field a number that follows from its stored bytes."""
-        ids, is_known = np.empty(0, np.uint64), np.ones(len(steps), bool)
-        for footprint in self.inventory.footprints.of(run, leading, steps):
-            checksums = self._checksums[self.inventory.rows_of(footprint)]
-            of_tiles = mix(checksums, np.arange(checksums.shape[-1])).sum(-1, dtype=np.uint64)
-            if not ids.size:
-                ids = np.empty(footprint.shape, np.uint64)
-            ids[footprint.rows] = mix(footprint.placement, of_tiles)
-            is_known[footprint.where[~checksums.reshape(len(checksums), -1).all(1)]] = False
-        return FieldIds(ids, is_known)
+        return self.inventory.field_ids(self._checksums, run, leading, steps)
 
     @property
     def libraries(self) -> set[str]:

@@ -5,9 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from .._core.arrays import Array
+from .._core.digests import mix
+from .._plan.runs import FieldIds
 from .._plan.stored_arrays import ChunkedArray
+from .._plan.stored_run import Stored
 from .chunks import Chunk
-from .footprints import Footprint, Footprints, Member, UsedRun, distinct
+from .footprints import Footprint, Footprints, LeadingDims, Member, UsedRun, distinct
 
 
 class Inventory:
@@ -74,3 +77,15 @@ class Inventory:
 
     def by_piece(self, by_chunk: Array) -> Array:
         return np.repeat(by_chunk, np.diff(self.starts))
+
+    def field_ids(self, by_piece: Array, run: Stored, leading: LeadingDims, steps: Array) -> FieldIds:
+        """Give each field a number that follows from those of its pieces, where 0 stands for unknown."""
+        ids, is_known = np.empty(0, np.uint64), np.ones(len(steps), bool)
+        for footprint in self.footprints.of(run, leading, steps):
+            numbers = by_piece[self.rows_of(footprint)]
+            of_tiles = mix(numbers, np.arange(numbers.shape[-1])).sum(-1, dtype=np.uint64)
+            if not ids.size:
+                ids = np.empty(footprint.shape, np.uint64)
+            ids[footprint.rows] = mix(footprint.placement, of_tiles)
+            is_known[footprint.where[~numbers.reshape(len(numbers), -1).all(1)]] = False
+        return FieldIds(ids, is_known)

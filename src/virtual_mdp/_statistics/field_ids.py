@@ -5,7 +5,7 @@ the table in which their moments are kept. The run itself then tells its fields 
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import xarray as xr
@@ -14,11 +14,11 @@ from .._core import times
 from .._core.arrays import Array, as_array
 from .._core.checksums import values_checksum
 from .._core.digests import digest, digest_number, mix
-from .._evidence.survey import Survey
 from .._plan.features import Feature, IndexMap
 from .._plan.runs import FieldIds, Run
 from .._plan.stored_run import Stored
 from .._plan.weights import Weights
+from .._reading.footprints import LeadingDims
 
 
 class Fields(NamedTuple):
@@ -33,6 +33,12 @@ class Fields(NamedTuple):
         return mix(*(np.roll(self.ids, lag, 0) for lag in range(order + 1))) if order else self.ids
 
 
+class StoredFieldNamer(Protocol):
+    """What tells stored fields apart. A `Survey` does so by their checksums."""
+
+    def field_ids(self, run: Stored, leading: LeadingDims, steps: Array) -> FieldIds: ...
+
+
 class _HashedCoordinate(NamedTuple):
     shared: str  # by all fields
     by_field: Array
@@ -42,9 +48,9 @@ class _HashedCoordinate(NamedTuple):
 class Identifier:
     """Names the fields of features that share their dimensions. It is a `Describer` and a `FieldNamer`."""
 
-    def __init__(self, sizes: Mapping[str, int], along: str | None, survey: Survey) -> None:
+    def __init__(self, sizes: Mapping[str, int], along: str | None, stored: StoredFieldNamer) -> None:
         *leading, field_dim = sizes
-        self._survey, self._points = survey, sizes[field_dim]
+        self._stored, self._points = stored, sizes[field_dim]
         self.leading = (along, *(dim for dim in leading if dim != along))
         self._other_sizes = tuple(sizes[str(dim)] for dim in self.leading[1:])
         self._series: dict[Run, str] = {}
@@ -101,7 +107,7 @@ class Identifier:
     # What tells them apart
 
     def of_stored(self, run: Stored, steps: Array) -> FieldIds:
-        return self._survey.field_ids(run, self.leading, steps)
+        return self._stored.field_ids(run, self.leading, steps)
 
     def of_feature(self, feature: Feature, steps: Array) -> FieldIds:
         fields = self._fields(feature, steps)

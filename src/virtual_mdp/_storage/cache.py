@@ -8,7 +8,7 @@ import contextlib
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from .atomic import writing_to
@@ -19,9 +19,12 @@ _ELSEWHERE = "set VMDP_CACHE_DIR to another directory"
 
 
 class Cache:
-    def __init__(self, root: Path, is_trusted: bool, stack: contextlib.ExitStack) -> None:
-        """A cache that is not trusted shows only what was written through this object."""
+    def __init__(
+        self, root: Path, is_trusted: bool, stack: contextlib.ExitStack, other_roots: Sequence[Path] = ()
+    ) -> None:
+        """One that is not trusted shows only what was written through it. `other_roots` are only read."""
         self.root, self.is_trusted, self._stack = root, is_trusted, stack
+        self._roots = [root, *other_roots]
         self._writable = root / f"{_PREFIX}{os.getuid()}"
         self._is_temporary = False
         self._written: set[Path] = set()
@@ -54,15 +57,15 @@ class Cache:
     def give_up(self, fault: str) -> None:
         """From now on, write to a temporary directory."""
         print(
-            f"{self._writable} {fault}, so this build's new measurements are not kept. "
-            f"To keep them, {_ELSEWHERE}.",
+            f"{self._writable} {fault}, so new measurements are not kept. To keep them, {_ELSEWHERE}.",
             file=sys.stderr,
         )
         self._writable = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="vmdp-")))
         self._is_temporary = True
 
     def _directories(self) -> list[Path]:
-        of_all_users = (path for path in _entries(self.root) if path.name.startswith(_PREFIX))
+        entries = (path for root in self._roots for path in _entries(root))
+        of_all_users = (path for path in entries if path.name.startswith(_PREFIX))
         return list(dict.fromkeys([self._writable, *of_all_users]))
 
     def _visible(self, paths: list[Path]) -> list[Path]:
@@ -77,6 +80,6 @@ def _entries(directory: Path) -> list[Path]:
 
 
 @contextlib.contextmanager
-def open_cache(root: Path, is_trusted: bool = True) -> Iterator[Cache]:
+def open_cache(root: Path, is_trusted: bool = True, other_roots: Sequence[Path] = ()) -> Iterator[Cache]:
     with contextlib.ExitStack() as stack:
-        yield Cache(root, is_trusted, stack)
+        yield Cache(root, is_trusted, stack, other_roots)
