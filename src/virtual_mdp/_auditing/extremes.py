@@ -1,0 +1,90 @@
+"""Rules for values that no weather gives: NaN, sentinels and spikes. Each marks the steps that have them."""
+
+import numpy as np
+
+from .._core.arrays import Array
+from .._statistics.moments import COUNT, M2
+from .series import Series
+
+#: What archives write in the place of a missing value. Those of NetCDF and CMIP count by their size.
+_SENTINELS = (
+    *(-99, -99.9, -99.99, -999, -999.9, -9999, -9999.9, -99999, -999999, -9999999),
+    *(999, 999.9, 9999, 9999.9, 99999, 999999),
+    *(-32768, -32767, 32767, 65535, -2147483647, 2147483647),
+)
+_HUGE = 0.99e20
+# A spike lies this many times the range of all lesser fields beyond it. Rain has no upper bound to speak of.
+_SPIKE_FACTOR, _SPIKE_FACTOR_OF_RAIN = 2, 1000
+
+
+def masked_points(series: Series) -> int:
+    """Count the points that are NaN throughout, as those on land are for the sea's temperature."""
+    most = series.counts.max()
+    is_fullest = series.counts == most
+    if series.is_static or not most or 2 * is_fullest.sum() < np.count_nonzero(series.counts):
+        return 0
+    # A difference is NaN wherever either field is, so it counts fewer points if the NaN have moved.
+    counts = series.changes[1:, COUNT][is_fullest[1:] & is_fullest[:-1] & series.is_finite[1:]]
+    has_moved = (counts > 0) & (counts < most)
+    return 0 if has_moved.any() else int(series.points - most)
+
+
+def has_infinity(series: Series) -> Array:
+    return np.asarray(np.isinf(series.lowest) | np.isinf(series.highest))
+
+
+def has_sentinel(series: Series) -> Array:
+    is_low = _is_sentinel(series.lowest, series)
+    return np.asarray(is_low | _is_sentinel(series.highest, series))
+
+
+def _is_sentinel(extremes: Array, series: Series) -> Array:
+    """A pressure may well be 99999 Pa, so a number counts only if the other fields stay away from it."""
+    is_huge = series.is_finite & (np.abs(extremes) >= _HUGE)
+    is_listed = np.isin(extremes.astype(np.float32), np.array(_SENTINELS, np.float32))
+    others = extremes[series.is_finite & ~is_listed & ~is_huge]
+    if len(others) and is_listed.any():
+        low, high = np.quantile(others, [0.25, 0.75])
+        for value in np.unique(extremes[is_listed]):
+            is_value = extremes == value
+            is_among_others = low - 3 * (high - low) <= value <= high + 3 * (high - low)
+            is_by_chance = is_value.sum() <= max(1, 0.001 * len(others))
+            if is_among_others and is_by_chance:
+                is_listed &= ~is_value
+    # Numbers of molecules are huge in all fields, and never twice the same.
+    if is_huge.sum() > 2 and len(np.unique(extremes[is_huge])) > max(3, is_huge.sum() / 2):
+        return is_listed
+    return np.asarray(is_listed | is_huge)
+
+
+def has_spike(series: Series, is_judged: Array) -> Array:
+    """`is_judged` leaves out the fields with other faults, which must not widen the usual range."""
+    is_judged = is_judged & series.is_varied
+    is_spike = np.zeros(len(series), bool)
+    if series.is_static:
+        return np.asarray(is_judged & _rests_on_one_point(series))
+    if is_judged.sum() > 1:
+        factor = _SPIKE_FACTOR_OF_RAIN if series.is_patchy else _SPIKE_FACTOR
+        lowest, highest = series.lowest[is_judged], series.highest[is_judged]
+        is_high, is_low = _is_far_above(highest, lowest, factor), _is_far_above(-lowest, -highest, factor)
+        is_spike[is_judged] = is_high | is_low
+    return is_spike
+
+
+def _is_far_above(highest: Array, lowest: Array, factor: float) -> Array:
+    """Real extremes thin out by degrees. So from the middle upwards, look for the first wide leap."""
+    rising = np.sort(highest)[(len(highest) - 1) // 2 :]
+    bottom = np.sort(lowest)[len(lowest) // 4]
+    leaps = np.flatnonzero(np.diff(rising) > factor * (rising[:-1] - bottom))
+    return highest > rising[leaps[0]] if len(leaps) else np.zeros(len(highest), bool)
+
+
+def _rests_on_one_point(series: Series) -> Array:
+    """A static field has no others to be held against. Here one point makes nearly all of its variance."""
+    counts, means = series.counts, series.means
+    farthest = np.maximum(series.highest - means, means - series.lowest)
+    nearest = np.minimum(series.highest - means, means - series.lowest)
+    # In a mask with a single point, all the others are at the nearer extreme.
+    is_mask = nearest * (counts - 1) <= farthest * (1 + 1e-5)
+    is_lone = farthest**2 * counts >= 0.95 * series.moments[:, M2] * (counts - 1)
+    return np.asarray((counts >= 10) & is_lone & ~(is_mask & (series.highest - series.lowest <= 1)))

@@ -1,0 +1,159 @@
+"""From the rules' marks on a feature's fields to findings, each of a stretch of time."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._core import times
+from .._core.arrays import Array, stretches
+from .._plan.features import Category, Feature
+from .._plan.plan import Plan
+from .._statistics import moments
+from . import extremes, stillness
+from .series import Series
+
+Kind: TypeAlias = Literal["nan", "infinite", "sentinel", "spike", "constant", "repeated"]
+KINDS: tuple[Kind, ...] = ("nan", "infinite", "sentinel", "spike", "constant", "repeated")
+
+
+class Finding(NamedTuple):
+    kind: Kind
+    steps: range  # A static feature has the one step 0.
+    detail: str
+
+
+class Measured(NamedTuple):
+    """The moments of a feature at some rising time steps, shaped (step, other leading dimensions..., 5)."""
+
+    steps: Array
+    values: Array
+    changes: Array  # of each field less the one before
+    has_change: Array  # by step; where it is False, `changes` means nothing
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureReport:
+    category: str
+    feature: Feature
+    findings: list[Finding]
+    masked_points: int  # that are NaN throughout
+    steps: Array  # that were looked at
+    #: For each of those steps, over all lead times and members.
+    lowest: Array
+    means: Array
+    highest: Array
+
+    @property
+    def is_bad(self) -> Array:
+        """Whether each of the feature's time steps has a finding."""
+        is_bad = np.zeros(self.feature.length, bool)
+        for finding in self.findings:
+            is_bad[finding.steps.start : finding.steps.stop] = True
+        return is_bad
+
+
+class _Verdict(NamedTuple):
+    """What the rules make of one series."""
+
+    series: Series
+    marks: Mapping[Kind, Array]
+    masked_points: int
+    twins: Array
+
+
+def report_on(plan: Plan, category: Category, feature: Feature, measured: Measured) -> FeatureReport:
+    steps, points = measured.steps, plan.size(category.dims[-1])
+    values = measured.values.reshape(len(steps), -1, 5)
+    changes = np.where(measured.has_change[:, None, None], measured.changes.reshape(values.shape), 0)
+    hours = _hours_of(plan, feature)[steps]
+    with np.errstate(all="ignore"):
+        verdicts = [
+            _judge(
+                Series(values[:, number], changes[:, number], hours, points, feature.along is None),
+                is_state=category.name == "state",
+            )
+            for number in range(values.shape[1])
+        ]
+    if plan.lead_dim in category.dims:
+        verdicts = _allowing_for_lead_times(verdicts)
+    findings = [finding for kind in KINDS for finding in _findings_of(kind, verdicts, steps, plan, category)]
+    return FeatureReport(
+        category.name,
+        feature,
+        sorted(findings, key=lambda finding: finding.steps.start),
+        max(verdict.masked_points for verdict in verdicts),
+        steps,
+        *(moments.reduce(values, reduction, (1,)) for reduction in ("min", "mean", "max")),
+    )
+
+
+def _hours_of(plan: Plan, feature: Feature) -> Array:
+    if feature.along is None or not plan.axis(feature.along).is_temporal:
+        return np.zeros(feature.length)
+    return np.asarray(np.round(plan.axis(feature.along).numbers / (3600 * times.SECOND), 3))
+
+
+def _judge(series: Series, is_state: bool) -> _Verdict:
+    masked_points = extremes.masked_points(series)
+    marks: dict[Kind, Array] = {
+        "nan": series.counts < series.points - masked_points,
+        "infinite": extremes.has_infinity(series),
+        "sentinel": extremes.has_sentinel(series),
+    }
+    marks["spike"] = extremes.has_spike(series, ~marks["sentinel"])
+    is_judged = ~(marks["sentinel"] | marks["spike"])
+    marks["constant"] = stillness.is_oddly_constant(series, is_judged)
+    twins = stillness.earlier_twins(series, is_judged, is_state)
+    return _Verdict(series, {**marks, "repeated": twins >= 0}, masked_points, twins)
+
+
+def _allowing_for_lead_times(verdicts: list[_Verdict]) -> list[_Verdict]:
+    """A forecast's totals are always zero at its start, and its radiation at the leads that fall at night."""
+    if all(verdict.marks["constant"].all() for verdict in verdicts):
+        has_one_value = len({verdict.series.lowest[0] for verdict in verdicts}) == 1
+        if has_one_value:
+            return verdicts
+
+    def allowed(verdict: _Verdict) -> _Verdict:
+        is_constant = verdict.marks["constant"]
+        return verdict._replace(marks={**verdict.marks, "constant": is_constant & ~is_constant.all()})
+
+    return list(map(allowed, verdicts))
+
+
+def _findings_of(
+    kind: Kind, verdicts: list[_Verdict], steps: Array, plan: Plan, category: Category
+) -> Iterator[Finding]:
+    """A verdict has a row for each of `steps`."""
+    marks = np.stack([verdict.marks[kind] for verdict in verdicts], 1)
+    marked_rows = np.flatnonzero(marks.any(1))
+    for stretch in stretches(steps[marked_rows]):
+        rows = np.searchsorted(steps, stretch)
+        number = int(marks[rows[0]].argmax())
+        verdict = verdicts[number]
+        if kind == "repeated":
+            twin = int(steps[verdict.twins[rows[0]]])
+            detail = f"equals the field of {plan.axis(str(plan.time_dim)).text(twin)}"
+        else:
+            detail = _values_text(kind, verdict.series, rows[marks[rows, number]])
+        if not marks[rows].all():
+            detail += f", first at {_series_text(plan, category, number)}"
+        yield Finding(kind, range(int(stretch[0]), int(stretch[-1]) + 1), detail)
+
+
+def _values_text(kind: Kind, series: Series, rows: Array) -> str:
+    if kind == "nan":
+        most = series.points - int(series.counts[rows].min())
+        return f"at {'up to ' if len(rows) > 1 else ''}{most:,} of {series.points:,} points"
+    lowest, highest = series.lowest[rows].min(), series.highest[rows].max()
+    return f"{lowest:.6g} everywhere" if lowest == highest else f"values from {lowest:.6g} to {highest:.6g}"
+
+
+def _series_text(plan: Plan, category: Category, number: int) -> str:
+    dims = [dim for dim in category.dims[:-1] if dim != plan.time_dim]
+    positions = np.unravel_index(number, [plan.size(dim) for dim in dims])
+    return ", ".join(
+        f"{dim} {plan.axis(dim).text(int(position))}" for dim, position in zip(dims, positions, strict=True)
+    )

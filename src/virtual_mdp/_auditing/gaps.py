@@ -1,0 +1,65 @@
+"""Telling the gaps in time that the data has from those that a config has made on purpose."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .._config.virtual_config import WITHOUT_DATA, VirtualConfig
+from .._core import times
+from .._datastore.datastore import Datastore
+from .._plan.plan import Plan
+
+
+class Gap(NamedTuple):
+    """The first and the last of the steps that are missing."""
+
+    start: str
+    end: str
+    step_count: int
+
+
+def gaps_in_the_data(datastore: Datastore) -> list[Gap]:
+    plan = datastore.plan
+    if plan.time_dim is None or not plan.time_step:
+        return []
+    axis, step = plan.axis(plan.time_dim), plan.time_step
+    spans = sorted(span for source in _sources(datastore) for span in _unbroken_spans(source.plan))
+    gaps = []
+    for before in plan.gaps.tolist():
+        first = int(axis.numbers[before]) + step
+        last = max(first, int(axis.numbers[before + 1]) - step)
+        if first < axis.numbers[before + 1] and not _is_covered(first, last, spans):
+            labels = times.like(np.array([first, last]), axis.values)
+            gaps.append(
+                Gap(times.label_text(labels, 0), times.label_text(labels, 1), (last - first) // step + 1)
+            )
+    return gaps
+
+
+def _sources(datastore: Datastore) -> set[Datastore]:
+    """Return the datasets and direct datastores that its values come from."""
+    sources, waiting, seen = set(), [datastore], {datastore}
+    while waiting:
+        member = waiting.pop()
+        if not isinstance(member.config, VirtualConfig) or not member.bases:
+            sources.add(member)
+            continue
+        bases = zip(member.config.references, member.bases, strict=True)
+        waiting += (new := [base for key, base in bases if key not in WITHOUT_DATA and base not in seen])
+        seen.update(new)
+    return sources
+
+
+def _unbroken_spans(plan: Plan) -> Iterator[tuple[int, int]]:
+    """Yield the first tick of each stretch without a gap, and the tick at which the next step was due."""
+    if plan.time_dim is not None and plan.time_step:
+        for ticks in np.split(plan.axis(plan.time_dim).numbers, plan.gaps + 1):
+            yield int(ticks[0]), int(ticks[-1]) + plan.time_step
+
+
+def _is_covered(first: int, last: int, spans: list[tuple[int, int]]) -> bool:
+    for start, stop in spans:
+        if start <= first < stop:
+            first = stop
+    return first > last

@@ -1,0 +1,89 @@
+"""Auditing a datastore: getting each feature's moments, and handing them to the rules."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from .._core import settings
+from .._core.arrays import Array
+from .._core.tasks import open_runner
+from .._datastore.datastore import Datastore
+from .._evidence.guards import source_names
+from .._evidence.outline import all_features
+from .._evidence.survey import Survey
+from .._plan.features import Category, Feature
+from .._plan.plan import Plan
+from .._reading.reader import Reader
+from .._statistics.cached_moments import look_up, summarise
+from .._statistics.field_ids import Identifier
+from .._statistics.passes import unbroken_steps
+from .._storage.cache import open_cache
+from .._storage.urls import is_url
+from .findings import FeatureReport, Measured, report_on
+
+
+def cache_directories(datastore: Datastore) -> list[Path]:
+    """List its own cache, and then those of its bases, where a build or an audit may have left moments."""
+
+    def beside(member: Datastore) -> Path:
+        if member.config:
+            return member.config.entry
+        return Path.cwd() / "remote" if is_url(member.name) else Path(member.name)
+
+    return list(dict.fromkeys(settings.cache_directory(beside(member)) for member in datastore.family()))
+
+
+def audit(plan: Plan, caches: Sequence[Path], scheduler: object = None) -> list[FeatureReport]:
+    """Report on every feature. What the caches lack takes one pass, and is kept in the first of them."""
+    reports = []
+    with _surveying(plan, caches, scheduler) as survey:
+        for category, reader, unbroken in _readers(plan):
+            along = reader.features[0].along
+            needs = [(order, np.flatnonzero(unbroken >= order)) for order in ((0, 1) if along else (0,))]
+            report = partial(_report, plan, category, unbroken)
+            reports += summarise(reader, needs, unbroken, survey, report)
+    return reports
+
+
+def _report(
+    plan: Plan, category: Category, unbroken: Array, feature: Feature, tables: Mapping[int, Array]
+) -> FeatureReport:
+    measured = Measured(np.arange(len(unbroken)), tables[0], tables.get(1, tables[0]), unbroken >= 1)
+    return report_on(plan, category, feature, measured)
+
+
+def audit_what_is_cached(plan: Plan, caches: Sequence[Path]) -> Iterator[FeatureReport]:
+    """Report on the fields whose moments are known, and read no chunk."""
+    if not any(cache.is_dir() for cache in caches):
+        return
+    with _surveying(plan, caches) as survey:
+        for category, reader, unbroken in _readers(plan):
+            identifier = Identifier(reader.sizes, reader.features[0].along, survey)
+            for feature in reader.features:
+                fields = identifier.fields(feature)
+                values, is_known = look_up(survey.cache, fields, 0)
+                if len(steps := np.flatnonzero(is_known)):
+                    changes, has_change = look_up(survey.cache, fields, 1)
+                    has_change &= (unbroken >= 1) & np.roll(is_known, 1)
+                    measured = Measured(steps, values[steps], changes[steps], has_change[steps])
+                    yield report_on(plan, category, feature, measured)
+
+
+@contextlib.contextmanager
+def _surveying(plan: Plan, caches: Sequence[Path], scheduler: object = None) -> Iterator[Survey]:
+    with open_cache(caches[0], other_roots=caches[1:]) as cache, open_runner(scheduler) as runner:
+        survey, features = Survey(cache, runner), all_features(plan)
+        survey.add(features, source_names(features))
+        yield survey
+
+
+def _readers(plan: Plan) -> Iterator[tuple[Category, Reader, Array]]:
+    """Yield each category, with how many steps come before each of its steps without a gap."""
+    for category in plan.categories.values():
+        if category.features:
+            along = category.features[0].along
+            unbroken = unbroken_steps(plan.size(along), plan.gaps) if along else np.zeros(1, int)
+            yield category, Reader.of(plan, category.name), unbroken

@@ -1,0 +1,81 @@
+"""The moments of one feature over time, which are all that the audit's rules get to see."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .._core.arrays import Array
+from .._statistics.moments import COUNT, M2, MAX, MEAN, MIN
+
+HOURS_PER_DAY = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """A field for each time step. Each lead time and member of a feature is a series of its own."""
+
+    moments: Array  # (step, 5)
+    #: The moments of each field less the one before. They count no point where there is none before it.
+    changes: Array
+    hours: Array  # of each step since 1970; all zero where time is not told by dates
+    points: int
+    is_static: bool
+
+    def __len__(self) -> int:
+        return len(self.moments)
+
+    @property
+    def counts(self) -> Array:
+        """How many points of each field are not NaN."""
+        return self.moments[:, COUNT]
+
+    @property
+    def lowest(self) -> Array:
+        return self.moments[:, MIN]
+
+    @property
+    def highest(self) -> Array:
+        return self.moments[:, MAX]
+
+    @property
+    def means(self) -> Array:
+        return self.moments[:, MEAN]
+
+    @cached_property
+    def deviations(self) -> Array:
+        return np.asarray(np.sqrt(self.moments[:, M2] / np.maximum(self.counts, 1)))
+
+    @cached_property
+    def is_finite(self) -> Array:
+        """Whether a field has values, and no infinite one. Some of its points may be NaN."""
+        return np.asarray(np.isfinite(self.lowest) & np.isfinite(self.highest))
+
+    @cached_property
+    def is_varied(self) -> Array:
+        return np.asarray(self.is_finite & (self.lowest < self.highest))
+
+    @cached_property
+    def is_constant(self) -> Array:
+        return np.asarray(self.is_finite & (self.lowest == self.highest) & (self.counts > 1))
+
+    @cached_property
+    def is_patchy(self) -> bool:
+        """Whether it is like rain: of one sign, and small at most points but large at a few."""
+        if not (is_varied := self.is_varied).any():
+            return False
+        lowest, highest = np.median(self.lowest[is_varied]), np.median(self.highest[is_varied])
+        # Packing leaves traces of the other sign.
+        has_one_sign = min(-lowest, highest) <= 0.01 * max(-lowest, highest)
+        is_uneven = self.deviations[is_varied] >= 0.7 * np.abs(self.means[is_varied])
+        return bool(has_one_sign and is_uneven.mean() >= 0.5)
+
+
+def count_stretches(is_marked: Array) -> int:
+    return int(np.count_nonzero(np.diff(is_marked.astype(np.int8), prepend=0) > 0))
+
+
+def stretch_ends(is_marked: Array) -> tuple[Array, Array]:
+    """Return the first and the last step of each stretch of marked steps."""
+    edges = np.diff(is_marked.astype(np.int8), prepend=0, append=0)
+    return np.flatnonzero(edges > 0), np.flatnonzero(edges < 0) - 1
