@@ -1,7 +1,7 @@
 """Whether writing to some local paths would touch others, however either is named."""
 
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +28,12 @@ def first_overlap(targets: Sequence[Path], locations: Sequence[str]) -> Overlap 
             return Overlap(target, location)
     may_hold_parts = any(os.path.isdir(target) or os.path.islink(target) for target in targets)
     return _first_deep_overlap(targets, locations) if may_hold_parts else None
+
+
+def touching(targets: Sequence[Path]) -> Callable[[str], bool]:
+    """Return a test of whether a location is one of `targets`, holds one, or is reached through one."""
+    area = _Area(targets)
+    return lambda location: bool(area.target_within(location) or area.target_on_the_way_to(location))
 
 
 def _first_deep_overlap(targets: Sequence[Path], locations: Sequence[str]) -> Overlap | None:
@@ -122,9 +128,9 @@ def _links_and_directories(location: str, walked: set[Hashable]) -> Iterator[os.
         except OSError:
             continue
         yield from found
-        waiting += [entry.path for entry in found if not entry.is_symlink() or _leads_to_parts(entry.path)]
+        waiting += [entry.path for entry in found if not entry.is_symlink() or leads_downwards(entry.path)]
 
 
-def _leads_to_parts(link: str) -> bool:
+def leads_downwards(link: str) -> bool:
     """Whether it leads to a directory. Behind a link such as `up -> ..` lie only a dataset's neighbours."""
     return os.path.isdir(link) and not Path(link).parent.resolve().is_relative_to(os.path.realpath(link))

@@ -29,14 +29,19 @@ class ExistingDataset(NamedTuple):
     foreign: str  # names the files in it that are no part of the dataset; empty if there are none
 
 
+def format_at(path: Path) -> str | None:
+    """Return `zarr`, `kerchunk` or `icechunk`, or None if `path` is no dataset."""
+    if path.is_dir():
+        return _directory_format(path)
+    return "kerchunk" if _is_kerchunk_json(path) else None
+
+
 def dataset_at(path: Path) -> ExistingDataset | None:
     """Return None if `path` is no dataset, or one so damaged that its files cannot be told from others."""
     try:
-        if not path.is_dir():
-            return ExistingDataset("kerchunk", "") if _is_kerchunk_json(path) else None
-        format_name = _directory_format(path)
-        if format_name is None:
-            return None
+        format_name = format_at(path)
+        if format_name is None or not path.is_dir():
+            return ExistingDataset(format_name, "") if format_name else None
         keys = list(files_in(path))
         if format_name == "zarr":
             foreign = foreign_to_zarr(keys, _arrays_in(path))

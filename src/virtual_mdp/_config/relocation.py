@@ -1,0 +1,83 @@
+"""The paths in a virtual config's document, which is not checked here: listing them, and moving it."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from .._storage.urls import is_url, path_for_config
+from . import paths
+from .label_files import with_files
+from .yaml_values import YamlMapping, YamlValue, text_of
+
+_BASE_KEYS = ("base_datastore_config_path", "base_dataset_path", "path")
+#: The places where another datastore is named, as in `concat`.
+_ENTRIES = (
+    ("concat",),
+    ("join",),
+    ("cutout",),
+    ("regrid", "to"),
+    ("domain_cropping", "interior_dataset_config_path"),
+    ("statistics", "from"),
+)
+
+_Change = Callable[[str, str], str]  # takes a path as it is written, and its key
+
+
+def stated_locations(document: YamlMapping, path: Path) -> list[str]:
+    """List all that the config at `path` reads."""
+    found = []
+
+    def note(text: str, key: str) -> str:
+        found.append(paths.locate_from(text, path, key))
+        return text
+
+    _with_paths(document, note)
+    return found
+
+
+def relocated(document: YamlMapping, path: Path, directory: Path) -> dict[str, YamlValue]:
+    """Return a document that means in `directory` what this one means at `path`, but has its own build."""
+
+    def moved(text: str, key: str) -> str:
+        # A URL may hold a credential, and a variable is there to be expanded later.
+        if is_url(text) or text.startswith(("$", "~", "/")):
+            return text
+        return path_for_config(paths.locate_from(text, path, key), directory)
+
+    copy = _with_paths(document, moved)
+    copy.pop("build_path", None)
+    if copy.get("graph_path") is not None:
+        copy["graph_path"] = moved(text_of(copy["graph_path"]), "graph_path")
+    return copy
+
+
+def _with_paths(document: YamlMapping, change: _Change) -> dict[str, YamlValue]:
+    def changed(value: YamlValue, key: str) -> YamlValue:
+        return value if value is None or isinstance(value, dict | list) else change(text_of(value), key)
+
+    def entry(value: YamlValue, key: str) -> YamlValue:
+        if isinstance(value, list):
+            return [entry(item, key) for item in value]
+        if not isinstance(value, dict):
+            return changed(value, key)
+        copy = {name: changed(item, name) if name in _BASE_KEYS else item for name, item in value.items()}
+        return _at(copy, ("storage_options", "fo"), changed)
+
+    result: dict[str, YamlValue] = _at(entry(dict(document), ""), ("coords_from",), changed)
+    for keys in _ENTRIES:
+        result = _at(result, keys, entry)
+    for key in ("subsetting", "valid_times"):
+        result = _at(result, (key,), lambda selectors, key: with_files(selectors, key, changed))
+    return result
+
+
+def _at(
+    document: YamlValue, keys: tuple[str, ...], change: Callable[[YamlValue, str], YamlValue]
+) -> YamlValue:
+    """Copy a mapping with the value under `keys` changed, if there is one."""
+    key, *deeper = keys
+    if not isinstance(document, dict) or key not in document:
+        return document
+    return {
+        **document,
+        key: _at(document[key], tuple(deeper), change) if deeper else change(document[key], key),
+    }
