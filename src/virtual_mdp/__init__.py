@@ -2,7 +2,7 @@
 
 import importlib
 
-from ._api import build, export, load_virtual_dataset_subset, open_dataset
+from ._api import build, export, load_virtual_dataset_subset, open_dataset, to_gridded
 from ._core.errors import VirtualMDPError, VirtualMDPWarning
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "export",
     "load_virtual_dataset_subset",
     "open_dataset",
+    "to_gridded",
 ]
 
 

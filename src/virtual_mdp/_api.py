@@ -37,6 +37,26 @@ def load_virtual_dataset_subset(
     return to_dataset(open_config(config).warn().described_plan)
 
 
+def to_gridded(dataset: "xr.Dataset") -> "xr.Dataset":
+    """Give a lazy variable for each feature, over `(time, ..., y, x)` and with its units.
+
+    `dataset` is laid out as mdp's, and may be a selection of one. Cells that a mask has left out are NaN. A
+    name that occurs twice gets its category before it, as in `forcing_t2m`.
+    """
+    import xarray as xr
+
+    from ._core.errors import ConfigError
+    from ._formats.mdp_dataset import stated_axes
+    from ._reading.gridded import to_gridded
+
+    if not isinstance(dataset, xr.Dataset):
+        raise ConfigError(
+            f"Expected an xarray Dataset, but got {type(dataset).__name__}.",
+            "Pass what `open_dataset` returns, or a selection of that.",
+        )
+    return to_gridded(dataset, stated_axes(dataset))
+
+
 def build(config: str | os.PathLike[str], scheduler: Any = None, *, force: bool = False) -> None:
     """Do and store a config's costly work: statistics, stored features, and references to source files.
 

@@ -152,6 +152,12 @@ def _stored_form(variable: xr.Variable) -> list[object]:
     return [variable.dims, variable.shape, f"{dtype.kind}{dtype.itemsize}" if dtype.kind in "biuf" else ""]
 
 
+def stated_axes(dataset: xr.Dataset) -> tuple[str, ...] | None:
+    """Return the coordinates that were stacked into `grid_index`, if the dataset's attributes name them."""
+    notes = Notes.read(dataset.attrs, "The dataset")
+    return tuple(notes.grid_axes if notes else stacked_dims(_creation_config(dataset))) or None
+
+
 def _creation_config(dataset: xr.Dataset) -> JsonObject:
     try:
         return parse_yaml(str(dataset.attrs.get("creation_config", "")))

@@ -172,3 +172,17 @@ def _are_stacked(coords: xr.Dataset, pair: tuple[str, ...]) -> bool:
         if math.prod(shape) > 16 * size:
             return False
     return min(shape) < size
+
+
+def horizontal_first(coords: xr.Dataset, axes: tuple[str, ...]) -> tuple[str, str]:
+    """Tell a grid's x from its y by their names or attributes. Failing that, x is the slower, as is usual."""
+
+    def is_vertical(name: str) -> bool:
+        attrs = coords[name].attrs
+        is_named_so = name in (pair[1] for pair in _USUAL_AXES) or name.lower().startswith(
+            ("south_north", "y")
+        )
+        return is_named_so or attrs.get("axis") == "Y" or attrs.get("units") == "degrees_north"
+
+    first, second = axes
+    return (second, first) if is_vertical(first) and not is_vertical(second) else (first, second)
