@@ -5,12 +5,13 @@ from collections.abc import Hashable, Sequence
 from .._config.lam_entries import SINGLE, LamEntry, split_address
 from .._config.loading import Config, reference_to, several_entries
 from .._config.mdp_config import MdpConfig
-from .._config.virtual_config import FOR_THE_GRID, WITHOUT_DATA
+from .._config.virtual_config import FOR_THE_GRID, WITHOUT_DATA, VirtualConfig
 from .._core.errors import ConfigError, in_file, listing, warn
 from . import views
 from .base_links import BaseLink, Chain, follow_reference, links_of, require_data
 from .datastore import Datastore
 from .direct_opening import open_direct
+from .drafts import Draft
 from .virtual_opening import open_virtual
 
 
@@ -49,6 +50,11 @@ def open_config(config: Config) -> Datastore:
     return _OpeningWalk().open(config, ())
 
 
+def draft_config(config: VirtualConfig) -> Draft:
+    """Work out all of a config but its own build. Its bases need theirs."""
+    return _OpeningWalk().draft(config, ())
+
+
 def open_for_its_grid(link: BaseLink, chain: Chain) -> Datastore:
     """`chain` ends in `link`. No virtual config on the way needs its build."""
     return _OpeningWalk().base(link, chain)
@@ -64,8 +70,11 @@ class _OpeningWalk:
         with in_file(config.entry):
             if isinstance(config, MdpConfig):
                 return open_direct(config)
-            bases = {link.key: self.base(link, (*chain, link)) for link in links_of(config, chain)}
-            return open_virtual(views.draft(config, bases), _leads_to_a_grid(chain))
+            return open_virtual(self.draft(config, chain), _leads_to_a_grid(chain))
+
+    def draft(self, config: VirtualConfig, chain: Chain) -> Draft:
+        bases = {link.key: self.base(link, (*chain, link)) for link in links_of(config, chain)}
+        return views.draft(config, bases)
 
     def base(self, link: BaseLink, chain: Chain) -> Datastore:
         identity = link.identity, _leads_to_a_grid(chain)

@@ -1,0 +1,147 @@
+"""The datastores of a study: with features left out, or with another value for a key."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..._config.lam_entries import LamEntry
+from ..._config.relocation import relocated
+from ..._config.virtual_config import VirtualConfig, virtual_config
+from ..._config.yaml_text import parse_yaml
+from ..._config.yaml_values import YamlMapping, YamlValue, text_of
+from ..._config.yaml_writing import inline_yaml
+from ..._core.errors import ConfigError, VirtualMDPError, listing
+from ..._datastore.datastore import Datastore
+from ..._datastore.resolve import draft_config
+from ..._operations.names import match_features
+from ..._operations.take import take_features
+from ..._plan.plan import Plan
+from ..._statistics.suitability import caveats, recompute_key
+from ..._storage.urls import path_for_config
+
+
+class Variant(NamedTuple):
+    label: str  # which its files are named after
+    change: str  # in words
+    document: YamlMapping  # its virtual config
+    plan: Plan
+
+
+class _Candidate(NamedTuple):
+    """A feature that may be left out."""
+
+    category: str
+    name: str
+
+
+def leaving_out(
+    plan: Plan, interior: LamEntry, features: Sequence[str], groups: Sequence[str], directory: Path
+) -> list[Variant]:
+    """Make views of `interior`, to be written to `directory`."""
+    choices = [(candidate.name, [candidate]) for candidate in _left_out_alone(plan, features, groups)]
+    choices += [_parse_group(plan, group) for group in groups]
+    base = path_for_config(str(interior.opened_by), directory)
+    return [_without(plan, label, candidates, base) for label, candidates in choices]
+
+
+def _without(plan: Plan, label: str, candidates: Sequence[_Candidate], base: str) -> Variant:
+    subsetting = {}
+    for name in dict.fromkeys(candidate.category for candidate in candidates):
+        category = plan.categories[name]
+        dropped = [candidate.name for candidate in candidates if candidate.category == name]
+        kept = [column for column, feature in enumerate(category.names) if feature not in dropped]
+        if name == "state" and not kept:
+            raise ConfigError(f"leaving out {label} leaves no state feature to train on.", "Leave out less.")
+        subsetting[category.feature_dim] = {"drop": dropped}
+        plan = take_features(plan, name, kept)
+    change = f"leaves out {listing((candidate.name for candidate in candidates), most=6)}"
+    return Variant(
+        f"without_{label}", change, {"base_datastore_config_path": base, "subsetting": subsetting}, plan
+    )
+
+
+def _left_out_alone(plan: Plan, features: Sequence[str], groups: Sequence[str]) -> list[_Candidate]:
+    """Without any choice, every feature is left out in turn, unless it is the only one of the state."""
+    if features or groups:
+        return _matching(plan, features, "--feature")
+    return [
+        _Candidate(category.name, feature.name)
+        for category, feature in plan.features()
+        if category.name != "state" or len(category.features) > 1
+    ]
+
+
+def _parse_group(plan: Plan, group: str) -> tuple[str, list[_Candidate]]:
+    name, _, patterns = group.partition("=")
+    if not name or not patterns:
+        raise ConfigError(f"--group is '{group}'.", "Write it as in --group 'wind=u*,v*'.")
+    return name, _matching(plan, [pattern.strip() for pattern in patterns.split(",")], f"--group {name}")
+
+
+def _matching(plan: Plan, patterns: Sequence[str], key: str) -> list[_Candidate]:
+    places = (place for pattern in patterns for place in match_features(plan, pattern, key))
+    return [_Candidate(place.category, place.name_in(plan)) for place in dict.fromkeys(places)]
+
+
+def varying(datastore: Datastore, interior: LamEntry, option: str, directory: Path) -> list[Variant]:
+    """Make copies of the datastore's config, each with one value replaced. An mdp config gets views."""
+    keys, values = _parse_variation(option)
+    config = datastore.config
+    if isinstance(config, VirtualConfig):
+        document, path = config.document, config.path
+    else:
+        document, path = {"base_datastore_config_path": str(interior.config)}, interior.config
+    variants = []
+    for value in values:
+        assignment = f"{'.'.join(keys)}: {_value_text(value)}"
+        try:
+            varied = _with_value(document, keys, value)
+            # Under the config's own name, a view of it would seem to be its own base.
+            plan = draft_config(virtual_config(varied, path, entry=directory / "variant.yaml")).plan
+        except VirtualMDPError as error:
+            raise ConfigError(error.cause, error.remedy, where=f"--vary, with {assignment}") from error
+        if varied.get("statistics") is None and _needs_own_statistics(plan, datastore.plan):
+            varied["statistics"] = recompute_key(datastore.plan)
+        label = f"{'.'.join(keys).removeprefix('subsetting.')}_{_value_text(value).strip('[]{}')}"
+        variants.append(
+            Variant(label.replace(", ", "+"), assignment, relocated(varied, path, directory), plan)
+        )
+    return variants
+
+
+def _needs_own_statistics(plan: Plan, baseline: Plan) -> bool:
+    """Statistics that fit the baseline no better are left alone, or they would be a second change."""
+    return "train" in plan.splits and not set(caveats(plan)) <= set(caveats(baseline))
+
+
+def _value_text(value: YamlValue) -> str:
+    return inline_yaml(value) if value is None or isinstance(value, dict | list) else text_of(value)
+
+
+def _parse_variation(option: str) -> tuple[list[str], list[YamlValue]]:
+    key, _, text = option.partition("=")
+    keys = key.strip().split(".")
+    try:
+        values = parse_yaml(f"values: [{text}]")["values"]
+    except ConfigError:
+        values = []
+    if not (values and all(keys) and isinstance(values, list)):
+        raise ConfigError(
+            f"--vary is '{option}'.",
+            "Write it as in --vary subsetting.time.start=2010,2015. Each value is YAML, so a list goes in "
+            "brackets, and a glob in quotes.",
+        )
+    return keys, values
+
+
+def _with_value(document: YamlMapping, keys: Sequence[str], value: YamlValue) -> dict[str, YamlValue]:
+    """Copy a document with one value replaced. A null removes the key."""
+    key, *deeper = keys
+    if deeper:
+        section = {} if document.get(key) is None else document[key]
+        if not isinstance(section, dict):
+            raise ConfigError(
+                f"{key} is {_value_text(section)}, which has no key {deeper[0]}.", f"Vary {key} as a whole."
+            )
+        value = _with_value(section, deeper, value) or None
+    return {name: item for name, item in {**document, key: value}.items() if name != key or item is not None}
