@@ -1,0 +1,1 @@
+"""`vmdp lam results`, which needs neither torch nor neural-lam."""

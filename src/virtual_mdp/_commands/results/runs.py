@@ -1,0 +1,136 @@
+"""Reading evaluated runs, and lining them up by feature name and lead time."""
+
+import io
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.digests import digest
+from ..._core.errors import ConfigError, listing, suggest, warn
+from ..._storage import evaluations
+from ..._storage.evaluations import Evaluation
+
+_EVALUATE = "Evaluate it with `vmdp lam train_model --eval test --load CHECKPOINT`."
+BASELINE = "baseline"
+
+
+class Row(NamedTuple):
+    """A feature is the same in two runs only if its units are."""
+
+    feature: str
+    units: str
+    lead_seconds: float
+
+    @property
+    def lead_text(self) -> str:
+        return f"{self.lead_seconds / 3600:g} h"
+
+
+class Run(NamedTuple):
+    name: str
+    record: Evaluation
+    errors: dict[Row, float]
+
+
+class Results(NamedTuple):
+    metric: str
+    runs: list[Run]  # the baseline first
+
+    @property
+    def title(self) -> str:
+        return f"{self.metric.upper()} on the {self.runs[0].record['split']} split"
+
+    @property
+    def rows(self) -> list[Row]:
+        """Features are in the order in which they first come, each with its lead times rising."""
+        rows = list(dict.fromkeys(row for run in self.runs for row in run.errors))
+        order = {feature: place for place, feature in enumerate(dict.fromkeys(row[:2] for row in rows))}
+        return sorted(rows, key=lambda row: (order[row[:2]], row.lead_seconds))
+
+    def change(self, run: Run, row: Row) -> float | None:
+        """Give the change against the baseline in per cent, if both have that row."""
+        baseline, error = self.runs[0].errors.get(row), run.errors.get(row)
+        return 100 * (error - baseline) / baseline if baseline and error is not None else None
+
+
+def read_results(given: Sequence[Path], metric: str, baseline: Path | None) -> Results:
+    """The baseline is the one asked for, or else the run named `baseline`, or else the first."""
+    named = [
+        directory for path in ([baseline] if baseline else []) + list(given) for directory in _runs_at(path)
+    ]
+    directories = list({os.path.realpath(directory): directory for directory in named}.values())
+    if baseline is None:
+        directories.sort(key=lambda directory: directory.name != BASELINE)
+    runs = [
+        _read(directory, name, metric)
+        for directory, name in zip(directories, _names(directories), strict=True)
+    ]
+    for run in runs[1:]:
+        if unlike := list(_unlike(run.record, runs[0].record)):
+            warn(f"{run.name} was evaluated on {' and '.join(unlike)}, so its errors are not like for like.")
+    return Results(metric, runs)
+
+
+def _runs_at(path: Path) -> list[Path]:
+    """A path is a run, a CSV file of one, or a directory of runs."""
+    if path.is_file() and path.match("test_*.csv"):
+        return [path.parent]
+    if not path.is_dir():
+        raise ConfigError(f"{path} is not a directory.", "Give a run's directory, as in runs/NAME.")
+    if _is_evaluated(path):
+        return [path]
+    children = sorted(child for child in path.iterdir() if child.is_dir())
+    found = list(filter(_is_evaluated, children))
+    if not found:
+        raise ConfigError(f"{path} holds no test_rmse.csv, so it is not an evaluated run.", _EVALUATE)
+    if pending := [
+        child.name for child in children if child not in found and (child / "checkpoints").is_dir()
+    ]:
+        warn(f"These runs in {path} are left out, since they are not evaluated: {listing(pending)}.")
+    return found
+
+
+def _is_evaluated(directory: Path) -> bool:
+    return evaluations.metric_path(directory, "rmse").is_file()
+
+
+def _names(directories: Sequence[Path]) -> list[str]:
+    """Name each by as few of the last parts of its path as tell them all apart."""
+    length = 1
+    while len({directory.parts[-length:] for directory in directories}) < len(directories):
+        length += 1
+    return [str(Path(*directory.parts[-length:])) for directory in directories]
+
+
+def _read(directory: Path, name: str, metric: str) -> Run:
+    record, path = evaluations.read_record(directory), evaluations.metric_path(directory, metric)
+    if record is None:
+        raise ConfigError(
+            f"{directory} has no {evaluations.RECORD_FILE}, so nothing says which feature each column is.",
+            _EVALUATE,
+        )
+    if metric not in record["checksums"]:
+        raise ConfigError(f"{directory} has no metric '{metric}'.", suggest(metric, record["checksums"]))
+    content = path.read_bytes() if path.is_file() else b""
+    if digest(content) != record["checksums"][metric]:
+        raise ConfigError(
+            f"{path} was changed after its evaluation, so its columns may be of other features.", _EVALUATE
+        )
+    table = np.loadtxt(io.BytesIO(content), delimiter=",", ndmin=2)
+    errors = {
+        Row(feature, units, lead): float(table[row, column])
+        for column, (feature, units) in enumerate(zip(record["features"], record["units"], strict=True))
+        for row, lead in enumerate(record["lead_seconds"])
+    }
+    return Run(name, record, errors)
+
+
+def _unlike(record: Evaluation, baseline: Evaluation) -> Iterator[str]:
+    if record["period"] != baseline["period"]:
+        periods = ("{} to {}, {} steps".format(*each["period"]) for each in (record, baseline))
+        yield "other times ({}, against the baseline's {})".format(*periods)
+    if record["points"] != baseline["points"]:
+        yield f"other points ({record['point_count']:,}, against the baseline's {baseline['point_count']:,})"

@@ -1,0 +1,41 @@
+"""Recording what the rows and columns of an evaluation's CSV files are, which neural-lam does not."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._core.digests import digest
+from .._storage import evaluations
+
+
+def on_test_epoch_end(stock: Callable[..., None], model: Any) -> None:
+    directory = getattr(model.logger, "save_dir", None)
+    if directory is None or not model.trainer.is_global_zero:
+        stock(model)
+        return
+    # neural-lam counts on its example maps, or on its logger, to have made the directory.
+    Path(directory).mkdir(parents=True, exist_ok=True)
+    stock(model)
+    if evaluations.metric_path(Path(directory), "rmse").exists():
+        evaluations.write_record(Path(directory), _describe(model, Path(directory)))
+
+
+def _describe(model: Any, run: Path) -> evaluations.Evaluation:
+    datastore = model.datastore
+    split = str(getattr(model.trainer.datamodule, "eval_split", "test"))
+    state = datastore.get_dataarray("state", split)
+    moments = np.datetime_as_string(state["analysis_time" if datastore.is_forecast else "time"].values, "m")
+    is_interior = datastore.boundary_mask.values == 0
+    row_count = len(evaluations.metric_path(run, "rmse").read_bytes().splitlines())
+    return {
+        "features": list(datastore.get_vars_names("state")),
+        "units": list(datastore.get_vars_units("state")),
+        "lead_seconds": [datastore.step_length.total_seconds() * (row + 1) for row in range(row_count)],
+        "split": split,
+        "period": [str(moments[0]), str(moments[-1]), len(moments)],
+        "points": digest(np.asarray(datastore.get_xy("state", stacked=True), np.float32)[is_interior]),
+        "point_count": int(is_interior.sum()),
+        "checksums": evaluations.checksums_in(run),
+    }
