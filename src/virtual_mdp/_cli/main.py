@@ -5,7 +5,7 @@ import sys
 import traceback
 import warnings
 
-from .._core.errors import VirtualMDPError, VirtualMDPWarning
+from .._core.errors import NonFiniteBatchError, VirtualMDPError, VirtualMDPWarning
 from .._core.text import printable
 from .._storage.urls import redact
 from .arguments import app
@@ -29,7 +29,7 @@ def main() -> None:
             traceback.print_exc()
         if isinstance(error, VirtualMDPError):
             _report("error", error)
-            sys.exit(_BAD_INPUT)
+            sys.exit(_TRAINING_FAILED if isinstance(error, NonFiniteBatchError) else _BAD_INPUT)
         _report("error", _crash_text(error))
         sys.exit(_TRAINING_FAILED if _arose_in_neural_lam(error) else _CRASH)
 

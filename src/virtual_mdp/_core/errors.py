@@ -77,6 +77,10 @@ class ChangedError(DataError):
     """Stored data is not what it was when it was opened, pinned or built from."""
 
 
+class NonFiniteBatchError(DataError):
+    """Training has met values that would make its loss NaN."""
+
+
 class BuildNeededError(_CauseAndRemedyError):
     """`vmdp build` has to run before the datastore can be opened."""
 

@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 
 from .._config.loading import Config
 from .._config.mdp_config import MdpConfig
+from .._config.virtual_config import BaseReference, VirtualConfig
 from .._core.digests import digest
 from .._core.errors import listing, warn
 from .._formats.base_kind import OpenedBase
@@ -82,6 +83,25 @@ class Datastore:
         coords = self.plan.coords.assign_attrs({LINEAGE_ATTRIBUTE: json.dumps(self.lineage)})
         return replace(self.plan, coords=coords)
 
+    @property
+    def lender(self) -> str | None:
+        """The datastore whose statistics it takes on purpose, by its own `statistics.from` or a base's."""
+        config = self.config
+        if not isinstance(config, VirtualConfig) or config.recomputes_statistics:
+            return None
+        return (
+            config.statistics.name if isinstance(config.statistics, BaseReference) else self.bases[0].lender
+        )
+
+    @property
+    def statistics_remedy(self) -> str:
+        """Every message about unsuitable statistics ends in this, so that none undoes another's advice."""
+        recompute = f"`statistics: {recompute_key(self.plan)}` and run `vmdp build`"
+        if self.lender:
+            return f"A checkpoint from {self.lender} needs them even so. For a new model, set {recompute}."
+        borrow = "`statistics: {from: <the config it was trained on>}`"
+        return f"Set {recompute}. To fine-tune a checkpoint, set {borrow}."
+
     def caveats(self) -> list[Caveat]:
         """Return the doubts about its statistics that deserve a warning."""
         return [caveat for caveat in caveats(self.plan) if self.accepted.get(caveat, True)]
@@ -91,8 +111,7 @@ class Datastore:
         if doubts := self.caveats():
             messages.append(
                 f"{self.name}: the inherited statistics no longer describe the data: "
-                f"{'; '.join(caveat.text for caveat in doubts)}. "
-                f"Set `statistics: {recompute_key(self.plan)}` and run `vmdp build`."
+                f"{'; '.join(caveat.text for caveat in doubts)}. {self.statistics_remedy}"
             )
         messages += filter(None, (member._hidden_build_warning for member in self.family()))
         if gaps := self.plan.gap_texts():

@@ -1,11 +1,13 @@
 """Whether statistics that were taken from other data still describe this data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from .._core import times
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat, Origin, StatisticKey
+
+_ORDINALS = {1: "first", 2: "second", 3: "third"}
 
 
 def recompute_key(plan: Plan) -> str:
@@ -26,6 +28,10 @@ def difference_orders(plan: Plan) -> dict[str, int]:
         for feature in (plan.categories["state"].features if "state" in plan.categories else ())
         if feature.origin and StatisticKey("train", "diff_std") in feature.origin.keys
     }
+
+
+def difference_text(orders: Iterable[int]) -> str:
+    return " or ".join(_ORDINALS.get(order, f"{order}th") for order in sorted(orders)) + " difference"
 
 
 def caveats(plan: Plan) -> list[Caveat]:

@@ -1,7 +1,7 @@
 """Finding what would spoil a training run, before it starts."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from itertools import chain
 
 import numpy as np
 from neural_lam.config import NeuralLAMConfig
@@ -10,24 +10,14 @@ from .._core import times
 from .._core.errors import VirtualMDPError, listing
 from .._plan.grid import IS_OUTER
 from .._plan.plan import Plan
-from .._plan.statistic_origins import StatisticKey
-from .._statistics.suitability import caveats, difference_orders, recompute_key
+from .._statistics.suitability import difference_orders, difference_text
 from . import _graphs
-from ._conventions import DifferenceConvention, difference_text
+from ._conventions import DifferenceConvention
 from ._datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
+from ._findings import Finding, Level, error_finding
 from ._training_options import TrainingOptions
+from ._value_checks import check_fields, check_statistics
 from ._windows import sample_starts, window_length
-
-_Level: TypeAlias = Literal["ok", "warning", "error"]
-
-
-class Finding(NamedTuple):
-    level: _Level
-    text: str
-
-
-def error_finding(error: VirtualMDPError) -> Finding:
-    return Finding("error", f"{error.finding}. {error.remedy}".rstrip())
 
 
 def run_checks(
@@ -42,11 +32,17 @@ def run_checks(
     checks = (
         _check_samples(datastore, internals.plan, options),
         _check_grid(datastore, internals, options),
-        _check_statistics(datastore, internals),
-        _check_convention(internals.plan, internals.base_convention),
+        check_statistics(datastore),
+        check_fields(datastore, options.splits),
+        # Whoever borrows statistics compares with their lender, and not with the base.
+        _check_convention(internals.plan, None if internals.lender else internals.base_convention),
         _check_feature_names(config, datastore),
         _check_graph(datastore, options),
-        *(_check_boundary(boundary) for boundary in boundaries if isinstance(boundary, VirtualMDPDatastore)),
+        *(
+            _check_boundary(boundary, options)
+            for boundary in boundaries
+            if isinstance(boundary, VirtualMDPDatastore)
+        ),
     )
     findings: list[Finding] = []
     for check in checks:
@@ -66,9 +62,8 @@ def _check_samples(datastore: VirtualMDPDatastore, plan: Plan, options: Training
         )
     if plan.gap_texts() and not datastore.is_forecast:
         yield Finding("warning", f"gaps in time: {listing(plan.gap_texts(), most=5)}")
-    needed_splits = [options.eval] if options.eval else ["train", "val"]
     for split in ("train", "val", "test"):
-        level: _Level = "error" if split in needed_splits else "warning"
+        level: Level = "error" if split in options.splits else "warning"
         if split in plan.splits:
             yield _check_split(datastore, split, options, level)
         else:
@@ -76,7 +71,7 @@ def _check_samples(datastore: VirtualMDPDatastore, plan: Plan, options: Training
 
 
 def _check_split(
-    datastore: VirtualMDPDatastore, split: str, options: TrainingOptions, problem_level: _Level
+    datastore: VirtualMDPDatastore, split: str, options: TrainingOptions, problem_level: Level
 ) -> Finding:
     """Count the samples of a split, or say why it cannot be sampled."""
     state = datastore.get_dataarray("state", split)
@@ -135,51 +130,11 @@ def _check_grid(
         _ = datastore.coords_projection  # Evaluation draws maps, and this raises if it could not.
 
 
-def _check_boundary(boundary: VirtualMDPDatastore) -> Iterator[Finding]:
+def _check_boundary(boundary: VirtualMDPDatastore, options: TrainingOptions) -> Iterator[Finding]:
     internals = internals_of(boundary)
     yield Finding("ok", f"boundary: {internals.grid.text}, from {internals.plan.name}")
-    for level, text in _check_statistics(boundary, internals):
+    for level, text in chain(check_statistics(boundary), check_fields(boundary, options.splits)):
         yield Finding(level, f"boundary: {text}")
-
-
-def _check_statistics(datastore: VirtualMDPDatastore, internals: DatastoreInternals) -> Iterator[Finding]:
-    is_sound = True
-    for category in ("state", "forcing", "static"):
-        for finding in _unusable_deviations(datastore, internals, category):
-            is_sound = False
-            yield finding
-    for caveat in caveats(internals.plan):
-        is_sound = False
-        yield Finding("warning", f"the statistics were taken from other data: {caveat.text}")
-    if is_sound:
-        yield Finding("ok", "statistics: they describe this data, and no std is zero or NaN")
-
-
-def _unusable_deviations(
-    datastore: VirtualMDPDatastore, internals: DatastoreInternals, category: str
-) -> Iterator[Finding]:
-    """neural-lam divides by the standard deviations, so each feature needs a single positive one."""
-    names = np.array(datastore.get_vars_names(category))
-    if not len(names):
-        return
-    datastore.get_standardization_dataarray(category)  # This raises if a statistic is missing.
-    for op in ("std", "diff_std") if category == "state" else ("std",):
-        deviations = internals.dataset[StatisticKey("train", op).variable_name(category)]
-        if unreduced_dims := [dim for dim in deviations.dims if dim != f"{category}_feature"]:
-            yield Finding(
-                "error",
-                f"the {category} statistics are per {listing(unreduced_dims)}. "
-                "Add that to their `dims` under `splitting`, and set "
-                f"`statistics: {recompute_key(internals.plan)}`.",
-            )
-            continue
-        is_usable = np.isfinite(deviations.values) & (deviations.values > 0)
-        if not is_usable.all():
-            yield Finding(
-                "error",
-                f"{op} is zero or NaN for the {category} features {listing(names[~is_usable])}. Drop them, "
-                "or widen the train split.",
-            )
 
 
 def _check_convention(plan: Plan, base: DifferenceConvention | None) -> Iterator[Finding]:

@@ -1,12 +1,9 @@
 """Which difference in time a base's `diff_std` is of. neural-lam scales its loss by that statistic."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._datastore.datastore import Datastore
 from .._statistics.suitability import difference_orders, recompute_key
-
-_ORDINALS = {1: "first", 2: "second", 3: "third"}
 
 
 class DifferenceConvention(NamedTuple):
@@ -23,7 +20,3 @@ def base_convention(datastore: Datastore) -> DifferenceConvention | None:
         if orders := frozenset(difference_orders(datastore.plan).values()):
             convention = DifferenceConvention(datastore.name, orders, recompute_key(datastore.plan))
     return convention
-
-
-def difference_text(orders: Iterable[int]) -> str:
-    return " or ".join(_ORDINALS.get(order, f"{order}th") for order in sorted(orders)) + " difference"

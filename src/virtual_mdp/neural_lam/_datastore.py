@@ -14,6 +14,7 @@ import zstandard
 from neural_lam.datastore import MDPDatastore
 from neural_lam.datastore.base import CartesianGridShape
 
+from .._auditing.measuring import cache_directories
 from .._config.lam_entries import KIND
 from .._config.mdp_config import lookup
 from .._core import times
@@ -28,7 +29,7 @@ from .._operations.time_axis import with_leads_as_durations
 from .._plan.features import GRID
 from .._plan.grid import Grid
 from .._plan.plan import Plan
-from .._plan.statistic_origins import StatisticKey
+from .._plan.statistic_origins import Caveat, StatisticKey
 from .._reading.lazy_dataset import to_dataset
 from .._statistics.suitability import recompute_key
 from .._storage.urls import without_secrets
@@ -71,6 +72,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         self._config_path = Path(opened.name)
         self._plan = as_trained_on(with_leads_as_durations(opened.described_plan))
         self._base_convention = base_convention(opened)
+        self._caches, self._doubts, self._lender = cache_directories(opened), opened.caveats(), opened.lender
         self._use(self._open_dataset())
         self._n_boundary_points = next(
             width
@@ -273,6 +275,10 @@ class DatastoreInternals(NamedTuple):
     nodes: Nodes
     n_boundary_points: int
     base_convention: DifferenceConvention | None
+    doubts: list[Caveat]  # about its statistics
+    lender: str | None  # of its statistics
+    caches: list[Path]
+    reads_the_plan: bool
 
 
 def internals_of(datastore: VirtualMDPDatastore) -> DatastoreInternals:
@@ -284,6 +290,10 @@ def internals_of(datastore: VirtualMDPDatastore) -> DatastoreInternals:
         nodes=datastore._nodes,
         n_boundary_points=datastore._n_boundary_points,
         base_convention=datastore._base_convention,
+        doubts=datastore._doubts,
+        lender=datastore._lender,
+        caches=datastore._caches,
+        reads_the_plan=datastore._ds is datastore._dataset_of_the_plan,
     )
 
 
@@ -292,7 +302,7 @@ def _refuse_misleading_statistics(opened: Datastore) -> None:
     if refused:
         raise UnsuitableStatisticsError(
             f"the inherited statistics would mislead the training: {'; '.join(refused)}.",
-            f"In a virtual config, set `statistics: {recompute_key(opened.plan)}` and run `vmdp build`. "
-            "To train with them all the same, spell out `statistics: inherit`.",
+            f"{opened.statistics_remedy} To train with them all the same, spell out `statistics: inherit`. "
+            "Each of these goes in a virtual config.",
             where=opened.name,
         )

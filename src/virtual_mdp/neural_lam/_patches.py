@@ -1,18 +1,14 @@
 """All that is changed in neural-lam at run time, for want of hooks there."""
 
-import argparse
-import dataclasses
 import functools
-import importlib
 import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
 import pytorch_lightning
-import torch
 
-from . import _checkpoints, _maps
+from . import _batch_guard, _checkpoints, _evaluations, _maps
 from ._data_module import FastDataModule
 from ._datastore import VirtualMDPDatastore
 from ._fit import member
@@ -20,7 +16,7 @@ from ._lam_config import load_config_and_datastore
 
 
 def install() -> None:
-    """Register our kind of datastore, and hook into configs, checkpoints and maps."""
+    """Register our kind of datastore, and hook into configs, batches, checkpoints, results and maps."""
     member("datastore", "DATASTORES")[VirtualMDPDatastore.SHORT_NAME] = VirtualMDPDatastore
     _replace_config_loader()
     # The class that trains has had several names.
@@ -28,6 +24,8 @@ def install() -> None:
         if model.__module__.startswith("neural_lam."):
             _wrap(model, "on_save_checkpoint", _on_save_checkpoint)
             _wrap(model, "on_load_checkpoint", _on_load_checkpoint)
+            _wrap(model, "on_after_batch_transfer", _batch_guard.on_after_batch_transfer)
+            _wrap(model, "on_test_epoch_end", _evaluations.on_test_epoch_end)
             _wrap(model, "plot_examples", _maps.plot_examples)
     drawing = sys.modules.get("neural_lam.vis")
     _wrap(drawing, "plot_spatial_error", _maps.plot_spatial_error)
@@ -72,11 +70,7 @@ def train(arguments: list[str], is_fast: bool) -> None:
     """Run train_model so that a failure raises, `--load` works, and several CPU ranks can be asked for."""
     main, stock_module = member("train_model", "main"), member("train_model", "WeatherDataModule")
     stock_trainer = pytorch_lightning.Trainer
-    # A checkpoint holds neural-lam's arguments and config, and torch loads only classes that it was told of.
-    config_members = vars(importlib.import_module("neural_lam.config")).values()
-    torch.serialization.add_safe_globals(
-        [argparse.Namespace, *filter(dataclasses.is_dataclass, config_members)]
-    )
+    _checkpoints.allow_loading()
 
     def trainer(*, accelerator: str, devices: list[int] | int | str, **kwargs: object) -> object:
         # neural-lam passes a list of device numbers, which Lightning takes only for GPUs.

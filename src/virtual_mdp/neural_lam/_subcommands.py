@@ -13,14 +13,18 @@ from neural_lam.datastore.base import BaseDatastore
 from .._config.lam_entries import KIND
 from .._core.errors import ConfigError, UnsuitableStatisticsError
 from .._core.text import printable
-from .._storage.atomic import writing_to
+from .._storage.atomic import locked, writing_to
 from . import _graphs, _patches
-from ._checks import Finding, error_finding, run_checks
+from ._checks import run_checks
 from ._datastore import VirtualMDPDatastore
+from ._findings import Finding, error_finding
 from ._fit import member
 from ._full_copy import warn_of_full_copy
 from ._lam_config import LamConfig, datastores_in, read_lam_config
+from ._speed import measure_speed
 from ._training_options import STOCK_SAMPLER_FLAG, parse_training_options
+
+_IF_MISSING_FLAG = "--if_missing"
 
 
 def _wants_help(arguments: list[str]) -> bool:
@@ -68,10 +72,13 @@ def check(arguments: list[str]) -> int:
     try:
         config, datastores = _load(options.config_path)
     except UnsuitableStatisticsError as error:
-        findings = [error_finding(error)]
-    else:
-        findings = run_checks(config, datastores, options)
-    return 0 if _report(findings) else 1
+        _report([error_finding(error)])
+        return 1
+    if not _report(run_checks(config, datastores, options)):
+        return 1
+    if options.speed:
+        _report([measure_speed(datastores[0], options)])
+    return 0
 
 
 def train_model(arguments: list[str]) -> int:
@@ -96,21 +103,28 @@ def _create_graph(module: str, arguments: list[str]) -> int:
     parser.add_argument("--config_path")
     parser.add_argument("--name", default="multiscale")
     options = parser.parse_known_args(arguments)[0]
+    only_if_missing = _IF_MISSING_FLAG in arguments
+    arguments = [argument for argument in arguments if argument != _IF_MISSING_FLAG]
     if _wants_help(arguments):
+        print(f"vmdp adds {_IF_MISSING_FLAG}, to keep a graph of that name which fits the grid.\n")
         neural_lam_cli(arguments)  # This prints the help and exits.
     _, (datastore, *_) = _load(options.config_path)
     directory = _graphs.graph_directory(datastore, options.name)
-    if _graphs.exists(directory) and (mismatch := _graphs.mismatch(datastore, directory)):
-        raise ConfigError(
-            f"Another datastore may be using it: {mismatch}.", "Choose another --name, or delete that graph."
-        )
-    with writing_to(
-        directory,
-        "set `graph_path` in a virtual config to a directory of your own",
-    ):
-        directory.mkdir(parents=True, exist_ok=True)
-    neural_lam_cli(arguments)
-    _graphs.record_grid(datastore, directory)
+    if not (only_if_missing and _graphs.exists(directory)):
+        with writing_to(directory, "set `graph_path` in a virtual config to a directory of your own"):
+            directory.mkdir(parents=True, exist_ok=True)
+    # The tasks of a SLURM array all come here at once.
+    with locked(directory.with_name(f".{directory.name}.lock")):
+        if _graphs.exists(directory) and (mismatch := _graphs.mismatch(datastore, directory)):
+            raise ConfigError(
+                f"Another datastore may be using it: {mismatch}.",
+                "Choose another --name, or delete that graph.",
+            )
+        if only_if_missing and _graphs.exists(directory):
+            print(f"Kept {printable(str(directory))}")
+            return 0
+        neural_lam_cli(arguments)
+        _graphs.record_grid(datastore, directory)
     print(f"Wrote {printable(str(directory))}")
     return 0
 

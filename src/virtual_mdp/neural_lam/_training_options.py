@@ -21,6 +21,14 @@ class TrainingOptions:
     num_future_forcing_steps: int
     load_single_member: bool
     stock_sampler: bool
+    batch_size: int
+    num_workers: int
+    speed: bool
+
+    @property
+    def splits(self) -> list[str]:
+        """Those that the run reads."""
+        return [self.eval] if self.eval else ["train", "val"]
 
 
 def parse_training_options(command: str, arguments: list[str]) -> TrainingOptions:
@@ -43,6 +51,8 @@ def _parser(command: str) -> argparse.ArgumentParser:
         "ar_steps_eval": 10,
         "num_past_forcing_steps": 1,
         "num_future_forcing_steps": 1,
+        "batch_size": 4,
+        "num_workers": 16,
     }
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default)
@@ -50,4 +60,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     parser.add_argument(
         STOCK_SAMPLER_FLAG, action="store_true", help="use neural-lam's own sampler and loader"
     )
+    if command == "check":
+        parser.add_argument("--speed", action="store_true", help="time the loader for a few seconds")
+    parser.set_defaults(speed=False)
     return parser

@@ -1,0 +1,127 @@
+"""Checking the numbers that training would meet: the statistics, and the fields whose moments are known."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .._auditing.findings import FeatureReport
+from .._auditing.measuring import audit_what_is_cached
+from .._core.errors import listing
+from .._core.text import command_text
+from .._plan.plan import Plan
+from .._plan.statistic_origins import StatisticKey
+from .._statistics.suitability import recompute_key
+from ._datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
+from ._findings import Finding, Level
+
+# No weather is this large in any usual unit. A fill value such as 1e20 makes a std so, even if it is rare.
+_ABSURD = 1e14
+# A std below this share of the mean is the rounding of a constant in float32.
+_ROUNDING = 1e-7
+_MOST_FINDINGS = 10
+
+
+def check_statistics(datastore: VirtualMDPDatastore) -> Iterator[Finding]:
+    internals = internals_of(datastore)
+    findings = [
+        finding
+        for category in ("state", "forcing", "static")
+        for finding in _unusable_statistics(datastore, internals, category)
+    ]
+    findings += [
+        Finding("warning", f"the statistics were taken from other data: {caveat.text}")
+        for caveat in internals.doubts
+    ]
+    whose = f"are those of {internals.lender}" if internals.lender else "describe this data"
+    yield from findings or [Finding("ok", f"statistics: they {whose}, and none is zero, NaN or absurd")]
+
+
+def _unusable_statistics(
+    datastore: VirtualMDPDatastore, internals: DatastoreInternals, category: str
+) -> Iterator[Finding]:
+    """neural-lam subtracts the means and divides by the deviations, so each feature needs one of each."""
+    names = np.array(datastore.get_vars_names(category))
+    if not len(names):
+        return
+    datastore.get_standardization_dataarray(category)  # This raises if a statistic is missing.
+    ops = ("mean", "std", "diff_mean", "diff_std") if category == "state" else ("mean", "std")
+    statistics = {op: internals.dataset[StatisticKey("train", op).variable_name(category)] for op in ops}
+    recompute = f"`statistics: {recompute_key(internals.plan)}`"
+    if unreduced := {
+        dim for each in statistics.values() for dim in each.dims if dim != f"{category}_feature"
+    }:
+        yield Finding(
+            "error",
+            f"the {category} statistics are per {listing(sorted(map(str, unreduced)))}. "
+            f"Add that to their `dims` under `splitting`, and set {recompute}.",
+        )
+        return
+    values = {op: np.broadcast_to(statistic.values, names.shape) for op, statistic in statistics.items()}
+    for op, numbers in values.items():
+        is_unusable = np.zeros(len(names), bool)
+        if op.endswith("std"):
+            is_unusable = ~(numbers > (_ROUNDING * np.abs(values["mean"]) if op == "std" else 0))
+            is_unusable &= ~(np.abs(values["mean"]) >= _ABSURD)
+        if is_unusable.any():
+            yield Finding(
+                "error",
+                f"{op} is zero or NaN for the {category} features {listing(names[is_unusable])}. Drop them, "
+                "or widen the train split.",
+            )
+        if (is_absurd := ~(np.abs(numbers) < _ABSURD) & ~is_unusable).any():
+            found = listing(
+                f"{number:.3g} for {name}"
+                for name, number in zip(names[is_absurd], numbers[is_absurd], strict=True)
+            )
+            yield Finding(
+                "error",
+                f"the {op} of {category} is {found}, so it was taken over fill values or NaN. "
+                f"Drop what {_audit_command(datastore)} lists, and set {recompute}.",
+            )
+
+
+def _audit_command(datastore: VirtualMDPDatastore) -> str:
+    return command_text("vmdp", "audit", datastore.config["config_path"])
+
+
+def check_fields(datastore: VirtualMDPDatastore, splits: Sequence[str]) -> Iterator[Finding]:
+    """A field that is not finite is an error in `splits`. Whatever else an audit finds is a warning."""
+    internals = internals_of(datastore)
+    plan, audit = internals.plan, _audit_command(datastore)
+    # A subclass may have replaced the values, and the moments then say nothing of them.
+    reports = list(audit_what_is_cached(plan, internals.caches)) if internals.reads_the_plan else []
+    findings = [finding for report in reports for finding in _of_feature(plan, report, splits)]
+    findings.sort(key=lambda finding: finding.level != "error")
+    yield from findings[:_MOST_FINDINGS]
+    if findings:
+        more = (
+            f"{len(findings) - _MOST_FINDINGS:,} more are left out. "
+            if len(findings) > _MOST_FINDINGS
+            else ""
+        )
+        yield Finding(findings[0].level, f"fields: {more}{audit} lists them all, with what to drop.")
+        return
+    known, total = (
+        sum(len(report.steps) for report in reports),
+        sum(each.length for _, each in plan.features()),
+    )
+    if known == total:
+        yield Finding("ok", f"fields: none of the {total:,} is bad, by their cached moments")
+    else:
+        yield Finding("ok", f"fields: {total - known:,} of {total:,} were never measured, which {audit} does")
+
+
+def _of_feature(plan: Plan, report: FeatureReport, splits: Sequence[str]) -> Iterator[Finding]:
+    name, along = f"{report.category} {report.feature.name}", report.feature.along
+    if report.masked_points:
+        yield Finding(
+            "error",
+            f"{name} is NaN at {report.masked_points:,} points throughout. Fill them in a derived feature, "
+            "leave them out with `mask`, or drop it.",
+        )
+    used = [plan.split_steps(split) for split in splits if split in plan.splits]
+    for kind, steps, detail in report.findings:
+        is_used = not along or any(steps.start < each.stop and each.start < steps.stop for each in used)
+        level: Level = "error" if is_used and kind in ("nan", "infinite") else "warning"
+        ends = dict.fromkeys(plan.axis(along).text(steps[end]) for end in (0, -1)) if along else {}
+        yield Finding(level, f"{name}{' at ' if along else ''}{' to '.join(ends)}: {kind}, {detail}")
