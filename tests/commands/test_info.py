@@ -17,6 +17,7 @@ def test_info(weather, tmp_path):
         "step": "PT3H",
         "steps": 40,
         "gaps": [],
+        "left_out": [],
     }
     assert [split["steps"] for split in info["splits"].values()] == [24, 8, 8]
     assert info["bytes"]["stored"] == config.stat().st_size

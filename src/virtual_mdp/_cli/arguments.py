@@ -11,23 +11,30 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer.core import TyperGroup
 
 from .._core.errors import ConfigError, require
 from .._core.text import printable, table_text
+from .help_layout import GroupedByTask
 
 
-def _command_group() -> typer.Typer:
+def _command_group(layout: type[TyperGroup] = TyperGroup) -> typer.Typer:
     """Make a group whose help is plain text, and which leaves exceptions to `main`."""
     return typer.Typer(
-        add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+        cls=layout,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
     )
 
 
-app = _command_group()
+app = _command_group(GroupedByTask)
 lam = _command_group()
 
 ConfigArgument = Annotated[str, typer.Argument(help="A virtual, mdp or neural-lam config, or a dataset.")]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace what is already there.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 SchedulerOption = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")]
 OutputFileOption = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
 OutputDirectoryOption = Annotated[
@@ -63,7 +70,7 @@ def _global_options(
 ) -> None:
     """Virtual datastores for mllam-data-prep and neural-lam: any subset, with no copy.
 
-    Exit status: 0 done, 1 a check found damage or a difference, 2 bad input, 3 a crash.
+    Exit status: 0 done, 1 a check found something or training failed, 2 bad input, 3 a crash.
     """
 
 
@@ -87,7 +94,10 @@ def init(
     output: OutputFileOption,
     overwrite: OverwriteOption = False,
 ) -> None:
-    """Write a commented config: a virtual one for a dataset, or an mdp config for source files."""
+    """Draft a config for a dataset or for source files.
+
+    A dataset gets a virtual config, and source files get an mdp config.
+    """
     from .._commands.init import init
 
     _show(init(files, _absolute(output), overwrite))
@@ -95,14 +105,69 @@ def init(
 
 @app.command()
 def info(
-    config: ConfigArgument, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+    config: Annotated[str, typer.Argument(help="Any config, a dataset, or a .ckpt file.")],
+    as_json: JsonOption = False,
 ) -> None:
-    """Show features, times, splits, lineage and costs."""
-    from .._commands.info import describe, info_text
+    """Show features, units, times, statistics, lineage and costs."""
+    from .._commands.info import checkpoint_text, describe, info_text
     from .._datastore.resolve import open_datastore
 
+    if config.endswith(".ckpt"):
+        _require_neural_lam("Reading a checkpoint")
+        from ..neural_lam import _checkpoints
+
+        recorded = _checkpoints.describe(_absolute(Path(config)))
+        _show(json.dumps(recorded, indent=2) if as_json else checkpoint_text(recorded))
+        return
     description = describe(open_datastore(config).warn())
     _show(json.dumps(description, indent=2) if as_json else info_text(description))
+
+
+@app.command()
+def audit(
+    config: ConfigArgument,
+    as_json: JsonOption = False,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw each feature's range over time.")
+    ] = None,
+    scheduler: SchedulerOption = None,
+) -> None:
+    """Find NaN, sentinels, spikes, stuck fields and gaps.
+
+    It takes one pass over the data, or none if a build or an audit has cached the moments.
+    """
+    from .._commands.audit import audit, audit_text
+
+    found = audit(config, plot and _absolute(plot), scheduler)
+    _show(json.dumps(found, indent=2) if as_json else audit_text(found))
+    raise typer.Exit(1 if found["findings"] else 0)
+
+
+@app.command()
+def diff(
+    a: ConfigArgument,
+    b: ConfigArgument,
+    values: Annotated[
+        bool, typer.Option("--values", help="Read and compare the fields that both have.")
+    ] = False,
+) -> None:
+    """Show how two datastores differ."""
+    from .._commands.comparing.diff import diff
+
+    verdict = diff(a, b, values)
+    _show(verdict.text)
+    raise typer.Exit(0 if verdict.sound else 1)
+
+
+@app.command()
+def dependents(
+    base: Annotated[str, typer.Argument(help="A dataset, a config, a source file, or a directory of those.")],
+    directories: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Where to search.")],
+) -> None:
+    """List the configs, builds and exports that need a base."""
+    from .._commands.dependents import dependents
+
+    _show(dependents(base, list(map(_absolute, directories))))
 
 
 @app.command()
@@ -111,7 +176,7 @@ def build(
     scheduler: SchedulerOption = None,
     force: Annotated[bool, typer.Option("--force", help="Trust no earlier build and no cache.")] = False,
 ) -> None:
-    """Do and store a config's costly work, as far as the config or the data has changed."""
+    """Do and store a config's costly work, or what changed of it."""
     from .._config.loading import each_datastore
 
     for path in each_datastore(config):
@@ -224,12 +289,29 @@ def ablate(
     group: Annotated[
         list[str] | None, typer.Option(metavar="NAME=GLOB,...", help="Leave these out together.")
     ] = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="Give a key of the virtual config each value in turn."),
+    ] = None,
     overwrite: OverwriteOption = False,
 ) -> None:
-    """Write a ready-to-train config per left-out feature or group."""
-    from .._commands.ablate import ablate
+    """Write a study: its configs, and a script that runs them.
 
-    _show(ablate(_absolute(neural_lam_config), _absolute(output), feature or [], group or [], overwrite))
+    With no option, every feature is left out in turn.
+    """
+    from .._commands.ablating.ablate import ablate
+
+    config, directory = _absolute(neural_lam_config), _absolute(output)
+    _show(
+        ablate(
+            config,
+            directory,
+            features=feature or [],
+            groups=group or [],
+            variations=vary or [],
+            overwrite=overwrite,
+        )
+    )
 
 
 @app.command()
@@ -246,16 +328,20 @@ def dedupe(
     raise typer.Exit(0 if verdict.sound else 1)
 
 
+def _require_neural_lam(purpose: str) -> None:
+    require("neural_lam", "neural-lam", purpose)
+    from ..neural_lam._fit import require_fit
+
+    require_fit()
+
+
 def _add_neural_lam_command(name: str, help_text: str) -> None:
     """Add a command of `vmdp lam`. It parses no arguments here, because they are neural-lam's."""
     pass_arguments_on = {"allow_extra_args": True, "ignore_unknown_options": True}
 
     @lam.command(name, help=help_text, context_settings=pass_arguments_on, add_help_option=False)
     def run(context: typer.Context) -> None:
-        require("neural_lam", "neural-lam", "`vmdp lam`")
-        from ..neural_lam._fit import require_fit
-
-        require_fit()
+        _require_neural_lam("`vmdp lam`")
         from ..neural_lam._subcommands import COMMANDS
 
         raise typer.Exit(COMMANDS[name](context.args))
@@ -264,5 +350,25 @@ def _add_neural_lam_command(name: str, help_text: str) -> None:
 _add_neural_lam_command("check", "Find what would spoil a training run.")
 _add_neural_lam_command("create_graph", "Run neural_lam.create_graph.")
 _add_neural_lam_command("create_graph_with_wmg", "Run neural_lam.create_graph_with_wmg.")
-_add_neural_lam_command("train_model", "Check, then run neural_lam.train_model with the fast loader.")
-app.add_typer(lam, name="lam", help="neural-lam's own commands, knowing `kind: virtual-mdp`.")
+_add_neural_lam_command("train_model", "Check, then train or evaluate with the fast loader.")
+
+
+@lam.command()
+def results(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, or a directory of them.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Ends in .csv, .png, .pdf or .svg.")
+    ] = None,
+    metric: Annotated[str, typer.Option(help="rmse or mae.")] = "rmse",
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="By default the run named baseline, or else the first.")
+    ] = None,
+) -> None:
+    """Set evaluated runs side by side, by feature name."""
+    from .._commands.results.report import results
+
+    paths = list(map(_absolute, runs))
+    _show(results(paths, output and _absolute(output), metric, baseline and _absolute(baseline)))
+
+
+app.add_typer(lam, name="lam", help="Check, make graphs, train, and compare results.")

@@ -3,6 +3,7 @@
 The typed dictionaries here are what `vmdp info --json` prints, so their keys must stay as they are.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
@@ -10,7 +11,8 @@ from .._core import times
 from .._core.errors import listing
 from .._core.text import size_text, table_text
 from .._datastore.datastore import Datastore
-from .._plan.features import GRID
+from .._operations.time_axis import with_leads_as_durations
+from .._plan.features import GRID, Category
 from .._plan.plan import Plan
 from . import costs
 
@@ -36,7 +38,14 @@ class _SplitInfo(TypedDict):
 
 # `from` is a keyword, so this one cannot be written as a class.
 _StatisticsInfo = TypedDict(
-    "_StatisticsInfo", {"names": list[str], "from": list[str], "repeated_differencing": bool}
+    "_StatisticsInfo",
+    {
+        "names": list[str],
+        "from": list[str],
+        "repeated_differencing": bool,
+        # By category, feature and statistic. It is None for one that is not finite.
+        "values": dict[str, dict[str, dict[str, float | None]]],
+    },
 )
 
 
@@ -52,9 +61,11 @@ class DatastoreInfo(TypedDict):
     kind: str
     fingerprint: str
     features: dict[str, list[str]]
+    units: dict[str, dict[str, str]]  # by category and feature
     sizes: dict[str, int]
     grid: str
     time: _TimeInfo | None
+    lead_times: list[str]
     splits: dict[str, _SplitInfo]
     statistics: _StatisticsInfo
     lineage: Sequence[_JsonObject]
@@ -72,9 +83,14 @@ def describe(datastore: Datastore, may_read: bool = True) -> DatastoreInfo:
         "kind": datastore.kind,
         "fingerprint": datastore.fingerprint,
         "features": {name: category.names for name, category in plan.categories.items()},
+        "units": {
+            name: {feature.name: feature.attrs.get("units", "") for feature in category.features}
+            for name, category in plan.categories.items()
+        },
         "sizes": {dim: plan.size(dim) for dim in plan.dims},
         "grid": plan.grid.text,
         "time": _time_info(plan),
+        "lead_times": _lead_times(plan),
         "splits": {
             name: {"start": start, "end": end, "steps": len(plan.split_steps(name))}
             for name, (start, end) in plan.splits.items()
@@ -121,7 +137,29 @@ def _statistics_info(plan: Plan) -> _StatisticsInfo:
         "names": sorted({key.text for category in plan.categories.values() for key in category.statistics}),
         "from": sorted({origin.source for origin in origins}),
         "repeated_differencing": any(origin.like_mdp for origin in origins),
+        "values": {name: _statistic_values(category) for name, category in plan.categories.items()},
     }
+
+
+def _statistic_values(category: Category) -> dict[str, dict[str, float | None]]:
+    """Give those that are a single number for each feature."""
+    values: dict[str, dict[str, float | None]] = {name: {} for name in category.names}
+    for key, variable in category.statistics.items():
+        if variable.dims == (category.feature_dim,) and not key.is_of_statistics:
+            lacking = set(category.lacking(key))
+            for column, (name, value) in enumerate(
+                zip(category.names, variable.values.tolist(), strict=True)
+            ):
+                if column not in lacking:
+                    values[name][key.text] = value if math.isfinite(value) else None
+    return values
+
+
+def _lead_times(plan: Plan) -> list[str]:
+    if plan.lead_dim is None:
+        return []
+    axis = with_leads_as_durations(plan).axis(plan.lead_dim)
+    return [axis.text(position) for position in range(len(axis.values))]
 
 
 def info_text(info: DatastoreInfo) -> str:
@@ -134,6 +172,44 @@ def info_text(info: DatastoreInfo) -> str:
         ("statistics", _statistics_text(info["statistics"])),
         *_under_heading("lineage", [_ancestor_text(ancestor) for ancestor in info["lineage"]]),
         *cost_rows(info),
+    ]
+    return f"{info['name']}\n{table_text(rows, indent=2)}\n\n{table_text(_rows_by_feature(info), indent=2)}"
+
+
+def _rows_by_feature(info: DatastoreInfo) -> list[list[str]]:
+    """Show the statistics that neural-lam uses."""
+    values = info["statistics"]["values"]
+    keys = [
+        key
+        for key in map("train__{}".format, ("mean", "std", "diff_std"))
+        if key in info["statistics"]["names"]
+    ]
+
+    def cell(of_feature: Mapping[str, float | None], key: str) -> str:
+        return (
+            ""
+            if key not in of_feature
+            else "not finite"
+            if of_feature[key] is None
+            else f"{of_feature[key]:.6g}"
+        )
+
+    return [
+        ["category", "feature", "units", *(key.replace("__", " ") for key in keys)],
+        *(
+            [category, name, units, *(cell(values[category][name], key) for key in keys)]
+            for category, by_name in info["units"].items()
+            for name, units in by_name.items()
+        ),
+    ]
+
+
+def checkpoint_text(info: _JsonObject) -> str:
+    rows = [
+        ("kind", f"checkpoint, of epoch {info['epoch']} and step {info['global_step']}"),
+        *_feature_rows(info["features"]),
+        ("statistics", f"hash {info['statistics_hash']}"),
+        *_under_heading("lineage", [_ancestor_text(ancestor) for ancestor in info["lineage"]]),
     ]
     return f"{info['name']}\n{table_text(rows, indent=2)}"
 
@@ -165,6 +241,8 @@ def _dimension_rows(info: DatastoreInfo) -> list[_Row]:
         rows += _under_heading("left out", time["left_out"])
     time_dim = time["dim"] if time else None
     rows += [(dim, str(size)) for dim, size in info["sizes"].items() if dim not in (GRID, time_dim)]
+    if info["lead_times"]:
+        rows.append(("lead times", listing(info["lead_times"], most=100)))
     return [*rows, ("grid", info["grid"])]
 
 
