@@ -41,6 +41,7 @@ def test_the_public_names_are_these():
         "export",
         "load_virtual_dataset_subset",
         "open_dataset",
+        "to_gridded",
     ]
 
 

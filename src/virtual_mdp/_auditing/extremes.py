@@ -4,7 +4,7 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._statistics.moments import COUNT, M2
-from .series import Series
+from .series import Series, happens_daily
 
 #: What archives write in the place of a missing value. Those of NetCDF and CMIP count by their size.
 _SENTINELS = (
@@ -45,11 +45,11 @@ def _is_sentinel(extremes: Array, series: Series) -> Array:
     others = extremes[series.is_finite & ~is_listed & ~is_huge]
     if len(others) and is_listed.any():
         low, high = np.quantile(others, [0.25, 0.75])
+        by_chance = 2 + 2 * np.unique(others, return_counts=True)[1].max()
         for value in np.unique(extremes[is_listed]):
             is_value = extremes == value
             is_among_others = low - 3 * (high - low) <= value <= high + 3 * (high - low)
-            is_by_chance = is_value.sum() <= max(1, 0.001 * len(others))
-            if is_among_others and is_by_chance:
+            if is_among_others and is_value.sum() <= by_chance:
                 is_listed &= ~is_value
     # Numbers of molecules are huge in all fields, and never twice the same.
     if is_huge.sum() > 2 and len(np.unique(extremes[is_huge])) > max(3, is_huge.sum() / 2):
@@ -66,17 +66,22 @@ def has_spike(series: Series, is_judged: Array) -> Array:
     if is_judged.sum() > 1:
         factor = _SPIKE_FACTOR_OF_RAIN if series.is_patchy else _SPIKE_FACTOR
         lowest, highest = series.lowest[is_judged], series.highest[is_judged]
-        is_high, is_low = _is_far_above(highest, lowest, factor), _is_far_above(-lowest, -highest, factor)
-        is_spike[is_judged] = is_high | is_low
+        hours = series.hour_of_day[is_judged]
+        is_spike[is_judged] = _is_far_above(highest, lowest, hours, factor)
+        is_spike[is_judged] |= _is_far_above(-lowest, -highest, hours, factor)
     return is_spike
 
 
-def _is_far_above(highest: Array, lowest: Array, factor: float) -> Array:
+def _is_far_above(highest: Array, lowest: Array, hours: Array, factor: float) -> Array:
     """Real extremes thin out by degrees. So from the middle upwards, look for the first wide leap."""
     rising = np.sort(highest)[(len(highest) - 1) // 2 :]
     bottom = np.sort(lowest)[len(lowest) // 4]
-    leaps = np.flatnonzero(np.diff(rising) > factor * (rising[:-1] - bottom))
-    return highest > rising[leaps[0]] if len(leaps) else np.zeros(len(highest), bool)
+    for leap in np.flatnonzero(np.diff(rising) > factor * (rising[:-1] - bottom)):
+        is_above = highest > rising[leap]
+        # In a small area, the sun at noon is far above all of the morning's field.
+        if not happens_daily(is_above, hours).any():
+            return np.asarray(is_above)
+    return np.zeros(len(highest), bool)
 
 
 def _rests_on_one_point(series: Series) -> Array:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from .._core.arrays import Array
 from .._statistics.moments import COUNT, M2, MAX, MEAN, MIN
@@ -43,6 +44,11 @@ class Series:
         return self.moments[:, MEAN]
 
     @cached_property
+    def hour_of_day(self) -> Array:
+        """A number for each step, which is the same for the same time of day."""
+        return np.asarray(pd.factorize(self.hours % HOURS_PER_DAY)[0])
+
+    @cached_property
     def deviations(self) -> Array:
         return np.asarray(np.sqrt(self.moments[:, M2] / np.maximum(self.counts, 1)))
 
@@ -69,6 +75,12 @@ class Series:
         has_one_sign = min(-lowest, highest) <= 0.01 * max(-lowest, highest)
         is_uneven = self.deviations[is_varied] >= 0.7 * np.abs(self.means[is_varied])
         return bool(has_one_sign and is_uneven.mean() >= 0.5)
+
+
+def happens_daily(is_marked: Array, hour_of_day: Array) -> Array:
+    """Mark the steps at those times of day that are marked on nearly all days."""
+    marked, days = np.bincount(hour_of_day, is_marked), np.bincount(hour_of_day)
+    return np.asarray(((marked >= 2) & (marked >= 0.8 * (days - 1)))[hour_of_day])
 
 
 def count_stretches(is_marked: Array) -> int:

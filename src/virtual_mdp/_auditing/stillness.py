@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._core.arrays import Array
 from .._statistics.moments import COUNT, M2, MAX, MIN
-from .series import HOURS_PER_DAY, Series, count_stretches, stretch_ends
+from .series import HOURS_PER_DAY, Series, count_stretches, happens_daily, stretch_ends
 
 _HOURS_PER_YEAR = 365.25 * HOURS_PER_DAY
 # So few steps of one value may be a dry spell, or a night.
@@ -65,7 +65,7 @@ def _nearly_rests(series: Series, value: float, is_varied: Array) -> Array:
 
 def _is_daytime(series: Series, value: float, is_at_rest: Array, is_varied: Array) -> Array:
     """For a feature that rests every night, mark the hours of the day at which it does not."""
-    hour_of_step = pd.factorize(series.hours % HOURS_PER_DAY)[0]
+    hour_of_step = series.hour_of_day
     days = np.bincount(hour_of_step)
     shares = np.bincount(hour_of_step, is_at_rest) / days
     if series.is_patchy or days.min() < 3 or shares.max() < 0.9:
@@ -92,6 +92,9 @@ def earlier_twins(series: Series, is_judged: Array, is_state: bool) -> Array:
     is_judged = is_judged & series.is_varied
     steps, changes = np.arange(len(series)), series.changes
     is_unchanged = is_judged & (changes[:, COUNT] > 0) & (changes[:, MIN] == 0) & (changes[:, MAX] == 0)
+    # No difference spans a gap, so there the moments have to tell.
+    is_alike = (series.moments == np.roll(series.moments, 1, 0)).all(1) & (steps > 0)
+    is_unchanged |= is_judged & (changes[:, COUNT] == 0) & is_alike
     twins = _first_with_the_same_moments(series, is_judged & ~is_unchanged)
     if not is_state:
         # The sun's height and a climatology return each year.
@@ -100,12 +103,16 @@ def earlier_twins(series: Series, is_judged: Array, is_state: bool) -> Array:
     # A forcing may also go through the same fields every day.
     if (twins >= 0).sum() >= 0.5 * (is_judged & ~is_unchanged).sum() and not is_state:
         twins[:] = -1
-    return np.where(_is_stuck(series, is_unchanged, is_judged), steps - 1, twins)
+    twins = np.where(_is_stuck(series, is_unchanged, is_judged), steps - 1, twins)
+    if (twins >= 0).any() and series.is_constant.mean() >= 0.2:
+        # The sun is as high in the afternoon as it was in the morning.
+        twins[happens_daily(twins >= 0, series.hour_of_day)] = -1
+    return twins
 
 
 def _is_stuck(series: Series, is_unchanged: Array, is_judged: Array) -> Array:
     """Mark the fields that equal the one before, unless the feature often stands still."""
-    is_compared = is_judged & (series.changes[:, COUNT] > 0)
+    is_compared = is_unchanged | (is_judged & (series.changes[:, COUNT] > 0))
     if not is_unchanged.any() or (is_unchanged == is_compared).all():
         return np.zeros(len(series), bool)
     changes = series.changes[is_compared & ~is_unchanged]

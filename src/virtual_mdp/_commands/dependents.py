@@ -24,10 +24,14 @@ def dependents(given: str, directories: Sequence[Path]) -> str:
         if not directory.is_dir():
             raise ConfigError(f"{directory} is not a directory.", "Give the directories to search.")
     search = _Search(base)
-    found = {
-        path: route for path in _candidates(directories, search.unchecked) if (route := search.route(path))
-    }
+    candidates = list(_candidates(directories, search.unchecked))
+    found = {path: route for path in candidates if (route := search.route(path))}
     found |= search.builds_of(found, directories)
+    found |= {
+        path: ("config", "only to make its copy again")
+        for path in candidates
+        if path not in found and search.was_copied_from_base(path)
+    }
     if (path := local_path(base)) and not os.path.lexists(path) and not found:
         raise ConfigError(f"there is nothing at {base}, and nothing names it.", "Check the path.")
     if search.unchecked:
@@ -68,17 +72,21 @@ class _Search:
         if path not in self._routes:
             self._routes[path] = None  # This ends a cycle.
             needs = self._needs_of(path)
-            if needs and not self._is_base_itself(path) and (how := self._how(needs)):
+            if needs and not self._is_base_itself(path) and (how := self._how(needs.locations)):
                 self._routes[path] = needs.kind, how
         return self._routes[path]
+
+    def was_copied_from_base(self, path: Path) -> bool:
+        needs = self._needs_of(path)
+        return bool(needs and not self._is_base_itself(path) and self._how(needs.copied_from))
 
     def _is_base_itself(self, path: Path) -> bool:
         return str(path) == self._base or (not path.is_symlink() and os.path.realpath(path) == self._base)
 
-    def _how(self, needs: Needs) -> str | None:
-        if any(map(self._is_base, needs.locations)):
+    def _how(self, locations: Sequence[str]) -> str | None:
+        if any(map(self._is_base, locations)):
             return "directly"
-        for path in map(Path, filter(None, map(local_path, needs.locations))):
+        for path in map(Path, filter(None, map(local_path, locations))):
             if self.route(path):
                 return f"through {path}"
         return None

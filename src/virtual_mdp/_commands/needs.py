@@ -1,7 +1,6 @@
 """What a config, a build or an export needs, as it says itself. No base is opened, so any may be gone."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -16,6 +15,7 @@ from .._config.yaml_text import read_yaml
 from .._config.yaml_values import YamlMapping, text_of
 from .._core.errors import in_file
 from .._datastore.build_directory import POINTER, current_build
+from .._datastore.direct_opening import existing_copy
 from .._direct.globbing import LocalPaths
 from .._direct.locations import expand, stated_paths
 from .._plan.notes import Notes
@@ -30,6 +30,8 @@ class Needs(NamedTuple):
     locations: list[str]
     #: What it consists of besides itself: a config's build, and the copy that mdp wrote from it.
     parts: list[Path]
+    #: What mdp's copy was made from. Neither that copy nor a view of it needs these.
+    copied_from: Sequence[str] = ()
 
 
 def needs_of(path: Path) -> Needs | None:
@@ -64,12 +66,12 @@ def _of_lam_config(document: YamlMapping, path: Path) -> Needs | None:
 
 
 def _of_mdp_config(config: MdpConfig) -> Needs:
-    """mdp's copy can do without the sources, but could not be made again. So they count in either case."""
-    copies = [copy for copy in config.dataset_paths if os.path.lexists(copy)]
-    locations = [*map(str, copies), *_sources(config)]
+    sources, parts = list(_sources(config)), [config.build_path, *config.dataset_paths]
     if interior := lookup(config.document, "output", "domain_cropping", "interior_dataset_config_path"):
-        locations.append(paths.locate_from(text_of(interior), config.path, "interior_dataset_config_path"))
-    return Needs("config", locations, [config.build_path, *config.dataset_paths])
+        sources.append(paths.locate_from(text_of(interior), config.path, "interior_dataset_config_path"))
+    if copy := existing_copy(config):
+        return Needs("config", [str(copy)], parts, copied_from=sources)
+    return Needs("config", sources, parts)
 
 
 def _sources(config: MdpConfig) -> Iterator[str]:

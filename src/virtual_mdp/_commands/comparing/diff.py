@@ -20,11 +20,11 @@ class _Table:
         self.rows: list[tuple[str, str]] = []
         self.has_difference = False
 
-    def add(self, heading: str, differences: Iterable[str]) -> None:
+    def add(self, heading: str, differences: Iterable[str], otherwise: str = "the same") -> None:
         texts = list(differences)
         self.has_difference |= bool(texts)
         self.rows += [
-            (heading if number == 0 else "", text) for number, text in enumerate(texts or ["the same"])
+            (heading if number == 0 else "", text) for number, text in enumerate(texts or [otherwise])
         ]
 
 
@@ -46,12 +46,21 @@ def diff(first_path: object, second_path: object, with_values: bool) -> Verdict:
             table.add(dim, labels.in_labels(first, second, dim, matches[dim]))
     table.add("splits", labels.in_splits(first, second))
     common = cut_to(first, second, matches)
-    shared_categories = [name for name in first.categories if name in second.categories]
-    table.add("statistics", chain(*(labels.in_statistics(*common, name) for name in shared_categories)))
+    _add_statistics(table, *common)
     table.add("convention", labels.in_convention(first, second))
     _add_values(table, list(_comparisons(*common, matches)), with_values)
     names = [(side, datastore.name) for side, datastore in zip(labels.SIDES, datastores, strict=True)]
     return Verdict(f"{table_text(names)}\n{table_text(table.rows, indent=2)}", not table.has_difference)
+
+
+def _add_statistics(table: _Table, first: Plan, second: Plan) -> None:
+    names = [name for name in first.categories if name in second.categories]
+    are_equal = not any(any(labels.in_statistics(first, second, name, tolerance=0)) for name in names)
+    table.add(
+        "statistics",
+        chain(*(labels.in_statistics(first, second, name) for name in names)),
+        otherwise="the same" if are_equal else "the same, but for rounding",
+    )
 
 
 def _comparisons(first: Plan, second: Plan, matches: dict[str, Match]) -> Iterator[Comparison]:

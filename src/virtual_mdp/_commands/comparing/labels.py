@@ -15,6 +15,8 @@ from ..._statistics.suitability import difference_orders, difference_text
 from .overlap import Match
 
 SIDES = ("A", "B")
+#: mdp sums its statistics in float32, and a build in float64. They then differ by less than this share.
+_ROUNDING = 1e-5
 
 
 def in_features(first: Plan, second: Plan, name: str) -> Iterator[str]:
@@ -90,7 +92,7 @@ def in_convention(first: Plan, second: Plan) -> Iterator[str]:
         )
 
 
-def in_statistics(first: Plan, second: Plan, name: str) -> Iterator[str]:
+def in_statistics(first: Plan, second: Plan, name: str, tolerance: float = _ROUNDING) -> Iterator[str]:
     """Compare them for the features that both have."""
     one, other = first.categories[name], second.categories[name]
     common = [feature for feature in one.names if feature in other.names]
@@ -99,7 +101,9 @@ def in_statistics(first: Plan, second: Plan, name: str) -> Iterator[str]:
         if only := [key.text for key in mine if key not in theirs]:
             yield f"{name}: only in {side}: {listing(only)}"
     for key in (key for key in found[0] if key in found[1]):
-        if difference := _in_statistic(found[0][key], found[1][key]):
+        # A mean may be close to zero, so its difference is held against the deviation.
+        spreads = found[0].get(key._replace(op=key.op.replace("mean", "std")), {})
+        if difference := _in_statistic(found[0][key], found[1][key], spreads, tolerance):
             yield f"{name} {key.text}: {difference}"
 
 
@@ -119,19 +123,24 @@ def _statistics_of(category: Category, names: list[str]) -> dict[StatisticKey, d
     return {key: by_feature for key, by_feature in found.items() if by_feature}
 
 
-def _in_statistic(first: Mapping[str, xr.Variable], second: Mapping[str, xr.Variable]) -> str | None:
+def _in_statistic(
+    first: Mapping[str, xr.Variable],
+    second: Mapping[str, xr.Variable],
+    spreads: Mapping[str, xr.Variable],
+    tolerance: float,
+) -> str | None:
     pairs = {name: (first[name], second[name]) for name in first if name in second}
     if any(one.sizes != other.sizes for one, other in pairs.values()):
         return "it is taken over other dimensions"
     largest: dict[str, tuple[float, str]] = {}
     for name, (one, other) in pairs.items():
         ours, theirs = np.ravel(one.values), np.ravel(other.transpose(*one.dims).values)
-        if not np.array_equal(ours, theirs, equal_nan=True):
-            with np.errstate(all="ignore"):
-                relative = np.abs(ours.astype(float) - theirs) / np.fmax(np.abs(ours), np.abs(theirs))
-            is_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
-            sizes = np.where(is_same, 0, np.nan_to_num(relative, nan=np.inf))
-            place = int(sizes.argmax())
+        spread = np.nan_to_num(spreads[name].values, posinf=0).min() if name in spreads else 0
+        with np.errstate(all="ignore"):
+            scale = np.fmax(np.fmax(np.abs(ours), np.abs(theirs)), spread)
+            relative = np.nan_to_num(np.abs(ours.astype(float) - theirs) / scale, nan=np.inf)
+        sizes = np.where((ours == theirs) | (np.isnan(ours) & np.isnan(theirs)), 0, relative)
+        if sizes[place := int(sizes.argmax())] > tolerance:
             largest[name] = sizes[place], f"{ours[place]!s} in A, {theirs[place]!s} in B"
     if not largest:
         return None

@@ -1,0 +1,76 @@
+"""`to_gridded`, against xarray's `unstack`."""
+
+import pickle
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from tests.support.data import mdp_like, view, zarr_of
+from tests.support.tools import unwarned, watch_reads
+from virtual_mdp import VirtualMDPError, open_dataset, to_gridded
+
+
+def unstacked(dataset, category, name):
+    array = dataset[category].sel({f"{category}_feature": name}).drop_vars("grid_index", errors="ignore")
+    return array.set_index(grid_index=["y", "x"]).unstack().sortby(["y", "x"]).transpose(..., "y", "x")
+
+
+def test_every_feature_equals_the_source_file(weather):
+    gridded, source = to_gridded(open_dataset(weather)), xr.open_zarr(weather.with_name("surface.zarr"))
+    for name in ("t2m", "swrad", "lsm", "lat"):
+        assert gridded[name].dims == source[name].dims
+        np.testing.assert_array_equal(gridded[name], source[name])
+    assert gridded.t2m.attrs["units"] == "K"
+    assert gridded.swrad.attrs["category"] == "forcing"
+    assert len(gridded.data_vars) == 13 + 4 + 2
+    xr.testing.assert_equal(to_gridded(zarr_of(weather)), gridded)
+    xr.testing.assert_equal(pickle.loads(pickle.dumps(gridded)), gridded)
+
+
+def test_it_is_lazy(weather):
+    dataset = open_dataset(weather)
+    with watch_reads() as reads:
+        gridded = to_gridded(dataset)
+        assert not reads.data_chunks
+        part = gridded.t2m.isel(time=3, x=[5, 2], y=slice(None, None, -2)).values
+    assert len(reads.data_chunks) == 1
+    np.testing.assert_array_equal(part, unstacked(dataset, "state", "t2m")[3, ::-2, [5, 2]])
+
+
+def test_cells_that_a_mask_left_out_are_nan(weather, tmp_path):
+    with unwarned():
+        land = open_dataset(
+            view(tmp_path / "land.yaml", weather, subsetting={"mask": {"feature": "static.lsm", "min": 0.5}})
+        )
+    found = to_gridded(land).t2m
+    assert found.isnull().any()
+    np.testing.assert_array_equal(found, unstacked(land, "state", "t2m"))
+
+
+def test_members_and_selections():
+    dataset = mdp_like(members=2)
+    found = to_gridded(dataset).c
+    assert found.dims == ("time", "ensemble_member", "y", "x")
+    np.testing.assert_array_equal(found, unstacked(dataset, "state", "c"))
+    single = to_gridded(dataset.isel(time=2).sel(state_feature="c"))
+    assert list(single.data_vars) == ["c"]
+    np.testing.assert_array_equal(single.c, found[2])
+
+
+def test_a_name_in_two_categories_or_of_a_coordinate():
+    dataset = mdp_like(features=["a", "b", "lat"])
+    forcing = dataset.state[..., :1].reset_coords(drop=True).rename(state_feature="forcing_feature")
+    found = to_gridded(dataset.assign(forcing=-forcing))
+    assert list(found.data_vars) == ["state_a", "b", "state_lat", "forcing_a"]
+    np.testing.assert_array_equal(found.forcing_a, -found.state_a)
+
+
+def test_what_has_no_grid_is_refused():
+    dataset = mdp_like()
+    scattered = dataset.drop_vars(["x", "y"]).assign_coords(
+        {name: ("grid_index", np.random.default_rng(len(name) + ord(name[1])).random(12)) for name in ("lat", "lon")}
+    )
+    for given, text in ((scattered, "regrid"), (dataset.state, "Expected"), (xr.Dataset(), "no points")):
+        with pytest.raises(VirtualMDPError, match=text):
+            to_gridded(given)
