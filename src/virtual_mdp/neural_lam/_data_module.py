@@ -1,5 +1,7 @@
 """neural-lam's data module, with our sampler and loader."""
 
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -31,13 +33,13 @@ class FastDataModule(weather_dataset.WeatherDataModule):  # type: ignore[misc]
             weather_dataset.WeatherDataset = stock_sampler
 
     def train_dataloader(self) -> FastDataLoader:
-        return _like(super().train_dataloader())
+        return _like(super().train_dataloader)
 
     def val_dataloader(self) -> FastDataLoader:
-        return _like(super().val_dataloader())
+        return _like(super().val_dataloader)
 
     def test_dataloader(self) -> FastDataLoader:
-        return _like(super().test_dataloader())
+        return _like(super().test_dataloader)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         """The fields travel as they lie, and are interleaved on the device, where that is nearly free."""
@@ -45,6 +47,10 @@ class FastDataModule(weather_dataset.WeatherDataModule):  # type: ignore[misc]
         return [part.contiguous() for part in moved] if isinstance(moved, list) else moved
 
 
-def _like(stock: DataLoader) -> FastDataLoader:
+def _like(make_stock: Callable[[], DataLoader]) -> FastDataLoader:
+    with warnings.catch_warnings():
+        # That loader is never run, so it starts none of the processes that torch warns of.
+        warnings.filterwarnings("ignore", "This DataLoader will create")
+        stock = make_stock()
     settings = {name: getattr(stock, name) for name in _LOADER_SETTINGS}
     return FastDataLoader(stock.dataset, shuffle=isinstance(stock.sampler, RandomSampler), **settings)
