@@ -39,8 +39,8 @@ def load_config(address: Path, passed: tuple[Path, ...] = ()) -> Config:
         return _datastore_config(document, path)
     with in_file(path):
         entry = one_entry(lam_entries(document, path), name)
-    if not entry.subsetting and split_address(entry.config)[1]:
-        # `vmdp ablate` names the other datastores of the config that it varies in this way.
+    if not entry.subsetting and (split_address(entry.config)[1] or is_lam_config(read_yaml(entry.config))):
+        # `vmdp ablate` names the datastores that it leaves as they are in this way.
         return load_config(entry.config, (*passed, address))
     config, inline = _datastore_config(read_yaml(entry.config), entry.config), entry.subsetting
     if not inline:
