@@ -84,6 +84,7 @@ def test_faults_among_the_habits(tmp_path):
     field(dataset, "top_of_atmosphere")[noon, 3] = 20_000
     field(dataset, "rain")[50, 3] = -9999
     field(dataset, "rain")[60, 3] = 1e7
+    field(dataset, "rain")[70, 3] = -50
     field(dataset, "daily_sea")[80:160] = field(dataset, "daily_sea")[79]
     dataset.static.values[3, 1] = -9999
 
@@ -95,6 +96,7 @@ def test_faults_among_the_habits(tmp_path):
         ("spike", "top_of_atmosphere", *at(noon)),
         ("sentinel", "rain", *at(50)),
         ("spike", "rain", *at(60)),
+        ("spike", "rain", *at(70)),
         ("repeated", "daily_sea", *at(73, 159)),
         ("sentinel", "height", None, None),
     }
@@ -133,7 +135,7 @@ def test_the_printed_list_leaves_out_just_the_bad_fields(tmp_path):
     field(dataset, "no")[20:23, 1] = np.nan
     field(dataset, "no")[50] = 0
     field(dataset, "1e3")[:] = 0
-    base = save(dataset, tmp_path / "base.zarr", chunks=WHOLE)
+    base = save(dataset, tmp_path / "base.zarr", chunks={"time": 20})
     pasted = vmdp("audit", base, status=1).partition("a view of it:\n")[2]
     assert yaml.safe_load(pasted)["statistics"] == "recompute_like_mdp"
     config = tmp_path / "clean.yaml"

@@ -43,4 +43,4 @@ def field(dataset, name):
 
 
 def time_text(dataset, step):
-    return np.datetime_as_string(dataset.time.values[step], "m")
+    return str(np.datetime_as_string(dataset.time.values[step], "m"))

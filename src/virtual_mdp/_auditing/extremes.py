@@ -64,12 +64,19 @@ def has_spike(series: Series, is_judged: Array) -> Array:
     if series.is_static:
         return np.asarray(is_judged & _rests_on_one_point(series))
     if is_judged.sum() > 1:
-        factor = _SPIKE_FACTOR_OF_RAIN if series.is_patchy else _SPIKE_FACTOR
         lowest, highest = series.lowest[is_judged], series.highest[is_judged]
         hours = series.hour_of_day[is_judged]
-        is_spike[is_judged] = _is_far_above(highest, lowest, hours, factor)
-        is_spike[is_judged] |= _is_far_above(-lowest, -highest, hours, factor)
+        for tops, bottoms in ((highest, lowest), (-lowest, -highest)):
+            factor = _SPIKE_FACTOR_OF_RAIN if series.is_patchy and _is_open(tops, bottoms) else _SPIKE_FACTOR
+            is_spike[is_judged] |= _is_far_above(tops, bottoms, hours, factor)
     return is_spike
+
+
+def _is_open(highest: Array, lowest: Array) -> bool:
+    """Tell whether a patchy feature is free to rise. Rain stays above zero, and cloud cover below one."""
+    top = np.quantile(highest, 0.9, method="lower")
+    is_capped = np.count_nonzero(highest == top) >= max(4, len(highest) / 4)
+    return bool(np.median(highest) > -np.median(lowest) and not is_capped)
 
 
 def _is_far_above(highest: Array, lowest: Array, hours: Array, factor: float) -> Array:
