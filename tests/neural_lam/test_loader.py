@@ -183,7 +183,10 @@ def test_a_readers_error_comes_with_its_batch(tmp_path, samples):
         next(batches)
 
 
-def test_ctrl_c_ends_the_reads(series, monkeypatch, wait_for_the_threads):
+def test_ctrl_c_ends_the_reads(series, monkeypatch, wait_for_the_threads, request):
+    # A shell has the jobs that it starts in the background ignore Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     decode, decoded, was_interrupted = Codec.decode, [], threading.Event()
     loader = fast(series, 4)
 

@@ -5,11 +5,12 @@ import os
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import xarray as xr
 import zarr
 
-from tests.support.data import assert_same
+from tests.support.data import assert_same, statistics_of
 from tests.support.samples import NAMES, ROOT
 from tests.support.statistics import assert_exact
 from tests.support.tools import vmdp
@@ -32,11 +33,15 @@ def sample(request, tmp_path):
     return tmp_path
 
 
-def assert_all_open(sample):
+def assert_all_open(sample, is_rebuilt=False):
     for name in NAMES:
-        assert_same(
-            open_dataset(sample / name), xr.open_dataset(sample / "expected" / f"{name.replace('/', '-')}.nc")
-        )
+        found = open_dataset(sample / name)
+        expected = xr.open_dataset(sample / "expected" / f"{name.replace('/', '-')}.nc")
+        # Another processor sums in another order, which shows in the last bits of a float64.
+        recomputed = statistics_of(expected) if is_rebuilt else []
+        assert_same(found, expected, ignore=recomputed)
+        for statistic in recomputed:
+            np.testing.assert_allclose(found[statistic], expected[statistic], rtol=1e-12, atol=1e-14)
 
 
 @pytest.mark.slow
@@ -49,7 +54,7 @@ def test_every_stored_format_opens_and_a_build_brings_it_up_to_date(sample):
         assert "up to date" in vmdp("build", config)
         assert "have the checksums" in vmdp("verify", config, "--deep")
         assert json.loads(vmdp("info", config, "--json"))["fingerprint"] == fingerprint
-    assert_all_open(sample)
+    assert_all_open(sample, is_rebuilt=True)
 
 
 @pytest.mark.parametrize("sample", ["v1"], indirect=True)
