@@ -10,7 +10,7 @@ from mllam_data_prep.config import Statistics
 from mllam_data_prep.ops.statistics import calc_stats
 
 from tests.support.data import OPS, mdp_like, view
-from tests.support.tools import watch_reads
+from tests.support.tools import vmdp, watch_reads
 from virtual_mdp import build
 
 from .common import base_config, fresh_directory, in_new_process, judged, print_table, race, ratio, time_text
@@ -73,11 +73,16 @@ def merging(data_root):
     def another(number):
         build(view(directory / f"{number}.yaml", directory / "base.zarr", statistics="recompute"))
 
+    def audit(_):
+        vmdp("audit", directory / "base.zarr")
+
+    seconds = race({"build": another, "audit": audit}, 3)
+    with watch_reads() as reads:
+        audit("counted")
     return [
-        [
-            "a whole build from cached moments, 60,857 steps x 55 features",
-            time_text(race({"ours": another}, 3)["ours"]),
-        ]
+        ["a whole build from cached moments, 60,857 steps x 55 features", time_text(seconds["build"])],
+        ["`vmdp audit` from the same moments", time_text(seconds["audit"])],
+        ["chunks that it reads", judged(str(len(reads.data_chunks)), not reads.data_chunks, "audit")],
     ]
 
 
