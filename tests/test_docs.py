@@ -16,6 +16,7 @@ from virtual_mdp._config.schema import DirectInputKeys, VirtualKeys
 @pytest.mark.parametrize(
     ("page", "made"),
     [
+        ("docs/checking.md", "weather.datastore.yaml"),
         ("docs/config.md", "coast.png"),
         ("docs/reference.md", "wind_copy.zarr"),
         ("docs/studies.md", "hourly.vmdp"),

@@ -1,8 +1,12 @@
 """The command's own manners: what it imports, what it prints, and its exit statuses."""
 
+import re
+
 import pytest
+import typer
 
 from tests.support.tools import VMDP, python, run, vmdp
+from virtual_mdp._cli.arguments import app
 from virtual_mdp._storage.files import LocalFile
 
 
@@ -12,6 +16,13 @@ def test_help_imports_no_xarray():
     output = python(code + "sys.argv = ['vmdp', '--help']; from virtual_mdp._cli.main import main; main()")
     assert "dedupe" in output
     assert output.strip().endswith("[]")
+
+
+def test_help_lists_every_command_under_a_task():
+    output = vmdp("--help")
+    listed = re.findall(r"(?m)^  (\w+)  ", output.partition("Make a datastore:")[2])
+    assert sorted(listed) == sorted(typer.main.get_command(app).commands)
+    assert re.search(r"Run a study with neural-lam:\n  ablate ", output)
 
 
 @pytest.mark.slow

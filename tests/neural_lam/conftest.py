@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -5,7 +6,8 @@ import pytest
 
 from tests.support.data import edit_yaml, run_mdp, sample_base, view
 from tests.support.forked import programs
-from tests.support.lam import FEATURES
+from tests.support.lam import FEATURES, lam_config
+from tests.support.tools import vmdp
 
 pytest.importorskip("neural_lam")
 
@@ -35,6 +37,14 @@ def study(tmp_path_factory):
         view(directory / "views/view.datastore.yaml", base, subsetting={"state_feature": FEATURES}),
         copy,
     )
+
+
+@pytest.fixture(scope="session")
+def graph(study):
+    config = lam_config(study.view.with_name("graph.yaml"), study.view)
+    vmdp("lam", "create_graph", "--config_path", config, "--name", "g", "--levels", "1")
+    shutil.copytree(study.base.parent / "graph", study.copy.parent / "graph")
+    return study.base.parent / "graph/g"
 
 
 @pytest.fixture(scope="session")

@@ -76,12 +76,14 @@ def test_check_states_the_convention_of_diff_std(weather, tmp_path):
     first = tmp_path / "first.yaml"
     assert re.search(differs, report("first", weather, statistics="recompute"))
     assert re.search(differs, report("below", first))
-    assert re.search(differs, report("borrowed", weather, statistics={"from": str(first)}))
+    # To recompute would undo what a fine-tuned checkpoint needs.
+    borrowed = report("borrowed", weather, statistics={"from": str(first)})
+    assert "ok      diff_std is of the first difference" in borrowed
     agrees = "ok      diff_std is of the second difference"
     assert agrees in report("inherited", weather)
     assert agrees in report("restored", first, statistics="recompute_like_mdp")
     refusal = report("slower", weather, status=1, subsetting={"time": {"step": "PT6H"}})
-    assert "set `statistics: recompute_like_mdp` and run" in refusal
+    assert "Set `statistics: recompute_like_mdp` and run" in refusal
 
 
 def test_one_entry_under_datastores_is_the_datastore(weather, tmp_path):

@@ -1,4 +1,4 @@
-"""`vmdp lam` and `vmdp ablate`, with the real neural-lam."""
+"""`vmdp lam`, with the real neural-lam."""
 
 import re
 import shutil
@@ -7,46 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-import yaml
 
 from tests.support.data import mdp_like, save, view
-from tests.support.docs import run_blocks
-from tests.support.lam import FEATURES, lam_config
+from tests.support.lam import FEATURES, SMALL, WEIGHTED, check, lam_config, train
 from tests.support.tools import run, vmdp
-from virtual_mdp import build, open_dataset
+from virtual_mdp import build
 from virtual_mdp._reading.reader import Reader
-
-SMALL = [
-    "--graph",
-    "g",
-    "--hidden_dim",
-    "4",
-    "--processor_layers",
-    "1",
-    "--batch_size",
-    "4",
-    "--ar_steps_eval",
-    "2",
-    "--val_steps_to_log",
-    "1",
-    "--epochs",
-    "1",
-]
-WEIGHTED = {
-    "state_feature_weighting": {
-        "__config_class__": "ManualStateFeatureWeighting",
-        "weights": {"t2m": 2.0, "u10m": 1.0, "v10m": 0.5},
-    },
-    "output_clamping": {"lower": {"t2m": 0.0}, "upper": {"u10m": 100.0}},
-}
-
-
-@pytest.fixture(scope="session")
-def graph(study):
-    config = lam_config(study.view.with_name("graph.yaml"), study.view)
-    vmdp("lam", "create_graph", "--config_path", config, "--name", "g", "--levels", "1")
-    shutil.copytree(study.base.parent / "graph", study.copy.parent / "graph")
-    return study.base.parent / "graph/g"
 
 
 def checkpoint(directory, name):
@@ -58,23 +24,6 @@ def loss(saved):
         state["best_model_score"].item()
         for state in saved["callbacks"].values()
         if state["best_model_score"] is not None
-    )
-
-
-def train(config, name, *more, workers=0, **expected):
-    """In this process, which saves importing torch again."""
-    runs = ["--runs_root", config.parent / "runs", "--logger_run_name", name]
-    return vmdp(
-        "lam",
-        "train_model",
-        "--config_path",
-        config,
-        *SMALL,
-        "--num_workers",
-        workers,
-        *runs,
-        *more,
-        **expected,
     )
 
 
@@ -192,10 +141,6 @@ def test_an_exception_within_neural_lam_is_exit_1(study, graph, tmp_path):
     )
 
 
-def check(config, *more, status):
-    return vmdp("lam", "check", "--config_path", config, "--ar_steps_eval", "2", *more, status=status)
-
-
 def test_check(study, graph, tmp_path):
     config = tmp_path / "config.yaml"
     report = check(lam_config(config, study.view, training=WEIGHTED), "--graph", "g", status=0)
@@ -264,37 +209,6 @@ def test_graphs_of_other_grids_stay_apart(study, graph, tmp_path):
         "lam", "create_graph", "--config_path", crop(5000), "--name", "g", status=2
     )
     assert {path: path.read_bytes() for path in graph.iterdir()} == before
-
-
-def test_ablate(study, graph, tmp_path):
-    config = lam_config(tmp_path / "config.yaml", study.base, training=WEIGHTED, state_feature=FEATURES)
-    table = vmdp("ablate", config, "-o", tmp_path / "each")
-    assert len(list((tmp_path / "each").glob("*.yaml"))) == 3 + 4 + 2
-    assert "as a copy" in table
-    for name in ("t2m", "swrad", "lsm"):
-        check(tmp_path / f"each/without_{name}.yaml", "--graph", "g", status=0)
-    assert "--overwrite" in vmdp("ablate", config, "-o", tmp_path / "each", status=2)
-
-    vmdp("ablate", config, "-o", tmp_path / "groups", "--group", "../wind & sun=?10m,forcing.*rad*")
-    (made,) = (tmp_path / "groups").glob("*.yaml")
-    training, dataset = yaml.safe_load(made.read_text())["training"], open_dataset(made)
-    assert made.name == "without_.._wind___sun.yaml"
-    assert (training["state_feature_weighting"]["weights"], training["output_clamping"]) == (
-        {"t2m": 2.0},
-        {"lower": {"t2m": 0.0}, "upper": {}},
-    )
-    assert [dataset[dim].values.tolist() for dim in ("state_feature", "forcing_feature")] == [
-        ["t2m"],
-        ["hour_sin", "hour_cos"],
-    ]
-    assert "no state feature" in vmdp("ablate", config, "-o", tmp_path / "none", "--group", "all=*", status=2)
-
-
-@pytest.mark.slow
-def test_the_guide(demo, lam_programs, offline, tmp_path):
-    assert "test_mean_loss" in run_blocks("docs/ablations.md", tmp_path, demo, lam_programs, offline)
-    assert (tmp_path / "study/runs/without_wind/checkpoints/last.ckpt").exists()
-    run_blocks("docs/training.md", tmp_path, demo, lam_programs, offline)
 
 
 @pytest.mark.slow

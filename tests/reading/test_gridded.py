@@ -69,7 +69,10 @@ def test_a_name_in_two_categories_or_of_a_coordinate():
 def test_what_has_no_grid_is_refused():
     dataset = mdp_like()
     scattered = dataset.drop_vars(["x", "y"]).assign_coords(
-        {name: ("grid_index", np.random.default_rng(len(name) + ord(name[1])).random(12)) for name in ("lat", "lon")}
+        {
+            name: ("grid_index", np.random.default_rng(len(name) + ord(name[1])).random(12))
+            for name in ("lat", "lon")
+        }
     )
     for given, text in ((scattered, "regrid"), (dataset.state, "Expected"), (xr.Dataset(), "no points")):
         with pytest.raises(VirtualMDPError, match=text):

@@ -198,7 +198,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         projections = [
             name
             for name, member in vars(cartopy.crs).items()
-            if isinstance(member, type) and issubclass(member, cartopy.crs.CRS)
+            if isinstance(member, type) and issubclass(member, cartopy.crs.CRS) and name[0] != "_"
         ]
         if "projection" not in self._config.extra and self._grid.lat_lon and not self._nodes.has_axes:
             return default_projection(self._nodes.known_places(lambda: self.coords_projection))

@@ -1,0 +1,102 @@
+"""`vmdp lam results`, on a run that neural-lam evaluated and on runs that are made from it."""
+
+import csv
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.support.tools import ROOT, vmdp
+from virtual_mdp._storage.evaluations import checksums_in
+
+SAMPLE = ROOT / "tests/stored_samples/evaluation-v1"
+
+
+def a_run(directory, errors, **changes):
+    shutil.copytree(SAMPLE, directory)
+    np.savetxt(directory / "test_rmse.csv", np.transpose(list(errors.values())), delimiter=",")
+    path = directory / "vmdp-evaluation.json"
+    changes = {
+        "features": list(errors),
+        "units": ["K"] * len(errors),
+        "lead_seconds": [3600, 7200],
+        **changes,
+    }
+    path.write_text(
+        json.dumps({**json.loads(path.read_text()), **changes, "checksums": checksums_in(directory)})
+    )
+    return directory
+
+
+def table_of(directory, *arguments):
+    vmdp("lam", "results", *arguments, "-o", directory / "table.csv")
+    with (directory / "table.csv").open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file))
+
+
+@pytest.mark.parametrize("metric", ["rmse", "mae"])
+def test_the_stored_sample_opens(metric, tmp_path):
+    rows = table_of(tmp_path, SAMPLE, "--metric", metric)[1:]
+    assert [row[:3] for row in rows[5:7]] == [["v10m", "m s-1", "9"], ["t2m", "K", "3"]]
+    expected = np.loadtxt(SAMPLE / f"test_{metric}.csv", delimiter=",").T.ravel()
+    np.testing.assert_allclose([float(row[3]) for row in rows], expected, rtol=1e-7)
+
+
+def test_runs_are_lined_up_by_name_and_lead_time(tmp_path):
+    a_run(tmp_path / "runs/baseline", {"u": [1, 2], "t": [4, 8]})
+    slow = a_run(tmp_path / "runs/a_slow", {"t": [10, 20], "q": [3, 3]}, lead_seconds=[7200, 14400])
+    assert table_of(tmp_path, tmp_path / "runs") == [
+        ["feature", "units", "lead_hours", "baseline", "a_slow", "a_slow change %"],
+        ["u", "K", "1", "1", "", ""],
+        ["u", "K", "2", "2", "", ""],
+        ["t", "K", "1", "4", "", ""],
+        ["t", "K", "2", "8", "10", "25"],
+        ["t", "K", "4", "", "20", ""],
+        ["q", "K", "2", "", "3", ""],
+        ["q", "K", "4", "", "3", ""],
+    ]
+    assert re.search(
+        r"t +K +2 h +10 +8 \(-20.0%\)", vmdp("lam", "results", tmp_path / "runs", "--baseline", slow)
+    )
+
+
+def test_names_stay_text(tmp_path):
+    names = ["=1+1", "@a", "-b", "1e5", "1-2", 'a,"b"', "é", "$x^$"]
+    run = a_run(tmp_path / "+run", {name: [1, 2] for name in names})
+    headings, *rows = table_of(tmp_path, run)
+    assert headings[3] == "'+run"
+    assert [row[0] for row in rows[::2]] == [f"'{name}" for name in names[:5]] + names[5:]
+    vmdp("lam", "results", run, "-o", tmp_path / "picture.svg")
+    assert "<!-- $x^$ -->" in (tmp_path / "picture.svg").read_text()
+
+
+def test_runs_that_are_not_like_for_like(tmp_path):
+    a_run(tmp_path / "baseline", {"t": [1, 2]})
+    a_run(tmp_path / "celsius", {"t": [1, 2]}, units=["C"])
+    a_run(tmp_path / "small", {"t": [1, 2]}, points="other", point_count=7, period=["2020", "2021", 5])
+    (tmp_path / "training/checkpoints").mkdir(parents=True)
+    printed = vmdp("lam", "results", tmp_path)
+    assert re.search("small was evaluated on other times .* and other points", printed)
+    assert "not evaluated: training" in printed
+    assert re.search("t +C +1 h +- +1 +-", printed)
+
+
+def test_what_cannot_be_trusted_is_refused(tmp_path):
+    run = a_run(tmp_path / "run", {"t": [1, 2]})
+
+    def refusal(*more):
+        return vmdp("lam", "results", run, *more, status=2)
+
+    assert "rmse" in refusal("--metric", "rsme")
+    assert ".csv, .png" in refusal("-o", tmp_path / "table.xlsx")
+    assert "neural-lam's own" in refusal("-o", run / "test_rmse.csv")
+    (run / "test_rmse.csv").write_text("3\n4\n")
+    assert "was changed after its evaluation" in refusal()
+    (run / "vmdp-evaluation.json").write_text('{"format_version": 2}')
+    assert "Upgrade" in refusal()
+    (run / "vmdp-evaluation.json").unlink()
+    assert "nothing says which feature" in refusal()
+    (run / "test_rmse.csv").unlink()
+    assert "not an evaluated run" in refusal()

@@ -1,0 +1,139 @@
+"""From bad data to the table of results, with the real neural-lam."""
+
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+from tests.support.data import mdp_like, save, view
+from tests.support.docs import run_blocks
+from tests.support.lam import FEATURES, WEIGHTED, check, lam_config, train
+from tests.support.tools import ROOT, unwarned, vmdp, watch_reads
+from virtual_mdp import build, open_dataset
+
+
+def test_ablate_writes_configs_that_pass_the_checks(study, graph, tmp_path):
+    config = lam_config(tmp_path / "config.yaml", study.base, training=WEIGHTED, state_feature=FEATURES)
+    table = vmdp("ablate", config, "-o", tmp_path / "each")
+    assert len(list((tmp_path / "each").glob("*.yaml"))) == 1 + 3 + 4 + 2
+    assert "as a copy" in table
+    for name in ("baseline", "without_t2m", "without_swrad", "without_lsm"):
+        check(tmp_path / f"each/{name}.yaml", "--graph", "g", status=0)
+    assert "--overwrite" in vmdp("ablate", config, "-o", tmp_path / "each", status=2)
+
+    vmdp("ablate", config, "-o", tmp_path / "groups", "--group", "../wind & sun=?10m,forcing.*rad*")
+    (made,) = (tmp_path / "groups").glob("without*.yaml")
+    training, dataset = yaml.safe_load(made.read_text())["training"], open_dataset(made)
+    assert made.name == "without_.._wind___sun.yaml"
+    assert (training["state_feature_weighting"]["weights"], training["output_clamping"]) == (
+        {"t2m": 2.0},
+        {"lower": {"t2m": 0.0}, "upper": {}},
+    )
+    assert [dataset[dim].values.tolist() for dim in ("state_feature", "forcing_feature")] == [
+        ["t2m"],
+        ["hour_sin", "hour_cos"],
+    ]
+    assert "no state feature" in vmdp("ablate", config, "-o", tmp_path / "none", "--group", "all=*", status=2)
+
+
+def spoilt(directory, value, category="state", step=9, **keys):
+    """The statistics are those of the sound data, as when a dataset is damaged later."""
+    dataset = mdp_like(16, 12, 12, values=np.random.default_rng(0).normal(size=(16, 144, 5)).astype("f4"))
+    for name in [name for name in dataset.variables if name.startswith("state")]:
+        variable = dataset[name].variable
+        dims = [dim.replace("state", "forcing") for dim in variable.dims]
+        dataset[name.replace("state", "forcing")] = (dims, variable.values.copy())
+    dataset = dataset.set_coords(["forcing_feature_units", "forcing_feature_long_name"])
+    dataset["splits"] = dataset.splits.copy(
+        data=[["2020-01-01T00:00", "2020-01-02T09:00"]] * 2 + [["2020-01-02T09:00", "2020-01-02T21:00"]]
+    )
+    dataset[category].values[step, 70, 2] = value
+    base = save(dataset, directory / "base.zarr")
+    config = view(directory / "view.yaml", base, n_boundary_points=1, **keys)
+    return lam_config(directory / "config.yaml", config)
+
+
+@pytest.mark.parametrize("value", [np.inf, 9.96921e36])
+def test_check_refuses_statistics_that_were_taken_over_fill_values(value, tmp_path):
+    config = spoilt(tmp_path, value, statistics="recompute_like_mdp")
+    with unwarned():
+        build(config)
+    assert re.search(r"error +the mean of state is \S+ for c.*vmdp audit", check(config, status=1))
+
+
+def test_check_refuses_fields_that_are_known_not_to_be_finite(tmp_path):
+    config = spoilt(tmp_path, np.nan, extra={"projection": {"class_name": "PlateCarree", "kwargs": {}}})
+    assert "were never measured" in check(config, status=0)
+    vmdp("audit", config, status=1)
+    with watch_reads() as reads:
+        assert re.search("error +state c at 2020-01-02T03:00: nan", check(config, status=1))
+    assert not reads.data_chunks
+    # The test split does not hold that field.
+    assert re.search("warning +state c at", check(config, "--eval", "test", "--load", "any", status=0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("value", "category", "step", "more"),
+    [(np.nan, "state", 0, []), (9.96921e36, "state", 11, ["--stock_sampler"]), (np.inf, "forcing", 6, [])],
+)
+def test_a_batch_that_is_not_finite_stops_training(value, category, step, more, tmp_path):
+    config = spoilt(tmp_path, value, category, step)
+    vmdp("lam", "create_graph", "--config_path", config, "--name", "g", "--levels", "1")
+    moment = (pd.Timestamp("2020-01-01") + step * pd.Timedelta("3h")).strftime("%Y-%m-%dT%H:%M")
+    printed = train(config, "bad", "--num_future_forcing_steps", "0", *more, status=1)
+    assert f"{category} c has the value {value:.6g} at {moment}" in printed
+    assert not list(tmp_path.glob("runs/bad/checkpoints/*"))
+
+
+def test_check_reports_the_speed_of_a_whole_short_epoch(study, tmp_path):
+    report = check(lam_config(tmp_path / "config.yaml", study.view), "--speed", status=0)
+    assert re.search(r"speed: [\d,.]+ samples per second, over 15 of the train split", report)
+    assert "worker processes" not in report
+
+
+def test_the_warnings_agree_on_fine_tuning(study, tmp_path):
+    area = {"x": {"end": 155000}}
+    config = view(tmp_path / "area.yaml", study.view, subsetting=area)
+    assert "To fine-tune a checkpoint, set `statistics: {from:" in vmdp("info", config)
+    view(config, study.view, subsetting=area, statistics={"from": str(study.view)})
+    report = check(lam_config(tmp_path / "config.yaml", config), status=0)
+    assert re.findall(r"(?m)^warning (.{17})", report) == ["there is no graph"]
+    assert f"they are those of {study.view}" in report
+
+
+def test_info_refuses_what_is_no_checkpoint_of_ours(tmp_path):
+    import torch
+
+    torch.save({"epoch": 0}, tmp_path / "stock.ckpt")
+    (tmp_path / "text.ckpt").write_text("text")
+    for name, cause in (("stock", "does not record"), ("text", "cannot be read"), ("none", "no such file")):
+        assert cause in vmdp("info", tmp_path / f"{name}.ckpt", status=2)
+
+
+@pytest.mark.slow
+def test_the_guide(demo, lam_programs, offline, tmp_path):
+    printed = run_blocks("docs/ablations.md", tmp_path, demo, lam_programs, offline)
+    guide, study = (ROOT / "docs/ablations.md").read_text(), tmp_path / "study"
+    findings = re.search(r"```text\n.*?\n(.*?)```", guide, re.DOTALL)[1]
+    assert findings in printed
+    assert "other statistics" not in printed
+    assert all((study / name).stat().st_size for name in ("audit.png", "results.png"))
+
+    table = pd.read_csv(study / "results.csv").set_index(["feature", "lead_hours"])
+    baseline, without_wind = (
+        np.loadtxt(study / f"ablations/runs/{name}/test_rmse.csv", delimiter=",")
+        for name in ("baseline", "without_wind")
+    )
+    np.testing.assert_allclose(table.loc["t2m", "baseline"], baseline[:, 2], rtol=1e-6)
+    np.testing.assert_allclose(table.loc["t2m", "without_wind"], without_wind[:, 0], rtol=1e-6)
+    assert table.loc["t2m"].index.tolist() == [3, 6, 9]
+    assert table.loc["u10m", "without_wind"].isna().all()
+
+    tuned = json.loads(vmdp("info", study / "runs/west/checkpoints/last.ckpt", "--json"))
+    assert (tuned["epoch"], tuned["features"]["state"]) == (1, ["u10m", "v10m", "t2m", "r2m"])
+    assert tuned["lineage"][-1]["config"] == str(study / "west.yaml")
+    run_blocks("docs/training.md", tmp_path, demo, lam_programs, offline)
