@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from tests.support.data import mdp_like, save, view
 from tests.support.faults import field, time_text, weather_like
+from tests.support.grids import as_forecasts
 from tests.support.tools import unwarned, vmdp, watch_reads
 from virtual_mdp import build, open_dataset
 
@@ -100,6 +101,80 @@ def test_faults_among_the_habits(tmp_path):
         ("repeated", "daily_sea", *at(73, 159)),
         ("sentinel", "height", None, None),
     }
+
+
+def test_faults_that_last_or_recur_do_not_pass_for_habits(tmp_path):
+    dataset = weather_like()
+    field(dataset, "wind")[60:] = field(dataset, "wind")[59]
+    zeros = range(5, 240, 7)
+    field(dataset, "t2m")[zeros] = 0
+    assert found_in(dataset, tmp_path) == {
+        ("repeated", "wind", time_text(dataset, 60), time_text(dataset, 239)),
+        *(("constant", "t2m", *[time_text(dataset, step)] * 2) for step in zeros),
+    }
+
+
+def test_snow_may_melt_but_not_vanish_and_return(tmp_path):
+    dataset, random = weather_like(), np.random.default_rng(0)
+    depths = np.maximum(0, np.sin(np.linspace(0, 5, 240)))[:, None] * random.gamma(0.8, 1, 120)
+    field(dataset, "cloud")[:] = depths
+    field(dataset, "cloud")[70] = 0
+    assert found_in(dataset, tmp_path) == {("constant", "cloud", *[time_text(dataset, 70)] * 2)}
+
+
+def test_rare_codes_and_a_small_island_are_no_spikes(tmp_path):
+    dataset, random = weather_like(), np.random.default_rng(0)
+    field(dataset, "cloud")[:] = random.random((240, 120)) < 0.4
+    field(dataset, "cloud")[100, 3] = 12
+    dataset.static.values[:, 1] = 0
+    dataset.static.values[17, 1] = 162
+    assert found_in(dataset, tmp_path, status=0) == set()
+
+
+def test_the_suns_height_returns_each_year(tmp_path):
+    dataset = weather_like(1100, "12h")
+    noons = 800 + 400 * np.sin(dataset.time.dt.dayofyear.values / 58.1)
+    heights = noons * (dataset.time.dt.hour.values == 12)
+    field(dataset, "top_of_atmosphere")[:] = heights[:, None] * np.linspace(0.9, 1, 120)
+    assert found_in(dataset, tmp_path, status=0) == set()
+
+
+def test_a_forecast_is_judged_along_its_lead_times_too(tmp_path):
+    values = np.random.default_rng(0).normal(size=(12, 6, 12, 5)).astype("f4")
+    values[..., 0] = np.abs(values[..., 0]).cumsum(1) - np.abs(values[:, :1, :, 0])  # a total since the start
+    values[:, 3, :, 1] = 0
+    values[7, 4, :, 2] = values[7, 3, :, 2]
+    dataset = as_forecasts(mdp_like(12, members=6, values=values), range(6))
+    findings = audit(save(dataset, tmp_path / "base.zarr", order=()), 1)["findings"]
+    assert [(each["kind"], each["feature"], each["steps"]) for each in findings] == [
+        ("constant", "b", 12),
+        ("repeated", "c", 1),
+    ]
+    assert findings[1]["detail"].startswith("equals the field of the lead time before")
+
+
+def test_a_field_that_has_lost_its_mask(tmp_path):
+    dataset = weather_like(40)
+    field(dataset, "t2m")[np.arange(40) != 9, :30] = np.nan
+    (finding,) = audit(save(dataset, tmp_path / "base.zarr", chunks=WHOLE), 1)["findings"]
+    assert finding["start"] == time_text(dataset, 9)
+    assert finding["detail"] == "at only 0 points, where the other fields have 30"
+
+
+def test_no_list_is_printed_that_would_leave_nothing(tmp_path):
+    dataset = weather_like(40)
+    dataset.state.values[:, 5] = -9999
+    found = audit(save(dataset, tmp_path / "base.zarr", chunks=WHOLE), 1)
+    assert found["view"] == {}
+    assert "would leave no state feature" in found["notes"][0]
+
+
+def test_a_gap_beside_a_dropped_step_keeps_its_own_ends(tmp_path):
+    dataset = weather_like(40)
+    base = save(dataset.drop_isel(time=[10, 11]), tmp_path / "base.zarr", chunks=WHOLE)
+    config = view(tmp_path / "view.yaml", base, subsetting={"time": {"drop": [time_text(dataset, 12)]}})
+    (gap,) = audit(config, 1)["findings"]
+    assert (gap["start"], gap["end"]) == (time_text(dataset, 10), time_text(dataset, 11))
 
 
 def test_a_mask_is_said_once_and_hides_no_other_nan(tmp_path):

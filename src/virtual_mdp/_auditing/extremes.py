@@ -13,20 +13,26 @@ _SENTINELS = (
     *(-32768, -32767, 32767, 65535, -2147483647, 2147483647),
 )
 _HUGE = 0.99e20
+_HIGHEST_CODE = 20
+_HIGHEST_ISLAND = 9000
 # A spike lies this many times the range of all lesser fields beyond it. Rain has no upper bound to speak of.
 _SPIKE_FACTOR, _SPIKE_FACTOR_OF_RAIN = 2, 1000
 
 
 def masked_points(series: Series) -> int:
     """Count the points that are NaN throughout, as those on land are for the sea's temperature."""
-    most = series.counts.max()
-    is_fullest = series.counts == most
-    if series.is_static or not most or 2 * is_fullest.sum() < np.count_nonzero(series.counts):
+    counts = series.counts[series.counts > 0]
+    if series.is_static or not len(counts):
+        return 0
+    # A few fields may have lost their mask.
+    usual = np.quantile(counts, 0.9, method="lower")
+    is_usual = series.counts == usual
+    if 2 * is_usual.sum() < len(counts):
         return 0
     # A difference is NaN wherever either field is, so it counts fewer points if the NaN have moved.
-    counts = series.changes[1:, COUNT][is_fullest[1:] & is_fullest[:-1] & series.is_finite[1:]]
-    has_moved = (counts > 0) & (counts < most)
-    return 0 if has_moved.any() else int(series.points - most)
+    changed = series.changes[1:, COUNT][is_usual[1:] & is_usual[:-1] & series.is_finite[1:]]
+    has_moved = (changed > 0) & (changed < usual)
+    return 0 if has_moved.any() else int(series.points - usual)
 
 
 def has_infinity(series: Series) -> Array:
@@ -44,12 +50,14 @@ def _is_sentinel(extremes: Array, series: Series) -> Array:
     is_listed = np.isin(extremes.astype(np.float32), np.array(_SENTINELS, np.float32))
     others = extremes[series.is_finite & ~is_listed & ~is_huge]
     if len(others) and is_listed.any():
-        low, high = np.quantile(others, [0.25, 0.75])
+        lowest, low, high, highest = np.quantile(others, [0, 0.25, 0.75, 1])
+        # Spikes must not widen this, so it is bounded both by the quartiles and by the ends.
+        least = max(low - 3 * (high - low), lowest - 0.1 * (highest - lowest))
+        most = min(high + 3 * (high - low), highest + 0.1 * (highest - lowest))
         by_chance = 2 + 2 * np.unique(others, return_counts=True)[1].max()
         for value in np.unique(extremes[is_listed]):
             is_value = extremes == value
-            is_among_others = low - 3 * (high - low) <= value <= high + 3 * (high - low)
-            if is_among_others and is_value.sum() <= by_chance:
+            if least <= value <= most and is_value.sum() <= by_chance:
                 is_listed &= ~is_value
     # Numbers of molecules are huge in all fields, and never twice the same.
     if is_huge.sum() > 2 and len(np.unique(extremes[is_huge])) > max(3, is_huge.sum() / 2):
@@ -69,6 +77,10 @@ def has_spike(series: Series, is_judged: Array) -> Array:
         for tops, bottoms in ((highest, lowest), (-lowest, -highest)):
             factor = _SPIKE_FACTOR_OF_RAIN if series.is_patchy and _is_open(tops, bottoms) else _SPIKE_FACTOR
             is_spike[is_judged] |= _is_far_above(tops, bottoms, hours, factor)
+        # Codes, as for the type of precipitation, are far apart without meaning anything by it.
+        is_of_codes = (lowest % 1 == 0) & (highest % 1 == 0) & (lowest >= 0) & (highest < _HIGHEST_CODE)
+        if is_of_codes.mean() >= 0.9:
+            is_spike[is_judged] &= ~is_of_codes
     return is_spike
 
 
@@ -96,7 +108,7 @@ def _rests_on_one_point(series: Series) -> Array:
     counts, means = series.counts, series.means
     farthest = np.maximum(series.highest - means, means - series.lowest)
     nearest = np.minimum(series.highest - means, means - series.lowest)
-    # In a mask with a single point, all the others are at the nearer extreme.
-    is_mask = nearest * (counts - 1) <= farthest * (1 + 1e-5)
+    # Around a small island or lake, nearly all the other points are at the nearer extreme.
+    is_island = (nearest * counts <= 1.3 * farthest) & (farthest <= _HIGHEST_ISLAND)
     is_lone = farthest**2 * counts >= 0.95 * series.moments[:, M2] * (counts - 1)
-    return np.asarray((counts >= 10) & is_lone & ~(is_mask & (series.highest - series.lowest <= 1)))
+    return np.asarray((counts >= 10) & is_lone & ~is_island)

@@ -11,7 +11,7 @@ from .._core.arrays import Array, stretches
 from .._plan.features import Category, Feature
 from .._plan.plan import Plan
 from .._statistics import moments
-from . import extremes, stillness
+from . import extremes, repeats, stillness
 from .series import Series
 
 Kind: TypeAlias = Literal["nan", "infinite", "sentinel", "spike", "constant", "repeated"]
@@ -60,7 +60,7 @@ class _Verdict(NamedTuple):
     series: Series
     marks: Mapping[Kind, Array]
     masked_points: int
-    twins: Array
+    twins: Array  # the row that each repeats; -1 for none, or for the lead time before
 
 
 def report_on(plan: Plan, category: Category, feature: Feature, measured: Measured) -> FeatureReport:
@@ -76,8 +76,9 @@ def report_on(plan: Plan, category: Category, feature: Feature, measured: Measur
             )
             for number in range(values.shape[1])
         ]
-    if plan.lead_dim in category.dims:
-        verdicts = _allowing_for_lead_times(verdicts)
+        if plan.lead_dim in category.dims:
+            axis = 1 + _series_dims(plan, category).index(str(plan.lead_dim))
+            verdicts = _along_lead_times(verdicts, measured.values, axis)
     findings = [finding for kind in KINDS for finding in _findings_of(kind, verdicts, steps, plan, category)]
     return FeatureReport(
         category.name,
@@ -98,29 +99,31 @@ def _hours_of(plan: Plan, feature: Feature) -> Array:
 def _judge(series: Series, is_state: bool) -> _Verdict:
     masked_points = extremes.masked_points(series)
     marks: dict[Kind, Array] = {
-        "nan": series.counts < series.points - masked_points,
+        "nan": series.counts != series.points - masked_points,
         "infinite": extremes.has_infinity(series),
         "sentinel": extremes.has_sentinel(series),
     }
     marks["spike"] = extremes.has_spike(series, ~marks["sentinel"])
     is_judged = ~(marks["sentinel"] | marks["spike"])
     marks["constant"] = stillness.is_oddly_constant(series, is_judged)
-    twins = stillness.earlier_twins(series, is_judged, is_state)
+    twins = repeats.earlier_twins(series, is_judged, is_state)
     return _Verdict(series, {**marks, "repeated": twins >= 0}, masked_points, twins)
 
 
-def _allowing_for_lead_times(verdicts: list[_Verdict]) -> list[_Verdict]:
-    """A forecast's totals are always zero at its start, and its radiation at the leads that fall at night."""
-    if all(verdict.marks["constant"].all() for verdict in verdicts):
-        has_one_value = len({verdict.series.lowest[0] for verdict in verdicts}) == 1
-        if has_one_value:
-            return verdicts
-
-    def allowed(verdict: _Verdict) -> _Verdict:
-        is_constant = verdict.marks["constant"]
-        return verdict._replace(marks={**verdict.marks, "constant": is_constant & ~is_constant.all()})
-
-    return list(map(allowed, verdicts))
+def _along_lead_times(verdicts: list[_Verdict], values: Array, axis: int) -> list[_Verdict]:
+    """Revise a forecast's verdicts by what its lead times, along `axis` of the moments, show together."""
+    all_series, revised = [verdict.series for verdict in verdicts], []
+    is_stuck = repeats.repeats_the_lead_time_before(values, axis).reshape(len(values), -1)
+    leads = np.indices(values.shape[1:-1])[axis - 1].ravel()
+    for number, verdict in enumerate(verdicts):
+        marks, value = dict(verdict.marks), verdict.series.lowest[0]
+        if marks["constant"].all() and stillness.may_rest_at_a_lead_time(
+            value, not leads[number], all_series
+        ):
+            marks["constant"] = ~marks["constant"]
+        marks["repeated"] = marks["repeated"] | is_stuck[:, number]
+        revised.append(verdict._replace(marks=marks))
+    return revised
 
 
 def _findings_of(
@@ -133,26 +136,35 @@ def _findings_of(
         rows = np.searchsorted(steps, stretch)
         number = int(marks[rows[0]].argmax())
         verdict = verdicts[number]
-        if kind == "repeated":
+        if kind == "repeated" and verdict.twins[rows[0]] < 0:
+            detail = "equals the field of the lead time before"
+        elif kind == "repeated":
             twin = int(steps[verdict.twins[rows[0]]])
             detail = f"equals the field of {plan.axis(str(plan.time_dim)).text(twin)}"
         else:
-            detail = _values_text(kind, verdict.series, rows[marks[rows, number]])
+            detail = _values_text(kind, verdict, rows[marks[rows, number]])
         if not marks[rows].all():
             detail += f", first at {_series_text(plan, category, number)}"
         yield Finding(kind, range(int(stretch[0]), int(stretch[-1]) + 1), detail)
 
 
-def _values_text(kind: Kind, series: Series, rows: Array) -> str:
+def _values_text(kind: Kind, verdict: _Verdict, rows: Array) -> str:
+    series = verdict.series
     if kind == "nan":
-        most = series.points - int(series.counts[rows].min())
-        return f"at {'up to ' if len(rows) > 1 else ''}{most:,} of {series.points:,} points"
+        counts = series.points - series.counts[rows].astype(int)
+        if counts.max() < verdict.masked_points:
+            return f"at only {counts.max():,} points, where the other fields have {verdict.masked_points:,}"
+        return f"at {'up to ' if np.ptp(counts) else ''}{counts.max():,} of {series.points:,} points"
     lowest, highest = series.lowest[rows].min(), series.highest[rows].max()
     return f"{lowest:.6g} everywhere" if lowest == highest else f"values from {lowest:.6g} to {highest:.6g}"
 
 
+def _series_dims(plan: Plan, category: Category) -> list[str]:
+    return [dim for dim in category.dims[:-1] if dim != plan.time_dim]
+
+
 def _series_text(plan: Plan, category: Category, number: int) -> str:
-    dims = [dim for dim in category.dims[:-1] if dim != plan.time_dim]
+    dims = _series_dims(plan, category)
     positions = np.unravel_index(number, [plan.size(dim) for dim in dims])
     return ", ".join(
         f"{dim} {plan.axis(dim).text(int(position))}" for dim, position in zip(dims, positions, strict=True)

@@ -1,5 +1,6 @@
 """Telling the gaps in time that the data has from those that a config has made on purpose."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from .._config.virtual_config import WITHOUT_DATA, VirtualConfig
 from .._core import times
+from .._core.arrays import Array
 from .._datastore.datastore import Datastore
 from .._plan.plan import Plan
 
@@ -29,12 +31,16 @@ def gaps_in_the_data(datastore: Datastore) -> list[Gap]:
     for before in plan.gaps.tolist():
         first = int(axis.numbers[before]) + step
         last = max(first, int(axis.numbers[before + 1]) - step)
-        if first < axis.numbers[before + 1] and not _is_covered(first, last, spans):
-            labels = times.like(np.array([first, last]), axis.values)
-            gaps.append(
-                Gap(times.label_text(labels, 0), times.label_text(labels, 1), (last - first) // step + 1)
-            )
+        if first < axis.numbers[before + 1]:
+            gaps += [
+                _gap(start, end, step, axis.values) for start, end in _uncovered(first, last, step, spans)
+            ]
     return gaps
+
+
+def _gap(first: int, last: int, step: int, like: Array) -> Gap:
+    labels = times.like(np.array([first, last]), like)
+    return Gap(times.label_text(labels, 0), times.label_text(labels, 1), (last - first) // step + 1)
 
 
 def _sources(datastore: Datastore) -> set[Datastore]:
@@ -58,8 +64,12 @@ def _unbroken_spans(plan: Plan) -> Iterator[tuple[int, int]]:
             yield int(ticks[0]), int(ticks[-1]) + plan.time_step
 
 
-def _is_covered(first: int, last: int, spans: list[tuple[int, int]]) -> bool:
+def _uncovered(first: int, last: int, step: int, spans: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """Yield the ends of each stretch of the steps from `first` to `last` that no span has."""
     for start, stop in spans:
-        if start <= first < stop:
-            first = stop
-    return first > last
+        if first < start and first <= last:
+            yield first, min(last, first + (start - 1 - first) // step * step)
+        if first < stop:
+            first += math.ceil((stop - first) / step) * step
+    if first <= last:
+        yield first, last

@@ -10,6 +10,7 @@ from .._core.arrays import Array
 from .._statistics.moments import COUNT, M2, MAX, MEAN, MIN
 
 HOURS_PER_DAY = 24
+HOURS_PER_YEAR = 365.25 * HOURS_PER_DAY
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,12 @@ class Series:
         return np.asarray(np.sqrt(self.moments[:, M2] / np.maximum(self.counts, 1)))
 
     @cached_property
+    def change_sizes(self) -> Array:
+        """The root mean square of each field less the one before, or 0 where that is not known."""
+        variances = self.changes[:, M2] / np.maximum(self.changes[:, COUNT], 1)
+        return np.asarray(np.nan_to_num(np.sqrt(variances + self.changes[:, MEAN] ** 2), posinf=0))
+
+    @cached_property
     def is_finite(self) -> Array:
         """Whether a field has values, and no infinite one. Some of its points may be NaN."""
         return np.asarray(np.isfinite(self.lowest) & np.isfinite(self.highest))
@@ -83,11 +90,14 @@ def happens_daily(is_marked: Array, hour_of_day: Array) -> Array:
     return np.asarray(((marked >= 2) & (marked >= 0.8 * (days - 1)))[hour_of_day])
 
 
-def count_stretches(is_marked: Array) -> int:
-    return int(np.count_nonzero(np.diff(is_marked.astype(np.int8), prepend=0) > 0))
-
-
 def stretch_ends(is_marked: Array) -> tuple[Array, Array]:
     """Return the first and the last step of each stretch of marked steps."""
     edges = np.diff(is_marked.astype(np.int8), prepend=0, append=0)
     return np.flatnonzero(edges > 0), np.flatnonzero(edges < 0) - 1
+
+
+def in_stretches(length: int, firsts: Array, lasts: Array) -> Array:
+    """Mark the steps of some stretches, as `stretch_ends` gives them."""
+    edges = np.zeros(length + 1, int)
+    edges[firsts], edges[lasts + 1] = 1, -1
+    return np.cumsum(edges[:-1]) > 0

@@ -6,7 +6,7 @@ The typed dictionaries here are what `vmdp audit --json` prints, so their keys m
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from .._auditing.findings import FeatureReport
 from .._auditing.gaps import gaps_in_the_data
 from .._config.yaml_values import YamlValue
 from .._config.yaml_writing import inline_yaml
-from .._core.arrays import stretches
+from .._core.arrays import Array, stretches
+from .._core.errors import listing
 from .._core.text import table_text
 from .._datastore.resolve import open_datastore
 from .._datastore.write_protection import refuse_overlap
@@ -70,7 +71,16 @@ def audit(given: object, picture: Path | None, scheduler: object) -> AuditInfo:
         for gap in gaps
     ]
     notes = [_note_of_mask(plan, report) for report in reports if report.masked_points]
-    return {"name": datastore.name, "findings": findings, "notes": notes, "view": _avoiding(plan, reports)}
+    to_drop = _ToDrop.of(reports)
+    if obstacle := to_drop.obstacle(plan):
+        notes.append(
+            f"no list to drop is given, since that would leave {obstacle}. Where the same points are bad "
+            "throughout, leave them out with `mask`, or replace them in a derived feature."
+        )
+    elif lost := to_drop.lost_splits(plan):
+        notes.append(f"the list below leaves no step of {listing(lost)}, so set another `splitting` too.")
+    view = {} if obstacle else to_drop.view(plan)
+    return {"name": datastore.name, "findings": findings, "notes": notes, "view": view}
 
 
 def _findings_of(plan: Plan, report: FeatureReport) -> list[_FindingInfo]:
@@ -98,26 +108,45 @@ def _note_of_mask(plan: Plan, report: FeatureReport) -> str:
     )
 
 
-def _avoiding(plan: Plan, reports: Sequence[FeatureReport]) -> dict[str, YamlValue]:
-    """Drop a feature that is bad more often than not, and for the others drop the time steps."""
-    subsetting: dict[str, YamlValue] = {}
-    bad_steps = [np.empty(0, int)]
-    for report in reports:
-        if report.is_bad.mean() > 0.5:
-            dim = plan.categories[report.category].feature_dim
-            subsetting.setdefault(dim, {"drop": []})["drop"].append(report.feature.name)
-        else:
-            bad_steps.append(np.flatnonzero(report.is_bad))
-    if not len(steps := np.unique(np.concatenate(bad_steps))):
-        return {"subsetting": subsetting} if subsetting else {}
-    axis = plan.axis(str(plan.time_dim))
-    ends = ((axis.text(stretch[0]), axis.text(stretch[-1])) for stretch in stretches(steps))
-    subsetting[axis.name] = {
-        "drop": [start if start == end else {"start": start, "end": end} for start, end in ends]
-    }
-    # The statistics at hand were taken with the bad fields.
-    statistics = {"statistics": recompute_key(plan)} if "train" in plan.splits else {}
-    return {"subsetting": subsetting, **statistics}
+class _ToDrop(NamedTuple):
+    """The features that are bad more often than not, and the time steps at which any other is bad."""
+
+    features: dict[str, list[str]]  # by category
+    steps: Array
+
+    @classmethod
+    def of(cls, reports: Sequence[FeatureReport]) -> "_ToDrop":
+        features, steps = dict[str, list[str]](), [np.empty(0, int)]
+        for report in reports:
+            if report.is_bad.mean() > 0.5:
+                features.setdefault(report.category, []).append(report.feature.name)
+            else:
+                steps.append(np.flatnonzero(report.is_bad))
+        return cls(features, np.unique(np.concatenate(steps)))
+
+    def obstacle(self, plan: Plan) -> str | None:
+        if "state" in self.features and self.features["state"] == plan.categories["state"].names:
+            return "no state feature"
+        return "no time step" if plan.time_dim and len(self.steps) == plan.size(plan.time_dim) else None
+
+    def lost_splits(self, plan: Plan) -> list[str]:
+        return [split for split in plan.splits if np.isin(plan.split_steps(split), self.steps).all()]
+
+    def view(self, plan: Plan) -> dict[str, YamlValue]:
+        subsetting: dict[str, YamlValue] = {
+            plan.categories[category].feature_dim: {"drop": names}
+            for category, names in self.features.items()
+        }
+        if not len(self.steps):
+            return {"subsetting": subsetting} if subsetting else {}
+        axis = plan.axis(str(plan.time_dim))
+        ends = ((axis.text(stretch[0]), axis.text(stretch[-1])) for stretch in stretches(self.steps))
+        subsetting[axis.name] = {
+            "drop": [start if start == end else {"start": start, "end": end} for start, end in ends]
+        }
+        # The statistics at hand were taken with the bad fields.
+        statistics = {"statistics": recompute_key(plan)} if "train" in plan.splits else {}
+        return {"subsetting": subsetting, **statistics}
 
 
 def audit_text(info: AuditInfo) -> str:
