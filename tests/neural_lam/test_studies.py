@@ -75,6 +75,19 @@ def test_check_refuses_fields_that_are_known_not_to_be_finite(tmp_path):
     assert re.search("warning +state c at", check(config, "--eval", "test", "--load", "any", status=0))
 
 
+def test_check_refuses_a_known_fill_value_that_would_overflow(tmp_path):
+    config = spoilt(tmp_path, 9.96921e36)
+    vmdp("audit", config, status=1)
+    assert re.search("error +state c at 2020-01-02T03:00: sentinel", check(config, status=1))
+
+
+def test_check_takes_numbers_of_molecules_for_true(tmp_path):
+    values = np.random.default_rng(0).normal(3e15, 1e15, (16, 144, 5)).astype("f4")
+    base = save(mdp_like(16, 12, 12, values=values), tmp_path / "base.zarr")
+    config = lam_config(tmp_path / "config.yaml", view(tmp_path / "view.yaml", base, n_boundary_points=1))
+    assert "fill values" not in check(config, status=0)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("value", "category", "step", "more"),

@@ -11,6 +11,9 @@ from .._core.text import command_text
 from ._datastore import VirtualMDPDatastore
 from ._windows import INITIAL_STEPS
 
+# The places of these among a batch's parts. The targets lie between them.
+_INITIAL, _FORCING = 0, 2
+
 
 def on_after_batch_transfer(
     stock: Callable[..., Any], model: Any, batch: Any, *arguments: Any, **keywords: Any
@@ -35,19 +38,20 @@ def _explain(
     datastore, config = model.datastore, model.datastore.config["config_path"]
     remedy = f"Run {command_text('vmdp', 'audit', config)}, and drop what it lists."
     is_bad = [~part.float().square().isfinite() for part in fields]
-    # The parts are the initial states, the targets and, if there is one, the forcing.
     part = next(number for number, marks in enumerate(is_bad) if marks.any())
-    category = "state" if part < 2 else "forcing"
+    category = "state" if part < _FORCING else "forcing"
     names = datastore.get_vars_names(category)
-    if part > 2 or not names:
+    if part > _FORCING or not names:
         return NonFiniteBatchError(
             "a batch has values that are not finite at its boundary.", remedy, where=config
         )
     sample, step, point, column = is_bad[part].nonzero()[0].tolist()
     value, columns = batch[part][sample, step, point, column].item(), is_bad[part].shape[-1]
     width = columns // len(names)
-    # A forcing has a window of steps for each feature, around the step of its target.
-    offset = (step - INITIAL_STEPS, step, step + column % width - _past_forcing_steps(model))[part]
+    offset = step - INITIAL_STEPS if part == _INITIAL else step
+    if part == _FORCING:
+        # It has a window of steps for each feature, around the step of its target.
+        offset += column % width - _past_forcing_steps(model)
     first_target = np.datetime64(int(batch[-1][sample, 0]), "ns")
     moment = np.datetime_as_string(first_target + offset * np.timedelta64(datastore.step_length), "m")
     name = names[column // width]

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from .._core.errors import VirtualMDPError
 
-Level: TypeAlias = Literal["ok", "warning", "error"]
+Level: TypeAlias = Literal["ok", "note", "warning", "error"]
 
 
 class Finding(NamedTuple):

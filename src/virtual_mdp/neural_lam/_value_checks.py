@@ -14,8 +14,10 @@ from .._statistics.suitability import recompute_key
 from ._datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
 from ._findings import Finding, Level
 
-# No weather is this large in any usual unit. A fill value such as 1e20 makes a std so, even if it is rare.
-_ABSURD = 1e14
+# The square of this is close to the largest float32.
+_OVERFLOWING = 1e18
+# A rare fill value such as 1e20 makes a std this large, and many times the mean. Counts of molecules do not.
+_ABSURD, _TIMES_THE_MEAN = 1e14, 10
 # A std below this share of the mean is the rounding of a constant in float32.
 _ROUNDING = 1e-7
 _MOST_FINDINGS = 10
@@ -57,18 +59,19 @@ def _unusable_statistics(
         )
         return
     values = {op: np.broadcast_to(statistic.values, names.shape) for op, statistic in statistics.items()}
+    limits = np.where(values["std"] / _TIMES_THE_MEAN <= np.abs(values["mean"]), _OVERFLOWING, _ABSURD)
     for op, numbers in values.items():
         is_unusable = np.zeros(len(names), bool)
         if op.endswith("std"):
             is_unusable = ~(numbers > (_ROUNDING * np.abs(values["mean"]) if op == "std" else 0))
-            is_unusable &= ~(np.abs(values["mean"]) >= _ABSURD)
+            is_unusable &= ~(np.abs(values["mean"]) >= limits)
         if is_unusable.any():
             yield Finding(
                 "error",
                 f"{op} is zero or NaN for the {category} features {listing(names[is_unusable])}. Drop them, "
                 "or widen the train split.",
             )
-        if (is_absurd := ~(np.abs(numbers) < _ABSURD) & ~is_unusable).any():
+        if (is_absurd := ~(np.abs(numbers) < limits) & ~is_unusable).any():
             found = listing(
                 f"{number:.3g} for {name}"
                 for name, number in zip(names[is_absurd], numbers[is_absurd], strict=True)
@@ -76,7 +79,8 @@ def _unusable_statistics(
             yield Finding(
                 "error",
                 f"the {op} of {category} is {found}, so it was taken over fill values or NaN. "
-                f"Drop what {_audit_command(datastore)} lists, and set {recompute}.",
+                f"Drop what {_audit_command(datastore)} lists, and set {recompute}. "
+                "If the values are true, rescale them in a derived feature.",
             )
 
 
@@ -85,7 +89,7 @@ def _audit_command(datastore: VirtualMDPDatastore) -> str:
 
 
 def check_fields(datastore: VirtualMDPDatastore, splits: Sequence[str]) -> Iterator[Finding]:
-    """A field that is not finite is an error in `splits`. Whatever else an audit finds is a warning."""
+    """A field that would make the loss NaN is an error in `splits`. Any other finding is a warning."""
     internals = internals_of(datastore)
     plan, audit = internals.plan, _audit_command(datastore)
     # A subclass may have replaced the values, and the moments then say nothing of them.
@@ -108,7 +112,9 @@ def check_fields(datastore: VirtualMDPDatastore, splits: Sequence[str]) -> Itera
     if known == total:
         yield Finding("ok", f"fields: none of the {total:,} is bad, by their cached moments")
     else:
-        yield Finding("ok", f"fields: {total - known:,} of {total:,} were never measured, which {audit} does")
+        yield Finding(
+            "note", f"fields: {total - known:,} of {total:,} were never measured. To do so, run {audit}."
+        )
 
 
 def _of_feature(plan: Plan, report: FeatureReport, splits: Sequence[str]) -> Iterator[Finding]:
@@ -122,6 +128,8 @@ def _of_feature(plan: Plan, report: FeatureReport, splits: Sequence[str]) -> Ite
     used = [plan.split_steps(split) for split in splits if split in plan.splits]
     for kind, steps, detail in report.findings:
         is_used = not along or any(steps.start < each.stop and each.start < steps.stop for each in used)
-        level: Level = "error" if is_used and kind in ("nan", "infinite") else "warning"
+        rows = slice(*np.searchsorted(report.steps, [steps.start, steps.stop]))
+        overflows = (np.abs([report.lowest[rows], report.highest[rows]]) >= _OVERFLOWING).any()
+        level: Level = "error" if is_used and (kind in ("nan", "infinite") or overflows) else "warning"
         ends = dict.fromkeys(plan.axis(along).text(steps[end]) for end in (0, -1)) if along else {}
         yield Finding(level, f"{name}{' at ' if along else ''}{' to '.join(ends)}: {kind}, {detail}")
