@@ -53,6 +53,16 @@ def test_statistics_that_differ_by_rounding_are_no_difference(writable_weather, 
     assert rows["statistics"] == "the same, but for rounding"
 
 
+def test_points_with_other_latitudes_are_still_compared(tmp_path):
+    dataset = mdp_like().assign_coords(lat=("grid_index", np.linspace(50, 51, 12)))
+    first = save(dataset, tmp_path / "a.zarr")
+    dataset.state.values[3, 2, 1] += 1
+    second = save(dataset.assign_coords(lat=dataset.lat + 0.25), tmp_path / "b.zarr")
+    rows = diff(first, second, "--values", status=1)
+    assert rows["grid"] == "lat differs at the same points, by up to 0.25"
+    assert rows["values"].startswith("state: 1 differ, in b")
+
+
 def test_a_copy_has_to_be_read(weather, tmp_path):
     export(weather, tmp_path / "copy.zarr", format="copy")
     with watch_reads() as reads:
@@ -86,7 +96,7 @@ def test_a_nan_on_one_side_is_the_largest_difference(tmp_path):
     dataset.state.values[1, 0, 0] += 1000
     dataset.state.values[5, 0, 2] = np.nan
     rows = diff(first, save(dataset, tmp_path / "b.zarr"), "--values", status=1)
-    assert re.search("largest, by inf: c at .*nan in B", rows["values"])
+    assert re.search("largest: c at .*nan in B", rows["values"])
 
 
 def test_other_arithmetic_on_the_same_bytes_is_read(tmp_path):

@@ -1,5 +1,6 @@
 """`vmdp diff`: a table of how two datastores differ."""
 
+import math
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
@@ -41,7 +42,8 @@ def diff(first_path: object, second_path: object, with_values: bool) -> Verdict:
         elif dim == GRID:
             widths = datastores[0].n_boundary_points, datastores[1].n_boundary_points
             of_points = labels.in_labels(first, second, dim, matches[dim])
-            table.add("grid", chain(of_points, labels.in_boundary(widths, first, second)))
+            of_places = labels.in_places(first, second, matches[dim])
+            table.add("grid", chain(of_points, of_places, labels.in_boundary(widths, first, second)))
         else:
             table.add(dim, labels.in_labels(first, second, dim, matches[dim]))
     table.add("splits", labels.in_splits(first, second))
@@ -83,7 +85,7 @@ def _add_values(table: _Table, comparisons: list[Comparison], with_values: bool)
         table.rows.append(("values", f"the same{scope}: they refer to the same bytes, so none was read"))
     elif not with_values:
         table.rows.append(
-            ("values", "not compared: they come from other bytes, so pass --values to read them")
+            ("values", "not compared: they are not known to be the same bytes, so pass --values to read them")
         )
     else:
         with open_runner() as runner:
@@ -97,8 +99,9 @@ def _add_values(table: _Table, comparisons: list[Comparison], with_values: bool)
 def _texts(comparison: Comparison, found: Differences) -> list[str]:
     reader = comparison.readers[0]
     names = listing(reader.features[column].name for column in sorted(found.columns))
+    size = found.largest.size
     return [
         f"{reader.category}: {found.value_count:,} differ, in {names}",
         f"first: {found.first.text}",
-        f"largest, by {found.largest.size:.6g}: {found.largest.text}",
+        f"largest{f', by {size:.6g}' if math.isfinite(size) else ''}: {found.largest.text}",
     ]

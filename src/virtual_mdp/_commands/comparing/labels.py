@@ -12,7 +12,7 @@ from ..._plan.features import GRID, Category, Feature
 from ..._plan.plan import Plan
 from ..._plan.statistic_origins import StatisticKey
 from ..._statistics.suitability import difference_orders, difference_text
-from .overlap import Match
+from .overlap import Match, rounded, shared_coordinates
 
 SIDES = ("A", "B")
 #: mdp sums its statistics in float32, and a build in float64. They then differ by less than this share.
@@ -59,6 +59,14 @@ def _positions_text(plan: Plan, dim: str, positions: Array) -> str:
     parts = stretches(positions) if axis.is_ordered else list(positions[:, None])
     shown = [" to ".join(dict.fromkeys(axis.text(part[end]) for end in (0, -1))) for part in parts[:4]]
     return listing(shown) + (", ..." if len(parts) > len(shown) else "")
+
+
+def in_places(first: Plan, second: Plan, found: Match) -> Iterator[str]:
+    """Compare the coordinates of the points that both have."""
+    for name in shared_coordinates(first, second):
+        one, other = first.coords[name].values[found.first], second.coords[name].values[found.second]
+        if one.dtype.kind == "f" and not np.array_equal(rounded(one), rounded(other), equal_nan=True):
+            yield f"{name} differs at the same points, by up to {np.nanmax(np.abs(one - other)):.3g}"
 
 
 def in_boundary(widths: tuple[int | None, int | None], first: Plan, second: Plan) -> Iterator[str]:

@@ -40,18 +40,32 @@ def _labels(first: Plan, second: Plan, dim: str) -> tuple[pd.Index, pd.Index] | 
 
 
 def _points(first: Plan, second: Plan) -> tuple[pd.Index, pd.Index] | None:
-    """Points are the same if they agree in every coordinate that both grids have."""
-    names = [name for name in first.grid.identifying if name in second.grid.identifying]
+    """Points are the same if they agree on both axes, or else in every coordinate that both grids have."""
+    names = shared_coordinates(first, second)
     if not names:
         return None
+    if all(_are_close(first.coords[name].values, second.coords[name].values) for name in names):
+        return pd.RangeIndex(first.size(GRID)), pd.RangeIndex(first.size(GRID))
+    if first.grid.axes and set(first.grid.axes) == set(second.grid.axes):
+        names = list(first.grid.axes)
     one, other = (
-        pd.MultiIndex.from_arrays([_rounded(plan.coords[name].values) for name in names])
+        pd.MultiIndex.from_arrays([rounded(plan.coords[name].values) for name in names])
         for plan in (first, second)
     )
     return one, other
 
 
-def _rounded(values: Array) -> Array:
+def shared_coordinates(first: Plan, second: Plan) -> list[str]:
+    return [name for name in first.grid.identifying if name in second.grid.identifying]
+
+
+def _are_close(one: Array, other: Array) -> bool:
+    """Two programs that work out the same latitudes differ by some metres."""
+    are_numbers = one.dtype.kind == other.dtype.kind == "f" and one.shape == other.shape
+    return are_numbers and np.allclose(one, other, rtol=0, atol=1e-4)
+
+
+def rounded(values: Array) -> Array:
     # One format keeps coordinates in 32 bits, and another in 64.
     return values.astype(np.float32) if values.dtype.kind == "f" else values
 
