@@ -47,6 +47,10 @@ def test_all_that_needs_a_base_directly_or_not(studies, writable_weather):
     for base in (store, writable_weather, with_link, store.parent):
         assert dependents(base, studies) == expected
     assert set(dependents(studies / "own.yaml", studies)) == {"own.vmdp", "train.yaml"}
+    assert dependents(studies / "own.vmdp", studies) == {
+        "own.yaml": ("config", "as its build"),
+        "train.yaml": ("config", "own.yaml"),
+    }
     assert set(dependents(studies / "copy.zarr", studies)) == {"copy.yaml", "of_copy.yaml"}
     assert "Nothing under" in vmdp("dependents", studies / "of_copy.yaml", studies)
     shutil.rmtree(store)

@@ -72,7 +72,7 @@ class _Search:
         if path not in self._routes:
             self._routes[path] = None  # This ends a cycle.
             needs = self._needs_of(path)
-            if needs and not self._is_base_itself(path) and (how := self._how(needs.locations)):
+            if needs and not self._is_base_itself(path) and (how := self._how_it_needs(needs)):
                 self._routes[path] = needs.kind, how
         return self._routes[path]
 
@@ -82,6 +82,10 @@ class _Search:
 
     def _is_base_itself(self, path: Path) -> bool:
         return str(path) == self._base or (not path.is_symlink() and os.path.realpath(path) == self._base)
+
+    def _how_it_needs(self, needs: Needs) -> str | None:
+        builds = [str(part) for part in needs.parts if (part / POINTER).is_file()]
+        return self._how(needs.locations) or ("as its build" if any(map(self._is_base, builds)) else None)
 
     def _how(self, locations: Sequence[str]) -> str | None:
         if any(map(self._is_base, locations)):
@@ -100,7 +104,8 @@ class _Search:
             part: ("build", f"through {path}")
             for path, needs in needs_by_path.items()
             for part in needs.parts
-            if part not in found and (part / POINTER).is_file() and any(map(part.is_relative_to, directories))
+            if part not in found and not self._is_base_itself(part)
+            if (part / POINTER).is_file() and any(map(part.is_relative_to, directories))
         }
 
     def _needs_of(self, path: Path) -> Needs | None:
