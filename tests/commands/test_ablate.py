@@ -58,6 +58,13 @@ def test_a_bad_variation_is_refused_before_anything_is_written(option, cause, we
     assert not (tmp_path / "study").exists()
 
 
+def test_a_value_that_changes_nothing_is_warned_of_and_one_given_twice_counts_once(weather, tmp_path):
+    config, study = lam_config(tmp_path / "config.yaml", weather), tmp_path / "study"
+    printed = vmdp("ablate", config, "-o", study, "--vary", "subsetting.time.start=2020,2020")
+    assert "selects just what the baseline does" in printed
+    assert [path.name for path in study.glob("time*")] == ["time.start_2020.yaml"]
+
+
 def test_a_second_call_adds_to_a_study_and_changes_nothing(weather, tmp_path):
     config, study = lam_config(tmp_path / "config.yaml", weather), tmp_path / "study"
     vmdp("ablate", config, "-o", study, "--feature", "t2m")
@@ -72,53 +79,70 @@ def test_variants_are_built_from_the_moments_of_an_audit(writable_weather, tmp_p
     config, study = lam_config(tmp_path / "config.yaml", writable_weather), tmp_path / "study"
     vmdp("ablate", config, "-o", study, "--vary", "subsetting.time.start=2021-06-02")
     programs = write_script(tmp_path / "vmdp", 'echo "$VMDP_CACHE_DIR"; exit 7').parent
-    cache = run(study / "run.sh", env={"PATH": f"{programs}:{os.environ['PATH']}"}, status=7)
-    monkeypatch.setenv("VMDP_CACHE_DIR", cache.strip())
+    cache = run(study / "run.sh", env={"PATH": f"{programs}:{os.environ['PATH']}"}, status=1)
+    monkeypatch.setenv("VMDP_CACHE_DIR", cache.splitlines()[0])
     with watch_reads() as reads, unwarned():
         build(study / "time.start_2021-06-02.yaml")
     assert not reads.data_chunks
 
 
-def test_the_script_locally_and_as_an_array(weather, tmp_path):
-    study = tmp_path / "it's a $(study) `here`"
-    land = "subsetting.mask={feature: static.lsm, min: 0.5}"
-    vmdp(
-        "ablate",
-        lam_config(tmp_path / "config.yaml", weather),
-        "-o",
-        study,
-        "--feature",
-        "sp",
-        "--vary",
-        land,
-    )
-    script = study / "run.sh"
-    assert "#SBATCH --array=0-2\n" in script.read_text()
-    # This stands in for the command, and prints its arguments.
-    write_script(tmp_path / "vmdp", """printf '%s|' "$@"; echo; mkdir -p "$STUDY/runs/$RUN" """)
+# This stands in for the command. It prints its arguments, and fails for the run named by FAILING.
+_STAND_IN = """
+if [ "$1" = info ]; then echo "  \\"fingerprint\\": \\"${FINGERPRINT:-a}\\","; exit; fi
+printf '%s|' "$@"; echo
+case "$*" in *"--logger_run_name ${FAILING:-none}"*) exit 3;; esac
+"""
 
-    def calls(name, status=0, **more):
-        env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "STUDY": str(study), "RUN": name, **more}
-        return run("bash", script, "--graph", "a b", env=env, cwd="/", status=status).splitlines()
 
+@pytest.fixture
+def study(weather, tmp_path):
+    study, land = tmp_path / "it's a $(study) `here`", "subsetting.mask={feature: static.lsm, min: 0.5}"
+    config = lam_config(tmp_path / "config.yaml", weather)
+    vmdp("ablate", config, "-o", study, "--feature", "sp", "--vary", land)
+    write_script(tmp_path / "vmdp", _STAND_IN)
+    return study
+
+
+def calls_of(study, *arguments, status=0, **more):
+    env = {"PATH": f"{study.parent}:{os.environ['PATH']}", **more}
+    return run("bash", study / "run.sh", *arguments, env=env, cwd="/", status=status)
+
+
+def test_the_script_as_an_array(study):
+    assert "#SBATCH --array=0-2\n" in (study / "run.sh").read_text()
     config, runs = study / "without_sp.yaml", study / "runs"
     training = (
         f"lam|train_model|--graph|a b|--config_path|{config}|--runs_root|{runs}|--logger_run_name|without_sp|"
     )
-    assert calls("without_sp", SLURM_ARRAY_TASK_ID="1", GRAPH_OPTIONS="--levels 1") == [
+    calls = calls_of(study, "--graph", "a b", SLURM_ARRAY_TASK_ID="1", GRAPH_OPTIONS="--levels 1")
+    assert calls.splitlines() == [
         f"build|{config}|",
         f"lam|create_graph|--config_path|{config}|--name|a b|--if_missing|--levels|1|",
         training,
         f"{training}--eval|test|--load|{runs}/without_sp/checkpoints/last.ckpt|",
     ]
-    (masked,) = (path.stem for path in study.glob("mask*.yaml"))
-    assert calls(masked, SLURM_ARRAY_TASK_ID="2")[1].startswith("lam|create_graph_with_wmg|")
+    assert "lam|create_graph_with_wmg|" in calls_of(study, SLURM_ARRAY_TASK_ID="2")
 
-    (runs / "baseline/checkpoints").mkdir(parents=True)
-    (runs / "baseline/checkpoints/last.ckpt").touch()
-    assert "holds an unfinished run" in calls("baseline", status=1)[0]
-    (runs / "baseline/trained").touch()
-    evaluation, *skipped, table = calls("baseline")
-    assert "--eval|test" in evaluation
-    assert ["is done" in line for line in skipped] == [True, True]
-    assert table == f"lam|results|./baseline|./without_sp|./{masked}|"
+
+def test_the_script_goes_on_after_a_failure_and_after_a_stop(study):
+    (masked,) = (path.stem for path in study.glob("mask*.yaml"))
+    calls = calls_of(study, FAILING="baseline", status=1)
+    assert f"lam|results|./without_sp|./{masked}|" in calls
+    assert "these failed: baseline" in calls
+
+    (study / "runs/baseline/checkpoints").mkdir()
+    (study / "runs/baseline/checkpoints/last.ckpt").touch()
+    assert "holds an unfinished run" in calls_of(study, status=1)
+    (study / "runs/baseline/trained").touch()
+    calls = calls_of(study)
+    assert (calls.count("train_model"), calls.count("--eval|test"), calls.count("is done")) == (1, 1, 2)
+    assert f"lam|results|./baseline|./without_sp|./{masked}|" in calls
+
+
+def test_the_script_takes_no_run_of_other_data_for_done(study):
+    calls_of(study, "--epochs", "1")
+    assert calls_of(study, "--epochs", "2").count("trained with other arguments: --epochs 1") == 3
+    assert calls_of(study, "--epochs", "1", FINGERPRINT="b", status=1).count("has changed since") == 3
+    with (study / "baseline.yaml").open("a") as config:
+        config.write("training: {}\n")
+    assert calls_of(study, "--epochs", "1", status=1).count("has changed since") == 1

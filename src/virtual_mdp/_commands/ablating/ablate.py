@@ -180,7 +180,7 @@ def _size_table(
         rows.append((f"{stem}.yaml", variant.change, size_text(stored), size_text(copied)))
         total_stored += stored
         total_copied += copied
-    rows.append((f"all {len(variants)} variants", "", size_text(total_stored), size_text(total_copied)))
+    rows.append(("all variants", "", size_text(total_stored), size_text(total_copied)))
     return table_text(rows, indent=2)
 
 

@@ -16,15 +16,17 @@ _HEAD = """\
 #SBATCH --array=0-{last}
 set -euo pipefail
 
-# SLURM runs a copy of this file, so it cannot find its own directory.
-study={directory}
-cache={cache}
-export VMDP_CACHE_DIR=${{VMDP_CACHE_DIR:-$cache}}
 names=({names})
 graph_makers=({graph_makers})
+study=$(cd "$(dirname "$0")" && pwd)
+# SLURM runs a copy of this file, which lies elsewhere.
+if [[ ! -e $study/${{names[0]}}.yaml ]]; then study={directory}; fi
+cache={cache}
+export VMDP_CACHE_DIR=${{VMDP_CACHE_DIR:-$cache}}
 """
 _BODY = """
 arguments=("$@")
+given="$*"
 graph=multiscale
 previous=
 for argument in "$@"; do
@@ -42,6 +44,18 @@ run() {
     name=${names[$1]}
     config=$study/$name.yaml
     directory=$study/runs/$name
+    vmdp build "$config"
+    made_from=$({ cat "$config"; vmdp info --json "$config" | grep '^  "fingerprint"'; } | cksum)
+    if [[ -e $directory/trained ]]; then
+        if [[ $(cat "$directory/made_from") != "$made_from" ]]; then
+            echo "$config or its data has changed since $directory was trained." \
+                "Move that away to run it again." >&2
+            exit 1
+        fi
+        if [[ $(cat "$directory/arguments") != "$given" ]]; then
+            echo "warning: $directory was trained with other arguments: $(cat "$directory/arguments")" >&2
+        fi
+    fi
     if [[ -e $directory/evaluated ]]; then
         echo "$directory is done. Delete it to run it again."
         return
@@ -52,8 +66,10 @@ run() {
                 "train_model's --load, and then create the file 'trained' in it." >&2
             exit 1
         fi
-        vmdp build "$config"
         vmdp lam "${graph_makers[$1]}" --config_path "$config" --name "$graph" --if_missing ${GRAPH_OPTIONS:-}
+        mkdir -p "$directory"
+        echo "$made_from" > "$directory/made_from"
+        printf '%s\\n' "$given" > "$directory/arguments"
         train_model
         touch "$directory/trained"
     fi
@@ -67,9 +83,18 @@ run() {
 if [[ -n ${SLURM_ARRAY_TASK_ID:-} ]]; then
     run "$SLURM_ARRAY_TASK_ID"
 else
-    for number in "${!names[@]}"; do run "$number"; done
-    cd "$study/runs"
-    vmdp lam results "${names[@]/#/./}"
+    # One config that fails does not hold up the others.
+    trap 'exit 130' INT
+    set +e
+    finished=()
+    failed=
+    for number in "${!names[@]}"; do
+        (set -e; run "$number")
+        if (($? == 0)); then finished+=("./${names[$number]}"); else failed+=" ${names[$number]}"; fi
+    done
+    set -e
+    if [[ -n ${finished[0]:-} ]]; then cd "$study/runs"; vmdp lam results "${finished[@]}"; fi
+    if [[ -n $failed ]]; then echo "error: these failed:$failed" >&2; exit 1; fi
 fi
 """
 

@@ -10,7 +10,7 @@ from ..._config.virtual_config import VirtualConfig, virtual_config
 from ..._config.yaml_text import parse_yaml
 from ..._config.yaml_values import YamlMapping, YamlValue, text_of
 from ..._config.yaml_writing import inline_yaml
-from ..._core.errors import ConfigError, VirtualMDPError, listing
+from ..._core.errors import ConfigError, VirtualMDPError, listing, warn
 from ..._datastore.datastore import Datastore
 from ..._datastore.resolve import draft_config
 from ..._operations.names import match_features
@@ -90,9 +90,9 @@ def varying(datastore: Datastore, interior: LamEntry, option: str, directory: Pa
     if isinstance(config, VirtualConfig):
         document, path = config.document, config.path
     else:
-        document, path = {"base_datastore_config_path": str(interior.config)}, interior.config
+        document, path = {"base_datastore_config_path": interior.config.name}, interior.config
     variants = []
-    for value in values:
+    for value in {inline_yaml(value): value for value in values}.values():
         assignment = f"{'.'.join(keys)}: {_value_text(value)}"
         try:
             varied = _with_value(document, keys, value)
@@ -100,13 +100,24 @@ def varying(datastore: Datastore, interior: LamEntry, option: str, directory: Pa
             plan = draft_config(virtual_config(varied, path, entry=directory / "variant.yaml")).plan
         except VirtualMDPError as error:
             raise ConfigError(error.cause, error.remedy, where=f"--vary, with {assignment}") from error
-        if varied.get("statistics") is None and _needs_own_statistics(plan, datastore.plan):
+        if keys[0] == "subsetting" and _has_the_same_labels(plan, datastore.plan):
+            warn(f"--vary, with {assignment}, selects just what the baseline does.")
+        is_unstated = keys[0] != "statistics" and varied.get("statistics") is None
+        if is_unstated and _needs_own_statistics(plan, datastore.plan):
             varied["statistics"] = recompute_key(datastore.plan)
         label = f"{'.'.join(keys).removeprefix('subsetting.')}_{_value_text(value).strip('[]{}')}"
         variants.append(
             Variant(label.replace(", ", "+"), assignment, relocated(varied, path, directory), plan)
         )
     return variants
+
+
+def _has_the_same_labels(plan: Plan, baseline: Plan) -> bool:
+    def labels(each: Plan) -> list[object]:
+        names = [category.names for category in each.categories.values()]
+        return [*names, *(each.label_digest(dim) for dim in each.dims)]
+
+    return labels(plan) == labels(baseline)
 
 
 def _needs_own_statistics(plan: Plan, baseline: Plan) -> bool:
