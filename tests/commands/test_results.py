@@ -62,6 +62,13 @@ def test_runs_are_lined_up_by_name_and_lead_time(tmp_path):
     )
 
 
+def test_a_study_and_a_baseline_by_name(tmp_path):
+    a_run(tmp_path / "study/runs/baseline", {"t": [4, 8]})
+    a_run(tmp_path / "study/runs/other", {"t": [2, 2]})
+    headings, first, _ = table_of(tmp_path, tmp_path / "study", "--baseline", "other")
+    assert (headings[3:5], first[3:]) == (["other", "baseline"], ["2", "4", "100"])
+
+
 def test_names_stay_text(tmp_path):
     names = ["=1+1", "@a", "-b", "1e5", "1-2", 'a,"b"', "é", "$x^$"]
     run = a_run(tmp_path / "+run", {name: [1, 2] for name in names})

@@ -361,14 +361,17 @@ def results(
     ] = None,
     metric: Annotated[str, typer.Option(help="rmse or mae.")] = "rmse",
     baseline: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="By default the run named baseline, or else the first.")
+        Path | None,
+        typer.Option(
+            metavar="RUN", help="A name or a path. By default the run named baseline, or else the first."
+        ),
     ] = None,
 ) -> None:
     """Set evaluated runs side by side, by feature name."""
     from .._commands.results.report import results
 
     paths = list(map(_absolute, runs))
-    _show(results(paths, output and _absolute(output), metric, baseline and _absolute(baseline)))
+    _show(results(paths, output and _absolute(output), metric, baseline))
 
 
 app.add_typer(lam, name="lam", help="Check, make graphs, train, and compare results.")

@@ -57,10 +57,11 @@ class Results(NamedTuple):
 
 
 def read_results(given: Sequence[Path], metric: str, baseline: Path | None) -> Results:
-    """The baseline is the one asked for, or else the run named `baseline`, or else the first."""
-    named = [
-        directory for path in ([baseline] if baseline else []) + list(given) for directory in _runs_at(path)
-    ]
+    """The baseline is the one asked for by name or path, or else the run `baseline`, or else the first."""
+    named = [directory for path in given for directory in _runs_at(path)]
+    if baseline:
+        by_name = [directory for directory in named if directory.name == str(baseline)]
+        named = (by_name if len(by_name) == 1 else _runs_at(Path(os.path.abspath(baseline)))) + named
     directories = list({os.path.realpath(directory): directory for directory in named}.values())
     if baseline is None:
         directories.sort(key=lambda directory: directory.name != BASELINE)
@@ -75,7 +76,7 @@ def read_results(given: Sequence[Path], metric: str, baseline: Path | None) -> R
 
 
 def _runs_at(path: Path) -> list[Path]:
-    """A path is a run, a CSV file of one, or a directory of runs."""
+    """A path is a run, a CSV file of one, a directory of runs, or a study with such a directory."""
     if path.is_file() and path.match("test_*.csv"):
         return [path.parent]
     if not path.is_dir():
@@ -84,6 +85,8 @@ def _runs_at(path: Path) -> list[Path]:
         return [path]
     children = sorted(child for child in path.iterdir() if child.is_dir())
     found = list(filter(_is_evaluated, children))
+    if not found and (path / "runs").is_dir():
+        return _runs_at(path / "runs")
     if not found:
         raise ConfigError(f"{path} holds no test_rmse.csv, so it is not an evaluated run.", _EVALUATE)
     if pending := [
