@@ -83,6 +83,7 @@ def test_faults_among_the_habits(tmp_path):
     noon = 8 * 10 + 4
     field(dataset, "sunshine")[noon] = 0
     field(dataset, "top_of_atmosphere")[noon, 3] = 20_000
+    field(dataset, "cloud")[30] = 0
     field(dataset, "rain")[50, 3] = -9999
     field(dataset, "rain")[60, 3] = 1e7
     field(dataset, "rain")[70, 3] = -50
@@ -95,6 +96,7 @@ def test_faults_among_the_habits(tmp_path):
     assert found_in(dataset, tmp_path) == {
         ("constant", "sunshine", *at(noon)),
         ("spike", "top_of_atmosphere", *at(noon)),
+        ("constant", "cloud", *at(30)),
         ("sentinel", "rain", *at(50)),
         ("spike", "rain", *at(60)),
         ("spike", "rain", *at(70)),

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._statistics.moments import COUNT, M2
-from .series import Series, happens_daily
+from .series import Series, happens_daily, is_capped
 
 #: What archives write in the place of a missing value. Those of NetCDF and CMIP count by their size.
 _SENTINELS = (
@@ -86,9 +86,7 @@ def has_spike(series: Series, is_judged: Array) -> Array:
 
 def _is_open(highest: Array, lowest: Array) -> bool:
     """Tell whether a patchy feature is free to rise. Rain stays above zero, and cloud cover below one."""
-    top = np.quantile(highest, 0.9, method="lower")
-    is_capped = np.count_nonzero(highest == top) >= max(4, len(highest) / 4)
-    return bool(np.median(highest) > -np.median(lowest) and not is_capped)
+    return bool(np.median(highest) > -np.median(lowest) and not is_capped(highest))
 
 
 def _is_far_above(highest: Array, lowest: Array, hours: Array, factor: float) -> Array:

@@ -90,6 +90,12 @@ def happens_daily(is_marked: Array, hour_of_day: Array) -> Array:
     return np.asarray(((marked >= 2) & (marked >= 0.8 * (days - 1)))[hour_of_day])
 
 
+def is_capped(highest: Array) -> bool:
+    """Tell whether many fields reach the very same top, as cloud cover does."""
+    top = np.quantile(highest, 0.9, method="lower")
+    return bool(np.count_nonzero(highest == top) >= max(4, len(highest) / 4))
+
+
 def stretch_ends(is_marked: Array) -> tuple[Array, Array]:
     """Return the first and the last step of each stretch of marked steps."""
     edges = np.diff(is_marked.astype(np.int8), prepend=0, append=0)

@@ -10,7 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.arrays import Array
-from .series import HOURS_PER_DAY, HOURS_PER_YEAR, Series, happens_daily, in_stretches, stretch_ends
+from .series import (
+    HOURS_PER_DAY,
+    HOURS_PER_YEAR,
+    Series,
+    happens_daily,
+    in_stretches,
+    is_capped,
+    stretch_ends,
+)
 
 # So few steps of one value may be a dry spell, or a night.
 _FEWEST_STEPS_TO_TELL = 4
@@ -63,10 +71,11 @@ def _rests_by_nature(series: Series, value: float, is_at_rest: Array, is_varied:
     is_twilight = _nearly_rests(series, value, is_varied)
     is_often = is_at_rest.mean() >= _OFTEN_SHARE and len(stretch_ends(is_at_rest)[0]) >= _OFTEN_STRETCHES
     is_a_night_or_two = np.ptp(series.hours) <= 2 * HOURS_PER_DAY and is_at_rest.mean() >= 2 * _OFTEN_SHARE
+    is_like_rain = series.is_patchy and not is_capped(np.maximum(series.highest, -series.lowest)[is_varied])
     may_rest_at_any_time = (
         is_twilight.sum() >= max(2, 0.1 * is_at_rest.sum())
         or _is_patchy_around(series, value, is_varied)
-        or (usual.distance(value) <= _AT_THE_EDGE and (series.is_patchy or is_often))
+        or (usual.distance(value) <= _AT_THE_EDGE and (is_like_rain or is_often))
         or (usual.distance(value) <= _NEAR and is_a_night_or_two)
     )
     if not may_rest_at_any_time:
