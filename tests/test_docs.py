@@ -52,4 +52,5 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), (page, target)
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", (page.parent / target).read_text())
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
+                anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+                assert anchor in anchors, (page, anchor)
