@@ -22,13 +22,17 @@ def place_of_all(job: Job, fetched: Fetched, outputs: Outputs) -> Array | None:
     tile, field_bytes = write.tile, write.tile.length * array.dtype.itemsize
     if len(job.writes) > 1 or array.packing or len(write.columns) * field_bytes != fetched.size:
         return None
-    columns, offsets = (
-        as_indexer(np.array(write.columns)),
-        [start * array.dtype.itemsize for start in write.starts],
-    )
-    if not (isinstance(tile.source, slice) and isinstance(tile.target, slice) and isinstance(columns, slice)):
+    # This runs for every chunk and holds the GIL, so the cheap reasons to give up come first.
+    out = outputs[write.request]
+    if not (isinstance(tile.source, slice) and isinstance(tile.target, slice)):
         return None
-    place: Array = outputs[write.request][write.lead][tile.target, columns].T
+    if out.strides[-2] != array.dtype.itemsize:
+        return None
+    columns = as_indexer(np.array(write.columns))
+    if not isinstance(columns, slice):
+        return None
+    place: Array = out[write.lead][tile.target, columns].T
+    offsets = [start * array.dtype.itemsize for start in write.starts]
     is_in_order = list(map(fetched.position, offsets)) == list(range(0, fetched.size, field_bytes))
     if (
         is_in_order
