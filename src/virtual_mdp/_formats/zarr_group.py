@@ -12,7 +12,6 @@ import xarray as xr
 from .._core.checksums import values_checksum
 from .._core.digests import digest
 from .._core.errors import DataError, VirtualMDPError
-from .._core.library_internals import array_metadata
 from .._core.type_aliases import JsonObject
 from .._core.warning_filters import quiet_libraries
 from .._plan.missing_chunks import absence_is_fill
@@ -133,7 +132,7 @@ def _open_group(view: ZarrView, path: str) -> ZarrGroup:
                 raise no_such_group(store.name, path, list(hierarchy.groups_below("")))
             raw, paths = with_inherited(path, hierarchy.has_group, hierarchy.dataset)
             arrays = {name: hierarchy.arrays(posixpath.dirname(paths[name]))[name] for name in paths}
-            metadata = {name: array_metadata(array) for name, array in arrays.items()}
+            metadata = {name: hierarchy.metadata(paths[name]) for name in paths}
             attributes = {name: array.attrs for name, array in arrays.items()}
     except VirtualMDPError:
         raise

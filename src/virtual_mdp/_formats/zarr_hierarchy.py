@@ -10,6 +10,7 @@ import zarr
 
 from .._core.errors import DataError
 from .._core.library_internals import array_metadata
+from .._core.type_aliases import JsonObject
 from .zarr_view import ZarrRoot, ZarrView, check_safe_to_read, consolidated_for
 
 
@@ -23,6 +24,7 @@ class Hierarchy:
             view, mode="r", zarr_format=root.zarr_format, use_consolidated=self._consolidated
         )
         self._members: dict[str, dict[str, zarr.Array[Any] | zarr.Group]] = {}
+        self._metadata: dict[str, JsonObject] = {}
 
     def members(self, path: str) -> "dict[str, zarr.Array[Any] | zarr.Group]":
         if path not in self._members:
@@ -51,12 +53,20 @@ class Hierarchy:
     def arrays(self, path: str) -> "dict[str, zarr.Array[Any]]":
         return {name: member for name, member in self.members(path).items() if isinstance(member, zarr.Array)}
 
+    def metadata(self, path: str) -> JsonObject:
+        """Return the metadata of the array at this path. zarr takes long to spell it out, so it is kept."""
+        if path not in self._metadata:
+            group, name = posixpath.split(path)
+            self._metadata[path] = array_metadata(self.arrays(group)[name])
+        return self._metadata[path]
+
     def dataset(self, path: str) -> xr.Dataset:
         for name, array in self.arrays(path).items():
-            check_safe_to_read(f"{self._view.store.name}/{posixpath.join(path, name)}", array_metadata(array))
+            array_path = posixpath.join(path, name)
+            check_safe_to_read(f"{self._view.store.name}/{array_path}", self.metadata(array_path))
             if self._zarr_format == 2 and "_ARRAY_DIMENSIONS" not in array.attrs:
                 raise DataError(
-                    f"{self._view.store.name}/{posixpath.join(path, name)} does not name its dimensions.",
+                    f"{self._view.store.name}/{array_path} does not name its dimensions.",
                     "Give it the attribute `_ARRAY_DIMENSIONS`, as xarray does.",
                 )
         dataset = xr.open_dataset(
