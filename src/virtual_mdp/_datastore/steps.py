@@ -22,10 +22,12 @@ from .._operations import (
     categories,
     coarsening,
     combine,
+    cropping,
     cutout,
     derive,
     interpolation,
     placing,
+    regridding,
     splits,
     subset,
     valid_times,
@@ -38,7 +40,6 @@ from .._plan.features import Feature
 from .._plan.plan import Plan
 from .._reading.probing import describe
 from .._reading.reader import Reader
-from .._statistics.suitability import recompute_key
 from .._storage.urls import is_url
 from .label_parsing import parse_labels
 from .selector_parsing import (
@@ -220,10 +221,10 @@ def _domain_cropping(plan: Plan, config: VirtualConfig, bases: BasePlans, geomet
     if keys is None:
         return plan
     ring = Ring(float(keys.margin_width_degrees), keys.include_interior_points)
-    cropping = placing.crop_around(_with_grid(plan), _with_grid(bases[INTERIOR]), ring, geometry)
-    for message in cropping.warnings:
+    cropped = cropping.crop_around(_with_grid(plan), _with_grid(bases[INTERIOR]), ring, geometry)
+    for message in cropped.warnings:
         warn(f"{config.path}: {message}")
-    return cropping.plan
+    return cropped.plan
 
 
 def _coarsen(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
@@ -242,7 +243,9 @@ def _coarsen(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
 def _regrid(plan: Plan, config: VirtualConfig, bases: BasePlans, geometry: placing.Geometry) -> Plan:
     if config.keys.regrid is None:
         return plan
-    return placing.regrid(_with_grid(plan), _with_grid(bases[REGRID_TO]), config.keys.regrid.method, geometry)
+    return regridding.regrid(
+        _with_grid(plan), _with_grid(bases[REGRID_TO]), config.keys.regrid.method, geometry
+    )
 
 
 def _cutout(plan: Plan, config: VirtualConfig, bases: BasePlans, geometry: placing.Geometry) -> Plan:
@@ -261,14 +264,7 @@ def _rename(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
 
 def _splitting(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
     keys = config.keys.splitting
-    split = splits.set_splits(plan, parse_splitting(keys)) if keys else plan
-    if config.recomputes_statistics or split.requests == plan.requests:
-        return split
-    warn(
-        f"{config.path}: `compute_statistics` has no effect on inherited statistics. "
-        f"Set `statistics: {recompute_key(plan)}`."
-    )
-    return replace(split, requests=plan.requests)
+    return splits.set_splits(plan, parse_splitting(keys)) if keys else plan
 
 
 def _extra(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:

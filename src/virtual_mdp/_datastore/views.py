@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from .._config.virtual_config import BASE, STATISTICS_FROM, VirtualConfig
-from .._core.errors import ConfigError
+from .._core.errors import ConfigError, warn
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
 from .._plan.statistic_origins import StatisticsRequest
 from .._statistics.borrowed import borrow
+from .._statistics.suitability import recompute_key
 from .._statistics.wanted import check_requests
 from .datastore import Datastore
 from .drafts import Draft
@@ -27,6 +28,12 @@ def draft(
     if config.recomputes_statistics:
         like_mdp = config.statistics == "recompute_like_mdp"
         return Draft(config, bases, _with_requests(plan), all_columns(plan), like_mdp)
+    if plan.requests != bases[BASE].plan.requests and config.keys.splitting:
+        warn(
+            f"{config.path}: `compute_statistics` has no effect on inherited statistics. "
+            f"Set `statistics: {recompute_key(plan)}`."
+        )
+        plan = replace(plan, requests=bases[BASE].plan.requests)
     if STATISTICS_FROM in bases:
         plan = borrow(plan, bases[STATISTICS_FROM].plan)
     unmeasured = {

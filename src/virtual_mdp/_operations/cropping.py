@@ -1,0 +1,69 @@
+"""`domain_cropping`: the points around another datastore."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.arrays import Array
+from .._core.errors import ConfigError
+from .._geometry.hull import Hull, NoHullError
+from .._geometry.sphere import Places
+from .._plan.features import GRID
+from .._plan.plan import Plan
+from .placing import Geometry, places_of
+from .selectors import Ring
+from .take import take
+
+# Where mdp's measure stretches a margin by more than this, the user is told.
+_MOST_STRETCH = 2
+_INNER_MARGIN = 0.8
+
+
+class Cropping(NamedTuple):
+    plan: Plan
+    warnings: list[str]  # The caller passes them on to the user.
+
+
+def crop_around(plan: Plan, interior: Plan, ring: Ring, geometry: Geometry) -> Cropping:
+    """Keep the points that mdp's `domain_cropping` keeps."""
+    key = "domain_cropping"
+    places, domain = places_of(plan, key), places_of(interior, key)
+    try:
+        is_kept, falls_short = geometry(repr(ring), [places, domain], lambda: _ring(places, domain, ring))
+    except NoHullError as error:
+        raise ConfigError(
+            f"{key} cannot be used: the points of {interior.name} {error}, so they have no hull.",
+            "Name the limited area as the interior, and the larger dataset as the base.",
+        ) from None
+    if not is_kept.any():
+        raise ConfigError(
+            f"{key} keeps no grid point of {plan.name}.",
+            "Widen margin_width_degrees, or check the interior dataset.",
+        )
+    warnings = []
+    if falls_short:
+        warnings.append(
+            f"{key}.margin_width_degrees is {ring.margin_degrees:g}, but {plan.name} does not reach that far "
+            "from the interior, so the ring is narrower. Use a wider base."
+        )
+    if ring.margin_degrees and np.abs(np.cos(np.radians(domain.longitudes))).min() < 1 / _MOST_STRETCH:
+        latitudes = places.latitudes[is_kept]
+        warnings.append(
+            f"{key}: the ring runs from latitude {latitudes.min():g} to {latitudes.max():g}. As in mdp 0.7, "
+            "its margin is measured with latitude and longitude swapped, which stretches it north and south "
+            "near 90 degrees east and west. To cut it back, add `subsetting.area`."
+        )
+    return Cropping(take(plan, GRID, np.flatnonzero(is_kept)), warnings)
+
+
+def _ring(places: Places, domain: Places, ring: Ring) -> tuple[Array, Array]:
+    """Return which points are kept, and whether the base ends well within the margin on all sides."""
+    hull = Hull(domain)
+    is_inside = hull.contains(places)
+    is_kept, outside, falls_short = is_inside & ring.with_interior, places[~is_inside], False
+    if ring.margin_degrees:
+        is_kept[~is_inside] = hull.is_within(outside, ring.margin_degrees)
+        falls_short = bool(
+            is_kept[~is_inside].all() and hull.is_within(outside, _INNER_MARGIN * ring.margin_degrees).all()
+        )
+    return is_kept, np.array(falls_short)
