@@ -75,7 +75,7 @@ def test_a_build_is_plain_files_and_needs_no_cache(weather, tmp_path):
     root = tmp_path / "else/where.vmdp"
     current = root / json.loads((root / "current.json").read_text())["build"]
     manifest = json.loads((current / "manifest.json").read_text())
-    assert (manifest["format_version"], manifest["lineage"][-1]["kind"]) == (2, "derived")
+    assert (manifest["format_version"], manifest["lineage"][-1]["kind"]) == (3, "derived")
     stored = xr.open_zarr(current / "statistics.zarr")
     for name in [*statistics_of(found), "splits"]:
         np.testing.assert_array_equal(stored[name], open_dataset(tmp_path / "view.yaml")[name])

@@ -18,7 +18,7 @@ from .._core.text import command_text
 from .._plan.ledger import Ledger
 from .manifest import MadeFrom, Manifest
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 #: The file, in `<name>.vmdp/`, that names the live build.
 POINTER = "current.json"
 #: The parts of every build.
@@ -51,6 +51,11 @@ class Build:
         """Tell whether the manifest has these values under these keys."""
         recorded: Mapping[str, object] = self.manifest
         return all(recorded.get(key) == value for key, value in entries.items())
+
+    @property
+    def is_of_version_0_1(self) -> bool:
+        """Whether it was made under the rules of virtual-mdp 0.1, some of which gave wrong numbers."""
+        return self.manifest["format_version"] < 3
 
     @cached_property
     def ledger(self) -> Ledger | None:
