@@ -18,6 +18,8 @@ UserFunction: TypeAlias = Callable[..., Any]
 
 MDP_FUNCTIONS = "mllam_data_prep.ops.derive_variable"
 _BUILT_IN_MODULES = (MDP_FUNCTIONS, "virtual_mdp.functions")
+# Set this to the present version when one of them gives other values. Builds then compute those again.
+_LAST_CHANGE_OF_OUR_FUNCTIONS = "0.1.0"
 
 
 def _is_within(module: str, packages: Iterable[str]) -> bool:
@@ -82,8 +84,8 @@ def library_of(name: str) -> str:
 
 @functools.cache
 def _library_versions() -> str:
-    packages = ("mllam-data-prep", "virtual-mdp")
-    return ", ".join(f"{package} {importlib.metadata.version(package)}" for package in packages)
+    mdp_version = importlib.metadata.version("mllam-data-prep")
+    return f"mllam-data-prep {mdp_version}, virtual-mdp {_LAST_CHANGE_OF_OUR_FUNCTIONS}"
 
 
 def _is_built_in(name: str) -> bool:
