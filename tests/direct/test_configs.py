@@ -234,28 +234,6 @@ def test_forcing_only_forecast_split_on_analysis_time(tmp_path):
     }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("with_interior", [False, True])
-def test_domain_cropping_equals_mdp(tmp_path, with_interior):
-    outer = gridded(nx=14, ny=12)
-    outer.to_zarr(tmp_path / "outer.zarr")
-    inner = outer.isel(x=slice(4, 9), y=slice(4, 8))
-    inner.assign_coords(lat=inner.lat + 0.3, lon=inner.lon + 0.3).to_zarr(tmp_path / "inner.zarr")
-    mdp_config(tmp_path / "interior.yaml", {"one": an_input("inner.zarr", ["t"])})
-    cropping = {
-        "margin_width_degrees": 1.5,
-        "interior_dataset_config_path": "interior.yaml",
-        "include_interior_points": with_interior,
-    }
-    config = mdp_config(
-        tmp_path / "config.yaml",
-        {"one": an_input("outer.zarr", ["t"], "forcing")},
-        DAY,
-        output={"domain_cropping": cropping},
-    )
-    assert 10 < assert_equals_mdp(config).sizes["grid_index"] < 100
-
-
 def test_levels_per_variable_and_a_step_that_subsamples(tmp_path):
     source = gridded(9, levels=[1, 2, 3], names=["t", "q"])
     source.to_zarr(tmp_path / "source.zarr")

@@ -1,5 +1,7 @@
 """Datasets in mdp's layout on grids of latitudes and longitudes."""
 
+import itertools
+
 import numpy as np
 import xarray as xr
 
@@ -54,6 +56,36 @@ def kept_by_mdp(dataset, interior, margin, with_interior=False):
         points(dataset), points(interior), margin_thickness=margin, include_interior_points=with_interior
     )
     return cropped.grid_index.values
+
+
+def degrees_from_hull(dataset, interior):
+    """Each point's distance from the interior's convex hull, by pyproj and shapely. It is 0 inside."""
+    import pyproj
+    import shapely
+
+    # On a sphere of this radius, a length is an angle in degrees.
+    sphere = pyproj.Geod(a=180 / np.pi, f=0)
+    inner, points = ((of.longitude.values.astype(float), of.latitude.values) for of in (interior, dataset))
+    middle = inner[0][len(inner[0]) // 2], inner[1][len(inner[1]) // 2]
+    gnomonic = pyproj.Proj(proj="gnom", lon_0=middle[0], lat_0=middle[1], R=1e6)
+    hull = shapely.MultiPoint(np.transpose(gnomonic(*inner))).convex_hull
+    corners = np.transpose(gnomonic(*hull.exterior.xy, inverse=True))
+    count, distances = len(points[0]), np.inf
+    for start, end in itertools.pairwise(corners):
+        bearing, _, length = sphere.inv(*start, *end)
+        towards, _, away = sphere.inv(*(np.full(count, part) for part in start), *points)
+        # The foot of the perpendicular, by Napier's rules, or else the end that is nearer to it.
+        across = np.sin(np.radians(away)) * np.cos(np.radians(towards - bearing))
+        along = np.clip(np.degrees(np.arctan2(across, np.cos(np.radians(away)))), 0, length)
+        feet = sphere.fwd(*(np.full(count, part) for part in (*start, bearing)), along)[:2]
+        distances = np.minimum(distances, sphere.inv(*feet, *points)[2])
+    return np.where(shapely.contains_xy(hull, *gnomonic(*points)), 0, distances)
+
+
+def kept_by_pyproj(dataset, interior, margin, with_interior=False):
+    """The positions of the points of a ring. An edge belongs to what it encloses."""
+    distances = degrees_from_hull(dataset, interior).round(6)
+    return np.flatnonzero((distances <= margin) & ((distances > 0) | with_interior))
 
 
 def nearest_by_haversine(dataset, target):

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from hypothesis import strategies as st
 
-from tests.support.grids import kept_by_mdp, nearest_by_haversine
+from tests.support.grids import kept_by_pyproj, nearest_by_haversine
 
 HOUR = np.timedelta64(3600, "s")
 GRID, LEAD, FEATURE = "grid_index", "elapsed_forecast_duration", "state_feature"
@@ -196,7 +196,7 @@ def ring(draw, model, others):
     margin, with_interior = draw(st.sampled_from([1.5, 3])), draw(st.booleans())
     if not model.is_as_stored:
         return None
-    state = model.state.isel({GRID: kept_by_mdp(model.state, interior, margin, with_interior)})
+    state = model.state.isel({GRID: kept_by_pyproj(model.state, interior, margin, with_interior)})
     keys = {"margin_width_degrees": margin, "include_interior_points": with_interior}
     keys = {"domain_cropping": {"interior_dataset_config_path": str(path), **keys}}
     return keys, model.having(state, is_regular=False, is_as_stored=False)

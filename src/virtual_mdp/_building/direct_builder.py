@@ -29,7 +29,7 @@ from .._evidence.survey import Survey
 from .._formats.file_series import FileList, SourceFile
 from .._formats.mdp_dataset import open_mdp_dataset
 from .._plan.plan import Plan
-from .._statistics.compute import warn_of_first_difference, with_computed
+from .._statistics.compute import with_computed
 from .._statistics.wanted import check_requests
 from .._storage.build_files import read_build_file
 from .._storage.cache import Cache
@@ -163,9 +163,6 @@ class DirectBuilder(Builder):
         config, directory = self._config, workplace.directory
         whole = assemble(config, self._parsed, self._files, self._scanner, directory / INDEX)
         check_requests(whole)
-        mdp_differs = any(request.mdp_differs for request in whole.requests.values())
-        if mdp_differs and "statistics" not in config.document:
-            warn_of_first_difference(config.path, "mdp's")
         survey = self._survey(all_features(whole), workplace.previous)
         plan, stored_entries = self._measure_and_store(whole, workplace, survey)
         survey.write_ledger(directory / LEDGER)
@@ -198,7 +195,9 @@ class DirectBuilder(Builder):
         if self._interior_plan:
             # As in mdp, the statistics are of the whole grid.
             measured = with_computed(whole, all_columns(whole), like_mdp, survey)
-            cropped = crop(measured, self._interior_plan, self._parsed.output.domain_cropping)
+            cropped, warnings = crop(measured, self._interior_plan, self._parsed.output.domain_cropping)
+            for message in warnings:
+                warn(f"{self._config.path}: output.{message}")
             stored_entries, _ = store_features(cropped, workplace, survey)
             return cropped, stored_entries
         # Storing comes first, so that the statistics read the stored values and nothing is computed twice.

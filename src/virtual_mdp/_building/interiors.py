@@ -57,5 +57,5 @@ def interior_plan(config: MdpConfig, scanner: Scanner, chain: tuple[Path, ...] =
             plan = assemble(config, parsed, files_by_input(config), scanner, Path(directory))
         if inner_config := interior_config(config, parsed):
             inner_plan = interior_plan(inner_config, scanner, (*chain, config.path.resolve()))
-            return crop(plan, inner_plan, parsed.output.domain_cropping)
+            return crop(plan, inner_plan, parsed.output.domain_cropping).plan
         return plan

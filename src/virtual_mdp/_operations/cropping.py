@@ -14,8 +14,7 @@ from .placing import Geometry, places_of
 from .selectors import Ring
 from .take import take
 
-# Where mdp's measure stretches a margin by more than this, the user is told.
-_MOST_STRETCH = 2
+# A base with no point beyond this share of the margin falls short of it.
 _INNER_MARGIN = 0.8
 
 
@@ -25,11 +24,12 @@ class Cropping(NamedTuple):
 
 
 def crop_around(plan: Plan, interior: Plan, ring: Ring, geometry: Geometry) -> Cropping:
-    """Keep the points that mdp's `domain_cropping` keeps."""
+    """Keep the points within a margin of the interior's convex hull, measured along great circles."""
     key = "domain_cropping"
     places, domain = places_of(plan, key), places_of(interior, key)
+    question = f"{ring!r} along great circles"
     try:
-        is_kept, falls_short = geometry(repr(ring), [places, domain], lambda: _ring(places, domain, ring))
+        is_kept, falls_short = geometry(question, [places, domain], lambda: _ring(places, domain, ring))
     except NoHullError as error:
         raise ConfigError(
             f"{key} cannot be used: the points of {interior.name} {error}, so they have no hull.",
@@ -45,13 +45,6 @@ def crop_around(plan: Plan, interior: Plan, ring: Ring, geometry: Geometry) -> C
         warnings.append(
             f"{key}.margin_width_degrees is {ring.margin_degrees:g}, but {plan.name} does not reach that far "
             "from the interior, so the ring is narrower. Use a wider base."
-        )
-    if ring.margin_degrees and np.abs(np.cos(np.radians(domain.longitudes))).min() < 1 / _MOST_STRETCH:
-        latitudes = places.latitudes[is_kept]
-        warnings.append(
-            f"{key}: the ring runs from latitude {latitudes.min():g} to {latitudes.max():g}. As in mdp 0.7, "
-            "its margin is measured with latitude and longitude swapped, which stretches it north and south "
-            "near 90 degrees east and west. To cut it back, add `subsetting.area`."
         )
     return Cropping(take(plan, GRID, np.flatnonzero(is_kept)), warnings)
 
