@@ -12,7 +12,7 @@ import numpy as np
 
 from .._core.errors import DataError
 from .._core.process import network_pool
-from .._plan.missing_chunks import absence_is_fill
+from .._plan.missing_chunks import absence_is_fill, explained
 from .._plan.stored_arrays import ChunkedArray
 from .._storage.files import AbsentError, MemoryFile
 from .._storage.pins import Pin
@@ -71,7 +71,7 @@ class _Resolver(NamedTuple):
             blob = block.array.blob(number)
             size, version = blob.file.stamp()[:2]
         except AbsentError as error:
-            return self._absent(block, chunk, error)
+            return self._absent(block, item, error)
         location = blob.name.rpartition("::")[2] if blob.file.remote else blob.name
         is_whole = blob.length is None
         content = blob.head() if isinstance(blob.file, MemoryFile) else location
@@ -79,11 +79,14 @@ class _Resolver(NamedTuple):
             chunk, content, blob.offset, size if blob.length is None else blob.length, version, is_whole
         )
 
-    def _absent(self, block: Block, chunk: tuple[int, ...], error: AbsentError) -> ChunkReference | None:
-        fill = block.array.fill
-        if not absence_is_fill(block.array.fill_value, block.fill_missing):
+    def _absent(
+        self, block: Block, item: tuple[tuple[int, ...], int], error: AbsentError
+    ) -> ChunkReference | None:
+        (chunk, number), fill = item, block.array.fill
+        if not absence_is_fill(block.array, block.array.chunk_indices(number), block.fill_missing):
             raise DataError(
-                f"{self.name} cannot be exported: {error.finding}.", "`vmdp verify` lists all damage."
+                f"{self.name} cannot be exported: {explained(block.array, error).finding}.",
+                "`vmdp verify` lists all damage.",
             )
         if self.spell_out_fill:
             return ChunkReference(chunk, _all_fill(block.array), 0, 0, None, False)

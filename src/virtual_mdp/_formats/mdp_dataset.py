@@ -23,6 +23,7 @@ from .._plan.stored_run import Stored
 from .._storage.pins import Pin
 from .._storage.stores import Store
 from .base_kind import BaseKind, OpenedBase
+from .mdp_lost_chunks import refuse_lost_small_chunks, with_expectation
 from .mdp_statistics import with_statistic_origins
 from .zarr_group import ZarrGroup, open_recorded_group
 from .zarr_pins import pins_by_array
@@ -55,7 +56,7 @@ def open_mdp_dataset(
     fill_missing: bool = False,
     place: str | None = None,
 ) -> MdpDataset:
-    """Read a dataset's metadata, coordinates and statistics, and none of its data.
+    """Read a dataset's metadata, coordinates and statistics. Only an absent statistic makes it read data.
 
     `config` is the mdp config beside it, for what a dataset older than mdp 0.6 does not say itself.
     `place` stands for the dataset's real path in the seals of its chunks.
@@ -91,11 +92,14 @@ def open_mdp_dataset(
         runs: list[tuple[Stored, ...]] = [()] * len(feature_names)
         if name in feature_dims:
             array = group.array(name, (*pins[name], *referenced_pins), frame.time_dim, place)
+            array = with_expectation(array, statistics[name], layout.dims, layout.feature_dim)
             runs = [(run,) for run in _stored_runs(frame, array, layout, index_maps, fill_missing)]
         categories[name] = _category(
             frame, name, layout, dict(zip(feature_names, runs, strict=True)), statistics[name]
         )
     plan = with_statistic_origins(replace(frame, categories=categories), creation_config, notes)
+    if not fill_missing and not notes:
+        refuse_lost_small_chunks(group, dataset, plan, feature_dims)
     root_stamp = group.root.anchor.stamp if group.root.anchor else None
     return MdpDataset(plan, fingerprint, notes, store, root_stamp, group)
 
@@ -111,7 +115,12 @@ def _load_small_arrays(
     names = [str(name) for name in group.raw.variables if name not in data_arrays]
     if not fill_missing:
         # virtual-mdp writes every chunk, so only a dataset without its notes may lack some.
-        group.require_chunks(name for name in names if notes or not _may_be_all_nan(name, group.raw))
+        never_absent = (
+            name
+            for name in names
+            if name == "splits" or (group.fills_with_nan(name) and not _may_be_all_nan(name, group.raw))
+        )
+        group.require_chunks(names if notes else never_absent)
     small = sorted(filter(group.is_small, names))
     group.load(small)
     return small

@@ -14,15 +14,16 @@ from .._core.digests import digest
 from .._core.errors import DataError, VirtualMDPError
 from .._core.type_aliases import JsonObject
 from .._core.warning_filters import quiet_libraries
-from .._plan.missing_chunks import absence_is_fill
 from .._plan.stored_arrays import ArrayName, ChunkedArray
 from .._storage.pins import Pin
 from .._storage.stores import DirectoryStore, Store
 from .._storage.witnesses import StoreTranscript
+from .._storage.zarr_keys import chunk_shape
 from .conventions import decode, packing_of
 from .groups import no_such_group, with_inherited
 from .growth import Beginning, meaning_of
 from .scan import chunk_counts
+from .small_chunks import labels_may_be_fill
 from .zarr_array import zarr_array
 from .zarr_hierarchy import Hierarchy
 from .zarr_view import ZarrRoot, ZarrView, find_root
@@ -52,11 +53,27 @@ class ZarrGroup:
         has_few_chunks = math.prod(chunk_counts(variable.shape, chunks)) <= _MOST_CHUNKS_TO_LOAD
         return (has_few_chunks and variable.nbytes <= _MOST_BYTES_TO_LOAD) or variable.dims == (name,)
 
+    def fills_with_nan(self, name: str) -> bool:
+        fill_value = self.metadata[name].get("fill_value")
+        return bool(fill_value == "NaN" or fill_value != fill_value)
+
     def require_chunks(self, names: Iterable[str]) -> None:
-        """Make it an error if a chunk of these is absent and would read as NaN."""
-        for name in names:
-            if not absence_is_fill(self.metadata[name].get("fill_value"), fill_missing=False):
-                self._view.complete_arrays.add(name)
+        """Make it an error if a chunk of these is absent."""
+        self._view.complete_arrays.update(names)
+
+    def absences(self, name: str) -> list[str]:
+        """Describe each chunk of an array that has been asked for so far, and is absent."""
+        absences = sorted(self._view.absences.items())
+        return [finding for key, finding in absences if key.startswith(f"{self.paths[name]}/")]
+
+    def lost_labels(self, name: str) -> str | None:
+        """Describe a chunk that a loaded coordinate lacks, if a finite fill value cannot be the reason."""
+        absences, chunks = self.absences(name), chunk_shape(self.metadata[name])
+        if not absences or self.fills_with_nan(name):
+            return None
+        return (
+            None if labels_may_be_fill(name, self.raw.variables[name], chunks, len(absences)) else absences[0]
+        )
 
     def load(self, names: Iterable[str]) -> None:
         for name in names:

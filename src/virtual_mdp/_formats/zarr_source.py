@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from .._core.errors import DataError
 from .._core.type_aliases import JsonObject
 from .._plan.stored_arrays import ChunkedArray, Locator
 from .._storage import suffixes
@@ -40,6 +41,11 @@ class ZarrFormat(SourceFormat):
             )
             arrays = [name for name in scan.variables if name in group.metadata]
             beginning = group.beginning(coordinates, arrays)
+            if lost := next(filter(None, map(group.lost_labels, coordinates)), None):
+                raise DataError(
+                    f"{lost}, so those labels would all read as the fill value.",
+                    "Restore it. If they are all that value, write them with `write_empty_chunks=True`.",
+                )
         return scan, Testimony(self.name, self.decoder_state, transcript.witness(), beginning)
 
     def array(self, store: Store, scanned: ScannedArray) -> ChunkedArray:

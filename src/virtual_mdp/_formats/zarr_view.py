@@ -19,6 +19,7 @@ from .._storage.stores import DirectoryStore, Store
 from .._storage.urls import is_url
 from .._storage.witnesses import StoreTranscript
 from .._storage.zarr_keys import ARRAY_METADATA, GROUP_METADATA, ROOT_KEYS
+from .small_chunks import lost_chunk_error
 
 
 class ZarrView(ZarrStore):
@@ -32,6 +33,8 @@ class ZarrView(ZarrStore):
         self.store = store
         #: The arrays in which an absent chunk is an error.
         self.complete_arrays: set[str] = set()
+        #: By key, what was found of each chunk of the other arrays that was asked for and is absent.
+        self.absences: dict[str, str] = {}
         self._transcript: StoreTranscript | None = None
 
     def __eq__(self, other: object) -> bool:
@@ -54,13 +57,10 @@ class ZarrView(ZarrStore):
         try:
             return self.store.blob(key).head()
         except AbsentError as error:
-            is_chunk = not key.endswith((*GROUP_METADATA, *ARRAY_METADATA))
-            if is_chunk and key.partition("/")[0] in self.complete_arrays:
-                raise DataError(
-                    f"{error.finding}: it was deleted, or the dataset is still being written.",
-                    "Restore or rebuild the dataset. If those values are all its fill value, "
-                    "set `missing_chunks: fill`.",
-                ) from None
+            if not key.endswith((*GROUP_METADATA, *ARRAY_METADATA)):
+                if key.partition("/")[0] in self.complete_arrays:
+                    raise lost_chunk_error(error.finding) from None
+                self.absences[key] = error.finding
             return None
 
     async def get(

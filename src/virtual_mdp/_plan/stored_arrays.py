@@ -63,6 +63,13 @@ class ArrayName(NamedTuple):
     place: str  # where it really is
 
 
+class Expectation(NamedTuple):
+    """What a dataset's statistics say about the fill value of one of its arrays."""
+
+    feature_axis: int
+    fill_is_likely: tuple[bool | None, ...]  # by feature; None where they say nothing
+
+
 @dataclass(frozen=True, eq=False)
 class ChunkedArray(Source):
     """A stored array.
@@ -87,6 +94,7 @@ class ChunkedArray(Source):
     whole_files: "ChunkedArray | None" = None
     #: The axis along which time steps may be appended.
     growing_axis: int | None = None
+    expectation: Expectation | None = None
 
     @property
     def variable_name(self) -> str:
@@ -178,6 +186,11 @@ class ChunkedArray(Source):
 
     def unpack(self, values: Array) -> Array:
         return self.packing.unpack(values) if self.packing else values
+
+    @cached_property
+    def sampled_verdicts(self) -> dict[tuple[int, ...], bool]:
+        """Where `missing_chunks.py` keeps what it has learnt by reading other chunks."""
+        return {}
 
     @cached_property
     def fill_value(self) -> Any:

@@ -13,7 +13,7 @@ from .._core.errors import DataError
 from .._core.process import looking_at, thread_pool
 from .._plan.features import Feature
 from .._plan.ledger import Guard
-from .._plan.missing_chunks import absence_is_fill
+from .._plan.missing_chunks import absence_is_fill, explained
 from .._plan.stored_arrays import Source
 from .._storage.files import AbsentError, LocalFile
 from .._storage.pins import GoneError, Pin
@@ -116,8 +116,8 @@ class Inspection:
 
     def _check(self, chunk: Chunk, pieces: list[int], use: _Use) -> None:
         array, look = chunk.array, chunk.look()
-        if look.is_absent and not absence_is_fill(array.fill_value, use.fill_missing):
-            raise chunk.absence or AbsentError(f"{chunk.name} is missing")
+        if look.is_absent and not absence_is_fill(array, chunk.indices, use.fill_missing):
+            raise explained(array, chunk.absence or AbsentError(f"{chunk.name} is missing"))
         if self.depth == "values":
             fetched = chunk.fetch([(0, array.chunk_bytes)])
             if fetched:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from .._codecs.codec import Fetched
 from .._core.errors import ChangedError, DataError, listing
-from .._plan.missing_chunks import absence_is_fill
+from .._plan.missing_chunks import absence_is_fill, explained
 from .._storage.pins import GoneError
 from .chunks import Chunk, Sighting
 from .requests import Job, ReadRequest
@@ -59,9 +59,9 @@ def _fetch_and_check(job: Job, chunk: Chunk) -> Fetched | None:
 def _stored_bytes(job: Job, chunk: Chunk, spans: Sequence[tuple[int, int]]) -> Fetched | None:
     fetched = chunk.fetch(spans)
     if chunk.absence and not absence_is_fill(
-        job.array.fill_value, all(write.fill_missing for write in job.writes)
+        job.array, chunk.indices, all(write.fill_missing for write in job.writes)
     ):
-        raise chunk.absence
+        raise explained(job.array, chunk.absence)
     return fetched
 
 

@@ -6,10 +6,11 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.digests import mix
+from .._plan.missing_chunks import absence_is_fill
 from .._plan.runs import FieldIds
 from .._plan.stored_arrays import ChunkedArray
 from .._plan.stored_run import Stored
-from .chunks import Chunk
+from .chunks import ABSENT, Chunk
 from .footprints import Footprint, Footprints, LeadingDims, Member, UsedRun, distinct
 
 
@@ -82,10 +83,23 @@ class Inventory:
         """Give each field a number that follows from those of its pieces, where 0 stands for unknown."""
         ids, is_known = np.empty(0, np.uint64), np.ones(len(steps), bool)
         for footprint in self.footprints.of(run, leading, steps):
-            numbers = by_piece[self.rows_of(footprint)]
+            numbers = self._without_lost(by_piece, self.rows_of(footprint), run)
             of_tiles = mix(numbers, np.arange(numbers.shape[-1])).sum(-1, dtype=np.uint64)
             if not ids.size:
                 ids = np.empty(footprint.shape, np.uint64)
             ids[footprint.rows] = mix(footprint.placement, of_tiles)
             is_known[footprint.where[~numbers.reshape(len(numbers), -1).all(1)]] = False
         return FieldIds(ids, is_known)
+
+    def _without_lost(self, by_piece: Array, rows: Array, run: Stored) -> Array:
+        """A lost piece is unknown, so that no cached measurement of its fill value stands in for a read."""
+        numbers = by_piece[rows]
+        if not run.fill_missing and (is_absent := numbers == np.uint64(ABSENT)).any():
+            chunk_rows = self.chunk_rows(rows)
+            lost = [row for row in np.unique(chunk_rows[is_absent]).tolist() if self.is_lost_if_absent(row)]
+            numbers[np.isin(chunk_rows, lost)] = 0
+        return numbers
+
+    def is_lost_if_absent(self, chunk_row: int) -> bool:
+        array, number = self.place(chunk_row)
+        return not absence_is_fill(array, array.chunk_indices(number), fill_missing=False)

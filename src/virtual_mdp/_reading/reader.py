@@ -169,14 +169,18 @@ class Reader:
         if isinstance(error, AbsentError):
             remedy = (
                 "It was deleted, or its dataset is still being written. `vmdp verify` lists all damage.\n"
-                "If it is all NaN, which zarr omits, or was never written, set `missing_chunks: "
-                "fill`."
+                f"If it is all {_fill_text(job)}, which zarr omits, or was never written, set "
+                "`missing_chunks: fill`."
             )
         return DataError(f"Cannot read {self.category} {names}{when}: {error.finding}.", remedy)
 
     def period_text(self, first: int, last: int) -> str:
         texts = dict.fromkeys(self.time.text(step) if self.time else str(step) for step in (first, last))
         return " to ".join(texts)
+
+
+def _fill_text(job: Job) -> str:
+    return "NaN" if np.isnan(job.array.fill_value) else f"{float(job.array.fill_value):g}"
 
 
 def _column_by_column(request: ReadRequest) -> Array:
