@@ -19,6 +19,7 @@ from virtual_mdp._datastore.resolve import open_datastore
 pytestmark = pytest.mark.slow
 
 STATE = ["t2m", "u10", "v10"]
+LSM = list(DESCRIBED).index("lsm")
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +45,8 @@ def assert_values(dataset, path):
 def test_it_is_laid_out_as_an_mdp_dataset(base):
     with watch_reads() as reads:
         dataset = open_dataset(base)
-    assert not reads.files("/data/0")
+    # Only the constants are looked at, from the end of the statistics period on.
+    assert reads.files("/data/0", "/data/6", "/data/7") == {f"{base}/data/7.0.0.0"}
 
     assert dataset.state.dims == ("time", "grid_index", "state_feature")
     assert dataset.state_feature.values.tolist() == STATE
@@ -140,12 +142,50 @@ def test_a_stated_constant_is_not_believed_against_the_data(tmp_path):
     assert open_dataset(with_tendencies).state_feature.values.tolist() == STATE
 
     path = write_anemoi(tmp_path / "without.zarr", constant_fields=constants, tendencies=False)
-    assert "u10" in open_dataset(path).static_feature
+    assert "u10" in open_dataset(path).forcing_feature
     build(view(tmp_path / "sound.yaml", path, categories={"static": "lsm"}))
     with pytest.raises(VirtualMDPError, match="u10, which is not constant"):
         build(view(tmp_path / "checked.yaml", path, categories={"static": "u10"}))
     moved = open_dataset(view(tmp_path / "moved.yaml", path, categories={"forcing": "u10"}))
     assert_array_equal(moved.forcing, stored(path, ["insolation", "u10"])[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("where", "options"),
+    [
+        (np.s_[12:, LSM], {}),
+        (np.s_[10, LSM, 1, 5], {"chunks": (3, 4, 1, 5)}),
+        (np.s_[3, LSM], {"tendencies": False, "train_dates": 16}),
+    ],
+    ids=["for good", "at one point of one member", "within the period"],
+)
+def test_a_constant_that_changes_is_a_forcing(where, options, tmp_path):
+    values = random_values(members=2)
+    values[where] += 1
+    dataset = open_dataset(path := write_anemoi(tmp_path / "base.zarr", values, **options))
+    assert dataset.forcing_feature.values.tolist() == ["insolation", "lsm"]
+    assert_values(dataset, path)
+
+
+@pytest.mark.parametrize(
+    ("where", "missing", "when"),
+    [(np.s_[9, LSM, 0, 5], [], "03T06"), (np.s_[4:, LSM], [3], "02T00")],
+    ids=["between the dates that opening tries", "across a missing date"],
+)
+def test_a_change_that_opening_misses_is_refused(where, missing, when, tmp_path):
+    values = random_values(dates=48)
+    values[where] += 1
+    path = write_anemoi(tmp_path / "base.zarr", values, missing=missing, chunks=(1, 1, 1, 12))
+    config, message = view(tmp_path / "view.yaml", path), f"has lsm as a constant, but at 2020-01-{when}"
+    with unwarned():
+        static = open_dataset(config).static
+        assert_array_equal(static[:, 0], values[0, 1, 0])
+        with pytest.raises(VirtualMDPError, match=message):
+            static.load()
+        assert message in vmdp("verify", config, status=1)
+        assert message in vmdp("build", config, status=2)
+        assert message in vmdp("export", config, tmp_path / "out.json", status=2)
+        assert_values(open_dataset(view(config, path, categories={"forcing": "lsm"})), path)
 
 
 @pytest.mark.parametrize("absence", [404, 403])

@@ -11,6 +11,7 @@ from .._core.errors import ConfigError
 from .._core.tasks import Runner
 from .._datastore.drafts import Draft
 from .._datastore.steps import ConstancyClaim, constancy_claims
+from .._plan.stated_constants import confirm_constants
 from .._reading.batches import batchings, narrowed
 from .._reading.reader import Reader
 
@@ -29,6 +30,7 @@ class _Difference(NamedTuple):
 
 def check_constancy(draft: Draft, runner: Runner) -> None:
     """Read all their time steps and members, and raise ConfigError for the first that differs."""
+    confirm_constants(draft.plan.runs())
     for claim in constancy_claims(draft.config, {key: base.plan for key, base in draft.bases.items()}):
         tasks, differences = list(_tasks(claim)), list[_Difference]()
         # No more tasks start once one has found a difference. Those under way may find an earlier one.

@@ -16,6 +16,7 @@ from .._datastore.write_protection import refuse_overlap, refuse_overlaps
 from .._evidence.outline import all_features
 from .._plan.notes import Notes
 from .._plan.plan import Plan
+from .._plan.stated_constants import confirm_constants
 from .._reading.damage import Inspection
 from .._reading.reader import Reader
 from .._storage.atomic import disk_bytes, writing_to
@@ -66,6 +67,7 @@ def export(config: object, target_name: str, options: Options, scheduler: object
         if not options.copy_cut_chunks:
             _refuse_cuts(datastore, format_name, arrangements)
         _refuse_changed_data(datastore)
+        confirm_constants(plan.runs())
     pins = pins_of(arrangements)
 
     with writing_to(target), staging_for(target) as staging, open_runner(scheduler) as runner:

@@ -50,7 +50,7 @@ def _metadata_keys(store: Store) -> MetadataKeys | None:
 
 
 def open_anemoi_dataset(store: Store, config: JsonObject | None, fill_missing: bool) -> OpenedBase:
-    """Read a dataset's metadata, coordinates and statistics, and none of its data."""
+    """Read a dataset's metadata, coordinates and statistics, and of its data only a few constant fields."""
     keys = _metadata_keys(store)
     if keys is None:
         raise AbsentError(f"there is no longer an anemoi dataset at {store.name}")

@@ -10,9 +10,11 @@ from .._core import times
 from .._core.arrays import Array, compact
 from .._plan.features import GRID, Category, Feature, IndexMap
 from .._plan.plan import Plan, time_step_of
+from .._plan.stated_constants import StatedConstant, StatedConstants
 from .._plan.statistic_origins import StatisticKey, StatisticsRequest
 from .._plan.stored_arrays import ChunkedArray
 from .._plan.stored_run import Stored
+from .anemoi_constants import seen_to_change, stated_constants
 from .anemoi_metadata import AnemoiMetadata
 
 _TIME, _MEMBER, _SPLIT = "time", "ensemble_member", "train"
@@ -35,12 +37,17 @@ def anemoi_plan(name: str, metadata: AnemoiMetadata, array: ChunkedArray, fill_m
             number: Stored(length, array, (date, number, member, point), fill_missing) for number in numbers
         }
 
-    by_category, all_dims = _variables_by_category(metadata), tuple(maps)
+    constants = stated_constants(metadata, array)
+    by_category, all_dims = _variables_by_category(metadata, constants), tuple(maps)
     for category, numbers in by_category.items():
         plan = _with_category(plan, category, all_dims, runs(numbers, all_dims), metadata)
     if "static" in by_category:
         plan = replace(plan, static_as_stored=plan.categories["static"])
-        plan = _with_category(plan, "static", (GRID,), runs(by_category["static"], (GRID,)), metadata)
+        first_fields = {
+            number: StatedConstant(run.length, array, run.axes, fill_missing, among=constants)
+            for number, run in runs(by_category["static"], (GRID,)).items()
+        }
+        plan = _with_category(plan, "static", (GRID,), first_fields, metadata)
     return _with_origins(plan)
 
 
@@ -88,15 +95,15 @@ def _labels_rows(plane: Array) -> bool:
     return bool((plane == plane[:, :1]).all()) and len(np.unique(plane[:, 0])) == len(plane)
 
 
-def _variables_by_category(metadata: AnemoiMetadata) -> dict[str, list[int]]:
+def _variables_by_category(metadata: AnemoiMetadata, constants: StatedConstants) -> dict[str, list[int]]:
     by_category: dict[str, list[int]] = {"state": [], "forcing": [], "static": []}
-    tendencies = [values for op, values in metadata.statistics.items() if op.startswith("diff_")]
     for number, variable in enumerate(metadata.variables):
-        # anemoi may call a variable constant after a look at a few dates. Its tendencies are of all.
-        if variable.is_constant and not any(abs(values[number]) > 0 for values in tendencies):
-            by_category["static"].append(number)
-        else:
+        if number not in constants.names:
             by_category["forcing" if variable.is_computed_forcing else "state"].append(number)
+    # A field such as a revised orography is nothing to predict, and its tendencies may be zero.
+    changing = seen_to_change(constants, metadata)
+    for number in constants.names:
+        by_category["forcing" if number in changing else "static"].append(number)
     return {category: numbers for category, numbers in by_category.items() if numbers}
 
 

@@ -14,6 +14,7 @@ from .._core.process import looking_at, thread_pool
 from .._plan.features import Feature
 from .._plan.ledger import Guard
 from .._plan.missing_chunks import absence_is_fill, explained
+from .._plan.stated_constants import StatedConstant, confirm_constants
 from .._plan.stored_arrays import Source
 from .._storage.files import AbsentError, LocalFile
 from .._storage.pins import GoneError, Pin
@@ -56,6 +57,8 @@ class Inspection:
         """What stored features were made from is checked too, as far as it is still there."""
         by_use: dict[_Use, list[UsedRun]] = defaultdict(list)
         for used in used_runs(features):
+            if isinstance(used.run, StatedConstant) and self.depth != "stamps":
+                yield from self._damage_to_constant(used)
             if used.run.guards or self.depth != "stamps":
                 by_use[_Use(used.run.source, used.run.guards, used.run.fill_missing, are_origins)].append(
                     used
@@ -67,6 +70,12 @@ class Inspection:
                 damages = (_damage_to(used, inventory, causes) for used in runs)
                 yield from (damage for damage in damages if damage.causes)
             yield from self._damage_to_origins(runs)
+
+    def _damage_to_constant(self, used: UsedRun) -> Iterator[Damage]:
+        try:
+            confirm_constants([used.run], thoroughly=self.depth == "values")
+        except DataError as error:
+            yield _passed_on(used, dict.fromkeys(used.steps.tolist(), error.finding))
 
     def _damage_to_origins(self, runs: Sequence[UsedRun]) -> Iterator[Damage]:
         # They are named by their position, since a view may have renamed what was stored.

@@ -18,6 +18,7 @@ from .._core.process import NETWORK_THREADS, network_pool, share_out
 from .._plan.axis import Axis
 from .._plan.features import Feature
 from .._plan.plan import Plan
+from .._plan.stated_constants import confirm_constants
 from .._storage.files import AbsentError
 from .chunks import Sighting
 from .fetching import check_origins, fetch
@@ -107,6 +108,7 @@ class Reader:
         outputs = {**wanted, **{operand: _column_by_column(operand) for operand in operands}}
         self._run(schedule.jobs, outputs, threads, fetch_job)
         check_origins(schedule.origins)
+        confirm_constants(schedule.stored)
         for _, evaluations in sorted(schedule.evaluations.items(), reverse=True):
             is_large = sum(operand.nbytes for operand in operands) >= _SMALLEST_SHARED_BYTES * len(
                 evaluations

@@ -73,6 +73,7 @@ class Schedule:
         #: By depth: those of the caller's features, then those of their operands, and so on.
         self.evaluations: dict[int, list[Evaluation]] = defaultdict(list)
         self.origins: list[ReadRequest] = []  # what the stored features among them were made from
+        self.stored: list[Stored] = []  # the runs that are read
         self._jobs: dict[tuple[ChunkedArray, int], Job] = {}
         for request in requests:
             self._add(request, 0)
@@ -120,6 +121,7 @@ class Schedule:
 
     def _add_stored(self, request: ReadRequest, runs: dict[int, Stored], share: _Share) -> None:
         """`runs` are by column, and differ only in the indices that pick their features."""
+        self.stored += runs.values()
         if origins := [run.made_from for run in runs.values() if run.made_from]:
             self.origins.append(ReadRequest(origins, share.selection))
         along = request.features[0].along
