@@ -13,7 +13,8 @@ def open_dataset(config: str | os.PathLike[str]) -> "xr.Dataset":
 
     `config` is a virtual config, an mdp config, a neural-lam config, or a dataset. Opening reads
     metadata and coordinates and writes nothing. The arrays' dimensions are in neural-lam's order:
-    `(time, [ensemble_member,] grid_index, <category>_feature)`.
+    `(time, [ensemble_member,] grid_index, <category>_feature)`. Statistics that a view cannot inherit,
+    such as `diff_std` at another time step, are absent until `build` has computed them.
     """
     from ._datastore.resolve import open_datastore
     from ._reading.lazy_dataset import to_dataset
@@ -25,6 +26,9 @@ def load_virtual_dataset_subset(
     source_dataset_config: str | os.PathLike[str], **subsetting: Any
 ) -> "xr.Dataset":
     """Open a view without writing a config: the keywords are the keys of `subsetting`.
+
+    It has no build, so it lacks the statistics that it cannot inherit, such as `diff_std` at another time
+    step. For those, write the view as a config and `build` it.
 
     >>> load_virtual_dataset_subset("danra.datastore.yaml", state_feature=["u10m", "v10m"])  # doctest: +SKIP
     """

@@ -30,8 +30,7 @@ def test_init_lists_the_base_and_every_comment_works(writable_weather):
 @pytest.mark.slow
 def test_advice_on_statistics_keeps_the_bases_diff_std(weather, tmp_path):
     first_difference = view(tmp_path / "first.yaml", weather, statistics="recompute")
-    with pytest.warns(match="first difference"):
-        build(first_difference)
+    build(first_difference)
     lender = view(tmp_path / "lender.yaml", weather, subsetting={"state_feature": "t2m"})
     for base, key in ((weather, "recompute_like_mdp"), (first_difference, "recompute")):
         config = tmp_path / f"{key}.yaml"

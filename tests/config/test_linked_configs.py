@@ -57,8 +57,7 @@ def test_a_chain_of_links_is_built_beside_the_first(tmp_path):
     save(base, tmp_path / "shared/base.zarr")
     link(tmp_path / "team/current.yaml", "../shared/view.yaml")
     config = link(tmp_path / "mine/run.yaml", "../team/current.yaml")
-    with pytest.warns(match="first difference"):
-        build(config)
+    build(config)
     np.testing.assert_array_equal(open_dataset(config).state, base.state)
     assert list(tmp_path.glob("*/*.vmdp")) == [tmp_path / "mine/run.vmdp"]
 

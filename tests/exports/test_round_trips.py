@@ -27,7 +27,7 @@ from tests.support.features import WIND
 from tests.support.forked import forked_python
 from tests.support.layouts import FEATURES, layouts, ranges
 from tests.support.tools import snapshot, vmdp, watch_reads
-from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build, export, open_dataset
+from virtual_mdp import VirtualMDPError, build, export, open_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(inherited statistics|first difference in time)")
 TARGETS = {
@@ -148,7 +148,12 @@ def test_any_layout_and_selection(tmp_path_factory, layout, names, times, target
     scope = {}
     exec(
         export(
-            view(directory / "view.yaml", path, subsetting={"state_feature": names, "time": steps}),
+            view(
+                directory / "view.yaml",
+                path,
+                subsetting={"state_feature": names, "time": steps},
+                statistics="inherit",
+            ),
             directory / target,
             TARGETS[target],
             True,
@@ -233,9 +238,10 @@ def test_a_changed_base_is_an_error(tmp_path):
 
 
 def test_an_export_remembers_that_its_statistics_do_not_fit(weather, tmp_path):
-    export(view(tmp_path / "view.yaml", weather, subsetting={"time": {"step": "6h"}}), tmp_path / "out.json")
-    with pytest.warns(VirtualMDPWarning, match="time step of 3 h"):
-        open_dataset(tmp_path / "out.json")
+    config = view(tmp_path / "view.yaml", weather, subsetting={"time": {"step": "6h"}}, statistics="inherit")
+    export(config, tmp_path / "out.json")
+    assert "state__train__diff_std" in open_dataset(tmp_path / "out.json")
+    assert "time step of 3 h" in vmdp("info", tmp_path / "out.json")
 
 
 @pytest.mark.slow

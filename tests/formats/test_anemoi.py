@@ -128,8 +128,7 @@ def test_missing_dates_are_gaps_that_no_difference_spans(tmp_path):
 )
 def test_field_shape_gives_the_axes(skew, subsetting, tmp_path):
     path = write_anemoi(tmp_path / "base.zarr", skew=skew)
-    with pytest.warns(VirtualMDPWarning, match="other grid points"):
-        dataset = open_dataset(view(tmp_path / "view.yaml", path, subsetting=subsetting))
+    dataset = open_dataset(view(tmp_path / "view.yaml", path, subsetting=subsetting))
 
     assert_array_equal(dataset.state, stored(path, STATE)[:, 0, [4, 6, 8, 10]])
     assert_array_equal(dataset.latitude, zarr.open_array(path / "latitudes")[[4, 6, 8, 10]])

@@ -142,8 +142,8 @@ def test_a_cutout_follows_the_outline_and_keeps_the_bases_statistics(tmp_path):
     config = view(
         tmp_path / "view.yaml", saved(tmp_path, "inner", inner), cutout=saved(tmp_path, "outer", outer)
     )
-    with pytest.warns(VirtualMDPWarning, match="they are of the inner grid"):
-        found = open_dataset(config)
+    found = open_dataset(config)
+    assert "they are of the inner grid" in vmdp("info", config)
     mesh = np.stack([(longitudes + 180) % 360, latitudes], -1).reshape(40, 30, 2)
     outline = Path(np.concatenate([mesh[0], mesh[:, -1], mesh[-1, ::-1], mesh[::-1, 0]]))
     is_outside = ~outline.contains_points(np.stack([(outer.longitude + 180) % 360, outer.latitude], -1))

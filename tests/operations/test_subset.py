@@ -21,7 +21,7 @@ from tests.support.data import (
 )
 from tests.support.layouts import DIMS, FEATURES, layouts, ranges
 from tests.support.tools import unwarned
-from virtual_mdp import VirtualMDPError, VirtualMDPWarning, load_virtual_dataset_subset, open_dataset
+from virtual_mdp import VirtualMDPError, load_virtual_dataset_subset, open_dataset
 
 
 @pytest.mark.slow
@@ -59,6 +59,8 @@ def test_view_equals_xarray_selection(tmp_path_factory, layout, dtype, names, me
             y={"start": ys[1] * 1000, "end": ys[0] * 1000, "stride": ys[2]},
         )
 
+    if times[2] > 1:
+        expected = expected.drop_vars(["state__train__diff_mean", "state__train__diff_std"])
     assert list(found.state.dims) == DIMS
     assert_same(found, expected, ignore=["splits"])
 
@@ -89,9 +91,8 @@ def test_names_and_globs(tmp_path, selector, expected):
 def test_hourly_base_with_a_step_of_three_hours(tmp_path):
     base = mdp_like(12, step="1h")
     path = save(base, tmp_path / "base.zarr")
-    with pytest.warns(VirtualMDPWarning, match=r"diff_\* statistics are for a time step of 1 h") as caught:
-        found = load_virtual_dataset_subset(path, time={"step": "PT3H"})
-    assert len([warning for warning in caught if warning.category is VirtualMDPWarning]) == 1
+    found = load_virtual_dataset_subset(path, time={"step": "PT3H"})
+    assert statistics_of(found) == ["state__train__mean", "state__train__std"]
     xr.testing.assert_equal(found.state, base.state.isel(time=slice(None, None, 3)))
 
 
@@ -136,10 +137,9 @@ def test_area_on_a_projected_grid_is_the_enclosing_rectangle(weather):
     x, y = base.x[inside], base.y[inside]
     rectangle = (base.x >= x.min()) & (base.x <= x.max()) & (base.y >= y.min()) & (base.y <= y.max())
     assert rectangle.sum() > inside.sum()
-    with pytest.warns(VirtualMDPWarning, match="other grid points"):
-        found = load_virtual_dataset_subset(
-            weather, area={"north": 54.7, "west": 8.1, "south": 54.55, "east": 8.3105}
-        )
+    found = load_virtual_dataset_subset(
+        weather, area={"north": 54.7, "west": 8.1, "south": 54.55, "east": 8.3105}
+    )
     assert_same(found, base.isel(grid_index=rectangle.values))
 
 

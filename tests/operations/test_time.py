@@ -153,13 +153,12 @@ def test_joining_on_common_times(base, tmp_path):
         ({"base_dataset_path": "forecasts.zarr", "valid_times": {"leads": "PT1H"}}, "before `valid_times`"),
     ],
 )
-def test_inherited_statistics_are_doubted(tmp_path, keys, doubt):
+def test_info_says_how_inherited_statistics_differ(tmp_path, keys, doubt):
     save(mdp_like(), tmp_path / "base.zarr")
     save(mdp_like(nx=2), tmp_path / "small.zarr")
     save(as_forecasts(mdp_like(members=2), [0, 1]), tmp_path / "forecasts.zarr", ("analysis_time",))
     config = view(tmp_path / "view.yaml", keys.pop("base_dataset_path", "base.zarr"), **keys)
-    with pytest.warns(VirtualMDPWarning, match=f"no longer describe the data: .*{doubt}"):
-        open_dataset(config)
+    assert doubt in vmdp("info", config)
 
 
 def test_statistics_by_lead_time_are_computed_anew_for_valid_times(tmp_path):

@@ -19,10 +19,8 @@ from tests.support.data import (
 )
 from tests.support.statistics import ALL_OPS, assert_exact, built, splitting
 from tests.support.tools import unwarned, vmdp
-from virtual_mdp import VirtualMDPError, VirtualMDPWarning, open_dataset
+from virtual_mdp import VirtualMDPError, open_dataset
 from virtual_mdp._reading import batches
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
 
 @pytest.mark.slow
@@ -151,7 +149,9 @@ def test_recompute_like_mdp_matches_the_real_mdp(writable_weather, ops, dims):
 
 def test_the_second_difference_is_mentioned_once(weather, tmp_path):
     config = view(tmp_path / "view.yaml", weather, statistics="recompute")
-    assert vmdp("build", config).count("recompute_like_mdp") == 1
+    summary = vmdp("build", config)
+    assert "\ndiff_std is of the first difference in time. mdp 0.7 takes the second" in summary
+    assert "warning" not in summary
     assert "recompute_like_mdp" not in vmdp("build", config)
 
 
@@ -171,8 +171,8 @@ def test_statistics_from_another_datastore(weather, tmp_path):
         open_dataset(view(tmp_path / "view.yaml", weather, subsetting={"state_feature": "v10m"}, **keys))
 
 
-def test_ignored_or_unknown_requests_are_named(weather, tmp_path):
-    with pytest.warns(VirtualMDPWarning, match="`compute_statistics` has no effect"):
-        open_dataset(view(tmp_path / "view.yaml", weather, splitting=splitting("2021-06-01", "2021-06-03")))
+def test_unknown_requests_are_named(weather, tmp_path):
+    with pytest.raises(VirtualMDPError, match="ops has 'dif_std'"):
+        open_dataset(view(tmp_path / "view.yaml", weather, splitting=splitting(2021, 2021, ["dif_std"])))
     with pytest.raises(VirtualMDPError, match=r"(?s)compute_statistics.ops has 'dif_std'.*'diff_std'"):
         built(tmp_path / "view.yaml", weather, splitting=splitting(2021, 2021, ["dif_std"]))

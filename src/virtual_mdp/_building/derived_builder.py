@@ -10,7 +10,6 @@ from .._datastore.datastore import Datastore
 from .._datastore.drafts import Draft
 from .._datastore.manifest import BaseEntries, BuildContent
 from .._datastore.stored_features import with_stored
-from .._datastore.views import has_statistics_like_mdp
 from .._datastore.virtual_opening import open_virtual
 from .._datastore.write_protection import refuse_overlap
 from .._evidence.outline import all_features, files_outline
@@ -18,7 +17,7 @@ from .._formats.zarr_group import open_small
 from .._plan.notes import LINEAGE_ATTRIBUTE
 from .._plan.plan import Plan
 from .._reading.lazy_dataset import small_variables
-from .._statistics.compute import warn_of_first_difference, with_computed
+from .._statistics.compute import compute_withheld, with_computed, with_withheld
 from .._storage.cache import Cache
 from .._writing.skeleton import write_small
 from .builder import Builder, libraries
@@ -33,14 +32,20 @@ class DerivedBuilder(Builder):
 
     @property
     def is_needed(self) -> bool:
-        return self._draft.needed_for is not None
+        return self._draft.kind == "derived"
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether the config opens without its build."""
+        return self._draft.needed_for is None
 
     def open(self) -> Datastore:
         return open_virtual(self._draft)
 
     def open_if_current(self) -> Datastore | None:
         datastore = self.open()
-        assert datastore.build is not None
+        if datastore.build is None:
+            return None
         is_current = self._confirm(datastore.build, all_features(self._draft.plan), self._base_entries())
         return datastore if is_current else None
 
@@ -63,15 +68,15 @@ class DerivedBuilder(Builder):
                 f"needs {draft.needed_for} over the {empty_splits[0]} split, which has no time step here.",
                 "Derive the features in a datastore that has it, and make this one a view of that.",
             )
-        if config.statistics == "recompute" and has_statistics_like_mdp(draft.base.plan):
-            warn_of_first_difference(config.entry, "the base's")
 
     def write(self, workplace: Workplace) -> BuildContent:
         draft, directory = self._draft, workplace.directory
         features = all_features(draft.plan)
         survey = self._survey(features, workplace.previous)
         stored_entries, stored = store_features(draft.plan, workplace, survey)
-        measured = with_computed(with_stored(draft.plan, stored), draft.unmeasured, draft.like_mdp, survey)
+        plan = with_computed(with_stored(draft.plan, stored), draft.unmeasured, draft.like_mdp, survey)
+        withheld = compute_withheld(plan, draft.withheld, draft.like_mdp, survey)
+        measured = with_withheld(plan, withheld, draft.withheld)
         survey.write_ledger(directory / LEDGER)
         self._write_statistics(measured, directory / STATISTICS)
         _, checksum = open_small(directory / STATISTICS)
@@ -88,7 +93,14 @@ class DerivedBuilder(Builder):
         }
 
     def _write_statistics(self, plan: Plan, path: Path) -> None:
-        dataset = small_variables(plan)
+        # The build's own values of a statistic are needed later even if a base withholds the others now.
+        dataset = small_variables(plan).assign(
+            {
+                key.variable_name(name): variable
+                for name, category in plan.categories.items()
+                for key, variable in category.statistics.items()
+            }
+        )
         names = [name for name in dataset.data_vars if name not in plan.coords]
         statistics = dataset[names].reset_coords(drop=True)
         write_small(statistics.assign_attrs({LINEAGE_ATTRIBUTE: json.dumps(self._draft.lineage)}), path)

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from .._config.loading import Config, load_config, reference_to
 from .._config.mdp_config import MdpConfig
-from .._config.virtual_config import FOR_THE_GRID, VirtualConfig
+from .._config.virtual_config import FOR_THE_GRID, STATISTICS_FROM, VirtualConfig
 from .._core import settings
 from .._core.errors import BuildNeededError, ConfigError, DataError, VirtualMDPError, in_file, warn
 from .._core.tasks import Runner, open_runner
 from .._datastore import views
 from .._datastore.base_links import BaseLink, Chain, links_of
 from .._datastore.build_directory import usable_build
-from .._datastore.datastore import Datastore
+from .._datastore.datastore import Datastore, uses_statistics_of
 from .._datastore.direct_opening import open_direct
 from .._datastore.drafts import Draft
 from .._datastore.geometry_files import GeometryFiles
@@ -65,7 +65,7 @@ class _Session:
     def _direct_builder(self, config: MdpConfig) -> Builder:
         return DirectBuilder(config, self._cache_for(config), self._runner)
 
-    def _derived_builder(self, config: VirtualConfig, chain: Chain) -> Builder:
+    def _derived_builder(self, config: VirtualConfig, chain: Chain) -> DerivedBuilder:
         """Bring the config's bases up to date, and draft it on top of them."""
         cache = self._cache_for(config)
         bases = {link.key: self._base(link, (*chain, link)) for link in links_of(config, chain)}
@@ -86,12 +86,16 @@ class _Session:
         """Return the base, up to date. One that several configs share is built and opened only once."""
         if link.key in FOR_THE_GRID:
             return open_for_its_grid(link, chain)
-        if link.identity not in self._updated:
+        identity = link.identity, _serves_statistics(chain)
+        if identity not in self._updated:
             with link.explaining_missing_build():
                 target = link.follow()
                 base = target if isinstance(target, Datastore) else self._update_base(target, chain)
-            self._updated[link.identity] = base
-        return link.checked(self._updated[link.identity])
+            self._updated[identity] = base
+            if identity[1] or not isinstance(base.config, VirtualConfig):
+                # It then serves any other use too.
+                self._updated |= {(link.identity, use): base for use in (False, True)}
+        return link.checked(self._updated[identity])
 
     def _update_base(self, config: Config, chain: Chain) -> Datastore:
         with in_file(config.entry):
@@ -104,6 +108,11 @@ class _Session:
                 )
             # The bases of this base have had their own chance to be used as they are.
             builder = self._derived_builder(config, chain)
+            if builder.is_optional and not _serves_statistics(chain):
+                # Nothing would use what a first build computes, and that may take a pass over far more data.
+                unbuilt = builder.open()
+                if unbuilt.build is None:
+                    return unbuilt
             return _or_last_build(
                 config, update=lambda: self._update(config, builder), open_last=builder.open
             )
@@ -133,6 +142,14 @@ class _Session:
         except (BuildNeededError, DataError):
             # If the damage is in the data and not in the build, building runs into it again and names it.
             return None
+
+
+def _serves_statistics(chain: Chain) -> bool:
+    """Tell whether the statistics of the base that `chain` leads to reach a borrower, or the chain's top."""
+    for link in reversed(chain):
+        if link.key == STATISTICS_FROM or not uses_statistics_of(link.config, link.key):
+            return link.key == STATISTICS_FROM
+    return True
 
 
 def _save_geometry(draft: Draft, geometry: GeometryFiles) -> None:
@@ -169,6 +186,7 @@ def _or_last_build(
 def _open_if_sound(open_last: Callable[[], Datastore]) -> Datastore | None:
     with contextlib.suppress(VirtualMDPError):
         datastore = open_last()
-        if not any(Inspection("stamps").damage(all_features(datastore.plan))):
+        has_its_build = datastore.build or datastore.kind == "view"
+        if has_its_build and not any(Inspection("stamps").damage(all_features(datastore.plan))):
             return datastore
     return None

@@ -110,6 +110,7 @@ def info(
 ) -> None:
     """Show features, units, times, statistics, lineage and costs."""
     from .._commands.info import checkpoint_text, describe, info_text
+    from .._commands.statistics_notes import absence_lines, origin_lines
     from .._datastore.resolve import open_datastore
 
     if config.endswith(".ckpt"):
@@ -119,8 +120,13 @@ def info(
         recorded = _checkpoints.describe(_absolute(Path(config)))
         _show(json.dumps(recorded, indent=2) if as_json else checkpoint_text(recorded))
         return
-    description = describe(open_datastore(config).warn())
-    _show(json.dumps(description, indent=2) if as_json else info_text(description))
+    datastore = open_datastore(config).warn()
+    if as_json:
+        _show(json.dumps(describe(datastore), indent=2))
+    else:
+        _show(
+            "\n".join([info_text(describe(datastore)), *origin_lines(datastore), *absence_lines(datastore)])
+        )
 
 
 @app.command()
@@ -186,6 +192,7 @@ def build(
 def _build(config: object, scheduler: str | None, force: bool) -> None:
     from .._building.session import build
     from .._commands.info import cost_rows, describe
+    from .._commands.statistics_notes import absence_lines, convention_lines
     from .._datastore.geometry_files import saved_geometry
 
     datastore, was_built = build(config, scheduler, force)
@@ -198,7 +205,9 @@ def _build(config: object, scheduler: str | None, force: bool) -> None:
         _show(f"{datastore.build.root} is up to date.")
     else:
         costs = table_text(cost_rows(describe(datastore, may_read=False)), indent=2)
-        _show(f"Built {datastore.build.root}\n{costs}")
+        _show("\n".join([f"Built {datastore.build.root}", costs, *convention_lines(datastore)]))
+    for line in absence_lines(datastore):
+        _show(line)
 
 
 def _parse_sizes(text: str | None, option: str) -> dict[str, int] | None:

@@ -1,23 +1,24 @@
 """An opened datastore, which is a Plan together with where it came from."""
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from .._config.loading import Config
-from .._config.mdp_config import MdpConfig
-from .._config.virtual_config import BaseReference, VirtualConfig
+from .._config.virtual_config import CUTOUT, STATISTICS_FROM, WITHOUT_DATA, BaseReference, VirtualConfig
 from .._core.digests import digest
-from .._core.errors import listing, warn
+from .._core.errors import BuildNeededError, StaleBuildError, UnsuitableStatisticsError, listing, warn
+from .._core.text import command_text
 from .._formats.base_kind import OpenedBase
 from .._plan.notes import LINEAGE_ATTRIBUTE
 from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat
-from .._statistics.suitability import caveats, recompute_key
-from .build_directory import POINTER, Build
+from .._statistics.inheritance import absences
+from .._statistics.suitability import caveats, mixed_conventions, recompute_key
+from .build_directory import Build
 from .manifest import LineageEntry
 
 DatastoreKind: TypeAlias = Literal["dataset", "view", "derived", "direct"]
@@ -29,8 +30,8 @@ class Datastore:
 
     - A `dataset` holds its own values. It has `dataset`, and `config` if an mdp config led to it.
     - A `view` is a virtual config that needs no build. It has `config` and `bases`.
-    - A `derived` one is a virtual config that needs a build. It has `config`, `bases` and, unless
-      it was opened only for its grid, `build`.
+    - A `derived` one is a virtual config that has work for a build. It has `config` and `bases`. It has
+      `build` too, unless it was opened only for its grid, or without the statistics that it withholds.
     - A `direct` one is an mdp config whose sources are read in place. It has `config` and `build`.
     """
 
@@ -50,8 +51,10 @@ class Datastore:
     bases: tuple["Datastore", ...] = ()
     dataset: OpenedBase | None = None
     build: Build | None = None
-    #: Caveats about the statistics that a config has accepted, and whether they still deserve a warning.
-    accepted: Mapping[Caveat, bool] = field(default_factory=dict)
+    #: Why it was opened without the build that it has.
+    staleness: StaleBuildError | None = None
+    #: What speaks against the statistics that its config, or a base's, keeps on purpose.
+    overruled: frozenset[Caveat] = frozenset()
 
     def family(self) -> Iterator["Datastore"]:
         """Yield this datastore and all that it is made from, each once."""
@@ -93,27 +96,59 @@ class Datastore:
             config.statistics.name if isinstance(config.statistics, BaseReference) else self.bases[0].lender
         )
 
+    def statistics_sources(self) -> Iterator["Datastore"]:
+        """Yield the datastores below it from which it inherits or borrows statistics, at any depth."""
+        if isinstance(self.config, VirtualConfig):
+            for key, base in zip(self.config.references, self.bases, strict=True):
+                if uses_statistics_of(self.config, key):
+                    yield base
+                    yield from base.statistics_sources()
+
     @property
     def statistics_remedy(self) -> str:
-        """Every message about unsuitable statistics ends in this, so that none undoes another's advice."""
-        recompute = f"`statistics: {recompute_key(self.plan)}` and run `vmdp build`"
-        if self.lender:
-            return f"A checkpoint from {self.lender} needs them even so. For a new model, set {recompute}."
-        borrow = "`statistics: {from: <the config it was trained on>}`"
-        return f"Set {recompute}. To fine-tune a checkpoint, set {borrow}."
+        return (
+            f"For statistics of this data, set `statistics: {recompute_key(self.plan)}` and run `vmdp build`."
+        )
+
+    def require_statistics(self, where: object = "") -> None:
+        """Raise if some statistics are withheld. Whatever passes them on, or trains with them, calls this."""
+        absent = absences(self.plan)
+        if not absent:
+            return
+        reasons = "; ".join(dict.fromkeys(absence.reason for absence in absent.values()))
+        cause = f"{self.name} has no {listing(absent, most=4)}, since {reasons}."
+        keep = "To keep the base's statistics all the same, spell out `statistics: inherit`."
+        if not all(absence.is_computable for absence in absent.values()):
+            raise UnsuitableStatisticsError(
+                f"{cause} With no time step in a train split, `vmdp build` cannot compute them.",
+                f"Define one under `splitting`, or borrow them with `statistics: {{from: ...}}`. {keep}",
+                where=where,
+            )
+        if self.kind == "dataset":
+            remedy = f"Write a view of it with `vmdp init`, and run `vmdp build` on that. {keep}"
+            raise BuildNeededError(cause, remedy, where=where)
+        for member in (self, *self.statistics_sources()):
+            cause += f" {member.staleness.finding}." if member.staleness else ""
+        remedy = f"Run {command_text('vmdp', 'build', self.name)} to compute them. {keep}"
+        raise BuildNeededError(cause, remedy, where=where)
 
     def caveats(self) -> list[Caveat]:
-        """Return the doubts about its statistics that deserve a warning."""
-        return [caveat for caveat in caveats(self.plan) if self.accepted.get(caveat, True)]
+        """Return the ways in which its statistics differ from those of its own data."""
+        # Whoever borrows statistics knows that they are of other data.
+        return [caveat for caveat in caveats(self.plan) if not self.lender or caveat in self.overruled]
+
+    def doubts(self) -> list[Caveat]:
+        """Return the caveats that deserve a warning. Another area, period or resolution still scales well."""
+        surprising = {*self.overruled, *mixed_conventions(self.plan)}
+        return [caveat for caveat in self.caveats() if caveat.serious or caveat in surprising]
 
     def warnings(self) -> list[str]:
         messages = []
-        if doubts := self.caveats():
+        if doubts := self.doubts():
             messages.append(
                 f"{self.name}: the inherited statistics no longer describe the data: "
                 f"{'; '.join(caveat.text for caveat in doubts)}. {self.statistics_remedy}"
             )
-        messages += filter(None, (member._hidden_build_warning for member in self.family()))
         if gaps := self.plan.gap_texts():
             messages.append(
                 f"{self.name} has {'a gap' if len(gaps) == 1 else f'{len(gaps)} gaps'} in time: "
@@ -122,19 +157,15 @@ class Datastore:
             )
         return messages
 
-    @property
-    def _hidden_build_warning(self) -> str | None:
-        """An mdp config that has both a copy and a build opens as the copy, which may be a surprise."""
-        config = self.config
-        if not (self.dataset and isinstance(config, MdpConfig) and (config.build_path / POINTER).exists()):
-            return None
-        return (
-            f"{self.name}: {self.dataset.store.name} is opened in place of the direct datastore "
-            f"{config.build_path}, whose values and statistics may differ. Move or delete one of the two."
-        )
-
     def warn(self) -> "Datastore":
         """Give its warnings, and return it."""
         for message in self.warnings():
             warn(message)
         return self
+
+
+def uses_statistics_of(config: VirtualConfig, key: str) -> bool:
+    """Tell whether a config serves statistics of the datastore that it names under `key`."""
+    if isinstance(config.statistics, BaseReference):
+        return key == STATISTICS_FROM
+    return not (config.recomputes_statistics or key in (CUTOUT, *WITHOUT_DATA, *config.concat))

@@ -1,7 +1,7 @@
 """A virtual datastore as its config and bases define it, before its build is looked at."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from .._config.virtual_config import BASE, WITHOUT_DATA, VirtualConfig
@@ -10,6 +10,8 @@ from .._core.errors import listing
 from .._core.function_lookup import code_digest
 from .._evidence.outline import plan_outline
 from .._plan.plan import Plan
+from .._plan.statistic_origins import Caveat
+from .._statistics.inheritance import Withheld
 from .._storage.urls import without_secrets
 from .datastore import Datastore, DatastoreKind
 from .manifest import LineageEntry, MadeFrom
@@ -26,6 +28,10 @@ class Draft:
     unmeasured: Mapping[str, list[int]]
     #: Whether those statistics take differences in time as mdp does.
     like_mdp: bool
+    #: The statistics that it does not inherit. A build computes them, but opening can do without.
+    withheld: Withheld = field(default_factory=dict)
+    #: What speaks against statistics that the config keeps on purpose.
+    overruled: frozenset[Caveat] = frozenset()
 
     @property
     def base(self) -> Datastore:
@@ -47,7 +53,14 @@ class Draft:
     @cached_property
     def outline(self) -> str:
         """A hash of what the build has to read and compute."""
-        return digest(plan_outline(self.plan), self.unmeasured, self.like_mdp and bool(self.unmeasured))
+        parts = [plan_outline(self.plan), self.unmeasured, self.like_mdp and bool(self.unmeasured)]
+        # The recipe is the same with `statistics: inherit` as without, so only this tells their builds apart.
+        withheld = {
+            key.variable_name(name): list(columns)
+            for name, by_key in self.withheld.items()
+            for key, columns in by_key.items()
+        }
+        return digest(*parts, withheld, self.like_mdp) if withheld else digest(*parts)
 
     @property
     def revisions(self) -> dict[str, str]:
@@ -56,7 +69,7 @@ class Draft:
 
     @property
     def needed_for(self) -> str | None:
-        """What it needs a build for, in words for a message. A view needs none, and gives None."""
+        """What it cannot be opened without a build for, in words for a message, or else None."""
         if self.config.recomputes_statistics:
             return f"`statistics: {self.config.statistics}`"
         if self.unmeasured:
@@ -71,7 +84,7 @@ class Draft:
 
     @property
     def kind(self) -> DatastoreKind:
-        return "derived" if self.needed_for else "view"
+        return "derived" if self.needed_for or self.withheld else "view"
 
     @property
     def fingerprint(self) -> str:

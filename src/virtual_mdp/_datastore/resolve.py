@@ -1,12 +1,14 @@
 """Opening any config or dataset, with all the bases below it. Nothing is written."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 from .._config.lam_entries import SINGLE, LamEntry, split_address
 from .._config.loading import Config, reference_to, several_entries
 from .._config.mdp_config import MdpConfig
 from .._config.virtual_config import FOR_THE_GRID, WITHOUT_DATA, VirtualConfig
 from .._core.errors import ConfigError, in_file, listing, warn
+from .._statistics.inheritance import withhold_misfits
 from . import views
 from .base_links import BaseLink, Chain, follow_reference, links_of, require_data
 from .datastore import Datastore
@@ -26,6 +28,10 @@ def open_datastore(given: object) -> Datastore:
     target = follow_reference(reference)
     datastore = target if isinstance(target, Datastore) else open_config(target)
     require_data(datastore, reference)
+    if datastore.dataset and datastore.dataset.notes:
+        # An export of virtual-mdp 0.1 may hold statistics that do not fit. A view settles those itself.
+        plan = datastore.plan
+        return replace(datastore, plan=withhold_misfits(plan, views.has_statistics_like_mdp(plan)).plan)
     return datastore
 
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from .._config.virtual_config import BASE, STATISTICS_FROM, VirtualConfig
-from .._core.errors import ConfigError, warn
+from .._core.errors import ConfigError
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
 from .._plan.statistic_origins import StatisticsRequest
 from .._statistics.borrowed import borrow
-from .._statistics.suitability import recompute_key
+from .._statistics.inheritance import keep_misfits, withhold_misfits
 from .._statistics.wanted import check_requests
 from .datastore import Datastore
 from .drafts import Draft
@@ -28,21 +28,37 @@ def draft(
     if config.recomputes_statistics:
         like_mdp = config.statistics == "recompute_like_mdp"
         return Draft(config, bases, _with_requests(plan), all_columns(plan), like_mdp)
-    if plan.requests != bases[BASE].plan.requests and config.keys.splitting:
-        warn(
-            f"{config.path}: `compute_statistics` has no effect on inherited statistics. "
-            f"Set `statistics: {recompute_key(plan)}`."
-        )
-        plan = replace(plan, requests=bases[BASE].plan.requests)
+    requested_splits = _splits_with_requests(config)
+    check_requests(replace(plan, requests={split: plan.requests[split] for split in requested_splits}))
     if STATISTICS_FROM in bases:
+        bases[STATISTICS_FROM].require_statistics(f"{config.entry}: statistics.from")
         plan = borrow(plan, bases[STATISTICS_FROM].plan)
     unmeasured = {
         name: columns
         for name, category in plan.categories.items()
         if (columns := _unmeasured_columns(category))
     }
-    # New features follow the convention of those beside them, which a model weighs them against.
-    return Draft(config, bases, plan, unmeasured, has_statistics_like_mdp(bases[BASE].plan))
+    # New statistics follow the convention of those beside them, which a model weighs them against.
+    like_mdp = has_statistics_like_mdp(bases[BASE].plan)
+    if config.statistics is None:
+        plan, withheld = withhold_misfits(plan, like_mdp, requested_splits)
+        return Draft(config, bases, plan, unmeasured, like_mdp, withheld=withheld)
+    plan, overruled = keep_misfits(plan)
+    return Draft(config, bases, plan, unmeasured, like_mdp, overruled=overruled)
+
+
+def _splits_with_requests(config: VirtualConfig) -> list[str]:
+    """List the splits that have `compute_statistics`, in a config that does not recompute them all."""
+    splits = config.keys.splitting.splits if config.keys.splitting else {}
+    requested = [name for name, keys in splits.items() if keys.compute_statistics]
+    if requested and config.statistics is not None:
+        stated = "inherit" if config.statistics == "inherit" else "{from: ...}"
+        raise ConfigError(
+            f"splitting.splits.{requested[0]}.compute_statistics asks for statistics of this data, "
+            f"and `statistics: {stated}` for those of another datastore.",
+            "Remove one of the two.",
+        )
+    return requested
 
 
 def all_columns(plan: Plan) -> dict[str, list[int]]:
@@ -71,6 +87,14 @@ def _with_requests(plan: Plan) -> Plan:
 
 
 def _unmeasured_columns(category: Category) -> list[int]:
-    """Return the positions of the features that lack a statistic which the others have."""
-    keys = [key for key in category.statistics if not key.is_of_statistics]
-    return sorted({column for key in keys for column in category.lacking(key)})
+    """Return the positions of the features that lack a statistic which the others have.
+
+    One that a base only withholds is for that base's build to compute.
+    """
+    keys = {key for key in category.statistics if not key.is_of_statistics}
+    origins = (feature.origin for feature in category.features)
+    return [
+        column
+        for column, origin in enumerate(origins)
+        if (keys - origin.keys - origin.absent.keys() if origin else keys)
+    ]

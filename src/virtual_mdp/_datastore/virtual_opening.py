@@ -1,16 +1,20 @@
 """Opening a virtual config: from its draft, and its build if it needs one, to a datastore."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from .._config.virtual_config import FOR_THE_GRID, BaseReference
-from .._core.errors import DataError, listing
+import xarray as xr
+
+from .._config.virtual_config import FOR_THE_GRID
+from .._core.errors import BuildNeededError, DataError, StaleBuildError, listing
 from .._evidence.guards import first_known_change, guard_plan
 from .._evidence.outline import all_features, files_outline
 from .._formats.zarr_group import open_small
+from .._plan.features import Category
 from .._plan.plan import Plan
-from .._plan.statistic_origins import Caveat, statistics_in
-from .._statistics.compute import with_statistics
-from .._statistics.suitability import caveats
+from .._plan.statistic_origins import statistics_in
+from .._statistics.compute import with_statistics, with_withheld
+from .._statistics.inheritance import absences
 from .build_directory import STATISTICS, Build, damaged, fresh_build, stale
 from .datastore import Datastore
 from .drafts import Draft
@@ -18,16 +22,20 @@ from .stored_features import open_stored, with_stored
 
 
 def open_virtual(draft: Draft, only_grid: bool = False) -> Datastore:
-    """Raises BuildNeededError if the draft needs a build and none fits it, unless `only_grid` is wanted."""
+    """Raises BuildNeededError if the draft needs a build and none fits it, unless `only_grid` is wanted.
+
+    A draft that only withholds statistics opens all the same, as if it had never been built.
+    """
     config, base = draft.config, draft.base
     draft = replace(draft, plan=replace(draft.plan, name=str(config.entry)))
-    plan, build = draft.plan, None
-    if draft.needed_for and not only_grid:
-        build = fresh_build(config.build_path, config.entry, draft.made_from, draft.needed_for)
+    plan, build, staleness = draft.plan, None, None
+    if draft.kind == "derived" and not only_grid:
         try:
-            plan = _with_build(draft, build)
-        except (DataError, KeyError) as error:
-            raise damaged(config.entry, error) from error
+            plan, build = _built(draft)
+        except BuildNeededError as error:
+            if draft.needed_for:
+                raise
+            staleness = error if isinstance(error, StaleBuildError) else None
     shares_graphs = base.home is not None and plan.grid.checksum == base.plan.grid.checksum
     stated_boundary = config.keys.n_boundary_points
     return Datastore(
@@ -43,19 +51,21 @@ def open_virtual(draft: Draft, only_grid: bool = False) -> Datastore:
         config=config,
         bases=tuple(draft.bases.values()),
         build=build,
-        accepted=_accepted_caveats(draft, plan),
+        staleness=staleness,
+        overruled=draft.overruled.union(*(each.overruled for each in draft.bases.values())),
     )
 
 
-def _accepted_caveats(draft: Draft, plan: Plan) -> dict[Caveat, bool]:
-    """Return the caveats that this config or a base has accepted, and whether each still gets a warning."""
-    accepted = {caveat: warns for base in draft.bases.values() for caveat, warns in base.accepted.items()}
-    if draft.config.statistics == "inherit":
-        accepted |= dict.fromkeys(caveats(plan), True)
-    elif isinstance(draft.config.statistics, BaseReference):
-        # Whoever borrows statistics knows that they are of other data.
-        accepted |= {caveat: caveat.serious for caveat in caveats(plan)}
-    return accepted
+def _built(draft: Draft) -> tuple[Plan, Build]:
+    config = draft.config
+    build = fresh_build(config.build_path, config.entry, draft.made_from, draft.needed_for or "statistics")
+    if build.is_of_version_0_1 and draft.withheld:
+        reasons = "; ".join(dict.fromkeys(absence.reason for absence in absences(draft.plan).values()))
+        raise stale(config.entry, f"virtual-mdp 0.1 kept the base's statistics, though {reasons}")
+    try:
+        return _with_build(draft, build), build
+    except (DataError, KeyError) as error:
+        raise damaged(config.entry, error) from error
 
 
 def _with_build(draft: Draft, build: Build) -> Plan:
@@ -67,16 +77,29 @@ def _with_build(draft: Draft, build: Build) -> Plan:
     dataset, checksum = open_small(build.directory / STATISTICS)
     if checksum != build.manifest["checksum"]:
         raise DataError(f"{build.directory / STATISTICS} was altered")
-    computed = {}
-    for name, columns in draft.unmeasured.items():
-        category = draft.plan.categories[name]
-        features = {category.feature_dim: [category.features[column].name for column in columns]}
-        computed[name] = {
-            key: (array.sel(features) if category.feature_dim in array.dims else array).variable
+    computed = {
+        name: {
+            key: _of_columns(array, plan.categories[name], columns)
             for key, array in statistics_in(dataset, name).items()
         }
+        for name, columns in draft.unmeasured.items()
+    }
+    withheld = {
+        name: {
+            key: _of_columns(dataset[key.variable_name(name)], plan.categories[name], columns)
+            for key, columns in by_key.items()
+        }
+        for name, by_key in draft.withheld.items()
+    }
     plan = with_stored(plan, open_stored(build.root, build.manifest["stored"], build.ledger))
-    return with_statistics(plan, computed, draft.unmeasured, draft.like_mdp)
+    plan = with_statistics(plan, computed, draft.unmeasured, draft.like_mdp)
+    return with_withheld(plan, withheld, draft.withheld)
+
+
+def _of_columns(array: xr.DataArray, category: Category, columns: Sequence[int]) -> xr.Variable:
+    if category.feature_dim not in array.dims:
+        return array.variable
+    return array.sel({category.feature_dim: [category.features[column].name for column in columns]}).variable
 
 
 def _refuse_known_change(draft: Draft, build: Build, guarded: Plan) -> None:
@@ -92,7 +115,7 @@ def _refuse_known_change(draft: Draft, build: Build, guarded: Plan) -> None:
             raise stale(config, f"the grid of {listing(grids)} changed")
         if draft.made_from["functions"]:
             raise stale(config, "the code of a derived feature changed")
-        raise stale(config, "what it selects from its base changed")
+        raise stale(config, "what it selects or inherits from its base changed")
     if revised:
         features = all_features(guarded)
         if manifest["files_outline"] != files_outline(features):

@@ -1,12 +1,14 @@
 """What statistics were asked for, and what data the ones at hand describe."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import xarray as xr
 
 SEPARATOR = "__"
+#: The split whose statistics scale a model. Any other is held out.
+TRAIN = "train"
 METHOD_ATTRIBUTE = "virtual_mdp_method"
 ORDER_ATTRIBUTE = "virtual_mdp_difference_order"
 
@@ -77,6 +79,13 @@ class Caveat(NamedTuple):
     serious: bool  # training on them would be wrong, not just a little off
 
 
+class Absence(NamedTuple):
+    """Why a statistic is withheld."""
+
+    reason: str
+    is_computable: bool  # by a build. It is not if its split has no time step.
+
+
 @dataclass(frozen=True, eq=False)
 class Origin:
     """The data that some features' statistics were taken from."""
@@ -88,6 +97,8 @@ class Origin:
     periods: Mapping[str, Period]  # of every split, with statistics or without
     labels: Mapping[str, str]  # a hash per other dimension
     caveats: tuple[Caveat, ...] = ()  # that they already had there
+    #: The statistics that are withheld until a build has computed them. They are not among `keys`.
+    absent: Mapping[StatisticKey, Absence] = field(default_factory=dict)
 
 
 def statistics_in(dataset: xr.Dataset, category: str) -> dict[StatisticKey, xr.DataArray]:

@@ -10,10 +10,11 @@ from .._core.errors import warn
 from .._evidence.survey import Survey
 from .._plan.features import Category
 from .._plan.plan import Plan
-from .._plan.statistic_origins import METHOD_ATTRIBUTE, ORDER_ATTRIBUTE, StatisticKey
+from .._plan.statistic_origins import METHOD_ATTRIBUTE, ORDER_ATTRIBUTE, Origin, StatisticKey
 from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
 from . import moments
+from .inheritance import Withheld
 from .merged import from_moments
 from .passes import unbroken_steps
 from .plain_pass import by_plain_pass
@@ -78,7 +79,7 @@ def with_statistics(
             statistics = {
                 key: _overlaid(category, key, variable, positions)
                 for key, variable in statistics.items()
-                if key in category.statistics
+                if key in category.statistics and category.feature_dim in variable.dims
             }
         new_origin = replace(origin, keys=frozenset(statistics))
         features = tuple(
@@ -103,6 +104,48 @@ def with_computed(plan: Plan, columns: Mapping[str, Sequence[int]], like_mdp: bo
         for name, chosen in columns.items()
     }
     return with_statistics(plan, computed, columns, like_mdp)
+
+
+def compute_withheld(
+    plan: Plan, withheld: Withheld, like_mdp: bool, survey: Survey
+) -> dict[str, dict[StatisticKey, xr.Variable]]:
+    """Compute each withheld statistic, for just the features that lack it."""
+    computed: dict[str, dict[StatisticKey, xr.Variable]] = {}
+    for name, by_key in withheld.items():
+        category, splits = plan.categories[name], {key.split for key in by_key}
+        columns = sorted({column for positions in by_key.values() for column in positions})
+        requests = {split: request for split, request in plan.requests.items() if split in splits}
+        found = compute(replace(plan, requests=requests), category, columns, like_mdp, survey)
+        computed[name] = {
+            key: found[key].isel(
+                {category.feature_dim: np.searchsorted(columns, positions)}, missing_dims="ignore"
+            )
+            for key, positions in by_key.items()
+        }
+    return computed
+
+
+def with_withheld(
+    plan: Plan, computed: Mapping[str, Mapping[StatisticKey, xr.Variable]], withheld: Withheld
+) -> Plan:
+    """Put in the statistics that `compute_withheld` gave."""
+    for name, by_key in withheld.items():
+        category = plan.categories[name]
+        statistics = dict(category.statistics)
+        for key, positions in by_key.items():
+            part = computed[name][key]
+            is_whole = len(positions) == len(category.features)
+            statistics[key] = part if is_whole else _overlaid(category, key, part, positions)
+        origins: dict[Origin | None, Origin] = {}
+        for column, feature in enumerate(category.features):
+            # Features that share an origin lack the same statistics.
+            if (origin := feature.origin) and origin not in origins:
+                added = {key for key, positions in by_key.items() if column in positions}
+                absent = {key: absence for key, absence in origin.absent.items() if key not in added}
+                origins[origin] = replace(origin, keys=origin.keys | added, absent=absent)
+        features = tuple(replace(each, origin=origins.get(each.origin)) for each in category.features)
+        plan = plan.with_category(replace(category, features=features, statistics=statistics))
+    return plan
 
 
 def warn_of_first_difference(config: object, other: str) -> None:

@@ -1,8 +1,7 @@
-"""Whether statistics that were taken from other data still describe this data."""
+"""How statistics that were taken from other data differ from this data's own."""
 
 from collections.abc import Iterable, Iterator
 
-from .._core import times
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat, Origin, StatisticKey
@@ -35,24 +34,26 @@ def difference_text(orders: Iterable[int]) -> str:
 
 
 def caveats(plan: Plan) -> list[Caveat]:
-    found: dict[Caveat, None] = {}
-    for category in plan.categories.values():
-        origins = list(
-            dict.fromkeys(
-                feature.origin for feature in category.features if feature.origin and feature.origin.keys
-            )
-        )
-        for origin in origins:
-            found.update(dict.fromkeys((*origin.caveats, *_compare(plan, category, origin))))
-        if (
-            len({origin.like_mdp for origin in origins if any(key.is_of_differences for key in origin.keys)})
-            > 1
-        ):
-            text = (
-                f"the diff_* statistics of {category.name} are of the first difference for some features only"
-            )
-            found[Caveat(text, False)] = None
-    return list(found)
+    found = [
+        caveat
+        for category in plan.categories.values()
+        for origin in _origins(category)
+        for caveat in (*origin.caveats, *_compare(plan, category, origin))
+    ]
+    return list(dict.fromkeys([*found, *mixed_conventions(plan)]))
+
+
+def mixed_conventions(plan: Plan) -> Iterator[Caveat]:
+    for name, category in plan.categories.items():
+        origins = (each for each in _origins(category) if any(key.is_of_differences for key in each.keys))
+        if len({origin.like_mdp for origin in origins}) > 1:
+            text = f"the diff_* statistics of {name} are of the first difference for some features only"
+            yield Caveat(text, False)
+
+
+def _origins(category: Category) -> list[Origin]:
+    origins = dict.fromkeys(feature.origin for feature in category.features)
+    return [origin for origin in origins if origin and origin.keys]
 
 
 def _compare(plan: Plan, category: Category, origin: Origin) -> Iterator[Caveat]:
@@ -63,23 +64,6 @@ def _compare(plan: Plan, category: Category, origin: Origin) -> Iterator[Caveat]
             yield Caveat(f"they cover other {'grid points' if dim == GRID else f'{dim} labels'}", False)
     if plan.time_dim not in category.dims:
         return
-    old, new = origin.time_step, plan.time_step
-    if old and new and old != new and any(key.is_of_differences for key in keys):
-        yield Caveat(f"the diff_* statistics are for a time step of {_step(old)}, not {_step(new)}", True)
     for split in sorted({key.split for key in keys}):
         if split in origin.periods and origin.periods[split] != plan.period(split):
             yield Caveat(f"they cover other time steps than the {split} split now has", False)
-    if "train" in origin.periods and any(key.split == "train" for key in keys):
-        trained = set(plan.steps_between(*origin.periods["train"][:2]))
-        for split in plan.splits:
-            # mdp's own splits often touch or overlap; only what a view added counts.
-            before = plan.steps_between(*origin.periods[split][:2]) if split in origin.periods else range(0)
-            if split != "train" and any(
-                step in trained and step not in before for step in plan.split_steps(split)
-            ):
-                yield Caveat(f"their period overlaps the redefined {split} split", True)
-
-
-def _step(length: int) -> str:
-    hours = length / (3600 * times.SECOND)
-    return f"{hours:g} h ({times.duration_text(length)})" if hours >= 1 else times.duration_text(length)

@@ -72,7 +72,8 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         self._config_path = Path(opened.name)
         self._plan = as_trained_on(with_leads_as_durations(opened.described_plan))
         self._base_convention = base_convention(opened)
-        self._caches, self._doubts, self._lender = cache_directories(opened), opened.caveats(), opened.lender
+        self._caches, self._doubts, self._lender = cache_directories(opened), opened.doubts(), opened.lender
+        self._caveats = opened.caveats()
         self._use(self._open_dataset())
         self._n_boundary_points = next(
             width
@@ -275,7 +276,8 @@ class DatastoreInternals(NamedTuple):
     nodes: Nodes
     n_boundary_points: int
     base_convention: DifferenceConvention | None
-    doubts: list[Caveat]  # about its statistics
+    caveats: list[Caveat]  # about its statistics
+    doubts: list[Caveat]  # those of them that deserve a warning
     lender: str | None  # of its statistics
     caches: list[Path]
     reads_the_plan: bool
@@ -290,6 +292,7 @@ def internals_of(datastore: VirtualMDPDatastore) -> DatastoreInternals:
         nodes=datastore._nodes,
         n_boundary_points=datastore._n_boundary_points,
         base_convention=datastore._base_convention,
+        caveats=datastore._caveats,
         doubts=datastore._doubts,
         lender=datastore._lender,
         caches=datastore._caches,
@@ -298,8 +301,8 @@ def internals_of(datastore: VirtualMDPDatastore) -> DatastoreInternals:
 
 
 def _refuse_misleading_statistics(opened: Datastore) -> None:
-    refused = [caveat.text for caveat in opened.caveats() if caveat.serious and caveat not in opened.accepted]
-    if refused:
+    opened.require_statistics()
+    if refused := [caveat.text for caveat in opened.caveats() if caveat.serious]:
         raise UnsuitableStatisticsError(
             f"the inherited statistics would mislead the training: {'; '.join(refused)}.",
             f"{opened.statistics_remedy} To train with them all the same, spell out `statistics: inherit`. "

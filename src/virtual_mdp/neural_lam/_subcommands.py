@@ -11,7 +11,7 @@ from neural_lam.config import NeuralLAMConfig
 from neural_lam.datastore.base import BaseDatastore
 
 from .._config.lam_entries import KIND
-from .._core.errors import ConfigError, UnsuitableStatisticsError
+from .._core.errors import BuildNeededError, ConfigError, UnsuitableStatisticsError
 from .._core.text import printable
 from .._storage.atomic import locked, writing_to
 from . import _graphs, _patches
@@ -71,7 +71,7 @@ def check(arguments: list[str]) -> int:
             )
     try:
         config, datastores = _load(options.config_path)
-    except UnsuitableStatisticsError as error:
+    except (BuildNeededError, UnsuitableStatisticsError) as error:
         _report([error_finding(error)])
         return 1
     if not _report(run_checks(config, datastores, options)):

@@ -30,12 +30,12 @@ def check_statistics(datastore: VirtualMDPDatastore) -> Iterator[Finding]:
         for category in ("state", "forcing", "static")
         for finding in _unusable_statistics(datastore, internals, category)
     ]
-    findings += [
-        Finding("warning", f"the statistics were taken from other data: {caveat.text}")
-        for caveat in internals.doubts
-    ]
-    whose = f"are those of {internals.lender}" if internals.lender else "describe this data"
+    whose = "are inherited" if internals.caveats else "describe this data"
+    whose = f"are those of {internals.lender}" if internals.lender else whose
     yield from findings or [Finding("ok", f"statistics: they {whose}, and none is zero, NaN or absurd")]
+    for caveat in internals.caveats:
+        level: Level = "warning" if caveat in internals.doubts else "note"
+        yield Finding(level, f"the statistics were taken from other data: {caveat.text}")
 
 
 def _unusable_statistics(

@@ -1,0 +1,87 @@
+"""Finding the inherited statistics that would be wrong for a Plan, and not just a little off."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .._core import times
+from .._plan.features import Category
+from .._plan.plan import Plan
+from .._plan.statistic_origins import TRAIN, Caveat, Origin, StatisticKey
+
+# Exports of virtual-mdp 0.1 hold such statistics, with a caveat that begins in one of these ways.
+_OTHER_STEP, _OVERLAP = "the diff_* statistics are for a time step of", "their period overlaps the redefined"
+
+
+class Misfit(NamedTuple):
+    reason: str
+    keys: frozenset[StatisticKey]
+
+
+def misfits(plan: Plan, category: Category, origin: Origin) -> list[Misfit]:
+    """Those that a base has yet to compute are judged too, so the result is the same once it has."""
+    if plan.time_dim not in category.dims:
+        return []
+    keys = {key for key in category.statistics if key in origin.keys or key in origin.absent}
+    differenced = frozenset(key for key in keys if _is_differenced(plan, origin, key))
+
+    def of_split(split: str) -> frozenset[StatisticKey]:
+        return frozenset(key for key in keys if key.split == split)
+
+    found = [
+        Misfit(caveat.text, differenced if caveat.text.startswith(_OTHER_STEP) else of_split(TRAIN))
+        for caveat in origin.caveats
+        if is_of_a_misfit(caveat)
+    ]
+    old, new = origin.time_step, plan.time_step
+    if new and old != new:
+        was = _step_text(old) if old else "unknown length"
+        found.append(Misfit(f"{_OTHER_STEP} {was}, not {_step_text(new)}", differenced))
+    for held_out in _redefined_splits(plan, origin):
+        found += [
+            Misfit(f"{_OVERLAP} {held_out} split", of_split(split))
+            for split in origin.periods
+            if split != held_out and _overlaps(plan, origin, split, held_out)
+        ]
+        found.append(Misfit(f"they are of the {held_out} split before it was redefined", of_split(held_out)))
+    return [misfit for misfit in found if misfit.keys]
+
+
+def is_of_a_misfit(caveat: Caveat) -> bool:
+    return caveat.serious and caveat.text.startswith((_OTHER_STEP, _OVERLAP))
+
+
+def _is_differenced(plan: Plan, origin: Origin, key: StatisticKey) -> bool:
+    """In mdp's convention, even a `mean` is of differences if a `diff_` op comes before it."""
+    request = plan.requests.get(key.split)
+    ops = request.differenced(origin.like_mdp) if request else ()
+    return key.is_of_differences or any(op == key.op and order for op, _, order in ops)
+
+
+def _steps_at_origin(plan: Plan, origin: Origin, split: str) -> range:
+    """Return the Plan's time steps within the period that `split` had where the statistics were taken."""
+    period = origin.periods.get(split)
+    return plan.steps_between(period.first, period.last) if period else range(0)
+
+
+def _redefined_splits(plan: Plan, origin: Origin) -> Iterator[str]:
+    """A split that a selection in time has only cut short is not redefined."""
+    for split in plan.splits:
+        if split != TRAIN and plan.split_steps(split) != _steps_at_origin(plan, origin, split):
+            yield split
+
+
+def _overlaps(plan: Plan, origin: Origin, split: str, held_out: str) -> bool:
+    """mdp's own splits often touch or overlap, so steps that both had, and still have, do not count."""
+    shared = _common(_steps_at_origin(plan, origin, split), plan.split_steps(held_out))
+    still_in_split = plan.split_steps(split) if split in plan.splits else range(0)
+    excused = _common(_steps_at_origin(plan, origin, held_out), still_in_split)
+    return len(_common(shared, excused)) < len(shared)
+
+
+def _common(first: range, second: range) -> range:
+    return range(max(first.start, second.start), min(first.stop, second.stop))
+
+
+def _step_text(length: int) -> str:
+    hours = length / (3600 * times.SECOND)
+    return f"{hours:g} h ({times.duration_text(length)})" if hours >= 1 else times.duration_text(length)
