@@ -152,6 +152,7 @@ def test_a_stale_build_serves_nothing_and_leaves_the_data_readable(base, tmp_pat
     build(config := view(tmp_path / "view.yaml", base, **SIX_HOURLY))
     view(config, base, subsetting={"time": {"step": "PT12H"}})
     assert set(statistics_of(open_dataset(config).load())) == ALL - DIFFERENCES
+    assert "subsetting.time.step changed" in vmdp("verify", config, status=1)
     build(config)
     zarr.open_array(base / "state")[4] = 100
     with pytest.raises(VirtualMDPError, match="vmdp build"):
@@ -195,3 +196,17 @@ def test_without_a_train_split_they_stay_absent_until_a_view_has_one(base, tmp_p
     assert not statistics_of(open_dataset(config))
     build(child := view(tmp_path / "child.yaml", config, splitting={"splits": HALVES}))
     assert_true(open_dataset(child), OPS)
+
+
+@pytest.mark.parametrize("is_borrowed", [True, False])
+def test_verify_looks_behind_the_build_that_the_statistics_come_from(base, tmp_path, is_borrowed):
+    source = view(tmp_path / "source.yaml", base, statistics="recompute")
+    keys = {"statistics": {"from": "source.yaml"}} if is_borrowed else {}
+    early = {"time": {"end": "2020-01-01"}}
+    build(config := view(tmp_path / "view.yaml", base if is_borrowed else source, subsetting=early, **keys))
+    child = view(tmp_path / "child.yaml", config)
+    vmdp("verify", child)
+    zarr.open_array(base / "state")[-1] = 100
+    assert f"has the statistics of {source}, whose data changed" in vmdp("verify", child, status=1)
+    build(child)
+    vmdp("verify", child)

@@ -10,13 +10,15 @@ from .._core.arrays import stretches
 from .._core.errors import DataError, MissingBaseError, StaleBuildError, listing
 from .._core.progress import progress_bar
 from .._core.text import command_text
+from .._datastore.datastore import Datastore
 from .._datastore.resolve import open_datastore
 from .._evidence.outline import all_features
 from .._plan.plan import Plan
 from .._plan.stored_run import stored_runs
-from .._reading.damage import Damage, Inspection
+from .._reading.damage import Damage, Depth, Inspection
 from .._reading.reader import Reader
 from .earlier_faults import fault_report
+from .statistics_notes import absence_lines
 
 _MOST_LINES = 50
 # By whether the check was deep, and whether a build has checksums of them all.
@@ -36,15 +38,20 @@ class Verdict(NamedTuple):
 def verify(given: str, deep: bool) -> Verdict:
     try:
         datastore = open_datastore(given)
+        if stale := next((member.staleness for member in datastore.family() if member.staleness), None):
+            raise stale
         builds = [member.build for member in datastore.family() if member.build]
         without_checksums = [build for build in builds if build.ledger is None]
         built_at = min((build.manifest["started_ns"] for build in without_checksums), default=None)
-        lines, count = _inspect(datastore.plan, deep, built_at)
+        lines, count = _inspect(datastore.plan, "values" if deep else "headers", built_at)
+        outdated = [] if lines else _outdated_statistics(datastore, deep, built_at)
     except (DataError, MissingBaseError, StaleBuildError) as error:
         return Verdict(str(error), False)
     if lines:
         remedy = _remedy(given, deep, has_build=bool(builds))
         return Verdict("\n".join([f"{datastore.name} is damaged:", *_shortened(lines), remedy]), False)
+    if outdated:
+        return Verdict("\n".join(outdated), False)
     if faults := [text for member in datastore.family() for text in fault_report(member)]:
         return Verdict("\n".join(faults), False)
     has_checksums = all(run.guards for run in stored_runs(all_features(datastore.plan)))
@@ -53,12 +60,31 @@ def verify(given: str, deep: bool) -> Verdict:
         f"Run {command_text('vmdp', 'build', build.config)} to add them."
         for build in without_checksums
     ]
+    notes += absence_lines(datastore)
     return Verdict(
         "\n".join([f"{datastore.name}: all {count:,} chunks {_SOUND[deep, has_checksums]}.", *notes]), True
     )
 
 
-def _inspect(plan: Plan, deep: bool, built_at: int | None) -> tuple[list[str], int]:
+def _outdated_statistics(datastore: Datastore, deep: bool, built_at: int | None) -> list[str]:
+    """Look behind the builds that its statistics come from, whose data it may read in part or not at all."""
+    for source in dict.fromkeys(datastore.statistics_sources()):
+        if source.build is None:
+            continue
+        # A base's chunks that the datastore reads have been looked at closely already.
+        depth: Depth = "stamps" if not datastore.lender else "values" if deep else "headers"
+        if lines := _inspect(source.plan, depth, built_at)[0]:
+            force = " (with --force if only --deep finds it)" if deep else ""
+            return [
+                f"{datastore.name} has the statistics of {source.name}, whose data changed after its build:",
+                *_shortened(lines),
+                f"Restore that data, or run {command_text('vmdp', 'build', datastore.name)}{force} to take "
+                "in the change. `statistics: recompute` does without that datastore's.",
+            ]
+    return []
+
+
+def _inspect(plan: Plan, depth: Depth, built_at: int | None) -> tuple[list[str], int]:
     """Return the lines that describe any damage, and the number of chunks that were looked at."""
     lines: list[str] = []
     counts: list[int] = []
@@ -68,7 +94,7 @@ def _inspect(plan: Plan, deep: bool, built_at: int | None) -> tuple[list[str], i
             counts.append(chunks)
             advance(chunks)
 
-        inspection = Inspection("values" if deep else "headers", built_at, note_progress)
+        inspection = Inspection(depth, built_at, note_progress)
         for name in plan.categories:
             reader = Reader.of(plan, name)
             lines += _summary(reader, inspection.damage(reader.features))
