@@ -20,20 +20,26 @@ def view_from_python(base: BaseReference, subsetting: Mapping[str, object]) -> V
 
 
 def _as_in_yaml(value: object) -> YamlValue:
-    """Turn slices, datetimes and arrays into what a config would hold in their place."""
+    """Turn slices, datetimes and arrays into what a config would hold in their place.
+
+    numpy's scalars and any library's arrays come out just as Python's numbers and lists do.
+    """
+    if hasattr(value, "__array__") and not isinstance(value, np.generic):
+        # The empty index makes a scalar of an array that has no dimensions.
+        value = np.asarray(value)[()]
     if isinstance(value, slice):
-        step_key = "stride" if isinstance(value.step, int) else "step"
-        return _as_in_yaml({"start": value.start, "end": value.stop, step_key: value.step})
+        start, end, step = map(_as_in_yaml, (value.start, value.stop, value.step))
+        return {"start": start, "end": end, "stride" if isinstance(step, int) else "step": step}
     if isinstance(value, Mapping):
-        return {key: _as_in_yaml(item) for key, item in value.items()}
+        return {_as_in_yaml(key): _as_in_yaml(item) for key, item in value.items()}
     if isinstance(value, np.timedelta64 | datetime.timedelta):
         microseconds = pd.Timedelta(value).value // 1000
         return times.duration_text(microseconds)
     if isinstance(value, np.datetime64) or hasattr(value, "isoformat"):
         return str(value)
-    if hasattr(value, "dims") and hasattr(value, "values"):
-        # This is one of xarray's arrays. The empty index makes a scalar of one that has no dimensions.
-        return _as_in_yaml(value.values[()])
+    if isinstance(value, np.floating):
+        # A float32 of 55.1 means 55.1, and not the 55.099998 that it widens to.
+        return float(str(value))
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, Iterable) and not isinstance(value, str):
