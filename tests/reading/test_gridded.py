@@ -77,3 +77,28 @@ def test_what_has_no_grid_is_refused():
     for given, text in ((scattered, "regrid"), (dataset.state, "Expected"), (xr.Dataset(), "no points")):
         with pytest.raises(VirtualMDPError, match=text):
             to_gridded(given)
+
+
+def test_an_array_like_state_under_another_name():
+    dataset = mdp_like(features=["a", "b"])
+    found = to_gridded(dataset.assign(prediction=dataset.state.T + 1))
+    assert list(found.data_vars) == ["state_a", "state_b", "prediction_a", "prediction_b"]
+    np.testing.assert_array_equal(found.prediction_b, unstacked(dataset, "state", "b") + 1)
+    np.testing.assert_array_equal(to_gridded(dataset.rename(state="truth")).b, found.state_b)
+    assert found.prediction_b.attrs["units"] == "K"
+    with pytest.raises(VirtualMDPError, match="would be named state_a"):
+        to_gridded(dataset.isel(state_feature=[0, 0]))
+
+
+def test_nothing_on_the_grid_is_left_out():
+    dataset = mdp_like(features=["a", "b"]).isel(grid_index=slice(1, None))
+    dataset["state__val__mean"] = dataset.state.mean("time")
+    dataset["error"] = dataset.state.sum("state_feature")
+    dataset["peak"] = dataset.error.idxmax("time")
+    dataset.coords["land_feature"] = ("grid_index", ["hill"] * 11)
+    found = to_gridded(dataset)
+    assert list(found.data_vars) == ["a", "b", "state__val__mean_a", "state__val__mean_b", "error", "peak"]
+    np.testing.assert_array_equal(found.error, found.a + found.b)
+    np.testing.assert_array_equal(found.state__val__mean_b, found.b.mean("time"))
+    for name in ("peak", "land_feature"):
+        np.testing.assert_array_equal(found[name].isnull(), found.a[0].isnull())

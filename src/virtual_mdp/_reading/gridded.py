@@ -1,18 +1,30 @@
 """A dataset in mdp's layout, as a lazy variable for each feature over the grid's two axes."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from xarray.backends import BackendArray
 
 from .._core.arrays import Array
-from .._core.errors import ConfigError
+from .._core.errors import ConfigError, listing
 from .._core.library_internals import index_by_axis, lazily_indexed
 from .._plan.features import GRID, feature_attrs, ordered_dims
 from .._plan.grid import Grid, find_axes, horizontal_first
+from .._plan.statistic_origins import StatisticKey
+
+_FEATURE = "_feature"
+
+
+class _Field(NamedTuple):
+    """What becomes one variable of the result."""
+
+    name: str
+    long_name: str  # with its array's name before it, for where `name` occurs twice
+    values: xr.Variable
+    attrs: dict[Any, Any]
 
 
 class _GriddedArray(BackendArray):
@@ -21,7 +33,9 @@ class _GriddedArray(BackendArray):
     def __init__(self, field: xr.Variable, points: Array, has_holes: bool) -> None:
         self._field, self._points = field, points
         self.shape = (*field.shape[:-1], *points.shape)
-        self.dtype = np.promote_types(field.dtype, np.float32) if has_holes else field.dtype
+        self.dtype: np.dtype[Any] = field.dtype
+        if has_holes and field.dtype.kind not in "Mm":
+            self.dtype = np.promote_types(field.dtype, np.float32 if field.dtype.kind in "biufc" else object)
 
     def __getitem__(self, key: object) -> Any:
         return index_by_axis(key, self.shape, self._read)
@@ -33,7 +47,11 @@ class _GriddedArray(BackendArray):
         values = np.asarray(
             self._field[(*leading, used)].values[..., places.reshape(points.shape)], self.dtype
         )
-        return np.where(points < 0, np.nan, values) if (points < 0).any() else values
+        if not (points < 0).any():
+            return values
+        return np.where(
+            points < 0, np.array("NaT" if self.dtype.kind in "Mm" else np.nan, self.dtype), values
+        )
 
 
 def to_gridded(dataset: xr.Dataset, stated_axes: tuple[str, ...] | None) -> xr.Dataset:
@@ -59,18 +77,20 @@ def to_gridded(dataset: xr.Dataset, stated_axes: tuple[str, ...] | None) -> xr.D
         data = lazily_indexed(_GriddedArray(field, points, has_holes))
         return xr.Variable((*dims[:-1], y_name, x_name), data, attrs)
 
-    features = list(_features(dataset))
-    kept_dims = {dim for _, _, variable, _ in features for dim in variable.dims}
+    fields = list(_fields(dataset))
+    on_grid = [variable for variable in coords.variables.values() if GRID in variable.dims]
+    kept_dims = {dim for variable in (*(field.values for field in fields), *on_grid) for dim in variable.dims}
     new_coords = {
         name: gridded(variable, variable.attrs) if GRID in variable.dims else variable
         for name, variable in coords.variables.items()
-        if name not in (GRID, *axes) and set(variable.dims) <= kept_dims and "_feature" not in str(name)
+        if name not in (GRID, *axes)
+        and set(variable.dims) <= kept_dims
+        and (variable.dims or _FEATURE not in str(name))
     }
     new_coords |= {name: xr.Variable(name, labels[name], coords[name].attrs) for name in labels}
-    uses = Counter[Hashable]([*new_coords, *(name for _, name, _, _ in features)])
     variables = {
-        name if uses[name] == 1 else f"{category}_{name}": gridded(variable, {**attrs, "category": category})
-        for category, name, variable, attrs in features
+        name: gridded(field.values, field.attrs)
+        for name, field in zip(_names(fields, list(new_coords)), fields, strict=True)
     }
     return xr.Dataset(variables, new_coords, dataset.attrs)
 
@@ -91,18 +111,46 @@ def _cells(grid: Grid, y_name: str, x_name: str) -> tuple[dict[Hashable, Array],
     return labels, points
 
 
-def _features(dataset: xr.Dataset) -> Iterator[tuple[str, str, xr.Variable, dict[str, str]]]:
-    """Yield each feature's category, name, values and attributes."""
-    for category, array in dataset.data_vars.items():
-        dim = f"{category}_feature"
-        if GRID not in array.dims or dim not in array.coords:
+def _fields(dataset: xr.Dataset) -> Iterator[_Field]:
+    """Yield all that lies on the grid: each feature of an array that has any, and other arrays whole."""
+    for array_name, array in dataset.data_vars.items():
+        if GRID not in array.dims:
+            continue
+        name, dim = str(array_name), _feature_dim(array)
+        if dim is None:
+            yield _Field(name, name, array.variable, dict(array.attrs))
             continue
         # Selecting a single feature leaves its labels without a dimension.
         labels = xr.Dataset(
             coords={
-                name: np.atleast_1d(array[name].values) for name in array.coords if str(name).startswith(dim)
+                label: np.atleast_1d(array[label].values)
+                for label in array.coords
+                if str(label).startswith(dim)
             }
         )
-        for column, name in enumerate(labels[dim].values):
-            variable = array.variable.isel({dim: column}, missing_dims="ignore")
-            yield str(category), str(name), variable, feature_attrs(labels, dim, column)
+        for column, feature in enumerate(labels[dim].values):
+            long_name = f"{name}_{feature}"
+            yield _Field(
+                long_name if StatisticKey.of_variable(name) else str(feature),
+                long_name,
+                array.variable.isel({dim: column}, missing_dims="ignore"),
+                {**feature_attrs(labels, dim, column), "category": name},
+            )
+
+
+def _feature_dim(array: xr.DataArray) -> str | None:
+    """Once a single feature is selected, only the array's name or attributes can tell."""
+    among_dims = (str(dim) for dim in array.dims if str(dim).endswith(_FEATURE))
+    candidates = (*among_dims, f"{array.name}{_FEATURE}", array.attrs.get("variables_mapping_dim"))
+    return next((dim for dim in candidates if dim in array.coords), None)
+
+
+def _names(fields: Sequence[_Field], taken: Sequence[Hashable]) -> list[str]:
+    uses = Counter([*taken, *(field.name for field in fields)])
+    names = [field.name if uses[field.name] == 1 else field.long_name for field in fields]
+    if repeated := [str(name) for name, count in Counter([*taken, *names]).items() if count > 1]:
+        raise ConfigError(
+            f"Several variables of the result would be named {listing(repeated)}.",
+            "Select each feature once, or rename one of them.",
+        )
+    return names
