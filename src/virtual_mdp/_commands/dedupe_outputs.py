@@ -9,8 +9,10 @@ from .._config.yaml_writing import dump_yaml
 from .._core.errors import ConfigError
 from .._datastore.datastore import Datastore
 from .._datastore.write_protection import refuse_overlaps
+from .._exports.placement import clear_abandoned, put_in_place, staging_for
+from .._exports.writer import Written
 from .._plan.notes import Notes
-from .._storage.atomic import refuse_existing, remove, unique_name, write_file, writing_to
+from .._storage.atomic import refuse_existing, write_file, writing_to
 from .._storage.replaceable import dataset_at, refuse_unless_written_by, root_attributes
 from .._storage.urls import without_secrets
 from .._writing.skeleton import notes_of, write_skeleton
@@ -58,6 +60,7 @@ def check_outputs(output: Path, datasets: Sequence[Datastore], overwrite: bool) 
     statistics = _statistics_path(output)
     for dataset in datasets:
         refuse_overlaps([output, statistics], dataset, "An output")
+    clear_abandoned(statistics)
     refuse_unless_written_by("vmdp dedupe", output)
     if os.path.lexists(statistics) and not _holds_only_saved_statistics(statistics):
         raise ConfigError(
@@ -94,12 +97,9 @@ def _statistics_path(output: Path) -> Path:
 
 
 def _save_statistics(copy: Datastore, path: Path) -> None:
-    """Write the copy without its data arrays. It is written under a hidden name, and renamed when whole."""
-    partial = path.with_name(f".{unique_name()}.partial")
-    try:
+    """Write the copy without its data arrays. It takes the place of an earlier one as an export does."""
+    with staging_for(path) as staging:
+        staged = staging.directory / "dataset"
         notes = notes_of(copy.plan, copy.fingerprint, caveats=copy.caveats())
-        write_skeleton(copy.plan, notes, partial, layouts=None)
-        remove(path)
-        partial.rename(path)
-    finally:
-        remove(partial)
+        write_skeleton(copy.plan, notes, staged, layouts=None)
+        put_in_place(Written(staged, code=""), path, staging)

@@ -31,7 +31,8 @@ from .companion_config import write_companion_config
 from .copy_arrangement import arrange_copy
 from .format_choice import EXPORT_FORMATS, choose_format
 from .overwriting import check_replaceable
-from .placement import copied_chunks_of, put_in_place, staging_for
+from .placement import clear_abandoned, put_in_place, staging_for
+from .side_directories import side_directories_of
 from .writer import Format, Staged, Written
 
 
@@ -60,6 +61,7 @@ def export(config: object, target_name: str, options: Options, scheduler: object
     yaml_path = target.with_suffix(".yaml") if format_name in ("linked", "copy") else None
     with writing_to(target):
         _refuse_overlap_with_data(target, yaml_path, datastore)
+        clear_abandoned(target)
         check_replaceable(target, yaml_path, format_name, options.overwrite)
 
     arrangements = _arrange_categories(plan, export_format, options)
@@ -123,7 +125,7 @@ def _refuse_options_of_a_copy(format_name: str, options: Options) -> None:
 
 
 def _refuse_overlap_with_data(target: Path, yaml_path: Path | None, datastore: Datastore) -> None:
-    refuse_overlaps([target, *copied_chunks_of(target)], datastore, "The target")
+    refuse_overlaps([target, *side_directories_of(target)], datastore, "The target")
     if yaml_path:
         refuse_overlap(yaml_path, datastore, "The export's YAML file")
 

@@ -11,22 +11,18 @@ from .._core.errors import require
 from .._core.library_internals import write_parquet_references
 from .._core.type_aliases import StorageOptions
 from .._storage import suffixes
-from .._storage.atomic import unique_name
 from .._storage.blobs import Blob
 from .._storage.files import LocalFile, MemoryFile
 from .._storage.remote import RemoteFile
 from .chunk_layout import Needs
 from .chunk_references import references
+from .side_directories import new_chunks_directory
 from .writer import Format, Staged, Written
 
 #: A key with its content, or with a location and perhaps an offset and a length.
 _KerchunkEntry: TypeAlias = tuple[str, bytes | list[str | int]]
 _RECORD_SIZE = 10_000  # references in one Parquet file, to which that of every small variable is padded too
 _SHAREABLE_OPTIONS = ("anon", "endpoint_url")
-
-
-def copied_chunks_prefix(target: Path) -> str:
-    return f"{target.name}.chunks-"
 
 
 def _objection(blob: Blob) -> str | None:
@@ -50,8 +46,7 @@ def _entries(staged: Staged, copies_directory: Path, in_order: bool) -> Iterator
 
 def _write(staged: Staged) -> Written:
     target, output = staged.target, staged.directory.with_name("references")
-    # Copied chunks get a new name, so that the references being replaced stay whole until the swap.
-    copies_directory = target.with_name(copied_chunks_prefix(target) + unique_name())
+    copies_directory = new_chunks_directory(target)
     is_parquet = target.suffix.lower() in suffixes.KERCHUNK_PARQUET
     write_entries = _write_parquet if is_parquet else _write_json
     write_entries(_entries(staged, copies_directory, in_order=is_parquet), output)

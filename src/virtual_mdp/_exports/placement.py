@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,10 +11,11 @@ from pathlib import Path
 from .._core.errors import VirtualMDPError
 from .._storage.atomic import remove, unique_name
 from .._storage.claims import EXPIRY_SECONDS, Claim, claim, is_live
-from .kerchunk_writer import copied_chunks_prefix
+from .._storage.swapping import bring_back, swap_in
+from .side_directories import is_linked_to, siblings, side_directories_of
 from .writer import Written
 
-_CLAIM_FILE = "claim"
+_CLAIM_FILE, _OLD_EXPORT = "claim", "old"
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,19 @@ class Staging:
 def staging_for(target: Path) -> Iterator[Staging]:
     """Provide a new staging directory, and remove it afterwards with whatever it still holds."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    _clear_abandoned(target)
+    clear_abandoned(target)
     directory = _new_staging_path(target)
     directory.mkdir()
     try:
         with claim(directory / _CLAIM_FILE) as held_claim:
             yield Staging(directory, held_claim)
     finally:
-        remove(directory)
+        _clear(directory, target)
+
+
+def _clear(directory: Path, target: Path) -> None:
+    bring_back(directory / _OLD_EXPORT, target)
+    remove(directory)
 
 
 def _staging_prefix(target: Path) -> str:
@@ -48,12 +53,13 @@ def _new_staging_path(target: Path) -> Path:
     return target.with_name(_staging_prefix(target) + unique_name())
 
 
-def _clear_abandoned(target: Path) -> None:
-    for directory in _siblings(target, _staging_prefix(target)):
+def clear_abandoned(target: Path) -> None:
+    """Clear up after killed exports. One may have moved the old export aside, which then comes back."""
+    for directory in siblings(target, _staging_prefix(target)):
         with contextlib.suppress(OSError):
             if _is_abandoned(directory):
                 # It is renamed first, so that an owner who was only suspended finds all of it or none.
-                remove(directory.rename(_new_staging_path(target)))
+                _clear(directory.rename(_new_staging_path(target)), target)
 
 
 def _is_abandoned(directory: Path) -> bool:
@@ -61,20 +67,6 @@ def _is_abandoned(directory: Path) -> bool:
         # Its owner may be just about to write the claim.
         return time.time() - directory.stat().st_mtime > EXPIRY_SECONDS
     return not is_live(directory / _CLAIM_FILE)
-
-
-def _siblings(target: Path, prefix: str) -> list[Path]:
-    """List the paths beside `target` whose name is `prefix` followed by a `unique_name()`."""
-    return [
-        path
-        for path in target.parent.iterdir()
-        if re.fullmatch(re.escape(prefix) + "[0-9a-f]{12}", path.name)
-    ]
-
-
-def copied_chunks_of(target: Path) -> list[Path]:
-    """List the directories of copied chunks that go when a kerchunk export at `target` is replaced."""
-    return _siblings(target, copied_chunks_prefix(target)) if os.path.lexists(target) else []
 
 
 def put_in_place(written: Written, target: Path, staging: Staging) -> None:
@@ -85,16 +77,15 @@ def put_in_place(written: Written, target: Path, staging: Staging) -> None:
             "as another export does if this one is suspended for an hour.",
             remedy="Export again.",
         )
-    old_copied_chunks, old_target = copied_chunks_of(target), staging.directory / "old"
-    for destination, source in written.beside.items():
-        source.rename(destination)
-    if os.path.lexists(target) and (target.is_dir() or written.path.is_dir()):
-        target.rename(old_target)
+    old_directories, new = side_directories_of(target), written.path.lstat()
     try:
-        written.path.replace(target)
-    except OSError:
-        if os.path.lexists(old_target):
-            old_target.rename(target)
-        raise
-    for path in old_copied_chunks:
-        remove(path)
+        for destination, source in written.beside.items():
+            source.rename(destination)
+        swap_in(written.path, target, staging.directory / _OLD_EXPORT)
+    finally:
+        # Ctrl-C can come just after the swap as well as before it.
+        is_swapped = not (os.path.lexists(written.path) and os.path.samestat(written.path.lstat(), new))
+        for directory in old_directories if is_swapped else written.beside:
+            if not is_linked_to(directory):
+                with contextlib.suppress(FileNotFoundError):
+                    directory.rename(staging.directory / unique_name())
