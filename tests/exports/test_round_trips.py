@@ -84,7 +84,9 @@ def test_features_in_any_order_and_some_times(by_feature, tmp_path):
             export(config, tmp_path / "unread" / name, TARGETS[name])
     assert not reads.data_chunks
     assert_all_formats(config, tmp_path)
-    chunks = [path for path in (tmp_path / "linked.zarr/state/c").rglob("*") if not path.is_dir()]
+    export(config, tmp_path / "hard.zarr", "linked-unsafe")
+    assert_same(xr.open_zarr(tmp_path / "hard.zarr"), open_dataset(config))
+    chunks = [path for path in (tmp_path / "hard.zarr/state/c").rglob("*") if not path.is_dir()]
     assert len(chunks) == 48
     assert all(path.stat().st_nlink > 1 and not path.is_symlink() for path in chunks)
     assert not [path for path in tmp_path.iterdir() if path.name.startswith(".") or "chunks-" in path.name]

@@ -1,42 +1,88 @@
-"""Plain zarr directories: `linked`, whose chunks are hard links, and `copy`."""
+"""Plain zarr directories: `copy`, and the two whose chunks share their bytes with the base."""
 
 import errno
+import fcntl
 import os
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from .._core.errors import VirtualMDPError
+from .._core.text import size_text
 from .._storage.blobs import Blob
 from .._storage.files import LocalFile
 from .._storage.urls import is_url
 from .chunk_layout import Needs
-from .chunk_references import ChunkReference, references
+from .chunk_references import references
 from .writer import Format, Staged, Written
+
+_FICLONE = 0x40049409
+# So little is not worth the risk of hard links.
+_MOST_BYTES_COPIED = 2**30
 
 
 def _objection_to_linking(blob: Blob) -> str | None:
     is_file = isinstance(blob.file, LocalFile) and blob.length is None
-    return None if is_file else "a hard link needs each chunk to be a local file of its own"
+    return None if is_file else "a link needs each chunk to be a local file of its own"
 
 
-def _link_chunks(staged: Staged) -> Written:
-    """Add a hard link for each chunk that is referred to. A `copy` has none, and is complete as staged."""
+def _files_to_share(staged: Staged) -> Iterator[tuple[str, str, int]]:
+    """Yield the file of each chunk that is referred to, its place in the export, and its size."""
     for name, arrangement in staged.arrangements.items():
         made_directories, key_pattern = set(), arrangement.layout.key_pattern(name)
-        for reference in references(name, arrangement):
-            link = os.path.join(staged.directory, key_pattern % reference.chunk)
+        for chunk, source, _, size, _, is_whole_file in references(name, arrangement):
+            if not is_whole_file or not isinstance(source, str) or is_url(source):
+                raise VirtualMDPError(
+                    f"{staged.target} cannot link to a chunk of {name} that is not a local file of its own.",
+                    remedy="Use the kerchunk, icechunk or copy format.",
+                )
+            link = os.path.join(staged.directory, key_pattern % chunk)
             if (parent := os.path.dirname(link)) not in made_directories:
                 os.makedirs(parent, exist_ok=True)
                 made_directories.add(parent)
-            _link(reference, link, staged.target)
+            yield source, link, size
+
+
+def _as_staged(staged: Staged) -> Written:
     return Written(staged.directory, f"import xarray as xr\nds = xr.open_zarr({str(staged.target)!r})")
 
 
-def _link(reference: ChunkReference, link: str, target: Path) -> None:
-    has_path = isinstance(reference.location, str)
-    source = str(reference.location) if has_path else "a chunk"
+def _with_clones(staged: Staged) -> Written:
+    """A clone shares its blocks with the original only until one of the two is written."""
+    cloned_bytes = copied_bytes = 0
+    for source, link, size in _files_to_share(staged):
+        if _cloned(source, link):
+            cloned_bytes += size
+            continue
+        copied_bytes += size
+        if copied_bytes > _MOST_BYTES_COPIED:
+            raise VirtualMDPError(
+                f"{staged.target} cannot hold a copy-on-write clone of {source}, which takes one file system "
+                f"such as XFS or Btrfs for both, and the chunks are over {size_text(_MOST_BYTES_COPIED)}.",
+                remedy="Use `--format copy`, or `--format linked-unsafe` for hard links, through which a "
+                "write to the export can change the base.",
+            )
+        shutil.copyfile(source, link)
+    return _as_staged(staged)._replace(cloned_bytes=cloned_bytes)
+
+
+def _cloned(source: str, link: str) -> bool:
+    with open(source, "rb") as original, open(link, "wb") as clone:
+        try:
+            fcntl.ioctl(clone, _FICLONE, original.fileno())
+        except OSError:
+            return False
+    return True
+
+
+def _with_hard_links(staged: Staged) -> Written:
+    for source, link, _ in _files_to_share(staged):
+        _link(source, link, staged.target)
+    return _as_staged(staged)
+
+
+def _link(source: str, link: str, target: Path) -> None:
     try:
-        if not reference.is_whole_file or not has_path or is_url(source):
-            raise OSError(errno.EPERM, "it is not a local file of its own")
         # A symlink in the base is resolved first, or it would be linked as a symlink.
         os.link(os.path.realpath(source) if os.path.islink(source) else source, link)
     except OSError as error:
@@ -49,10 +95,17 @@ def _link(reference: ChunkReference, link: str, target: Path) -> None:
         ) from error
 
 
+_WHOLE_LOCAL_FILES = Needs(zarr_format=3, whole_files=True, objection=_objection_to_linking)
 LINKED = Format(
-    Needs(zarr_format=3, whole_files=True, objection=_objection_to_linking),
-    _link_chunks,
-    "It shares its bytes with the base, through hard links. Never write to it: "
-    "that would change the base too.",
+    _WHOLE_LOCAL_FILES,
+    _with_clones,
+    "It shares its bytes with the base where the file system can clone files. A write changes only itself.",
+    is_plain_zarr=True,
 )
-COPY = Format(None, _link_chunks, "It is a physical copy, and does not need the base.")
+LINKED_UNSAFE = Format(
+    _WHOLE_LOCAL_FILES,
+    _with_hard_links,
+    "It shares its bytes with the base, through hard links. Never write to it: that can change the base too.",
+    is_plain_zarr=True,
+)
+COPY = Format(None, _as_staged, "It is a physical copy, and does not need the base.", is_plain_zarr=True)

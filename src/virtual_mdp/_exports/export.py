@@ -58,7 +58,7 @@ def export(config: object, target_name: str, options: Options, scheduler: object
     export_format = EXPORT_FORMATS[format_name]
     datastore = open_datastore(config).warn()
     plan = datastore.described_plan
-    yaml_path = target.with_suffix(".yaml") if format_name in ("linked", "copy") else None
+    yaml_path = target.with_suffix(".yaml") if export_format.is_plain_zarr else None
     with writing_to(target):
         _refuse_overlap_with_data(target, yaml_path, datastore)
         clear_abandoned(target)
@@ -74,8 +74,7 @@ def export(config: object, target_name: str, options: Options, scheduler: object
 
     with writing_to(target), staging_for(target) as staging, open_runner(scheduler) as runner:
         staged = Staged(target, staging.directory / "dataset", arrangements, _remote_options(pins))
-        # Hard links keep their bytes whatever happens to the base, so a linked export depends on no pins.
-        notes = _export_notes(datastore, plan, arrangements, [] if format_name == "linked" else pins)
+        notes = _export_notes(datastore, plan, arrangements, [] if export_format.is_plain_zarr else pins)
         _write_staged_dataset(staged, plan, notes, export_format, runner)
         written = export_format.write(staged)
         for pin in pins:
@@ -170,7 +169,8 @@ def _write_staged_dataset(
 
 
 def _unshared_bytes(written: Written) -> int:
-    return sum(disk_bytes(path, unshared_only=True) for path in (written.path, *written.beside.values()))
+    paths = (written.path, *written.beside.values())
+    return sum(disk_bytes(path, unshared_only=True) for path in paths) - written.cloned_bytes
 
 
 def _refuse_cuts(datastore: Datastore, format_name: str, arrangements: Mapping[str, Arrangement]) -> None:

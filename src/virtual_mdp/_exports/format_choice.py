@@ -4,15 +4,16 @@ from pathlib import Path
 
 from .._core.errors import ConfigError, suggest
 from .._storage import suffixes
-from .directory_writers import COPY, LINKED
+from .directory_writers import COPY, LINKED, LINKED_UNSAFE
 from .icechunk_writer import ICECHUNK
 from .kerchunk_writer import KERCHUNK
 
-EXPORT_FORMATS = {"kerchunk": KERCHUNK, "icechunk": ICECHUNK, "linked": LINKED, "copy": COPY}
+EXPORT_FORMATS = {"kerchunk": KERCHUNK, "icechunk": ICECHUNK, "linked": LINKED, "linked-unsafe": LINKED_UNSAFE, "copy": COPY}
 _SUFFIXES = {
     "kerchunk": suffixes.KERCHUNK,
     "icechunk": (suffixes.ICECHUNK,),
     "linked": (suffixes.ZARR,),
+    "linked-unsafe": (suffixes.ZARR,),
     "copy": (suffixes.ZARR,),
 }
 
@@ -25,7 +26,7 @@ def choose_format(target: Path, requested: str | None) -> str:
         if len(fitting) == 1:
             return fitting[0]
         choice = (
-            "`--format linked` (hard links) or `--format copy`"
+            "`--format linked` or `--format copy`"
             if fitting
             else "--format, or end it in .json, .parquet or .icechunk"
         )

@@ -7,6 +7,7 @@ from .._core.errors import ConfigError
 from .._plan.notes import NOTES_ATTRIBUTE
 from .._storage.atomic import refuse_existing
 from .._storage.replaceable import dataset_at, refuse_unless_written_by, root_attributes
+from .format_choice import EXPORT_FORMATS
 
 
 def check_replaceable(target: Path, yaml_path: Path | None, format_name: str, overwrite: bool) -> None:
@@ -25,7 +26,7 @@ def check_replaceable(target: Path, yaml_path: Path | None, format_name: str, ov
 def _objection(target: Path, format_name: str) -> str | None:
     if target.is_dir() and not os.listdir(target):
         return None
-    written_format = "zarr" if format_name in ("linked", "copy") else format_name
+    written_format = "zarr" if EXPORT_FORMATS[format_name].is_plain_zarr else format_name
     found = dataset_at(target)
     if found is None or (found.format != written_format and NOTES_ATTRIBUTE not in root_attributes(target)):
         return f"it is neither an earlier export nor a dataset in the {written_format} format"

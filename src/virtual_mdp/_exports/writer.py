@@ -41,6 +41,7 @@ class Written(NamedTuple):
     code: str  # Python that opens the target
     #: Further paths to move. Each key is a destination, and its value is what goes there.
     beside: Mapping[Path, Path] = {}
+    cloned_bytes: int = 0  # which look like its own on disk, and are shared with the base
 
 
 class Format(NamedTuple):
@@ -49,3 +50,5 @@ class Format(NamedTuple):
     needs: Needs | None  # None if the format refers to no chunks
     write: Callable[[Staged], Written]
     advice: str  # printed after the export
+    #: It is a zarr directory that keeps its values whatever happens to the base.
+    is_plain_zarr: bool = False
