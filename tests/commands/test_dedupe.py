@@ -246,6 +246,6 @@ def test_only_an_earlier_dedupes_files_are_overwritten(base, part, views):
     shutil.rmtree(views)
     vmdp("export", part, views / "part.statistics.zarr", "--format", "copy")
     assert_refused("part.statistics.zarr")
-    shutil.rmtree(views / "part.statistics.zarr")
+    (views / "part.statistics.zarr").unlink()
     (views / "part.yaml").write_text("learning_rate: 0.001\n")
     assert_refused("part.yaml")

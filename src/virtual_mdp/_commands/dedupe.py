@@ -42,7 +42,7 @@ def dedupe(paths: Sequence[str], directory: Path, overwrite: bool) -> Verdict:
             freed_bytes += copy_bytes
             lines.append(
                 f"{copy.plan.name} equals a view of {replacement.base.plan.name} in every value. "
-                f"{replacement.output} replaces it: {size_text(copy_bytes)}."
+                f"{replacement.output} replaces it: {size_text(copy_bytes)}{_real_place(copy)}."
             )
         elif objections:
             kept.append(copy)
@@ -101,6 +101,12 @@ def _objection(candidate: Replacement, datasets: Sequence[Datastore]) -> str | N
 def _freed_bytes(copy: Datastore) -> int:
     location = location_of(copy)
     return 0 if is_url(location) else disk_bytes(Path(location).resolve(), unshared_only=True)
+
+
+def _real_place(copy: Datastore) -> str:
+    """Deleting a link, as an export with a config is, frees nothing."""
+    path = Path(location_of(copy))
+    return f", which lie in {path.resolve()}" if path.is_symlink() else ""
 
 
 def _refuse_repeated_name(output: Path, replacements: Sequence[Replacement]) -> None:

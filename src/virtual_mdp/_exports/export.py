@@ -1,12 +1,13 @@
 """`vmdp export`: checking the request, staging the export, and putting it in place."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._config.paths import locate
 from .._config.yaml_writing import inline_yaml
-from .._core.errors import ChangedError, ConfigError
+from .._core.errors import ChangedError, ConfigError, warn
 from .._core.tasks import Runner, open_runner
 from .._core.text import command_text, size_text
 from .._datastore.datastore import Datastore
@@ -27,7 +28,7 @@ from .._writing.copying import copy_chunks
 from .._writing.skeleton import notes_of, write_skeleton
 from .alignment import Arrangement, arrange
 from .chunk_references import pins_of
-from .companion_config import write_companion_config
+from .companion_config import behind_a_link, companion_config_text, objection_to_config, replacing_config
 from .copy_arrangement import arrange_copy
 from .format_choice import EXPORT_FORMATS, choose_format
 from .overwriting import check_replaceable
@@ -73,6 +74,7 @@ def export(config: object, target_name: str, options: Options, scheduler: object
     pins = pins_of(arrangements)
 
     with writing_to(target), staging_for(target) as staging, open_runner(scheduler) as runner:
+        has_config = yaml_path is not None and _may_have_config(plan, target, staging.directory)
         staged = Staged(target, staging.directory / "dataset", arrangements, _remote_options(pins))
         notes = _export_notes(datastore, plan, arrangements, [] if export_format.is_plain_zarr else pins)
         _write_staged_dataset(staged, plan, notes, export_format, runner)
@@ -82,15 +84,30 @@ def export(config: object, target_name: str, options: Options, scheduler: object
         size = size_text(_unshared_bytes(written))
         # This is checked again because an export may take hours, in which others can put files there.
         check_replaceable(target, yaml_path, format_name, options.overwrite)
-        put_in_place(written, target, staging)
-        if yaml_path:
-            write_companion_config(plan, yaml_path, target)
+        with replacing_config(target, companion_config_text(plan) if has_config else None):
+            put_in_place(behind_a_link(written, target) if has_config else written, target, staging)
 
-    outputs = f"{target} and {yaml_path.name}" if yaml_path else str(target)
-    summary = f"Wrote {outputs} ({format_name}, {size} of its own).\n{export_format.advice}"
-    if yaml_path and (advice := _advice_on_graphs(datastore, target)):
-        summary += f"\n{advice}"
-    return Exported(summary, written.code)
+    outputs = f"{target} and {target.with_suffix('.yaml').name}" if has_config else str(target)
+    lines = [f"Wrote {outputs} ({format_name}, {size} of its own).", export_format.advice]
+    if has_config:
+        lines += filter(None, [_advice_on_moving(target), _advice_on_graphs(datastore, target)])
+    return Exported("\n".join(lines), written.code)
+
+
+def _may_have_config(plan: Plan, target: Path, staging: Path) -> bool:
+    if objection := objection_to_config(plan, staging):
+        warn(
+            f"{target} gets no YAML file for `kind: mdp`, since {objection}. Train on it through "
+            "a virtual config and `vmdp lam train_model`."
+        )
+    return objection is None
+
+
+def _advice_on_moving(target: Path) -> str:
+    return (
+        f"{target.name} is a link to {os.readlink(target)}, so that mllam-data-prep cannot delete it. "
+        f"Move, copy, archive or delete all of {target.stem}.* together."
+    )
 
 
 def _advice_on_graphs(datastore: Datastore, target: Path) -> str | None:

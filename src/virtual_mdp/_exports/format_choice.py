@@ -8,7 +8,13 @@ from .directory_writers import COPY, LINKED, LINKED_UNSAFE
 from .icechunk_writer import ICECHUNK
 from .kerchunk_writer import KERCHUNK
 
-EXPORT_FORMATS = {"kerchunk": KERCHUNK, "icechunk": ICECHUNK, "linked": LINKED, "linked-unsafe": LINKED_UNSAFE, "copy": COPY}
+EXPORT_FORMATS = {
+    "kerchunk": KERCHUNK,
+    "icechunk": ICECHUNK,
+    "linked": LINKED,
+    "linked-unsafe": LINKED_UNSAFE,
+    "copy": COPY,
+}
 _SUFFIXES = {
     "kerchunk": suffixes.KERCHUNK,
     "icechunk": (suffixes.ICECHUNK,),

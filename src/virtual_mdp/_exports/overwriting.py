@@ -8,6 +8,7 @@ from .._plan.notes import NOTES_ATTRIBUTE
 from .._storage.atomic import refuse_existing
 from .._storage.replaceable import dataset_at, refuse_unless_written_by, root_attributes
 from .format_choice import EXPORT_FORMATS
+from .side_directories import data_directory_of
 
 
 def check_replaceable(target: Path, yaml_path: Path | None, format_name: str, overwrite: bool) -> None:
@@ -24,7 +25,8 @@ def check_replaceable(target: Path, yaml_path: Path | None, format_name: str, ov
 
 
 def _objection(target: Path, format_name: str) -> str | None:
-    if target.is_dir() and not os.listdir(target):
+    is_empty = not os.listdir(target) if target.is_dir() else data_directory_of(target) is not None
+    if is_empty:
         return None
     written_format = "zarr" if EXPORT_FORMATS[format_name].is_plain_zarr else format_name
     found = dataset_at(target)

@@ -64,9 +64,13 @@ def root_attributes(path: Path) -> JsonObject:
     return {}
 
 
+def is_written_by(command: str, path: Path) -> bool:
+    return _starts_with(path, f"# Written by `{command}`")
+
+
 def refuse_unless_written_by(command: str, path: Path) -> None:
     """Let a YAML file be replaced only if its first line says that `command` wrote it."""
-    if os.path.lexists(path) and not _starts_with(path, f"# Written by `{command}`"):
+    if os.path.lexists(path) and not is_written_by(command, path):
         raise ConfigError(
             f"{path} would be replaced, but `{command}` did not write it, so even --overwrite keeps it.",
             "Choose another name or directory, or move that file away.",
