@@ -79,6 +79,8 @@ def test_features_in_any_order_and_some_times(by_feature, tmp_path):
         by_feature,
         subsetting={"state_feature": ["v10m", "t1000", "sp"], "time": {"start": "2021-06-02", "step": "6h"}},
     )
+    assert "vmdp build" in vmdp("export", config, tmp_path / "out.json", status=2)
+    build(config)
     with watch_reads() as reads:
         for name in list(TARGETS)[:4]:
             export(config, tmp_path / "unread" / name, TARGETS[name])
@@ -89,7 +91,7 @@ def test_features_in_any_order_and_some_times(by_feature, tmp_path):
     chunks = [path for path in (tmp_path / "hard.zarr/state/c").rglob("*") if not path.is_dir()]
     assert len(chunks) == 48
     assert all(path.stat().st_nlink > 1 and not path.is_symlink() for path in chunks)
-    assert not [path for path in tmp_path.iterdir() if path.name.startswith(".") or "chunks-" in path.name]
+    assert not [path for path in tmp_path.iterdir() if "partial" in path.name or "chunks-" in path.name]
 
 
 @pytest.mark.slow

@@ -58,6 +58,7 @@ def export(config: object, target_name: str, options: Options, scheduler: object
     _refuse_options_of_a_copy(format_name, options)
     export_format = EXPORT_FORMATS[format_name]
     datastore = open_datastore(config).warn()
+    datastore.require_statistics()
     plan = datastore.described_plan
     yaml_path = target.with_suffix(".yaml") if export_format.is_plain_zarr else None
     with writing_to(target):
