@@ -8,7 +8,7 @@ import pytest
 import torch
 from neural_lam.weather_dataset import WeatherDataset
 
-from tests.support.data import mdp_like, save, view
+from tests.support.data import an_input, gridded, mdp_config, mdp_like, save, view
 from tests.support.grids import on_lat_lon, on_points
 from tests.support.lam import lam_config
 from tests.support.tools import snapshot, vmdp
@@ -57,6 +57,19 @@ def test_a_falling_y_x_grid_gets_true_places_from_its_projection_and_a_true_map(
     axes = matplotlib.figure.Figure().subplots(subplot_kw={"projection": datastore.coords_projection})
     drawn = neural_lam.vis.plot_on_axis(ax=axes, da=field, datastore=datastore)
     np.testing.assert_array_equal(drawn.get_array().ravel(), dataset.state[0, :, 0])
+
+
+def test_x_is_told_from_y_under_other_names(tmp_path):
+    source = gridded().drop_vars(["lat", "lon"]).rename(x="xc", y="yc")
+    source.to_zarr(tmp_path / "source.zarr")
+    one = an_input("source.zarr", ["t"], dims=["time", "xc", "yc"], stack=["yc", "xc"])
+    build(config := mdp_config(tmp_path / "direct.yaml", {"one": one}, extra=EXTRA))
+    datastore = VirtualMDPDatastore(config)
+    x, y = (labels.ravel() for labels in np.meshgrid(source.xc, source.yc))
+    expected = cartopy.crs.PlateCarree().transform_points(datastore.coords_projection, x, y)
+    np.testing.assert_allclose(datastore.get_lat_lon("state"), expected[:, :2])
+    # Graphs and checkpoints rest on these, which are in the order of stacking as under `kind: mdp`.
+    np.testing.assert_array_equal(datastore.get_xy("state", True), np.stack([y, x], 1))
 
 
 def test_a_mask_across_the_seam_is_in_one_piece(tmp_path):

@@ -12,14 +12,13 @@ from .._core.errors import ConfigError
 from .._geometry.edges import is_near_edge
 from .._geometry.sphere import Places, around, central_longitude
 from .._plan.features import GRID
-from .._plan.grid import IS_OUTER, Grid
+from .._plan.grid import IS_OUTER, Grid, horizontal_first
 
 if TYPE_CHECKING:
     from cartopy.crs import Projection
 
 # Within this share of a step, an axis is the same as its mirror image.
 _EVENNESS = 1e-2
-_NORTHWARD_AXES = ("y", "lat", "latitude", "rlat", "grid_latitude", "south_north")
 
 
 @dataclass(frozen=True)
@@ -63,15 +62,13 @@ class Nodes:
         if self.grid.lat_lon:
             latitudes, longitudes = map(self.grid.degrees, self.grid.lat_lon)
             return Places(longitudes, latitudes)
-        names = self.grid.axes if self.has_axes else ("x", "y")
+        names = horizontal_first(self.grid.coords, self.grid.axes) if self.has_axes else ("x", "y")
         if not all(name in self.grid.coords for name in names):
             raise ConfigError(
                 f"{self.owner} has neither two grid axes nor latitudes and longitudes to place its points.",
                 "Give it some with `coords_from`.",
             )
-        x, y = (
-            self.grid.coords[name].values for name in (names[::-1] if names[0] in _NORTHWARD_AXES else names)
-        )
+        x, y = (self.grid.coords[name].values for name in names)
         return Places(*cartopy.crs.PlateCarree().transform_points(projection(), x, y)[:, :2].T)
 
     def known_places(self, projection: Callable[[], "Projection"]) -> Places:
