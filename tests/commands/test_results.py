@@ -82,10 +82,11 @@ def test_names_stay_text(tmp_path):
 def test_runs_that_are_not_like_for_like(tmp_path):
     a_run(tmp_path / "baseline", {"t": [1, 2]})
     a_run(tmp_path / "celsius", {"t": [1, 2]}, units=["C"])
-    a_run(tmp_path / "small", {"t": [1, 2]}, points="other", point_count=7, period=["2020", "2021", 5])
+    a_run(tmp_path / "small", {"t": [3, 4]}, points="other", point_count=7, period=["2020", "2021", 5])
     (tmp_path / "training/checkpoints").mkdir(parents=True)
     printed = vmdp("lam", "results", tmp_path)
     assert re.search("small was evaluated on other times .* and other points", printed)
+    assert re.search(r"t +K +1 h +1 +- +3\n", printed)
     assert "not evaluated: training" in printed
     assert re.search("t +C +1 h +- +1 +-", printed)
 

@@ -51,7 +51,9 @@ class Results(NamedTuple):
         return sorted(rows, key=lambda row: (order[row[:2]], row.lead_seconds))
 
     def change(self, run: Run, row: Row) -> float | None:
-        """Give the change against the baseline in per cent, if both have that row."""
+        """Give the change against the baseline in per cent, if both have that row and are like for like."""
+        if any(_unlike(run.record, self.runs[0].record)):
+            return None
         baseline, error = self.runs[0].errors.get(row), run.errors.get(row)
         return 100 * (error - baseline) / baseline if baseline and error is not None else None
 
@@ -71,7 +73,7 @@ def read_results(given: Sequence[Path], metric: str, baseline: Path | None) -> R
     ]
     for run in runs[1:]:
         if unlike := list(_unlike(run.record, runs[0].record)):
-            warn(f"{run.name} was evaluated on {' and '.join(unlike)}, so its errors are not like for like.")
+            warn(f"{run.name} was evaluated on {' and '.join(unlike)}, so no change is given for it.")
     return Results(metric, runs)
 
 
