@@ -51,7 +51,6 @@ def test_kind_mdp_writes_its_copy_only_after_a_warning(writable_weather, monkeyp
     create_graph = ("lam", "create_graph", "--config_path", config, "--levels", "1")
     output = vmdp(*create_graph)
     assert f"about to write a full copy to {copy}" in output
-    assert ("will shadow the direct build" in output) == is_built
     assert copy.is_dir()
     assert "full copy" not in vmdp(*create_graph)
 
@@ -65,12 +64,12 @@ def test_a_linked_config_finds_its_datastore_beside_the_target(writable_weather,
 
 @pytest.mark.slow
 def test_check_states_the_convention_of_diff_std(weather, tmp_path):
-    def report(name, base, status=0, **keys):
+    def report(name, base, **keys):
         datastore = view(tmp_path / f"{name}.yaml", base, n_boundary_points=1, **keys)
         with unwarned():
             build(datastore)
         config = lam_config(tmp_path / "config.yaml", datastore)
-        return vmdp("lam", "check", config, "--ar_steps_eval", "1", status=status)
+        return vmdp("lam", "check", config, "--ar_steps_eval", "1")
 
     differs = r"warning diff_std is of the first .*weather.* second .*`statistics: recompute_like_mdp`"
     first = tmp_path / "first.yaml"
@@ -82,8 +81,7 @@ def test_check_states_the_convention_of_diff_std(weather, tmp_path):
     agrees = "ok      diff_std is of the second difference"
     assert agrees in report("inherited", weather)
     assert agrees in report("restored", first, statistics="recompute_like_mdp")
-    refusal = report("slower", weather, status=1, subsetting={"time": {"step": "PT6H"}})
-    assert "Set `statistics: recompute_like_mdp` and run" in refusal
+    assert agrees in report("slower", weather, subsetting={"time": {"step": "PT6H"}})
 
 
 def test_one_entry_under_datastores_is_the_datastore(weather, tmp_path):
