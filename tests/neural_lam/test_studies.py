@@ -108,10 +108,10 @@ def test_check_reports_the_speed_of_a_whole_short_epoch(study, tmp_path):
     assert "worker processes" not in report
 
 
-def test_the_warnings_agree_on_fine_tuning(study, tmp_path):
+def test_statistics_of_another_area_get_no_warning(study, tmp_path):
     area = {"x": {"end": 155000}}
     config = view(tmp_path / "area.yaml", study.view, subsetting=area)
-    assert "To fine-tune a checkpoint, set `statistics: {from:" in vmdp("info", config)
+    assert "\nIts statistics are inherited: they cover other grid points." in vmdp("info", config)
     view(config, study.view, subsetting=area, statistics={"from": str(study.view)})
     report = check(lam_config(tmp_path / "config.yaml", config), status=0)
     assert re.findall(r"(?m)^warning (.{17})", report) == ["there is no graph"]
@@ -133,7 +133,7 @@ def test_the_guide(demo, lam_programs, offline, tmp_path):
     guide, study = (ROOT / "docs/ablations.md").read_text(), tmp_path / "study"
     findings = re.search(r"```text\n.*?\n(.*?)```", guide, re.DOTALL)[1]
     assert findings in printed
-    assert "other statistics" not in printed
+    assert "statistics: the checkpoint's own" in printed
     assert all((study / name).stat().st_size for name in ("audit.png", "results.png"))
 
     table = pd.read_csv(study / "results.csv").set_index(["feature", "lead_hours"])

@@ -1,18 +1,24 @@
 """`vmdp lam`, with the real neural-lam."""
 
+import pickle
 import re
 import shutil
 
+import cartopy
+import neural_lam.config
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from neural_lam.train_model import load_forecaster_module_from_checkpoint
+from neural_lam.weather_dataset import WeatherDataModule
 
 from tests.support.data import mdp_like, save, view
 from tests.support.lam import FEATURES, SMALL, WEIGHTED, check, lam_config, train
-from tests.support.tools import run, vmdp
-from virtual_mdp import build
+from tests.support.tools import run, unwarned, vmdp
+from virtual_mdp import VirtualMDPError, build, open_dataset
 from virtual_mdp._reading.reader import Reader
+from virtual_mdp.neural_lam import VirtualMDPDatastore, for_checkpoint
 
 
 def checkpoint(directory, name):
@@ -29,7 +35,9 @@ def loss(saved):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::virtual_mdp.VirtualMDPWarning")
-def test_train_resume_and_evaluate_with_the_loss_of_the_copy(study, graph, lam_programs, offline, tmp_path):
+def test_train_resume_and_evaluate_with_the_loss_of_the_copy(
+    study, graph, lam_programs, offline, tmp_path, monkeypatch
+):
     def arguments(config, name, workers=0):
         """neural-lam spawns its workers, and each imports torch anew. So only our loader's run has any."""
         return ["--config_path", config, *SMALL, "--num_workers", workers, "--logger_run_name", name]
@@ -66,15 +74,52 @@ def test_train_resume_and_evaluate_with_the_loss_of_the_copy(study, graph, lam_p
         env=offline,
     )
     assert "test_mean_loss" in output
-    assert "other statistics" not in train(config, "resumed", *load, "--epochs", "2", "--restore_opt")
+    resume = [*load, "--epochs", "2", "--restore_opt"]
+    train(config, "resumed", *resume)
     assert checkpoint(tmp_path, "resumed")["epoch"] == 1
 
     swapped = lam_config(tmp_path / "swapped.yaml", study.base, state_feature=["t2m", "v10m", "u10m"])
     assert "was trained on the state features t2m, u10m, v10m" in train(swapped, "swapped", *load, status=2)
-    build(view(tmp_path / "own.datastore.yaml", study.view, statistics="recompute"))
-    assert "other statistics" in train(
-        lam_config(tmp_path / "own.yaml", "own.datastore.yaml", training=WEIGHTED), "own", *load
-    )
+
+    # This is the same data, with all its statistics taken from a corner.
+    corner = {"x": {"end": 50000}, "y": {"end": 50000}, "time": {"start": "2021-06-02"}}
+    build(view(tmp_path / "corner.yaml", study.view, subsetting=corner, statistics="recompute"))
+    scaled_otherwise = view(tmp_path / "other.datastore.yaml", study.view, statistics={"from": "corner.yaml"})
+    other = lam_config(tmp_path / "other.yaml", scaled_otherwise, training=WEIGHTED)
+    train(other, "other", *resume)
+    expected, found = checkpoint(tmp_path, "resumed"), checkpoint(tmp_path, "other")
+    assert loss(found) == loss(expected)
+    torch.testing.assert_close(found["state_dict"], expected["state_dict"], rtol=0, atol=0)
+    assert found["virtual_mdp"]["statistics"] == ours["virtual_mdp"]["statistics"]
+    monkeypatch.setitem(cartopy.config, "pre_existing_data_dir", offline["CARTOPY_DATA_DIR"])
+    train(other, "other_test", *load, "--eval", "test", "--n_example_pred", "0")
+    errors = [(tmp_path / f"runs/{name}/test_rmse.csv").read_text() for name in ("test", "other_test")]
+    assert errors[0] == errors[1]
+
+    train(other, "new", *resume, "--new_statistics")
+    renewed, statistics = checkpoint(tmp_path, "new"), open_dataset(scaled_otherwise)
+    mean, std = (statistics[f"state__train__{op}"].values for op in ("mean", "std"))
+    assert renewed["virtual_mdp"]["statistics"]["state"]["state_std"]["values"] == std.tolist()
+    lowest = renewed["state_dict"]["forecaster.predictor.softplus_lower_lims"].item()
+    assert lowest == pytest.approx((0 - mean[0]) / std[0])
+
+    # A script is refused, unless it makes its model from a datastore that it has adapted.
+    lam, datastore = neural_lam.config.load_config_and_datastore(other)
+    adapted = for_checkpoint(datastore, load[1])
+    model = load_forecaster_module_from_checkpoint(load[1], lam, pickle.loads(pickle.dumps(adapted)))
+    assert model.state_std.tolist() == open_dataset(study.view).state__train__std.values.tolist()
+    with pytest.raises(VirtualMDPError, match="for_checkpoint"):
+        load_forecaster_module_from_checkpoint(load[1], lam, datastore)
+
+    # neural-lam's own checkpoint says nothing of its statistics.
+    stock = ["--load", tmp_path / "runs/copy/checkpoints/last.ckpt"]
+    assert "cannot be compared" in check(config, *stock, status=0)
+    own = lam_config(tmp_path / "own.yaml", "corner.yaml")
+    assert "does not record its statistics" in check(own, *stock, status=2)
+    # One of ours needs no statistics of the datastore, and so no build.
+    slower = lam_config(tmp_path / "slower.yaml", study.view, time={"step": "6h"})
+    assert "the checkpoint's own" in check(slower, *load, status=1)
+    assert "vmdp build" in check(slower, *load, "--new_statistics", status=1)
 
 
 @pytest.mark.slow
@@ -181,6 +226,11 @@ def test_check_finds_gaps_and_bad_statistics(tmp_path):
         )
     )
     assert "would step across gaps" in check(config, "--stock_sampler", status=1)
+    with unwarned():
+        module = WeatherDataModule(VirtualMDPDatastore(tmp_path / "view.yaml"), 1, 1, num_workers=0)
+    module.setup("fit")
+    with pytest.raises(VirtualMDPError, match="would step across gaps in time in the train split"):
+        module.train_dataloader()
 
 
 @pytest.mark.slow

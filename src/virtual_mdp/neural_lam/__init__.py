@@ -9,7 +9,7 @@ require("neural_lam", "neural-lam", "virtual_mdp.neural_lam")
 
 from . import _fit  # noqa: E402
 
-__all__ = ["FastDataLoader", "FastWeatherDataset", "VirtualMDPDatastore"]
+__all__ = ["FastDataLoader", "FastWeatherDataset", "VirtualMDPDatastore", "for_checkpoint"]
 
 try:
     _fit.require_fit()
@@ -24,6 +24,7 @@ except _VirtualMDPError:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 else:
     from . import _patches
+    from ._checkpoint_scaling import for_checkpoint
     from ._datastore import VirtualMDPDatastore
     from ._loader import FastDataLoader
     from ._sampler import FastWeatherDataset

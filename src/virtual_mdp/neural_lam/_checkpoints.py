@@ -1,15 +1,19 @@
 """Recording what a checkpoint was trained on, and comparing that when it is loaded.
 
-neural-lam alone would load a checkpoint on any other features, as long as their number is the same.
+neural-lam alone would load a checkpoint on any other features, as long as their number is the same,
+and scale them with the statistics of whatever datastore it is given.
 """
 
 import argparse
 import dataclasses
 import importlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
+import numpy as np
 import torch
+import xarray as xr
 
 from .._config.yaml_writing import inline_yaml
 from .._core.digests import digest
@@ -19,59 +23,135 @@ if TYPE_CHECKING:
     from neural_lam.datastore.base import BaseDatastore
 
 _CHECKPOINT_KEY = "virtual_mdp"
+_VERSION = 2
+NEW_STATISTICS_ADVICE = "To scale with this datastore's statistics all the same, pass --new_statistics."
 
 
-class _TrainingData(TypedDict):
-    """This is stored in checkpoints, so its keys must stay as they are."""
+class _Statistic(TypedDict):
+    dims: list[str]
+    dtype: str
+    values: Any  # as nested lists
+
+
+class Record(TypedDict):
+    """This is stored in checkpoints, so its keys must stay as they are. It holds only JSON's types."""
 
     features: dict[str, list[str]]
     lineage: list[dict[str, Any]]
     statistics_hash: str
 
+    # Version 1 lacks these.
+    format_version: NotRequired[int]
+    units: NotRequired[dict[str, list[str]]]
+    step_seconds: NotRequired[float]
+    #: By category, what neural-lam's `get_standardization_dataarray` gave.
+    statistics: NotRequired[dict[str, dict[str, _Statistic]]]
 
-def _training_data_of(datastore: "BaseDatastore") -> _TrainingData:
-    features = {
-        category: list(datastore.get_vars_names(category)) for category in ("state", "forcing", "static")
+
+def _features_of(datastore: "BaseDatastore") -> dict[str, list[str]]:
+    categories = ("state", "forcing", "static")
+    return {category: list(map(str, datastore.get_vars_names(category))) for category in categories}
+
+
+def _record_of(datastore: "BaseDatastore") -> Record:
+    features = _features_of(datastore)
+    datasets = {name: datastore.get_standardization_dataarray(name) for name in features if features[name]}
+    values = [dataset[name].values for dataset in datasets.values() for name in sorted(dataset.data_vars)]
+    return {
+        "format_version": _VERSION,
+        "features": features,
+        "units": {category: list(map(str, datastore.get_vars_units(category))) for category in datasets},
+        "step_seconds": datastore.step_length.total_seconds(),
+        "lineage": datastore.config.get("lineage", []) if isinstance(datastore.config, dict) else [],
+        "statistics_hash": digest(*values),
+        "statistics": {
+            category: {str(name): _stored(array) for name, array in dataset.data_vars.items()}
+            for category, dataset in datasets.items()
+        },
     }
-    statistics = [
-        datastore.get_standardization_dataarray(category) for category, names in features.items() if names
-    ]
-    values = [dataset[name].values for dataset in statistics for name in sorted(dataset.data_vars)]
-    lineage = datastore.config.get("lineage", []) if isinstance(datastore.config, dict) else []
-    return {"features": features, "lineage": lineage, "statistics_hash": digest(*values)}
 
 
-def record(checkpoint: dict[str, Any], datastore: "BaseDatastore") -> None:
-    checkpoint[_CHECKPOINT_KEY] = _training_data_of(datastore)
+def _stored(array: xr.DataArray) -> _Statistic:
+    return {"dims": list(map(str, array.dims)), "dtype": array.dtype.name, "values": array.values.tolist()}
 
 
-def compare(checkpoint: dict[str, Any], datastore: "BaseDatastore") -> None:
-    """Refuse a checkpoint that was trained on other features, and warn of one with other statistics."""
-    recorded, current = checkpoint.get(_CHECKPOINT_KEY), _training_data_of(datastore)
-    if recorded is None:
-        if current["lineage"]:
-            warn(
-                "The checkpoint does not record its features, so they cannot be compared with "
-                "the datastore's."
-            )
-        return
-    config = recorded["lineage"][-1].get("config") if recorded["lineage"] else None
-    for category, names in current["features"].items():
-        if recorded["features"][category] != names:
-            hint = f", as {config} had them" if config else ""
+def statistics_in(record: Record) -> dict[str, xr.Dataset]:
+    """Return by category what `get_standardization_dataarray` gave in training, bit for bit."""
+    return {
+        category: xr.Dataset(
+            {name: (each["dims"], np.array(each["values"], each["dtype"])) for name, each in stored.items()},
+            {f"{category}_feature": record["features"][category]},
+        )
+        for category, stored in record["statistics"].items()
+    }
+
+
+def add_record(checkpoint: dict[str, Any], datastore: "BaseDatastore") -> None:
+    checkpoint[_CHECKPOINT_KEY] = _record_of(datastore)
+
+
+def record_in(checkpoint: Mapping[str, Any]) -> Record | None:
+    """A checkpoint that neural-lam wrote by itself has none."""
+    record: Record | None = checkpoint.get(_CHECKPOINT_KEY)
+    if record and record.get("format_version", 1) > _VERSION:
+        raise ConfigError("The checkpoint was written by a later virtual-mdp.", "Upgrade virtual-mdp.")
+    return record
+
+
+def _config_of(record: Record) -> str | None:
+    return record["lineage"][-1].get("config") if record["lineage"] else None
+
+
+def compare_features(record: Record, datastore: "BaseDatastore") -> None:
+    for category, names in _features_of(datastore).items():
+        if record["features"][category] != names:
+            hint = f", as {config} had them" if (config := _config_of(record)) else ""
             raise ConfigError(
                 f"The checkpoint was trained on the {category} features "
-                f"{listing(recorded['features'][category], most=200)}, "
+                f"{listing(record['features'][category], most=200)}, "
                 f"but the datastore has {listing(names, most=200)}.",
                 f"Load it with those features, in that order{hint}.",
             )
-    if recorded["statistics_hash"] != current["statistics_hash"]:
-        lender = inline_yaml(config) if config else "<the config it was trained on>"
-        warn(
-            "The checkpoint was trained with other statistics than this datastore's, "
-            "so its inputs are now scaled differently. "
-            f"To use the same ones, set `statistics: {{from: {lender}}}`."
+
+
+def compare_scaling(record: Record, datastore: "BaseDatastore") -> None:
+    """Refuse a datastore whose values would be scaled otherwise than those that the checkpoint knows."""
+    current = _record_of(datastore)
+    if record["statistics_hash"] != current["statistics_hash"]:
+        raise _other_statistics(record)
+    if others := [
+        f"{category}.{name} in '{old}', not '{new}'"
+        for category, units in record.get("units", {}).items()
+        for name, old, new in zip(
+            record["features"][category], units, current["units"][category], strict=True
         )
+        if old != new
+    ]:
+        raise ConfigError(
+            f"The checkpoint was trained on other units: {'; '.join(others)}.",
+            f"Convert those features in a derived datastore. {NEW_STATISTICS_ADVICE}",
+        )
+    old_step, new_step = record.get("step_seconds", current["step_seconds"]), current["step_seconds"]
+    if old_step != new_step:
+        warn(
+            f"The checkpoint was trained at a time step of {old_step / 3600:g} h, and keeps its scaling for "
+            f"that, but the datastore has one of {new_step / 3600:g} h. {NEW_STATISTICS_ADVICE}"
+        )
+
+
+def _other_statistics(record: Record) -> ConfigError:
+    cause = "The checkpoint was trained with other statistics than this datastore's"
+    if "statistics" in record:
+        return ConfigError(
+            f"{cause}, and the model was made with the datastore's.",
+            "Give its path to `vmdp lam train_model --load`. In a script, make the model from "
+            "`virtual_mdp.neural_lam.for_checkpoint(datastore, path)`.",
+        )
+    lender = inline_yaml(config) if (config := _config_of(record)) else "<the config it was trained on>"
+    return ConfigError(
+        f"{cause}, and holds only a hash of them, as virtual-mdp 0.1 wrote it.",
+        f"To use the same ones, set `statistics: {{from: {lender}}}`. {NEW_STATISTICS_ADVICE}",
+    )
 
 
 def allow_loading() -> None:
@@ -82,24 +162,35 @@ def allow_loading() -> None:
     )
 
 
-def describe(path: Path) -> dict[str, Any]:
-    """Return what `vmdp info --json` prints of a checkpoint. Nothing in the file is run."""
+def _read(path: Path, weights_only: bool | None) -> dict[str, Any]:
     if not path.is_file():
         raise ConfigError("there is no such file.", "Check the path.", where=path)
     allow_loading()
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        checkpoint = torch.load(path, map_location="cpu", weights_only=weights_only, mmap=True)
     except Exception as error:
         raise ConfigError(
             f"cannot be read as a checkpoint of weights and settings ({type(error).__name__}).",
             "Check that it is whole, and that the installed neural-lam wrote it.",
             where=path,
         ) from error
-    if not isinstance(checkpoint, dict) or _CHECKPOINT_KEY not in checkpoint:
+    return checkpoint if isinstance(checkpoint, dict) else {}
+
+
+def read_record(path: Path) -> Record | None:
+    """The file is about to be loaded, so it is trusted just as far as torch's settings say."""
+    return record_in(_read(path, weights_only=None))
+
+
+def describe(path: Path) -> dict[str, Any]:
+    """Return what `vmdp info --json` prints of a checkpoint. Nothing in the file is run."""
+    checkpoint = _read(path, weights_only=True)
+    record = record_in(checkpoint)
+    if record is None:
         raise ConfigError(
             "does not record its features.",
             "Only checkpoints that `vmdp lam train_model` wrote do.",
             where=path,
         )
     progress = {key: checkpoint.get(key) for key in ("epoch", "global_step")}
-    return {"name": str(path), "kind": "checkpoint", **progress, **checkpoint[_CHECKPOINT_KEY]}
+    return {"name": str(path), "kind": "checkpoint", **progress, **record}

@@ -12,6 +12,7 @@ from .._plan.grid import IS_OUTER
 from .._plan.plan import Plan
 from .._statistics.suitability import difference_orders, difference_text
 from . import _graphs
+from ._checkpoint_scaling import has_statistics_of_a_checkpoint
 from ._conventions import DifferenceConvention
 from ._datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
 from ._findings import Finding, Level, error_finding
@@ -32,10 +33,8 @@ def run_checks(
     checks = (
         _check_samples(datastore, internals.plan, options),
         _check_grid(datastore, internals, options),
-        check_statistics(datastore),
+        _check_scaling(datastore, internals),
         check_fields(datastore, options.splits),
-        # Whoever borrows statistics compares with their lender, and not with the base.
-        _check_convention(internals.plan, None if internals.lender else internals.base_convention),
         _check_feature_names(config, datastore),
         _check_graph(datastore, options),
         *(
@@ -135,6 +134,15 @@ def _check_boundary(boundary: VirtualMDPDatastore, options: TrainingOptions) -> 
     yield Finding("ok", f"boundary: {internals.grid.text}, from {internals.plan.name}")
     for level, text in chain(check_statistics(boundary), check_fields(boundary, options.splits)):
         yield Finding(level, f"boundary: {text}")
+
+
+def _check_scaling(datastore: VirtualMDPDatastore, internals: DatastoreInternals) -> Iterator[Finding]:
+    if has_statistics_of_a_checkpoint(datastore):
+        yield Finding("ok", "statistics: the checkpoint's own. --new_statistics takes the datastore's")
+        return
+    yield from check_statistics(datastore)
+    # Whoever borrows statistics compares with their lender, and not with the base.
+    yield from _check_convention(internals.plan, None if internals.lender else internals.base_convention)
 
 
 def _check_convention(plan: Plan, base: DifferenceConvention | None) -> Iterator[Finding]:

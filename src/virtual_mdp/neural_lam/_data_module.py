@@ -8,6 +8,8 @@ import torch
 from neural_lam import weather_dataset
 from torch.utils.data import DataLoader, RandomSampler
 
+from .._core.errors import ConfigError
+from ._datastore import VirtualMDPDatastore, internals_of
 from ._loader import FastDataLoader
 from ._sampler import FastWeatherDataset
 
@@ -22,6 +24,14 @@ _LOADER_SETTINGS = (
     "persistent_workers",
     "prefetch_factor",
 )
+_SAMPLE_SETTINGS = (
+    "split",
+    "ar_steps",
+    "num_past_forcing_steps",
+    "num_future_forcing_steps",
+    "load_single_member",
+)
+_StockDataset = weather_dataset.WeatherDataset
 
 
 class FastDataModule(weather_dataset.WeatherDataModule):  # type: ignore[misc]
@@ -45,6 +55,27 @@ class FastDataModule(weather_dataset.WeatherDataModule):  # type: ignore[misc]
         """The fields travel as they lie, and are interleaved on the device, where that is nearly free."""
         moved = super().transfer_batch_to_device(batch, device, dataloader_idx)
         return [part.contiguous() for part in moved] if isinstance(moved, list) else moved
+
+
+def refuse_steps_across_gaps(stock: Callable[..., Any], module: Any) -> Any:
+    """Wrap a method of the stock data module that makes a loader. Its sampler does not look at the times."""
+    loader = stock(module)
+    dataset = loader.dataset
+    if type(dataset) is _StockDataset and _may_have_gaps(dataset.datastore):
+        settings = {name: getattr(dataset, name) for name in _SAMPLE_SETTINGS}
+        if len(FastWeatherDataset(dataset.datastore, **settings)) < len(dataset):
+            raise ConfigError(
+                f"neural-lam's WeatherDataset would step across gaps in time in the {dataset.split} split.",
+                "Train with `vmdp lam train_model`, or use FastWeatherDataset. Both leave those out.",
+                where=dataset.datastore.config["config_path"],
+            )
+    return loader
+
+
+def _may_have_gaps(datastore: object) -> bool:
+    return isinstance(datastore, VirtualMDPDatastore) and bool(
+        datastore.is_forecast or len(internals_of(datastore).plan.gaps)
+    )
 
 
 def _like(make_stock: Callable[[], DataLoader]) -> FastDataLoader:

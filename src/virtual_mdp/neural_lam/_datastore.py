@@ -3,7 +3,9 @@
 import datetime
 import functools
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -42,6 +44,17 @@ if TYPE_CHECKING:
 _DEFAULT_BOUNDARY_POINTS = 30
 _WITHOUT_A_RECTANGLE = "Use `vmdp lam create_graph_with_wmg`, which needs none."
 _LEAD_DIM, _MEMBER_DIM = "elapsed_forecast_duration", "ensemble_member"
+_needs_statistics = ContextVar("needs_statistics", default=True)
+
+
+@contextmanager
+def statistics_unneeded() -> Iterator[None]:
+    """Let datastores open without fitting statistics, for a graph or for a checkpoint that has its own."""
+    token = _needs_statistics.set(False)
+    try:
+        yield
+    finally:
+        _needs_statistics.reset(token)
 
 
 class _LoggableConfig(dict[str, Any]):
@@ -74,6 +87,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         self._base_convention = base_convention(opened)
         self._caches, self._doubts, self._lender = cache_directories(opened), opened.doubts(), opened.lender
         self._caveats = opened.caveats()
+        self._has_built_statistics = any(each.build for each in (opened, *opened.statistics_sources()))
         self._use(self._open_dataset())
         self._n_boundary_points = next(
             width
@@ -279,6 +293,7 @@ class DatastoreInternals(NamedTuple):
     caveats: list[Caveat]  # about its statistics
     doubts: list[Caveat]  # those of them that deserve a warning
     lender: str | None  # of its statistics
+    has_built_statistics: bool
     caches: list[Path]
     reads_the_plan: bool
 
@@ -295,13 +310,15 @@ def internals_of(datastore: VirtualMDPDatastore) -> DatastoreInternals:
         caveats=datastore._caveats,
         doubts=datastore._doubts,
         lender=datastore._lender,
+        has_built_statistics=datastore._has_built_statistics,
         caches=datastore._caches,
         reads_the_plan=datastore._ds is datastore._dataset_of_the_plan,
     )
 
 
 def _refuse_misleading_statistics(opened: Datastore) -> None:
-    opened.require_statistics()
+    if _needs_statistics.get():
+        opened.require_statistics()
     if refused := [caveat.text for caveat in opened.caveats() if caveat.serious]:
         raise UnsuitableStatisticsError(
             f"the inherited statistics would mislead the training: {'; '.join(refused)}.",

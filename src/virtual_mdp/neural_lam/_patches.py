@@ -8,11 +8,11 @@ from typing import Any
 
 import pytorch_lightning
 
-from . import _batch_guard, _checkpoints, _evaluations, _maps
-from ._data_module import FastDataModule
+from . import _batch_guard, _checkpoint_scaling, _checkpoints, _evaluations, _maps
+from ._data_module import FastDataModule, refuse_steps_across_gaps
 from ._datastore import VirtualMDPDatastore
 from ._fit import member
-from ._lam_config import load_config_and_datastore
+from ._lam_config import Loaded, load_config_and_datastore
 
 
 def install() -> None:
@@ -23,10 +23,12 @@ def install() -> None:
     for model in pytorch_lightning.LightningModule.__subclasses__():
         if model.__module__.startswith("neural_lam."):
             _wrap(model, "on_save_checkpoint", _on_save_checkpoint)
-            _wrap(model, "on_load_checkpoint", _on_load_checkpoint)
+            _wrap(model, "on_load_checkpoint", _checkpoint_scaling.on_load_checkpoint)
             _wrap(model, "on_after_batch_transfer", _batch_guard.on_after_batch_transfer)
             _wrap(model, "on_test_epoch_end", _evaluations.on_test_epoch_end)
             _wrap(model, "plot_examples", _maps.plot_examples)
+    for split in ("train", "val", "test"):
+        _wrap(member("weather_dataset", "WeatherDataModule"), f"{split}_dataloader", refuse_steps_across_gaps)
     drawing = sys.modules.get("neural_lam.vis")
     _wrap(drawing, "plot_spatial_error", _maps.plot_spatial_error)
     _wrap(drawing, "plot_on_axis", _maps.plot_on_axis)
@@ -58,16 +60,14 @@ def _replace_config_loader() -> None:
 
 def _on_save_checkpoint(stock: Callable[..., None], model: Any, checkpoint: dict[str, Any]) -> None:
     stock(model, checkpoint)
-    _checkpoints.record(checkpoint, model.datastore)
+    _checkpoints.add_record(checkpoint, model.datastore)
 
 
-def _on_load_checkpoint(stock: Callable[..., None], model: Any, checkpoint: dict[str, Any]) -> None:
-    _checkpoints.compare(checkpoint, model.datastore)
-    stock(model, checkpoint)
+def train(arguments: list[str], is_fast: bool, loaded: Loaded) -> None:
+    """Run train_model so that a failure raises, `--load` works, and several CPU ranks can be asked for.
 
-
-def train(arguments: list[str], is_fast: bool) -> None:
-    """Run train_model so that a failure raises, `--load` works, and several CPU ranks can be asked for."""
+    `loaded` is the config and the datastores that have been checked, which it gets in place of its own.
+    """
     main, stock_module = member("train_model", "main"), member("train_model", "WeatherDataModule")
     stock_trainer = pytorch_lightning.Trainer
     _checkpoints.allow_loading()
@@ -79,10 +79,14 @@ def train(arguments: list[str], is_fast: bool) -> None:
         return stock_trainer(accelerator=accelerator, devices=devices, **kwargs)
 
     script_globals = vars(sys.modules["neural_lam.train_model"])
+    stock_loader = script_globals["load_config_and_datastore"]
+    script_globals["load_config_and_datastore"] = lambda config_path: loaded
     script_globals["pl"] = types.SimpleNamespace(**{**vars(pytorch_lightning), "Trainer": trainer})
     script_globals["WeatherDataModule"] = FastDataModule if is_fast else stock_module
     try:
         # It is unwrapped because loguru's wrapper swallows every exception, and the job would exit with 0.
         getattr(main, "__wrapped__", main)(arguments)
     finally:
-        script_globals.update(pl=pytorch_lightning, WeatherDataModule=stock_module)
+        script_globals.update(
+            pl=pytorch_lightning, WeatherDataModule=stock_module, load_config_and_datastore=stock_loader
+        )

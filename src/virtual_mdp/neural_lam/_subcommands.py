@@ -1,28 +1,28 @@
 """`vmdp lam ...`. Each command takes neural-lam's own arguments, and returns an exit status."""
 
 import argparse
+import contextlib
 import os
 import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import neural_lam.config
-from neural_lam.config import NeuralLAMConfig
-from neural_lam.datastore.base import BaseDatastore
 
 from .._config.lam_entries import KIND
-from .._core.errors import BuildNeededError, ConfigError, UnsuitableStatisticsError
+from .._core.errors import BuildNeededError, ConfigError, UnsuitableStatisticsError, in_file
 from .._core.text import printable
 from .._storage.atomic import locked, writing_to
-from . import _graphs, _patches
+from . import _checkpoint_scaling, _checkpoints, _graphs, _patches
 from ._checks import run_checks
-from ._datastore import VirtualMDPDatastore
+from ._datastore import VirtualMDPDatastore, statistics_unneeded
 from ._findings import Finding, error_finding
 from ._fit import member
 from ._full_copy import warn_of_full_copy
-from ._lam_config import LamConfig, datastores_in, read_lam_config
+from ._lam_config import LamConfig, Loaded, datastores_in, read_lam_config
 from ._speed import measure_speed
-from ._training_options import STOCK_SAMPLER_FLAG, parse_training_options
+from ._training_options import OUR_FLAGS, TrainingOptions, parse_training_options
 
 _IF_MISSING_FLAG = "--if_missing"
 
@@ -39,14 +39,37 @@ def _lam_config(path: str | None) -> LamConfig:
     return read_lam_config(path)
 
 
-def _load(path: str | None) -> tuple[NeuralLAMConfig, list[BaseDatastore]]:
-    """Return the config and its datastores. The first is the one to train on, and any other a boundary."""
+def _load(path: str | None) -> Loaded:
     config = _lam_config(path)
     for entry in config.entries:
         if entry.kind == "mdp":
             warn_of_full_copy(config.path, entry.config)
-    loaded = neural_lam.config.load_config_and_datastore(path)
-    return loaded[0], datastores_in(loaded)
+    loaded: Loaded = neural_lam.config.load_config_and_datastore(path)
+    return loaded
+
+
+def _load_for_run(options: TrainingOptions) -> Loaded:
+    """Load the config and its datastores, with the statistics that the run is to scale with."""
+    if options.load is None:
+        if options.new_statistics:
+            raise ConfigError(
+                "--new_statistics is given without --load.", "Name a checkpoint, or leave it out."
+            )
+        return _load(options.config_path)
+    path = Path(options.load).expanduser()
+    # Lightning also takes URLs and words such as `last`. Those are compared when it loads them.
+    if not path.is_file():
+        loaded = _load(options.config_path)
+        if options.new_statistics:
+            _checkpoint_scaling.adapt(datastores_in(loaded)[0], None, new_statistics=True)
+        return loaded
+    record = _checkpoints.read_record(path)
+    has_own_statistics = record is not None and "statistics" in record and not options.new_statistics
+    with statistics_unneeded() if has_own_statistics else contextlib.nullcontext():
+        loaded = _load(options.config_path)
+    with in_file(path):
+        _checkpoint_scaling.adapt(datastores_in(loaded)[0], record, options.new_statistics)
+    return loaded
 
 
 def _report(findings: list[Finding]) -> bool:
@@ -70,11 +93,12 @@ def check(arguments: list[str]) -> int:
                 where=options.config_path,
             )
     try:
-        config, datastores = _load(options.config_path)
+        loaded = _load_for_run(options)
     except (BuildNeededError, UnsuitableStatisticsError) as error:
         _report([error_finding(error)])
         return 1
-    if not _report(run_checks(config, datastores, options)):
+    datastores = datastores_in(loaded)
+    if not _report(run_checks(loaded[0], datastores, options)):
         return 1
     if options.speed:
         _report([measure_speed(datastores[0], options)])
@@ -84,16 +108,18 @@ def check(arguments: list[str]) -> int:
 def train_model(arguments: list[str]) -> int:
     options = parse_training_options("train_model", arguments)
     is_fast = False
+    loaded: Loaded = ()
     if _wants_help(arguments):
-        print(f"vmdp adds {STOCK_SAMPLER_FLAG}, to use neural-lam's own WeatherDataset and DataLoader.\n")
+        print("".join(f"vmdp adds {flag}, to {purpose}.\n" for flag, purpose in OUR_FLAGS.items()))
     else:
-        config, datastores = _load(options.config_path)
+        loaded = _load_for_run(options)
+        datastores = datastores_in(loaded)
         if isinstance(datastores[0], VirtualMDPDatastore):
-            if not _report(run_checks(config, datastores, options)):
+            if not _report(run_checks(loaded[0], datastores, options)):
                 print("error: the checks above failed, so nothing was started.", file=sys.stderr)
                 return 1
             is_fast = not options.stock_sampler
-    _patches.train([argument for argument in arguments if argument != STOCK_SAMPLER_FLAG], is_fast)
+    _patches.train([argument for argument in arguments if argument not in OUR_FLAGS], is_fast, loaded)
     return 0
 
 
@@ -108,7 +134,8 @@ def _create_graph(module: str, arguments: list[str]) -> int:
     if _wants_help(arguments):
         print(f"vmdp adds {_IF_MISSING_FLAG}, to keep a graph of that name which fits the grid.\n")
         neural_lam_cli(arguments)  # This prints the help and exits.
-    _, (datastore, *_) = _load(options.config_path)
+    with statistics_unneeded():
+        datastore = datastores_in(_load(options.config_path))[0]
     directory = _graphs.graph_directory(datastore, options.name)
     if not (only_if_missing and _graphs.exists(directory)):
         with writing_to(directory, "set `graph_path` in a virtual config to a directory of your own"):
@@ -123,7 +150,8 @@ def _create_graph(module: str, arguments: list[str]) -> int:
         if only_if_missing and _graphs.exists(directory):
             print(f"Kept {printable(str(directory))}")
             return 0
-        neural_lam_cli(arguments)
+        with statistics_unneeded():
+            neural_lam_cli(arguments)
         _graphs.record_grid(datastore, directory)
     print(f"Wrote {printable(str(directory))}")
     return 0

@@ -3,8 +3,11 @@
 import argparse
 from dataclasses import dataclass
 
-#: This flag is ours, and is not passed on to neural-lam.
-STOCK_SAMPLER_FLAG = "--stock_sampler"
+#: These flags are ours, and are not passed on to neural-lam. Each has its help.
+OUR_FLAGS = {
+    "--stock_sampler": "use neural-lam's own WeatherDataset and DataLoader",
+    "--new_statistics": "scale with the datastore's statistics, not with those of the checkpoint in --load",
+}
 
 
 @dataclass(frozen=True)
@@ -14,7 +17,8 @@ class TrainingOptions:
     config_path: str | None
     graph: str | None
     eval: str | None  # the split to evaluate on, or None to train
-    load: str | None  # parsed only so that argparse does not take it as short for --load_single_member
+    load: str | None
+    new_statistics: bool
     ar_steps_train: int
     ar_steps_eval: int
     num_past_forcing_steps: int
@@ -45,7 +49,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     parser.add_argument("--config_path", help="neural-lam's config")
     parser.add_argument("--graph", default=None if command == "check" else "multiscale")
     parser.add_argument("--eval")
-    parser.add_argument("--load", help=argparse.SUPPRESS)
+    parser.add_argument("--load", help="a checkpoint")
     defaults = {
         "ar_steps_train": 1,
         "ar_steps_eval": 10,
@@ -57,9 +61,8 @@ def _parser(command: str) -> argparse.ArgumentParser:
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--load_single_member", action="store_true")
-    parser.add_argument(
-        STOCK_SAMPLER_FLAG, action="store_true", help="use neural-lam's own sampler and loader"
-    )
+    for flag, purpose in OUR_FLAGS.items():
+        parser.add_argument(flag, action="store_true", help=purpose)
     if command == "check":
         parser.add_argument("--speed", action="store_true", help="time the loader for a few seconds")
     parser.set_defaults(speed=False)
