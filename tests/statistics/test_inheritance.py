@@ -66,6 +66,21 @@ def test_differences_of_another_time_step_are_absent_until_built(base, tmp_path,
     assert_inherited(found, base, ALL - DIFFERENCES)
 
 
+def test_a_step_in_plain_numbers_counts_too(tmp_path):
+    dataset = xr.open_zarr(random_walk(tmp_path / "dates.zarr")).load().drop_encoding()
+    dataset = dataset.assign_coords(time=3 * np.arange(16))
+    dataset["splits"] = dataset.splits.copy(data=[["0", "45"]] * 3)
+    base = save(dataset, tmp_path / "base.zarr")
+    assert set(statistics_of(load_virtual_dataset_subset(base, time={"start": 9}))) == ALL
+    config = view(tmp_path / "view.yaml", base, subsetting={"time": {"stride": 2}})
+    assert set(statistics_of(open_dataset(config))) == ALL - DIFFERENCES
+    build(config)
+    expected = dataset.state[::2].astype("f8").diff("time", 2).std(["time", "grid_index"])
+    np.testing.assert_allclose(
+        open_dataset(view(tmp_path / "child.yaml", config)).state__train__diff_std, expected, 1e-6
+    )
+
+
 def test_on_a_base_that_mdp_wrote(weather, tmp_path):
     config = view(tmp_path / "view.yaml", weather, **SIX_HOURLY)
     inherited = {name for name in statistics_of(zarr_of(weather)) if "diff_" not in name}

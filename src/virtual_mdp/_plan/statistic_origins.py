@@ -93,7 +93,7 @@ class Origin:
     source: str
     keys: frozenset[StatisticKey]
     like_mdp: bool  # some op is of a higher difference than its name says
-    time_step: int | None
+    time_step: float | None  # in ticks, or in the labels themselves if they are plain numbers
     periods: Mapping[str, Period]  # of every split, with statistics or without
     labels: Mapping[str, str]  # a hash per other dimension
     caveats: tuple[Caveat, ...] = ()  # that they already had there

@@ -13,7 +13,7 @@ import xarray as xr
 from .._plan.features import Category
 from .._plan.plan import Plan
 from .._plan.statistic_origins import TRAIN, Absence, Caveat, Origin, Period, StatisticKey
-from .misfits import is_of_a_misfit, misfits
+from .misfits import is_of_a_misfit, misfits, spacing_of
 
 #: By category and statistic, the positions of the features for which a build has to compute it.
 Withheld: TypeAlias = Mapping[str, Mapping[StatisticKey, Sequence[int]]]
@@ -134,7 +134,7 @@ def _with_absent(
         keys=origin.keys & inherited,
         absent={key: absence for key, absence in origin.absent.items() if key in inherited} | absent,
         like_mdp=origin.like_mdp if any(key.is_of_differences for key in inherited) else fresh.like_mdp,
-        time_step=plan.time_step,
+        time_step=spacing_of(plan),
         periods=periods,
     )
 
@@ -164,7 +164,7 @@ def keep_misfits(plan: Plan) -> Keeping:
         periods = {split: period for split in plan.splits if (period := plan.period(split))}
         periods |= {split: period for split, period in origin.periods.items() if split == TRAIN}
         mild = [caveat for caveat in origin.caveats if not caveat.serious]
-        return replace(origin, time_step=plan.time_step, periods=periods, caveats=(*mild, *added))
+        return replace(origin, time_step=spacing_of(plan), periods=periods, caveats=(*mild, *added))
 
     for category in plan.categories.values():
         origins = {feature.origin: feature.origin for feature in category.features}

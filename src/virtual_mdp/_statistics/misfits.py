@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from .._core import times
 from .._plan.features import Category
 from .._plan.plan import Plan
@@ -32,10 +34,8 @@ def misfits(plan: Plan, category: Category, origin: Origin) -> list[Misfit]:
         for caveat in origin.caveats
         if is_of_a_misfit(caveat)
     ]
-    old, new = origin.time_step, plan.time_step
-    if new and old != new:
-        was = _step_text(old) if old else "unknown length"
-        found.append(Misfit(f"{_OTHER_STEP} {was}, not {_step_text(new)}", differenced))
+    if steps := _changed_time_step(plan, origin):
+        found.append(Misfit(f"{_OTHER_STEP} {steps}", differenced))
     for held_out in _redefined_splits(plan, origin):
         found += [
             Misfit(f"{_OVERLAP} {held_out} split", of_split(split))
@@ -48,6 +48,28 @@ def misfits(plan: Plan, category: Category, origin: Origin) -> list[Misfit]:
 
 def is_of_a_misfit(caveat: Caveat) -> bool:
     return caveat.serious and caveat.text.startswith((_OTHER_STEP, _OVERLAP))
+
+
+def spacing_of(plan: Plan) -> float | None:
+    """Return the time step. A dimension of plain numbers, such as lead hours, has its smallest one."""
+    if plan.time_dim is None or plan.axis(plan.time_dim).is_temporal:
+        return plan.time_step
+    steps = np.diff(plan.axis(plan.time_dim).numbers)
+    return float(steps.min()) if len(steps) else None
+
+
+def _changed_time_step(plan: Plan, origin: Origin) -> str | None:
+    """Give the old step and the new one in words, if they differ."""
+    old, new = origin.time_step, spacing_of(plan)
+    if new is None:
+        return None
+    if plan.time_step:
+        was = _step_text(int(old)) if old else "unknown length"
+        return f"{was}, not {_step_text(plan.time_step)}" if old != new else None
+    # Plain numbers can only be thinned out, and their origin may know just their mean spacing.
+    means = ((last - first) / (count - 1) for first, last, count in origin.periods.values() if count > 1)
+    old = old or min(means, default=new)
+    return f"{old:g}, not {new:g}" if new > 1.001 * old else None
 
 
 def _is_differenced(plan: Plan, origin: Origin, key: StatisticKey) -> bool:
