@@ -20,6 +20,8 @@ from .._storage.cache import Cache
 from .._storage.npz import read_npz, write_npz
 from .source_files import FoundFile, named_from
 
+# Raise this when a scan of the same bytes finds something else. Builds stay fresh through that.
+_VERSION = 2
 # Starting processes takes seconds, but HDF5 and ecCodes let only one thread work at a time.
 _FEWEST_FILES_FOR_PROCESSES = 200
 # An array of this size or more gets a file of its own in the cache.
@@ -58,8 +60,8 @@ class Scanner:
     itself. Large ones lie in files of their own, since thousands of source files repeat the same grid.
     """
 
-    def __init__(self, cache: Cache, runner: Runner) -> None:
-        self._cache, self._runner = cache, runner
+    def __init__(self, cache: Cache, runner: Runner, shows_progress: bool = True) -> None:
+        self._cache, self._runner, self._shows_progress = cache, runner, shows_progress
         self._shared_arrays: dict[str, Array] = {}
 
     def scan(
@@ -67,7 +69,8 @@ class Scanner:
     ) -> list[ScannedFile]:
         # Paths are relative to the cache, so a tree can move with its cache, and two trees can share one.
         entries = [
-            f"scans/{digest(named_from(self._cache.root, file.location), request)}.npz" for file in files
+            f"scans/{digest(_VERSION, named_from(self._cache.root, file.location), request)}.npz"
+            for file in files
         ]
         cached = looking_at(
             lambda number: self._load(entries[number], files[number], options), range(len(files))
@@ -82,7 +85,7 @@ class Scanner:
             _scan,
             tasks,
             title=f"Scanning {input_name}",
-            total=len(tasks),
+            total=len(tasks) if self._shows_progress else 0,
             unit="files",
             holds_the_gil=len(tasks) >= _FEWEST_FILES_FOR_PROCESSES,
         )

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._codecs.packing import Packing
 from .._core.arrays import Array
 from .._core.process import PerProcess
 from .._core.text import command_text
@@ -27,6 +28,7 @@ from .._storage.stamps import Stamp
 from .._storage.stores import Store
 from .._storage.urls import is_url, real_place, restore_secrets
 from .._storage.witnesses import StoreWitness
+from .default_fill import refusing, unmasked_fill
 from .registry import open_source, source_array
 from .scan import ScannedVariable
 from .source_format import ScannedArray
@@ -49,6 +51,13 @@ class SourceFile(NamedTuple):
     @property
     def stamp(self) -> Stamp:
         return Stamp(self.size, self.version)
+
+
+class SeriesName(NamedTuple):
+    """It tells the variables of one config apart, in whichever directory their index lies."""
+
+    files: str
+    variable: str
 
 
 class SeriesMember(NamedTuple):
@@ -148,6 +157,8 @@ class FileSeries(Source):
     variable: str
     dims: tuple[str, ...]
     series_axes: tuple[int, ...] = ()
+    #: Whether a read raises where it would give NetCDF's default fill value as data.
+    refuses_default_fill: bool = False
     _loaded: PerProcess[tuple[list[str], dict[str, Array]]] = field(default_factory=PerProcess, repr=False)
 
     def write(self, members: Sequence[SeriesMember], cells: Array) -> None:
@@ -186,6 +197,19 @@ class FileSeries(Source):
     def variable_name(self) -> str:
         return self.variable
 
+    @property
+    def name(self) -> SeriesName:
+        return SeriesName(self.files.index.name, self.variable)
+
+    def unmasked_fills(self) -> list[float]:
+        """List the numbers that NetCDF's default fill value would be read as, in any of the files."""
+        numbers = []
+        for layout in map(json.loads, self._load()[0]):
+            if (fill := unmasked_fill(layout)) is not None:
+                stored, packing = np.array([fill], layout["dtype"]), layout.get("packing")
+                numbers.append(float((Packing.from_json(packing).unpack(stored) if packing else stored)[0]))
+        return [number for number in numbers if not np.isnan(number)]
+
     def find(self, indices: Sequence[Array]) -> tuple[Array, list[Array]]:
         columns = self._load()[1]
         if "cells" in columns:
@@ -210,7 +234,7 @@ class _Nowhere(Locator):
 
 def _hole(series: FileSeries) -> tuple[ChunkedArray, tuple[int, ...]]:
     """Return an array without any chunk, to stand in for the files that an archive lacks."""
-    array, axes = _member(series, 0)
+    array, axes = _member(replace(series, refuses_default_fill=False), 0)
     name = ArrayName(*[f"a hole in {series.variable}"] * 3)
     blank = replace(array, dtype=np.dtype(np.float32), fill=np.nan, packing=None, pins=(), growing_axis=None)
     return replace(blank, name=name, locator=_Nowhere(), whole_files=None), axes
@@ -233,6 +257,8 @@ def _member(series: FileSeries, member: int) -> tuple[ChunkedArray, tuple[int, .
     table = columns["chunks"][columns["rows"][member] :]
     shape = tuple(size for _, size in layout["sizes"])
     array = source_array(source, ScannedArray(name, shape, layout, table, tuple(pins)))
+    if series.refuses_default_fill and (fill := unmasked_fill(layout)) is not None:
+        array = refusing(array, fill, series.files.config)
     axes = tuple(series.dims.index(dim) for dim, _ in layout["sizes"])
     if isinstance(source, Store) and series.series_axes and series.series_axes[0] in axes:
         array = replace(array, growing_axis=axes.index(series.series_axes[0]))

@@ -14,6 +14,7 @@ from .._core.library_internals import index_by_axis, lazily_indexed
 from .._core.type_aliases import JsonObject
 from .._storage.blobs import Blob, open_stream
 from .._storage.files import File
+from .default_fill import layout_entry, without_default_fills
 from .scan import Scan, ScanRequest, check_lengths, chunk_counts, contiguous, scan_dataset
 from .unwritten_planes import UNWRITTEN, without_unwritten_planes
 
@@ -132,13 +133,16 @@ def scan_netcdf3(file: File, request: ScanRequest) -> Scan:
         if 0 not in variable.shape and (end := header.end_of(variable)) > file_size:
             raise DataError(f"it is cut short: {name} needs {end} bytes, and the file has {file_size}")
 
+    raw = _raw_dataset(file, header)
+
     def locate(name: str) -> tuple[JsonObject, Array]:
         variable, (layout, table) = header.variables[name], header.locate(name)
+        layout = {**layout, **layout_entry(raw.variables[name])}
         if len(variable.shape) > 1 and "_FillValue" not in variable.attrs:
             table = without_unwritten_planes(table, file, variable.dtype)
         return {**layout, "amendments": [UNWRITTEN]} if (table[:, 0] < 0).any() else layout, table
 
-    return scan_dataset(_raw_dataset(file, header), request, locate)
+    return scan_dataset(without_default_fills(raw, request), request, locate)
 
 
 def _raw_dataset(file: File, header: _Header) -> xr.Dataset:

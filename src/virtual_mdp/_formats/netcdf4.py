@@ -6,16 +6,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
 
 from .._core.arrays import Array
-from .._core.errors import DataError, require
-from .._core.library_internals import index_by_axis, lazily_indexed
+from .._core.errors import require
 from .._core.type_aliases import JsonObject
 from .._storage.blobs import open_stream
 from .._storage.files import File
+from .default_fill import AmendedValues, label_dims, layout_entry, never_written, without_default_fills
 from .groups import in_group, no_such_group, with_inherited
 from .hdf5_chunks import HdfVariable
 from .scan import Scan, ScanRequest, check_lengths, scan_dataset
@@ -67,10 +65,14 @@ def scan_netcdf4(file: File, start: int, request: ScanRequest) -> Scan:
 
         def locate(name: str) -> tuple[JsonObject, Array]:
             layout, table = stored(name).locate()
-            return in_group(layout, request.group), table
+            return in_group({**layout, **layout_entry(raw.variables[name])}, request.group), table
 
-        _check_labels_are_written(raw, request, stored)
-        return replace(scan_dataset(_without_made_up_values(raw, stored), request, locate), groups=groups)
+        for dim in label_dims(raw, request):
+            # HDF5 would give its fill value for the others, and a zero passes for a time or a place.
+            if not stored(dim).is_fully_written:
+                raise never_written(dim, stored(dim).unwritten())
+        written = without_default_fills(_without_made_up_values(raw, stored), request)
+        return replace(scan_dataset(written, request, locate), groups=groups)
 
 
 def _groups_below(group: Any, path: str) -> Iterator[str]:
@@ -80,54 +82,23 @@ def _groups_below(group: Any, path: str) -> Iterator[str]:
         yield from _groups_below(child, posixpath.join(path, name))
 
 
-def _check_labels_are_written(
-    raw: xr.Dataset, request: ScanRequest, stored: Callable[[str], HdfVariable]
-) -> None:
-    """HDF5 would give its fill value for the others, and a zero passes for a time or a place."""
-    of_variables = (str(dim) for name in request.variables if name in raw for dim in raw.variables[name].dims)
-    for dim in dict.fromkeys((*request.frame_dims, *request.level_dims, *of_variables)):
-        labels = raw.variables.get(dim)
-        if labels is None or labels.dims != (dim,) or (labels.size == 1 and dim not in request.frame_dims):
-            continue
-        if not stored(dim).is_fully_written:
-            raise _never_written(stored(dim))
-
-
-def _never_written(variable: HdfVariable) -> DataError:
-    unwritten = variable.unwritten()
-    return DataError(
-        f"{unwritten.sum():,} of the {unwritten.size:,} values of its {variable.name} were never written"
-    )
-
-
 def _without_made_up_values(raw: xr.Dataset, stored: Callable[[str], HdfVariable]) -> xr.Dataset:
+    """Give the variables missing values, and not HDF5's fill value, where they have no storage."""
+
+    def amend(name: str, values: Array, key: tuple[Any, ...]) -> None:
+        variable, dataset = raw.variables[name], stored(name)
+        if dataset.is_fully_written:
+            return
+        unwritten = xr.Variable(variable.dims, dataset.unwritten())[key].values
+        if dataset.missing_values:
+            values[unwritten] = dataset.missing_values[0]
+        # A scalar such as a grid mapping is there only for its attributes.
+        elif unwritten.any() and (variable.ndim or "units" in variable.attrs):
+            raise never_written(name, dataset.unwritten())
+
     variables = {}
     for name, variable in raw.variables.items():
         if variable.dtype.kind in "iuf" and variable.dims != (name,):
-            values = _WrittenValues(variable, functools.partial(stored, str(name)))
-            variable = xr.Variable(variable.dims, lazily_indexed(values), variable.attrs, variable.encoding)
+            variable = AmendedValues(variable, functools.partial(amend, str(name))).as_variable()
         variables[name] = variable
     return xr.Dataset(variables, attrs=raw.attrs)
-
-
-class _WrittenValues(BackendArray):
-    """A variable that has missing values, and not HDF5's fill value, where it was never written."""
-
-    def __init__(self, variable: xr.Variable, find_stored: Callable[[], HdfVariable]) -> None:
-        self._variable, self._find_stored = variable, find_stored
-        self.shape, self.dtype = variable.shape, variable.dtype
-
-    def __getitem__(self, key: object) -> Any:
-        return index_by_axis(key, self.shape, self._read)
-
-    def _read(self, key: tuple[Any, ...]) -> Array:
-        values, stored = np.array(self._variable[key].values), self._find_stored()
-        if stored.is_fully_written:
-            return values
-        unwritten = xr.Variable(self._variable.dims, stored.unwritten())[key].values
-        if stored.missing_values:
-            values[unwritten] = stored.missing_values[0]
-        # A scalar such as a grid mapping is there only for its attributes.
-        elif unwritten.any() and (self.shape or "units" in self._variable.attrs):
-            raise _never_written(stored)
-        return values

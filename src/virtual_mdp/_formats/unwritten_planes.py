@@ -6,21 +6,10 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._storage.files import File
+from .default_fill import default_fill
 
 #: In a layout's `amendments`: absent chunks are missing values, which the file's fill value does not say.
 UNWRITTEN = "unwritten"
-
-# What the NetCDF library puts in a variable that has no `_FillValue`. For bytes, that is an ordinary value.
-_DEFAULT_FILL_VALUES = {
-    "f4": 9.969209968386869e36,
-    "f8": 9.969209968386869e36,
-    "i2": -32767,
-    "u2": 65535,
-    "i4": -2147483647,
-    "u4": 4294967295,
-    "i8": -9223372036854775806,
-    "u8": 18446744073709551614,
-}
 
 
 def without_unwritten_planes(table: Array, file: File, dtype: np.dtype[Any]) -> Array:
@@ -28,7 +17,7 @@ def without_unwritten_planes(table: Array, file: File, dtype: np.dtype[Any]) -> 
 
     Such a variable has all its storage from the start, so only values tell. Of a whole one, one is read.
     """
-    if (fill := _DEFAULT_FILL_VALUES.get(dtype.str[1:])) is None:
+    if (fill := default_fill(dtype)) is None:
         return table
     pattern, table = np.array(fill, dtype).tobytes(), table.copy()
     for row in table[::-1]:

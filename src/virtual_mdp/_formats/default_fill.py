@@ -1,0 +1,181 @@
+"""NetCDF's default fill value, which a variable without `_FillValue` holds where nothing was written.
+
+As in the netCDF4 library, it counts as missing in every type but bytes, also in no-fill mode.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+
+from .._codecs.packing import Packing
+from .._core.arrays import Array
+from .._core.errors import DataError, StaleBuildError
+from .._core.library_internals import index_by_axis, lazily_indexed
+from .._core.text import command_text
+from .._core.type_aliases import JsonObject
+from .._plan.stored_arrays import ChunkedArray
+from .conventions import packing_of
+from .scan import ScannedVariable, ScanRequest
+
+#: In a layout: None, or the packing that would also take the default fill value for missing.
+_MASKING = "masking_default_fill"
+
+_BY_TYPE = {
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+}
+
+
+def default_fill(dtype: np.dtype[Any]) -> float | None:
+    return _BY_TYPE.get(dtype.str[1:])
+
+
+def _fill_of(stored: xr.Variable) -> float | None:
+    return None if "_FillValue" in stored.attrs else default_fill(stored.dtype)
+
+
+def _with_stated_fill(stored: xr.Variable, fill: float) -> xr.Variable:
+    stated = stored.to_base_variable().copy(deep=False)
+    stated.attrs["_FillValue"] = stored.dtype.type(fill)
+    return stated
+
+
+# Features
+
+
+def layout_entry(stored: xr.Variable) -> JsonObject:
+    """A scan reads no feature's values, so it only notes how to mask them if a build finds the need."""
+    fill = _fill_of(stored)
+    masking = None if fill is None else packing_of(_with_stated_fill(stored, fill))
+    return {_MASKING: asdict(masking) if masking and masking != packing_of(stored) else None}
+
+
+def masked(variable: ScannedVariable) -> ScannedVariable:
+    """Return the variable as it would be with a `_FillValue`. As in xarray, integers become floats."""
+    if packing := variable.layout.get(_MASKING):
+        layout = {**variable.layout, "packing": packing, _MASKING: None}
+        return replace(variable, dtype=packing["decoded"], layout=layout)
+    return variable
+
+
+def unmasked_fill(layout: JsonObject) -> float | None:
+    """Return the stored number that stands for unwritten values, if this layout reads it as data."""
+    if layout.get("format") != "netcdf":
+        return None
+    fill = default_fill(np.dtype(layout["dtype"]))
+    if _MASKING in layout:
+        return fill if layout[_MASKING] else None
+    # The layouts of version 0.1 show a `_FillValue` only if HDF5 fills with it.
+    missing = (layout.get("packing") or {}).get("missing", ())
+    is_stated = layout["fill"] != layout["fill"] or layout["fill"] in missing or fill in missing
+    return None if is_stated else fill
+
+
+class UnwrittenValueError(StaleBuildError):
+    """A read has met the default fill value where a build takes it for data."""
+
+
+def refusing(array: ChunkedArray, fill: float, config: Path) -> ChunkedArray:
+    """Return the array whose reads raise UnwrittenValueError at `fill`."""
+    parts = {field.name: getattr(array, field.name) for field in fields(ChunkedArray)}
+    # Only values that have a packing are sure to go through `unpack`.
+    parts["packing"] = array.packing or Packing(array.dtype.name, array.dtype.name, (), None, None)
+    return _RefusingArray(**parts, plain=array, refused=fill, config=config)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _RefusingArray(ChunkedArray):
+    plain: ChunkedArray
+    refused: float
+    config: Path
+
+    @functools.cached_property
+    def decoding(self) -> int:
+        return self.plain.decoding
+
+    @functools.cached_property
+    def fill_value(self) -> Any:
+        return self.plain.fill_value
+
+    def unpack(self, values: Array) -> Array:
+        if (values == self.refused).any():
+            raise UnwrittenValueError(
+                f"its build is stale: it takes values of {self.name.shown} that were never written for data.",
+                f"Run {command_text('vmdp', 'build', self.config)}.",
+                where=self.config,
+            )
+        return self.plain.unpack(values)
+
+
+# Coordinates
+
+
+def label_dims(raw: xr.Dataset, request: ScanRequest) -> Iterator[str]:
+    """Name the dimensions whose labels the input relies on."""
+    of_variables = (str(dim) for name in request.variables if name in raw for dim in raw.variables[name].dims)
+    for dim in dict.fromkeys((*request.frame_dims, *request.level_dims, *of_variables)):
+        labels = raw.variables.get(dim)
+        if labels is not None and labels.dims == (dim,) and (labels.size > 1 or dim in request.frame_dims):
+            yield dim
+
+
+def never_written(name: str, unwritten: Array) -> DataError:
+    return DataError(f"{unwritten.sum():,} of the {unwritten.size:,} values of its {name} were never written")
+
+
+def without_default_fills(raw: xr.Dataset, request: ScanRequest) -> xr.Dataset:
+    """Refuse them among the labels of a dimension. In any other coordinate they become missing values."""
+    for dim in label_dims(raw, request):
+        labels = raw.variables[dim]
+        if (fill := _fill_of(labels)) is not None and (unwritten := labels.values == fill).any():
+            raise never_written(dim, unwritten)
+    variables = {}
+    for name, variable in raw.variables.items():
+        fill = _fill_of(variable)
+        # A scalar such as a grid mapping is there only for its attributes.
+        if fill is not None and variable.dims != (name,) and (variable.ndim or "units" in variable.attrs):
+            values = AmendedValues(variable, functools.partial(_as_missing, str(name), variable, fill))
+            variable = values.as_variable()
+        variables[name] = variable
+    return xr.Dataset(variables, attrs=raw.attrs)
+
+
+def _as_missing(name: str, variable: xr.Variable, fill: float, values: Array, key: object) -> None:
+    if (unwritten := values == fill).any():
+        if values.dtype.kind != "f" and "missing_value" not in variable.attrs:
+            raise never_written(name, unwritten)
+        values[unwritten] = (
+            np.nan if values.dtype.kind == "f" else np.ravel(variable.attrs["missing_value"])[0]
+        )
+
+
+class AmendedValues(BackendArray):
+    """A variable whose values `amend` changes in place as they are read. It is also given their selection."""
+
+    def __init__(self, variable: xr.Variable, amend: Callable[[Array, tuple[Any, ...]], None]) -> None:
+        self._variable, self._amend = variable, amend
+        self.shape, self.dtype = variable.shape, variable.dtype
+
+    def as_variable(self) -> xr.Variable:
+        variable = self._variable
+        return xr.Variable(variable.dims, lazily_indexed(self), variable.attrs, variable.encoding)
+
+    def __getitem__(self, key: object) -> Any:
+        return index_by_axis(key, self.shape, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> Array:
+        values = np.array(self._variable[key].values)
+        self._amend(values, key)
+        return values
