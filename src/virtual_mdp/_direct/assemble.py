@@ -1,12 +1,12 @@
 """Scanning all inputs of an mdp config and putting their Plan together."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from .._config.mdp_config import MdpConfig, stacked_dims
-from .._core.errors import ConfigError
-from .._formats.file_series import FileList
+from .._core.errors import ConfigError, suggest
+from .._formats.file_series import FileList, SeriesName
 from .._operations.adoption import Points
 from .._plan.plan import Plan
 from .._storage.urls import redact
@@ -16,6 +16,7 @@ from .locations import find_one
 from .merge import merge
 from .parsed_config import ParsedConfig, scan_request, time_dim_of
 from .points import POINTS_REQUEST, points_in
+from .range_selection import ranges_for_the_inputs
 from .scanning import Scanner
 from .source_files import FoundFile, found_file, stated_urls
 from .unmapped_dims import differ_in_unmapped_dims, warn_of_unmapped_dims
@@ -35,8 +36,12 @@ def assemble(
     files: Mapping[str, Sequence[FoundFile]],
     scanner: Scanner,
     directory: Path,
+    masked: Collection[SeriesName] = (),
 ) -> Plan:
-    """Write the index of byte ranges to `directory`. Return the Plan, uncropped and without statistics."""
+    """Write the index of byte ranges to `directory`. Return the Plan, uncropped and without statistics.
+
+    In the `masked` variables, NetCDF's default fill value is a missing value.
+    """
     time_dim, fill_missing = time_dim_of(parsed), config.keys.missing_chunks == "fill"
     inputs = [
         InputVariables(
@@ -44,9 +49,11 @@ def assemble(
             parsed.output,
             time_dim,
             fill_missing,
+            masked,
         )
         for name in parsed.inputs
     ]
+    _check_output_ranges(parsed, inputs)
 
     def features(drops_unmapped: bool) -> dict[str, list[VariableFeatures]]:
         by_target: dict[str, list[VariableFeatures]] = defaultdict(list)
@@ -70,6 +77,15 @@ def assemble(
     plan = merge(str(config.path), by_target, parsed, time_dim, stacked_dims(config.document))
     warn_of_unmapped_dims(config.path, by_target)
     return plan
+
+
+def _check_output_ranges(parsed: ParsedConfig, inputs: Sequence[InputVariables]) -> None:
+    for name in ranges_for_the_inputs(parsed.output):
+        if name not in (known := {label for variables in inputs for label in variables.labels}):
+            raise ConfigError(
+                f"output.coord_ranges uses '{name}', which neither the output nor any input has.",
+                suggest(name, sorted(known)),
+            )
 
 
 def _scanned(

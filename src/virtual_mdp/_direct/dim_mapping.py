@@ -18,11 +18,10 @@ from .._core import limits
 from .._core.errors import ConfigError, listing, suggest
 from .._core.type_aliases import JsonObject
 from .._core.warning_filters import quiet_libraries
-from .._formats.scan import FRAME, PRESENT
 from .input_variables import InputVariables
 from .lining_up import POSITION
 from .parsed_config import ParsedOutput
-from .range_selection import select_ranges
+from .range_selection import OUTPUT_RANGES, select_ranges
 
 _LONGEST_REASON = 400
 
@@ -50,23 +49,19 @@ class DimMapper:
 
     def check_names(self) -> None:
         """Refuse a `dim_mapping` or `coord_ranges` that names something which the files lack."""
-        variables = self._variables
-        of_variables = [variables.labels_of(name) for name in self._config.variables or ()]
-        known = variables.labels_of(FRAME).union(*of_variables) - {PRESENT}
-        range_names = self._config.coord_ranges or ()
-        for key, names in (("dim_mapping", self._frame_dims), ("coord_ranges", range_names)):
-            for name in names:
-                if name not in known:
-                    raise ConfigError(
-                        f"{variables.key}.{key} uses '{name}', which {variables.files_text} lacks.",
-                        suggest(name, sorted(known)),
-                    )
-        frame, time = variables.frame, variables.request.time
-        for name in range_names:
-            if name in frame.coords and frame[name].dims not in ((), (name,), (time,)):
+        variables, known = self._variables, self._variables.labels
+        # A range of the output is for those inputs that have its coordinate.
+        names_by_key = [("dim_mapping", name) for name in self._frame_dims] + [
+            (key.removesuffix(f".{name}"), name)
+            for name, stated in variables.ranges.items()
+            for key, _ in stated
+            if not key.startswith(OUTPUT_RANGES)
+        ]
+        for key, name in names_by_key:
+            if name not in known:
                 raise ConfigError(
-                    f"{variables.key}.coord_ranges.{name} is not a dimension.",
-                    suggest(name, self._config.dims),
+                    f"{variables.key}.{key} uses '{name}', which {variables.files_text} lacks.",
+                    suggest(name, sorted(known)),
                 )
 
     def prepare(self, coords: xr.Dataset, key: str) -> xr.Dataset:
@@ -124,7 +119,7 @@ class DimMapper:
             for dim, bounds in (self._output.coord_ranges or {}).items()
             if dim in dims and mapping[dim].method != "rename"
         }
-        mapped = select_ranges(mapped, ranges, "output.coord_ranges", self._variables.files_text)
+        mapped = select_ranges(mapped, ranges, OUTPUT_RANGES, self._variables.files_text)
         unmapped = tuple(str(dim) for dim in mapped.dims if dim not in mapping)
         return Mapped(mapped, array.attrs["variables_mapping_dim"], unmapped)
 

@@ -1,21 +1,22 @@
 """The variables of one input, each lined up across the input's files when it is first asked for."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import xarray as xr
 
 from .._config.schema import DirectInputKeys
 from .._core.errors import ConfigError, listing, suggest
-from .._formats.file_series import FileList, FileSeries
-from .._formats.scan import FRAME, Scan, ScanRequest
+from .._formats.default_fill import masked
+from .._formats.file_series import FileList, FileSeries, SeriesName
+from .._formats.scan import FRAME, PRESENT, Scan, ScanRequest
 from .._operations.adoption import Points, with_points
 from .._plan.features import GRID
 from .lining_up import LinedUp, Rules, line_up
 from .parsed_config import ParsedInput, ParsedOutput, mapped_dims
 from .parts import Part, part_of
-from .range_selection import InputSelection, Levels, ranges_of
+from .range_selection import InputSelection, Levels, input_ranges, renamed_ranges
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,15 @@ class ScannedInput:
 
 class InputVariables:
     def __init__(
-        self, scanned: ScannedInput, output: ParsedOutput, time_dim: str | None, fills_holes: bool
+        self,
+        scanned: ScannedInput,
+        output: ParsedOutput,
+        time_dim: str | None,
+        fills_holes: bool,
+        to_mask: Collection[SeriesName],
     ) -> None:
-        """`time_dim` is the output's."""
+        """`time_dim` is the output's. `to_mask` are the variables that hold NetCDF's default fill value."""
+        self.ranges, self._to_mask = input_ranges(scanned.config, output), to_mask
         self.name, self.config, self.request = scanned.name, scanned.config, scanned.request
         self.time_dim, self._scanned, self._output = time_dim, scanned, output
         grid = self.config.dim_mapping.get(GRID)
@@ -71,6 +78,17 @@ class InputVariables:
         return {
             label for part in self._parts_of(name) for label in (*part.variable.sizes, *part.variable.coords)
         }
+
+    @property
+    def labels(self) -> set[str]:
+        """Name the dimensions and coordinates of the files, and of all the variables that are taken."""
+        taken = [
+            name
+            for name in self.request.operands
+            if any(name in scan.variables for scan in self._scanned.scans)
+        ]
+        names = (*self.request.variables, *taken, FRAME)
+        return {label for name in names for label in self.labels_of(name)} - {PRESENT}
 
     @functools.cached_property
     def frame(self) -> xr.Dataset:
@@ -117,8 +135,15 @@ class InputVariables:
     def _parts_of(self, name: str) -> list[Part]:
         if name not in self._parts:
             files = enumerate(zip(self._scanned.file_names, self._scanned.scans, strict=True))
+            is_masked = SeriesName(self._scanned.files.index.name, self._series_label(name)) in self._to_mask
             self._parts[name] = [
-                part_of(number, file_name, variable, self.request.time, as_dates=self.time_dim == "time")
+                part_of(
+                    number,
+                    file_name,
+                    masked(variable) if is_masked else variable,
+                    self.request.time,
+                    as_dates=self.time_dim == "time",
+                )
                 for number, (file_name, scan) in files
                 for variable in scan.variables.get(name, ())
             ]
@@ -142,12 +167,18 @@ class InputVariables:
 
     def _line_up(self, name: str, levels: Levels) -> LinedUp:
         parts = self._parts_of(name)
-        ranges, output_ranges = ranges_of(self.config, self._output)
-        selection = InputSelection(ranges, output_ranges, levels, f"variables.{name}", self.files_text)
+        first_ranges = {label: stated[0].bounds for label, stated in self.ranges.items()}
+        renamed = renamed_ranges(self.config, self._output)
+        selection = InputSelection(
+            first_ranges, renamed, levels, f"variables.{name}", self.files_text, self.ranges
+        )
         try:
             lined_up = line_up(parts, self._rules, selection, None if name == FRAME else name)
             coords = self._with_points(lined_up)
-            return replace(lined_up, coords=selection.apply(coords, lined_up.tiled, self.request.level_dims))
+            return replace(
+                lined_up,
+                coords=selection.apply(coords, lined_up.tiled, self.request.level_dims, self.request.time),
+            )
         except ConfigError as error:
             raise error.within(self.key) from None
 
@@ -157,16 +188,16 @@ class InputVariables:
             return lined_up.coords
         return with_points(lined_up.coords, grid_dims, self._scanned.points)
 
+    def _series_label(self, name: str) -> str:
+        """In GRIB, the input's dims and its filter choose among the variables of one name."""
+        label, filter_by_keys = f"{name} over {sorted(self.config.dims)}", self.request.filter_by_keys
+        return f"{label} with {filter_by_keys}" if filter_by_keys else label
+
     def _write_series(self, name: str, lined_up: LinedUp) -> FileSeries:
-        files, request = self._scanned.files, self.request
+        files = self._scanned.files
         # Indexes are numbered, because a variable's name need not be a valid file name.
         index = files.index.with_name(f"{files.index.stem}-variable-{len(self._series)}.npz")
-        # In GRIB, the input's dims and its filter choose among the variables of one name.
-        label = f"{name} over {sorted(self.config.dims)}"
-        if request.filter_by_keys:
-            label += f" with {request.filter_by_keys}"
-        series = FileSeries(
-            files, index, label, lined_up.dims, tuple(map(lined_up.dims.index, lined_up.tiled))
-        )
+        series_axes = tuple(map(lined_up.dims.index, lined_up.tiled))
+        series = FileSeries(files, index, self._series_label(name), lined_up.dims, series_axes)
         series.write(lined_up.members, lined_up.cells)
         return series

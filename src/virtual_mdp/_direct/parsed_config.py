@@ -10,15 +10,20 @@ from .._config.dataclass_keys import check_dataclass_keys
 from .._config.mdp_config import MdpConfig, entries, lookup
 from .._config.schema import DirectInputKeys, DirectKeys, as_list
 from .._config.yaml_values import Unquoted, plain, text_of
-from .._core.errors import ConfigError, listing, suggest, warn
+from .._core.errors import ConfigError, listing, suggest
 from .._core.type_aliases import JsonObject
 from .._formats.scan import ScanRequest
+from .._plan.features import GRID
 from .._storage.urls import redact
 
 _VERSIONS = [f"v0.{minor}.0" for minor in range(2, 7)]
 _OPERAND_PREFIX = "ds_input."
-# The key that each method of a `dim_mapping` cannot do without.
-_REQUIRED_KEYS = {"rename": "dim", "stack": "dims", "stack_variables_by_var_name": "name_format"}
+# The keys that each method of a `dim_mapping` takes. It cannot do without the first.
+_KEYS_BY_METHOD = {
+    "rename": ["dim"],
+    "stack": ["dims"],
+    "stack_variables_by_var_name": ["name_format", "dims"],
+}
 
 # These stand for mdp's config classes. mdp ships no types, and is slow to import.
 ParsedConfig: TypeAlias = Any
@@ -102,14 +107,23 @@ def _check(parsed: ParsedConfig, config: MdpConfig) -> None:
     outputs = parsed.output.variables
     for name, input_config in parsed.inputs.items():
         _check_target(name, input_config, outputs)
-        _check_dim_mapping(name, input_config, config)
+        _check_dim_mapping(name, input_config)
         _check_filter(name, config.input_keys(name).filter_by_keys)
-    for dim in parsed.output.coord_ranges or ():
-        if not any(dim in dims for dims in outputs.values()):
-            warn(
-                f"{config.path}: output.coord_ranges.{dim} has no effect, as in mdp. "
-                "Move it to an input's coord_ranges."
-            )
+
+
+def refuse_idle_keys(parsed: ParsedConfig, config: MdpConfig) -> None:
+    """Refuse the keys that mdp takes and does not use. An existing build with them is right, and stays."""
+    for name, input_config in parsed.inputs.items():
+        if config.input_keys(name).coords_from and GRID not in input_config.dim_mapping:
+            raise ConfigError(f"inputs.{name}.coords_from has no effect without a {GRID}.", "Remove the key.")
+        for dim, mapping in input_config.dim_mapping.items():
+            used = _KEYS_BY_METHOD[mapping.method]
+            for key in ("dim", "dims", "name_format"):
+                if getattr(mapping, key) and key not in used:
+                    raise ConfigError(
+                        f"inputs.{name}.dim_mapping.{dim}.{key} has no effect.",
+                        f"Remove it. The method {mapping.method} takes {listing(used)}.",
+                    )
 
 
 def _check_target(name: str, input_config: ParsedInput, outputs: Mapping[str, Sequence[str]]) -> None:
@@ -123,19 +137,16 @@ def _check_target(name: str, input_config: ParsedInput, outputs: Mapping[str, Se
         )
 
 
-def _check_dim_mapping(name: str, input_config: ParsedInput, config: MdpConfig) -> None:
+def _check_dim_mapping(name: str, input_config: ParsedInput) -> None:
     for dim, mapping in input_config.dim_mapping.items():
         key = f"inputs.{name}.dim_mapping.{dim}"
-        if mapping.method not in _REQUIRED_KEYS:
-            raise ConfigError(f"{key}.method is '{mapping.method}'.", suggest(mapping.method, _REQUIRED_KEYS))
-        required = _REQUIRED_KEYS[mapping.method]
+        if mapping.method not in _KEYS_BY_METHOD:
+            raise ConfigError(
+                f"{key}.method is '{mapping.method}'.", suggest(mapping.method, _KEYS_BY_METHOD)
+            )
+        required = _KEYS_BY_METHOD[mapping.method][0]
         if not getattr(mapping, required):
             raise ConfigError(f"{key}.{required} is missing.", f"The method {mapping.method} needs it.")
-        if mapping.coord_ranges:
-            warn(
-                f"{config.path}: {key}.coord_ranges has no effect, as in mdp. "
-                f"Move it to inputs.{name}.coord_ranges."
-            )
 
 
 def _check_filter(name: str, filter_by_keys: JsonObject) -> None:

@@ -1,8 +1,8 @@
 """Applying mdp's `coord_ranges` and level selections to coordinates alone."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import Protocol, TypeAlias
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -10,12 +10,14 @@ import xarray as xr
 from .._config.schema import label_texts
 from .._core import times
 from .._core.arrays import Array, as_indexer
-from .._core.errors import ConfigError, suggest
+from .._core.errors import ConfigError, listing, suggest
 from .._operations import labels
 from .._operations.selectors import Keep
 from .._plan.axis import Axis
 from .._plan.plan import time_step_of
 from .parsed_config import ParsedInput, ParsedOutput
+
+OUTPUT_RANGES = "output.coord_ranges"
 
 
 class MdpRange(Protocol):
@@ -37,17 +39,45 @@ class MdpValueSelection(Protocol):
 Levels: TypeAlias = Mapping[str, MdpValueSelection]
 
 
-def ranges_of(
-    config: ParsedInput, output: ParsedOutput
-) -> tuple[dict[str, MdpRange], dict[str, tuple[str, MdpRange]]]:
-    """Return an input's own ranges, and those of the output that it meets under another name."""
+class StatedRange(NamedTuple):
+    key: str  # in the config
+    bounds: MdpRange
+
+
+def ranges_for_the_inputs(output: ParsedOutput) -> dict[str, MdpRange]:
+    """Return the output's ranges that name none of its dimensions, such as `x` of a stacked grid."""
+    dims = {dim for dims in output.variables.values() for dim in dims}
+    return {name: bounds for name, bounds in (output.coord_ranges or {}).items() if name not in dims}
+
+
+def input_ranges(config: ParsedInput, output: ParsedOutput) -> dict[str, list[StatedRange]]:
+    """Collect the ranges for an input's own coordinates, wherever the config states them."""
+    sections = {
+        "coord_ranges": config.coord_ranges,
+        **{
+            f"dim_mapping.{dim}.coord_ranges": mapping.coord_ranges
+            for dim, mapping in config.dim_mapping.items()
+        },
+        OUTPUT_RANGES: ranges_for_the_inputs(output),
+    }
+    renamed = {dim: mapping.dim for dim, mapping in config.dim_mapping.items() if mapping.method == "rename"}
+    ranges: dict[str, list[StatedRange]] = {}
+    for key, section in sections.items():
+        for name, bounds in (section or {}).items():
+            # Within a renaming, either name of the dimension will do.
+            own_name = renamed.get(name, name) if key == f"dim_mapping.{name}.coord_ranges" else name
+            ranges.setdefault(own_name, []).append(StatedRange(f"{key}.{name}", bounds))
+    return ranges
+
+
+def renamed_ranges(config: ParsedInput, output: ParsedOutput) -> dict[str, tuple[str, MdpRange]]:
+    """Return the ranges of the output's dimensions that an input has under a name of its own."""
     dims = output.variables[config.target_output_variable]
-    renamed = {
+    return {
         config.dim_mapping[dim].dim: (dim, bounds)
         for dim, bounds in (output.coord_ranges or {}).items()
         if dim in dims and config.dim_mapping[dim].method == "rename"
     }
-    return dict(config.coord_ranges or {}), renamed
 
 
 @dataclass(frozen=True)
@@ -59,17 +89,23 @@ class InputSelection:
     levels: Levels
     levels_key: str
     owner: str
+    #: All that the config states for a name in `ranges`, which has the first. Each narrows the one before.
+    stated: Mapping[str, Sequence[StatedRange]] = field(default_factory=dict)
 
     def without_range(self, name: str) -> "InputSelection":
         return replace(self, ranges={other: bounds for other, bounds in self.ranges.items() if other != name})
 
+    def _ranges_of(self, name: str) -> Sequence[StatedRange]:
+        return self.stated.get(name) or [StatedRange(f"coord_ranges.{name}", self.ranges[name])]
+
     def in_range(self, name: str, available: xr.Variable) -> Array:
-        values, bounds = available.values.reshape(-1), self.ranges[name]
+        values, positions = available.values.reshape(-1), np.arange(available.size)
         durations = times.as_durations(values, available.attrs.get("units"))
-        # Lead times may be numbers with units.
-        if durations is not None and times.is_duration(str(bounds.start)):
-            values = durations
-        return _in_range(Axis(name, values), bounds, f"coord_ranges.{name}", self.owner)
+        for key, bounds in self._ranges_of(name):
+            # Lead times may be numbers with units.
+            labels = durations if durations is not None and times.is_duration(str(bounds.start)) else values
+            positions = positions[_in_range(Axis(name, labels[positions]), bounds, key, self.owner)]
+        return positions
 
     def positions(self, dim: str, available: xr.Variable) -> Array:
         """Apply the input's range, the levels and the output's range to the labels of one dimension."""
@@ -82,8 +118,13 @@ class InputSelection:
             positions = positions[_in_range(axis, bounds, f"output.coord_ranges.{name}", self.owner)]
         return positions
 
-    def apply(self, coords: xr.Dataset, done: Collection[str], level_dims: Collection[str]) -> xr.Dataset:
-        """Select along all dimensions but those that are `done`. Levels without labels go by position."""
+    def apply(
+        self, coords: xr.Dataset, done: Collection[str], level_dims: Collection[str], time_dim: str | None
+    ) -> xr.Dataset:
+        """Select along all dimensions but those that are `done`. Levels without labels go by position.
+
+        The ranges of what goes along with `time_dim`, such as lead times, are done too.
+        """
         for dim in self.levels:
             if dim not in coords.dims:
                 raise ConfigError(
@@ -100,6 +141,12 @@ class InputSelection:
         for name in self.ranges:
             if name in coords.coords and not coords[name].ndim:
                 self.in_range(name, coords[name].variable)
+            elif name in coords.coords and name not in coords.dims and coords[name].dims != (time_dim,):
+                key = self._ranges_of(name)[0].key
+                raise ConfigError(
+                    f"{key} is not a dimension: it lies along {listing(coords[name].dims)} in {self.owner}.",
+                    "Give a range for one of those, or select in a view with `subsetting`.",
+                )
         return coords
 
     def _of_levels(self, dim: str, available: xr.Variable) -> Array:
