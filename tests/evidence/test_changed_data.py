@@ -25,7 +25,6 @@ from tests.support.data import (
     edit_yaml,
     mdp_config,
     mdp_like,
-    run_mdp,
     save,
     view,
 )
@@ -34,7 +33,7 @@ from tests.support.grib import write_grib
 from tests.support.server import serve
 from tests.support.statistics import assert_exact
 from tests.support.tools import VMDP, run, vmdp, watch_reads
-from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build, export, open_dataset
+from virtual_mdp import VirtualMDPError, build, export, open_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
@@ -196,15 +195,6 @@ def test_a_config_named_like_its_source(tmp_path):
     build(config)
     assert_serves(config, source)
     assert_serves(view(tmp_path / "view.yaml", config), source)
-
-
-def test_a_copy_that_appears_beside_a_build_is_announced(tmp_path):
-    three_hourly().to_zarr(tmp_path / "source.zarr")
-    build(config := direct_config(tmp_path))
-    run_mdp(config)
-    for given in (config, view(tmp_path / "view.yaml", config)):
-        with pytest.warns(VirtualMDPWarning, match="direct.zarr is opened in place of the direct datastore"):
-            open_dataset(given)
 
 
 def flip_a_bit(path, position):

@@ -19,7 +19,7 @@ def direct(config):
 
 
 def assert_equals_mdp(config):
-    """Build both ways. mdp's copy comes second, as it would be opened in place of the build."""
+    """Build it both ways, and compare."""
     twin = config.with_name("twin.yaml")
     twin.write_text(config.read_text() + "statistics: recompute_like_mdp\n")
     found = direct(twin)

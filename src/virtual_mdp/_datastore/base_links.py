@@ -19,9 +19,9 @@ from .._core.errors import BuildNeededError, ChangedError, ConfigError, MissingB
 from .._core.text import command_text
 from .._storage import suffixes
 from .build_directory import current_build
+from .copies import existing_copy
 from .dataset_opening import open_stored_dataset
 from .datastore import Datastore
-from .direct_opening import existing_copy
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,8 @@ def links_of(config: VirtualConfig, chain: Chain) -> list[BaseLink]:
 def follow_reference(reference: BaseReference, fill_missing: bool = False) -> Datastore | Config:
     """Open the dataset that the reference leads to, or else return the config that it leads to.
 
-    An mdp config leads to the copy that mdp wrote, if there is one. Without a copy it must have been built
-    at some time. So a build never starts to scan the sources of a base whose copy was merely moved.
+    An mdp config leads to the copy that mdp wrote, or else it must have been built at some time.
+    So a build never starts to scan the sources of a base whose copy was merely moved.
     """
     if reference.config is None:
         return open_stored_dataset(reference, str(reference.dataset), None, fill_missing)
