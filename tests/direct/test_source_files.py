@@ -7,6 +7,7 @@ import sys
 import h5py
 import numpy as np
 import pytest
+import xarray as xr
 
 from tests.support.data import (
     an_input,
@@ -92,6 +93,15 @@ def test_a_changed_or_vanished_source_is_named(daily):
     with pytest.warns(VirtualMDPWarning) as caught:
         assert_exact(direct(daily), hours=6)
     assert any("left out: data/3.nc" in str(warning.message) for warning in caught)
+
+
+def test_a_build_does_not_delete_the_stored_values_of_a_vanished_source(daily):
+    edit_yaml(daily, lambda document: next(iter(document["inputs"].values())).update(virtual=False))
+    expected = direct(daily).load()
+    (daily.parent / "data/3.nc").unlink()
+    with pytest.raises(VirtualMDPError, match=r"would delete the values.*data/3\.nc"):
+        build(daily)
+    xr.testing.assert_equal(open_dataset(daily), expected)
 
 
 @pytest.mark.slow

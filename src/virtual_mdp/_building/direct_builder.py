@@ -3,30 +3,37 @@
 import contextlib
 import datetime
 import importlib.metadata
+import tempfile
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 from .._config.mdp_config import MdpConfig
 from .._core.digests import digest
-from .._core.errors import VirtualMDPError, listing, warn
+from .._core.errors import BuildNeededError, ConfigError, VirtualMDPError, listing, warn
 from .._core.process import looking_at
 from .._core.tasks import Runner
 from .._datastore.build_directory import DATASET, INDEX, LEDGER, Build, usable_build
 from .._datastore.datastore import Datastore
-from .._datastore.direct_opening import code_of, existing_copy, expanded_paths, made_from, open_direct
+from .._datastore.direct_opening import code_of, expanded_paths, made_from, open_direct
+from .._datastore.earlier_builds import FOUND_RIGHT, is_in_doubt, keep_earlier_points
+from .._datastore.interiors import files_by_input, interior_config, interior_plan
 from .._datastore.manifest import BuildContent, StoredEntry, Surroundings
 from .._datastore.stored_features import with_stored
+from .._datastore.unwritten_values import doubtful_series, series_to_mask
 from .._datastore.views import all_columns
 from .._datastore.write_protection import refuse_overlap_with
 from .._direct.assemble import adopted_points, assemble, file_list
 from .._direct.cropping import crop
-from .._direct.parsed_config import parse
+from .._direct.parsed_config import parse, refuse_idle_keys
+from .._direct.range_selection import input_ranges
 from .._direct.run_index import read_runs, write_runs
 from .._direct.scanning import Scanner, renewed_testimony
 from .._direct.source_files import FoundFile
 from .._evidence.outline import all_features
 from .._evidence.survey import Survey
-from .._formats.file_series import FileList, SourceFile
+from .._formats.file_series import FileList, SeriesName, SourceFile
 from .._formats.mdp_dataset import open_mdp_dataset
 from .._plan.plan import Plan
 from .._statistics.compute import with_computed
@@ -38,7 +45,6 @@ from .._storage.urls import without_secrets
 from .._writing.skeleton import notes_of, write_skeleton
 from .builder import Builder, libraries
 from .feature_storing import store_features
-from .interiors import files_by_input, interior_config, interior_plan
 from .publishing import Workplace
 
 
@@ -69,7 +75,16 @@ class DirectBuilder(Builder):
             return None
         # The statistics are of the grid before cropping, so the ledger covers all of that.
         measured = read_runs(datastore.plan, self._config, build.directory / INDEX, uncropped=True)
-        return datastore if self._confirm(build, all_features(measured), {}) else None
+        if is_in_doubt(build) and doubtful_series(measured) and self._takes_unwritten_values(build):
+            return None
+        renewed = FOUND_RIGHT if build.is_of_version_0_1 else {}
+        return datastore if self._confirm(build, all_features(measured), renewed) else None
+
+    def _takes_unwritten_values(self, build: Build) -> bool:
+        """Tell whether a new build would mask a variable. Only a new scan shows which have a `_FillValue`."""
+        with tempfile.TemporaryDirectory(prefix="vmdp-") as directory:
+            whole = assemble(self._config, self._parsed, self._files, self._scanner, Path(directory))
+            return bool(series_to_mask(whole, self._survey(all_features(whole), build)))
 
     def _confirm_index(self, build: Build) -> bool:
         """Tell whether a new scan would give the build's index. If so, the index gets the present stamps."""
@@ -119,14 +134,35 @@ class DirectBuilder(Builder):
         except VirtualMDPError:
             return {}
 
-    def _fingerprint(self, previous: Build | None) -> str:
+    def _corrections(self, masked: Collection[SeriesName]) -> list[str]:
+        """Name what version 0.1 did otherwise for this config. Its results must not share their name."""
+        parsed = self._parsed
+        keys = {
+            key
+            for given in parsed.inputs.values()
+            for stated in input_ranges(given, parsed.output).values()
+            for key, _ in stated
+            if not key.startswith("coord_ranges.")
+        }
+        return sorted([*keys, *(series.variable for series in masked), *(["ring"] if self._interior else [])])
+
+    def _opens(self) -> bool:
+        try:
+            self.open()
+        except BuildNeededError:
+            return False
+        return True
+
+    def _fingerprint(self, previous: Build | None, masked: Collection[SeriesName]) -> str:
         """Hash the config and the sources' stamps, or keep the previous fingerprint while its stamps fit."""
         interior = self._surroundings()["interior"]
-        old_records = self._previous_records(previous)
+        old_records, corrections = self._previous_records(previous), self._corrections(masked)
+        is_corrected = corrections and previous and is_in_doubt(previous) and (masked or not self._opens())
         records = {name: [file.record for file in found] for name, found in self._files.items()}
         if (
             previous
             and old_records
+            and not is_corrected
             and previous.manifest["interior"] == interior
             and previous.manifest.get("coords_from") == self._adopted_digest
             and all(_same_files(old_records[name], records[name]) for name in records)
@@ -137,37 +173,49 @@ class DirectBuilder(Builder):
             for name, of_input in records.items()
         }
         adopted = [self._adopted_digest] if self._adopted_digest else []
-        return f"v1-{digest(made_from(self._config), files, interior, *adopted)[:16]}"
+        return f"v1-{digest(made_from(self._config), files, interior, *adopted, *corrections)[:16]}"
 
     def check(self) -> None:
         config = self._config
         sources = (file.location for found in self._files.values() for file in found)
         refuse_overlap_with(config.build_path, sources, "build_path")
-        if gone := self._vanished_sources():
+        refuse_idle_keys(self._parsed, config)
+        for name, gone in self._vanished_sources().items():
+            if not config.input_keys(name).virtual:
+                raise ConfigError(
+                    f"sources of inputs.{name} are gone, and a new build would delete the values that the "
+                    f"present one stores of them: {listing(gone, most=5)}.",
+                    f"Restore them, or keep that build. To do without them, delete {config.build_path}.",
+                )
             warn(
                 f"{config.path}: sources of the previous build are gone, and left out: "
-                f"{listing(dict.fromkeys(gone), most=5)}."
+                f"{listing(gone, most=5)}."
             )
-        if copy := existing_copy(config):
-            warn(f"{config.path}: {copy} exists, and is what opens until it is moved or deleted.")
 
-    def _vanished_sources(self) -> list[str]:
+    def _vanished_sources(self) -> dict[str, list[str]]:
+        """Return the files of the previous build that are no longer among the sources, by input."""
         previous = usable_build(self._config.build_path, self._config.path)
-        gone = []
+        vanished = {}
         for name, records in self._previous_records(previous).items():
             present = {file.record.path for file in self._files[name]}
-            gone += [record.path for record in records if record.path not in present]
-        return gone
+            if gone := [record.path for record in records if record.path not in present]:
+                vanished[name] = gone
+        return vanished
 
     def write(self, workplace: Workplace) -> BuildContent:
         config, directory = self._config, workplace.directory
         whole = assemble(config, self._parsed, self._files, self._scanner, directory / INDEX)
         check_requests(whole)
         survey = self._survey(all_features(whole), workplace.previous)
+        if masked := series_to_mask(whole, survey):
+            whole = assemble(config, self._parsed, self._files, self._scanner, directory / INDEX, masked)
+            survey = self._survey(all_features(whole), workplace.previous)
+        if workplace.previous:
+            keep_earlier_points(workplace.previous)
         plan, stored_entries = self._measure_and_store(whole, workplace, survey)
         survey.write_ledger(directory / LEDGER)
         plan = replace(plan, coords=plan.coords.assign_attrs(self._dataset_attrs()))
-        fingerprint = self._fingerprint(workplace.previous)
+        fingerprint = self._fingerprint(workplace.previous, masked)
         write_runs(plan, whole if self._interior else None, directory / INDEX)
         write_skeleton(plan, notes_of(plan, fingerprint), directory / DATASET, None)
         surroundings = self._surroundings()

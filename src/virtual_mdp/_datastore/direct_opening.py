@@ -1,50 +1,25 @@
 """Opening the build of an mdp config."""
 
-import fnmatch
 import os
 from dataclasses import replace
-from pathlib import Path
 
 from .._config.mdp_config import MdpConfig, entries, lookup
 from .._core.digests import digest
-from .._core.errors import DataError
+from .._core.errors import DataError, StaleBuildError
 from .._core.function_lookup import code_digest, running_code
-from .._direct.locations import stated_paths
 from .._direct.run_index import read_runs
 from .._evidence.guards import guard_plan
-from .._formats.mdp_dataset import NotMdpDatasetError, open_mdp_dataset
-from .._formats.registry import open_base
+from .._formats.mdp_dataset import open_mdp_dataset
 from .._plan.plan import Plan
 from .._storage.stores import DirectoryStore
 from .._storage.urls import real_place, redact
-from .build_directory import DATASET, INDEX, POINTER, Build, damaged, fresh_build, stale
+from .build_directory import DATASET, INDEX, Build, damaged, fresh_build, stale
+from .copies import copy_beside
+from .copies import existing_copy as existing_copy
 from .datastore import Datastore
+from .earlier_builds import checked_plan
 from .manifest import MadeFrom
 from .stored_features import open_stored, with_stored
-
-
-def existing_copy(config: MdpConfig) -> Path | None:
-    """Find the copy that mdp wrote for a config. `icon.zarr` beside `icon.yaml` may be a source instead."""
-    return next(
-        (path for path in config.dataset_paths if path.exists() and not _is_source(path, config)), None
-    )
-
-
-def _is_source(path: Path, config: MdpConfig) -> bool:
-    patterns = [pattern.rpartition("::")[2] for pattern in stated_paths(config)]
-    real_path = str(path.resolve())
-    if not any(
-        os.path.realpath(pattern) == real_path or fnmatch.fnmatch(str(path), pattern) for pattern in patterns
-    ):
-        return False
-    if (config.build_path / POINTER).exists():
-        return True
-    # mdp takes an input's path from the working directory, so it may have meant another of that name.
-    try:
-        open_base(str(path), {}, config.document)
-    except DataError as error:
-        return isinstance(error, NotMdpDatasetError)
-    return False
 
 
 def _functions(config: MdpConfig) -> list[str]:
@@ -86,12 +61,24 @@ def _plan_of(config: MdpConfig, build: Build) -> Plan:
         recorded = build.manifest.get("expanded_paths", {})
         if any(recorded.get(text, path) != path for text, path in expanded_paths(config).items()):
             raise stale(config.path, "an environment variable in an input's path changed")
+    plan = checked_plan(config, build, plan)
+    if build.ledger:
         plan = guard_plan(plan, build.ledger)
     return with_stored(plan, open_stored(build.root, build.manifest["stored"], build.ledger))
 
 
 def open_direct(config: MdpConfig) -> Datastore:
     """Raises BuildNeededError unless the config has a build that fits it."""
+    try:
+        return _open(config)
+    except StaleBuildError as error:
+        if copy := copy_beside(config):
+            other_way = f"To open {copy} instead, whose numbers may differ, delete {config.build_path}."
+            raise StaleBuildError(error.cause, f"{error.remedy} {other_way}", where=error.where) from None
+        raise
+
+
+def _open(config: MdpConfig) -> Datastore:
     build = fresh_build(config.build_path, config.path, made_from(config), "its references and statistics")
     try:
         plan = _plan_of(config, build)

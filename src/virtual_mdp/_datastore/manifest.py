@@ -62,6 +62,7 @@ class BuildContent(TypedDict):
     coords_from: NotRequired[str | None]
     code: NotRequired[dict[str, str]]  # the digests of the user's code with its helpers, by function
     expanded_paths: NotRequired[dict[str, str]]  # digests of the paths with variables, and of where they led
+    found_right_by: NotRequired[str]  # the version that has checked a build of 0.1
     index: NotRequired[list[str]]  # the names of the files in its `index` directory
 
 

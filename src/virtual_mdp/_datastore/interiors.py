@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 from .._config.loading import load_config
 from .._config.mdp_config import MdpConfig, entries
 from .._core.errors import ConfigError, in_file
-from .._datastore.direct_opening import existing_copy
 from .._direct.assemble import assemble
 from .._direct.cropping import crop
 from .._direct.locations import find_one
@@ -16,6 +15,7 @@ from .._direct.scanning import Scanner
 from .._direct.source_files import FoundFile, find_files
 from .._formats.registry import open_base
 from .._plan.plan import Plan
+from .copies import existing_copy
 
 #: mdp's own `Config`, which has no types that can be checked.
 ParsedByMdp: TypeAlias = Any

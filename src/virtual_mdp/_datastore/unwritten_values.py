@@ -1,0 +1,118 @@
+"""Finding the NetCDF variables that hold the default fill value among the values that a Plan reads.
+
+Only those are masked. The others keep their dtype and the quickest way to be read, and exports can refer
+to their chunks.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from .._core.arrays import Array
+from .._evidence.outline import all_features
+from .._evidence.survey import Survey
+from .._formats.default_fill import UnwrittenValueError
+from .._formats.file_series import FileSeries, SeriesName
+from .._plan.features import Feature
+from .._plan.plan import Plan
+from .._plan.stored_arrays import Source
+from .._plan.stored_run import Stored, stored_runs
+from .._reading.batches import batchings
+from .._reading.reader import Reader
+from .._statistics.cached_moments import summarise
+from .._statistics.moments import MAX, MIN
+from .._statistics.passes import unbroken_steps
+
+
+def doubtful_series(plan: Plan) -> list[FileSeries]:
+    """List the variables that would give the default fill value as data, if they held it."""
+    sources = dict.fromkeys(run.source for run in stored_runs(all_features(plan)))
+    return [source for source in sources if isinstance(source, FileSeries) and source.unmasked_fills()]
+
+
+def series_to_mask(plan: Plan, survey: Survey) -> set[SeriesName]:
+    """The extremes of the fields tell where to look. They are cached, and the statistics need them anyway."""
+    found = set()
+    fills = {series: series.unmasked_fills() for series in doubtful_series(plan)}
+    for reader in _doubtful_readers(plan, fill_missing=not plan.requests):
+        along = reader.features[0].along
+        unbroken = unbroken_steps(plan.size(along), plan.gaps) if along else np.zeros(1, int)
+        needs = [(0, np.arange(len(unbroken)))]
+        by_feature = summarise(reader, needs, unbroken, survey, partial(_steps_that_reach, fills))
+        for feature, steps in zip(reader.features, by_feature, strict=True):
+            name = _series_of(feature).name
+            if name not in found and _holds_default_fill(replace(reader, features=(feature,)), steps):
+                found.add(name)
+    return found
+
+
+def holds_default_fill(plan: Plan) -> bool:
+    """Tell by reading the doubtful variables whole, with no cache."""
+    return any(
+        _holds_default_fill(reader, np.arange(reader.features[0].length))
+        for reader in _doubtful_readers(plan, fill_missing=True)
+    )
+
+
+def refusing_default_fill(plan: Plan) -> Plan:
+    """Return the Plan whose reads raise UnwrittenValueError in place of giving the default fill value."""
+    return plan.map_features(_refusal(doubtful_series(plan)))
+
+
+def _refusal(doubtful: Iterable[FileSeries]) -> Callable[[Feature], Feature]:
+    refusing: dict[Source, Source] = {
+        series: replace(series, refuses_default_fill=True) for series in doubtful
+    }
+    return lambda feature: feature.map_stored(
+        lambda run: replace(run, source=refusing.get(run.source, run.source))
+    )
+
+
+def _doubtful_readers(plan: Plan, fill_missing: bool) -> Iterator[Reader]:
+    """Yield readers of the doubtful variables themselves, also where only derived variables take them."""
+    doubtful = set(doubtful_series(plan))
+    for name, category in plan.categories.items():
+        reader, by_dims = Reader.of(plan, name), dict[tuple[object, ...], list[Feature]]()
+        for feature in category.features:
+            # A direct datastore's feature has one run, or none if format 1 stored it.
+            operands = [operand for run in feature.runs for operand in run.operands.values()]
+            for source in operands or [feature]:
+                run = next(iter(source.runs), None)
+                if isinstance(run, Stored) and run.source in doubtful:
+                    run = replace(run, fill_missing=run.fill_missing or fill_missing)
+                    by_dims.setdefault((source.dims, source.dtype), []).append(replace(source, runs=(run,)))
+        for features in by_dims.values():
+            sizes = {dim: plan.size(dim) for dim in features[0].dims}
+            yield replace(reader, features=tuple(features), sizes=sizes)
+
+
+def _series_of(feature: Feature) -> FileSeries:
+    source = next(stored_runs([feature])).source
+    assert isinstance(source, FileSeries)
+    return source
+
+
+def _steps_that_reach(
+    fills: Mapping[FileSeries, list[float]], feature: Feature, moments: Mapping[int, Array]
+) -> Array:
+    """Return the time steps with a field whose range includes what the default fill value is read as."""
+    values = np.sort(np.array(fills[_series_of(feature)], float))
+    lowest, highest = moments[0][..., MIN], moments[0][..., MAX]
+    reaches = np.searchsorted(values, highest, "right") > np.searchsorted(values, lowest)
+    return np.flatnonzero(reaches.reshape(len(reaches), -1).any(1))
+
+
+def _holds_default_fill(reader: Reader, steps: Array) -> bool:
+    if not len(steps):
+        return False
+    along, refusing = reader.features[0].along, _refusal(map(_series_of, reader.features))
+    reader = replace(reader, features=tuple(map(refusing, reader.features)))
+    try:
+        for batching in batchings(reader):
+            for batch in batching.batches(steps):
+                reader.read({along: batch} if along else None, np.array(batching.columns))
+    except UnwrittenValueError:
+        return True
+    return False
