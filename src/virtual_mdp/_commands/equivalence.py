@@ -11,6 +11,7 @@ from .._core import times
 from .._core.arrays import Array
 from .._core.errors import ConfigError
 from .._core.tasks import Runner
+from .._core.units import same_units
 from .._datastore.label_parsing import parse_labels
 from .._operations import labels
 from .._operations.label_arrays import label_kind
@@ -155,7 +156,7 @@ def _difference_in_features(copy: Plan, view: Plan) -> str | None:
             return f"{name} is {category.dtype}, against {view.categories[name].dtype}"
         for feature, counterpart in zip(category.features, view.categories[name].features, strict=True):
             copy_units, view_units = feature.attrs.get("units"), counterpart.attrs.get("units")
-            if copy_units != view_units:
+            if not same_units(copy_units, view_units):
                 return f"{name} {feature.name} has the units '{copy_units}', against '{view_units}'"
     return None
 

@@ -8,6 +8,7 @@ from .._config.yaml_writing import inline_yaml
 from .._core import times
 from .._core.errors import ConfigError
 from .._core.type_aliases import JsonObject
+from .._core.units import same_units
 from .._formats.forecast_names import is_lead, is_member
 from .._formats.scan import PRESENT
 from .._formats.traits import differing_aspect, shared_traits
@@ -17,10 +18,6 @@ from .parts import Part
 
 # Scalar coordinates that say how a file was made, and so may differ between the files of a variable.
 BOOKKEEPING = ("expver",)
-_SPELLINGS = {
-    **dict.fromkeys(("millibars", "millibar", "mbar", "mb"), "hpa"),
-    **dict.fromkeys(("metres", "meters", "metre", "meter"), "m"),
-}
 
 
 def is_of_no_level(name: str, scalar: xr.Variable) -> bool:
@@ -34,7 +31,7 @@ def other_units(name: str, expected: xr.Variable, found: xr.Variable) -> str | N
     units = [labels.attrs.get("units") for labels in (expected, found)]
     if units[0] == units[1] or None in units or is_geographic(name, expected):
         return None
-    if len({_SPELLINGS.get(str(text).lower(), str(text).lower()) for text in units}) == 1:
+    if same_units(*units) or str(units[0]).lower() == str(units[1]).lower():
         return None
     return f"{name} in '{units[1]}', not '{units[0]}'"
 
@@ -103,7 +100,7 @@ def _difference(first: Part, other: Part, tiled: Collection[str]) -> str | None:
     if first_sizes != other_sizes:
         return f"the shape {other_sizes}, not {first_sizes}"
     units, units_of_other = (part.variable.attrs.get("units") for part in (first, other))
-    if units != units_of_other:
+    if not same_units(units, units_of_other):
         return f"the units '{units_of_other}', not '{units}'"
     for name, expected in first.coords.items():
         found = other.coords.get(name)

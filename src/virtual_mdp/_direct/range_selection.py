@@ -11,6 +11,7 @@ from .._config.schema import label_texts
 from .._core import times
 from .._core.arrays import Array, as_indexer
 from .._core.errors import ConfigError, listing, suggest
+from .._core.units import same_units
 from .._operations import labels
 from .._operations.selectors import Keep
 from .._plan.axis import Axis
@@ -153,7 +154,7 @@ class InputSelection:
         """Find the listed values, in the order given. Their units must be the data's."""
         key, selection = f"{self.levels_key}.{dim}", self.levels[dim]
         units = available.attrs.get("units")
-        if units is not None and str(units) != selection.units:
+        if units is not None and not same_units(units, selection.units):
             raise ConfigError(
                 f"{key}.units is {selection.units}, but {self.owner} has {dim} in {units}.",
                 f"Give the values in {units}, and set `units: '{units}'`.",

@@ -8,6 +8,7 @@ import xarray as xr
 from ..._core import times
 from ..._core.arrays import Array, stretches
 from ..._core.errors import listing
+from ..._core.units import same_units
 from ..._plan.features import GRID, Category, Feature
 from ..._plan.plan import Plan
 from ..._plan.statistic_origins import StatisticKey
@@ -36,7 +37,7 @@ def in_features(first: Plan, second: Plan, name: str) -> Iterator[str]:
         yield f"{categories[0].dtype} in A, {categories[1].dtype} in B"
     for feature in common:
         units = [side[feature].attrs.get("units", "") for side in features]
-        if units[0] != units[1]:
+        if not same_units(*units):
             yield f"{feature} is in '{units[0]}' in A, and in '{units[1]}' in B"
 
 

@@ -1,0 +1,82 @@
+"""What the units of a field mean, however they are spelled.
+
+pint does the reading. It takes a while to import, so equal spellings are compared without it.
+"""
+
+import functools
+import math
+import re
+from typing import Any
+
+from .warning_filters import quiet_libraries
+
+# Spellings from GRIB's tables and from real files, which pint would refuse or take for something else.
+_RESPELLINGS = {
+    r"^(\(0 ?- ?1\)|0 ?- ?1|proportion|fraction|numeric|unitless|none|~|-)$": "1",
+    r"^mb$": "millibar",
+    r"^hpa$": "hPa",
+    r" of water equivalent$": "",
+    r"^deg(rees?)?[ _.]*true$": "degree",
+    r"^(deg(rees?)?|°)[ _.]*(c|celsius)$": "degC",
+    r"^(deg(rees?)?|°)[ _.]*(k|kelvin)$": "K",
+    r"^(deg(rees?)?|°)[ _.]*(f|fahrenheit)$": "degF",
+    r"^deg(rees?)?\.?$": "degree",
+    r"^ms(\*\*|\^)?-1$": "m s-1",
+    r"^(W|J|N|kg)m(?=(\*\*|\^)?-[23])": r"\1 m",
+    # UDUNITS also multiplies with a dot.
+    r"(?<=[a-z\d])\.(?=[a-z])": " ",
+}
+# pint would work out 9**9**9.
+_POWER_OF_A_NUMBER = re.compile(r"[\d)]\s*(\*\*|\^)")
+_LONGEST_TEXT = 100
+
+
+def same_units(first: object, second: object) -> bool:
+    """Tell whether a number means the same in both. Absent units are the same as empty ones."""
+    texts = [str(units or "").strip() for units in (first, second)]
+    if texts[0] == texts[1]:
+        return True
+    scales = [_scale(text) for text in texts]
+    if scales[0] is None or scales[1] is None:
+        return False
+    (dimension, *numbers), (other_dimension, *other_numbers) = scales[0], scales[1]
+    return dimension == other_dimension and all(map(math.isclose, numbers, other_numbers))
+
+
+def measures_the_same_as(units: str, *examples: str) -> bool:
+    """Tell whether `units` could be converted to one of the examples, as mm can to m."""
+    scale = _scale(units.strip())
+    return scale is not None and any(
+        (other := _scale(example)) and other[0] == scale[0] for example in examples
+    )
+
+
+def are_known(units: str) -> bool:
+    return bool(units.strip()) and _scale(units.strip()) is not None
+
+
+def full_turn_in(units: str) -> float | None:
+    """Return 360 for degrees and 2 pi for radians. Return None for units that are not of an angle."""
+    if not measures_the_same_as(units, "radian"):
+        return None
+    scale = _scale(units.strip())
+    return None if scale is None else float(f"{math.tau / scale[2]:.15g}")
+
+
+@functools.lru_cache(maxsize=1024)
+def _scale(text: str) -> tuple[Any, float, float] | None:
+    """Return the SI units that `text` stands for, and what its 0 and its 1 are in those."""
+    if len(text) > _LONGEST_TEXT or _POWER_OF_A_NUMBER.search(text):
+        return None
+    for pattern, replacement in _RESPELLINGS.items():
+        text = re.sub(pattern, replacement, text, flags=re.IGNORECASE)
+    with quiet_libraries():
+        from cf_xarray.units import units as registry
+
+    try:
+        one: Any = registry.Quantity(registry.parse_expression(text or "1"))
+        zero, unit = (registry.Quantity(number, one.units).to_base_units() for number in (0, one.magnitude))
+        return frozenset(unit.unit_items()), float(zero.magnitude), float(unit.magnitude)
+    except Exception:
+        # pint's parser raises all sorts of things.
+        return None
