@@ -31,6 +31,13 @@ _AT_SURFACE = {
     "lwrad": (310, 35, "W m-2"),
 }
 _FORCING = {"swrad": (160, 50, "W m-2")}
+# These tell which way the winds point.
+_LONG_NAMES = {
+    "u": "eastward wind",
+    "v": "northward wind",
+    "u10m": "eastward wind at 10 m",
+    "v10m": "northward wind at 10 m",
+}
 _SPACING_METRES = 2500.0
 _METRES_PER_DEGREE = 111_200
 
@@ -99,7 +106,11 @@ def _level_dataset(coords: xr.Dataset, pressures: list[int], random: np.random.G
     dataset = coords.assign_coords(level=("level", pressures, {"units": "hPa"}))
     for name, (typical, spread, units) in _ON_LEVELS.items():
         values = np.stack([_red_noise(random, shape, typical, spread) for _ in pressures], axis=1)
-        dataset[name] = (("time", "level", "y", "x"), values, {"units": units, "long_name": name})
+        dataset[name] = (
+            ("time", "level", "y", "x"),
+            values,
+            {"units": units, "long_name": _LONG_NAMES.get(name, name)},
+        )
     return dataset
 
 
@@ -108,7 +119,11 @@ def _surface_dataset(coords: xr.Dataset, random: np.random.Generator) -> xr.Data
     dataset = coords.copy()
     for name, (typical, spread, units) in {**_AT_SURFACE, **_FORCING}.items():
         values = _red_noise(random, (steps, ny, nx), typical, spread)
-        dataset[name] = (("time", "y", "x"), values, {"units": units, "long_name": name})
+        dataset[name] = (
+            ("time", "y", "x"),
+            values,
+            {"units": units, "long_name": _LONG_NAMES.get(name, name)},
+        )
     height = _red_noise(random, (1, ny, nx), 0, 150)[0]
     height -= np.median(height)  # Half of the domain becomes sea.
     is_land = height > 0
