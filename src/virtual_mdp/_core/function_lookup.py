@@ -37,7 +37,7 @@ def _require_allowed(name: str, module: str) -> None:
 def find_function(name: str) -> UserFunction:
     """Import the function with this dotted name. Raises ConfigError unless its module is allowed."""
     function = _look_up(name)
-    if _is_built_in(name):
+    if _checked_is_built_in(name):
         return function
     # This may reload a module that Python took from an old .pyc, so the function is looked up again.
     program_of(_modules_of(name, function))
@@ -50,7 +50,7 @@ def code_digest(name: str) -> str:
     It changes when the module is edited, other than in comments and layout. Raises ConfigError if the module
     or one of its helpers was edited after this process imported it.
     """
-    if _is_built_in(name):
+    if _checked_is_built_in(name):
         return ""
     forget_library_objects()
     modules = _modules_of(name, _look_up(name, check_edits=True))
@@ -67,7 +67,7 @@ def running_code(name: str) -> str:
     It covers helper modules, and is equal in every process that loaded the same sources, wherever they lie.
     It is cheap enough for every read, and changes with a reload but not with an edit alone.
     """
-    if _is_built_in(name):
+    if _checked_is_built_in(name):
         return ""
     function = _look_up(name)
     program = program_of(_modules_of(name, function))
@@ -79,7 +79,7 @@ def running_code(name: str) -> str:
 
 def library_of(name: str) -> str:
     """Name the versions of the packages behind a built-in function. Return "" for a user's function."""
-    return _library_versions() if _is_built_in(name) else ""
+    return _library_versions() if _checked_is_built_in(name) else ""
 
 
 @functools.cache
@@ -88,13 +88,14 @@ def _library_versions() -> str:
     return f"mllam-data-prep {mdp_version}, virtual-mdp {_LAST_CHANGE_OF_OUR_FUNCTIONS}"
 
 
-def _is_built_in(name: str) -> bool:
+def is_built_in(name: str) -> bool:
+    return _is_within(name.rpartition(".")[0], _BUILT_IN_MODULES)
+
+
+def _checked_is_built_in(name: str) -> bool:
     """Raises ConfigError if the function is neither built in nor in an allowed module."""
-    module = name.rpartition(".")[0]
-    if _is_within(module, _BUILT_IN_MODULES):
-        return True
-    _require_allowed(name, module)
-    return False
+    _require_allowed(name, name.rpartition(".")[0])
+    return is_built_in(name)
 
 
 def _defining_module(name: str, function: UserFunction) -> str:
@@ -131,7 +132,7 @@ def _look_up(name: str, check_edits: bool = False) -> UserFunction:
 
 def _import(name: str, module: str) -> ModuleType:
     try:
-        return importlib.import_module(module) if _is_built_in(name) else import_module(module)
+        return importlib.import_module(module) if _checked_is_built_in(name) else import_module(module)
     except ImportError as error:
         raise ConfigError(
             f"the function {name} cannot be imported ({error}).",

@@ -1,5 +1,7 @@
 """Wording shared by messages and reports."""
 
+import json
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,6 +19,11 @@ def size_text(count: float) -> str:
 def command_text(*words: object) -> str:
     """Quote a command, within backticks, so that it can be pasted into a shell."""
     return f"`{shlex.join(str(word) for word in words)}`"
+
+
+def yaml_name(name: str) -> str:
+    """Quote a name, unless it can stand as it is in a list in a config."""
+    return name if re.fullmatch(r"\w[\w.-]*", name) and name.lower() != "null" else json.dumps(name)
 
 
 def jsonable(value: object) -> Any:

@@ -4,15 +4,17 @@ import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import xarray as xr
 
 from .._config.schema import DirectInputKeys
+from .._core import times
 from .._core.errors import ConfigError, listing, suggest
 from .._formats.default_fill import masked
 from .._formats.file_series import FileList, FileSeries, SeriesName
 from .._formats.scan import FRAME, PRESENT, Scan, ScanRequest
 from .._operations.adoption import Points, with_points
-from .._plan.features import GRID
+from .._plan.features import GRID, LEAD
 from .lining_up import LinedUp, Rules, line_up
 from .parsed_config import ParsedInput, ParsedOutput, mapped_dims
 from .parts import Part, part_of
@@ -125,6 +127,22 @@ class InputVariables:
         if key not in self._lined_up:
             self._lined_up[key] = self._line_up(name, levels)
         return self._lined_up[key]
+
+    def step_in_files(self, name: str) -> int | None:
+        """Return the variable's usual step in time, or between lead times, before any was left out."""
+        leads = self.config.dim_mapping.get(LEAD)
+        dim = str(leads.dim if leads else self.request.time)
+        ticks = []
+        for labels in (part.coords[dim] for part in self._parts_of(name) if dim in part.coords):
+            moments = (
+                labels.data
+                if times.is_dates(labels.data)
+                else times.as_durations(labels.data, labels.attrs.get("units"))
+            )
+            if moments is None:
+                return None
+            ticks.append(times.ticks(moments).ravel())
+        return times.usual_step(np.unique(np.concatenate(ticks))) if ticks else None
 
     def series(self, name: str, lined_up: LinedUp) -> FileSeries:
         """Return what a run reads the variable from. The first call for it writes its index."""

@@ -14,13 +14,15 @@ from .._core.function_lookup import running_code
 from .._core.type_aliases import JsonObject
 from .._operations.label_arrays import nearly_same
 from .._plan.computed_run import Computed
-from .._plan.features import Feature, IndexMap, feature_attrs, ordered_dims
+from .._plan.features import LEAD, Feature, IndexMap, feature_attrs, ordered_dims
+from .._plan.kinds.kind import Kind
 from .._plan.stored_run import Stored
 from .._reading.probing import probe
 from .dim_mapping import DimMapper, Mapped
 from .input_variables import InputVariables
 from .lining_up import POSITION, LinedUp
 from .parsed_config import ParsedDerivedVariable, ParsedOutput, operands
+from .variable_kinds import kind_of_variable
 
 # Marks a coordinate that is an argument of a derived variable, while it goes through the mapping.
 _OPERAND = "_operand_"
@@ -91,7 +93,11 @@ class InputBuilder:
             self._stored_run(name, lined_up, POSITION, mapped, number)
             for number in range(mapped.feature_count)
         ]
-        return self._variable_features(key, mapped, runs, lined_up.attrs)
+        return self._variable_features(key, mapped, runs, lined_up.attrs, self._kind(name, lined_up))
+
+    def _kind(self, name: str, lined_up: LinedUp) -> Kind:
+        kind = kind_of_variable(lined_up, is_forecast=LEAD in self._config.dim_mapping)
+        return replace(kind, period=kind.period or self._variables.step_in_files(name))
 
     def _stored_run(
         self, name: str, lined_up: LinedUp, position_prefix: str, mapped: Mapped, number: int
@@ -128,7 +134,7 @@ class InputBuilder:
             coords = coords.assign_coords(
                 {f"{feature_dim}_{attr}": (feature_dim, [str(attrs[attr])] * len(runs))}
             )
-        return self._variable_features(key, mapped._replace(coords=coords), runs, attrs)
+        return self._variable_features(key, mapped._replace(coords=coords), runs, attrs, Kind())
 
     def _operand_coords(self, derived: ParsedDerivedVariable, key: str) -> xr.Dataset:
         """Put the coordinates of all operands together. Each operand keeps positions of its own."""
@@ -212,7 +218,7 @@ class InputBuilder:
         return dims, self._time_dim if self._time_dim in dims else None
 
     def _variable_features(
-        self, key: str, mapped: Mapped, runs: Sequence[_TypedRun], attrs: JsonObject
+        self, key: str, mapped: Mapped, runs: Sequence[_TypedRun], attrs: JsonObject, kind: Kind
     ) -> VariableFeatures:
         coords, feature_dim, unmapped = mapped
         coords = coords.drop_vars(
@@ -224,7 +230,9 @@ class InputBuilder:
         features = []
         for number, (name, (dtype, run)) in enumerate(zip(coords[feature_dim].values, runs, strict=True)):
             described_as = feature_attrs(coords, feature_dim, number)
-            features.append(Feature(str(name), dims, dtype, along, (run,), described_as, store=self._store))
+            features.append(
+                Feature(str(name), dims, dtype, along, (run,), described_as, kind=kind, store=self._store)
+            )
         return VariableFeatures(key, coords, feature_dim, features, attrs, unmapped)
 
 

@@ -176,6 +176,7 @@ def _variable_to_json(variable: ScannedVariable, keep: Callable[[Array], str]) -
         "layout": variable.layout,
         "traits": variable.traits,
         "grid_keys": variable.grid_keys,
+        "periods": variable.periods,
         "table": keep(variable.table),
         "coords": {
             name: [coord.dims, keep(coord.data), coord.attrs] for name, coord in variable.coords.items()

@@ -21,7 +21,9 @@ from .._core.errors import DataError, VirtualMDPError, listing
 from .._core.library_internals import array_metadata
 from .._core.type_aliases import Json, JsonObject
 from .._core.warning_filters import quiet_libraries
+from .._plan.kinds.kind import Kind
 from .._storage.files import RefusedError
+from .anemoi_kinds import anemoi_kind
 from .zarr_view import ZarrView, check_safe_to_read
 
 DATA = "data"
@@ -78,6 +80,7 @@ class AnemoiMetadata:
     data: JsonObject  # the `.zarray` or `zarr.json` of `data`
     dtype: np.dtype[Any]
     variables: tuple[Variable, ...]
+    kinds: tuple[Kind, ...]  # of the variables
     dates: Array  # of every slot, also those that are missing
     is_missing: Array
     latitudes: Array
@@ -125,11 +128,13 @@ class _MetadataReader:
     def read(self) -> AnemoiMetadata:
         data = self._data()
         slots, variable_count, _, points = data.shape
-        dates = self._dates(slots)
+        dates, variables = self._dates(slots), self._variables(variable_count)
+        described = self._attributes.get("variables_metadata") or {}
         return AnemoiMetadata(
             data=array_metadata(data),
             dtype=data.dtype.newbyteorder("="),
-            variables=self._variables(variable_count),
+            variables=variables,
+            kinds=tuple(anemoi_kind(one.name, described.get(one.name, {})) for one in variables),
             dates=dates,
             is_missing=self._missing(dates),
             latitudes=self._values("latitudes", points, "points"),

@@ -121,8 +121,9 @@ def _with_category(
             along,
             (run,),
             {"units": variable.units, "long_name": variable.long_name},
+            kind=metadata.kinds[number],
         )
-        for variable, run in zip(variables, runs.values(), strict=True)
+        for variable, (number, run) in zip(variables, runs.items(), strict=True)
     )
     statistics = {
         key: xr.Variable(feature_dim, values[list(runs)])

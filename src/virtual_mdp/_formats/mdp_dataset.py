@@ -15,6 +15,7 @@ from .._core.errors import ConfigError, DataError
 from .._core.type_aliases import JsonObject
 from .._plan.features import Category, Feature, IndexMap, feature_attrs, ordered_dims
 from .._plan.grid import find_axes
+from .._plan.kinds.records import with_recorded_kinds
 from .._plan.notes import NOTES_ATTRIBUTE, Notes
 from .._plan.plan import Plan, time_step_of
 from .._plan.statistic_origins import StatisticKey, statistics_in
@@ -23,6 +24,7 @@ from .._plan.stored_run import Stored
 from .._storage.pins import Pin
 from .._storage.stores import Store
 from .base_kind import BaseKind, OpenedBase
+from .mdp_kinds import with_clocks
 from .mdp_lost_chunks import refuse_lost_small_chunks, with_expectation
 from .mdp_statistics import with_statistic_origins
 from .zarr_group import ZarrGroup, open_recorded_group
@@ -98,6 +100,7 @@ def open_mdp_dataset(
             frame, name, layout, dict(zip(feature_names, runs, strict=True)), statistics[name]
         )
     plan = with_statistic_origins(replace(frame, categories=categories), creation_config, notes)
+    plan = with_recorded_kinds(plan, notes.kinds) if notes else with_clocks(plan, creation_config)
     if not fill_missing and not notes:
         refuse_lost_small_chunks(group, dataset, plan, feature_dims)
     root_stamp = group.root.anchor.stamp if group.root.anchor else None

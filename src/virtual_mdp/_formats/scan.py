@@ -15,6 +15,7 @@ from .._core.text import jsonable
 from .._core.type_aliases import JsonObject
 from .conventions import as_numbers, packing_of
 from .labels import Labels
+from .source_kinds import stated_periods
 
 #: The name under which a scan holds the file's own dimensions and coordinates, as if they were a variable.
 FRAME = ""
@@ -54,6 +55,8 @@ class ScannedVariable:
     traits: Mapping[str, JsonObject] = field(default_factory=dict)
     #: The GRIB keys that describe its grid. They explain a difference, which only coordinates can show.
     grid_keys: JsonObject = field(default_factory=dict)
+    #: If CF bounds say what times it is summed over: the ticks of each start, of its end, and of its label.
+    periods: Sequence[Sequence[int]] = ()
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,7 @@ def scan_dataset(
     for name in dict.fromkeys(asked_for):
         if name in raw.variables:
             try:
-                variables[name] = (_scanned(name, raw.variables[name], labels, locate),)
+                variables[name] = (_scanned(name, raw, labels, locate),)
             except DataError as error:
                 if not request.all_variables:
                     raise
@@ -131,8 +134,9 @@ def scan_dataset(
 
 
 def _scanned(
-    name: str, stored: xr.Variable, labels: Labels, locate: Callable[[str], tuple[JsonObject, Array | None]]
+    name: str, raw: xr.Dataset, labels: Labels, locate: Callable[[str], tuple[JsonObject, Array | None]]
 ) -> ScannedVariable:
+    stored = raw.variables[name]
     if stored.dtype.kind not in "biuf":
         content = "text" if stored.dtype.kind in "SUOT" else f"{stored.dtype} values"
         raise DataError(f"its variable {name} holds {content}, and only numbers can be features")
@@ -144,6 +148,7 @@ def _scanned(
         dtype=decoded.dtype.name,
         attrs=jsonable(decoded.attrs),
         layout=jsonable({**layout, "packing": packing and asdict(packing)}),
+        periods=stated_periods(raw, stored, labels.on(stored.dims)),
     )
     return scanned if table is None else replace(scanned, table=table)
 

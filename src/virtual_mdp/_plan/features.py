@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from .._core.arrays import Array, Indices
+from .kinds.kind import Kind
 from .runs import Run
 from .statistic_origins import Origin, StatisticKey
 
@@ -38,10 +39,15 @@ class Feature:
     along: str | None  # the dimension that the runs follow; without one there is a single run
     runs: tuple[Run, ...]
     attrs: Mapping[str, str] = field(default_factory=dict)  # units, long_name
+    kind: Kind = field(default_factory=Kind, kw_only=True)
     origin: Origin | None = None  # of its statistics, if it has any
     store: bool = False  # the next build has to store it
     #: The ticks at which a window behind it is incomplete. Those steps go before a Plan is handed out.
     incomplete: frozenset[int] = frozenset()
+
+    @property
+    def units(self) -> str:
+        return self.attrs.get("units", "")
 
     @cached_property
     def run_edges(self) -> Array:

@@ -112,6 +112,11 @@ class Grid:
             {name: variable for name, variable in variables.items() if GRID in variable.dims}
         )
 
+    @property
+    def follows_meridians(self) -> bool:
+        """Whether its two axes are its latitudes and longitudes."""
+        return self.lat_lon is not None and set(self.axes) == set(self.lat_lon)
+
     def degrees(self, name: str) -> Array:
         """Give one of `lat_lon` for each point, in degrees."""
         variable = self.coords.variables[name].to_base_variable()

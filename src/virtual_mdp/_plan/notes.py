@@ -10,7 +10,7 @@ from .._core.type_aliases import Json, JsonObject
 
 LINEAGE_ATTRIBUTE = "virtual_mdp_lineage"
 NOTES_ATTRIBUTE = "virtual_mdp"
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Notes:
     fill_missing: bool = False
     refers_to: Sequence[JsonObject] = ()
     absent_arrays: Mapping[str, JsonObject] = field(default_factory=dict)
+    #: By category and feature. Version 1 has none.
+    kinds: Mapping[str, Mapping[str, JsonObject]] = field(default_factory=dict)
     format_version: int = _VERSION
 
     def to_json(self) -> str:

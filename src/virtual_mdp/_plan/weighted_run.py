@@ -83,6 +83,7 @@ class Weighted:
             describer.weights(weights),
             self.dtype.name,
             inputs,
+            *(weights.blend.recipe if weights.blend else ()),
         ]
 
     def field_ids(self, namer: FieldNamer, steps: Array) -> FieldIds:

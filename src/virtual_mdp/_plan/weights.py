@@ -19,6 +19,7 @@ import numpy as np
 
 from .._core.arrays import Array, Indices, as_indexer, compact
 from .._core.checksums import combined_checksum, values_checksum
+from .kinds.blends import Blend
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -45,6 +46,8 @@ class Weights:
     matrix: "csr_array"
     widths: tuple[int, ...]  # the number of each operand's columns
     reduction: Reduction
+    #: For a kind of field whose values cannot just be added up.
+    blend: Blend | None = None
 
     @classmethod
     def of(
@@ -63,9 +66,22 @@ class Weights:
             dim, _matrix(values[is_used], columns[is_used], starts, sum(widths)), tuple(widths), reduction
         )
 
+    @classmethod
+    def of_means(cls, dim: str, starts: Array, columns: Array, shares: Array, width: int) -> "Weights":
+        """For rows of uneven lengths. `starts` says where each begins, and its `shares` add up to 1."""
+        return cls(dim, _matrix(shares, columns, starts, width), (width,), "mean")
+
     @property
     def length(self) -> int:
         return int(self.matrix.shape[0])
+
+    def blended(self, blend: Blend | None) -> "Weights":
+        """Equal blends give the same object, so that features of one kind are cut and read together."""
+        return self._by_blend.setdefault(blend, replace(self, blend=blend)) if blend else self
+
+    @cached_property
+    def _by_blend(self) -> "dict[Blend, Weights]":
+        return {}
 
     @cached_property
     def checksum(self) -> int:
@@ -131,6 +147,9 @@ class Weights:
         return rows, self.matrix.indices[starts[rows]]
 
     def _reduce(self, values: Array) -> Array:
+        return self.blend.combine(values, self.matrix, self._linear) if self.blend else self._linear(values)
+
+    def _linear(self, values: Array) -> Array:
         if self.reduction in ("min", "max"):
             return self._extremes(values, np.minimum if self.reduction == "min" else np.maximum)
         sums: Array = self.matrix @ values

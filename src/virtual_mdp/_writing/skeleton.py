@@ -12,6 +12,8 @@ from zarr.codecs import BloscCodec
 
 from .._core.text import jsonable
 from .._core.warning_filters import quiet_libraries
+from .._plan.kinds.records import kind_records
+from .._plan.kinds.settling import settled
 from .._plan.notes import NOTES_ATTRIBUTE, Notes
 from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat
@@ -67,6 +69,8 @@ def write_skeleton(
             for name, category in plan.categories.items()
         }
         notes = replace(notes, absent_arrays=jsonable(absent_arrays))
+    # Where values are copied, the functions that they came from no longer tell what they are.
+    notes = replace(notes, kinds=kind_records(plan if layouts is None else settled(plan)))
     dataset = small_variables(plan).assign_attrs({NOTES_ATTRIBUTE: notes.to_json()})
     if "creation_config" in dataset.attrs:
         # mdp records its inputs' URLs as they were given, with any secrets in them.

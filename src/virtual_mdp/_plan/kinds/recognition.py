@@ -1,0 +1,145 @@
+"""Telling a feature's kind from its units and its names, where its source says no more.
+
+Only clear signs decide. What may or may not be a total or a direction stays undecided, so that a step whose
+numbers depend on it asks.
+"""
+
+import re
+
+from ..._core import units as unit_library
+from ..._core.function_lookup import MDP_FUNCTIONS
+from .kind import Component, Formula, Frame, KindName
+
+#: A clue that the source does not sum the field up over time. It is wrong for ECMWF's totals in GRIB 1.
+NOT_SUMMED = "instantaneous"
+
+
+def _any_word(alternatives: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![a-z])({alternatives})(?![a-z])")
+
+
+_STATE_OF_THE_AIR = _any_word("temp(erature)?|pressure|humidity")
+_CLASS = _any_word(
+    "(soil|veg)?(type|typ|class|category)|categorical|classification|code|flag|land ?use|slt|tv[lh]"
+)
+_SHARE_OF_A_CLASS = _any_word("frac(tion)?|probability|frequency|number|percent(age)?")
+_DIRECTION = _any_word("directions?|w(ind|ave)?dir|dir|mwd|azimuth|bearing|heading|aspect|longitude")
+_ANGLE_OFF_A_CIRCLE = _any_word("lat(itude)?|zenith|elevation|declination|slope|spread|width|deviation")
+_FLOW_OF_WATER = _any_word(
+    r"precip\w*|prcp|rain\w*|snow ?fall|\w*melt|\w*evapo\w*|run ?off|accumulat\w+|tp|cp|lsp|sf|a[c]?pcp"
+)
+_FLOW_OF_ENERGY = _any_word(r"radiation|flux|stress|sunshine|duration|wrt time|[st][st]rd?|tisr|s[sl]hf")
+_STOCK = _any_word(
+    "column|precipitable|content|path|depth|moisture|storage|reservoir|load|burden|vertical(ly)?|diameter|"
+    "pwat|tcwv?|swe|surface snow amount"
+)
+_SINCE_THE_START = re.compile(r"(since|from) (the )?(\w+ )?(start|beginning|init)")
+_HOURS_OF_A_TOTAL = re.compile(r"(?:last|past|previous|preceding) (?:(\d+) ?)?h(?:ours?|rs?)?\b")
+
+_SPEED = _any_word("speed|magnitude|friction")
+_WORDS_FOR_COMPONENTS: dict[tuple[str, str], Frame | None] = {
+    ("grid eastward", "grid northward"): "grid",
+    ("x wind", "y wind"): "grid",
+    ("x velocity", "y velocity"): "grid",
+    ("x stress", "y stress"): "grid",
+    ("eastward", "northward"): "earth",
+    # Limited-area models use all of these for components along their own axes too.
+    ("zonal", "meridional"): None,
+    ("x component", "y component"): None,
+    ("u component", "v component"): None,
+    ("u wind", "v wind"): None,
+    ("u at", "v at"): None,
+}
+_LETTER_OF_A_COMPONENT = re.compile(
+    r"(?:(?<![a-z])|(?<=wind)|(?<=\dm))([uv])(?=(a|as|o|wnd|wind|grd|gust|vel|comp|10m?|)(?![a-z]))", re.I
+)
+
+_MDP_CYCLE = re.compile(r"(Sin|Cos) component of cyclically encoded (hour of day|day of year)")
+_MDP_RADIATION = ("top-of-atmosphere incoming radiation", "W*m**-2")
+
+
+def words_of(*names: str) -> str:
+    return re.sub(r"[\s_-]+", " ", " ".join(names)).lower()
+
+
+def recognised_name(words: str, units: str) -> KindName:
+    if _is_code(words, units):
+        return "code"
+    if unit_library.full_turn_in(units):
+        if _ANGLE_OFF_A_CIRCLE.search(words) or units.lower().endswith(("north", "_n")):
+            return "plain"
+        if _DIRECTION.search(words):
+            return "direction"
+        return "plain" if _STATE_OF_THE_AIR.search(words) else "angle"
+    if _DIRECTION.search(words) and not unit_library.are_known(units):
+        return "plain" if re.search("sin|cos", words) else "angle"
+    if not _may_add_up(words, units):
+        return "plain"
+    if _SINCE_THE_START.search(words):
+        return "running_total"
+    return "total" if hours_of_a_total(words) else "amount"
+
+
+def hours_of_a_total(words: str) -> int | None:
+    """Read the period from a name such as ECMWF's "Total precipitation in the last 6 hours"."""
+    found = _HOURS_OF_A_TOTAL.search(words)
+    return int(found[1] or 1) if found else None
+
+
+def _is_code(words: str, units: str) -> bool:
+    if re.search("(code|flag) ?table|categor|class", units.lower()):
+        return True
+    is_a_number = not unit_library.are_known(units) or unit_library.same_units(units, "1")
+    return is_a_number and bool(_CLASS.search(words)) and not _SHARE_OF_A_CLASS.search(words)
+
+
+def _may_add_up(words: str, units: str) -> bool:
+    is_water, is_energy = bool(_FLOW_OF_WATER.search(words)), bool(_FLOW_OF_ENERGY.search(words))
+    is_stock = bool(_STOCK.search(words)) and not re.search("accumulat|precipitation|fall", words)
+    if is_stock or (_STATE_OF_THE_AIR.search(words) and not is_water):
+        return False
+    if not unit_library.are_known(units):
+        return (is_water or is_energy) and "rate" not in words
+    if unit_library.measures_the_same_as(units, "kg m-2", "J m-2", "N m-2 s") or units == "mm":
+        return is_water or is_energy or NOT_SUMMED not in words
+    if unit_library.measures_the_same_as(units, "m"):
+        return "water" in units or (is_water and not re.search("height|altitude|level", words))
+    return is_energy and unit_library.measures_the_same_as(units, "s")
+
+
+def component_in(words: str) -> Component | None:
+    """Find a sign of a vector's component in a long name or a standard name."""
+    for spellings, frame in _WORDS_FOR_COMPONENTS.items():
+        for component, spelling in zip(
+            (Component("x", frame), Component("y", frame)), spellings, strict=True
+        ):
+            if _any_word(spelling).search(words):
+                return component
+    return None
+
+
+def recognised_component(name: str, words: str, units: str) -> Component | None:
+    """A name such as u10m or 10v counts only for what may be a velocity."""
+    if stated := component_in(words):
+        return stated
+    letter = _LETTER_OF_A_COMPONENT.search(name)
+    if (
+        letter is None
+        or _SPEED.search(words)
+        or _STATE_OF_THE_AIR.search(words.replace("pressure level", ""))
+    ):
+        return None
+    if unit_library.are_known(units) and not unit_library.measures_the_same_as(units, "m s-1"):
+        return None
+    return Component("x" if letter[1] in "uU" else "y")
+
+
+def formula_of_mdp(long_name: str, units: str) -> Formula | None:
+    """mdp's functions give their results long names that nothing else has."""
+    if (long_name, units) == _MDP_RADIATION:
+        function = f"{MDP_FUNCTIONS}.calculate_toa_radiation"
+        return Formula(function, {"lat": "latitude", "lon": "longitude", "time": "time"})
+    if (cycle := _MDP_CYCLE.fullmatch(long_name)) and units == "1":
+        function = f"{MDP_FUNCTIONS}.calculate_{cycle[2].replace(' ', '_')}"
+        return Formula(function, {"time": "time"}, {"component": cycle[1].lower()})
+    return None

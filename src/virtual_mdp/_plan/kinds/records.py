@@ -1,0 +1,61 @@
+"""The kinds of a Plan's features as JSON, which exports and direct builds store."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeAlias
+
+import pydantic
+
+from ..._core.errors import DataError
+from ..._core.function_lookup import is_built_in
+from ..._core.type_aliases import JsonObject
+from ..plan import Plan
+from .kind import Formula, Kind
+
+#: By category and feature.
+KindRecords: TypeAlias = Mapping[str, Mapping[str, JsonObject]]
+_Kinds: TypeAlias = dict[str, dict[str, Kind]]
+
+
+@functools.cache
+def _adapter() -> pydantic.TypeAdapter[_Kinds]:
+    return pydantic.TypeAdapter(_Kinds)
+
+
+def kind_records(plan: Plan) -> KindRecords:
+    kinds = {
+        name: {
+            feature.name: _as_data(feature.kind) for feature in category.features if feature.kind != Kind()
+        }
+        for name, category in plan.categories.items()
+    }
+    records: KindRecords = _adapter().dump_python(kinds, mode="json", exclude_defaults=True)
+    return records
+
+
+def with_recorded_kinds(plan: Plan, records: KindRecords) -> Plan:
+    if not any(records.values()):
+        return plan
+    try:
+        kinds = _adapter().validate_python(records)
+    except pydantic.ValidationError as error:
+        raise DataError(f"{plan.name} has a damaged record of its kinds.", "Write it again.") from error
+    for name, category in plan.categories.items():
+        recorded = kinds.get(name, {})
+        features = tuple(
+            replace(feature, kind=_as_data(recorded.get(feature.name, feature.kind)))
+            for feature in category.features
+        )
+        plan = plan.with_category(replace(category, features=features))
+    return plan
+
+
+def _as_data(kind: Kind) -> Kind:
+    """Only a config may name a user's function, so a record neither keeps nor gives one."""
+    return kind if kind.formula is None or _is_built_in(kind.formula) else replace(kind, formula=None)
+
+
+def _is_built_in(formula: Formula) -> bool:
+    nested = [given for given in formula.inputs.values() if isinstance(given, Formula)]
+    return is_built_in(formula.function) and all(map(_is_built_in, nested))

@@ -1,0 +1,123 @@
+"""Completing the kinds of a Plan's features, where neither a source nor a config has stated them.
+
+It is left to the steps that need it, because reading units takes a library that is slow to import.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ..._core import times
+from ..computed_run import Computed
+from ..features import Feature
+from ..plan import Plan
+from ..runs import Run
+from ..stored_run import Stored
+from . import recognition
+from .formulas import clock_kind
+from .kind import AMOUNTS, Kind
+from .pairing import paired
+
+_RESCALE = "virtual_mdp.functions.rescale"
+_HOUR = 3600 * times.SECOND
+
+
+def settled(plan: Plan) -> Plan:
+    """Give every feature's kind a name, and each half of a vector the other's name if that is there."""
+    named = plan.map_features(lambda one: one if one.kind.name else replace(one, kind=_kind_of(plan, one)))
+    if plan.grid.follows_meridians:
+        named = named.map_features(_towards_east_and_north)
+    everywhere = [feature for _, feature in named.features()]
+    categories = {
+        name: replace(category, features=tuple(paired(category.features, everywhere)))
+        for name, category in named.categories.items()
+    }
+    return replace(plan, categories=categories)
+
+
+def _towards_east_and_north(feature: Feature) -> Feature:
+    half = feature.kind.component
+    if half is None or half.frame:
+        return feature
+    return replace(feature, kind=replace(feature.kind, component=replace(half, frame="earth")))
+
+
+def with_periods(plan: Plan) -> Plan:
+    """Note the present step as the period of any total, before a selection makes the step longer."""
+    step = step_of_the_weather(plan)
+
+    def noted(feature: Feature) -> Feature:
+        is_due = feature.kind.period is None and feature.along is not None
+        return replace(feature, kind=replace(feature.kind, period=step)) if is_due else feature
+
+    return plan.map_features(noted)
+
+
+def step_of_the_weather(plan: Plan) -> int | None:
+    """Return the time step or, in a forecast, the step between its lead times if they are even."""
+    if plan.lead_dim is None:
+        return plan.time_step
+    leads = plan.coords.variables[plan.lead_dim]
+    durations = times.as_durations(leads.values, leads.attrs.get("units"))
+    steps = [] if durations is None else np.unique(np.diff(np.sort(times.ticks(durations)))).tolist()
+    return int(steps[0]) if len(steps) == 1 else None
+
+
+def _kind_of(plan: Plan, feature: Feature, first_step: int = 0) -> Kind:
+    """`first_step` is the Plan's time step at which an operand of one run begins."""
+    if feature.kind.name is not None:
+        return feature.kind
+    recognised = recognised_kind(feature.name, feature.attrs, feature.kind)
+    by_run = [
+        _of_run(plan, run, first_step + start, feature, recognised)
+        for start, run in feature.runs_with_starts()
+    ]
+    if by_run and all(kind == by_run[0] for kind in by_run):
+        return by_run[0]
+    return recognised
+
+
+def recognised_kind(name: str, attrs: Mapping[str, str], kind: Kind) -> Kind:
+    """Complete `kind` from a feature's name, its long name and its units."""
+    units, long_name = attrs.get("units", ""), attrs.get("long_name", "")
+    if formula := recognition.formula_of_mdp(long_name, units):
+        return replace(kind, name="clock", formula=formula)
+    words = recognition.words_of(long_name, kind.clue, name)
+    kind = replace(kind, name=kind.name or recognition.recognised_name(words, units))
+    if kind.name == "total" and (hours := recognition.hours_of_a_total(words)):
+        kind = replace(kind, period=hours * _HOUR)
+    if kind.name not in ("plain", *AMOUNTS):
+        return replace(kind, component=None)
+    return replace(kind, component=kind.component or recognition.recognised_component(name, words, units))
+
+
+def _of_run(plan: Plan, run: Run, start: int, feature: Feature, recognised: Kind) -> Kind:
+    """What a function gives depends on what it takes."""
+    if isinstance(run, Stored) and run.made_from:
+        return _kind_of(plan, replace(feature, runs=run.made_from.runs), start)
+    if not isinstance(run, Computed):
+        return recognised
+    operands = {name: _kind_of(plan, operand, start) for name, operand in run.operands.items()}
+    if clock := clock_kind(plan, run, slice(start, start + run.length), operands):
+        return clock
+    if run.function == _RESCALE and "x" in operands:
+        return _rescaled(operands["x"], run, feature, recognised)
+    if run.function.startswith("virtual_mdp.functions."):
+        return Kind("plain", period=recognised.period)
+    amount = next((kind for kind in operands.values() if kind.name in AMOUNTS), None)
+    if amount and recognised.name in ("plain", "amount"):
+        # The logarithm of a total is none, and no straight line is right for it either.
+        return replace(recognised, name="amount", period=amount.period, resets=amount.resets)
+    return recognised
+
+
+def _rescaled(kind: Kind, run: Computed, feature: Feature, recognised: Kind) -> Kind:
+    has_offset = float(str(run.kwargs.get("offset", 0))) != 0
+    if kind.name == "direction" and recognised.name != "direction":
+        return replace(kind, name="angle")
+    if has_offset and kind.name in AMOUNTS:
+        return replace(kind, name="amount", component=None)
+    if kind.component is None or feature.name == run.operands["x"].name:
+        return kind
+    return replace(kind, component=replace(kind.component, partner=None))
