@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.support.data import an_input, gridded, mdp_config, mdp_like, numbered, save, stacked, view, zarr_of
 from tests.support.lam import lam_config
 from tests.support.tools import unwarned, vmdp
-from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build, export, open_dataset
+from virtual_mdp import VirtualMDPError, build, export, open_dataset
 from virtual_mdp._datastore.resolve import open_datastore
 from virtual_mdp._reading import batches
 
@@ -110,21 +110,21 @@ def test_a_build_names_the_first_field_that_differs(members, change, place, tmp_
     assert not list(tmp_path.glob("*.vmdp"))
 
 
-def test_opening_warns_if_the_statistics_show_a_change(tmp_path):
+def test_opening_refuses_if_the_statistics_show_a_change(tmp_path):
     config = view(tmp_path / "view.yaml", with_constant(tmp_path / "base.zarr"), categories={"static": "c"})
-    with pytest.warns(VirtualMDPWarning, match="c is not constant in time"):
-        assert_array_equal(open_dataset(config).static[:, 0], numbered(12, 3)[:, 2])
+    with pytest.raises(VirtualMDPError, match=r"categories\.static names c, but .* not constant in time"):
+        open_dataset(config)
 
 
 def test_what_is_concatenated_is_moved_and_checked_too(tmp_path):
     base = with_constant(tmp_path / "base.zarr")
-    later = with_constant(tmp_path / "later.zarr", start="2020-01-02", change=np.s_[:, 3])
+    later = with_constant(tmp_path / "later.zarr", start="2020-01-02", change=np.s_[1:, 3])
     config = view(
         tmp_path / "view.yaml", base, categories={"static": "b", "forcing": "a"}, concat=[str(later)]
     )
     with unwarned():
         assert_array_equal(open_dataset(config).forcing[..., 0], np.tile(numbered(8, 12, 3)[..., 0], (2, 1)))
-        with pytest.raises(VirtualMDPError, match=r"later.zarr at time 2020-01-02T00:00"):
+        with pytest.raises(VirtualMDPError, match=r"later.zarr at time 2020-01-02T03:00"):
             build(config)
 
 

@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 
 from tests.support.data import mdp_like, save, view
+from tests.support.grids import noisy
 from tests.support.statistics import assert_exact, built
 from tests.support.tools import unwarned
 from virtual_mdp import VirtualMDPError, VirtualMDPWarning, open_dataset
@@ -20,6 +21,12 @@ def random_base(seed, times=8, **keys):
         np.random.default_rng(seed).normal(size=(times, 12, len(keys.get("features", "abcde")))).astype("f4")
     )
     return mdp_like(times, values=values, **keys)
+
+
+def elsewhere(dataset, degrees=5):
+    """It has the same x and y, and other names for its latitudes and longitudes."""
+    renamed = dataset.rename(lat="latitude", lon="longitude")
+    return renamed.assign_coords(longitude=renamed.longitude + degrees)
 
 
 def test_concat_and_join_across_layouts(tmp_path):
@@ -80,8 +87,10 @@ def test_concat_and_join_across_layouts(tmp_path):
         (
             "concat",
             mdp_like(start="2021").assign_coords(state_feature_units=("state_feature", ["C"] * 5)),
-            "units of 'C'",
+            "state.a in units of 'C'.*state.e in units of 'C'",
         ),
+        ("concat", elsewhere(mdp_like(start="2021")), "latitudes or longitudes differ"),
+        ("join", elsewhere(mdp_like(features="z")), "latitudes or longitudes differ"),
         ("join", mdp_like(features="az"), "features a, which are already there"),
         ("join", mdp_like(features="z", start="2021"), "other time labels"),
         ("join", mdp_like(features="z", members=2), "same dimensions"),
@@ -96,6 +105,47 @@ def test_what_does_not_fit_is_refused(tmp_path, key, other, cause):
     )
     with pytest.raises(VirtualMDPError, match=rf"(?s)view.yaml: .*{key}\[0\].*{cause}"):
         open_dataset(config)
+
+
+def test_the_same_places_and_units_may_be_spelled_differently(tmp_path):
+    def in_units(dataset, *units):
+        return dataset.assign_coords(state_feature_units=("state_feature", list(units)))
+
+    first = in_units(mdp_like(features="abc"), "m s**-1", "degK", "")
+    later = elsewhere(in_units(mdp_like(features="abc", start="2020-01-02"), "m/s", "K", "1"), 360)
+    paths = [save(one, tmp_path / f"{number}.zarr") for number, one in enumerate((first, later))]
+    config = view(tmp_path / "view.yaml", paths[0], concat=str(paths[1]))
+    np.testing.assert_array_equal(open_dataset(config).state, np.concatenate([first.state, later.state]))
+
+
+@pytest.mark.parametrize("longitude", [10, 25])
+def test_without_latitudes_the_projections_have_to_agree(tmp_path, longitude):
+    for name, central in (("a", 10.0), ("b", longitude)):
+        path = save(mdp_like(features=name).drop_vars(["lat", "lon"]), tmp_path / f"{name}.zarr")
+        projection = {"class_name": "LambertConformal", "kwargs": {"central_longitude": central}}
+        view(tmp_path / f"{name}.yaml", path, extra={"projection": projection})
+    config = view(tmp_path / "view.yaml", "a.yaml", join="b.yaml")
+    if longitude == 10:
+        assert open_dataset(config).state_feature.values.tolist() == ["a", "b"]
+    else:
+        with pytest.raises(VirtualMDPError, match=r"join\[0\] has the base's labels in another projection"):
+            open_dataset(config)
+
+
+def test_static_fields_that_differ_between_periods_are_refused(tmp_path):
+    for name, start, height in (("early", "2020-01-01", 1), ("late", "2020-01-02", 2)):
+        dataset = noisy(mdp_like(start=start)).assign_coords(static_feature=["height"])
+        dataset["static"] = (("grid_index", "static_feature"), np.full((12, 1), height, "f4"))
+        save(dataset, tmp_path / f"{name}.zarr")
+    with pytest.raises(VirtualMDPError, match=r"concat\[0\] has other values of the static features height"):
+        open_dataset(view(tmp_path / "view.yaml", "early.zarr", concat="late.zarr"))
+    # The message names two ways out.
+    following = view(
+        tmp_path / "view.yaml", "early.zarr", concat="late.zarr", categories={"forcing": "height"}
+    )
+    assert open_dataset(following).forcing[:, 0, 0].values.tolist() == [1] * 8 + [2] * 8
+    view(tmp_path / "bare.yaml", "late.zarr", subsetting={"static_feature": []})
+    assert (open_dataset(view(tmp_path / "view.yaml", "early.zarr", concat="bare.yaml")).static == 1).all()
 
 
 def test_a_read_looks_only_at_the_bases_that_it_needs(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from scipy.interpolate import griddata
 from tests.support.data import mdp_like, save, view
 from tests.support.grids import nearest_by_haversine, noisy, on_lat_lon, on_points
 from tests.support.tools import snapshot, unwarned, vmdp, watch_reads
-from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build, open_dataset
+from virtual_mdp import VirtualMDPError, build, open_dataset
 from virtual_mdp._geometry import locating
 
 GLOBE = np.arange(0, 360, 5), np.arange(90, -91, -5)
@@ -230,7 +230,7 @@ def misfits(tmp_path_factory):
         (
             "wide",
             {"regrid": {"to": "lam.zarr", "method": "cubic"}},
-            "regrid.method .*\nIt takes 'nearest' or 'linear'",
+            "regrid.method .*\nIt takes 'nearest', 'linear' or 'conservative'",
         ),
         ("wide", {"regrid": {"to": "nowhere.zarr"}}, "regrid.to needs latitudes and longitudes"),
         (
@@ -254,17 +254,22 @@ def test_mistakes_are_named(misfits, base, keys, message):
         opened(misfits, base if "." in base else f"{base}.zarr", **keys)
 
 
-def test_a_block_across_columns_that_were_left_out_is_announced(tmp_path):
-    base = saved(tmp_path, "base", noisy(on_lat_lon(range(12), [0, 1])))
-    keys = {"coarsen": {"longitude": 2}}
-    with pytest.warns(VirtualMDPWarning, match="not neighbours, since longitude jumps from 2 to 7"):
-        open_dataset(
-            view(tmp_path / "view.yaml", base, subsetting={"longitude": [{"end": 2}, {"start": 7}]}, **keys)
-        )
-    between_blocks = view(
-        tmp_path / "view.yaml", base, subsetting={"longitude": [{"end": 1}, {"start": 8}]}, **keys
-    )
-    assert open_dataset(between_blocks).longitude.values.tolist() == [0.5, 0.5, 8.5, 8.5, 10.5, 10.5]
+@pytest.mark.parametrize(
+    ("kept", "firsts"),
+    [
+        ([0, 1, 2, 7, 8, 9, 10, 11], [0, 7, 9]),
+        ([0, 1, 8, 9, 10, 11], [0, 8, 10]),
+        ([0, 2, 3, 5, 7, 9, 10], [2, 9]),
+    ],
+)
+def test_no_block_spans_columns_that_were_left_out(tmp_path, kept, firsts):
+    dataset = noisy(on_lat_lon(range(12), [0, 1]))
+    keys = {"subsetting": {"longitude": kept}, "coarsen": {"longitude": 2}}
+    found = open_dataset(view(tmp_path / "view.yaml", saved(tmp_path, "base", dataset), **keys))
+    assert found.longitude.values[::2].tolist() == [first + 0.5 for first in firsts]
+    by_column = dataset.state.values.reshape(4, 12, 2, 2)
+    expected = (by_column[:, firsts] + by_column[:, np.add(firsts, 1)]) / 2
+    np.testing.assert_allclose(found.state, expected.reshape(4, -1, 2), rtol=1e-6)
 
 
 def test_a_cutout_is_one_domain_for_the_next_and_for_regridding(tmp_path):

@@ -203,17 +203,10 @@ def test_mistakes_are_named(base, tmp_path, keys, message):
         opened(tmp_path, base[0], **({"derived_features": {"new": keys}} if "category" in keys else keys))
 
 
-def test_forecasts_that_would_mislead_are_announced(tmp_path):
+def test_uneven_lead_times_count_as_gaps(tmp_path):
     path = save(
         as_forecasts(noisy(mdp_like(members=4)), [0, 1, 2, 6]), tmp_path / "base.zarr", ("analysis_time",)
     )
-    hour = {
-        "hour": derived("hour_of_day", inputs={"time": "coords.analysis_time"}, kwargs={"component": "sin"})
-    }
-    keys = {"derived_features": hour, "valid_times": {"leads": {"end": "PT2H"}}}
-    with pytest.warns(VirtualMDPWarning, match="valid_times gives state.hour the value of each run's start"):
-        open_dataset(view(tmp_path / "view.yaml", path, **keys))
-    open_dataset(view(tmp_path / "view.yaml", path, **keys, subsetting={"state_feature": "a"}))
     with pytest.warns(VirtualMDPWarning, match="up to PT4H apart.*add `max_gap: PT4H`"):
         open_dataset(view(tmp_path / "view.yaml", path, interpolate={"step": "PT1H"}))
     filled = open_dataset(view(tmp_path / "view.yaml", path, interpolate={"step": "PT1H", "max_gap": "PT4H"}))

@@ -9,7 +9,7 @@ from .._core.errors import ConfigError, in_file
 from .._storage import suffixes
 from .._storage.urls import without_secrets
 from . import paths
-from .schema import DirectInputKeys, DirectKeys, validate
+from .schema import DirectInputKeys, DirectKeys, KindsKeys, validate
 from .virtual_config import build_path, own_directory
 from .yaml_values import YamlMapping, YamlValue, plain
 
@@ -82,6 +82,10 @@ class MdpConfig:
         )
 
     @property
+    def kinds(self) -> KindsKeys | None:
+        return validate(DirectKeys, _only(self.document, ["kinds"])).kinds
+
+    @property
     def extra(self) -> dict[str, YamlValue]:
         return dict(plain(entries(self.document, "extra")))
 
@@ -91,7 +95,7 @@ class MdpConfig:
         recipe = {
             key: value
             for key, value in plain(self.document).items()
-            if key not in ("build_path", "graph_path", "extra")
+            if key not in ("build_path", "graph_path", "extra", "kinds")
         }
         inputs = entries(recipe, "inputs")
         # The order of the inputs and of their variables is the order of the features.

@@ -36,8 +36,15 @@ def _path_as_mapping(value: object) -> object:
     return value if isinstance(value, dict) else {"path": value}
 
 
+def _as_pairs(value: object) -> object:
+    """A single pair may stand without a list around it."""
+    is_one_pair = isinstance(value, list) and value and not any(isinstance(item, list) for item in value)
+    return [value] if is_one_pair else value
+
+
 Text = Annotated[str, BeforeValidator(_scalar_as_text)]
 Texts = Annotated[list[Text], BeforeValidator(as_list)]
+Pairs = Annotated[list[list[Text]], BeforeValidator(_as_pairs)]
 Literals = Annotated[dict[str, YamlValue], AfterValidator(plain)]
 
 
@@ -74,6 +81,17 @@ class EntryKeys(BaseKeys):
 Entry = Annotated[EntryKeys, BeforeValidator(_path_as_mapping)]
 
 
+class KindsKeys(Keys):
+    plain: Texts = Field(default_factory=list)
+    direction: Texts = Field(default_factory=list)
+    code: Texts = Field(default_factory=list)
+    total: Texts = Field(default_factory=list)
+    running_total: Texts = Field(default_factory=list)
+    clock: Texts = Field(default_factory=list)
+    grid_vector: Pairs = Field(default_factory=list)
+    earth_vector: Pairs = Field(default_factory=list)
+
+
 class WindowKeys(Keys):
     op: Literal["sum", "mean", "min", "max", "difference", "lag"]
     over: Text
@@ -108,7 +126,7 @@ class CroppingKeys(Keys):
 
 class RegridKeys(Keys):
     to: Entry
-    method: Literal["nearest", "linear"] = "nearest"
+    method: Literal["nearest", "linear", "conservative"] = "nearest"
 
 
 class StatisticsKeys(Keys):
@@ -137,6 +155,7 @@ class VirtualKeys(BaseKeys):
     schema_version: int = SCHEMA_VERSION
     coords_from: Text | None = None
     categories: dict[str, Texts] = Field(default_factory=dict)
+    kinds: KindsKeys | None = None
     concat: Annotated[list[Entry], BeforeValidator(as_list)] = Field(default_factory=list)
     join: Annotated[list[Entry], BeforeValidator(as_list)] = Field(default_factory=list)
     align: Literal["exact", "intersect"] = "exact"
@@ -145,6 +164,7 @@ class VirtualKeys(BaseKeys):
     interpolate: InterpolateKeys | None = None
     subsetting: dict[str, YamlValue] = Field(default_factory=dict)
     domain_cropping: CroppingKeys | None = None
+    turn_vectors: Literal["earth", "grid"] | None = None
     coarsen: YamlValue = None
     regrid: RegridKeys | None = None
     cutout: Entry | None = None
@@ -162,6 +182,7 @@ class DirectKeys(Keys):
     """What an mdp config may add at its top level."""
 
     statistics: Literal["recompute", "recompute_like_mdp"] = "recompute"
+    kinds: KindsKeys | None = None
     missing_chunks: Literal["error", "fill"] = "error"
     build_path: Text | None = None
     graph_path: Text | None = None

@@ -111,8 +111,11 @@ class VirtualConfig:
             "align",
             "interpolate",
             "coarsen",
+            "turn_vectors",
         )
         recipe = {key: plain(self.document[key]) for key in keys if self.document.get(key)}
+        if self.keys.kinds and (stated := self.keys.kinds.model_dump(exclude_defaults=True)):
+            recipe["kinds"] = stated
         if self.subsetting:
             recipe["subsetting"] = _with_digests(self.subsetting)
         if self.keys.valid_times:

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from .._config.mdp_config import MdpConfig
 from .._config.virtual_config import BaseReference
-from .._core.errors import DataError, MissingBaseError
+from .._core.errors import DataError, MissingBaseError, in_file
 from .._formats.registry import open_base
 from .._plan.notes import lineage_of
 from .._storage.files import AbsentError
 from .._storage.urls import is_url
 from .datastore import Datastore
+from .kinds_key import with_all_kinds
 
 
 def open_stored_dataset(
@@ -34,6 +35,8 @@ def open_stored_dataset(
     if config:
         # neural-lam takes the projection from the config, where people add it after the dataset is written.
         plan = replace(plan, extra={**plan.extra, **config.extra})
+        with in_file(config.path):
+            plan = with_all_kinds(plan, config.kinds)
         entry["config"] = str(config.path)
     directory = None if is_url(store.location) else Path(store.location).parent
     return Datastore(

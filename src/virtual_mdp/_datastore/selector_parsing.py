@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from .._config.schema import (
     DerivedFeatureKeys,
     InterpolateKeys,
+    KindsKeys,
     SplitKeys,
     SplittingKeys,
     check_keys,
@@ -28,7 +29,9 @@ from .._operations.selectors import (
     FeatureSelector,
     GridAxisSelector,
     Interpolation,
+    KindChoice,
     Mask,
+    PairChoice,
     Renaming,
     Selector,
     Split,
@@ -38,15 +41,42 @@ from .._operations.selectors import (
 )
 from .._plan.axis import as_number
 from .._plan.features import GRID, LEAD
+from .._plan.kinds.kind import Frame, KindName
 from .._plan.plan import Plan
 from .._plan.statistic_origins import StatisticsRequest
 from .label_parsing import parse_label_list, parse_labels, whole_number
 
 _SIDES = ("north", "west", "south", "east")
+_KINDS_OF_ONE_FEATURE: tuple[KindName, ...] = (
+    "plain",
+    "direction",
+    "code",
+    "total",
+    "running_total",
+    "clock",
+)
+_FRAMES: tuple[Frame, ...] = ("grid", "earth")
 
 
 def parse_categories(categories: Mapping[str, Sequence[str]]) -> list[CategoryChoice]:
     return [CategoryChoice(category, tuple(patterns)) for category, patterns in categories.items()]
+
+
+def parse_kinds(keys: KindsKeys | None) -> list[KindChoice | PairChoice]:
+    if keys is None:
+        return []
+    choices: list[KindChoice | PairChoice] = [
+        KindChoice(name, pattern) for name in _KINDS_OF_ONE_FEATURE for pattern in getattr(keys, name)
+    ]
+    for frame in _FRAMES:
+        for pair in getattr(keys, f"{frame}_vector"):
+            if len(pair) != 2:
+                raise ConfigError(
+                    f"kinds.{frame}_vector has [{', '.join(pair)}], which is no pair.",
+                    'Give each its two components, with x or east first: [[u10m, v10m], ["u*", "v*"]].',
+                )
+            choices.append(PairChoice(frame, tuple(pair)))
+    return choices
 
 
 def parse_subsetting(subsetting: Mapping[str, object], plan: Plan) -> dict[str, Selector]:

@@ -9,11 +9,9 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
 import xarray as xr
 
 from .._config.virtual_config import BASE, CUTOUT, INTERIOR, REGRID_TO, VirtualConfig
-from .._core.arrays import Array
 from .._core.errors import ConfigError, listing, warn
 from .._core.function_lookup import code_digest, running_code
 from .._direct.points import read_points
@@ -30,27 +28,34 @@ from .._operations import (
     regridding,
     splits,
     subset,
+    turning,
     valid_times,
     windows,
 )
-from .._operations.selectors import FeatureName, Ring, Window
+from .._operations.names import by_full_name
+from .._operations.selectors import DerivedFeature, FeatureSelector, Ring, Window
+from .._operations.stated_kinds import matches_any, refuse_unmatched, with_stated_kinds
 from .._operations.time_axis import with_leads_as_durations
 from .._plan.computed_run import Computed
 from .._plan.features import Feature
+from .._plan.kinds.settling import with_periods
 from .._plan.plan import Plan
 from .._reading.probing import describe
 from .._reading.reader import Reader
 from .._storage.urls import is_url
+from .kinds_key import with_kinds_of_derived
 from .label_parsing import parse_labels
 from .selector_parsing import (
     parse_categories,
     parse_derived_feature,
     parse_factors,
     parse_interpolation,
+    parse_kinds,
     parse_rename,
     parse_splitting,
     parse_subsetting,
 )
+from .static_fields import read_static_field, refuse_other_static_fields
 
 #: The Plans of the datastores that a config names, by the keys of `VirtualConfig.references`.
 BasePlans: TypeAlias = Mapping[str, Plan]
@@ -71,6 +76,7 @@ def apply_steps(config: VirtualConfig, bases: BasePlans, geometry: placing.Geome
     steps: tuple[ViewStep, ...] = (
         _coords_from,
         _categories,
+        _kinds,
         _concat,
         _join,
         _missing_chunks,
@@ -79,6 +85,7 @@ def apply_steps(config: VirtualConfig, bases: BasePlans, geometry: placing.Geome
         _interpolate,
         _subsetting,
         partial(_domain_cropping, geometry=geometry),
+        partial(_turn_vectors, geometry=geometry),
         _coarsen,
         partial(_regrid, geometry=geometry),
         partial(_cutout, geometry=geometry),
@@ -86,6 +93,7 @@ def apply_steps(config: VirtualConfig, bases: BasePlans, geometry: placing.Geome
         _splitting,
         _extra,
     )
+    bases = {key: with_periods(base) for key, base in bases.items()}
     plan = bases[BASE]
     for step in steps:
         plan = step(plan, config, bases)
@@ -123,19 +131,24 @@ def _categories(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
     return replace(moved, static_as_stored=None) if moved.static_as_stored else moved
 
 
+def _kinds(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
+    return with_stated_kinds(plan, parse_kinds(config.keys.kinds))
+
+
 def _concat(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
     if not config.concat:
         return plan
-    needed = combine.coordinates_to_concat(plan, [bases[key] for key in config.concat])
-    # More time steps of the same data need the same coordinates and moves.
-    alike = {
-        key: _categories(_coords_from(bases[key], config, bases), config, bases) for key in config.concat
-    }
+    # More time steps of the same data need the same coordinates, moves and kinds.
+    alike = {key: bases[key] for key in config.concat}
+    for step in (_coords_from, _categories, _kinds):
+        alike = {key: step(other, config, bases) for key, other in alike.items()}
+    needed = combine.coordinates_to_concat(plan, list(alike.values()))
     others = {key: _with_loaded(other, needed) for key, other in alike.items()}
-    concatenation = combine.concat(_with_loaded(plan, needed), others)
-    for message in concatenation.warnings:
-        warn(message)
-    return concatenation.plan
+    whole = combine.concat(_with_loaded(plan, needed), others)
+    for key, other in others.items():
+        mine, theirs = (_missing_chunks(one, config, bases) for one in (plan, other))
+        refuse_other_static_fields(mine, theirs, key)
+    return whole
 
 
 def _join(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
@@ -146,7 +159,7 @@ def _join(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
         plan, other = combine.on_common_times(plan, bases[key], key) if intersects else (plan, bases[key])
         needed = combine.coordinates_to_compare(plan, other)
         plan = combine.join(_with_loaded(plan, needed), _with_loaded(other, needed), key)
-    return plan
+    return _kinds(plan, config, bases) if config.join else plan
 
 
 def _missing_chunks(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
@@ -154,17 +167,26 @@ def _missing_chunks(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan
 
 
 def _derived_features(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
+    choices = parse_kinds(config.keys.kinds)
+    unmatched = [choice for choice in choices if not matches_any(plan, choice)]
     for name, keys in config.keys.derived_features.items():
-        derived = parse_derived_feature(name, keys)
-        if isinstance(derived.method, Window):
-            plan = derive.add_window(plan, derived, derived.method)
-            continue
-        code = _checked_code(derived.method, derived.key)
-        run = _with_loaded_inputs(derive.computation(plan, derived, derived.method, code))
-        # The function is tried out only if the config leaves an attribute to it.
-        function_attrs = {} if derived.attrs.keys() == derive.ATTRIBUTES else describe(run)
-        plan = derive.add_computed(plan, derived, run, function_attrs)
+        plan = with_kinds_of_derived(
+            _with_derived(plan, parse_derived_feature(name, keys)), choices, unmatched
+        )
+    # By now all the features are there.
+    for choice in unmatched:
+        refuse_unmatched(plan, choice)
     return plan
+
+
+def _with_derived(plan: Plan, derived: DerivedFeature) -> Plan:
+    if isinstance(derived.method, Window):
+        return derive.add_window(plan, derived, derived.method)
+    code = _checked_code(derived.method, derived.key)
+    run = _with_loaded_inputs(derive.computation(plan, derived, derived.method, code))
+    # The function is tried out only if the config leaves an attribute to it.
+    function_attrs = {} if derived.attrs.keys() == derive.ATTRIBUTES else describe(run)
+    return derive.add_computed(plan, derived, run, function_attrs)
 
 
 def _valid_times(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
@@ -176,17 +198,19 @@ def _valid_times(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
     if held := valid_times.held_from_the_start(_features_kept(plan, config)):
         warn(
             f"{config.path}: valid_times gives {listing(held)} the value of each run's start at all of its "
-            "valid times, as they have no lead time. If they should follow the clock, drop them under "
-            "`subsetting`, and derive them from `coords.time` in a view of this config."
+            "valid times, as they have no lead time."
         )
-    return valid_times.by_valid_time(_only_complete(plan, config))
+    plan = _only_complete(valid_times.with_early_totals_incomplete(plan), config)
+    return valid_times.by_valid_time(plan, by_full_name(_features_kept(plan, config)))
 
 
 def _interpolate(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
     if config.keys.interpolate is None:
         return plan
     wanted = parse_interpolation(config.keys.interpolate)
-    plan = interpolation.interpolate(_only_complete(plan, config), wanted)
+    plan = interpolation.interpolate(
+        _only_complete(plan, config), wanted, by_full_name(_features_kept(plan, config))
+    )
     if wanted.max_gap is None and (gap := interpolation.widest_gap_in_leads(plan)):
         warn(
             f"{config.path}: interpolate leaves lead times that are up to {gap} apart, since it takes uneven "
@@ -201,19 +225,24 @@ def _only_complete(plan: Plan, config: VirtualConfig) -> Plan:
 
 
 def _features_kept(plan: Plan, config: VirtualConfig) -> Plan:
-    """Look ahead at which features `subsetting` is going to keep."""
+    """Keep the features that `subsetting` asks for. Several steps look ahead at those."""
     feature_dims = [category.feature_dim for category in plan.categories.values()]
     of_features = {name: given for name, given in config.subsetting.items() if name in feature_dims}
     return subset.subset(plan, parse_subsetting(of_features, plan), {})
 
 
 def _subsetting(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
-    selectors = parse_subsetting(config.subsetting, plan)
-    fields = {name: _read_static_field(plan, name) for name in subset.fields_needed(selectors.values())}
+    """Features are chosen in `_turn_vectors`, since one that goes may be needed to turn one that stays."""
+    selectors = {
+        name: selector
+        for name, selector in parse_subsetting(config.subsetting, plan).items()
+        if not isinstance(selector, FeatureSelector)
+    }
+    masks = subset.fields_needed(selectors.values())
+    fields = {name: read_static_field(plan, name.category, name.feature) for name in masks}
     needed = subset.coordinates_needed(plan, selectors.values())
-    plan = subset.subset(_with_loaded(plan, needed), selectors, fields)
-    # This comes last, so that a `step` counts from the same time whichever windows there are.
-    return windows.without_incomplete(plan, plan)
+    # Incomplete steps go last, so that a `step` counts from the same time whichever windows there are.
+    return _only_complete(subset.subset(_with_loaded(plan, needed), selectors, fields), config)
 
 
 def _domain_cropping(plan: Plan, config: VirtualConfig, bases: BasePlans, geometry: placing.Geometry) -> Plan:
@@ -227,17 +256,24 @@ def _domain_cropping(plan: Plan, config: VirtualConfig, bases: BasePlans, geomet
     return cropped.plan
 
 
+def _turn_vectors(plan: Plan, config: VirtualConfig, bases: BasePlans, geometry: placing.Geometry) -> Plan:
+    frame, wanted = config.keys.turn_vectors, partial(_features_kept, config=config)
+    needing = "regrid" if config.keys.regrid else CUTOUT if CUTOUT in bases else None
+    if needing and frame == "grid":
+        raise ConfigError(
+            f"turn_vectors is `grid`, but {needing} comes after it and turns them to east and north.",
+            "To have them along the axes of the new grid, set it in a view of this config.",
+        )
+    if not (frame or needing):
+        return wanted(plan)
+    whole = _with_grid(_coords_from(bases[BASE], config, bases))
+    return turning.turn_vectors(plan, frame or "earth", needing or "turn_vectors", geometry, wanted, whole)
+
+
 def _coarsen(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
     if config.keys.coarsen in (None, {}):
         return plan
-    plan, factors = _with_grid(plan), parse_factors(config.keys.coarsen)
-    coarse = coarsening.coarsen(plan, factors)
-    for axis, labels in coarsening.jumps_within_blocks(plan.grid, factors).items():
-        warn(
-            f"{config.path}: coarsen averages points that are not neighbours, since {axis} jumps from "
-            f"{labels}. Coarsen first, and select in a view of that."
-        )
-    return coarse
+    return coarsening.coarsen(_with_grid(plan), parse_factors(config.keys.coarsen))
 
 
 def _regrid(plan: Plan, config: VirtualConfig, bases: BasePlans, geometry: placing.Geometry) -> Plan:
@@ -251,9 +287,12 @@ def _regrid(plan: Plan, config: VirtualConfig, bases: BasePlans, geometry: placi
 def _cutout(plan: Plan, config: VirtualConfig, bases: BasePlans, geometry: placing.Geometry) -> Plan:
     if CUTOUT not in bases:
         return plan
-    return cutout.cutout(
-        _with_grid(plan), _with_grid(_missing_chunks(bases[CUTOUT], config, bases)), geometry
-    )
+    other = _with_grid(_missing_chunks(bases[CUTOUT], config, bases))
+    # It is another model's, so what is known of it holds against what the config says of the base.
+    other = with_stated_kinds(other, parse_kinds(config.keys.kinds), only_undecided=True)
+    wanted = partial(cutout.with_the_features_of, plan)
+    other = turning.turn_vectors(other, "earth", CUTOUT, geometry, wanted, other)
+    return cutout.cutout(_with_grid(plan), other, geometry)
 
 
 def _rename(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:
@@ -304,8 +343,3 @@ def _with_loaded_inputs(run: Computed) -> Computed:
         return xr.Variable(operand.dims, operand.values, operand.attrs)
 
     return replace(run, inputs={argument: loaded(operand) for argument, operand in run.inputs.items()})
-
-
-def _read_static_field(plan: Plan, name: FeatureName) -> Array:
-    column = plan.categories[name.category].names.index(name.feature)
-    return Reader.of(plan, name.category).read(columns=np.array([column]))[:, 0]

@@ -8,6 +8,7 @@ import xarray as xr
 
 from .._core.arrays import Array
 from .._core.errors import ConfigError, suggest
+from .._geometry.axes import holes
 from .._geometry.sphere import around
 from .._plan.features import GRID
 from .._plan.geography import is_in_radians
@@ -17,13 +18,11 @@ from .._plan.statistic_origins import Caveat
 from .._plan.weights import Weights
 from .reshaping import mapped_variable, with_new_dim, with_weights
 
-# A step that is this many times the usual one, and one beside it, has left a row out.
-_JUMP = 1.9
 _CAVEAT = Caveat("they are of the values before `coarsen`, which vary more", serious=False)
 
 
 def coarsen(plan: Plan, factors: Mapping[str, int]) -> Plan:
-    """`factors` are by axis. Only whole blocks are kept, so a rest at the edge of the grid or a mask goes."""
+    """`factors` are by axis. Only whole blocks are kept, so a rest at any edge or hole goes."""
     _check(plan, factors)
     size = math.prod(factors.values())
     if size == 1:
@@ -42,23 +41,7 @@ def coarsen(plan: Plan, factors: Mapping[str, int]) -> Plan:
         and (variable.dtype.kind in "biuf" or name in plan.grid_axes)
     }
     coords = with_new_dim(plan.coords, [GRID], GRID, np.arange(len(blocks)), along)
-    return with_weights(plan, weights, coords, _CAVEAT)
-
-
-def jumps_within_blocks(grid: Grid, factors: Mapping[str, int]) -> dict[str, str]:
-    """Find, by axis, the first two labels in one block between which a selection has left rows out."""
-    jumps = {}
-    for axis, factor in factors.items():
-        labels = grid.labels(axis)[0][np.argsort(grid.ranks(axis))]
-        if factor == 1 or labels.dtype.kind not in "iuf":
-            continue
-        steps = np.diff(labels.astype(float))
-        steps = np.abs(around(steps, 0) if grid.is_longitude(axis) else steps)
-        nearer = np.minimum(np.append(steps[1:], np.inf), np.insert(steps[:-1], 0, np.inf))
-        after = np.flatnonzero(steps > _JUMP * np.maximum(nearer, np.median(steps))) + 1
-        if len(after := after[(after % factor > 0) & (after < len(labels) // factor * factor)]):
-            jumps[axis] = f"{labels[after[0] - 1]:g} to {labels[after[0]]:g}"
-    return jumps
+    return with_weights(plan, weights, coords, _CAVEAT, "coarsen")
 
 
 def _check(plan: Plan, factors: Mapping[str, int]) -> None:
@@ -85,12 +68,22 @@ def _whole_blocks(grid: Grid, factors: list[int]) -> Array:
     ranks = [grid.ranks(axis)[grid.labels(axis)[1]] for axis in grid.axes]
     point_at = np.full(grid.shape, -1)
     point_at[ranks[0], ranks[1]] = np.arange(grid.size)
-    rows, columns = (length // factor for length, factor in zip(grid.shape, factors, strict=True))
-    trimmed = point_at[: rows * factors[0], : columns * factors[1]]
-    blocks = trimmed.reshape(rows, factors[0], columns, factors[1]).swapaxes(1, 2).reshape(rows * columns, -1)
+    rows, columns = (_groups(grid, axis, factor) for axis, factor in zip(grid.axes, factors, strict=True))
+    blocks = point_at[rows[:, None, :, None], columns[None, :, None, :]].reshape(-1, math.prod(factors))
     blocks = blocks[(blocks >= 0).all(1)]
     ordered: Array = blocks[np.argsort(blocks[:, 0], kind="stable")]
     return ordered
+
+
+def _groups(grid: Grid, axis: str, factor: int) -> Array:
+    """Put the ranks along an axis into groups of neighbours, which start anew where rows were left out."""
+    labels = grid.labels(axis)[0][np.argsort(grid.ranks(axis))]
+    stretches = [np.arange(len(labels))]
+    if labels.dtype.kind in "iuf":
+        steps = np.diff(labels.astype(float))
+        steps = np.abs(around(steps, 0) if grid.is_longitude(axis) else steps)
+        stretches = np.split(stretches[0], np.flatnonzero(holes(steps)) + 1)
+    return np.concatenate([ranks[: len(ranks) // factor * factor] for ranks in stretches]).reshape(-1, factor)
 
 
 def _averaged(grid: Grid, name: str, blocks: Array, weights: Weights) -> xr.Variable:

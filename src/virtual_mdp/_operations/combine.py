@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,13 +14,10 @@ from .._core.errors import ConfigError, listing
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan, time_step_of
 from .._plan.statistic_origins import StatisticKey
-from .label_arrays import label_kind, nearly_same, same_labels, side_by_side
+from .common_kinds import check_units, with_common_kinds
+from .label_arrays import label_kind, same_labels, side_by_side
+from .same_grid import check_same_grid
 from .take import take, take_features, take_times
-
-
-class Concatenation(NamedTuple):
-    plan: Plan
-    warnings: list[str]  # The caller passes them on to the user.
 
 
 def coordinates_to_concat(first: Plan, others: Sequence[Plan]) -> list[str]:
@@ -32,7 +28,7 @@ def coordinates_to_concat(first: Plan, others: Sequence[Plan]) -> list[str]:
 
 def coordinates_to_compare(first: Plan, other: Plan) -> list[str]:
     """Name the coordinates whose values tell whether two Plans have the same grid."""
-    return [name for name in first.grid.identifying if name in other.grid.identifying]
+    return [*first.grid.identifying, *other.grid.identifying]
 
 
 def _shared_along_time(first: Plan, others: Sequence[Plan]) -> list[str]:
@@ -43,16 +39,18 @@ def _shared_along_time(first: Plan, others: Sequence[Plan]) -> list[str]:
     ]
 
 
-def concat(first: Plan, others: Mapping[str, Plan]) -> Concatenation:
+def concat(first: Plan, others: Mapping[str, Plan]) -> Plan:
     """Put the Plans in order of time. `others` come by their config keys.
 
     All that does not vary in time is the first's, such as static features, statistics and splits. Raises
-    ConfigError if the Plans overlap in time, or differ in their features, units or other labels.
+    ConfigError if the Plans overlap in time, or differ in their features, units, kinds or other labels.
     """
     dim = first.time_dim
     if dim is None:
         raise ConfigError(f"concat cannot be used: {first.name} has no time dimension.", "Remove the key.")
     matched = {key: _matched_to(first, other, key) for key, other in others.items()}
+    for key, other in matched.items():
+        first = with_common_kinds(first, other, key)
     plans = {"the base": first, **matched}
     pieces = _in_order_of_time(plans, dim)
     coords = _concat_coords(first, pieces, dim)
@@ -62,13 +60,7 @@ def concat(first: Plan, others: Mapping[str, Plan]) -> Concatenation:
     }
     known_step = next((plan.time_step for plan in plans.values() if plan.time_step), None)
     time_step = known_step or time_step_of(coords[dim].values)
-    warnings = [
-        f"{key} has other {name} values than {first.name}, whose values are used at all times."
-        for key, other in matched.items()
-        for name, category in first.categories.items()
-        if dim not in category.dims and _statistics_differ(category, other.categories[name])
-    ]
-    return Concatenation(replace(first, categories=categories, coords=coords, time_step=time_step), warnings)
+    return replace(first, categories=categories, coords=coords, time_step=time_step)
 
 
 def _in_order_of_time(plans: Mapping[str, Plan], dim: str) -> list[Plan]:
@@ -109,25 +101,20 @@ def _matched_to(first: Plan, other: Plan, key: str) -> Plan:
     _check_labels(first, other, [dim for dim in first.dims if dim != first.time_dim], key)
     _check_feature_names(first, other, key)
     for name, category in first.categories.items():
-        if not category.features:
+        if not category.features or _lacks_static(first, other, category):
             other = other.with_category(category)
             continue
         check_dims(category, other.categories[name], key)
         other_names = other.categories[name].names
         other = take_features(other, name, [other_names.index(feature) for feature in category.names])
-        check_units(category, other.categories[name], key)
+    check_units(first, other, key)
     return other
 
 
-def _statistics_differ(category: Category, other: Category) -> bool:
-    """Differing statistics are a sign of differing fields, and comparing them costs no read."""
-    pairs = ((statistic, other.statistics.get(key)) for key, statistic in category.statistics.items())
-    return any(
-        counterpart is not None
-        and statistic.shape == counterpart.shape
-        and not np.allclose(statistic, counterpart, rtol=1e-4, equal_nan=True)
-        for statistic, counterpart in pairs
-    )
+def _lacks_static(first: Plan, other: Plan, category: Category) -> bool:
+    """An entry may do without all the features that do not vary in time, which are the base's anyway."""
+    theirs = other.categories.get(category.name)
+    return first.time_dim not in category.dims and not (theirs and theirs.features)
 
 
 def join(first: Plan, other: Plan, key: str) -> Plan:
@@ -255,7 +242,11 @@ def _check_time_axis(first: Plan, other: Plan, key: str) -> None:
 
 def _check_feature_names(first: Plan, other: Plan, key: str) -> None:
     wanted, found = (
-        {f"{category.name}.{feature.name}" for category, feature in plan.features()}
+        {
+            f"{category.name}.{feature.name}"
+            for category, feature in plan.features()
+            if not _lacks_static(first, other, category)
+        }
         for plan in (first, other)
     )
     if wanted != found:
@@ -264,17 +255,6 @@ def _check_feature_names(first: Plan, other: Plan, key: str) -> None:
             f"{listing(sorted(found - wanted))}.",
             "Use views that keep the shared ones.",
         )
-
-
-def check_units(category: Category, other: Category, key: str) -> None:
-    for feature, counterpart in zip(category.features, other.features, strict=True):
-        units, other_units = feature.attrs.get("units"), counterpart.attrs.get("units")
-        if units != other_units:
-            raise ConfigError(
-                f"{key} has {category.name}.{feature.name} in units of '{other_units}', "
-                f"and the base in '{units}'.",
-                "Convert one with a derived feature and `replace: true`.",
-            )
 
 
 def check_dims(category: Category, other: Category, key: str) -> None:
@@ -289,12 +269,8 @@ def check_dims(category: Category, other: Category, key: str) -> None:
 def _check_labels(first: Plan, other: Plan, dims: Sequence[str], key: str) -> None:
     remedy = "Use views that cut both to what they share."
     for dim in dims:
-        if dim == GRID and not _same_grid(first, other):
-            raise ConfigError(
-                f"{key} has another grid ({other.grid.text}) or order of points than the base "
-                f"({first.grid.text}).",
-                "Use views that cut both to what they share, or `regrid` one to the other.",
-            )
+        if dim == GRID:
+            check_same_grid(first, other, key)
         if dim != GRID and not same_labels(first.coords[dim], other.coords.get(dim)):
             if dim == first.time_dim:
                 remedy = "Set `align: intersect` to keep the times that they share."
@@ -303,13 +279,6 @@ def _check_labels(first: Plan, other: Plan, dims: Sequence[str], key: str) -> No
                 f"({_extent_text(first, dim)}).",
                 remedy,
             )
-
-
-def _same_grid(first: Plan, other: Plan) -> bool:
-    names = coordinates_to_compare(first, other)
-    return bool(names) and all(
-        nearly_same(first.coords.variables[name], other.coords.variables.get(name)) for name in names
-    )
 
 
 def _extent_text(plan: Plan, dim: str) -> str:

@@ -20,7 +20,8 @@ from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat
 from .._plan.weighted_run import weighted_feature
 from .._plan.weights import Weights
-from .combine import check_dims, check_units
+from .combine import check_dims
+from .common_kinds import check_units, with_common_kinds
 from .label_arrays import label_kind
 from .placing import Geometry, places_of
 from .reshaping import reshaped, with_new_dim
@@ -31,12 +32,18 @@ _CAVEAT = Caveat("they are of the inner grid, without the points that `cutout` a
 
 
 def cutout(plan: Plan, other: Plan, geometry: Geometry) -> Plan:
-    """Put those points of `other` that lie outside the Plan's grid after its own. The result has no axes."""
+    """Put those points of `other` that lie outside the Plan's grid after its own. The result has no axes.
+
+    `other` has just the Plan's features, and the vectors of both point east and north.
+    """
     inner, candidates = places_of(plan, _KEY), places_of(other, _KEY)
-    other = _matched_to(plan, other)
+    other = _on_the_labels_of(plan, other)
+    plan = with_common_kinds(plan, other, _KEY)
     is_masked = inner.is_stacked and not plan.grid.is_regular
     (is_inside,) = geometry(
-        f"inside, {is_masked=}", [inner, candidates], lambda: [_inside(inner, candidates, is_masked)]
+        f"inside or on the edge, {is_masked=}",
+        [inner, candidates],
+        lambda: [_inside(inner, candidates, is_masked)],
     )
     if is_inside.all():
         raise ConfigError(
@@ -76,8 +83,8 @@ def _inside(inner: Places, candidates: Places, is_masked: bool) -> Array:
     return is_inside
 
 
-def _matched_to(plan: Plan, other: Plan) -> Plan:
-    """Cut `other` to the Plan's features and labels, in their order."""
+def with_the_features_of(plan: Plan, other: Plan) -> Plan:
+    """Cut `other` to the Plan's features, in their order."""
     categories = [
         category for category in plan.categories.values() if GRID in category.dims and category.features
     ]
@@ -95,7 +102,11 @@ def _matched_to(plan: Plan, other: Plan) -> Plan:
         check_dims(category, other.categories[category.name], _KEY)
         names = other.categories[category.name].names
         other = take_features(other, category.name, [names.index(name) for name in category.names])
-        check_units(category, other.categories[category.name], _KEY)
+    check_units(plan, other, _KEY)
+    return other
+
+
+def _on_the_labels_of(plan: Plan, other: Plan) -> Plan:
     for dim in other.dims:
         if dim != GRID:
             other = take(other, dim, _positions(plan, other, dim))

@@ -15,6 +15,8 @@ from .._core import limits
 from .._core.errors import ConfigError, listing, suggest
 from .._plan.computed_run import Computed
 from .._plan.features import GRID, Category, Feature, ordered_dims
+from .._plan.kinds.kind import Kind
+from .._plan.kinds.settling import settled, step_of_the_weather
 from .._plan.plan import Plan
 from .._plan.runs import Run
 from .combine import append_features
@@ -42,11 +44,14 @@ def add_computed(
 ) -> Plan:
     """The feature's stated attributes win over `function_attrs`, which the function itself sets."""
     incomplete = frozenset[int]().union(*(operand.incomplete for operand in run.operands.values()))
-    return _with_feature(plan, derived, (run,), function_attrs, incomplete)
+    return _with_feature(
+        plan, derived, (run,), function_attrs, incomplete, Kind(period=step_of_the_weather(plan))
+    )
 
 
 def add_window(plan: Plan, derived: DerivedFeature, window: Window) -> Plan:
     """Unless it states others, the feature has the units of its input."""
+    plan = settled(plan)
     category = _with_category(plan, derived).categories[derived.category]
     source, *others = _checked_inputs(plan, derived, category).values()
     if others or not isinstance(source, Feature):
@@ -54,9 +59,8 @@ def add_window(plan: Plan, derived: DerivedFeature, window: Window) -> Plan:
             f"{derived.key}.inputs must name one feature for its window.", "Write it as in {x: state.tp}."
         )
     feature = windowed(plan, source, category, window, derived.key)
-    return _with_feature(
-        plan, derived, feature.runs, {"units": source.attrs.get("units", "")}, feature.incomplete
-    )
+    units = {"units": source.units}
+    return _with_feature(plan, derived, feature.runs, units, feature.incomplete, feature.kind)
 
 
 def _checked_inputs(
@@ -83,6 +87,7 @@ def _with_feature(
     runs: tuple[Run, ...],
     default_attrs: Mapping[str, str],
     incomplete: frozenset[int],
+    kind: Kind,
 ) -> Plan:
     """Put the feature last in its category, or in the place of the one that it replaces."""
     plan = _with_category(plan, derived)
@@ -96,6 +101,7 @@ def _with_feature(
         along,
         runs,
         attrs,
+        kind=kind,
         store=derived.store,
         incomplete=incomplete,
     )

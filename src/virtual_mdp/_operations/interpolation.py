@@ -1,24 +1,50 @@
-"""`interpolate`: more steps, on straight lines between those that there are."""
+"""`interpolate`: more steps between those that there are, each made as the kind of its feature demands."""
 
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from .._core import limits, times
-from .._core.arrays import spans_spelled_out
+from .._core.arrays import Array, spans_spelled_out
 from .._core.errors import ConfigError
+from .._plan.cutting import Cutter
+from .._plan.features import Category, Feature
+from .._plan.kinds.blends import Blend, ShorterWay, WithoutReset
+from .._plan.kinds.kind import CHOICES
+from .._plan.kinds.periods import resets_text
+from .._plan.kinds.settling import settled
 from .._plan.plan import Plan
+from .._plan.statistic_origins import Caveat
+from .._plan.weighted_run import weighted_feature
 from .._plan.weights import Weights
+from .asking import refuse_undecided
+from .clocks import with_clocks_computed
+from .names import FullName, by_full_name
 from .points import with_degrees
-from .reshaping import floats_along, mapped_variable, with_new_dim, with_weights
+from .reshaping import (
+    float_dtype,
+    floats_along,
+    full_turn_of,
+    mapped_variable,
+    reshaped,
+    with_caveat,
+    with_new_dim,
+)
 from .selectors import Interpolation
 from .splits import clip_splits
 from .time_axis import TimeAxis, with_leads_as_durations
 
+_KEY = "interpolate"
+_SPLIT_TOTALS = Caveat("they are of totals before `interpolate` split those", serious=True)
+_TAKE_DIFFERENCES = "Make totals of it first, with a `window` that has `op: difference` and its `resets`."
 
-def interpolate(plan: Plan, wanted: Interpolation) -> Plan:
-    """The steps that there are keep their bits. A gap stays, unless it is within `max_gap`."""
-    axis = TimeAxis.of(plan, "interpolate")
+
+def interpolate(plan: Plan, wanted: Interpolation, kept: Collection[FullName]) -> Plan:
+    """A gap stays, unless it is within `max_gap`. Only the `kept` features are sure to be right."""
+    axis = TimeAxis.of(plan, _KEY)
     step, order = _checked_step(plan, axis, wanted), np.argsort(axis.ticks, kind="stable")
     lengths = np.append(np.diff(axis.ticks[order]), step)
     usual = int(lengths[:-1].min()) if plan.lead_dim else axis.step
@@ -33,25 +59,140 @@ def interpolate(plan: Plan, wanted: Interpolation) -> Plan:
         return plan
     before = np.repeat(np.arange(len(counts)), counts)
     elapsed = spans_spelled_out(np.zeros_like(counts), counts) * step
-    shares = elapsed / lengths[before]
     ends = order[np.column_stack([before, np.minimum(before + 1, len(order) - 1)])]
-    weights = Weights.of(axis.dim, ends, np.column_stack([1 - shares, shares]), [len(order)])
+    steps = _NewSteps(axis, step, ends, elapsed, lengths[before], Cutter(axis.dim))
 
-    plan = with_leads_as_durations(plan)
+    plan = with_leads_as_durations(settled(plan))
+    changing = {
+        name: feature
+        for name, feature in by_full_name(plan).items()
+        if name in kept and axis.dim in feature.dims
+    }
+    for doubt in CHOICES:
+        refuse_undecided(changing.values(), doubt, _KEY)
     if any(axis.dim in plan.coords[name].dims for name in plan.grid.lat_lon or ()):
         plan = with_degrees(plan)
-    labels = times.like(axis.ticks[order][before] + elapsed, plan.coords[axis.dim].values)
+
+    def mapped(category: Category) -> Category:
+        features = (
+            steps.of_kind(feature, float_dtype(category))
+            if (category.name, feature.name) in changing
+            else steps.on_a_line(feature, float_dtype(category))
+            for feature in category.features
+        )
+        return replace(category, dtype=float_dtype(category), features=tuple(features))
+
+    labels = times.like(axis.ticks[ends[:, 0]] + elapsed, plan.coords[axis.dim].values)
     along = {
-        name: mapped_variable(floats, weights) for name, floats in floats_along(plan.coords, axis.dim).items()
+        name: mapped_variable(floats, steps.lines)
+        for name, floats in floats_along(plan.coords, axis.dim).items()
     }
-    # The statistics need no caveat: their period and their time step show that they are of other data.
-    finer = with_weights(plan, weights, with_new_dim(plan.coords, [axis.dim], axis.dim, labels, along), None)
+    # The other statistics need no caveat: their period and time step show that they are of other data.
+    finer = reshaped(
+        plan, [axis.dim], mapped, with_new_dim(plan.coords, [axis.dim], axis.dim, labels, along), None
+    )
+    clocks = [
+        name
+        for name, feature in changing.items()
+        # The clock of a run's start is the same at all of its lead times.
+        if feature.kind.name == "clock" and not (plan.lead_dim and feature.kind.is_of_valid_time is False)
+    ]
+    finer = with_clocks_computed(finer, clocks, _KEY)
     return clip_splits(replace(finer, time_step=step), plan) if axis.dim == plan.time_dim else finer
+
+
+@dataclass(frozen=True, eq=False)
+class _NewSteps:
+    """The arrays have a row for each step of the result, which takes in those that there were."""
+
+    axis: TimeAxis
+    step: int
+    ends: Array  # the positions of the old steps before it, or at it, and after it
+    elapsed: Array  # since the first of those
+    lengths: Array  # from the one to the other
+    cutter: Cutter
+
+    @cached_property
+    def lines(self) -> Weights:
+        shares = self.elapsed / self.lengths
+        return Weights.of(
+            self.axis.dim, self.ends, np.column_stack([1 - shares, shares]), [len(self.axis.ticks)]
+        )
+
+    def on_a_line(self, feature: Feature, dtype: np.dtype[Any], blend: Blend | None = None) -> Feature:
+        return self._weighted(feature, self.lines.blended(blend), dtype)
+
+    def _weighted(self, feature: Feature, weights: Weights, dtype: np.dtype[Any]) -> Feature:
+        result = weighted_feature(self.cutter, weights, [feature], dtype)
+        return replace(result, kind=replace(feature.kind, period=self.step))
+
+    def of_kind(self, feature: Feature, dtype: np.dtype[Any]) -> Feature:
+        match feature.kind.name:
+            case "direction":
+                return self.on_a_line(feature, dtype, ShorterWay(full_turn_of(feature)))
+            case "code":
+                return self._weighted(feature, self._nearest, dtype)
+            case "total":
+                self._check_period(feature)
+                return with_caveat(self._weighted(feature, self._even_parts, dtype), _SPLIT_TOTALS)
+            case "running_total" if feature.kind.resets is None:
+                return self.on_a_line(feature, dtype, WithoutReset(feature.name, _TAKE_DIFFERENCES))
+            case "running_total":
+                self._check_resets(feature)
+        return self.on_a_line(feature, dtype)
+
+    @cached_property
+    def _nearest(self) -> Weights:
+        return self._one_end(2 * self.elapsed > self.lengths, 1)
+
+    @cached_property
+    def _even_parts(self) -> Weights:
+        """A total is of the time before it, so a new step takes its part from the old one after it."""
+        return self._one_end(self.elapsed > 0, self.step / self._bridged[0])
+
+    def _one_end(self, is_later: Array, weight: float) -> Weights:
+        columns = np.where(is_later, self.ends[:, 1], self.ends[:, 0])[:, None]
+        return Weights.of(self.axis.dim, columns, weight, [len(self.axis.ticks)])
+
+    @cached_property
+    def _bridged(self) -> Array:
+        """The distinct lengths of time that get new steps."""
+        return np.unique(self.lengths[self.elapsed > 0])
+
+    def _check_period(self, total: Feature) -> None:
+        if not total.kind.ends_at_its_time:
+            raise ConfigError(
+                f"{_KEY} cannot split the total {total.name}, whose periods do not end at the times it has.",
+                "Drop it under `subsetting`, or turn it into a rate with `rescale` and list that as `plain`.",
+            )
+        period = total.kind.period
+        if other := [int(length) for length in (*self._bridged, self.lengths[:-1].min()) if length != period]:
+            covered = times.duration_text(period) if period else "a time that is not known"
+            raise ConfigError(
+                f"{_KEY} cannot split the total {total.name}: each value is the amount in {covered}, but "
+                f"some steps are {times.duration_text(other[0])} apart.",
+                "Use steps that lie as far apart as its period is long, without a `max_gap`. Before thinning "
+                "out steps, add its values up with a `window`.",
+            )
+
+    def _check_resets(self, total: Feature) -> None:
+        resets, is_new = total.kind.resets, self.elapsed > 0
+        if isinstance(resets, int):
+            starts = self.axis.ticks[self.ends[is_new, 0]]
+            crosses_one = bool((-starts % resets < self.lengths[is_new]).any())
+        else:
+            crosses_one = resets == "irregularly"
+        if crosses_one:
+            raise ConfigError(
+                f"{_KEY} cannot draw a line across a reset of the running total {total.name}, which starts "
+                f"again {resets_text(resets)}.",
+                f"{_TAKE_DIFFERENCES} In a forecast, do that before `valid_times`.",
+            )
 
 
 def widest_gap_in_leads(plan: Plan) -> str | None:
     """Gaps in time get a warning on opening. Uneven lead times are usual, and get none."""
-    lengths = np.diff(np.sort(TimeAxis.of(plan, "interpolate").ticks))
+    lengths = np.diff(np.sort(TimeAxis.of(plan, _KEY).ticks))
     return times.duration_text(lengths.max()) if plan.lead_dim and np.ptp(lengths) else None
 
 

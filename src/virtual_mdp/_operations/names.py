@@ -2,12 +2,15 @@
 
 import fnmatch
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from .._core.errors import ConfigError, suggest
-from .._plan.features import Category
+from .._plan.features import Category, Feature
 from .._plan.plan import Plan
 from .selectors import Drop, FeatureName, Keep, LabelFile, LabelList, LabelRange
+
+#: The names of a feature's category and of the feature.
+FullName: TypeAlias = tuple[str, str]
 
 
 class FeaturePlace(NamedTuple):
@@ -16,6 +19,10 @@ class FeaturePlace(NamedTuple):
 
     def name_in(self, plan: Plan) -> str:
         return plan.categories[self.category].features[self.column].name
+
+
+def by_full_name(plan: Plan) -> dict[FullName, Feature]:
+    return {(category.name, feature.name): feature for category, feature in plan.features()}
 
 
 def match_features(plan: Plan, pattern: str, key: str) -> list[FeaturePlace]:

@@ -6,8 +6,11 @@ from typing import TypeAlias
 import numpy as np
 
 from .._core.arrays import Array
+from .._core.digests import digest
 from .._core.errors import ConfigError
-from .._geometry.sphere import Places
+from .._geometry.lattice import Lattice, NoProjectionError
+from .._geometry.sphere import Places, western_edge
+from .._plan.grid import horizontal_first
 from .._plan.plan import Plan
 
 #: Takes a question, the points that it is about, and a function that works out the answer. It may know it.
@@ -27,3 +30,40 @@ def places_of(plan: Plan, key: str) -> Places:
             "Leave them out in a view of it.",
         )
     return Places(longitudes, latitudes, is_stacked=len(plan.grid_axes) == 2)
+
+
+def lattice_answer(
+    question: str,
+    plans: Sequence[Plan],
+    key: str,
+    remedy: str,
+    geometry: Geometry,
+    work_out: Callable[..., Sequence[Array]],
+) -> Sequence[Array]:
+    """Ask `geometry` about the axes of some grids. `work_out` takes a Lattice for each."""
+    lattices = [_lattice_of(plan, key, remedy) for plan in plans]
+    labels = digest(*(part for one in lattices for part in (one.x, one.y, one.columns, one.rows)))
+    try:
+        return geometry(
+            f"{question}, {labels}", [one.places for one in lattices], lambda: work_out(*lattices)
+        )
+    except NoProjectionError as error:
+        owners = " or of ".join(plan.name for plan in plans)
+        raise ConfigError(f"{key} cannot be used: the points of {owners} {error}.", remedy) from None
+
+
+def _lattice_of(plan: Plan, key: str, remedy: str) -> Lattice:
+    places, grid = places_of(plan, key), plan.grid
+    grid.require_axes(key, plan.name, remedy)
+
+    def lines(axis: str) -> tuple[Array, Array]:
+        labels, line_of_point = grid.labels(axis)
+        numbers = labels.astype(float) if labels.dtype.kind in "iuf" else np.arange(len(labels))
+        if grid.is_longitude(axis):
+            # Those of a region across their seam have to be in one piece.
+            numbers = (numbers - (west := western_edge(numbers))) % 360 + west
+        rising, ranks = np.unique(numbers, return_inverse=True)
+        return rising, ranks[line_of_point]
+
+    (x, columns), (y, rows) = map(lines, horizontal_first(plan.coords, plan.grid_axes))
+    return Lattice(places, x, y, columns, rows)

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import xarray as xr
 
+from .._core.errors import ConfigError
 from .._plan.cutting import Dropper, Repeater
-from .._plan.features import Category, Feature
+from .._plan.features import Category
 from .._plan.plan import Plan
-from .._plan.statistic_origins import Caveat, Origin, StatisticKey
+from .._plan.statistic_origins import Origin, StatisticKey
 
 #: The reductions that give the same however often each value is repeated.
 _UNCHANGED_BY_REPEATS = frozenset({"mean", "std", "var", "min", "max", "median"})
@@ -18,7 +19,7 @@ def with_dims(plan: Plan, category: Category, dims: tuple[str, ...]) -> Category
     """Take the first position of each dimension that goes, and repeat the values along each that comes.
 
     Statistics stay as far as they are still true. Nothing here can tell whether the values were the same
-    along a dimension that goes, but a feature whose statistics deny that gets a caveat.
+    along a dimension that goes, but a feature whose statistics deny that is refused.
     """
     if dims == category.dims:
         return category
@@ -41,10 +42,13 @@ def with_dims(plan: Plan, category: Category, dims: tuple[str, ...]) -> Category
     }
     moved = []
     for column, feature in enumerate(features):
-        origin = feature.origin and origins[feature.origin]
-        if origin and loses_time and _is_known_to_vary(category, column):
-            origin = _with_caveat(origin, feature)
-        moved.append(replace(feature, dims=dims, origin=origin))
+        if loses_time and _is_known_to_vary(category, column):
+            raise ConfigError(
+                f"categories.static names {feature.name}, but its statistics show that it is not constant in "
+                "time.",
+                "Move it to `forcing`. If those are of other times, recompute them in the base.",
+            )
+        moved.append(replace(feature, dims=dims, origin=feature.origin and origins[feature.origin]))
     return replace(category, dims=dims, features=tuple(moved), statistics=statistics)
 
 
@@ -94,8 +98,3 @@ def _is_known_to_vary(category: Category, column: int) -> bool:
         and category.feature_dim in statistic.dims
         and column not in category.lacking(key)
     )
-
-
-def _with_caveat(origin: Origin, feature: Feature) -> Origin:
-    text = f"they show that {feature.name} is not constant in time, though `categories` makes it static"
-    return replace(origin, caveats=(*origin.caveats, Caveat(text, serious=True)))

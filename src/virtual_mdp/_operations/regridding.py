@@ -1,39 +1,46 @@
 """`regrid`: the values at the points of another datastore."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from .._core.errors import ConfigError
 from .._geometry import locating
+from .._geometry.shared_areas import shared_areas
 from .._plan.cutting import cut_features
 from .._plan.features import GRID, Category
+from .._plan.kinds.settling import settled
 from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat
 from .._plan.weights import Weights
-from .placing import Geometry, places_of
+from .placing import Geometry, lattice_answer, places_of
 from .points import with_degrees
 from .reshaping import reshaped, with_new_dim, with_weights
 
 _REGRIDDED = Caveat("they are of the values before `regrid`", serious=False)
+Method: TypeAlias = Literal["nearest", "linear", "conservative"]
 
 
-def regrid(plan: Plan, target: Plan, method: Literal["nearest", "linear"], geometry: Geometry) -> Plan:
-    """Give the Plan the target's grid and projection. Raises ConfigError for a point outside its own."""
+def regrid(plan: Plan, target: Plan, method: Method, geometry: Geometry) -> Plan:
+    """Give the Plan the target's grid and projection. Raises ConfigError for a point outside its own.
+
+    Its vectors have to point east and north.
+    """
     places, wanted = places_of(plan, "regrid"), places_of(target, "regrid.to")
-    locate = locating.nearest if method == "nearest" else locating.corners
-    points, *weights, is_inside = geometry(method, [places, wanted], lambda: locate(places, wanted))
+    if method == "conservative":
+        key, remedy = "regrid.method: conservative", "It needs to know each cell. Use `method: linear`."
+        *answer, is_inside = lattice_answer(method, [plan, target], key, remedy, geometry, shared_areas)
+    else:
+        locate = locating.nearest if method == "nearest" else locating.corners
+        *answer, is_inside = geometry(method, [places, wanted], lambda: locate(places, wanted))
     if len(outside := np.flatnonzero(~is_inside)):
+        other_method = " `method: nearest` also takes points just beyond the edge, such as a pole."
         raise ConfigError(
             f"regrid.to: {len(outside):,} of the {len(wanted):,} points of {target.name} lie outside "
             f"the grid of {plan.name}, the first at {wanted.text(outside[0])}.",
             "Regrid to a smaller view of the target, by `area` or `trim_edge`, or widen the source."
-            + (
-                " `method: nearest` also takes points just beyond the edge, such as a pole."
-                if weights
-                else ""
-            ),
+            + (other_method if method == "linear" else ""),
         )
     is_repeated = any(target.coords[name].ndim > 1 for name in target.grid.lat_lon or ())
     on_grid = (with_degrees(target) if is_repeated else target).coords.coords.variables
@@ -42,11 +49,18 @@ def regrid(plan: Plan, target: Plan, method: Literal["nearest", "linear"], geome
     extra = {key: value for key, value in plan.extra.items() if key != "projection"}
     extra |= {key: value for key, value in target.extra.items() if key == "projection"}
     caveat = None if target.grid.checksum == plan.grid.checksum else _REGRIDDED
-    plan = replace(plan, grid_axes=target.grid_axes, extra=extra)
-    if weights:
-        return with_weights(plan, Weights.of(GRID, points, weights[0], [len(places)]), coords, caveat)
+    # A clock feature's inputs show what it is only beside their own grid.
+    plan = replace(settled(plan), grid_axes=target.grid_axes, extra=extra)
+    if method == "conservative":
+        starts, points, shares = answer
+        weights = Weights.of_means(GRID, starts, points, shares, len(places))
+        return with_weights(plan, weights, coords, caveat, "regrid")
+    if method == "linear":
+        return with_weights(
+            plan, Weights.of(GRID, answer[0], answer[1], [len(places)]), coords, caveat, "regrid"
+        )
 
     def picked(category: Category) -> Category:
-        return replace(category, features=cut_features(category.features, GRID, points.astype(np.int64)))
+        return replace(category, features=cut_features(category.features, GRID, answer[0].astype(np.int64)))
 
     return reshaped(plan, [GRID], picked, coords, caveat)

@@ -8,12 +8,16 @@ import numpy as np
 import xarray as xr
 
 from .._core.arrays import Array
+from .._core.units import full_turn_in
 from .._plan.cutting import Cutter
-from .._plan.features import Category
+from .._plan.features import GRID, Category, Feature
+from .._plan.kinds.blends import Blend, HeaviestCode, UnitVectors
+from .._plan.kinds.settling import settled
 from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat, Origin
 from .._plan.weighted_run import weighted_feature
 from .._plan.weights import Weights
+from .asking import refuse_undecided
 
 
 def float_dtype(category: Category) -> np.dtype[Any]:
@@ -21,17 +25,37 @@ def float_dtype(category: Category) -> np.dtype[Any]:
     return category.dtype if category.dtype.kind == "f" else np.result_type(category.dtype, np.float32)
 
 
-def with_weights(plan: Plan, weights: Weights, coords: xr.Dataset, caveat: Caveat | None) -> Plan:
-    """Map every feature that has the weights' dimension. `coords` are those of the result."""
-    dim = str(weights.dim)
-    cutter = Cutter(dim)
+def full_turn_of(direction: Feature) -> float:
+    """A direction is in degrees, unless its units are of another angle."""
+    return full_turn_in(direction.units) or 360.0
+
+
+def blend_of_means(feature: Feature) -> Blend | None:
+    """Say how to take a mean of the feature's values, if a weighted sum is none."""
+    if feature.kind.name == "direction":
+        return UnitVectors(full_turn_of(feature))
+    return HeaviestCode() if feature.kind.name == "code" else None
+
+
+def with_weights(plan: Plan, weights: Weights, coords: xr.Dataset, caveat: Caveat | None, key: str) -> Plan:
+    """Map every feature on the grid as its kind demands. `coords` are those of the result."""
+    plan, cutter = settled(plan), Cutter(GRID)
+    refuse_undecided((feature for _, feature in plan.features() if GRID in feature.dims), "angle", key)
 
     def mapped(category: Category) -> Category:
         dtype = float_dtype(category)
-        features = (weighted_feature(cutter, weights, [feature], dtype) for feature in category.features)
+        features = (
+            weighted_feature(cutter, weights.blended(blend_of_means(feature)), [feature], dtype)
+            for feature in category.features
+        )
         return replace(category, dtype=dtype, features=tuple(features))
 
-    return reshaped(plan, [dim], mapped, coords, caveat)
+    return reshaped(plan, [GRID], mapped, coords, caveat)
+
+
+def with_caveat(feature: Feature, caveat: Caveat) -> Feature:
+    origin = feature.origin and replace(feature.origin, caveats=(*feature.origin.caveats, caveat))
+    return replace(feature, origin=origin)
 
 
 def reshaped(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from .._core.arrays import Array
+from .._plan.kinds.kind import Frame, KindName
 from .._plan.statistic_origins import StatisticsRequest
 
 
@@ -152,6 +153,30 @@ class CategoryChoice:
     @property
     def key(self) -> str:
         return f"categories.{self.category}"
+
+
+@dataclass(frozen=True)
+class KindChoice:
+    """Say what kind the features are of that a name or a glob matches."""
+
+    name: KindName
+    pattern: str
+
+    @property
+    def key(self) -> str:
+        return f"kinds.{self.name}"
+
+
+@dataclass(frozen=True)
+class PairChoice:
+    """Say that features are the two halves of vectors. Globs pair where their starred parts are equal."""
+
+    frame: Frame
+    patterns: tuple[str, str]
+
+    @property
+    def key(self) -> str:
+        return f"kinds.{self.frame}_vector"
 
 
 @dataclass(frozen=True)

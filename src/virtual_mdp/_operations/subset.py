@@ -9,7 +9,8 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import ConfigError, listing, suggest
-from .._plan.features import GRID
+from .._plan.features import GRID, Feature
+from .._plan.kinds.settling import settled
 from .._plan.plan import Plan, time_step_of
 from . import labels, points
 from .names import match_names
@@ -125,6 +126,8 @@ def _time_step_of(plan: Plan, selector: LabelSelector, key: str) -> int | None:
 
 def rename(plan: Plan, renaming: Renaming) -> Plan:
     """Rename features all at once, so that two may swap their names. Statistics follow their features."""
+    # The old names may be all that tells what the features are.
+    plan = _with_partners_renamed(settled(plan), renaming)
     category = plan.categories[renaming.category]
     dim = category.feature_dim
     for old_name in renaming.new_names:
@@ -143,6 +146,26 @@ def rename(plan: Plan, renaming: Renaming) -> Plan:
     )
     coords = plan.coords.assign_coords({dim: (dim, np.array(names, str), plan.coords[dim].attrs)})
     return replace(plan.with_category(replace(category, features=features)), coords=coords)
+
+
+def _with_partners_renamed(plan: Plan, renaming: Renaming) -> Plan:
+    renamed = [feature for feature in plan.categories[renaming.category].features if feature.kind.component]
+    new_partners = {
+        (feature.kind.component and feature.kind.component.partner, feature.name): renaming.new_names[
+            feature.name
+        ]
+        for feature in renamed
+        if feature.name in renaming.new_names
+    }
+
+    def told(feature: Feature) -> Feature:
+        half = feature.kind.component
+        if half is None or (feature.name, half.partner) not in new_partners:
+            return feature
+        half = replace(half, partner=new_partners[feature.name, str(half.partner)])
+        return replace(feature, kind=replace(feature.kind, component=half))
+
+    return plan.map_features(told)
 
 
 def fill_missing_chunks(plan: Plan) -> Plan:

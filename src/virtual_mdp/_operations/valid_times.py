@@ -1,5 +1,6 @@
 """`valid_times`: from a forecast's runs and lead times to one series in time."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +10,15 @@ from .._core import times
 from .._core.errors import ConfigError, listing
 from .._plan.cutting import Merger
 from .._plan.features import Category, Feature, IndexMap
+from .._plan.kinds.periods import resets_of
+from .._plan.kinds.settling import settled
 from .._plan.plan import Plan, time_step_of
 from .._plan.statistic_origins import Caveat, StatisticsRequest
 from .._plan.weights import Weights
 from . import labels
+from .asking import refuse_undecided
+from .clocks import with_clocks_computed
+from .names import FullName, by_full_name
 from .reshaping import reshaped, with_new_dim
 from .selectors import LabelSelector
 from .splits import clip_splits
@@ -61,30 +67,63 @@ class _FollowedDims(set[str]):
         self.add(str(weights.dim))
 
 
-def held_from_the_start(plan: Plan) -> list[str]:
-    """Name the features that change from run to run, but keep one value through all the lead times."""
+def _held_from_the_start(plan: Plan) -> list[Feature]:
+    """Find the features that change from run to run, but keep one value through all the lead times."""
     dim = lead_dim_of(plan)
     if not ticks_of(plan, dim, _KEY).any():
         return []
     return [
-        f"{category.name}.{feature.name}"
-        for category, feature in plan.features()
+        feature
+        for _, feature in plan.features()
         if _FollowedDims().feature(feature) & {plan.time_dim, dim} == {plan.time_dim}
     ]
 
 
-def by_valid_time(plan: Plan) -> Plan:
-    """Where several lead times give one valid time, the shortest wins. The splits keep their dates."""
-    dims = str(plan.time_dim), lead_dim_of(plan)
+def held_from_the_start(plan: Plan) -> list[str]:
+    """Name the features that will keep the value of each run's start at all of its valid times."""
+    return [feature.name for feature in _held_from_the_start(settled(plan)) if feature.kind.name != "clock"]
+
+
+def with_early_totals_incomplete(plan: Plan) -> Plan:
+    """A total needs as long a lead time as its period. Before that, it stands for nothing."""
+    leads = ticks_of(plan, lead_dim_of(plan), _KEY)
+
+    def marked(feature: Feature) -> Feature:
+        if feature.kind.name != "total" or plan.lead_dim not in feature.dims:
+            return feature
+        early = leads[leads < (feature.kind.period or 1)]
+        return replace(feature, incomplete=feature.incomplete.union(early.tolist()))
+
+    return settled(plan).map_features(marked)
+
+
+def by_valid_time(plan: Plan, kept: Collection[FullName]) -> Plan:
+    """Where several lead times give one valid time, the shortest wins. The splits keep their dates.
+
+    Only the `kept` features are sure to be right.
+    """
+    plan, dims = settled(plan), (str(plan.time_dim), lead_dim_of(plan))
+    features = {name: feature for name, feature in by_full_name(plan).items() if name in kept}
+    _refuse_held_totals([feature for feature in _held_from_the_start(plan) if feature in features.values()])
     starts, leads = (ticks_of(plan, dim, _KEY) for dim in dims)
     shortest_first = np.argsort(leads, kind="stable")
     ticks, winners = np.unique(leads[shortest_first, None] + starts, return_index=True)
     ranks, steps = np.divmod(winners, len(starts))
     merger, cells = Merger(*dims, _TIME), Merger.cells(steps, shortest_first[ranks])
 
+    resets = resets_of(ticks, starts[steps])
+
+    def strung(feature: Feature) -> Feature:
+        """Each run's running totals begin anew. They may also do so within it, for all that is known."""
+        kind = feature.kind
+        if kind.name in ("running_total", "amount") and resets != "never":
+            kind = replace(kind, resets=resets if kind.resets in (None, "never") else "irregularly")
+        return replace(merger.feature(feature, cells), kind=kind)
+
     def merged(category: Category) -> Category:
-        features = tuple(merger.feature(feature, cells) for feature in category.features)
-        return replace(category, dims=merger.dims(category.dims), features=features)
+        return replace(
+            category, dims=merger.dims(category.dims), features=tuple(map(strung, category.features))
+        )
 
     along = {
         str(name): merger.coordinate(variable, cells)
@@ -97,6 +136,23 @@ def by_valid_time(plan: Plan) -> Plan:
         for split, request in plan.requests.items()
     }
     series = reshaped(plan, dims, merged, with_new_dim(plan.coords, dims, _TIME, dates, along), _CAVEAT)
-    return clip_splits(
-        replace(series, time_dim=_TIME, time_step=time_step_of(dates), requests=requests), plan
-    )
+    series = replace(series, time_dim=_TIME, time_step=time_step_of(dates), requests=requests)
+    clocks = [
+        name
+        for name, feature in features.items()
+        if feature.kind.name == "clock"
+        and feature.along
+        and leads.any()
+        and not feature.kind.is_of_valid_time
+    ]
+    return clip_splits(with_clocks_computed(series, clocks, _KEY), plan)
+
+
+def _refuse_held_totals(held: list[Feature]) -> None:
+    refuse_undecided(held, "amount", _KEY)
+    if totals := [feature.name for feature in held if feature.kind.name == "total"]:
+        raise ConfigError(
+            f"{_KEY} would repeat the total {listing(totals)} at all the valid times of a run, as it has no "
+            "lead time.",
+            "Drop it under `subsetting`. To keep the value of each run's start, list it under `kinds.plain`.",
+        )

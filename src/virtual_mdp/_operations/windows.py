@@ -10,25 +10,31 @@ from .._core.arrays import Array, compact
 from .._core.errors import ConfigError, listing
 from .._plan.cutting import Cutter, Repeater
 from .._plan.features import Category, Feature
+from .._plan.kinds.blends import Blend
 from .._plan.plan import Plan
 from .._plan.weighted_run import weighted_feature
 from .._plan.weights import Reduction, Weights
-from .selectors import Window
+from .selectors import Window, WindowOp
 from .take import take, take_times
 from .time_axis import TimeAxis, ticks_of
+from .window_kinds import method_for
 
 
 class _Terms(NamedTuple):
-    """What each step is made from. Both are shaped (step, term), or broadcast to that."""
+    """What each step is made from. The arrays are shaped (step, term), or broadcast to that."""
 
-    ticks: Array
+    op: WindowOp
+    positions: Array  # -1 for a step that is not there
     weights: Array
 
 
 def windowed(plan: Plan, source: Feature, category: Category, window: Window, key: str) -> Feature:
     """Return the feature over all the Plan's steps. Where it is `incomplete`, its values mean nothing."""
     axis = TimeAxis.of(plan, f"{key}.window")
-    _check(plan, axis, source, window, key)
+    _check_source(axis, source, key)
+    window, blend, kind = method_for(source, window, axis.step, f"{key}.window")
+    _check_lengths(plan, axis, window, key)
+    source = replace(source, kind=kind)
     for dim in (dim for dim in category.dims if dim not in source.dims):
         source = Repeater(dim, plan.time_dim).feature(source, range(plan.size(dim)))
     # Totals start again by the clock, so runs that begin at other hours have their own weights.
@@ -36,7 +42,9 @@ def windowed(plan: Plan, source: Feature, category: Category, window: Window, ke
     if window.resets and plan.lead_dim and source.along:
         starts = ticks_of(plan, source.along, f"{key}.window.resets")
         phases, phase_of_run = np.unique(starts % window.resets, return_inverse=True)
-    by_phase = [_along(axis, source, category, window, int(phase)) for phase in phases]
+    by_phase = [
+        _along(axis, source, category, _terms(axis, window, int(phase), key), blend) for phase in phases
+    ]
     if len(by_phase) == 1:
         return by_phase[0]
     dim, count = str(source.along), source.length
@@ -45,12 +53,15 @@ def windowed(plan: Plan, source: Feature, category: Category, window: Window, ke
     return replace(weighted_feature(Cutter(dim), choice, by_phase, category.dtype), incomplete=incomplete)
 
 
-def _check(plan: Plan, axis: TimeAxis, source: Feature, window: Window, key: str) -> None:
+def _check_source(axis: TimeAxis, source: Feature, key: str) -> None:
     if axis.dim not in source.dims:
         raise ConfigError(
             f"{key}.inputs names {source.name}, which does not vary along {axis.dim}.",
             "A window needs a feature that does.",
         )
+
+
+def _check_lengths(plan: Plan, axis: TimeAxis, window: Window, key: str) -> None:
     for name, length in (("over", window.over), ("resets", window.resets)):
         if length and length % axis.step:
             raise ConfigError(
@@ -73,39 +84,59 @@ def _check(plan: Plan, axis: TimeAxis, source: Feature, window: Window, key: str
         )
 
 
-def _along(axis: TimeAxis, source: Feature, category: Category, window: Window, phase: int) -> Feature:
-    ticks, weights = _terms(axis, window, phase)
-    positions = axis.positions(ticks)
+def _along(
+    axis: TimeAxis, source: Feature, category: Category, terms: _Terms, blend: Blend | None
+) -> Feature:
+    op, positions, weights = terms
     is_sound = np.append(~np.isin(axis.ticks, list(source.incomplete)), False)
     is_complete = (is_sound[positions] | (weights == 0)).all(1)
     positions[~is_complete] = np.flatnonzero(~is_complete)[:, None]
     cutter = Cutter(axis.dim)
-    if window.op == "lag" and np.can_cast(source.dtype, category.dtype):
+    if op == "lag" and np.can_cast(source.dtype, category.dtype):
         feature = replace(cutter.feature(source, compact(positions[:, 0])), dtype=category.dtype)
     else:
-        reduction: Reduction = window.op if window.op == "min" or window.op == "max" else "sum"
-        matrix = Weights.of(axis.dim, positions, weights, [len(axis.ticks)], reduction)
+        reduction: Reduction = op if op == "min" or op == "max" else "sum"
+        matrix = Weights.of(axis.dim, positions, weights, [len(axis.ticks)], reduction).blended(blend)
         feature = weighted_feature(cutter, matrix, [source], category.dtype)
     return replace(feature, incomplete=frozenset(axis.ticks[~is_complete].tolist()))
 
 
-def _terms(axis: TimeAxis, window: Window, phase: int) -> _Terms:
+def _terms(axis: TimeAxis, window: Window, phase: int, key: str) -> _Terms:
     """`phase` is the time of day at which the ticks are zero."""
     ends, over = axis.ticks[:, None], window.over
     if window.op == "lag":
-        return _Terms(ends - over, np.ones(1))
+        return _Terms(window.op, axis.positions(ends - over), np.ones(1))
     if window.op != "difference":
-        count = over // axis.step
-        weight = 1 / count if window.op == "mean" else 1
-        return _Terms(ends - np.arange(count)[::-1] * axis.step, np.full(1, weight))
+        return _all_steps_within(axis, window, key)
     if window.resets is None:
-        return _Terms(ends - [over, 0], np.array([-1, 1]))
+        return _Terms(window.op, axis.positions(ends - [over, 0]), np.array([-1, 1]))
     # Each reset within the window adds the total that it closes. One at its start leaves nothing to subtract.
     starts, period = ends - over, window.resets
     since_reset = (starts + phase) % period
     resets = starts - since_reset + period * np.arange(1, over // period + 2)
     weights = np.hstack([np.where(since_reset, -1, 0), resets < ends, np.ones_like(ends)])
-    return _Terms(np.hstack([starts, resets, ends]), weights)
+    return _Terms(window.op, axis.positions(np.hstack([starts, resets, ends])), weights)
+
+
+def _all_steps_within(axis: TimeAxis, window: Window, key: str) -> _Terms:
+    """A window is complete if no stretch of it is longer than a step without having one."""
+    order = np.argsort(axis.ticks, kind="stable")
+    rising, lasts = axis.ticks[order], np.argsort(order)
+    firsts = np.searchsorted(rising, axis.ticks - window.over, "right")
+    counts = lasts - firsts + 1
+    gaps_before = np.cumsum(np.diff(rising, prepend=rising[0]) > axis.step)
+    starts_in_time = rising[firsts] <= axis.ticks - window.over + axis.step
+    is_complete = starts_in_time & (gaps_before[firsts] == gaps_before[lasts])
+    if window.op == "sum" and (uneven := is_complete & (counts != window.over // axis.step)).any():
+        raise ConfigError(
+            f"{key}.window cannot take a sum over uneven steps: one window holds {counts[uneven][0]} of "
+            f"them, where steps of {axis.step_text} give {window.over // axis.step}.",
+            "Select even steps in a view, and use that as the base.",
+        )
+    terms = np.arange(counts.max())
+    positions = order[np.minimum(firsts[:, None] + terms, lasts[:, None])]
+    weights = (terms < counts[:, None]) / (counts[:, None] if window.op == "mean" else 1)
+    return _Terms(window.op, np.where(is_complete[:, None], positions, -1), weights)
 
 
 def without_incomplete(plan: Plan, kept: Plan) -> Plan:

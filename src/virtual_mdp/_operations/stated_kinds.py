@@ -1,0 +1,116 @@
+"""`kinds`: what a config says its features are, which overrides their sources."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from .._core.errors import ConfigError
+from .._plan.kinds.kind import AMOUNTS, CHOICES, Component, Frame, Kind, KindName
+from .._plan.kinds.settling import settled
+from .._plan.plan import Plan
+from .names import FeaturePlace, match_features
+from .selectors import KindChoice, PairChoice
+
+
+class _Claim(NamedTuple):
+    key: str
+    name: KindName | None
+    component: Component | None
+
+
+def with_stated_kinds(
+    plan: Plan, choices: Sequence[KindChoice | PairChoice], only_undecided: bool = False
+) -> Plan:
+    """Choices that match nothing in this Plan are passed over, as they may be meant for another one."""
+    if not choices:
+        return plan
+    plan = settled(plan)
+    claims: dict[FeaturePlace, list[_Claim]] = {}
+    for choice in choices:
+        for place, claim in _claims(plan, choice):
+            claims.setdefault(place, []).append(claim)
+    for name, category in plan.categories.items():
+        features = list(category.features)
+        for column, feature in enumerate(features):
+            if own := list(dict.fromkeys(claims.get(FeaturePlace(name, column), ()))):
+                _check_agreement(feature.name, own)
+                features[column] = replace(feature, kind=_stated(feature.kind, own, only_undecided))
+        plan = plan.with_category(replace(category, features=tuple(features)))
+    return plan
+
+
+def matches_any(plan: Plan, choice: KindChoice | PairChoice) -> bool:
+    return any(_claims(plan, choice))
+
+
+def refuse_unmatched(plan: Plan, choice: KindChoice | PairChoice) -> None:
+    if matches_any(plan, choice):
+        return
+    for pattern in (choice.pattern,) if isinstance(choice, KindChoice) else choice.patterns:
+        match_features(plan, pattern, choice.key)
+    raise ConfigError(
+        f"{choice.key} pairs nothing in {plan.name}: two names pair where their starred parts are equal.",
+        'Give both as many stars, as in ["u*", "v*"].',
+    )
+
+
+def _claims(plan: Plan, choice: KindChoice | PairChoice) -> Iterator[tuple[FeaturePlace, _Claim]]:
+    if isinstance(choice, KindChoice):
+        for place in _matching(plan, choice.pattern):
+            yield place, _Claim(choice.key, choice.name, None)
+        return
+    firsts, seconds = (_by_starred_parts(plan, pattern) for pattern in choice.patterns)
+    for parts in firsts.keys() & seconds.keys():
+        for first in firsts[parts]:
+            # Where two categories have a feature of that name, each pairs within its own.
+            second = min(seconds[parts], key=lambda place: place.category != first.category)
+            yield first, _half(choice.key, "x", choice.frame, second.name_in(plan))
+            yield second, _half(choice.key, "y", choice.frame, first.name_in(plan))
+
+
+def _half(key: str, axis: Literal["x", "y"], frame: Frame, partner: str) -> _Claim:
+    return _Claim(key, None, Component(axis, frame, partner))
+
+
+def _matching(plan: Plan, pattern: str) -> list[FeaturePlace]:
+    with contextlib.suppress(ConfigError):
+        return match_features(plan, pattern, "kinds")
+    return []
+
+
+def _by_starred_parts(plan: Plan, pattern: str) -> dict[tuple[str, ...], list[FeaturePlace]]:
+    found: dict[tuple[str, ...], list[FeaturePlace]] = {}
+    for place in _matching(plan, pattern):
+        own = re.escape(pattern.removeprefix(f"{place.category}."))
+        starred = re.fullmatch(own.replace(r"\*", "(.*)").replace(r"\?", "(.)"), place.name_in(plan))
+        if starred:
+            found.setdefault(starred.groups(), []).append(place)
+    return found
+
+
+def _check_agreement(feature: str, claims: Sequence[_Claim]) -> None:
+    """Only a total may also be a half of a vector."""
+    names = [claim.name for claim in claims if claim.name]
+    if len(claims) > 2 or (len(claims) == 2 and (len(names) != 1 or names[0] not in AMOUNTS)):
+        keys = " and ".join(dict.fromkeys(claim.key for claim in claims))
+        raise ConfigError(
+            f"{feature} is named twice, under {keys}.",
+            "Leave it in one place, and narrow any glob that matches it in the other.",
+        )
+
+
+def _stated(kind: Kind, claims: Sequence[_Claim], only_undecided: bool) -> Kind:
+    """What the source knows of a period, of resets and of a formula still holds."""
+    for claim in claims:
+        if claim.component is None:
+            if kind.name in CHOICES or not only_undecided or (claim.name == "plain" and kind.is_undecided):
+                kind = replace(
+                    kind, name=claim.name, component=kind.component if claim.name in AMOUNTS else None
+                )
+        elif not (only_undecided and kind.component and kind.component.frame):
+            kind = replace(
+                kind, name=kind.name if kind.name in AMOUNTS else "plain", component=claim.component
+            )
+    return kind

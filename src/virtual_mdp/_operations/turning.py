@@ -1,0 +1,160 @@
+"""`turn_vectors`: between components along a grid's axes and those towards the east and the north."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from .._core.arrays import Array
+from .._core.errors import ConfigError, listing
+from .._core.units import same_units
+from .._geometry.lattice import turn_of_rows
+from .._plan.cutting import Cutter
+from .._plan.features import GRID, Category, Feature
+from .._plan.kinds.kind import Component, Frame
+from .._plan.kinds.settling import settled
+from .._plan.plan import Plan
+from .._plan.statistic_origins import Caveat
+from .._plan.weighted_run import weighted_feature
+from .._plan.weights import Weights
+from .asking import asking, questions_of_frames
+from .placing import Geometry, lattice_answer, places_of
+from .reshaping import float_dtype, with_caveat
+
+# Below the first, turning would only follow rounding. Below the second, the two frames count as one.
+_NOT_TURNED, _HARDLY_TURNED = np.radians(0.05), np.radians(1)
+_CAVEAT = Caveat("they are of vectors before those were turned", serious=False)
+
+
+def turn_vectors(
+    plan: Plan, frame: Frame, key: str, geometry: Geometry, wanted: Callable[[Plan], Plan], whole: Plan
+) -> Plan:
+    """Bring the vectors into `frame`, and return the features that `wanted` selects.
+
+    The others may still serve as the second half of a pair. `whole` has the grid that the Plan's points were
+    selected from, which shows the axes better than a few of its points do.
+    """
+    plan = settled(plan)
+    kept = wanted(plan)
+    halves = [
+        feature
+        for _, feature in kept.features()
+        if feature.kind.component and feature.kind.component.frame != frame and GRID in feature.dims
+    ]
+    if not halves:
+        return kept
+    turning = _Turning(plan, whole, frame, key, geometry)
+    turning.refuse_unknown([half for half in halves if _component(half).frame is None])
+    for category in kept.categories.values():
+        features = tuple(
+            turning.turned(category, feature) if feature in halves else feature
+            for feature in category.features
+        )
+        dtype = np.result_type(category.dtype, *(feature.dtype for feature in features))
+        features = tuple(replace(feature, dtype=dtype) for feature in features)
+        kept = kept.with_category(replace(category, dtype=dtype, features=features))
+    return kept
+
+
+def _component(feature: Feature) -> Component:
+    assert feature.kind.component is not None
+    return feature.kind.component
+
+
+class _Turning:
+    def __init__(self, plan: Plan, whole: Plan, frame: Frame, key: str, geometry: Geometry) -> None:
+        self._plan, self._whole, self._frame, self._key, self._geometry = plan, whole, frame, key, geometry
+        self._cutter = Cutter(GRID)
+
+    @cached_property
+    def _angles(self) -> Array:
+        """From north to the grid's y axis at each point, clockwise."""
+        plan, whole = self._plan, self._whole
+        if whole.grid.follows_meridians:
+            return np.zeros(plan.grid.size)
+        remedy = "If its vectors point east and north, list them under `kinds.earth_vector`."
+        (angles,) = lattice_answer(
+            "turn", [whole], self._key, remedy, self._geometry, lambda grid: [grid.turn()]
+        )
+        if plan.grid.size < whole.grid.size:
+            angles = angles[whole.coords.get_index(GRID).get_indexer(plan.coords[GRID].values)]
+        return angles
+
+    def refuse_unknown(self, halves: list[Feature]) -> None:
+        if not halves:
+            return
+        turn = self._largest_turn()
+        if turn is not None and turn <= _HARDLY_TURNED:
+            return
+        extent = "may be turned" if turn is None else f"is turned by up to {np.degrees(turn):.3g} degrees"
+        if alone := [half.name for half in halves if _component(half).partner is None]:
+            raise self._half_a_pair(alone, f", and the grid {extent} from north")
+        raise asking(
+            f"{self._key} has to know which way {listing(half.name for half in halves)} point, since the "
+            f"grid of {self._plan.name} {extent} from north.",
+            questions_of_frames(halves),
+        )
+
+    def _largest_turn(self) -> float | None:
+        places = places_of(self._whole, self._key)
+        if len(self._whole.grid_axes) != 2:
+            return turn_of_rows(places)
+        try:
+            return float(np.abs(self._angles).max())
+        except ConfigError:
+            return None
+
+    def turned(self, category: Category, feature: Feature) -> Feature:
+        half = _component(feature)
+        kind = replace(feature.kind, component=replace(half, frame=self._frame))
+        if half.frame is None or np.abs(self._angles).max() < _NOT_TURNED:
+            return replace(feature, kind=kind)
+        pair = [feature, self._partner(category, feature)]
+        turned = weighted_feature(self._cutter, self._weights[half.axis], pair, float_dtype(category))
+        return with_caveat(replace(turned, kind=kind), _CAVEAT)
+
+    @cached_property
+    def _weights(self) -> dict[str, Weights]:
+        """By the axis of a half, the weights of that half itself and of the other one."""
+        count = self._plan.grid.size
+        sines = np.sin(self._angles) * (1 if self._frame == "earth" else -1)
+        columns = np.arange(count)[:, None] + [0, count]
+        return {
+            axis: Weights.of(GRID, columns, np.stack([np.cos(self._angles), sign * sines], -1), [count] * 2)
+            for axis, sign in (("x", 1), ("y", -1))
+        }
+
+    def _partner(self, category: Category, feature: Feature) -> Feature:
+        half = _component(feature)
+        counterpart = Component("y" if half.axis == "x" else "x", half.frame, feature.name)
+        found = [
+            other
+            for some in (self._plan.categories[category.name], *self._plan.categories.values())
+            for other in some.features
+            if other.name == half.partner and other.kind.component == counterpart
+        ]
+        if not found:
+            raise self._half_a_pair([feature.name], "")
+        partner = found[0]
+        is_alike = (
+            set(partner.dims) == set(feature.dims)
+            and same_units(partner.units, feature.units)
+            and partner.kind.name == feature.kind.name
+        )
+        if not is_alike:
+            raise ConfigError(
+                f"{self._key} cannot turn {feature.name} and {partner.name}, which differ in their "
+                "dimensions, units or kinds.",
+                "Treat both halves of a vector alike, or turn them in a view that comes before this one.",
+            )
+        return partner
+
+    def _half_a_pair(self, names: list[str], reason: str) -> ConfigError:
+        return ConfigError(
+            f"{self._key} cannot turn {listing(names)}: the other half of the vector is not in "
+            f"{self._plan.name}{reason}.",
+            "Use a base that has both, and select one here. If it has the other under an unusual name, pair "
+            "them as in `kinds: {grid_vector: [[u, v]]}`. If no turning is needed, list it under "
+            "`kinds.plain`.",
+        )
