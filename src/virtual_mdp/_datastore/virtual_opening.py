@@ -18,6 +18,7 @@ from .._statistics.inheritance import absences
 from .build_directory import STATISTICS, Build, damaged, fresh_build, stale
 from .datastore import Datastore
 from .drafts import Draft
+from .lost_chunks import refuse_if_built_from_lost_chunks
 from .stored_features import open_stored, with_stored
 
 
@@ -74,6 +75,7 @@ def _with_build(draft: Draft, build: Build) -> Plan:
     if build.ledger is not None:
         plan = guard_plan(plan, build.ledger)
         _refuse_known_change(draft, build, plan)
+        refuse_if_built_from_lost_chunks(draft.config.entry, build, plan)
     dataset, checksum = open_small(build.directory / STATISTICS)
     if checksum != build.manifest["checksum"]:
         raise DataError(f"{build.directory / STATISTICS} was altered")
