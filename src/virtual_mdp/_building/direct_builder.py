@@ -21,7 +21,7 @@ from .._datastore.earlier_builds import FOUND_RIGHT, is_in_doubt, keep_earlier_p
 from .._datastore.interiors import files_by_input, interior_config, interior_plan
 from .._datastore.manifest import BuildContent, StoredEntry, Surroundings
 from .._datastore.stored_features import with_stored
-from .._datastore.unwritten_values import doubtful_series, series_to_mask
+from .._datastore.unwritten_values import series_to_mask
 from .._datastore.views import all_columns
 from .._datastore.write_protection import refuse_overlap_with
 from .._direct.assemble import adopted_points, assemble, file_list
@@ -35,6 +35,7 @@ from .._evidence.outline import all_features
 from .._evidence.survey import Survey
 from .._formats.file_series import FileList, SeriesName, SourceFile
 from .._formats.mdp_dataset import open_mdp_dataset
+from .._plan.kinds.records import kind_records
 from .._plan.plan import Plan
 from .._statistics.compute import with_computed
 from .._statistics.wanted import check_requests
@@ -75,16 +76,18 @@ class DirectBuilder(Builder):
             return None
         # The statistics are of the grid before cropping, so the ledger covers all of that.
         measured = read_runs(datastore.plan, self._config, build.directory / INDEX, uncropped=True)
-        if is_in_doubt(build) and doubtful_series(measured) and self._takes_unwritten_values(build):
+        renewed = self._findings_on_earlier(build) if is_in_doubt(build) else {}
+        if renewed is None or not self._confirm(build, all_features(measured), renewed):
             return None
-        renewed = FOUND_RIGHT if build.is_of_version_0_1 else {}
-        return datastore if self._confirm(build, all_features(measured), renewed) else None
+        return self.open() if renewed else datastore
 
-    def _takes_unwritten_values(self, build: Build) -> bool:
-        """Tell whether a new build would mask a variable. Only a new scan shows which have a `_FillValue`."""
+    def _findings_on_earlier(self, build: Build) -> dict[str, object] | None:
+        """Scan for what a build of 0.1 lacks. Return its new manifest entries, or None if it is wrong."""
         with tempfile.TemporaryDirectory(prefix="vmdp-") as directory:
             whole = assemble(self._config, self._parsed, self._files, self._scanner, Path(directory))
-            return bool(series_to_mask(whole, self._survey(all_features(whole), build)))
+            if series_to_mask(whole, self._survey(all_features(whole), build)):
+                return None
+        return {**FOUND_RIGHT, "kinds": kind_records(whole)}
 
     def _confirm_index(self, build: Build) -> bool:
         """Tell whether a new scan would give the build's index. If so, the index gets the present stamps."""

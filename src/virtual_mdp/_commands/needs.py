@@ -15,7 +15,7 @@ from .._config.yaml_text import read_yaml
 from .._config.yaml_values import YamlMapping, text_of
 from .._core.errors import in_file
 from .._datastore.build_directory import POINTER, current_build
-from .._datastore.direct_opening import existing_copy
+from .._datastore.copies import existing_copy
 from .._direct.globbing import LocalPaths
 from .._direct.locations import expand, stated_paths
 from .._plan.notes import Notes

@@ -10,14 +10,16 @@ from .._core.function_lookup import code_digest, running_code
 from .._direct.run_index import read_runs
 from .._evidence.guards import guard_plan
 from .._formats.mdp_dataset import open_mdp_dataset
+from .._plan.kinds.records import with_recorded_kinds
 from .._plan.plan import Plan
 from .._storage.stores import DirectoryStore
 from .._storage.urls import real_place, redact
 from .build_directory import DATASET, INDEX, Build, damaged, fresh_build, stale
 from .copies import copy_beside
-from .copies import existing_copy as existing_copy
 from .datastore import Datastore
 from .earlier_builds import checked_plan
+from .kinds_key import with_all_kinds
+from .lost_chunks import refuse_if_built_from_lost_chunks
 from .manifest import MadeFrom
 from .stored_features import open_stored, with_stored
 
@@ -55,6 +57,7 @@ def _plan_of(config: MdpConfig, build: Build) -> Plan:
     if dataset.fingerprint != build.manifest["checksum"]:
         raise DataError(f"{build.directory / DATASET} was altered")
     plan = read_runs(dataset.plan, config, build.directory / INDEX)
+    plan = with_recorded_kinds(plan, build.manifest.get("kinds", {}))
     if build.ledger:
         if build.manifest["code"] != code_of(config):
             raise stale(config.path, "the code of a derived variable changed")
@@ -64,6 +67,7 @@ def _plan_of(config: MdpConfig, build: Build) -> Plan:
     plan = checked_plan(config, build, plan)
     if build.ledger:
         plan = guard_plan(plan, build.ledger)
+        refuse_if_built_from_lost_chunks(config.path, build, plan)
     return with_stored(plan, open_stored(build.root, build.manifest["stored"], build.ledger))
 
 
@@ -94,7 +98,7 @@ def _open(config: MdpConfig) -> Datastore:
     return Datastore(
         name=str(config.path),
         kind="direct",
-        plan=replace(plan, name=str(config.path), extra=config.extra),
+        plan=with_all_kinds(replace(plan, name=str(config.path), extra=config.extra), config.kinds),
         fingerprint=fingerprint,
         lineage=(entry,),
         home=config.path.parent,

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NotRequired, TypeAlias, TypedDict
 
+from .._plan.kinds.records import KindRecords
+
 #: One datastore in a lineage, as JSON. Its keys depend on the kind of datastore and on its config.
 LineageEntry: TypeAlias = Mapping[str, Any]
 
@@ -63,6 +65,7 @@ class BuildContent(TypedDict):
     code: NotRequired[dict[str, str]]  # the digests of the user's code with its helpers, by function
     expanded_paths: NotRequired[dict[str, str]]  # digests of the paths with variables, and of where they led
     found_right_by: NotRequired[str]  # the version that has checked a build of 0.1
+    kinds: NotRequired[KindRecords]  # as that check found them; later builds have them in their dataset
     index: NotRequired[list[str]]  # the names of the files in its `index` directory
 
 
