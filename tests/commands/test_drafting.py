@@ -1,5 +1,7 @@
 """`vmdp init` on source files. Each draft has to build as it is, and equal its files."""
 
+import re
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -9,6 +11,7 @@ from tests.support.archives import read_file_by_file, write_archive
 from tests.support.data import gridded, stacked
 from tests.support.direct import assert_equals_mdp, direct
 from tests.support.grib import cfgrib, iterated_points, message, points_of
+from tests.support.kinds import kinds_of
 from tests.support.tools import vmdp
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*first difference in time")]
@@ -44,6 +47,19 @@ def expected_features(source, path, index_path):
             )
 
 
+#: All other features of the real files are plain.
+REAL_KINDS = {
+    "icon_lfff_cell.nc": {"[uv]_.*": "earth_vector"},
+    "mercator_sample.nc": {"[UV]10": "grid_vector", "RAIN(C|SH|NC)": "running_total"},
+    "nam.t00z.awp21100.tm00.grib2": {
+        "[uv](10|_.*)": "grid_vector",
+        "tp|acpcp": "running_total",
+        "c(snow|icep|frzr|rain)": "code",
+    },
+    "pl_regular_ll.grib": {"[uv]_.*": "earth_vector"},
+}
+
+
 @pytest.mark.parametrize(
     ("name", "state", "static"),
     [
@@ -69,6 +85,11 @@ def test_real_files(real_data, tmp_path, name, state, static):
     _, document, found = drafted(tmp_path, real_data / name)
     assert (found.sizes["state_feature"], found.sizes.get("static_feature", 0)) == (state, static)
     assert found.time.dtype.kind in "MO"
+    for feature, kind in kinds_of(tmp_path / "draft.yaml").items():
+        matching = (
+            kind for pattern, kind in REAL_KINDS.get(name, {}).items() if re.fullmatch(pattern, feature)
+        )
+        assert kind == next(matching, "plain"), feature
     for source in document["inputs"].values():
         target = source["target_output_variable"]
         for feature, expected in expected_features(source, real_data / name, tmp_path / "{short_hash}.idx"):

@@ -13,6 +13,7 @@ from .._core.text import size_text, table_text
 from .._datastore.datastore import Datastore
 from .._operations.time_axis import with_leads_as_durations
 from .._plan.features import GRID, Category
+from .._plan.kinds.settling import settled
 from .._plan.plan import Plan
 from . import costs
 
@@ -62,6 +63,7 @@ class DatastoreInfo(TypedDict):
     fingerprint: str
     features: dict[str, list[str]]
     units: dict[str, dict[str, str]]  # by category and feature
+    kinds: dict[str, dict[str, str]]  # by category and feature
     sizes: dict[str, int]
     grid: str
     time: _TimeInfo | None
@@ -86,6 +88,10 @@ def describe(datastore: Datastore, may_read: bool = True) -> DatastoreInfo:
         "units": {
             name: {feature.name: feature.attrs.get("units", "") for feature in category.features}
             for name, category in plan.categories.items()
+        },
+        "kinds": {
+            name: {feature.name: feature.kind.text for feature in category.features}
+            for name, category in settled(plan).categories.items()
         },
         "sizes": {dim: plan.size(dim) for dim in plan.dims},
         "grid": plan.grid.text,
@@ -195,9 +201,15 @@ def _rows_by_feature(info: DatastoreInfo) -> list[list[str]]:
         )
 
     return [
-        ["category", "feature", "units", *(key.replace("__", " ") for key in keys)],
+        ["category", "feature", "units", "kind", *(key.replace("__", " ") for key in keys)],
         *(
-            [category, name, units, *(cell(values[category][name], key) for key in keys)]
+            [
+                category,
+                name,
+                units,
+                info["kinds"][category][name],
+                *(cell(values[category][name], key) for key in keys),
+            ]
             for category, by_name in info["units"].items()
             for name, units in by_name.items()
         ),

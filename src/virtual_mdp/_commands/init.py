@@ -15,12 +15,14 @@ from .._datastore.write_protection import refuse_overlap
 from .._formats.mdp_dataset import NotMdpDatasetError
 from .._plan.axis import Axis
 from .._plan.features import GRID, Category
+from .._plan.kinds.settling import settled
 from .._plan.plan import Plan
 from .._statistics.suitability import recompute_key
 from .._storage.atomic import write_new_text
 from .._storage.urls import path_for_config
 from .drafting.draft import draft_from_sources
 from .drafting.sources import is_config_file, is_store
+from .kind_comments import kind_comments
 
 # An axis with more labels than this is shown as a range, if it has an order.
 _MOST_LISTED_LABELS = 20
@@ -72,6 +74,7 @@ def _write_view(base: Datastore, output: Path, overwrite: bool) -> None:
         "subsetting:",
         '  # Names or globs such as "t*", in the order wanted; or {drop: [...]}.',
         *_subsetting_lines(base.plan),
+        *kind_comments([feature for _, feature in settled(base.plan).features()]),
         "",
         "# The base's statistics are used by default. After a change of years, area or time step, recompute",
         "# them: uncomment the next line and run `vmdp build` on this file. diff_std keeps its meaning.",

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from ..._config.yaml_writing import inline_yaml
 from ..._core import times
 from ..._core.errors import ConfigError, listing
@@ -13,9 +15,13 @@ from ..._core.text import command_text, jsonable, printable
 from ..._datastore.write_protection import refuse_overlap_with
 from ..._formats.labels import SUM_OF
 from ..._formats.scan import FRAME
+from ..._plan.features import Feature
 from ..._plan.geography import find_lat_lon
+from ..._plan.kinds.pairing import paired
+from ..._plan.kinds.settling import recognised_kind
 from ..._storage.atomic import refuse_existing, write_new_text
 from ..._storage.urls import path_for_config, redact
+from ..kind_comments import kind_comments
 from .choice import Choice, choose
 from .fields import fields_of
 from .readings import RUNS, Reading
@@ -39,6 +45,8 @@ def draft_from_sources(given: Sequence[str], output: Path, overwrite: bool) -> s
             "Name NetCDF, GRIB or zarr files that hold numbers on a grid.",
         )
     notes = [*(["Left out:"] if left_out else []), *(f"  {line}" for line in left_out), *_cautions(choice)]
+    inputs = _InputWriter(sources, choice, output)
+    model = (choice.state or choice.static)[0]
     lines = [
         "# An mllam-data-prep config. `vmdp build` on it reads the sources in place, and stores no copy.",
         *(f"# {printable(note)}" for note in notes),
@@ -53,8 +61,9 @@ def draft_from_sources(given: Sequence[str], output: Path, overwrite: bool) -> s
         *_output_lines(choice),
         "",
         "inputs:",
-        *_InputWriter(sources, choice, output).lines(),
-        *_projection_lines((choice.state or choice.static)[0]),
+        *inputs.lines(),
+        *kind_comments(list(paired(list(inputs.features()))), not _follows_meridians(model)),
+        *_projection_lines(model),
     ]
     write_new_text(output, "\n".join(lines) + "\n", overwrite)
     shown = notes if len(notes) <= _MOST_NOTES else [*notes[:_MOST_NOTES], "  The config lists the rest."]
@@ -144,10 +153,14 @@ def _output_lines(choice: Choice) -> Iterator[str]:
             yield f"          dims: {inline_yaml(['grid_index', *dims])}"
 
 
-def _projection_lines(model: Reading) -> list[str]:
+def _follows_meridians(model: Reading) -> bool:
     grid = model.field.grid
+    return set(find_lat_lon(grid.coords) or ()) == set(grid.sizes)
+
+
+def _projection_lines(model: Reading) -> list[str]:
     lines = ["extra:", "  projection: {class_name: PlateCarree, kwargs: {}}"]
-    if set(find_lat_lon(grid.coords) or ()) == set(grid.sizes):
+    if _follows_meridians(model):
         return ["", *lines]
     return [
         "",
@@ -188,6 +201,16 @@ class _InputWriter:
                 names[name] += 1
                 yield f"  {inline_yaml(name if names[name] == 1 else f'{name}_{names[name]}')}:"
                 yield from (textwrap.indent(line, "    ") for line in self._input_lines(alike, target))
+
+    def features(self) -> Iterator[Feature]:
+        """Yield the names and kinds that a build will give, in features that have nothing else."""
+        for reading in (*self._choice.state, *self._choice.static):
+            stem, along = reading.field.name + self._suffix(reading), next(iter(reading.renamed), None)
+            attrs = {key: str(reading.field.first.attrs.get(key, "")) for key in ("units", "long_name")}
+            levels = reading.coords[reading.level].values if reading.level else ()
+            for name in [f"{stem}_{level}" for level in levels] or [stem]:
+                kind = reading.kind if reading.kind.name else recognised_kind(name, attrs, reading.kind)
+                yield Feature(name, (), np.dtype(float), along, (), attrs, kind=kind)
 
     def _suffix(self, reading: Reading) -> str:
         """Tell apart the features of fields that share a name."""

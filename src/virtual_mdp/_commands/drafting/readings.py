@@ -20,8 +20,10 @@ from ..._direct.lining_up import LinedUp, Rules, line_up
 from ..._direct.parts import part_of
 from ..._direct.range_selection import InputSelection
 from ..._direct.tiling import DuplicateRule
+from ..._direct.variable_kinds import kind_of_variable
 from ..._formats.forecast_names import VALID_TIME, is_lead, is_member, is_run
 from ..._plan.axis import Axis
+from ..._plan.kinds.kind import Kind
 from .fields import Field
 
 RUNS, LEADS, MEMBERS = "analysis_time", "elapsed_forecast_duration", "ensemble_member"
@@ -45,6 +47,7 @@ class Reading:
     ranges: Mapping[str, Span]
     duplicates: DuplicateRule
     has_holes: bool
+    kind: Kind
 
     def labels(self, output_dim: str) -> Axis:
         return Axis(output_dim, self.coords[self.renamed[output_dim]].values)
@@ -171,8 +174,9 @@ class _Attempt:
         if has_holes and not (self.may_fill and np.mean(lined_up.cells[..., 0] < 0) < 0.5):
             raise ConfigError("some of its times, levels or members are missing.")
         renamed = {**self.renamed, **dict.fromkeys([MEMBERS] if members else [], "".join(members))}
+        kind = kind_of_variable(lined_up, is_forecast=LEADS in renamed)
         return Reading(
-            self.field, renamed, next(iter(levels), None), coords, ranges, self.duplicates, has_holes
+            self.field, renamed, next(iter(levels), None), coords, ranges, self.duplicates, has_holes, kind
         )
 
     def _line_up(self, ranges: Mapping[str, Span]) -> LinedUp:
