@@ -57,6 +57,8 @@ def operations(directory):
     inner = str(view(directory / "inner.yaml", bases[100], subsetting={"trim_edge": 100}))
     target = on_lat_lon(np.linspace(12, 38, 789), np.linspace(51, 61, 589), 2, "a")
     target = str(save(target, directory / "target.zarr"))
+    quarters = on_lat_lon(np.arange(12, 38.1, 0.25), np.arange(51, 61.1, 0.25), 2, "a")
+    quarters = str(save(quarters, directory / "quarters.zarr"))
     outers = {steps: outer_base(directory / f"outer-{steps}.zarr", steps) for steps in LENGTHS}
     cases = {
         "`domain_cropping`": lambda _: {
@@ -65,6 +67,8 @@ def operations(directory):
         "`coarsen`": lambda _: {"coarsen": {"x": 2, "y": 2}},
         "`regrid`, nearest": lambda _: {"regrid": {"to": target}},
         "`regrid`, by triangles": lambda _: {"regrid": {"to": target, "method": "linear"}},
+        "`regrid`, conservative": lambda _: {"regrid": {"to": quarters, "method": "conservative"}},
+        "`turn_vectors`": lambda _: {"kinds": {"grid_vector": FEATURES[:2]}, "turn_vectors": "earth"},
         "`cutout`": lambda steps: {"cutout": outers[steps]},
         "`window`": lambda _: {"derived_features": {"f0": window("sum", "PT9H", "f0", replace=True)}},
         "`interpolate`": lambda _: {"interpolate": {"step": "PT1H"}},
@@ -94,7 +98,7 @@ def operations(directory):
         short, long = (seconds[steps] for steps in LENGTHS)
         yield [
             label,
-            time_text(building[0]),
+            judged(time_text(building[0]), building[0] <= 60, f"building {label}"),
             opening_text(config, label),
             judged(f"{time_text(long)}, {time_text(short)}", long <= 1.1 * short, label),
         ]
