@@ -1,12 +1,13 @@
 """Builds, exports and a checkpoint of virtual-mdp 0.1, which passed on statistics that do not fit."""
 
 import json
+import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
 
-from tests.stored_samples.test_samples import unpack
 from tests.support.data import statistics_of, view
 from tests.support.lam import lam_config, train
 from tests.support.tools import unwarned, vmdp
@@ -15,7 +16,8 @@ from virtual_mdp import VirtualMDPError, build, open_dataset
 
 @pytest.fixture
 def sample(tmp_path):
-    unpack("0.1-statistics", tmp_path)
+    with tarfile.open(Path(__file__).with_name("0.1-statistics.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
     return tmp_path
 
 
