@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from .._core.errors import warn
 from .._evidence.survey import Survey
 from .._plan.features import Category
 from .._plan.plan import Plan
@@ -146,12 +145,3 @@ def with_withheld(
         features = tuple(replace(each, origin=origins.get(each.origin)) for each in category.features)
         plan = plan.with_category(replace(category, features=features, statistics=statistics))
     return plan
-
-
-def warn_of_first_difference(config: object, other: str) -> None:
-    warn(
-        f"{config}: diff_std is now that of the first difference in time. It differs from {other}, "
-        "which is of the "
-        "second difference, as mdp 0.7 differences again for each diff_ op. To match that, set "
-        "`statistics: recompute_like_mdp`."
-    )
