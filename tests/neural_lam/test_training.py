@@ -111,6 +111,13 @@ def test_train_resume_and_evaluate_with_the_loss_of_the_copy(
     with pytest.raises(VirtualMDPError, match="for_checkpoint"):
         load_forecaster_module_from_checkpoint(load[1], lam, datastore)
 
+    saved = torch.load(load[1], weights_only=False)
+    for units, status in (("kelvin", 0), ("degC", 2)):
+        saved["virtual_mdp"]["units"]["state"][0] = units
+        torch.save(saved, tmp_path / "edited.ckpt")
+        report = check(config, "--load", tmp_path / "edited.ckpt", status=status)
+    assert "other units: state.t2m in 'degC', not 'K'" in report
+
     # neural-lam's own checkpoint says nothing of its statistics.
     stock = ["--load", tmp_path / "runs/copy/checkpoints/last.ckpt"]
     assert "cannot be compared" in check(config, *stock, status=0)

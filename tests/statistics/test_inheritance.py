@@ -203,6 +203,18 @@ def test_a_lender_has_to_be_built_and_then_lends_all(base, tmp_path):
     xr.testing.assert_equal(found.state__train__diff_std, open_dataset(lender).state__train__diff_std)
 
 
+def test_a_lenders_units_are_compared_by_their_meaning(base, tmp_path):
+    def borrowed(units):
+        lender = mdp_like(features="ab").assign_coords(state_feature_units=("state_feature", [units] * 2))
+        statistics = {"from": str(save(lender, tmp_path / f"{units}.zarr"))}
+        with unwarned():
+            return open_dataset(view(tmp_path / "view.yaml", base, statistics=statistics))
+
+    assert_inherited(borrowed("kelvin"), tmp_path / "kelvin.zarr", ALL)
+    with pytest.raises(VirtualMDPError, match="is in 'degC' there"):
+        borrowed("degC")
+
+
 def test_without_a_train_split_they_stay_absent_until_a_view_has_one(base, tmp_path):
     config = view(tmp_path / "view.yaml", base, splitting={"splits": {"test": HALVES["val"]}})
     with watch_reads() as reads:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.errors import ConfigError, listing
+from .._core.units import same_units
 from .._operations.take import take, take_features
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
@@ -24,7 +25,7 @@ def borrow(plan: Plan, lender: Plan) -> Plan:
             continue
         theirs = _matching(plan, category, lender, recompute).categories[name]
         for mine, other in zip(category.features, theirs.features, strict=True):
-            if mine.attrs.get("units") != other.attrs.get("units"):
+            if not same_units(mine.attrs.get("units"), other.attrs.get("units")):
                 raise ConfigError(
                     f"statistics.from: {name}.{mine.name} is in '{other.attrs.get('units')}' there, and in "
                     f"'{mine.attrs.get('units')}' here.",

@@ -18,6 +18,7 @@ import xarray as xr
 from .._config.yaml_writing import inline_yaml
 from .._core.digests import digest
 from .._core.errors import ConfigError, listing, warn
+from .._core.units import same_units
 
 if TYPE_CHECKING:
     from neural_lam.datastore.base import BaseDatastore
@@ -125,7 +126,7 @@ def compare_scaling(record: Record, datastore: "BaseDatastore") -> None:
         for name, old, new in zip(
             record["features"][category], units, current["units"][category], strict=True
         )
-        if old != new
+        if not same_units(old, new)
     ]:
         raise ConfigError(
             f"The checkpoint was trained on other units: {'; '.join(others)}.",
