@@ -14,10 +14,10 @@ from .._plan.features import Category
 from .._plan.plan import Plan
 from .._plan.statistic_origins import statistics_in
 from .._statistics.compute import with_statistics, with_withheld
-from .._statistics.inheritance import absences
 from .build_directory import STATISTICS, Build, damaged, fresh_build, stale
 from .datastore import Datastore
 from .drafts import Draft
+from .earlier_views import refuse_known_faults, why_outlines_differ
 from .lost_chunks import refuse_if_built_from_lost_chunks
 from .stored_features import open_stored, with_stored
 
@@ -60,9 +60,7 @@ def open_virtual(draft: Draft, only_grid: bool = False) -> Datastore:
 def _built(draft: Draft) -> tuple[Plan, Build]:
     config = draft.config
     build = fresh_build(config.build_path, config.entry, draft.made_from, draft.needed_for or "statistics")
-    if build.is_of_version_0_1 and draft.withheld:
-        reasons = "; ".join(dict.fromkeys(absence.reason for absence in absences(draft.plan).values()))
-        raise stale(config.entry, f"virtual-mdp 0.1 kept the base's statistics, though {reasons}")
+    refuse_known_faults(draft, build)
     try:
         return _with_build(draft, build), build
     except (DataError, KeyError) as error:
@@ -110,9 +108,11 @@ def _refuse_known_change(draft: Draft, build: Build, guarded: Plan) -> None:
     revised = [key for key, revision in draft.revisions.items() if manifest["revisions"].get(key) != revision]
     base_changed = f"the base ({listing(revised)}) changed"
     if manifest["outline"] != draft.outline:
+        recorded, present = manifest["made_from"].get("bases", {}), draft.made_from["bases"]
+        if recorded == present and (error := why_outlines_differ(draft, build)):
+            raise error
         if revised:
             raise stale(config, base_changed)
-        recorded, present = manifest["made_from"].get("bases", {}), draft.made_from["bases"]
         if grids := [key for key in FOR_THE_GRID if recorded.get(key) != present.get(key)]:
             raise stale(config, f"the grid of {listing(grids)} changed")
         if draft.made_from["functions"]:
