@@ -46,7 +46,12 @@ def test_the_stored_sample_opens(metric, tmp_path):
 
 def test_runs_are_lined_up_by_name_and_lead_time(tmp_path):
     a_run(tmp_path / "runs/baseline", {"u": [1, 2], "t": [4, 8]})
-    slow = a_run(tmp_path / "runs/a_slow", {"t": [10, 20], "q": [3, 3]}, lead_seconds=[7200, 14400])
+    slow = a_run(
+        tmp_path / "runs/a_slow",
+        {"t": [10, 20], "q": [3, 3]},
+        lead_seconds=[7200, 14400],
+        units=["degK", "K"],
+    )
     assert table_of(tmp_path, tmp_path / "runs") == [
         ["feature", "units", "lead_hours", "baseline", "a_slow", "a_slow change %"],
         ["u", "K", "1", "1", "", ""],

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._core.digests import digest
 from ..._core.errors import ConfigError, listing, suggest, warn
+from ..._core.units import same_units
 from ..._storage import evaluations
 from ..._storage.evaluations import Evaluation
 
@@ -74,7 +75,20 @@ def read_results(given: Sequence[Path], metric: str, baseline: Path | None) -> R
     for run in runs[1:]:
         if unlike := list(_unlike(run.record, runs[0].record)):
             warn(f"{run.name} was evaluated on {' and '.join(unlike)}, so no change is given for it.")
-    return Results(metric, runs)
+    return Results(metric, _with_one_spelling(runs))
+
+
+def _with_one_spelling(runs: Sequence[Run]) -> list[Run]:
+    """Spell units as the first run does that has them."""
+    spellings = list(dict.fromkeys((row.feature, row.units) for run in runs for row in run.errors))
+    first = {
+        (feature, units): next(own for name, own in spellings if name == feature and same_units(own, units))
+        for feature, units in spellings
+    }
+    return [
+        run._replace(errors={row._replace(units=first[row[:2]]): error for row, error in run.errors.items()})
+        for run in runs
+    ]
 
 
 def _runs_at(path: Path) -> list[Path]:
