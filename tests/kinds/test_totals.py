@@ -11,7 +11,7 @@ from tests.support.features import derived, window
 from tests.support.grids import as_forecasts, noisy
 from tests.support.kinds import described, holding, kinds_of, opened
 from tests.support.tools import unwarned
-from virtual_mdp import VirtualMDPError, export, open_dataset
+from virtual_mdp import VirtualMDPError, build, export, open_dataset
 
 HOURLY, TOTAL, RUNNING = {"interpolate": {"step": "PT1H"}}, {"total": "tp"}, {"running_total": "tp"}
 
@@ -71,6 +71,18 @@ def test_a_total_knows_its_period_through_views_and_exports(tmp_path):
     opened(tmp_path, dataset, kinds=TOTAL, derived_features=summed, subsetting={"time": {"step": "PT6H"}})
     found = open_dataset(view(tmp_path / "view.yaml", "base.yaml", **HOURLY)).state
     np.testing.assert_allclose(found[1:].sum("time"), np.tile(dataset.state[3:11].sum("time"), 2), rtol=1e-6)
+
+
+def test_the_mean_of_a_total_is_not_inherited_once_it_is_split(tmp_path):
+    dataset = described(mdp_like(features="ab"), tp="kg m-2", t="K")
+    assert "state__train__mean" not in opened(tmp_path, dataset, kinds=TOTAL, **HOURLY)
+    build(tmp_path / "base.yaml")
+    found = open_dataset(tmp_path / "base.yaml")
+    expected = [found.state[..., 0].astype(float).mean(), dataset.state__train__mean[1]]
+    np.testing.assert_allclose(found.state__train__mean, expected, rtol=1e-6)
+    assert open_dataset(view(tmp_path / "above.yaml", "base.yaml")).state__train__mean.equals(
+        found.state__train__mean
+    )
 
 
 def test_no_total_is_made_up_for_a_gap(tmp_path):

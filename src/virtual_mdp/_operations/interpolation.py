@@ -17,7 +17,7 @@ from .._plan.kinds.kind import CHOICES
 from .._plan.kinds.periods import resets_text
 from .._plan.kinds.settling import settled
 from .._plan.plan import Plan
-from .._plan.statistic_origins import Caveat
+from .._plan.statistic_origins import SPLIT_TOTALS
 from .._plan.weighted_run import weighted_feature
 from .._plan.weights import Weights
 from .asking import refuse_undecided
@@ -38,7 +38,6 @@ from .splits import clip_splits
 from .time_axis import TimeAxis, with_leads_as_durations
 
 _KEY = "interpolate"
-_SPLIT_TOTALS = Caveat("they are of totals before `interpolate` split those", serious=True)
 _TAKE_DIFFERENCES = "Make totals of it first, with a `window` that has `op: difference` and its `resets`."
 
 
@@ -134,7 +133,7 @@ class _NewSteps:
                 return self._weighted(feature, self._nearest, dtype)
             case "total":
                 self._check_period(feature)
-                return with_caveat(self._weighted(feature, self._even_parts, dtype), _SPLIT_TOTALS)
+                return with_caveat(self._weighted(feature, self._even_parts, dtype), SPLIT_TOTALS)
             case "running_total" if feature.kind.resets is None:
                 return self.on_a_line(feature, dtype, WithoutReset(feature.name, _TAKE_DIFFERENCES))
             case "running_total":

@@ -79,6 +79,10 @@ class Caveat(NamedTuple):
     serious: bool  # training on them would be wrong, not just a little off
 
 
+#: Unlike a change of the time step, this changes the mean and the deviation too.
+SPLIT_TOTALS = Caveat("they are of totals before `interpolate` split those", serious=True)
+
+
 class Absence(NamedTuple):
     """Why a statistic is withheld."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from .._core import times
 from .._plan.features import Category
 from .._plan.plan import Plan
-from .._plan.statistic_origins import TRAIN, Caveat, Origin, StatisticKey
+from .._plan.statistic_origins import SPLIT_TOTALS, TRAIN, Caveat, Origin, StatisticKey
 
 # Exports of virtual-mdp 0.1 hold such statistics, with a caveat that begins in one of these ways.
 _OTHER_STEP, _OVERLAP = "the diff_* statistics are for a time step of", "their period overlaps the redefined"
@@ -29,11 +29,12 @@ def misfits(plan: Plan, category: Category, origin: Origin) -> list[Misfit]:
     def of_split(split: str) -> frozenset[StatisticKey]:
         return frozenset(key for key in keys if key.split == split)
 
-    found = [
-        Misfit(caveat.text, differenced if caveat.text.startswith(_OTHER_STEP) else of_split(TRAIN))
-        for caveat in origin.caveats
-        if is_of_a_misfit(caveat)
-    ]
+    def concerned(caveat: Caveat) -> frozenset[StatisticKey]:
+        if caveat == SPLIT_TOTALS:
+            return frozenset(keys)
+        return differenced if caveat.text.startswith(_OTHER_STEP) else of_split(TRAIN)
+
+    found = [Misfit(caveat.text, concerned(caveat)) for caveat in origin.caveats if is_of_a_misfit(caveat)]
     if steps := _changed_time_step(plan, origin):
         found.append(Misfit(f"{_OTHER_STEP} {steps}", differenced))
     for held_out in _redefined_splits(plan, origin):
@@ -47,7 +48,7 @@ def misfits(plan: Plan, category: Category, origin: Origin) -> list[Misfit]:
 
 
 def is_of_a_misfit(caveat: Caveat) -> bool:
-    return caveat.serious and caveat.text.startswith((_OTHER_STEP, _OVERLAP))
+    return caveat.serious and caveat.text.startswith((_OTHER_STEP, _OVERLAP, SPLIT_TOTALS.text))
 
 
 def spacing_of(plan: Plan) -> float | None:
