@@ -89,7 +89,8 @@ def export(
 ) -> str:
     """Write a datastore in a form that opens without virtual-mdp, and return the Python that opens it.
 
-    `format` is `kerchunk`, `icechunk`, `linked` or `copy`; by default it follows the target's suffix.
+    `format` is `kerchunk`, `icechunk`, `linked`, `linked-unsafe` or `copy`; by default it follows the
+    target's suffix.
     The first three refer to the base's chunks, and stop where the selection cuts through one unless
     `copy_cut_chunks` is set. `chunks`, `shards` (sizes by dimension) and `codec` are for `copy`.
     """

@@ -228,7 +228,7 @@ def export(
     config: ConfigArgument,
     target: Annotated[str, typer.Argument(help="Ends in .json, .parquet, .icechunk or .zarr.")],
     format: Annotated[
-        str | None, typer.Option(metavar="F", help="kerchunk, icechunk, linked or copy.")
+        str | None, typer.Option(metavar="F", help="kerchunk, icechunk, linked, linked-unsafe or copy.")
     ] = None,
     copy_cut_chunks: Annotated[
         bool, typer.Option("--copy-cut-chunks", help="Store the chunks that references cannot express.")

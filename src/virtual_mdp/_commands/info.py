@@ -140,7 +140,14 @@ def _time_info(plan: Plan) -> _TimeInfo | None:
 def _statistics_info(plan: Plan) -> _StatisticsInfo:
     origins = {feature.origin for _, feature in plan.features() if feature.origin and feature.origin.keys}
     return {
-        "names": sorted({key.text for category in plan.categories.values() for key in category.statistics}),
+        "names": sorted(
+            {
+                key.text
+                for category in plan.categories.values()
+                for key in category.statistics
+                if not category.lacking(key)
+            }
+        ),
         "from": sorted({origin.source for origin in origins}),
         "repeated_differencing": any(origin.like_mdp for origin in origins),
         "values": {name: _statistic_values(category) for name, category in plan.categories.items()},
