@@ -63,7 +63,7 @@ def test_runs_are_lined_up_by_name_and_lead_time(tmp_path):
         ["q", "K", "4", "", "3", ""],
     ]
     assert re.search(
-        r"t +K +2 h +10 +8 \(-20.0%\)", vmdp("lam", "results", tmp_path / "runs", "--baseline", slow)
+        r"t +degK +2 h +10 +8 \(-20.0%\)", vmdp("lam", "results", tmp_path / "runs", "--baseline", slow)
     )
 
 

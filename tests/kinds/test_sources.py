@@ -55,7 +55,7 @@ def test_kinds_from_units_and_names(tmp_path):
     features = {name: (units, long_name) for name, (units, long_name, _) in BY_UNITS_AND_NAMES.items()}
     base = save(described(mdp_like(2, features=list(features)), **features), tmp_path / "base.zarr")
     assert kinds_of(base) == {name: kind for name, (*_, kind) in BY_UNITS_AND_NAMES.items()}
-    assert re.search(r"wdir10m +degrees +direction", vmdp("info", base))
+    assert re.search(r"wdir10m +degrees .* direction", vmdp("info", base))
     stated = view(tmp_path / "view.yaml", base, kinds={"plain": ["*d*", "anor"], "total": "tp"})
     assert [kinds_of(stated)[name] for name in ("wdir10m", "anor", "tp")] == ["plain", "plain", "total"]
     assert open_dataset(stated).variables.keys() == open_dataset(base).variables.keys()

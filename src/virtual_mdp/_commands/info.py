@@ -208,14 +208,14 @@ def _rows_by_feature(info: DatastoreInfo) -> list[list[str]]:
         )
 
     return [
-        ["category", "feature", "units", "kind", *(key.replace("__", " ") for key in keys)],
+        ["category", "feature", "units", *(key.replace("__", " ") for key in keys), "kind"],
         *(
             [
                 category,
                 name,
                 units,
-                info["kinds"][category][name],
                 *(cell(values[category][name], key) for key in keys),
+                info["kinds"][category][name],
             ]
             for category, by_name in info["units"].items()
             for name, units in by_name.items()
