@@ -122,10 +122,10 @@ def test_what_is_concatenated_is_moved_and_checked_too(tmp_path):
     config = view(
         tmp_path / "view.yaml", base, categories={"static": "b", "forcing": "a"}, concat=[str(later)]
     )
-    with unwarned():
-        assert_array_equal(open_dataset(config).forcing[..., 0], np.tile(numbered(8, 12, 3)[..., 0], (2, 1)))
-        with pytest.raises(VirtualMDPError, match=r"later.zarr at time 2020-01-02T03:00"):
-            build(config)
+    with pytest.raises(VirtualMDPError, match=r"later.zarr at time 2020-01-02T03:00"):
+        build(config)
+    with_constant(later, start="2020-01-02")
+    assert_array_equal(open_dataset(config).forcing[..., 0], np.tile(numbered(8, 12, 3)[..., 0], (2, 1)))
 
 
 def test_forcing_gains_the_members_of_a_new_feature(tmp_path):

@@ -33,6 +33,7 @@ from .._operations import (
     windows,
 )
 from .._operations.names import by_full_name
+from .._operations.redimension import is_known_to_vary
 from .._operations.selectors import DerivedFeature, FeatureSelector, Ring, Window
 from .._operations.stated_kinds import matches_any, refuse_unmatched, with_stated_kinds
 from .._operations.time_axis import with_leads_as_durations
@@ -114,6 +115,19 @@ def constancy_claims(config: VirtualConfig, bases: BasePlans) -> Iterator[Consta
                 by_name = {feature.name: feature for feature in moved.categories["static"].features}
                 static = Reader.of(moved, "static", [by_name[feature.name] for feature in varying])
                 yield ConstancyClaim(plan, Reader.of(plan, name, varying), static)
+
+
+def refuse_known_changes(config: VirtualConfig, bases: BasePlans) -> None:
+    """Without a build, which reads them, only their statistics can speak against features made static."""
+    choices = parse_categories(config.keys.categories)
+    for base in (bases[key] for key in (BASE, *config.concat) if choices):
+        for place in categories.made_static(base, choices):
+            if is_known_to_vary(base.as_stored.categories[place.category], place.column):
+                raise ConfigError(
+                    f"categories.static names {place.name_in(base)}, but the statistics of {base.name} show "
+                    "that it is not constant in time.",
+                    "Move it to `forcing`. If they are of other times, set `statistics: recompute`.",
+                )
 
 
 def _coords_from(plan: Plan, config: VirtualConfig, bases: BasePlans) -> Plan:

@@ -19,6 +19,7 @@ from .datastore import Datastore
 from .drafts import Draft
 from .earlier_views import refuse_known_faults, why_outlines_differ
 from .lost_chunks import refuse_if_built_from_lost_chunks
+from .steps import refuse_known_changes
 from .stored_features import open_stored, with_stored
 
 
@@ -37,6 +38,8 @@ def open_virtual(draft: Draft, only_grid: bool = False) -> Datastore:
             if draft.needed_for:
                 raise
             staleness = error if isinstance(error, StaleBuildError) else None
+    if build is None and not only_grid:
+        refuse_known_changes(config, {key: each.plan for key, each in draft.bases.items()})
     shares_graphs = base.home is not None and plan.grid.checksum == base.plan.grid.checksum
     stated_boundary = config.keys.n_boundary_points
     return Datastore(

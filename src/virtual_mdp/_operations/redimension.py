@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import xarray as xr
 
-from .._core.errors import ConfigError
 from .._plan.cutting import Dropper, Repeater
 from .._plan.features import Category
 from .._plan.plan import Plan
@@ -19,7 +18,7 @@ def with_dims(plan: Plan, category: Category, dims: tuple[str, ...]) -> Category
     """Take the first position of each dimension that goes, and repeat the values along each that comes.
 
     Statistics stay as far as they are still true. Nothing here can tell whether the values were the same
-    along a dimension that goes, but a feature whose statistics deny that is refused.
+    along a dimension that goes.
     """
     if dims == category.dims:
         return category
@@ -36,19 +35,10 @@ def with_dims(plan: Plan, category: Category, dims: tuple[str, ...]) -> Category
         # Multiplying keeps the NaN of a feature that has no values.
         statistics |= {key: abs(statistics[mean]) * 0 for key, mean in zeros.items()}
         bases |= zeros
-    loses_time = plan.time_dim in category.dims and plan.time_dim not in dims
     origins = {
         feature.origin: _with_keys(feature.origin, bases) for feature in category.features if feature.origin
     }
-    moved = []
-    for column, feature in enumerate(features):
-        if loses_time and _is_known_to_vary(category, column):
-            raise ConfigError(
-                f"categories.static names {feature.name}, but its statistics show that it is not constant in "
-                "time.",
-                "Move it to `forcing`. If those are of other times, recompute them in the base.",
-            )
-        moved.append(replace(feature, dims=dims, origin=feature.origin and origins[feature.origin]))
+    moved = (replace(one, dims=dims, origin=one.origin and origins[one.origin]) for one in features)
     return replace(category, dims=dims, features=tuple(moved), statistics=statistics)
 
 
@@ -89,7 +79,8 @@ def _with_keys(origin: Origin, bases: Mapping[StatisticKey, StatisticKey]) -> Or
     return replace(origin, keys=frozenset(key for key, base in bases.items() if base in origin.keys))
 
 
-def _is_known_to_vary(category: Category, column: int) -> bool:
+def is_known_to_vary(category: Category, column: int) -> bool:
+    """Tell whether a feature's statistics show that it changes in time."""
     return any(
         (abs(statistic.isel({category.feature_dim: column}).values) > 0).any()
         for key, statistic in category.statistics.items()
