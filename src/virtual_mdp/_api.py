@@ -67,6 +67,9 @@ def build(config: str | os.PathLike[str], scheduler: Any = None, *, force: bool 
     It redoes only what changed since the last build, in the config or in the data. `force` trusts no earlier
     build and no cache. `scheduler` is a Dask scheduler's address or a `distributed.Client`; by default the
     work runs on this machine.
+
+    Once an mdp config is built, the build opens in place of any copy that mdp wrote. Its `diff_std` and the
+    points of its `domain_cropping` may differ from the copy's.
     """
     from ._building.session import build
     from ._config.loading import each_datastore

@@ -14,11 +14,12 @@ from .._core.tasks import Runner, open_runner
 from .._datastore import views
 from .._datastore.base_links import BaseLink, Chain, links_of
 from .._datastore.build_directory import usable_build
+from .._datastore.copies import existing_copy
 from .._datastore.datastore import Datastore, uses_statistics_of
 from .._datastore.direct_opening import open_direct
 from .._datastore.drafts import Draft
 from .._datastore.geometry_files import GeometryFiles
-from .._datastore.resolve import open_for_its_grid
+from .._datastore.resolve import open_datastore, open_for_its_grid
 from .._datastore.write_protection import refuse_overlap
 from .._evidence.outline import all_features
 from .._reading.damage import Inspection
@@ -44,6 +45,9 @@ def build(given: object, scheduler: object = None, force: bool = False) -> Outco
             "`vmdp init` writes one for it.",
         )
     config = load_config(reference.config)
+    if isinstance(config, MdpConfig) and config.path != reference.config and existing_copy(config):
+        # A build would take the copy's place with other numbers, so only the mdp config itself asks for one.
+        return Outcome(open_datastore(given), built=False)
     with open_runner(scheduler) as runner, contextlib.ExitStack() as stack:
         return _Session(runner, force, stack).build(config)
 

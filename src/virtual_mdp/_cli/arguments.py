@@ -191,13 +191,16 @@ def build(
 
 def _build(config: object, scheduler: str | None, force: bool) -> None:
     from .._building.session import build
+    from .._commands.copy_notes import replaced_copy_lines
     from .._commands.info import cost_rows, describe
     from .._commands.statistics_notes import absence_lines, convention_lines
     from .._datastore.geometry_files import saved_geometry
 
     datastore, was_built = build(config, scheduler, force)
     datastore.warn()
-    if datastore.build is None:
+    if datastore.dataset:
+        _show(f"{datastore.name} opens as {datastore.dataset.store.name}, which needs no build.")
+    elif datastore.build is None:
         _show(f"{datastore.name} is a view, and needs no build.")
         if datastore.config and saved_geometry(datastore.config.build_path):
             _show(f"Its geometry is kept in {datastore.config.build_path}, so that it opens quickly.")
@@ -205,7 +208,8 @@ def _build(config: object, scheduler: str | None, force: bool) -> None:
         _show(f"{datastore.build.root} is up to date.")
     else:
         costs = table_text(cost_rows(describe(datastore, may_read=False)), indent=2)
-        _show("\n".join([f"Built {datastore.build.root}", costs, *convention_lines(datastore)]))
+        notes = [*convention_lines(datastore), *replaced_copy_lines(datastore)]
+        _show("\n".join([f"Built {datastore.build.root}", costs, *notes]))
     for line in absence_lines(datastore):
         _show(line)
 
