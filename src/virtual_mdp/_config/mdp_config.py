@@ -29,6 +29,15 @@ def entries(document: object, *keys: str) -> YamlMapping:
     return found if isinstance(found, Mapping) else {}
 
 
+def section(parent: object, key: str) -> YamlMapping:
+    """Find a mapping under any spelling that mdp takes, such as `coordRanges`."""
+    for name, value in parent.items() if isinstance(parent, Mapping) else ():
+        bare_name = name.lower().replace("-", "").replace("_", "")
+        if bare_name == key.replace("_", "") and isinstance(value, Mapping):
+            return value
+    return {}
+
+
 def stacked_dims(document: object) -> tuple[str, ...]:
     """Return the dimensions that were stacked into `grid_index`, slowest first."""
     for source in entries(document, "inputs").values():

@@ -20,6 +20,7 @@ from .._core.text import command_text
 from .._storage import suffixes
 from .build_directory import current_build
 from .copies import existing_copy
+from .copy_fit import refuse_unfitting_copy
 from .dataset_opening import open_stored_dataset
 from .datastore import Datastore
 
@@ -109,7 +110,10 @@ def follow_reference(reference: BaseReference, fill_missing: bool = False) -> Da
     config = load_config(reference.config)
     if isinstance(config, MdpConfig):
         if location := reference.dataset or existing_copy(config):
-            return open_stored_dataset(reference, str(location), config, fill_missing)
+            datastore = open_stored_dataset(reference, str(location), config, fill_missing)
+            if not reference.dataset:
+                refuse_unfitting_copy(config, datastore)
+            return datastore
         if _was_never_built(config):
             raise _no_data_yet(config)
     elif reference.dataset:

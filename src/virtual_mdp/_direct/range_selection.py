@@ -172,7 +172,26 @@ def select_ranges(coords: xr.Dataset, ranges: Mapping[str, MdpRange], key: str, 
     return coords
 
 
+def narrows(axis: Axis, bounds: MdpRange) -> bool:
+    """Tell whether the range surely leaves out some of the labels."""
+    if not axis.is_ordered:
+        return False
+    numbers = labels.comparable_numbers(axis)
+    try:
+        ends = (*_limits(axis, bounds.start, ""), *_limits(axis, bounds.end, ""))
+        is_cut = numbers.min() < min(ends) or numbers.max() > max(ends)
+        return bool(is_cut or len(_in_range(axis, bounds, "", "")) < np.isfinite(numbers).sum())
+    except ConfigError:
+        return False
+
+
 def _in_range(axis: Axis, bounds: MdpRange, key: str, owner: str) -> Array:
+    if not axis.is_ordered:
+        raise ConfigError(
+            f"{key} is a range, but {owner} labels {axis.name} with names, which have no order.",
+            "Remove it. Choose features under an input's `variables`, or list the labels in a view's "
+            "`subsetting`.",
+        )
     numbers = labels.comparable_numbers(axis)
     start = _limits(axis, bounds.start, f"{key}.start")
     end = _limits(axis, bounds.end, f"{key}.end")

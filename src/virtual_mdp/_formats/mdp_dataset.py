@@ -79,7 +79,7 @@ def open_mdp_dataset(
     pins = pins_by_array(group, transcript, beginning, feature_dims, _REMEDY)
     referenced_pins = _pins_of_referenced(notes, store)
 
-    creation_config = {} if notes else _creation_config(dataset) or config or {}
+    creation_config = {} if notes else creation_config_of(dataset) or config or {}
     layouts = _layouts(dataset, feature_dims, notes)
     statistics = {name: statistics_in(dataset, name) for name in layouts}
     statistic_names = [key.variable_name(name) for name in layouts for key in statistics[name]]
@@ -167,10 +167,10 @@ def _stored_form(variable: xr.Variable) -> list[object]:
 def stated_axes(dataset: xr.Dataset) -> tuple[str, ...] | None:
     """Return the coordinates that were stacked into `grid_index`, if the dataset's attributes name them."""
     notes = Notes.read(dataset.attrs, "The dataset")
-    return tuple(notes.grid_axes if notes else stacked_dims(_creation_config(dataset))) or None
+    return tuple(notes.grid_axes if notes else stacked_dims(creation_config_of(dataset))) or None
 
 
-def _creation_config(dataset: xr.Dataset) -> JsonObject:
+def creation_config_of(dataset: xr.Dataset) -> JsonObject:
     try:
         return parse_yaml(str(dataset.attrs.get("creation_config", "")))
     except ConfigError:
