@@ -1,8 +1,12 @@
 """A NetCDF variable without `_FillValue` is missing wherever the netCDF4 library masks it."""
 
+import json
+
 import netCDF4
 import numpy as np
 import pytest
+import xarray as xr
+from kerchunk.hdf import SingleHdf5ToZarr
 
 from tests.support.direct import direct
 from tests.support.netcdf import RECORDS, assert_holds, config_of, new_netcdf
@@ -101,3 +105,17 @@ def test_coordinates(tmp_path, file_format):
         file.createVariable("t", "f4", ["time", "y", "x"])[:] = RECORDS
     with pytest.raises(VirtualMDPError, match="1 of the 6 values of its time were never written"):
         build(config_of(tmp_path, "b.nc"))
+
+
+@pytest.mark.parametrize("source", ["references.json", "2.zarr", "3.zarr"])
+def test_floats_that_come_through_references_or_a_conversion(tmp_path, source):
+    with new_netcdf(tmp_path / "a.nc") as file:
+        write_partly(file.createVariable("t", "f4", ["time", "y", "x"]))
+    if source.endswith(".json"):
+        (tmp_path / source).write_text(json.dumps(SingleHdf5ToZarr(str(tmp_path / "a.nc")).translate()))
+    else:
+        xr.load_dataset(tmp_path / "a.nc").to_zarr(tmp_path / source, zarr_format=int(source[0]))
+    found = direct(config_of(tmp_path, source, train=ALL_TIMES))
+    expected = read_by_netcdf4(tmp_path / "a.nc", "t")
+    assert_holds(found, expected)
+    np.testing.assert_allclose(found.state__train__mean, np.nanmean(expected))

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .._config.mdp_config import MdpConfig, lookup
+from .._config.mdp_config import MdpConfig, lookup, section
 from .._config.schema import as_list
 from .._core.errors import DataError, VirtualMDPError, VirtualMDPWarning, listing
 from .._core.function_lookup import MDP_FUNCTIONS
@@ -70,10 +70,10 @@ def checked_plan(config: MdpConfig, build: Build, plan: Plan) -> Plan:
     if build.ledger is None:
         _refuse(config, radians_taken_for_degrees(plan, config.document))
     _refuse(config, _unwritten_coordinates(plan))
-    if not (doubtful := doubtful_series(plan)):
-        return plan
     if _has_absurd_statistics(plan):
         _refuse(config, [UNWRITTEN_VALUES])
+    if not (doubtful := doubtful_series(plan)):
+        return plan
     if _are_quick_to_read({series.files for series in doubtful}):
         # Stored features do without their sources, and a read names any damage.
         with contextlib.suppress(DataError):
@@ -163,46 +163,36 @@ def _faults_by_rescanning(
 
 def _doubtful_selections(config: MdpConfig, build: Build, plan: Plan) -> list[str]:
     """Describe what went wrong with each key of the config that may select otherwise now."""
-    output = _section(config.document, "output")
+    output = section(config.document, "output")
     output_dims = {
-        dim for dims in _section(output, "variables").values() if isinstance(dims, list) for dim in dims
+        dim for dims in section(output, "variables").values() if isinstance(dims, list) for dim in dims
     }
     ignored = [
-        f"output.coord_ranges.{name}" for name in _section(output, "coord_ranges") if name not in output_dims
+        f"output.coord_ranges.{name}" for name in section(output, "coord_ranges") if name not in output_dims
     ]
     ignored += [
         f"inputs.{name}.dim_mapping.{dim}.coord_ranges"
-        for name, given in _section(config.document, "inputs").items()
-        for dim, mapping in _section(given, "dim_mapping").items()
-        if _section(mapping, "coord_ranges")
+        for name, given in section(config.document, "inputs").items()
+        for dim, mapping in section(given, "dim_mapping").items()
+        if section(mapping, "coord_ranges")
     ]
     # A range for a coordinate that only describes levels, such as their height, was ignored too.
     feature_dims = {category.feature_dim for category in plan.categories.values()}
     ignored += [
         f"inputs.{name}.coord_ranges.{label}"
-        for name, given in _section(config.document, "inputs").items()
-        for label in _section(given, "coord_ranges")
+        for name, given in section(config.document, "inputs").items()
+        for label in section(given, "coord_ranges")
         if label in plan.coords
         and not feature_dims.isdisjoint(plan.coords[label].dims)
         and label not in as_list(lookup(given, "dims"))
     ]
     faults = [f"{key} was ignored" for key in ignored]
-    if _section(output, "domain_cropping"):
+    if section(output, "domain_cropping"):
         faults.append(
             "output.domain_cropping kept other points, by a margin with latitude and longitude swapped "
             f"(for a model that needs those, the next build saves them as {build.root / EARLIER_POINTS})"
         )
     return faults
-
-
-def _section(parent: object, key: str) -> Mapping[str, object]:
-    """Find a mapping under any spelling that mdp takes, such as `coordRanges`, without importing mdp."""
-    for name, value in parent.items() if isinstance(parent, Mapping) else ():
-        if name.lower().replace("-", "").replace("_", "") == key.replace("_", "") and isinstance(
-            value, Mapping
-        ):
-            return value
-    return {}
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Finding the NetCDF variables that hold the default fill value among the values that a Plan reads.
+"""Finding the variables that hold NetCDF's default fill value among the values that a Plan reads.
 
 Only those are masked. The others keep their dtype and the quickest way to be read, and exports can refer
 to their chunks.

@@ -1,6 +1,7 @@
 """NetCDF's default fill value, which a variable without `_FillValue` holds where nothing was written.
 
-As in the netCDF4 library, it counts as missing in every type but bytes, also in no-fill mode.
+As in the netCDF4 library, it counts as missing in every type but bytes, also in no-fill mode. In zarr,
+which may refer to such a file or be converted from one, it does so in floats.
 """
 
 import functools
@@ -62,6 +63,16 @@ def layout_entry(stored: xr.Variable) -> JsonObject:
     return {_MASKING: asdict(masking) if masking and masking != packing_of(stored) else None}
 
 
+def zarr_layout_entry(stored: xr.Variable) -> JsonObject:
+    """In converting a file, xarray gives floats a `_FillValue` of NaN and leaves the default one as it is."""
+    stated = stored.attrs.get("_FillValue")
+    if stored.dtype.kind != "f" or not (stated is None or stated != stated):
+        return {}
+    unstated = stored.to_base_variable().copy(deep=False)
+    unstated.attrs.pop("_FillValue", None)
+    return {"dtype": stored.dtype.str, **layout_entry(unstated)}
+
+
 def masked(variable: ScannedVariable) -> ScannedVariable:
     """Return the variable as it would be with a `_FillValue`. As in xarray, integers become floats."""
     if packing := variable.layout.get(_MASKING):
@@ -72,11 +83,11 @@ def masked(variable: ScannedVariable) -> ScannedVariable:
 
 def unmasked_fill(layout: JsonObject) -> float | None:
     """Return the stored number that stands for unwritten values, if this layout reads it as data."""
+    if _MASKING in layout:
+        return default_fill(np.dtype(layout["dtype"])) if layout[_MASKING] else None
     if layout.get("format") != "netcdf":
         return None
     fill = default_fill(np.dtype(layout["dtype"]))
-    if _MASKING in layout:
-        return fill if layout[_MASKING] else None
     # The layouts of version 0.1 show a `_FillValue` only if HDF5 fills with it.
     missing = (layout.get("packing") or {}).get("missing", ())
     is_stated = layout["fill"] != layout["fill"] or layout["fill"] in missing or fill in missing

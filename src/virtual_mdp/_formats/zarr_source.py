@@ -10,6 +10,7 @@ from .._storage.blobs import Blob
 from .._storage.pins import Pin
 from .._storage.stamps import Stamp
 from .._storage.stores import Store
+from .default_fill import zarr_layout_entry
 from .groups import in_group
 from .scan import Scan, ScanRequest, scan_dataset
 from .source_format import ScannedArray, SourceFormat
@@ -30,7 +31,9 @@ class ZarrFormat(SourceFormat):
                 # Making the array refuses, already now, one that could not be read later.
                 group.array(name, pins=(), time_dim=None)
                 layout = {"format": self.name, "array": group.paths[name], "metadata": group.metadata[name]}
-                return in_group(layout, request.group), None
+                return in_group(
+                    {**layout, **zarr_layout_entry(group.raw.variables[name])}, request.group
+                ), None
 
             scan = replace(scan_dataset(group.raw, request, locate), groups=group.all_groups())
             coordinates = dict.fromkeys(
