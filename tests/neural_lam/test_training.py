@@ -127,6 +127,7 @@ def test_train_resume_and_evaluate_with_the_loss_of_the_copy(
     slower = lam_config(tmp_path / "slower.yaml", study.view, time={"step": "6h"})
     assert "the checkpoint's own" in check(slower, *load, status=1)
     assert "vmdp build" in check(slower, *load, "--new_statistics", status=1)
+    assert "3 h would be scored as forecasts for 6 h" in check(slower, *load, "--eval", "val", status=2)
 
 
 @pytest.mark.slow

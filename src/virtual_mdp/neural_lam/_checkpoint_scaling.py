@@ -21,6 +21,7 @@ from ._datastore import VirtualMDPDatastore, internals_of
 
 _Datastore = TypeVar("_Datastore", bound=BaseDatastore)
 _METHOD, _NEW_STATISTICS = "get_standardization_dataarray", "_vmdp_has_new_statistics"
+_IS_EVALUATED = "_vmdp_is_evaluated_on"
 _CLAMPING = re.compile(r"\.(\w+_lims|clamp_\w+_idx)$")
 
 
@@ -57,6 +58,11 @@ def adapt(datastore: BaseDatastore, record: Record | None, new_statistics: bool)
     check(record, datastore)
 
 
+def note_evaluation(datastore: BaseDatastore) -> None:
+    """Say that checkpoints will be scored on the datastore as they are, with no training."""
+    vars(datastore)[_IS_EVALUATED] = True
+
+
 def has_statistics_of_a_checkpoint(datastore: BaseDatastore) -> bool:
     return _METHOD in vars(datastore)
 
@@ -65,6 +71,8 @@ def check(record: Record | None, datastore: BaseDatastore) -> None:
     """Refuse a checkpoint that a model of this datastore would give other inputs than it was trained on."""
     if record:
         _checkpoints.compare_features(record, datastore)
+        if vars(datastore).get(_IS_EVALUATED):
+            _checkpoints.refuse_other_time_step(record, datastore)
     if vars(datastore).get(_NEW_STATISTICS):
         return
     if record is None:

@@ -7,7 +7,8 @@ and scale them with the statistics of whatever datastore it is given.
 import argparse
 import dataclasses
 import importlib
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
@@ -17,8 +18,9 @@ import xarray as xr
 
 from .._config.yaml_writing import inline_yaml
 from .._core.digests import digest
-from .._core.errors import ConfigError, listing, warn
+from .._core.errors import ConfigError, VirtualMDPError, VirtualMDPWarning, listing, warn
 from .._core.units import same_units
+from ._datastore import VirtualMDPDatastore
 
 if TYPE_CHECKING:
     from neural_lam.datastore.base import BaseDatastore
@@ -57,19 +59,23 @@ def _features_of(datastore: "BaseDatastore") -> dict[str, list[str]]:
 def _record_of(datastore: "BaseDatastore") -> Record:
     features = _features_of(datastore)
     datasets = {name: datastore.get_standardization_dataarray(name) for name in features if features[name]}
-    values = [dataset[name].values for dataset in datasets.values() for name in sorted(dataset.data_vars)]
     return {
         "format_version": _VERSION,
         "features": features,
         "units": {category: list(map(str, datastore.get_vars_units(category))) for category in datasets},
         "step_seconds": datastore.step_length.total_seconds(),
         "lineage": datastore.config.get("lineage", []) if isinstance(datastore.config, dict) else [],
-        "statistics_hash": digest(*values),
+        "statistics_hash": _hash_of(datasets.values()),
         "statistics": {
             category: {str(name): _stored(array) for name, array in dataset.data_vars.items()}
             for category, dataset in datasets.items()
         },
     }
+
+
+def _hash_of(datasets: Iterable[xr.Dataset]) -> str:
+    values = [dataset[name].values for dataset in datasets for name in sorted(dataset.data_vars, key=str)]
+    return digest(*values)
 
 
 def _stored(array: xr.DataArray) -> _Statistic:
@@ -140,6 +146,17 @@ def compare_scaling(record: Record, datastore: "BaseDatastore") -> None:
         )
 
 
+def refuse_other_time_step(record: Record, datastore: "BaseDatastore") -> None:
+    new_step = datastore.step_length.total_seconds()
+    if (old_step := record.get("step_seconds", new_step)) != new_step:
+        old, new = f"{old_step / 3600:g} h", f"{new_step / 3600:g} h"
+        raise ConfigError(
+            f"The checkpoint was trained at a time step of {old}, but the datastore has one of {new}, so its "
+            f"forecasts for {old} would be scored as forecasts for {new}.",
+            f"Evaluate it on a datastore with a step of {old}, or first fine-tune it on this one.",
+        )
+
+
 def _other_statistics(record: Record) -> ConfigError:
     cause = "The checkpoint was trained with other statistics than this datastore's"
     if "statistics" in record:
@@ -148,11 +165,31 @@ def _other_statistics(record: Record) -> ConfigError:
             "Give its path to `vmdp lam train_model --load`. In a script, make the model from "
             "`virtual_mdp.neural_lam.for_checkpoint(datastore, path)`.",
         )
-    lender = inline_yaml(config) if (config := _config_of(record)) else "<the config it was trained on>"
+    cause += ", and holds only a hash of them, as virtual-mdp 0.1 wrote it."
+    paths = (entry.get(key) for entry in reversed(record["lineage"]) for key in ("config", "dataset"))
+    if lender := next((path for path in paths if path and _has_the_statistics(path, record)), None):
+        # In the datastore's own config, the key might close a cycle.
+        remedy = (
+            f"To use the same ones, load it on a new view with `statistics: {{from: {inline_yaml(lender)}}}`."
+        )
+        return ConfigError(cause, f"{remedy} {NEW_STATISTICS_ADVICE}")
     return ConfigError(
-        f"{cause}, and holds only a hash of them, as virtual-mdp 0.1 wrote it.",
-        f"To use the same ones, set `statistics: {{from: {lender}}}`. {NEW_STATISTICS_ADVICE}",
+        f"{cause} None of the configs and datasets that it records has them now.", NEW_STATISTICS_ADVICE
     )
+
+
+def _has_the_statistics(path: str, record: Record) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore", category=VirtualMDPWarning):
+            lender = VirtualMDPDatastore(path)
+            found = _hash_of(
+                lender.get_standardization_dataarray(category).sel({f"{category}_feature": names})
+                for category, names in record["features"].items()
+                if names
+            )
+    except (VirtualMDPError, KeyError):
+        return False
+    return found == record["statistics_hash"]
 
 
 def allow_loading() -> None:

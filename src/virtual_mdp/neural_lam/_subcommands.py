@@ -59,16 +59,23 @@ def _load_for_run(options: TrainingOptions) -> Loaded:
     path = Path(options.load).expanduser()
     # Lightning also takes URLs and words such as `last`. Those are compared when it loads them.
     if not path.is_file():
-        loaded = _load(options.config_path)
+        loaded = _load_for_checkpoint(options)
         if options.new_statistics:
             _checkpoint_scaling.adapt(datastores_in(loaded)[0], None, new_statistics=True)
         return loaded
     record = _checkpoints.read_record(path)
     has_own_statistics = record is not None and "statistics" in record and not options.new_statistics
     with statistics_unneeded() if has_own_statistics else contextlib.nullcontext():
-        loaded = _load(options.config_path)
+        loaded = _load_for_checkpoint(options)
     with in_file(path):
         _checkpoint_scaling.adapt(datastores_in(loaded)[0], record, options.new_statistics)
+    return loaded
+
+
+def _load_for_checkpoint(options: TrainingOptions) -> Loaded:
+    loaded = _load(options.config_path)
+    if options.eval:
+        _checkpoint_scaling.note_evaluation(datastores_in(loaded)[0])
     return loaded
 
 
