@@ -109,3 +109,14 @@ def test_a_zarr_source(tmp_path):
     )
     shutil.rmtree(path / "lat/c")
     assert "lat/c/0/0 is missing" in vmdp("build", rain, status=2)
+
+
+@pytest.mark.parametrize(("op", "sign"), [("min", 1), ("max", -1)])
+def test_an_extreme_that_excludes_the_fill_value_shows_a_loss(tmp_path, op, sign):
+    humidity = sign * np.random.default_rng(0).exponential(0.003, (8, 12, 1)).astype("f4")
+    base = mdp_like(features="q", values=humidity)
+    base[f"state__train__{op}"] = getattr(base.state, op)(["time", "grid_index"])
+    path = write(base, tmp_path / "base.zarr", state=BY_FEATURE)
+    (path / "state/c/5/0/0").unlink()
+    with pytest.raises(VirtualMDPError, match="state/c/5/0/0"):
+        open_dataset(path).state.load()

@@ -24,17 +24,22 @@ def with_expectation(
     dims: Sequence[str],
     feature_dim: str,
 ) -> ChunkedArray:
-    """Note for each feature whether the mean and std of any split make the array's fill value likely."""
+    """Note for each feature whether the statistics of any split make the array's fill value likely."""
     if not np.isfinite(array.fill_value):
         return array
     feature_axis = dims.index(feature_dim)
     verdicts: list[bool | None] = [None] * array.shape[feature_axis]
-    for key, means in statistics.items():
-        stds = statistics.get(StatisticKey(key.split, "std"))
-        if key.op == "mean" and stds is not None and means.dims == stds.dims == (feature_dim,):
-            for column, (mean, std) in enumerate(zip(means.values, stds.values, strict=True)):
-                if np.isfinite(mean + std):
-                    verdicts[column] = verdicts[column] or is_likely(array.fill_value, mean, std)
+    for split in {key.split for key in statistics}:
+        found = (statistics.get(StatisticKey(split, op)) for op in ("mean", "std", "min", "max"))
+        rows = [
+            row.values if row is not None and row.dims == (feature_dim,) else np.full(len(verdicts), np.nan)
+            for row in found
+        ]
+        for column, (mean, std, lowest, highest) in enumerate(zip(*rows, strict=True)):
+            if array.fill_value < lowest or array.fill_value > highest:
+                verdicts[column] = bool(verdicts[column])
+            elif np.isfinite(mean + std):
+                verdicts[column] = verdicts[column] or is_likely(array.fill_value, mean, std)
     expectation = Expectation(feature_axis, tuple(verdicts))
     shards = array.whole_files and replace(array.whole_files, expectation=expectation)
     return replace(array, expectation=expectation, whole_files=shards)
