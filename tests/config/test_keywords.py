@@ -7,7 +7,7 @@ import xarray as xr
 
 from tests.support.data import mdp_like, save
 from tests.support.tools import unwarned
-from virtual_mdp import load_virtual_dataset_subset
+from virtual_mdp import VirtualMDPError, load_virtual_dataset_subset
 
 BASE = mdp_like(nx=4, ny=6)
 BASE["y"] = BASE.y / 10000 + 55
@@ -37,3 +37,9 @@ def test_numpy_values(base, dim, selector, labels):
         found = load_virtual_dataset_subset(base, **{dim: selector})
     expected = BASE.state.isel({BASE[dim].dims[0]: BASE[dim].isin(np.asarray(labels)).values})
     np.testing.assert_array_equal(found.state, expected)
+
+
+@pytest.mark.parametrize("step", [np.timedelta64(1, "M"), np.timedelta64(1, "Y"), np.timedelta64("NaT", "h")])
+def test_a_step_of_no_fixed_length_is_refused(base, step):
+    with pytest.raises(VirtualMDPError, match="no fixed length"):
+        load_virtual_dataset_subset(base, time=slice(None, None, step))

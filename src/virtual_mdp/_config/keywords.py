@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._core import times
+from .._core.errors import ConfigError
 from .label_files import with_absolute_files
 from .loading import view_of
 from .virtual_config import BaseReference, VirtualConfig
@@ -33,8 +34,7 @@ def _as_in_yaml(value: object) -> YamlValue:
     if isinstance(value, Mapping):
         return {_as_in_yaml(key): _as_in_yaml(item) for key, item in value.items()}
     if isinstance(value, np.timedelta64 | datetime.timedelta):
-        microseconds = pd.Timedelta(value).value // 1000
-        return times.duration_text(microseconds)
+        return _duration_text(value)
     if isinstance(value, np.datetime64) or hasattr(value, "isoformat"):
         return str(value)
     if isinstance(value, np.floating):
@@ -45,3 +45,14 @@ def _as_in_yaml(value: object) -> YamlValue:
     if isinstance(value, Iterable) and not isinstance(value, str):
         return [_as_in_yaml(item) for item in value]
     return value
+
+
+def _duration_text(value: np.timedelta64 | datetime.timedelta) -> str:
+    if isinstance(value, np.timedelta64) and (
+        np.isnat(value) or np.datetime_data(value.dtype)[0] in ("Y", "M", "generic")
+    ):
+        raise ConfigError(
+            f"{value!r} is no fixed length of time.",
+            "Give it in weeks, days or a smaller unit, or list the times that you want.",
+        )
+    return times.duration_text(pd.Timedelta(value).value // 1000)
