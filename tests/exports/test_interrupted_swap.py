@@ -100,3 +100,16 @@ def test_the_copied_chunks_of_a_renamed_export_stay(tmp_path):
         export(base, target, copy_cut_chunks=True, overwrite=True)
     assert_same(open_dataset(tmp_path / "kept.json"), NEW)
     assert len(list(tmp_path.glob("out.json.chunks-*"))) == 2
+
+
+def test_the_next_export_clears_the_data_that_a_killed_one_left(tmp_path):
+    base, target = save(NEW, tmp_path / "base.zarr"), tmp_path / "out" / "out.zarr"
+    export(base, target, "copy")
+    target.rename(tmp_path / "moved.zarr")
+    (kept,) = (path.name for path in target.parent.glob("*.data-*"))
+    export(save(OLD, tmp_path / "old.zarr"), target, "copy", overwrite=True)
+    states = after_each_rename(target.parent, lambda: export(base, target, "copy", overwrite=True))
+    assert max(len(list(state.glob("*.data-*"))) for state in states) == 3
+    for state in states:
+        assert "already exists" in vmdp("export", base, state / "out.zarr", "--format=copy", status=2)
+        assert {path.name for path in state.glob("*.data-*")} == {kept, os.readlink(state / "out.zarr")}

@@ -1,6 +1,7 @@
 """Getting an export to its target in one step, and clearing up after one that was killed."""
 
 import contextlib
+import json
 import os
 import time
 from collections.abc import Iterator
@@ -9,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._core.errors import VirtualMDPError
-from .._storage.atomic import remove, unique_name
+from .._storage.atomic import remove, unique_name, write_file
 from .._storage.claims import EXPIRY_SECONDS, Claim, claim, is_live
 from .._storage.swapping import bring_back, swap_in
-from .side_directories import is_linked_to, siblings, side_directories_of
+from .side_directories import data_directory_of, is_linked_to, siblings, side_directories_of
 from .writer import Written
 
-_CLAIM_FILE, _OLD_EXPORT = "claim", "old"
+_CLAIM_FILE, _OLD_EXPORT, _SWAP_RECORD = "claim", "old", "swap.json"
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,29 @@ def staging_for(target: Path) -> Iterator[Staging]:
 
 def _clear(directory: Path, target: Path) -> None:
     bring_back(directory / _OLD_EXPORT, target)
+    _take_back_unused_data(directory, target)
     remove(directory)
+
+
+def _record_swap(link: Path, target: Path, staging: Path) -> None:
+    """Note the two data directories, one of which a kill during the swap leaves behind."""
+    old = data_directory_of(target)
+    record = {"link": link.name, "new": os.readlink(link), "old": old and old.name}
+    write_file(staging / _SWAP_RECORD, json.dumps(record).encode())
+
+
+def _take_back_unused_data(staging: Path, target: Path) -> None:
+    """A link that is still staged was never seen by anyone. One that is gone has replaced the old link."""
+    try:
+        record = json.loads((staging / _SWAP_RECORD).read_bytes())
+    except FileNotFoundError:
+        return
+    unused = record["new" if (staging / record["link"]).is_symlink() else "old"]
+    if unused and not is_linked_to(target.with_name(unused)):
+        with contextlib.suppress(FileNotFoundError):
+            target.with_name(unused).rename(staging / unique_name())
+    # It has to go before the link does, whose absence would then mislead.
+    (staging / _SWAP_RECORD).unlink()
 
 
 def _staging_prefix(target: Path) -> str:
@@ -78,6 +101,8 @@ def put_in_place(written: Written, target: Path, staging: Staging) -> None:
             remedy="Export again.",
         )
     old_directories, new = side_directories_of(target), written.path.lstat()
+    if written.path.is_symlink():
+        _record_swap(written.path, target, staging.directory)
     try:
         for destination, source in written.beside.items():
             source.rename(destination)
