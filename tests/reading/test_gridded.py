@@ -102,3 +102,12 @@ def test_nothing_on_the_grid_is_left_out():
     np.testing.assert_array_equal(found.state__val__mean_b, found.b.mean("time"))
     for name in ("peak", "land_feature"):
         np.testing.assert_array_equal(found[name].isnull(), found.a[0].isnull())
+
+
+def test_reordered_points_give_rising_axes():
+    base = mdp_like(nx=5, ny=4)
+    shuffled = base.isel(grid_index=np.random.default_rng(0).permutation(20))
+    gridded = to_gridded(shuffled)
+    for axis in "xy":
+        np.testing.assert_array_equal(gridded[axis], np.unique(base[axis]))
+    np.testing.assert_array_equal(gridded.b, unstacked(base, "state", "b"))

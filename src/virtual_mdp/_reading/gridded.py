@@ -99,7 +99,7 @@ def _cells(grid: Grid, y_name: str, x_name: str) -> tuple[dict[Hashable, Array],
     """Return the labels of both axes, and the point that lies in each cell."""
     labels, ranks_of_points = dict[Hashable, Array](), []
     for name in (y_name, x_name):
-        (distinct, positions), ranks = grid.labels(name), grid.ranks(name)
+        (distinct, positions), ranks = grid.labels(name), _ranks(grid, name)
         labels[name] = distinct[np.argsort(ranks)]
         ranks_of_points.append(ranks[positions])
     points = np.full([len(values) for values in labels.values()], -1)
@@ -109,6 +109,18 @@ def _cells(grid: Grid, y_name: str, x_name: str) -> tuple[dict[Hashable, Array],
             f"Several points of the dataset have the same {x_name} and {y_name}.", "Select each point once."
         )
     return labels, points
+
+
+def _ranks(grid: Grid, axis: str) -> Array:
+    """Number an axis's labels in their stored direction or, if the points were reordered, as they rise."""
+    distinct, ranks = grid.labels(axis)[0], grid.ranks(axis)
+    if distinct.dtype.kind not in "iuf":
+        return ranks
+    stored = distinct[np.argsort(ranks)].astype(np.float64)
+    # Longitudes may run on across their seam, but not round the earth again.
+    unwrapped = np.unwrap(stored, period=360)
+    steps = np.diff(unwrapped if grid.is_longitude(axis) and np.ptp(unwrapped) <= 360 else stored)
+    return ranks if (steps > 0).all() or (steps < 0).all() else np.argsort(np.argsort(distinct))
 
 
 def _fields(dataset: xr.Dataset) -> Iterator[_Field]:
