@@ -3,16 +3,12 @@
 SOURCE is the `src` directory of that release. As with the other samples, the result is never written again.
 """
 
-import shutil
 import sys
-import tarfile
-from pathlib import Path
 
 import netCDF4
 
 from tests.support.data import an_input, gridded, mdp_config, view
-from tests.support.samples import ROOT
-from tests.support.tools import python
+from tests.support.samples import ROOT, build_with, new_sample
 
 TRAIN = ("2020-01-01T00:00", "2020-01-01T12:00")
 
@@ -73,12 +69,6 @@ def write():
 
 
 if __name__ == "__main__":
-    ROOT.mkdir()
-    # A base has to be built before what rests on it. The cache stays, as it does for a user.
-    builds = "".join(f"virtual_mdp.build({str(config)!r});" for config in reversed(list(write())))
-    python(f"import virtual_mdp; {builds}", env={"PYTHONPATH": sys.argv[1]})
-    with tarfile.open(Path(__file__).with_name("v2-direct.tar.xz"), "x:xz") as archive:
-        archive.add(
-            ROOT, ".", filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", deep=False)
-        )
-    shutil.rmtree(ROOT)
+    with new_sample("v2-direct"):
+        # A base has to be built before what rests on it. The cache stays, as it does for a user.
+        build_with(sys.argv[1], reversed(list(write())))

@@ -6,16 +6,13 @@ SOURCE is the `src` directory of 7e4b723. As with the other samples, the result 
 import json
 import shutil
 import sys
-import tarfile
-from pathlib import Path
 
 import netCDF4
 import numpy as np
 
 from tests.support.data import an_input, gridded, mdp_config, view
 from tests.support.grib import GRID, grib_input, message
-from tests.support.samples import ROOT
-from tests.support.tools import python
+from tests.support.samples import ROOT, build_with, new_sample
 
 DAYS = ("2020-01-01", "2020-01-02")
 WESTWARDS = {
@@ -75,12 +72,6 @@ def write():
 
 
 if __name__ == "__main__":
-    ROOT.mkdir()
-    builds = "".join(f"virtual_mdp.build({str(config)!r});" for config in write())
-    python(f"import virtual_mdp; {builds}", env={"PYTHONPATH": sys.argv[1]})
-    shutil.rmtree(ROOT / ".vmdp-cache")
-    with tarfile.open(Path(__file__).with_name("v1-faults.tar.xz"), "x:xz") as archive:
-        archive.add(
-            ROOT, ".", filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", deep=False)
-        )
-    shutil.rmtree(ROOT)
+    with new_sample("v1-faults"):
+        build_with(sys.argv[1], write())
+        shutil.rmtree(ROOT / ".vmdp-cache")

@@ -3,16 +3,14 @@
 SOURCE is the `src` directory of version 0.1. As with the other samples, the result is never written again.
 """
 
-import shutil
 import sys
-import tarfile
 from pathlib import Path
 
 import numpy as np
 
 from tests.support.anemoi import DESCRIBED, random_values, write_anemoi
 from tests.support.data import an_input, gridded, mdp_config, mdp_like, save, view
-from tests.support.tools import python
+from tests.support.samples import build_with, new_sample
 
 ROOT = Path("/tmp/vmdp-lost-chunks-sample")
 
@@ -42,12 +40,6 @@ def write():
 
 
 if __name__ == "__main__":
-    ROOT.mkdir()
-    builds = "".join(f"virtual_mdp.build({str(config)!r});" for config in write())
-    python(f"import virtual_mdp; {builds}", env={"PYTHONPATH": sys.argv[1]})
     # The cache stays in the sample, since it holds the moments of the fill value.
-    with tarfile.open(Path(__file__).with_name("v2-lost-chunks.tar.xz"), "x:xz") as archive:
-        archive.add(
-            ROOT, ".", filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", deep=False)
-        )
-    shutil.rmtree(ROOT)
+    with new_sample("v2-lost-chunks", ROOT):
+        build_with(sys.argv[1], write())

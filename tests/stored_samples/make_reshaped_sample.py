@@ -3,16 +3,14 @@
 SOURCE is a directory in which version 0.1 is installed. The result is never written again.
 """
 
-import shutil
 import sys
-import tarfile
 from pathlib import Path
 
 from tests.support.data import an_input, gridded, mdp_config, save, view
 from tests.support.features import derived, window
 from tests.support.grids import on_lat_lon
 from tests.support.kinds import described
-from tests.support.tools import python
+from tests.support.samples import build_with, new_sample
 
 ROOT = Path("/tmp/vmdp-reshaped-sample")
 
@@ -48,12 +46,6 @@ def write():
 
 
 if __name__ == "__main__":
-    ROOT.mkdir()
-    builds = "".join(f"virtual_mdp.build({str(config)!r});" for config in write())
-    python(f"import virtual_mdp; {builds}", env={"PYTHONPATH": sys.argv[1]})
     # The cache stays in the sample, since it holds the moments of the wrong values.
-    with tarfile.open(Path(__file__).with_name("v2-reshaped.tar.xz"), "x:xz") as archive:
-        archive.add(
-            ROOT, ".", filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", deep=False)
-        )
-    shutil.rmtree(ROOT)
+    with new_sample("v2-reshaped", ROOT):
+        build_with(sys.argv[1], write())

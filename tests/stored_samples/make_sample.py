@@ -5,13 +5,11 @@ Run it once, when a format gets a new version. A released sample is never writte
 
 import shutil
 import sys
-import tarfile
-from pathlib import Path
 
-from tests.support.data import an_input, gridded, mdp_config, run_mdp, view
+from tests.support.data import an_input, edit_yaml, gridded, mdp_config, run_mdp, view
 from tests.support.features import HOUR
 from tests.support.grib import write_grib
-from tests.support.samples import NAMES, ROOT
+from tests.support.samples import NAMES, ROOT, new_sample
 from tests.support.tools import vmdp
 from virtual_mdp import open_dataset
 
@@ -24,6 +22,7 @@ SPEED = {
 
 def write():
     days, source = ("2020-01-01", "2020-01-02"), gridded(8, names=["t", "q"])
+    source.q.attrs = {"units": "degree", "standard_name": "wind_from_direction"}
     source.to_zarr(ROOT / "source.zarr")
     packed = {"t": {"dtype": "i2", "scale_factor": 0.01, "add_offset": 280.0, "_FillValue": -1, "zlib": True}}
     source.isel(time=slice(4)).to_netcdf(ROOT / "1.nc", encoding=packed)
@@ -31,6 +30,7 @@ def write():
     write_grib(ROOT / "t.grib", "regular_ll_pl_grib2", 0, {500: source.t[0].values.ravel().astype(float)})
     run_mdp(mdp_config(ROOT / "base.yaml", {"one": an_input("source.zarr", ["t", "q"])}, days))
     vmdp("init", ROOT / "base.yaml", "-o", ROOT / "pinned.yaml")
+    edit_yaml(ROOT / "pinned.yaml", lambda document: document.update(kinds={"code": ["t"]}))
     features = {"speed": SPEED, "kept": {**SPEED, "store": True}}
     view(
         ROOT / "derived.yaml",
@@ -65,10 +65,5 @@ def write():
 
 
 if __name__ == "__main__":
-    ROOT.mkdir()
-    write()
-    with tarfile.open(Path(__file__).with_name(f"{sys.argv[1]}.tar.xz"), "x:xz") as archive:
-        archive.add(
-            ROOT, ".", filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", deep=False)
-        )
-    shutil.rmtree(ROOT)
+    with new_sample(sys.argv[1]):
+        write()

@@ -4,14 +4,12 @@ It was run once, with 0.1 installed: python -m tests.stored_samples.make_sample_
 """
 
 import shutil
-import tarfile
-from pathlib import Path
 
 import numpy as np
 
 from tests.support.data import mdp_like, save, view
 from tests.support.lam import lam_config, train
-from tests.support.samples import ROOT
+from tests.support.samples import ROOT, new_sample
 from tests.support.tools import vmdp
 
 SPEED = {
@@ -48,10 +46,5 @@ def write():
 
 
 if __name__ == "__main__":
-    ROOT.mkdir()
-    write()
-    with tarfile.open(Path(__file__).with_name("0.1-statistics.tar.xz"), "x:xz") as archive:
-        archive.add(
-            ROOT, ".", filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", deep=False)
-        )
-    shutil.rmtree(ROOT)
+    with new_sample("0.1-statistics"):
+        write()

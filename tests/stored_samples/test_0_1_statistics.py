@@ -1,24 +1,22 @@
 """Builds, exports and a checkpoint of virtual-mdp 0.1, which passed on statistics that do not fit."""
 
 import json
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
+import yaml
 
 from tests.support.data import statistics_of, view
 from tests.support.lam import lam_config, train
+from tests.support.samples import ROOT, unpack
 from tests.support.tools import unwarned, vmdp
 from virtual_mdp import VirtualMDPError, build, open_dataset
 
 
 @pytest.fixture
 def sample(tmp_path):
-    with tarfile.open(Path(__file__).with_name("0.1-statistics.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
+    return unpack("0.1-statistics", tmp_path)
 
 
 def assert_true_diff_std(dataset):
@@ -60,5 +58,25 @@ def test_a_checkpoint_with_only_a_hash_loads_where_that_is_the_same(sample):
     train(sample / "config.yaml", "same", *load)
     build(view(sample / "own.yaml", "view.yaml", statistics="recompute_like_mdp"))
     config = lam_config(sample / "config.yaml", "own.yaml")
-    assert "holds only a hash" in train(config, "refused", *load, status=2)
+    message = train(config, "refused", *load, status=2)
+    assert "holds only a hash" in message
+    # What it was trained on is no longer where it records.
+    assert "from:" not in message
     train(config, "new", *load, "--new_statistics")
+
+
+@pytest.mark.slow
+def test_the_lender_that_a_refusal_offers_has_the_checkpoints_statistics(sample):
+    torch = pytest.importorskip("torch")
+    from virtual_mdp.neural_lam import VirtualMDPDatastore, for_checkpoint
+
+    checkpoint = torch.load(path := sample / "last.ckpt", weights_only=False)
+    checkpoint["virtual_mdp"] = json.loads(
+        json.dumps(checkpoint["virtual_mdp"]).replace(str(ROOT), str(sample))
+    )
+    torch.save(checkpoint, path)
+    build(config := view(sample / "view.yaml", "base.zarr", statistics="recompute_like_mdp"))
+    with pytest.raises(VirtualMDPError, match=r"new view .*from: \S+base\.zarr") as caught:
+        for_checkpoint(VirtualMDPDatastore(config), path)
+    offered = yaml.safe_load(caught.value.remedy.split("`")[1])
+    for_checkpoint(VirtualMDPDatastore(view(sample / "new.yaml", config, **offered)), path)

@@ -1,10 +1,7 @@
 """Direct builds of version 0.1: the wrong ones say why and are migrated, and the others stay as they are."""
 
 import json
-import os
 import shutil
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,20 +9,12 @@ import xarray as xr
 
 from tests.support.data import edit_yaml, view
 from tests.support.direct import direct
+from tests.support.samples import unpack
 from tests.support.tools import unwarned, vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, build, open_dataset
 from virtual_mdp._datastore import earlier_builds
 
 pytestmark = pytest.mark.slow
-
-
-def unpack(name, directory):
-    with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz")) as archive:
-        archive.extractall(directory, filter="data")
-        # Format 1 knows its sources by their mtimes, in whole seconds.
-        for member in archive:
-            os.utime(directory / member.name, (int(member.mtime),) * 2)
-    return directory
 
 
 @pytest.fixture(scope="module")

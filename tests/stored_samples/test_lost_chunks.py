@@ -1,10 +1,8 @@
 """Builds that version 0.1 made over absent chunks, and over anemoi's constants."""
 
-import tarfile
-from pathlib import Path
-
 import pytest
 
+from tests.support.samples import unpack
 from tests.support.tools import vmdp
 from virtual_mdp import open_dataset
 
@@ -13,10 +11,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def sample(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("lost chunks")
-    with tarfile.open(Path(__file__).with_name("v2-lost-chunks.tar.xz")) as archive:
-        archive.extractall(directory, filter="data")
-    return directory
+    return unpack("v2-lost-chunks", tmp_path_factory.mktemp("lost chunks"))
 
 
 @pytest.mark.parametrize(("name", "chunk"), [("lost", "state/c/5/0/0"), ("direct", "t/c/1/0/0")])

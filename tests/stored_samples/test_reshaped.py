@@ -1,12 +1,10 @@
 """Builds that version 0.1 made of reshaped data, before features had kinds."""
 
-import tarfile
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from tests.support.kinds import kinds_of
+from tests.support.samples import unpack
 from tests.support.tools import vmdp
 from virtual_mdp import open_dataset
 
@@ -15,10 +13,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def sample(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("reshaped")
-    with tarfile.open(Path(__file__).with_name("v2-reshaped.tar.xz")) as archive:
-        archive.extractall(directory, filter="data")
-    return directory
+    return unpack("v2-reshaped", tmp_path_factory.mktemp("reshaped"))
 
 
 @pytest.mark.parametrize(

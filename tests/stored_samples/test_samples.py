@@ -1,9 +1,6 @@
 """What any release wrote still opens, whole."""
 
 import json
-import os
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,21 +8,14 @@ import xarray as xr
 import zarr
 
 from tests.support.data import assert_same, statistics_of
-from tests.support.samples import NAMES, ROOT
+from tests.support.kinds import kinds_of
+from tests.support.samples import NAMES, ROOT, unpack
 from tests.support.statistics import assert_exact
 from tests.support.tools import vmdp
 from virtual_mdp import open_dataset
 
 
-def unpack(name, directory):
-    with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz")) as archive:
-        archive.extractall(directory, filter="data")
-        # Whole seconds, as tar's usual format keeps them.
-        for member in archive:
-            os.utime(directory / member.name, (int(member.mtime),) * 2)
-
-
-@pytest.fixture(params=["v1", "v2"])
+@pytest.fixture(params=["v1", "v2", "v3"])
 def sample(request, tmp_path):
     unpack(request.param, tmp_path)
     references = tmp_path / "refs.json"
@@ -55,6 +45,14 @@ def test_every_stored_format_opens_and_a_build_brings_it_up_to_date(sample):
         assert "have the checksums" in vmdp("verify", config, "--deep")
         assert json.loads(vmdp("info", config, "--json"))["fingerprint"] == fingerprint
     assert_all_open(sample, is_rebuilt=True)
+
+
+@pytest.mark.parametrize("sample", ["v3"], indirect=True)
+def test_builds_and_exports_keep_their_record_of_kinds(sample):
+    assert kinds_of(sample / "direct.yaml")["q"] == "direction"
+    for name in ("refs.json", "repo.icechunk", "linked.yaml", "copy.zarr"):
+        assert kinds_of(sample / name)["t"] == "code"
+    assert (sample / "copy.zarr").is_symlink()
 
 
 @pytest.mark.parametrize("sample", ["v1"], indirect=True)
