@@ -80,6 +80,9 @@ def test_no_config_lets_stock_neural_lam_train_across_a_gap(base, tmp_path):
         "export", view(tmp_path / "within.yaml", base, **keys), target, "--format=copy", "--overwrite"
     )
     assert "would train across the gap in time from 2020-01-01T06:00 to 2020-01-01T12:00" in message
+    assert "has a gap in time" not in message + vmdp(
+        "export", target, tmp_path / "again.zarr", "--format=copy"
+    )
     assert list(tmp_path.glob("out.*")) == [target]
     assert xr.open_zarr(target).sizes["time"] == 7
 

@@ -13,7 +13,7 @@ from tests.support.anemoi import DESCRIBED, dates_of, edit_json, random_values, 
 from tests.support.data import view
 from tests.support.server import serve
 from tests.support.tools import snapshot, unwarned, vmdp, watch_reads
-from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build, export, open_dataset
+from virtual_mdp import VirtualMDPError, build, export, open_dataset
 from virtual_mdp._datastore.resolve import open_datastore
 
 pytestmark = pytest.mark.slow
@@ -68,8 +68,8 @@ def test_what_the_real_anemoi_wrote(real_data, tmp_path):
     with tarfile.open(real_data / "anemoi_air.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     path = tmp_path / "air.zarr"
-    with pytest.warns(VirtualMDPWarning, match="a gap in time: 2014-10-03T06:00 to 2014-10-03T18:00"):
-        dataset = open_dataset(path)
+    dataset = open_dataset(path)
+    assert "2014-10-03T06:00 to 2014-10-03T18:00" in vmdp("info", path)
 
     assert dict(dataset.state.sizes) == {"time": 39, "grid_index": 231, "state_feature": 1}
     assert dataset.forcing_feature.values.tolist() == ["insolation", "sin_julian_day"]
@@ -109,8 +109,7 @@ def test_missing_dates_are_gaps_that_no_difference_spans(tmp_path):
     path = write_anemoi(tmp_path / "base.zarr", missing=[0, 3, 5, 9, 11, 13, 15], tendencies=False)
     config = view(tmp_path / "view.yaml", path, statistics="recompute")
     build(config)
-    with pytest.warns(VirtualMDPWarning, match="5 gaps"):
-        dataset = open_dataset(config)
+    dataset = open_dataset(config)
 
     assert_array_equal(dataset.time, dates_of(16)[[1, 2, 4, 6, 7, 8, 10, 12, 14]])
     assert_values(dataset, path)

@@ -27,7 +27,7 @@ from tests.support.data import (
 )
 from tests.support.lam import FEATURES, lam_config
 from tests.support.server import serve
-from tests.support.tools import run, unwarned, watch_reads
+from tests.support.tools import run, unwarned, vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build, export
 from virtual_mdp._core import settings
 from virtual_mdp.neural_lam import FastWeatherDataset, VirtualMDPDatastore
@@ -344,8 +344,8 @@ def test_misleading_statistics_are_refused_unless_spelled_out(study, tmp_path, k
         VirtualMDPDatastore(view(tmp_path / "view.yaml", study.base, **keys))
     accepted = view(tmp_path / "view.yaml", study.base, statistics="inherit", **keys)
     for config in (accepted, view(tmp_path / "child.yaml", accepted, subsetting={"state_feature": "sp"})):
-        with pytest.warns(VirtualMDPWarning, match="inherited statistics"):
-            VirtualMDPDatastore(config)
+        VirtualMDPDatastore(config)
+        assert "Its statistics are inherited" in vmdp("info", config)
 
 
 @pytest.mark.filterwarnings("ignore:.*inherited statistics")

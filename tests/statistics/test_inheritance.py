@@ -10,7 +10,7 @@ import zarr
 from tests.support.data import OPS, mdp_like, save, statistics_of, view, zarr_of
 from tests.support.statistics import splitting
 from tests.support.tools import unwarned, vmdp, watch_reads
-from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build, load_virtual_dataset_subset, open_dataset
+from virtual_mdp import VirtualMDPError, build, load_virtual_dataset_subset, open_dataset
 
 SIX_HOURLY = {"subsetting": {"time": {"step": "PT6H"}}}
 DIFFERENCES = {"state__train__diff_mean", "state__train__diff_std"}
@@ -157,8 +157,8 @@ def test_inherit_spelled_out_keeps_all_and_shares_no_build(base, tmp_path):
     with unwarned():
         build(config)
     for each in (config, view(tmp_path / "child.yaml", config)):
-        with pytest.warns(VirtualMDPWarning, match="time step of 3 h"):
-            assert_inherited(open_dataset(each).sel(state_feature=["a", "b"]), base, ALL)
+        assert "time step of 3 h" in vmdp("info", each)
+        assert_inherited(open_dataset(each).sel(state_feature=["a", "b"]), base, ALL)
     with pytest.raises(VirtualMDPError, match="stale"):
         open_dataset(view(config, base, **keys))
 
@@ -198,8 +198,8 @@ def test_a_lender_has_to_be_built_and_then_lends_all(base, tmp_path):
     with pytest.raises(VirtualMDPError, match=r"Run `vmdp build \S+lender.yaml`"):
         open_dataset(config)
     build(config)
-    with pytest.warns(VirtualMDPWarning, match="time step of 6 h"):
-        found = open_dataset(config)
+    assert "time step of 6 h" in vmdp("info", config)
+    found = open_dataset(config)
     xr.testing.assert_equal(found.state__train__diff_std, open_dataset(lender).state__train__diff_std)
 
 

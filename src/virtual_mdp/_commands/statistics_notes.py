@@ -17,7 +17,7 @@ def absence_lines(datastore: Datastore) -> list[str]:
 
 def origin_lines(datastore: Datastore) -> list[str]:
     """Say how inherited statistics differ from the data's own, where no warning does."""
-    doubts = datastore.doubts()
+    doubts = datastore.unintended_doubts()
     texts = [caveat.text for caveat in datastore.caveats() if caveat not in doubts]
     return [f"Its statistics are inherited: {'; '.join(texts)}."] if texts else []
 

@@ -1,5 +1,6 @@
 """An opened datastore, which is a Plan together with where it came from."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,12 +8,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from .._config.loading import Config
-from .._config.virtual_config import CUTOUT, STATISTICS_FROM, WITHOUT_DATA, BaseReference, VirtualConfig
+from .._config.virtual_config import BASE, CUTOUT, STATISTICS_FROM, WITHOUT_DATA, BaseReference, VirtualConfig
+from .._core.arrays import Array
 from .._core.digests import digest
 from .._core.errors import BuildNeededError, StaleBuildError, UnsuitableStatisticsError, listing, warn
 from .._core.text import command_text
 from .._formats.base_kind import OpenedBase
+from .._plan.gap_spans import gap_spans, overlap, spans_between
 from .._plan.notes import LINEAGE_ATTRIBUTE
 from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat
@@ -142,26 +147,51 @@ class Datastore:
         surprising = {*self.overruled, *mixed_conventions(self.plan)}
         return [caveat for caveat in self.caveats() if caveat.serious or caveat in surprising]
 
+    def unintended_doubts(self) -> list[Caveat]:
+        """Return the doubts that no config has accepted by spelling out its `statistics`."""
+        return [caveat for caveat in self.doubts() if caveat not in self.overruled]
+
+    @cached_property
+    def is_gap_unintended(self) -> Array:
+        """For each of the Plan's gaps, whether neither `subsetting` made it nor a dataset declares it."""
+        config, spans = self.config, gap_spans(self.plan)
+        if not isinstance(config, VirtualConfig) or not len(spans):
+            return np.full(len(spans), not (self.dataset and self.dataset.declares_gaps))
+        bases = dict(zip(config.references, self.bases, strict=True))
+        with_data = [base for key, base in bases.items() if key not in WITHOUT_DATA]
+        inherited = [gap_spans(base.plan)[base.is_gap_unintended] for base in with_data]
+        seams = spans_between([bases[key].plan for key in (BASE, *config.concat)])
+        is_unintended = overlap(spans, [*inherited, seams])
+        if self.plan.time_dim in config.subsetting and config.keys.valid_times is None:
+            return is_unintended
+        # Any gap that no base has comes from another step.
+        return np.asarray(is_unintended | ~overlap(spans, [gap_spans(base.plan) for base in with_data]))
+
     def warnings(self) -> list[str]:
-        messages = []
-        if doubts := self.doubts():
-            messages.append(
+        """Return all that is doubtful about it, even if it was asked for."""
+        return [*self._statistics_warnings(self.doubts()), *self._gap_warnings()]
+
+    def warn(self, of_gaps: bool = True) -> "Datastore":
+        """Warn of what nobody asked for, and return it."""
+        messages = self._statistics_warnings(self.unintended_doubts())
+        for message in (*messages, *(self._gap_warnings() if of_gaps else ())):
+            warn(message)
+        return self
+
+    def _statistics_warnings(self, doubts: list[Caveat]) -> Iterator[str]:
+        if doubts:
+            yield (
                 f"{self.name}: the inherited statistics no longer describe the data: "
                 f"{'; '.join(caveat.text for caveat in doubts)}. {self.statistics_remedy}"
             )
-        if gaps := self.plan.gap_texts():
-            messages.append(
+
+    def _gap_warnings(self) -> Iterator[str]:
+        if gaps := list(itertools.compress(self.plan.gap_texts(), self.is_gap_unintended)):
+            yield (
                 f"{self.name} has {'a gap' if len(gaps) == 1 else f'{len(gaps)} gaps'} in time: "
                 f"{listing(gaps, most=5)}. "
                 "Recomputed statistics and `vmdp lam train_model` never step across one; other readers may."
             )
-        return messages
-
-    def warn(self) -> "Datastore":
-        """Give its warnings, and return it."""
-        for message in self.warnings():
-            warn(message)
-        return self
 
 
 def uses_statistics_of(config: VirtualConfig, key: str) -> bool:

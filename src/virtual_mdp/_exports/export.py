@@ -57,7 +57,8 @@ def export(config: object, target_name: str, options: Options, scheduler: object
     format_name = choose_format(target, options.format)
     _refuse_options_of_a_copy(format_name, options)
     export_format = EXPORT_FORMATS[format_name]
-    datastore = open_datastore(config).warn()
+    # Plain zarr has a message of its own for the gaps that matter.
+    datastore = open_datastore(config).warn(of_gaps=not export_format.is_plain_zarr)
     datastore.require_statistics()
     plan = datastore.described_plan
     yaml_path = target.with_suffix(".yaml") if export_format.is_plain_zarr else None

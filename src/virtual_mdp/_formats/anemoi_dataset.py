@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._core import times
 from .._core.digests import digest
 from .._core.type_aliases import JsonObject
 from .._plan.stored_arrays import ArrayName, ChunkedArray
@@ -64,7 +65,9 @@ def open_anemoi_dataset(store: Store, config: JsonObject | None, fill_missing: b
     array = _data_array(store, metadata, _pins(opening, anchors, transcript.contents))
     plan = anemoi_plan(store.name, metadata, array, fill_missing)
     root_stamp = anchors[keys.root].stamp if anchors else None
-    return OpenedBase(plan, f"v1-{metadata.identity(slots)[:16]}", None, store, root_stamp)
+    has_every_slot = not len(times.gaps(times.ticks(metadata.dates), plan.time_step))
+    fingerprint = f"v1-{metadata.identity(slots)[:16]}"
+    return OpenedBase(plan, fingerprint, None, store, root_stamp, declares_gaps=has_every_slot)
 
 
 ANEMOI_DATASET = BaseKind(

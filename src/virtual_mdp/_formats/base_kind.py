@@ -1,7 +1,7 @@
 """What a module has to provide so that its kind of dataset can be the base of a view."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._core.type_aliases import JsonObject
@@ -24,6 +24,8 @@ class OpenedBase:
     store: Store
     #: The stamp that its root metadata had before anything was read; None if the store cannot change.
     root_stamp: Stamp | None
+    #: Whether it says itself that the time steps which it lacks are missing.
+    declares_gaps: bool = field(default=False, kw_only=True)
 
 
 class BaseKind(NamedTuple):

@@ -60,7 +60,7 @@ def _check_samples(datastore: VirtualMDPDatastore, plan: Plan, options: Training
             "error", f"neural-lam cannot use the {calendar} calendar. Train on data in the standard one."
         )
     if plan.gap_texts() and not datastore.is_forecast:
-        yield Finding("warning", f"gaps in time: {listing(plan.gap_texts(), most=5)}")
+        yield Finding("note", f"gaps in time: {listing(plan.gap_texts(), most=5)}")
     for split in ("train", "val", "test"):
         level: Level = "error" if split in options.splits else "warning"
         if split in plan.splits:
