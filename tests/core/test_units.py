@@ -24,3 +24,9 @@ def test_units_are_compared_by_what_they_mean():
     rows = {spelling: number for number, row in enumerate(SPELLINGS) for spelling in row}
     pairs = [(first, second) for first in rows for second in rows]
     assert [pair for pair in pairs if same_units(*pair) != (rows[pair[0]] == rows[pair[1]])] == []
+
+
+def test_shares_of_different_things_differ():
+    shares = ["kg kg**-1", "mol/mol", "m3 m-3"]
+    assert [same_units(share, "kg/kg") for share in shares] == [True, False, False]
+    assert all(same_units(share, "1") for share in shares)

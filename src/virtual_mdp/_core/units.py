@@ -16,7 +16,7 @@ _RESPELLINGS = {
     r"^mb$": "millibar",
     r"^hpa$": "hPa",
     r" of water equivalent$": "",
-    r"^deg(rees?)?[ _.]*true$": "degree",
+    r"^deg(rees?)?[ _.]*(true|(clockwise )?from (true )?north)$": "degree",
     r"^(deg(rees?)?|°)[ _.]*(c|celsius)$": "degC",
     r"^(deg(rees?)?|°)[ _.]*(k|kelvin)$": "K",
     r"^(deg(rees?)?|°)[ _.]*(f|fahrenheit)$": "degF",
@@ -40,7 +40,15 @@ def same_units(first: object, second: object) -> bool:
     if scales[0] is None or scales[1] is None:
         return False
     (dimension, *numbers), (other_dimension, *other_numbers) = scales[0], scales[1]
-    return dimension == other_dimension and all(map(math.isclose, numbers, other_numbers))
+    is_alike = dimension == other_dimension and all(map(math.isclose, numbers, other_numbers))
+    return is_alike and (bool(dimension) or len({*map(_what_is_shared, texts)} - {None}) < 2)
+
+
+def _what_is_shared(ratio: str) -> object:
+    """pint cancels both kg kg-1 and mol mol-1 to 1, but a share of the mass is none of the molecules."""
+    numerator = re.match(r"([a-zA-Z]+(?:\*\*|\^)?\d?)[ /.*]", ratio)
+    scale = _scale(numerator[1]) if numerator else None
+    return scale[0] if scale and scale[0] else None
 
 
 def measures_the_same_as(units: str, *examples: str) -> bool:
