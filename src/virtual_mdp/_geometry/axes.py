@@ -6,12 +6,25 @@ from .._core.arrays import Array
 
 # A step is a hole if it is this many times its neighbours: on a smooth axis, and on an erratic one.
 _HOLE_IF_SMOOTH, _HOLE_IF_ERRATIC = 1.9, 4.5
+# Between two equal steps, less is enough.
+_HOLE_IF_EVEN = 1.4
 
 
 def holes(steps: Array) -> Array:
-    """Tell for each distance between neighbouring labels whether labels were left out there."""
-    if len(steps) < 2:
-        return np.zeros(len(steps), bool)
+    """Tell for each distance between neighbouring labels whether labels were left out there.
+
+    Three equal steps in a row are no holes, but a stretch with a spacing of its own.
+    """
+    if len(steps) < 3:
+        return _is_long(steps) if len(steps) == 2 else np.zeros(len(steps), bool)
+    before, inner, after = steps[:-2], steps[1:-1], steps[2:]
+    is_between_equals = np.isclose(before, after, rtol=0.02)
+    is_even = np.convolve(is_between_equals & np.isclose(before, inner, rtol=0.02), np.ones(3)) > 0
+    stands_out = np.pad(is_between_equals & (inner > _HOLE_IF_EVEN * before), 1) & is_even.any()
+    return np.asarray((_is_long(steps) | stands_out) & ~is_even)
+
+
+def _is_long(steps: Array) -> Array:
     multiples = steps / steps.min()
     if (np.abs(multiples - np.round(multiples)) < 0.02 * multiples).all():
         return np.asarray(multiples > 1.5)
@@ -34,3 +47,11 @@ def cell_bounds(centres: Array) -> Array:
     return np.stack(
         [centres - np.nan_to_num(before, nan=usual) / 2, centres + np.nan_to_num(after, nan=usual) / 2], -1
     )
+
+
+def latitude_bounds(latitudes: Array) -> Array:
+    """The outermost cells of a Gaussian grid reach the poles, though that is over half a step away."""
+    bounds = cell_bounds(latitudes)
+    is_at_a_pole = 90 - np.abs(bounds) < 0.4 * np.abs(np.diff(bounds))
+    is_outermost = (bounds == bounds.min()) | (bounds == bounds.max())
+    return np.clip(np.where(is_at_a_pole & is_outermost, 90 * np.sign(bounds), bounds), -90, 90)

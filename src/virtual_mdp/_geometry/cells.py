@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._core.arrays import Array
-from .axes import cell_bounds
+from .axes import cell_bounds, latitude_bounds
 from .lattice import Lattice
 from .sphere import SAME_PLACE, Places
 
@@ -57,8 +57,9 @@ class Cells:
         if self.projection is None:
             counts[0] = max(counts[0], np.abs(np.diff(lattice.x)).min())
         across, up = np.clip(counts.round(), 1, _MOST_PIECES).astype(int)
-        x, columns = _marks(lattice.x, lattice.columns[points], across)
-        y, rows = _marks(lattice.y, lattice.rows[points], up)
+        x, columns = _marks(cell_bounds(lattice.x), lattice.columns[points], across)
+        y_bounds = cell_bounds(lattice.y) if self.projection else latitude_bounds(lattice.y)
+        y, rows = _marks(y_bounds, lattice.rows[points], up)
         # From a corner along the bottom, the right side, the top and the left side.
         x_steps = np.r_[:across, [across] * up, across:0:-1, [0] * up]
         y_steps = np.r_[[0] * across, :up, [up] * across, up:0:-1]
@@ -70,11 +71,10 @@ class Cells:
         return polygons
 
 
-def _marks(labels: Array, lines: Array, pieces: int) -> tuple[Array, Array]:
+def _marks(bounds: Array, lines: Array, pieces: int) -> tuple[Array, Array]:
     """Return the labels at which the cells of some lines are cut into pieces, and where each line's begin."""
     used, ranks = np.unique(lines, return_inverse=True)
-    bounds = cell_bounds(labels)[used]
-    return np.linspace(bounds[:, 0], bounds[:, 1], pieces + 1, axis=1).ravel(), ranks * (pieces + 1)
+    return np.linspace(bounds[used, 0], bounds[used, 1], pieces + 1, axis=1).ravel(), ranks * (pieces + 1)
 
 
 def in_the_plane(vectors: Array, middle: Array) -> Array:

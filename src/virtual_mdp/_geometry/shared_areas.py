@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from .._core.arrays import Array, spans_spelled_out
-from .axes import cell_bounds
+from .axes import cell_bounds, latitude_bounds
 from .cells import Cells, in_the_plane
 from .lattice import Lattice, NoProjectionError
 
@@ -45,13 +45,11 @@ def _between_meridians(source: Lattice, target: Lattice) -> tuple["csr_array", A
     rounding = 360 * max(
         np.finfo(np.result_type(some.places.longitudes, "f4")).eps for some in (source, target)
     )
-    eastwards, northwards = (np.sort(cell_bounds(labels)) for labels in (source.x, source.y))
-    wanted_east, wanted_north = (np.sort(cell_bounds(labels)) for labels in (target.x, target.y))
+    eastwards, wanted_east = (np.sort(cell_bounds(some.x)) for some in (source, target))
+    northwards, wanted_north = (np.sort(latitude_bounds(some.y)) for some in (source, target))
     shifts = 360 * (np.round((target.x.mean() - source.x.mean()) / 360) + np.array([-1, 0, 1]))
     widths = sum(_overlaps(wanted_east, eastwards + shift, rounding) for shift in shifts)
-    sines, wanted_sines = (
-        np.sin(np.radians(np.clip(bounds, -90, 90))) for bounds in (northwards, wanted_north)
-    )
+    sines, wanted_sines = (np.sin(np.radians(bounds)) for bounds in (northwards, wanted_north))
     heights = _overlaps(wanted_sines, sines, 0).multiply(_overlaps(wanted_north, northwards, rounding) > 0)
     cells, wanted_cells = (some.columns * len(some.y) + some.rows for some in (source, target))
     areas = csr_array(kron(widths, heights, "csr"))[wanted_cells][:, cells]
