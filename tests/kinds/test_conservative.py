@@ -68,6 +68,24 @@ def test_a_globe_with_points_on_its_poles_and_its_seam(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    "latitudes",
+    [
+        np.degrees(np.arcsin(np.polynomial.legendre.leggauss(12)[0])),
+        np.r_[-80:-20:20, -20:20:10, 20:81:20],
+    ],
+    ids=["gaussian", "finer in the tropics"],
+)
+def test_a_globe_with_uneven_rows(tmp_path, latitudes):
+    dataset = noisy(on_lat_lon(range(0, 360, 30), latitudes, times=2))
+    parallels = np.r_[-90, (latitudes[1:] + latitudes[:-1]) / 2, 90]
+    areas = np.tile(np.diff(np.sin(np.radians(parallels))), 12) * np.pi / 6 * EARTH.a**2
+    target, target_areas = cells_between(-180, 180, -90, 90, 5, 4)
+    found = regridded(tmp_path, dataset, target)
+    np.testing.assert_allclose(integrals(found, target_areas), integrals(dataset, areas), rtol=1e-6)
+    assert opened(tmp_path, dataset, coarsen={"latitude": 2}).sizes["grid_index"] == len(latitudes) // 2 * 12
+
+
 @pytest.mark.parametrize("projection", PROJECTIONS)
 def test_the_area_integral_holds_within_one_projection(tmp_path, projection):
     dataset, target = projected(projection, 12, 9, 20_000), projected(projection, 4, 3, 60_000)
@@ -112,5 +130,7 @@ def test_what_has_no_cells_or_lies_outside_is_refused(tmp_path):
         regridded(tmp_path, dataset, inside, subsetting={"longitude": {"drop": [3.5, 4.5]}})
     with pytest.raises(VirtualMDPError, match=r"points of .* lie outside"):
         regridded(tmp_path, projected("lambert"), inside)
+    with pytest.raises(VirtualMDPError, match="has one meridian twice"):
+        regridded(tmp_path, noisy(on_lat_lon(range(0, 361, 90), [0, 4, 8], times=2)), inside)
     with pytest.raises(VirtualMDPError, match=r"conservative cannot be used: .* unstructured.*\n.*linear"):
         regridded(tmp_path, dataset, noisy(on_points([1, 2, 4], [3, 2, 5])))

@@ -18,7 +18,8 @@ from .sphere import SAME_PLACE, Places
 _FITTED_POINTS, _HIGHEST_DEGREE = 4000, 24
 # In radians: what float64 leaves of a perfect fit, and what rounding to a thousandth of a degree does.
 _EXACT, _ROUNDED = 1e-11, 1.5e-5
-_SKEW_OF_AN_ELLIPSOID = 0.007
+_SKEW_OF_AN_ELLIPSOID, _SKEW_OF_A_POOR_FIT = 0.007, 0.003
+_TOO_FEW = "are too few, or in too thin a line, to show their two axes"
 
 
 class NoProjectionError(Exception):
@@ -40,6 +41,8 @@ class Lattice:
     #: For each point.
     columns: Array
     rows: Array
+    #: Whether the names or attributes of the axes say which is x. If not, it is a guess.
+    is_named: bool = True
 
     @cached_property
     def on_meridians(self) -> "Lattice | None":
@@ -65,13 +68,14 @@ class Lattice:
         # A right angle on an ellipsoid is slightly off on our sphere, and half of that in each axis.
         if np.median(np.abs(skews)) < _SKEW_OF_AN_ELLIPSOID:
             angles += skews / 2
-        if is_right_handed:
-            return angles
-        # Labels that only count may run against an axis. It is usually y, with rows stored from the top.
-        for candidate in (angles + np.pi, angles):
-            if np.cos(candidate).max() > np.cos(np.pi / 4):
-                return np.asarray(np.angle(np.exp(1j * candidate)))
-        raise NoProjectionError("do not show which of their two axes is x")
+        if len(self.places) < len(self.x) * len(self.y) and np.abs(skews).max() > _SKEW_OF_A_POOR_FIT:
+            raise NoProjectionError(_TOO_FEW)
+        # Labels that only count run against the y axis where rows are stored from the top.
+        angles = np.angle(np.exp(1j * (angles if is_right_handed else angles + np.pi)))
+        is_upright = np.abs(angles) < np.pi / 4
+        if not ((is_right_handed or is_upright.any()) if self.is_named else is_upright.all()):
+            raise NoProjectionError("do not show which of their two axes is x, and which way it runs")
+        return np.asarray(angles)
 
     def vectors_at(self, x: Array, y: Array) -> Array:
         """Give the unit vector for each of the labels `x` with each of `y`, shaped (x, y, 3)."""
@@ -91,12 +95,14 @@ class Lattice:
     def _coefficients(self) -> Array:
         """The degree rises as long as that pays. Beyond that, the fit would follow the rounding."""
         if len(self.places) <= max(len(self.x), len(self.y)):
-            raise NoProjectionError("are too few to show their two axes")
+            raise NoProjectionError(_TOO_FEW)
         count = min(len(self.places), _FITTED_POINTS)
         # Multiples of the golden ratio spread evenly, whatever the length of the rows.
         spread = (np.arange(count) * 0.6180339887498949 % 1 * len(self.places)).astype(int)
         sample = spread if count < len(self.places) else np.arange(count)
         best = self._fitted(sample, 2)
+        if best.cost == np.inf:
+            raise NoProjectionError(_TOO_FEW)
         for degree in range(4, _HIGHEST_DEGREE + 1, 2):
             if best.error < _EXACT or (closer := self._fitted(sample, degree)).cost >= best.cost:
                 break
@@ -119,11 +125,11 @@ class Lattice:
         is_used = np.add.outer(np.arange(degrees[0] + 1), np.arange(degrees[1] + 1)) <= degree
         terms, vectors = legendre.legvander2d(x, y, degrees)[:, is_used.ravel()], self.places.vectors[sample]
         coefficients = np.zeros((*is_used.shape, 3))
-        coefficients[is_used] = np.linalg.lstsq(terms, vectors, rcond=1e-12)[0]
+        coefficients[is_used], _, rank, _ = np.linalg.lstsq(terms, vectors, rcond=1e-6)
         error = max(float(np.sqrt(np.mean((terms @ coefficients[is_used] - vectors) ** 2))), _EXACT / 2)
-        return _Fit(
-            coefficients, error, 2 * len(sample) * np.log(error) + is_used.sum() * np.log(len(sample))
-        )
+        cost = 2 * len(sample) * np.log(error) + is_used.sum() * np.log(len(sample))
+        # Points that leave a term open, as a thin ring does, say nothing of the slopes across them.
+        return _Fit(coefficients, error, cost if rank == is_used.sum() else np.inf)
 
 
 def bearings(places: Places, directions: Array) -> Array:

@@ -10,7 +10,7 @@ from .._core.digests import digest
 from .._core.errors import ConfigError
 from .._geometry.lattice import Lattice, NoProjectionError
 from .._geometry.sphere import Places, western_edge
-from .._plan.grid import horizontal_first
+from .._plan.grid import named_axes
 from .._plan.plan import Plan
 
 #: Takes a question, the points that it is about, and a function that works out the answer. It may know it.
@@ -43,9 +43,12 @@ def lattice_answer(
     """Ask `geometry` about the axes of some grids. `work_out` takes a Lattice for each."""
     lattices = [_lattice_of(plan, key, remedy) for plan in plans]
     labels = digest(*(part for one in lattices for part in (one.x, one.y, one.columns, one.rows)))
+    are_named = [one.is_named for one in lattices]
     try:
         return geometry(
-            f"{question}, {labels}", [one.places for one in lattices], lambda: work_out(*lattices)
+            f"{question}, {labels}, {are_named}",
+            [one.places for one in lattices],
+            lambda: work_out(*lattices),
         )
     except NoProjectionError as error:
         owners = " or of ".join(plan.name for plan in plans)
@@ -63,7 +66,13 @@ def _lattice_of(plan: Plan, key: str, remedy: str) -> Lattice:
             # Those of a region across their seam have to be in one piece.
             numbers = (numbers - (west := western_edge(numbers))) % 360 + west
         rising, ranks = np.unique(numbers, return_inverse=True)
+        if len(rising) < len(numbers):
+            raise ConfigError(
+                f"{key} cannot be used: {plan.name} has one meridian twice, a full turn apart in {axis}.",
+                f"Leave out its last {axis} in a view of it.",
+            )
         return rising, ranks[line_of_point]
 
-    (x, columns), (y, rows) = map(lines, horizontal_first(plan.coords, plan.grid_axes))
-    return Lattice(places, x, y, columns, rows)
+    named = named_axes(plan.coords, plan.grid_axes)
+    (x, columns), (y, rows) = map(lines, named or plan.grid_axes)
+    return Lattice(places, x, y, columns, rows, is_named=named is not None)

@@ -1,8 +1,9 @@
 """The geometry behind `grid_index`, from coordinates alone."""
 
 import math
+import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ _USUAL_AXES = (
     ("longitude", "latitude"),
     ("lon", "lat"),
 )
+_COUNTS_ROWS = re.compile("n?[jy]|rows?|.*[_ ][jy]|nlat|eta.*|north.*", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,13 +183,23 @@ def _are_stacked(coords: xr.Dataset, pair: tuple[str, ...]) -> bool:
 
 def horizontal_first(coords: xr.Dataset, axes: tuple[str, ...]) -> tuple[str, str]:
     """Tell a grid's x from its y by their names or attributes. Failing that, x is the slower, as is usual."""
-
-    def is_vertical(name: str) -> bool:
-        attrs = coords[name].attrs
-        is_named_so = name in (pair[1] for pair in _USUAL_AXES) or name.lower().startswith(
-            ("south_north", "y")
-        )
-        return is_named_so or attrs.get("axis") == "Y" or attrs.get("units") == "degrees_north"
-
     first, second = axes
-    return (second, first) if is_vertical(first) and not is_vertical(second) else (first, second)
+    is_swapped = _is_y(coords, first) and not _is_y(coords, second)
+    return (second, first) if is_swapped else (first, second)
+
+
+def _is_y(coords: xr.Dataset, name: str) -> bool:
+    attrs = coords[name].attrs
+    is_usual = name in (pair[1] for pair in _USUAL_AXES) or name.lower().startswith(("south_north", "y"))
+    return is_usual or attrs.get("axis") == "Y" or attrs.get("units") == "degrees_north"
+
+
+def named_axes(coords: xr.Dataset, axes: tuple[str, ...]) -> tuple[str, ...] | None:
+    """Return x and y if anything says which is which.
+
+    It knows more names than `horizontal_first`, whose order stored graphs rely on.
+    """
+    for is_y in (partial(_is_y, coords), _COUNTS_ROWS.fullmatch):
+        if sum(bool(is_y(axis)) for axis in axes) == 1:
+            return axes[::-1] if is_y(axes[0]) else axes
+    return None
