@@ -23,7 +23,21 @@ BY_UNITS_AND_NAMES = {
     "u_temperature": ("", "", "plain"),
     "wdir10m": ("degrees", "", "direction"),
     "mwd": ("Degree true", "Mean wave direction", "direction"),
-    "sza": ("degree", "solar zenith angle", "plain"),
+    "sza": ("degree", "solar zenith angle", "clock"),
+    "toa": ("W m-2", "toa_incoming_shortwave_flux", "clock"),
+    "lift": ("degree", "wind direction at 10 m elevation", "unknown"),
+    "from": ("degrees from north", "wind_from_direction at the station's elevation", "direction"),
+    "spread": ("degree", "spread of the wave direction", "plain"),
+    "dust": ("kg kg-1", "Dust mixing ratio, size class 1", "plain"),
+    "lai": ("m2 m-2", "Leaf area index of the vegetation type", "plain"),
+    "hus": ("1", "Specific humidity (code 133)", "plain"),
+    "lccs": ("", "land_cover", "code"),
+    "ro": ("mm", "Runoff depth", "unknown"),
+    "pr": ("m", "Precipitation at ground level", "unknown"),
+    "vimd": ("kg m**-2", "Vertically integrated moisture divergence", "unknown"),
+    "UU": ("m/s", "", "unknown"),
+    "tauy": ("N m-2", "", "unknown"),
+    "v2": ("m/s", "wind speed, v", "unknown"),
     "sin_wdir": ("", "sine of the wind direction", "plain"),
     "anor": ("radians", "Angle of sub-gridscale orography", "unknown"),
     "soil_type": ("", "", "code"),
@@ -69,6 +83,8 @@ def cf_config(directory, start_hours=None, end_hours=0, **keys):
         "c": "wind_from_direction",
         "d": "surface_snow_amount",
         "e": "",
+        "g": "sea_ice_area_fraction",
+        "h": "",
         "f": "",
     }
     source = gridded(6, names=names, step="3h")
@@ -78,6 +94,9 @@ def cf_config(directory, start_hours=None, end_hours=0, **keys):
     source.d.attrs |= {"units": "kg m-2", "cell_methods": "area: mean time: point"}
     source.e.attrs |= {"flag_values": [1, 2], "flag_meanings": "land sea"}
     source.f.attrs |= {"units": "kg m-2", "cell_methods": "time: sum (interval: 1 minute)"}
+    source.g.attrs |= {"units": "1", "flag_values": [251, 254], "flag_meanings": "pole_hole land"}
+    source.h.attrs |= {"cell_methods": "time: sum", "long_name": "rain since the start of the forecast"}
+    source["h"] = source.h.copy(data=np.ones(source.h.shape))
     if start_hours:
         before = np.broadcast_arrays(start_hours, end_hours, source.time)[:2]
         source["bounds"] = (
@@ -93,8 +112,8 @@ def cf_config(directory, start_hours=None, end_hours=0, **keys):
 
 def test_kinds_from_cf(tmp_path):
     config = cf_config(tmp_path)
-    kinds = ["grid_vector", "grid_vector", "direction", "plain", "code", "total"]
-    assert kinds_of(config) == dict(zip("abcdef", kinds, strict=True))
+    kinds = ["grid_vector", "grid_vector", "direction", "plain", "code", "plain", "running_total", "total"]
+    assert kinds_of(config) == dict(zip("abcdeghf", kinds, strict=True))
     found = open_dataset(view(tmp_path / "view.yaml", config, **HOURLY)).state[..., -1]
     np.testing.assert_allclose(found[1:].sum("time"), open_dataset(config).state[1:, :, -1].sum("time"), 1e-6)
 
@@ -120,6 +139,20 @@ def test_kinds_from_cf(tmp_path):
 def test_the_periods_of_cf_sums(tmp_path, keys, message):
     with pytest.raises(VirtualMDPError, match=message):
         open_dataset(view(tmp_path / "view.yaml", cf_config(tmp_path, **keys), **HOURLY))
+
+
+def test_two_series_may_each_run_from_their_own_start(tmp_path):
+    for name, start in (("first", "2020-01-01"), ("second", "2020-01-02")):
+        source = gridded(3, names=["tp"], step="3h", start=start)
+        source.tp.attrs["cell_methods"] = "time: sum"
+        starts = np.full(3, source.time.values[0] - np.timedelta64(3, "h"))
+        source["bounds"] = ("time", "ends"), np.stack([starts, source.time], -1)
+        source.time.attrs["bounds"] = "bounds"
+        source.to_netcdf(tmp_path / f"{name}.nc", encoding={"time": {"units": "hours since 2019-12-31"}})
+        build(mdp_config(tmp_path / f"{name}.yaml", {"one": an_input(f"{name}.nc", ["tp"])}))
+    open_dataset(view(tmp_path / "view.yaml", "first.yaml", **HOURLY))
+    with pytest.raises(VirtualMDPError, match=r"starts again .* with each entry of `concat`"):
+        open_dataset(view(tmp_path / "view.yaml", "first.yaml", concat=["second.yaml"], **HOURLY))
 
 
 def accumulated(start, end, run=0):

@@ -96,6 +96,20 @@ def test_valid_times_takes_no_total_from_before_its_run(tmp_path):
     assert (found.state == 1).all()
 
 
+def test_valid_times_asks_whether_the_start_of_a_run_holds_an_amount(tmp_path):
+    dataset = forecasts([0, 3, 6], False)
+    with pytest.raises(VirtualMDPError, match="valid_times has to know the kind of tp"):
+        opened(tmp_path, dataset, valid_times={})
+    assert (opened(tmp_path, dataset, valid_times={"leads": {"start": "PT3H"}}).state == 3).all()
+
+
+def test_a_rate_is_not_split(tmp_path):
+    attrs = {"units": "kg m-2 h-1", "long_name": "rate"}
+    rate = {**derived("rescale", inputs={"x": "state.tp"}), "kwargs": {"scale": 1 / 3}, "attrs": attrs}
+    found = opened(tmp_path, holding(rain(), 3), kinds=TOTAL, derived_features={"rate": rate}, **HOURLY)
+    np.testing.assert_allclose(found.state, 1)
+
+
 def test_a_running_total_is_a_line_within_a_run_and_none_across_runs(tmp_path):
     dataset = forecasts([0, 3, 6], True)
     assert opened(tmp_path, dataset, kinds=RUNNING, **HOURLY).state[2, :, 0, 0].values.tolist() == [*range(7)]
@@ -114,10 +128,13 @@ def test_a_running_total_is_a_line_within_a_run_and_none_across_runs(tmp_path):
         open_dataset(view(tmp_path / "view.yaml", "base.yaml", derived_features=amounts))
 
 
-@pytest.mark.parametrize("keys", [HOURLY, {"derived_features": {"new": window("difference", "PT3H", "tp")}}])
-def test_a_reset_that_only_the_values_show_is_an_error(tmp_path, keys):
+DIFFERENCE = {"derived_features": {"new": window("difference", "PT3H", "tp")}}
+
+
+@pytest.mark.parametrize(("kinds", "keys"), [(RUNNING, HOURLY), (RUNNING, DIFFERENCE), ({}, DIFFERENCE)])
+def test_a_reset_that_only_the_values_show_is_an_error(tmp_path, kinds, keys):
     dataset = holding(rain(6), np.reshape([3, 6, 9, 12, 3, 6], (-1, 1, 1)))
-    found = opened(tmp_path, dataset, kinds=RUNNING, **keys).state[..., -1]
+    found = opened(tmp_path, dataset, kinds=kinds, **keys).state[..., -1]
     before = found.sel(time=slice(None, "2020-01-01T09:00"))[:, 0].values.tolist()
     assert before == ([*range(3, 13)] if keys is HOURLY else [3] * 3)
     with pytest.raises(VirtualMDPError, match="the running total tp starts again"):

@@ -10,7 +10,7 @@ import xarray as xr
 from .._core import times
 from .._core.type_aliases import JsonObject
 from .._plan.kinds.kind import Component, Kind
-from .._plan.kinds.recognition import NOT_SUMMED, component_in, words_of
+from .._plan.kinds.recognition import NOT_SUMMED, component_in, is_a_measure, with_stated_period, words_of
 
 _SUM_OVER_TIME = re.compile(
     r"(?:\w*(?:time|step|period|lead)\w*|t): +(?:\w+: +)*(?:sum|accumulat\w+)\b", re.I
@@ -37,11 +37,14 @@ def kind_from_attributes(attrs: JsonObject) -> Kind:
     ):
         said.append(NOT_SUMMED)
     kind = Kind(clue=" ".join(said), component=_component(attrs))
-    if any(key in attrs for key in _CLASSES) and not _flags_only_special_values(attrs):
+    words = words_of(*said, str(attrs.get("long_name", "")))
+    if any(key in attrs for key in _CLASSES) and not (is_a_measure(words) or _has_units(attrs)):
         return Kind("code")
     if is_summed_over_time(attrs):
         # A file that was converted from GRIB no longer says what its sums begin with.
-        return replace(kind, name="amount" if "GRIB_stepType" in attrs else "total")
+        return with_stated_period(
+            words, replace(kind, name="amount" if "GRIB_stepType" in attrs else "total")
+        )
     if _is_of_wrf(attrs) and str(attrs.get("description")).lower().startswith("accumulated"):
         return replace(kind, name="running_total")
     return kind
@@ -75,15 +78,10 @@ def stated_periods(
     return []
 
 
-def _flags_only_special_values(attrs: JsonObject) -> bool:
-    """Some products of a quantity with units have flags for such things as land or missing data."""
-    return str(attrs.get("units", "")).strip().lower() not in (
-        "",
-        "1",
-        "-",
-        "none",
-        "unknown",
-    ) and not re.search("code|flag|class|categ|unitless|dimensionless", str(attrs["units"]), re.I)
+def _has_units(attrs: JsonObject) -> bool:
+    """Some products of a quantity have flags too, for such things as land or missing data."""
+    units = str(attrs.get("units", "")).strip().lower()
+    return not re.search(r"^(|1|-|none|unknown)$|code|flag|class|categ|unitless|dimensionless", units)
 
 
 def _is_of_wrf(attrs: JsonObject) -> bool:

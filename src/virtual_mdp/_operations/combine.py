@@ -14,7 +14,7 @@ from .._core.errors import ConfigError, listing
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan, time_step_of
 from .._plan.statistic_origins import StatisticKey
-from .common_kinds import check_units, with_common_kinds
+from .common_kinds import check_units, with_common_kinds, with_resets_at_the_seams
 from .label_arrays import label_kind, same_labels, side_by_side
 from .same_grid import check_same_grid
 from .take import take, take_features, take_times
@@ -50,7 +50,7 @@ def concat(first: Plan, others: Mapping[str, Plan]) -> Plan:
         raise ConfigError(f"concat cannot be used: {first.name} has no time dimension.", "Remove the key.")
     matched = {key: _matched_to(first, other, key) for key, other in others.items()}
     for key, other in matched.items():
-        first = with_common_kinds(first, other, key)
+        first = with_resets_at_the_seams(with_common_kinds(first, other, key))
     plans = {"the base": first, **matched}
     pieces = _in_order_of_time(plans, dim)
     coords = _concat_coords(first, pieces, dim)

@@ -86,13 +86,31 @@ def _common(first: Kind, second: Kind) -> Kind:
     component = first.component or second.component
     if component:
         component = replace(component, frame=_if_equal(_frame(first), _frame(second)))
+    resets = _if_equal(first.resets, second.resets)
+    if resets is None and {first.resets, second.resets} - {None, "never"}:
+        resets = "irregularly"
     return replace(
         model,
         period=first.period or second.period,
-        resets=_if_equal(first.resets, second.resets) if model.name in AMOUNTS else None,
+        ends_at_its_time=first.ends_at_its_time and second.ends_at_its_time,
+        resets=resets if model.name in AMOUNTS else None,
         component=component,
+        formula=None
+        if first.formula and second.formula and first.formula != second.formula
+        else model.formula,
         is_of_valid_time=_if_equal(first.is_of_valid_time, second.is_of_valid_time),
     )
+
+
+def with_resets_at_the_seams(plan: Plan) -> Plan:
+    """A total that runs through one series of a `concat` may begin anew with the next."""
+
+    def marked(feature: Feature) -> Feature:
+        if feature.kind.resets != "never" or plan.lead_dim in feature.dims:
+            return feature
+        return replace(feature, kind=replace(feature.kind, resets="irregularly"))
+
+    return plan.map_features(marked)
 
 
 def _frame(kind: Kind) -> Frame | None:

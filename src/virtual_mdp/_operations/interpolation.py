@@ -185,7 +185,7 @@ class _NewSteps:
             raise ConfigError(
                 f"{_KEY} cannot draw a line across a reset of the running total {total.name}, which starts "
                 f"again {resets_text(resets)}.",
-                f"{_TAKE_DIFFERENCES} In a forecast, do that before `valid_times`.",
+                f"{_TAKE_DIFFERENCES} Do that before any `valid_times` or `concat`.",
             )
 
 

@@ -104,8 +104,12 @@ def by_valid_time(plan: Plan, kept: Collection[FullName]) -> Plan:
     """
     plan, dims = settled(plan), (str(plan.time_dim), lead_dim_of(plan))
     features = {name: feature for name, feature in by_full_name(plan).items() if name in kept}
-    _refuse_held_totals([feature for feature in _held_from_the_start(plan) if feature in features.values()])
+    held = [feature for feature in _held_from_the_start(plan) if feature in features.values()]
+    _refuse_held_totals(held)
     starts, leads = (ticks_of(plan, dim, _KEY) for dim in dims)
+    # If those are totals, their first values stand for nothing.
+    early = (one for one in features.values() if dims[1] in one.dims and leads.min() < (one.kind.period or 1))
+    refuse_undecided(early if leads.any() else (), "amount", _KEY)
     shortest_first = np.argsort(leads, kind="stable")
     ticks, winners = np.unique(leads[shortest_first, None] + starts, return_index=True)
     ranks, steps = np.divmod(winners, len(starts))
@@ -143,7 +147,7 @@ def by_valid_time(plan: Plan, kept: Collection[FullName]) -> Plan:
         if feature.kind.name == "clock"
         and feature.along
         and leads.any()
-        and not feature.kind.is_of_valid_time
+        and (feature in held or not feature.kind.is_of_valid_time)
     ]
     return clip_splits(with_clocks_computed(series, clocks, _KEY), plan)
 

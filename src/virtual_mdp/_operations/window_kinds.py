@@ -7,7 +7,7 @@ from .._core import times
 from .._core.errors import ConfigError
 from .._plan.features import Feature
 from .._plan.kinds.blends import Blend, SmallestTurn, WithoutReset
-from .._plan.kinds.kind import AMOUNTS, Kind
+from .._plan.kinds.kind import AMOUNTS, NO_PARTNER, Kind
 from .._plan.kinds.periods import resets_text
 from .asking import refuse_undecided
 from .reshaping import blend_of_means, full_turn_of
@@ -62,19 +62,19 @@ def _across_resets(source: Feature, window: Window, key: str) -> tuple[Window, B
         return window, None
     if resets is None:
         remedy = f"Say when it does, with `resets` under {key}."
-        return window, WithoutReset(source.name, remedy) if source.kind.name == "running_total" else None
+        return window, WithoutReset(source.name, remedy)
     refuse_undecided([source], "amount", key)
     if isinstance(resets, int):
         return replace(window, resets=resets), None
     raise ConfigError(
         f"{key} cannot take the running total {source.name} apart, which starts again {resets_text(resets)}.",
-        "Take the difference within each run, in the config that has `valid_times`.",
+        "Take the difference before those are strung together: in the config that has `valid_times`, or "
+        "in a view of each entry.",
     )
 
 
 def _result(kind: Kind, window: Window) -> Kind:
-    # The other half of a vector is a feature that is yet to be derived.
-    kind = replace(kind, component=kind.component and replace(kind.component, partner=None), formula=None)
+    kind = replace(kind.with_partner(NO_PARTNER if window.op in ("min", "max") else None), formula=None)
     if kind.name == "direction" and window.op == "difference":
         return Kind("plain")
     if kind.name not in AMOUNTS:

@@ -1,7 +1,7 @@
 """The kind of a feature, which decides how its values may be combined in space and time."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 #: `amount` and `angle` are what the units show where nothing says more. `CHOICES` has what each may be.
@@ -19,6 +19,8 @@ Frame: TypeAlias = Literal["grid", "earth"]
 #: A length of time means just after each multiple of it from midnight, as in a window's `resets`.
 Resets: TypeAlias = int | Literal["never", "irregularly"]
 Coordinate: TypeAlias = Literal["time", "latitude", "longitude"]
+#: The partner of a half that can never be turned, as is true of its maximum.
+NO_PARTNER = ""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,12 @@ class Kind:
     formula: Formula | None = None
     #: Whether a clock feature of a forecast is of the valid time, or of the run's start. None if not known.
     is_of_valid_time: bool | None = None
+
+    def with_partner(self, name: str | None) -> "Kind":
+        """None leaves it to be found by name, as for a derived feature whose other half is yet to come."""
+        if self.component is None or self.component.partner == NO_PARTNER:
+            return self
+        return replace(self, component=replace(self.component, partner=name))
 
     @property
     def is_undecided(self) -> bool:

@@ -16,7 +16,7 @@ def summed_over(kind: Kind, starts: Array, ends: Array) -> Kind:
         return replace(kind, name="total", period=int(lengths[0]))
     # Months differ in length.
     if lengths[0] > 0 and np.array_equal(starts[1:], ends[:-1]):
-        return replace(kind, name="total")
+        return replace(kind, name="total", period=None)
     return replace(kind, name="running_total", resets=resets_of(ends, starts))
 
 
@@ -31,4 +31,8 @@ def resets_of(ends: Array, starts: Array) -> Resets:
 
 
 def resets_text(resets: Resets | None) -> str:
-    return f"every {times.duration_text(resets)}" if isinstance(resets, int) else "with each run"
+    return (
+        f"every {times.duration_text(resets)}"
+        if isinstance(resets, int)
+        else "with each run, or with each entry of `concat`"
+    )

@@ -5,13 +5,16 @@ numbers depend on it asks.
 """
 
 import re
+from dataclasses import replace
 
+from ..._core import times
 from ..._core import units as unit_library
 from ..._core.function_lookup import MDP_FUNCTIONS
-from .kind import Component, Formula, Frame, KindName
+from .kind import Component, Formula, Frame, Kind, KindName
 
 #: A clue that the source does not sum the field up over time. It is wrong for ECMWF's totals in GRIB 1.
 NOT_SUMMED = "instantaneous"
+_HOUR = 3600 * times.SECOND
 
 
 def _any_word(alternatives: str) -> re.Pattern[str]:
@@ -20,23 +23,34 @@ def _any_word(alternatives: str) -> re.Pattern[str]:
 
 _STATE_OF_THE_AIR = _any_word("temp(erature)?|pressure|humidity")
 _CLASS = _any_word(
-    "(soil|veg)?(type|typ|class|category)|categorical|classification|code|flag|land ?use|slt|tv[lh]"
+    "(soil|veg)?(type|typ|class|category)|categorical|classification|code|flag|land ?(use|cover)|slt|tv[lh]"
 )
-_SHARE_OF_A_CLASS = _any_word("frac(tion)?|probability|frequency|number|percent(age)?")
+_MEASURE = _any_word(
+    "frac(tion)?|probability|frequency|number|percent(age)?|concentration|ratio|area index|humidity|albedo"
+)
 _DIRECTION = _any_word("directions?|w(ind|ave)?dir|dir|mwd|azimuth|bearing|heading|aspect|longitude")
-_ANGLE_OFF_A_CIRCLE = _any_word("lat(itude)?|zenith|elevation|declination|slope|spread|width|deviation")
+_ANGLE_OFF_A_CIRCLE = _any_word("lat(itude)?|zenith|elevation|declination|slope")
+_SCATTER = _any_word("spread|width|deviation")
+_DIRECTION_IN_CF = _any_word("(from|to) direction")
+_FOLLOWS_THE_CLOCK = _any_word(
+    "(toa|top of (the )?atmosphere) (incoming|incident)|(?<!surface )insolation|solar (zenith|elevation)|"
+    "hour of (the )?day|day of (the )?year|julian day|local (solar )?time"
+)
 _FLOW_OF_WATER = _any_word(
-    r"precip\w*|prcp|rain\w*|snow ?fall|\w*melt|\w*evapo\w*|run ?off|accumulat\w+|tp|cp|lsp|sf|a[c]?pcp"
+    r"precip\w*|prcp|rain\w*|snow ?fall|\w*melt|\w*evapo\w*|run ?off|accumulat\w+|divergence|"
+    "tp|cp|lsp|sf|a[c]?pcp"
 )
 _FLOW_OF_ENERGY = _any_word(r"radiation|flux|stress|sunshine|duration|wrt time|[st][st]rd?|tisr|s[sl]hf")
 _STOCK = _any_word(
-    "column|precipitable|content|path|depth|moisture|storage|reservoir|load|burden|vertical(ly)?|diameter|"
-    "pwat|tcwv?|swe|surface snow amount"
+    "column|precipitable|content|path|storage|reservoir|load|burden|diameter|pwat|tcwv?|swe|"
+    "surface snow amount"
 )
+_STOCK_UNLESS_IT_FLOWS = _any_word("depth|moisture|vertical(ly)?")
 _SINCE_THE_START = re.compile(r"(since|from) (the )?(\w+ )?(start|beginning|init)")
 _HOURS_OF_A_TOTAL = re.compile(r"(?:last|past|previous|preceding) (?:(\d+) ?)?h(?:ours?|rs?)?\b")
 
 _SPEED = _any_word("speed|magnitude|friction")
+_LETTER_AS_A_WORD = _any_word("[uv]")
 _WORDS_FOR_COMPONENTS: dict[tuple[str, str], Frame | None] = {
     ("grid eastward", "grid northward"): "grid",
     ("x wind", "y wind"): "grid",
@@ -49,10 +63,13 @@ _WORDS_FOR_COMPONENTS: dict[tuple[str, str], Frame | None] = {
     ("u component", "v component"): None,
     ("u wind", "v wind"): None,
     ("u at", "v at"): None,
+    ("u direction", "v direction"): None,
+    ("(wind|wind speed|velocity) in (the )?x", "(wind|wind speed|velocity) in (the )?y"): None,
 }
 _LETTER_OF_A_COMPONENT = re.compile(
-    r"(?:(?<![a-z])|(?<=wind)|(?<=\dm))([uv])(?=(a|as|o|wnd|wind|grd|gust|vel|comp|10m?|)(?![a-z]))", re.I
+    r"(?:(?<![a-z])|(?<=wind)|(?<=\dm))([uv])(?=(a|as|o|wnd|wind|grd|gust|vel|comp|geo|10m?|)(?![a-z]))", re.I
 )
+_USUAL_NAME_OF_A_COMPONENT = re.compile(r"(?<![a-z])(?:(u)u|(v)v|([xy])wind|(?:wind|tau) ?([xy]))(?![a-z])")
 
 _MDP_CYCLE = re.compile(r"(Sin|Cos) component of cyclically encoded (hour of day|day of year)")
 _MDP_RADIATION = ("top-of-atmosphere incoming radiation", "W*m**-2")
@@ -62,48 +79,62 @@ def words_of(*names: str) -> str:
     return re.sub(r"[\s_-]+", " ", " ".join(names)).lower()
 
 
-def recognised_name(words: str, units: str) -> KindName:
+def named(words: str, units: str, kind: Kind) -> Kind:
+    """Give `kind` its name."""
     if _is_code(words, units):
-        return "code"
-    if unit_library.full_turn_in(units):
-        if _ANGLE_OFF_A_CIRCLE.search(words) or units.lower().endswith(("north", "_n")):
-            return "plain"
-        if _DIRECTION.search(words):
-            return "direction"
-        return "plain" if _STATE_OF_THE_AIR.search(words) else "angle"
-    if _DIRECTION.search(words) and not unit_library.are_known(units):
-        return "plain" if re.search("sin|cos", words) else "angle"
-    if not _may_add_up(words, units):
-        return "plain"
+        return replace(kind, name="code")
+    if name := _name_of_an_angle(words, units):
+        return replace(kind, name=name)
+    if _may_add_up(words, units):
+        return with_stated_period(words, replace(kind, name="amount"))
+    if _FOLLOWS_THE_CLOCK.search(words) and not _STATE_OF_THE_AIR.search(words):
+        return replace(kind, name="clock", is_of_valid_time=True)
+    return replace(kind, name="plain")
+
+
+def with_stated_period(words: str, amount: Kind) -> Kind:
+    """Go by a name such as ECMWF's "Total precipitation in the last 6 hours"."""
     if _SINCE_THE_START.search(words):
-        return "running_total"
-    return "total" if hours_of_a_total(words) else "amount"
+        return replace(amount, name="running_total")
+    if hours := _HOURS_OF_A_TOTAL.search(words):
+        return replace(amount, name="total", period=int(hours[1] or 1) * _HOUR)
+    return amount
 
 
-def hours_of_a_total(words: str) -> int | None:
-    """Read the period from a name such as ECMWF's "Total precipitation in the last 6 hours"."""
-    found = _HOURS_OF_A_TOTAL.search(words)
-    return int(found[1] or 1) if found else None
+def _name_of_an_angle(words: str, units: str) -> KindName | None:
+    is_direction = bool(_DIRECTION.search(words)) and not _SCATTER.search(words)
+    if not unit_library.full_turn_in(units):
+        is_open = is_direction and not unit_library.are_known(units) and not re.search("sin|cos", words)
+        return "angle" if is_open and not component_in(words) else None
+    is_off_a_circle = _ANGLE_OFF_A_CIRCLE.search(words) or units.lower().endswith(("_north", "_n"))
+    if is_direction:
+        return "angle" if is_off_a_circle and not _DIRECTION_IN_CF.search(words) else "direction"
+    return None if is_off_a_circle or _SCATTER.search(words) or _STATE_OF_THE_AIR.search(words) else "angle"
 
 
 def _is_code(words: str, units: str) -> bool:
     if re.search("(code|flag) ?table|categor|class", units.lower()):
         return True
     is_a_number = not unit_library.are_known(units) or unit_library.same_units(units, "1")
-    return is_a_number and bool(_CLASS.search(words)) and not _SHARE_OF_A_CLASS.search(words)
+    return is_a_number and bool(_CLASS.search(words)) and not _MEASURE.search(words)
+
+
+def is_a_measure(words: str) -> bool:
+    return bool(_MEASURE.search(words)) and not _CLASS.search(words)
 
 
 def _may_add_up(words: str, units: str) -> bool:
     is_water, is_energy = bool(_FLOW_OF_WATER.search(words)), bool(_FLOW_OF_ENERGY.search(words))
     is_stock = bool(_STOCK.search(words)) and not re.search("accumulat|precipitation|fall", words)
-    if is_stock or (_STATE_OF_THE_AIR.search(words) and not is_water):
+    is_no_flow = _STOCK_UNLESS_IT_FLOWS.search(words) or _STATE_OF_THE_AIR.search(words)
+    if is_stock or (is_no_flow and not is_water):
         return False
     if not unit_library.are_known(units):
         return (is_water or is_energy) and "rate" not in words
     if unit_library.measures_the_same_as(units, "kg m-2", "J m-2", "N m-2 s") or units == "mm":
         return is_water or is_energy or NOT_SUMMED not in words
     if unit_library.measures_the_same_as(units, "m"):
-        return "water" in units or (is_water and not re.search("height|altitude|level", words))
+        return "water" in units or (is_water and not re.search("height|altitude", words))
     return is_energy and unit_library.measures_the_same_as(units, "s")
 
 
@@ -119,19 +150,16 @@ def component_in(words: str) -> Component | None:
 
 
 def recognised_component(name: str, words: str, units: str) -> Component | None:
-    """A name such as u10m or 10v counts only for what may be a velocity."""
+    """A name such as u10m or 10v counts only for what may be a velocity or a stress."""
     if stated := component_in(words):
         return stated
-    letter = _LETTER_OF_A_COMPONENT.search(name)
-    if (
-        letter is None
-        or _SPEED.search(words)
-        or _STATE_OF_THE_AIR.search(words.replace("pressure level", ""))
-    ):
+    found = _LETTER_OF_A_COMPONENT.search(name) or _USUAL_NAME_OF_A_COMPONENT.search(words_of(name))
+    is_a_speed = _SPEED.search(words) and not _LETTER_AS_A_WORD.search(words.removesuffix(words_of(name)))
+    if found is None or is_a_speed or _STATE_OF_THE_AIR.search(words.replace("pressure level", "")):
         return None
-    if unit_library.are_known(units) and not unit_library.measures_the_same_as(units, "m s-1"):
+    if unit_library.are_known(units) and not unit_library.measures_the_same_as(units, "m s-1", "N m-2"):
         return None
-    return Component("x" if letter[1] in "uU" else "y")
+    return Component("x" if next(filter(None, found.groups())).lower() in "ux" else "y")
 
 
 def formula_of_mdp(long_name: str, units: str) -> Formula | None:

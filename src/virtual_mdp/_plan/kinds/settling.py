@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..._core import times
+from ..._core.units import measures_the_same_as
 from ..computed_run import Computed
 from ..features import Feature
 from ..plan import Plan
@@ -16,11 +17,11 @@ from ..runs import Run
 from ..stored_run import Stored
 from . import recognition
 from .formulas import clock_kind
-from .kind import AMOUNTS, Kind
+from .kind import AMOUNTS, NO_PARTNER, Kind
 from .pairing import paired
 
 _RESCALE = "virtual_mdp.functions.rescale"
-_HOUR = 3600 * times.SECOND
+_RATES = ("m s-1", "kg m-2 s-1", "W m-2", "N m-2")
 
 
 def settled(plan: Plan) -> Plan:
@@ -84,9 +85,8 @@ def recognised_kind(name: str, attrs: Mapping[str, str], kind: Kind) -> Kind:
     if formula := recognition.formula_of_mdp(long_name, units):
         return replace(kind, name="clock", formula=formula)
     words = recognition.words_of(long_name, kind.clue, name)
-    kind = replace(kind, name=kind.name or recognition.recognised_name(words, units))
-    if kind.name == "total" and (hours := recognition.hours_of_a_total(words)):
-        kind = replace(kind, period=hours * _HOUR)
+    if kind.name is None:
+        kind = recognition.named(words, units, kind)
     if kind.name not in ("plain", *AMOUNTS):
         return replace(kind, component=None)
     return replace(kind, component=kind.component or recognition.recognised_component(name, words, units))
@@ -116,8 +116,10 @@ def _rescaled(kind: Kind, run: Computed, feature: Feature, recognised: Kind) -> 
     has_offset = float(str(run.kwargs.get("offset", 0))) != 0
     if kind.name == "direction" and recognised.name != "direction":
         return replace(kind, name="angle")
+    if kind.name in ("total", "amount") and measures_the_same_as(feature.units, *_RATES):
+        kind = replace(kind, name="plain")
     if has_offset and kind.name in AMOUNTS:
-        return replace(kind, name="amount", component=None)
-    if kind.component is None or feature.name == run.operands["x"].name:
-        return kind
-    return replace(kind, component=replace(kind.component, partner=None))
+        kind = replace(kind, name="amount")
+    if has_offset:
+        return kind.with_partner(NO_PARTNER)
+    return kind if feature.name == run.operands["x"].name else kind.with_partner(None)
