@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.support.data import save, view
-from tests.support.grids import noisy, on_lat_lon
+from tests.support.data import an_input, mdp_config, save, view
+from tests.support.features import window
+from tests.support.grids import noisy, on_lat_lon, on_points
 from tests.support.kinds import (
     PROJECTIONS,
     along_the_grid,
@@ -16,7 +17,7 @@ from tests.support.kinds import (
     opened,
     projected,
 )
-from virtual_mdp import VirtualMDPError, export, open_dataset
+from virtual_mdp import VirtualMDPError, build, export, open_dataset
 
 ALONG_THE_GRID = {"grid_vector": [["u*", "v*"]]}
 
@@ -67,6 +68,49 @@ def test_grids_as_they_really_come(tmp_path, change):
     assert degrees_between(found.state[0], flow(found.lon.values, found.lat.values)) < 0.1
 
 
+def test_a_few_points_in_a_line_do_not_show_the_axes(tmp_path):
+    dataset = winds_on("lambert", nx=20, ny=20)[0]
+    band = dataset.isel(grid_index=np.flatnonzero((dataset.x - dataset.y).isin([0, 50_000])))
+    with pytest.raises(VirtualMDPError, match=r"too thin a line.*\n.*in the config that selects them"):
+        opened(tmp_path, band, kinds=ALONG_THE_GRID, turn_vectors="earth")
+
+
+@pytest.mark.parametrize(("names", "is_clear"), [(("i", "j"), True), (("first", "second"), False)])
+def test_axes_that_are_stacked_with_y_first(tmp_path, names, is_clear):
+    dataset = winds_on("polar", nx=8, ny=8, spacing=500_000)[0]
+    source = dataset.state.set_index(grid_index=["x", "y"]).unstack().to_dataset("state_feature")
+    source = source.drop_vars([name for name in source.coords if name not in ("time", "lat", "lon")])
+    source.rename(x=names[0], y=names[1]).to_netcdf(tmp_path / "source.nc")
+    one = an_input("source.nc", ["u10m", "v10m"])
+    one["dims"], one["dim_mapping"]["grid_index"]["dims"] = ["time", *names], [*names[::-1]]
+    build(mdp_config(tmp_path / "direct.yaml", {"one": one}))
+    config = view(tmp_path / "view.yaml", "direct.yaml", kinds=ALONG_THE_GRID, turn_vectors="earth")
+    if is_clear:
+        found = open_dataset(config)
+        assert degrees_between(found.state[0], flow(found.lon.values, found.lat.values)) < 0.1
+    else:
+        with pytest.raises(VirtualMDPError, match="do not show which of their two axes is x"):
+            open_dataset(config)
+
+
+@pytest.mark.parametrize("method", ["nearest", "linear", "conservative"])
+def test_a_flow_across_the_pole_keeps_its_direction(tmp_path, method):
+    save(projected("polar", 4, 4, 90_000), tmp_path / "target.zarr")
+    keys = {"kinds": ALONG_THE_GRID, "regrid": {"to": "target.zarr", "method": method}}
+    found = opened(tmp_path, winds_on("polar", nx=16, ny=16)[0], **keys)
+    assert degrees_between(found.state[0], flow(found.lon.values, found.lat.values)) < 0.1
+    np.testing.assert_allclose(np.hypot(*found.state[0].values.T), 20, rtol=1e-3)
+
+
+def test_what_is_no_vector_is_not_turned(tmp_path):
+    dataset = winds_on("lambert")[0]
+    highest = {f"{name}_max": window("max", "PT6H", name) for name in ("u10m", "v10m")}
+    with pytest.raises(VirtualMDPError, match="cannot turn u10m_max: the extremes of components"):
+        opened(tmp_path, dataset, kinds=ALONG_THE_GRID, derived_features=highest, turn_vectors="earth")
+    with pytest.raises(VirtualMDPError, match="turn_vectors finds no vector"):
+        opened(tmp_path, projected("lambert"), turn_vectors="earth")
+
+
 def test_one_half_at_one_point_is_turned_with_the_whole_base(tmp_path):
     dataset, expected = winds_on("lambert")
     subsetting = {"state_feature": "v10m", "grid_index": [17]}
@@ -84,10 +128,14 @@ def test_regrid_gives_east_and_north(tmp_path, method):
     assert kinds_of(tmp_path / "base.yaml") == {"u10m": "earth_vector", "v10m": "earth_vector"}
 
 
-@pytest.mark.parametrize("outer", ["unturned", "turned", "turned and known"])
+@pytest.mark.parametrize("outer", ["unturned", "unstructured", "turned", "turned and known"])
 def test_a_cutout_has_one_frame(tmp_path, outer):
     dataset = around_denmark(range(0, 24, 2), range(48, 64, 2))
-    if outer != "unturned":
+    if outer == "unstructured":
+        longitudes, latitudes = np.random.default_rng(0).uniform([0, 48], [24, 64], (60, 2)).T
+        dataset = described(noisy(on_points(longitudes, latitudes, times=2)), u10m="m/s", v10m="m/s")
+        dataset = holding(dataset, flow(longitudes, latitudes))
+    if outer.startswith("turned"):
         dataset = winds_on("lambert", spacing=200_000)[0]
     known = {"kinds": ALONG_THE_GRID, "turn_vectors": "earth"} if outer == "turned and known" else {}
     opened(tmp_path, dataset, "outer", **known)

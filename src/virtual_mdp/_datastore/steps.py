@@ -34,7 +34,7 @@ from .._operations import (
 )
 from .._operations.names import by_full_name
 from .._operations.redimension import is_known_to_vary
-from .._operations.selectors import DerivedFeature, FeatureSelector, Ring, Window
+from .._operations.selectors import DerivedFeature, FeatureSelector, PairChoice, Ring, Window
 from .._operations.stated_kinds import matches_any, refuse_unmatched, with_stated_kinds
 from .._operations.time_axis import with_leads_as_durations
 from .._plan.computed_run import Computed
@@ -280,6 +280,8 @@ def _turn_vectors(plan: Plan, config: VirtualConfig, bases: BasePlans, geometry:
         )
     if not (frame or needing):
         return wanted(plan)
+    if frame:
+        turning.refuse_without_vectors(plan)
     whole = _with_grid(_coords_from(bases[BASE], config, bases))
     return turning.turn_vectors(plan, frame or "earth", needing or "turn_vectors", geometry, wanted, whole)
 
@@ -303,7 +305,10 @@ def _cutout(plan: Plan, config: VirtualConfig, bases: BasePlans, geometry: placi
         return plan
     other = _with_grid(_missing_chunks(bases[CUTOUT], config, bases))
     # It is another model's, so what is known of it holds against what the config says of the base.
-    other = with_stated_kinds(other, parse_kinds(config.keys.kinds), only_undecided=True)
+    choices = parse_kinds(config.keys.kinds)
+    if len(other.grid_axes) != 2:
+        choices = [one for one in choices if not (isinstance(one, PairChoice) and one.frame == "grid")]
+    other = with_stated_kinds(other, choices, only_undecided=True)
     wanted = partial(cutout.with_the_features_of, plan)
     other = turning.turn_vectors(other, "earth", CUTOUT, geometry, wanted, other)
     return cutout.cutout(_with_grid(plan), other, geometry)

@@ -13,9 +13,11 @@ from .._geometry.sphere import around
 from .._plan.features import GRID
 from .._plan.geography import is_in_radians
 from .._plan.grid import Grid
+from .._plan.kinds.settling import settled
 from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat
 from .._plan.weights import Weights
+from .poles import with_vectors_mended
 from .reshaping import mapped_variable, with_new_dim, with_weights
 
 _CAVEAT = Caveat("they are of the values before `coarsen`, which vary more", serious=False)
@@ -41,7 +43,10 @@ def coarsen(plan: Plan, factors: Mapping[str, int]) -> Plan:
         and (variable.dtype.kind in "biuf" or name in plan.grid_axes)
     }
     coords = with_new_dim(plan.coords, [GRID], GRID, np.arange(len(blocks)), along)
-    return with_weights(plan, weights, coords, _CAVEAT, "coarsen")
+    plan = settled(plan)
+    return with_vectors_mended(
+        with_weights(plan, weights, coords, _CAVEAT, "coarsen"), plan, weights, "coarsen"
+    )
 
 
 def _check(plan: Plan, factors: Mapping[str, int]) -> None:

@@ -16,6 +16,7 @@ from .._plan.statistic_origins import Caveat
 from .._plan.weights import Weights
 from .placing import Geometry, lattice_answer, places_of
 from .points import with_degrees
+from .poles import with_vectors_mended
 from .reshaping import reshaped, with_new_dim, with_weights
 
 _REGRIDDED = Caveat("they are of the values before `regrid`", serious=False)
@@ -50,17 +51,20 @@ def regrid(plan: Plan, target: Plan, method: Method, geometry: Geometry) -> Plan
     extra |= {key: value for key, value in target.extra.items() if key == "projection"}
     caveat = None if target.grid.checksum == plan.grid.checksum else _REGRIDDED
     # A clock feature's inputs show what it is only beside their own grid.
-    plan = replace(settled(plan), grid_axes=target.grid_axes, extra=extra)
-    if method == "conservative":
-        starts, points, shares = answer
-        weights = Weights.of_means(GRID, starts, points, shares, len(places))
-        return with_weights(plan, weights, coords, caveat, "regrid")
-    if method == "linear":
-        return with_weights(
-            plan, Weights.of(GRID, answer[0], answer[1], [len(places)]), coords, caveat, "regrid"
-        )
+    source = settled(plan)
+    plan = replace(source, grid_axes=target.grid_axes, extra=extra)
 
     def picked(category: Category) -> Category:
         return replace(category, features=cut_features(category.features, GRID, answer[0].astype(np.int64)))
 
-    return reshaped(plan, [GRID], picked, coords, caveat)
+    if method == "nearest":
+        weights = Weights.of(GRID, answer[0][:, None], 1, [len(places)])
+        result = reshaped(plan, [GRID], picked, coords, caveat)
+    else:
+        weights = (
+            Weights.of(GRID, answer[0], answer[1], [len(places)])
+            if method == "linear"
+            else Weights.of_means(GRID, answer[0], answer[1], answer[2], len(places))
+        )
+        result = with_weights(plan, weights, coords, caveat, "regrid")
+    return with_vectors_mended(result, source, weights, "regrid")

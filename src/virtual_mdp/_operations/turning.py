@@ -12,7 +12,7 @@ from .._core.units import same_units
 from .._geometry.lattice import turn_of_rows
 from .._plan.cutting import Cutter
 from .._plan.features import GRID, Category, Feature
-from .._plan.kinds.kind import Component, Frame
+from .._plan.kinds.kind import NO_PARTNER, Component, Frame
 from .._plan.kinds.settling import settled
 from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat
@@ -57,6 +57,14 @@ def turn_vectors(
     return kept
 
 
+def refuse_without_vectors(plan: Plan) -> None:
+    if not any(feature.kind.component for _, feature in settled(plan).features()):
+        raise ConfigError(
+            f"turn_vectors finds no vector in {plan.name}.",
+            "Name the pairs, as in `kinds: {grid_vector: [[u, v]]}`, or remove the key.",
+        )
+
+
 def _component(feature: Feature) -> Component:
     assert feature.kind.component is not None
     return feature.kind.component
@@ -73,7 +81,10 @@ class _Turning:
         plan, whole = self._plan, self._whole
         if whole.grid.follows_meridians:
             return np.zeros(plan.grid.size)
-        remedy = "If its vectors point east and north, list them under `kinds.earth_vector`."
+        remedy = (
+            "If those points are a selection, turn the vectors in the config that selects them. If the "
+            "vectors point east and north already, list them under `kinds.earth_vector`."
+        )
         (angles,) = lattice_answer(
             "turn", [whole], self._key, remedy, self._geometry, lambda grid: [grid.turn()]
         )
@@ -88,8 +99,8 @@ class _Turning:
         if turn is not None and turn <= _HARDLY_TURNED:
             return
         extent = "may be turned" if turn is None else f"is turned by up to {np.degrees(turn):.3g} degrees"
-        if alone := [half.name for half in halves if _component(half).partner is None]:
-            raise self._half_a_pair(alone, f", and the grid {extent} from north")
+        if alone := [half for half in halves if not _component(half).partner]:
+            raise _half_a_pair(self._plan, alone, self._key, f", and the grid {extent} from north")
         raise asking(
             f"{self._key} has to know which way {listing(half.name for half in halves)} point, since the "
             f"grid of {self._plan.name} {extent} from north.",
@@ -110,7 +121,7 @@ class _Turning:
         kind = replace(feature.kind, component=replace(half, frame=self._frame))
         if half.frame is None or np.abs(self._angles).max() < _NOT_TURNED:
             return replace(feature, kind=kind)
-        pair = [feature, self._partner(category, feature)]
+        pair = [feature, partner_of(self._plan, category, feature, self._key)]
         turned = weighted_feature(self._cutter, self._weights[half.axis], pair, float_dtype(category))
         return with_caveat(replace(turned, kind=kind), _CAVEAT)
 
@@ -125,36 +136,44 @@ class _Turning:
             for axis, sign in (("x", 1), ("y", -1))
         }
 
-    def _partner(self, category: Category, feature: Feature) -> Feature:
-        half = _component(feature)
-        counterpart = Component("y" if half.axis == "x" else "x", half.frame, feature.name)
-        found = [
-            other
-            for some in (self._plan.categories[category.name], *self._plan.categories.values())
-            for other in some.features
-            if other.name == half.partner and other.kind.component == counterpart
-        ]
-        if not found:
-            raise self._half_a_pair([feature.name], "")
-        partner = found[0]
-        is_alike = (
-            set(partner.dims) == set(feature.dims)
-            and same_units(partner.units, feature.units)
-            and partner.kind.name == feature.kind.name
-        )
-        if not is_alike:
-            raise ConfigError(
-                f"{self._key} cannot turn {feature.name} and {partner.name}, which differ in their "
-                "dimensions, units or kinds.",
-                "Treat both halves of a vector alike, or turn them in a view that comes before this one.",
-            )
-        return partner
 
-    def _half_a_pair(self, names: list[str], reason: str) -> ConfigError:
-        return ConfigError(
-            f"{self._key} cannot turn {listing(names)}: the other half of the vector is not in "
-            f"{self._plan.name}{reason}.",
-            "Use a base that has both, and select one here. If it has the other under an unusual name, pair "
-            "them as in `kinds: {grid_vector: [[u, v]]}`. If no turning is needed, list it under "
-            "`kinds.plain`.",
+def partner_of(plan: Plan, category: Category, feature: Feature, key: str) -> Feature:
+    half = _component(feature)
+    counterpart = Component("y" if half.axis == "x" else "x", half.frame, feature.name)
+    found = [
+        other
+        for some in (plan.categories[category.name], *plan.categories.values())
+        for other in some.features
+        if other.name == half.partner and other.kind.component == counterpart
+    ]
+    if not found:
+        raise _half_a_pair(plan, [feature], key, "")
+    partner = found[0]
+    is_alike = (
+        set(partner.dims) == set(feature.dims)
+        and same_units(partner.units, feature.units)
+        and partner.kind.name == feature.kind.name
+    )
+    if not is_alike:
+        raise ConfigError(
+            f"{key} cannot turn {feature.name} and {partner.name}, which differ in their dimensions, units "
+            "or kinds.",
+            "Treat both halves of a vector alike, or turn them in a view that comes before this one.",
         )
+    return partner
+
+
+def _half_a_pair(plan: Plan, halves: list[Feature], key: str, reason: str) -> ConfigError:
+    if spoiled := [half.name for half in halves if _component(half).partner == NO_PARTNER]:
+        return ConfigError(
+            f"{key} cannot turn {listing(spoiled)}: the extremes of components, and components with an "
+            "offset, make no vector.",
+            "Derive it in a view of this config, after the turning.",
+        )
+    return ConfigError(
+        f"{key} cannot turn {listing(half.name for half in halves)}: the other half of the vector is not "
+        f"in {plan.name}{reason}.",
+        "Use a base that has both, and select one afterwards. If it has the other under an unusual name, "
+        "pair them as in `kinds: {grid_vector: [[u, v]]}`. If no turning is needed, list it under "
+        "`kinds.plain`.",
+    )

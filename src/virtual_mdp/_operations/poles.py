@@ -1,0 +1,62 @@
+"""Vectors near a pole, where the north of one point is not that of its neighbour."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._geometry.sphere import around
+from .._plan.cutting import Cutter
+from .._plan.features import GRID, Feature
+from .._plan.plan import Plan
+from .._plan.weighted_run import weighted_feature
+from .._plan.weights import Weights
+from .turning import partner_of
+
+# In degrees: the latitude from which it counts, and the angle between two norths that is worth mending.
+_NEAR_A_POLE, _ANOTHER_NORTH = 80, 2
+
+
+def with_vectors_mended(result: Plan, source: Plan, weights: Weights, key: str) -> Plan:
+    """Make anew the vectors that `weights` made of the source's, with each term in its target's frame."""
+    halves = {
+        (category.name, feature.name): (category, feature)
+        for category, feature in source.features()
+        if feature.kind.component and feature.kind.component.frame == "earth" and GRID in feature.dims
+    }
+    if not (halves and source.grid.lat_lon and result.grid.lat_lon):
+        return result
+    # Along a parallel, components change smoothly with the longitude, so only a mean around the pole fails.
+    if source.grid.follows_meridians and (result.grid.follows_meridians or weights.reduction != "mean"):
+        return result
+    rows, points = weights.row_of_term, weights.matrix.indices
+    latitudes, longitudes = (result.grid.degrees(name)[rows] for name in result.grid.lat_lon)
+    turns = around(longitudes - source.grid.degrees(source.grid.lat_lon[1])[points], 0) * np.sign(latitudes)
+    terms = np.flatnonzero(np.abs(latitudes) > _NEAR_A_POLE)
+    if np.abs(turns[terms]).max(initial=0) <= _ANOTHER_NORTH:
+        return result
+
+    # Each of those terms becomes a further point of the source, which holds its vector turned.
+    count, cutter = source.grid.size, Cutter(GRID)
+    columns = np.concatenate([np.arange(count), points[terms]])[:, None] + [0, count]
+    angles = np.concatenate([np.zeros(count), np.radians(turns[terms], dtype=float)])
+    turning = {
+        axis: Weights.of(GRID, columns, np.stack([np.cos(angles), sign * np.sin(angles)], -1), [count] * 2)
+        for axis, sign in (("x", 1), ("y", -1))
+    }
+    points = points.astype(np.int64)
+    points[terms] = count + np.arange(len(terms))
+    of_turned = Weights.of_means(GRID, weights.matrix.indptr, points, weights.matrix.data, len(columns))
+    of_turned = replace(of_turned, reduction=weights.reduction)
+
+    def mended(name: str, feature: Feature) -> Feature:
+        if (name, feature.name) not in halves or feature.kind.component is None:
+            return feature
+        category, half = halves[name, feature.name]
+        pair = [half, partner_of(source, category, half, f"{key}, near a pole,")]
+        turned = weighted_feature(cutter, turning[feature.kind.component.axis], pair, feature.dtype)
+        return replace(feature, runs=weighted_feature(cutter, of_turned, [turned], feature.dtype).runs)
+
+    for name, category in result.categories.items():
+        features = tuple(mended(name, feature) for feature in category.features)
+        result = result.with_category(replace(category, features=features))
+    return result
