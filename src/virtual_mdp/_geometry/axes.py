@@ -10,10 +10,11 @@ _HOLE_IF_SMOOTH, _HOLE_IF_ERRATIC = 1.9, 4.5
 _HOLE_IF_EVEN = 1.4
 
 
-def holes(steps: Array) -> Array:
+def holes(steps: Array, is_selected: Array | bool = False) -> Array:
     """Tell for each distance between neighbouring labels whether labels were left out there.
 
-    Three equal steps in a row are no holes, but a stretch with a spacing of its own.
+    Three equal steps in a row are no holes, but a stretch with a spacing of its own, unless it is known
+    that they come of a selection.
     """
     if len(steps) < 3:
         return _is_long(steps) if len(steps) == 2 else np.zeros(len(steps), bool)
@@ -21,7 +22,7 @@ def holes(steps: Array) -> Array:
     is_between_equals = np.isclose(before, after, rtol=0.02)
     is_even = np.convolve(is_between_equals & np.isclose(before, inner, rtol=0.02), np.ones(3)) > 0
     stands_out = np.pad(is_between_equals & (inner > _HOLE_IF_EVEN * before), 1) & is_even.any()
-    return np.asarray((_is_long(steps) | stands_out) & ~is_even)
+    return np.asarray((_is_long(steps) | stands_out) & (~is_even | is_selected))
 
 
 def _is_long(steps: Array) -> Array:

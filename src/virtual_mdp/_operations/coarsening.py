@@ -82,12 +82,19 @@ def _whole_blocks(grid: Grid, factors: list[int]) -> Array:
 
 def _groups(grid: Grid, axis: str, factor: int) -> Array:
     """Put the ranks along an axis into groups of neighbours, which start anew where rows were left out."""
-    labels = grid.labels(axis)[0][np.argsort(grid.ranks(axis))]
+    labels, line_of_point = grid.labels(axis)
+    order = np.argsort(grid.ranks(axis))
+    labels = labels[order]
     stretches = [np.arange(len(labels))]
     if labels.dtype.kind in "iuf":
         steps = np.diff(labels.astype(float))
         steps = np.abs(around(steps, 0) if grid.is_longitude(axis) else steps)
-        stretches = np.split(stretches[0], np.flatnonzero(holes(steps)) + 1)
+        # A selection keeps each point's grid_index, which therefore jumps where lines were left out.
+        firsts = np.unique(line_of_point, return_index=True)[1][order]
+        numbers = grid.coords[GRID].values[firsts]
+        jumps = np.abs(np.diff(numbers if numbers.dtype.kind in "iu" else firsts))
+        is_selected = jumps > jumps.min() if len(jumps) else False
+        stretches = np.split(stretches[0], np.flatnonzero(holes(steps, is_selected)) + 1)
     return np.concatenate([ranks[: len(ranks) // factor * factor] for ranks in stretches]).reshape(-1, factor)
 
 
