@@ -36,6 +36,7 @@ BY_UNITS_AND_NAMES = {
     "pr": ("m", "Precipitation at ground level", "unknown"),
     "vimd": ("kg m**-2", "Vertically integrated moisture divergence", "unknown"),
     "UU": ("m/s", "", "unknown"),
+    "MAPFAC_U": ("", "Map scale factor on u-grid", "plain"),
     "tauy": ("N m-2", "", "unknown"),
     "v2": ("m/s", "wind speed, v", "unknown"),
     "sin_wdir": ("", "sine of the wind direction", "plain"),

@@ -50,6 +50,8 @@ _SINCE_THE_START = re.compile(r"(since|from) (the )?(\w+ )?(start|beginning|init
 _HOURS_OF_A_TOTAL = re.compile(r"(?:last|past|previous|preceding) (?:(\d+) ?)?h(?:ours?|rs?)?\b")
 
 _SPEED = _any_word("speed|magnitude|friction")
+# Models give these at the staggered points of u and of v.
+_OF_A_GRID = _any_word("scale factor|mask")
 _LETTER_AS_A_WORD = _any_word("[uv]")
 _WORDS_FOR_COMPONENTS: dict[tuple[str, str], Frame | None] = {
     ("grid eastward", "grid northward"): "grid",
@@ -155,7 +157,8 @@ def recognised_component(name: str, words: str, units: str) -> Component | None:
         return stated
     found = _LETTER_OF_A_COMPONENT.search(name) or _USUAL_NAME_OF_A_COMPONENT.search(words_of(name))
     is_a_speed = _SPEED.search(words) and not _LETTER_AS_A_WORD.search(words.removesuffix(words_of(name)))
-    if found is None or is_a_speed or _STATE_OF_THE_AIR.search(words.replace("pressure level", "")):
+    is_a_scalar = _STATE_OF_THE_AIR.search(words.replace("pressure level", "")) or _OF_A_GRID.search(words)
+    if found is None or is_a_speed or is_a_scalar:
         return None
     if unit_library.are_known(units) and not unit_library.measures_the_same_as(units, "m s-1", "N m-2"):
         return None
