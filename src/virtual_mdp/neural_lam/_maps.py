@@ -6,6 +6,7 @@ from typing import Any
 import xarray as xr
 
 from .._core.errors import warn
+from ._coastlines import without_downloads
 from ._datastore import VirtualMDPDatastore, internals_of
 
 _NOTE = "neural-lam draws maps only of a full rectangle of points, so they are skipped."
@@ -46,4 +47,5 @@ def plot_on_axis(
         if set(da.dims) == set(grid.axes):
             by_point = {axis: xr.Variable("point", grid.coords[axis].values) for axis in grid.axes}
             da = xr.DataArray(da.sel(by_point).values)
-    return stock(ax, da, datastore, *arguments, **keywords)
+    with without_downloads(ax):
+        return stock(ax, da, datastore, *arguments, **keywords)
