@@ -123,8 +123,8 @@ def test_it_trains_and_evaluates(tmp_path, kind):
         base, keys = weather(on_points, random.uniform(-5, 5, 400) % 360, random.uniform(50, 56, 400)), {}
     else:
         base = weather(on_lat_lon, np.arange(5.1, 13, 0.5), np.arange(52.1, 58, 0.5))
-        ring = {"interior_dataset_config_path": "base/base.zarr", "margin_width_degrees": 4}
-        globe = save(weather(on_lat_lon, range(0, 360, 2), range(90, -91, -2)), tmp_path / "globe.zarr")
+        ring = {"interior_dataset_config_path": "base/base.zarr", "margin_width_degrees": 14}
+        globe = save(weather(on_lat_lon, range(0, 360, 1), range(90, -91, -1)), tmp_path / "globe.zarr")
         keys = {"cutout": str(view(tmp_path / "ring.yaml", globe, domain_cropping=ring)), "extra": EXTRA}
     save(base, tmp_path / "base/base.zarr")
     before = snapshot(tmp_path / "base")
@@ -150,9 +150,25 @@ def test_it_trains_and_evaluates(tmp_path, kind):
     (losses,) = torch.load(next((tmp_path / "runs/test").rglob("mean_spatial_loss.pt")))
     is_boundary = VirtualMDPDatastore(path).boundary_mask.values == 1
     np.testing.assert_array_equal(losses.isnan(), is_boundary)
-    assert 0 < is_boundary.mean() < 0.6
-    if kind == "cutout":
+    if kind == "cells":
+        assert 0 < is_boundary.mean() < 0.6
+    else:
+        # The ring's corners are so round that no edge leads from the grid to the mesh's last node.
+        (edges,) = tmp_path.rglob("g2m_edge_index.pt")
+        assert torch.load(edges)[1].max() + 1 < len(torch.load(edges.with_name("mesh_features.pt"))[0])
         np.testing.assert_array_equal(is_boundary, np.arange(len(is_boundary)) >= base.sizes["grid_index"])
+
+
+def test_a_last_node_without_an_edge_gets_what_a_first_one_does():
+    from neural_lam.gnn_layers import InteractionNet
+
+    edges = torch.tensor([[0, 1, 2, 3], [0, 0, 1, 1]])
+    last, first = InteractionNet(edges, 3), InteractionNet(edges + torch.tensor([[0], [1]]), 3)
+    first.load_state_dict(last.state_dict())
+    senders, receivers, on_edges = torch.rand(4, 3), torch.rand(3, 3), torch.rand(4, 3)
+    expected = first(senders, receivers.roll(1, 0), on_edges)[0].roll(-1, 0)
+    for _ in range(2):
+        torch.testing.assert_close(last(senders, receivers, on_edges)[0], expected)
 
 
 def test_graph_path_is_inherited_keeps_grids_apart_and_serves_an_export(tmp_path):

@@ -1,7 +1,9 @@
-"""Telling whether a graph was made for a datastore's grid."""
+"""Telling whether a graph was made for a datastore's grid, and having any such graph work."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from neural_lam.datastore.base import BaseDatastore
@@ -50,3 +52,18 @@ def mismatch(datastore: BaseDatastore, directory: Path) -> str | None:
     current = _grid_record(datastore, directory)
     is_of_another_grid = recorded.get("edges") == current["edges"] and recorded.get("grid") != current["grid"]
     return f"the graph {directory} is for another grid of the same size" if is_of_another_grid else None
+
+
+def count_every_receiver(
+    stock: Callable[..., Any], layer: Any, send_rep: Any, rec_rep: Any, *arguments: Any, **keywords: Any
+) -> Any:
+    """A layer takes the last node with an edge for the last node, but a mesh may reach beyond the grid.
+
+    It numbers the senders after the receivers, so those move up by the nodes that it missed.
+    """
+    if (missed := rec_rep.shape[-2] - int(layer.num_rec)) > 0:
+        with torch.inference_mode(False):
+            senders, receivers = layer.edge_index
+            layer.edge_index = torch.stack([senders + missed, receivers])
+            layer.num_rec = layer.num_rec + missed
+    return stock(layer, send_rep, rec_rep, *arguments, **keywords)

@@ -1,14 +1,16 @@
 """All that is changed in neural-lam at run time, for want of hooks there."""
 
 import functools
+import signal
 import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
 import pytorch_lightning
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from . import _batch_guard, _checkpoint_scaling, _checkpoints, _evaluations, _maps
+from . import _batch_guard, _checkpoint_scaling, _checkpoints, _evaluations, _graphs, _maps, _trainer
 from ._data_module import FastDataModule, refuse_steps_across_gaps
 from ._datastore import VirtualMDPDatastore
 from ._fit import member
@@ -24,11 +26,15 @@ def install() -> None:
         if model.__module__.startswith("neural_lam."):
             _wrap(model, "on_save_checkpoint", _on_save_checkpoint)
             _wrap(model, "on_load_checkpoint", _checkpoint_scaling.on_load_checkpoint)
+            _wrap(model, "on_load_checkpoint", _trainer.follow_moved_run)
+            _wrap(model, "on_test_start", _trainer.refuse_repeated_samples)
             _wrap(model, "on_after_batch_transfer", _batch_guard.on_after_batch_transfer)
             _wrap(model, "on_test_epoch_end", _evaluations.on_test_epoch_end)
             _wrap(model, "plot_examples", _maps.plot_examples)
     for split in ("train", "val", "test"):
         _wrap(member("weather_dataset", "WeatherDataModule"), f"{split}_dataloader", refuse_steps_across_gaps)
+    layer = getattr(sys.modules.get("neural_lam.gnn_layers"), "InteractionNet", None)
+    _wrap(layer, "forward", _graphs.count_every_receiver)
     drawing = sys.modules.get("neural_lam.vis")
     _wrap(drawing, "plot_spatial_error", _maps.plot_spatial_error)
     _wrap(drawing, "plot_on_axis", _maps.plot_on_axis)
@@ -63,8 +69,8 @@ def _on_save_checkpoint(stock: Callable[..., None], model: Any, checkpoint: dict
     _checkpoints.add_record(checkpoint, model.datastore)
 
 
-def train(arguments: list[str], is_fast: bool, loaded: Loaded) -> None:
-    """Run train_model so that a failure raises, `--load` works, and several CPU ranks can be asked for.
+def train(arguments: list[str], is_fast: bool, is_evaluation: bool, loaded: Loaded) -> None:
+    """Run train_model with our trainer's settings, so that a failure or a stop raises, and `--load` works.
 
     `loaded` is the config and the datastores that have been checked, which it gets in place of its own.
     """
@@ -72,11 +78,8 @@ def train(arguments: list[str], is_fast: bool, loaded: Loaded) -> None:
     stock_trainer = pytorch_lightning.Trainer
     _checkpoints.allow_loading()
 
-    def trainer(*, accelerator: str, devices: list[int] | int | str, **kwargs: object) -> object:
-        # neural-lam passes a list of device numbers, which Lightning takes only for GPUs.
-        if accelerator == "cpu" and isinstance(devices, list):
-            devices = len(devices) if len(devices) > 1 else max(devices[0], 1)
-        return stock_trainer(accelerator=accelerator, devices=devices, **kwargs)
+    def trainer(**asked: Any) -> object:
+        return stock_trainer(**_trainer.trainer_settings(asked, is_evaluation))
 
     script_globals = vars(sys.modules["neural_lam.train_model"])
     stock_loader = script_globals["load_config_and_datastore"]
@@ -86,6 +89,10 @@ def train(arguments: list[str], is_fast: bool, loaded: Loaded) -> None:
     try:
         # It is unwrapped because loguru's wrapper swallows every exception, and the job would exit with 0.
         getattr(main, "__wrapped__", main)(arguments)
+    except SIGTERMException:
+        # It has no code, so the job would exit with 0.
+        print("error: stopped by SIGTERM, before the end.", file=sys.stderr)
+        sys.exit(128 + signal.SIGTERM)
     finally:
         script_globals.update(
             pl=pytorch_lightning, WeatherDataModule=stock_module, load_config_and_datastore=stock_loader

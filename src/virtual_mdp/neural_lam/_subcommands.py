@@ -14,7 +14,7 @@ from .._config.lam_entries import KIND
 from .._core.errors import BuildNeededError, ConfigError, UnsuitableStatisticsError, in_file
 from .._core.text import printable
 from .._storage.atomic import locked, writing_to
-from . import _checkpoint_scaling, _checkpoints, _graphs, _patches
+from . import _checkpoint_scaling, _checkpoints, _graphs, _patches, _trainer
 from ._checks import run_checks
 from ._datastore import VirtualMDPDatastore, statistics_unneeded
 from ._findings import Finding, error_finding
@@ -118,6 +118,9 @@ def train_model(arguments: list[str]) -> int:
     loaded: Loaded = ()
     if _wants_help(arguments):
         print("".join(f"vmdp adds {flag}, to {purpose}.\n" for flag, purpose in OUR_FLAGS.items()))
+    elif options.eval and (rank := _trainer.launched_rank()):
+        print(f"Rank {rank} has nothing to do: rank 0 evaluates alone, so that each sample counts once.")
+        return 0
     else:
         loaded = _load_for_run(options)
         datastores = datastores_in(loaded)
@@ -126,7 +129,8 @@ def train_model(arguments: list[str]) -> int:
                 print("error: the checks above failed, so nothing was started.", file=sys.stderr)
                 return 1
             is_fast = not options.stock_sampler
-    _patches.train([argument for argument in arguments if argument not in OUR_FLAGS], is_fast, loaded)
+    stock_arguments = [argument for argument in arguments if argument not in OUR_FLAGS]
+    _patches.train(stock_arguments, is_fast, bool(options.eval), loaded)
     return 0
 
 
