@@ -1,4 +1,4 @@
-"""`vmdp ablate`: varied keys, and the script. The configs are trained on in `neural_lam/test_studies.py`."""
+"""`vmdp ablate`: varied keys. `test_study_script.py` runs the script."""
 
 import os
 
@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 import yaml
 
-from tests.support.data import view, zarr_of
-from tests.support.forked import write_script
+from tests.support.data import mdp_like, save, view, zarr_of
 from tests.support.lam import lam_config
-from tests.support.tools import run, snapshot, unwarned, vmdp, watch_reads
+from tests.support.tools import snapshot, vmdp
 from virtual_mdp import build, open_dataset
 
 
@@ -74,75 +73,11 @@ def test_a_second_call_adds_to_a_study_and_changes_nothing(weather, tmp_path):
     assert [path.name for path in study.glob("baseline*")] == ["baseline.yaml"]
 
 
-def test_variants_are_built_from_the_moments_of_an_audit(writable_weather, tmp_path, monkeypatch):
-    vmdp("audit", writable_weather)
-    config, study = lam_config(tmp_path / "config.yaml", writable_weather), tmp_path / "study"
-    vmdp("ablate", config, "-o", study, "--vary", "subsetting.time.start=2021-06-02")
-    programs = write_script(tmp_path / "vmdp", 'echo "$VMDP_CACHE_DIR"; exit 7').parent
-    cache = run(study / "run.sh", env={"PATH": f"{programs}:{os.environ['PATH']}"}, status=1)
-    monkeypatch.setenv("VMDP_CACHE_DIR", cache.splitlines()[0])
-    with watch_reads() as reads, unwarned():
-        build(study / "time.start_2021-06-02.yaml")
-    assert not reads.data_chunks
-
-
-# This stands in for the command. It prints its arguments, and fails for the run named by FAILING.
-_STAND_IN = """
-if [ "$1" = info ]; then echo "  \\"fingerprint\\": \\"${FINGERPRINT:-a}\\","; exit; fi
-printf '%s|' "$@"; echo
-case "$*" in *"--logger_run_name ${FAILING:-none}"*) exit 3;; esac
-"""
-
-
-@pytest.fixture
-def study(weather, tmp_path):
-    study, land = tmp_path / "it's a $(study) `here`", "subsetting.mask={feature: static.lsm, min: 0.5}"
-    config = lam_config(tmp_path / "config.yaml", weather)
-    vmdp("ablate", config, "-o", study, "--feature", "sp", "--vary", land)
-    write_script(tmp_path / "vmdp", _STAND_IN)
-    return study
-
-
-def calls_of(study, *arguments, status=0, **more):
-    env = {"PATH": f"{study.parent}:{os.environ['PATH']}", **more}
-    return run("bash", study / "run.sh", *arguments, env=env, cwd="/", status=status)
-
-
-def test_the_script_as_an_array(study):
-    assert "#SBATCH --array=0-2\n" in (study / "run.sh").read_text()
-    config, runs = study / "without_sp.yaml", study / "runs"
-    training = (
-        f"lam|train_model|--graph|a b|--config_path|{config}|--runs_root|{runs}|--logger_run_name|without_sp|"
-    )
-    calls = calls_of(study, "--graph", "a b", SLURM_ARRAY_TASK_ID="1", GRAPH_OPTIONS="--levels 1")
-    assert calls.splitlines() == [
-        f"build|{config}|",
-        f"lam|create_graph|--config_path|{config}|--name|a b|--if_missing|--levels|1|",
-        training,
-        f"{training}--eval|test|--load|{runs}/without_sp/checkpoints/last.ckpt|",
-    ]
-    assert "lam|create_graph_with_wmg|" in calls_of(study, SLURM_ARRAY_TASK_ID="2")
-
-
-def test_the_script_goes_on_after_a_failure_and_after_a_stop(study):
-    (masked,) = (path.stem for path in study.glob("mask*.yaml"))
-    calls = calls_of(study, FAILING="baseline", status=1)
-    assert f"lam|results|./without_sp|./{masked}|" in calls
-    assert "these failed: baseline" in calls
-
-    (study / "runs/baseline/checkpoints").mkdir()
-    (study / "runs/baseline/checkpoints/last.ckpt").touch()
-    assert "holds an unfinished run" in calls_of(study, status=1)
-    (study / "runs/baseline/trained").touch()
-    calls = calls_of(study)
-    assert (calls.count("train_model"), calls.count("--eval|test"), calls.count("is done")) == (1, 1, 2)
-    assert f"lam|results|./baseline|./without_sp|./{masked}|" in calls
-
-
-def test_the_script_takes_no_run_of_other_data_for_done(study):
-    calls_of(study, "--epochs", "1")
-    assert calls_of(study, "--epochs", "2").count("trained with other arguments: --epochs 1") == 3
-    assert calls_of(study, "--epochs", "1", FINGERPRINT="b", status=1).count("has changed since") == 3
-    with (study / "baseline.yaml").open("a") as config:
-        config.write("training: {}\n")
-    assert calls_of(study, "--epochs", "1", status=1).count("has changed since") == 1
+def test_names_that_look_like_numbers_stay_as_typed_and_long_ones_fit(tmp_path):
+    names = ["1.1", "1.10", "1e3", "1000.0", "0850", "気" * 90, "気" * 89 + "温"]
+    base, study = save(mdp_like(features=names), tmp_path / "base.zarr"), tmp_path / "study"
+    config = lam_config(tmp_path / "config.yaml", view(tmp_path / "view.yaml", base))
+    vmdp("ablate", config, "-o", study, "--vary", f"subsetting.state_feature={','.join(names)},[1.10, 1e3]")
+    found = {path.stem: open_dataset(path).state_feature.values.tolist() for path in study.glob("state*")}
+    assert sorted(found.values()) == sorted([*([name] for name in names), ["1.10", "1e3"]])
+    assert (found["state_feature_1.10"], found["state_feature_1.10+1e3"]) == (["1.10"], ["1.10", "1e3"])

@@ -7,6 +7,7 @@ text.
 
 import json
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +16,7 @@ from typer.core import TyperGroup
 
 from .._core.errors import ConfigError, require
 from .._core.text import printable, table_text
+from .._storage.urls import redact
 from .help_layout import GroupedByTask
 
 
@@ -70,7 +72,8 @@ def _global_options(
 ) -> None:
     """Virtual datastores for mllam-data-prep and neural-lam: any subset, with no copy.
 
-    Exit status: 0 done, 1 a check found something or training failed, 2 bad input, 3 a crash.
+    Exit status: 0 done, 1 a check found something or training failed, 2 bad input, 3 a crash,
+    143 training was stopped by SIGTERM.
     """
 
 
@@ -364,6 +367,21 @@ _add_neural_lam_command("check", "Find what would spoil a training run.")
 _add_neural_lam_command("create_graph", "Run neural_lam.create_graph.")
 _add_neural_lam_command("create_graph_with_wmg", "Run neural_lam.create_graph_with_wmg.")
 _add_neural_lam_command("train_model", "Check, then train or evaluate with the fast loader.")
+
+
+@lam.command("run_study", hidden=True)
+def run_study(
+    script: Annotated[Path, typer.Option(help="The study's script, or SLURM's copy of it.")],
+    name: Annotated[list[str], typer.Option(help="A config of the study. The first is the baseline.")],
+    arguments: Annotated[list[str] | None, typer.Argument(help="For train_model, after `--`.")] = None,
+) -> None:
+    """Do the work of the script that `vmdp ablate` writes."""
+    from .._commands.ablating.running import run_study
+
+    def show_error(text: str) -> None:
+        print(f"error: {printable(redact(text), keep_lines=True)}", file=sys.stderr, flush=True)
+
+    raise typer.Exit(run_study(_absolute(script), name, arguments or [], _show, show_error))
 
 
 @lam.command()

@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..._auditing.measuring import cache_directories
 from ..._config.lam_entries import KIND, MAPPING, LamEntry, lam_entries
 from ..._config.mdp_config import entries
 from ..._config.yaml_text import read_yaml
@@ -14,7 +13,6 @@ from ..._config.yaml_values import YamlMapping, YamlValue, plain
 from ..._config.yaml_writing import dump_yaml
 from ..._core.errors import in_file
 from ..._core.text import command_text, size_text, table_text
-from ..._datastore.datastore import Datastore
 from ..._datastore.resolve import open_interior
 from ..._datastore.write_protection import refuse_overlaps
 from ..._plan.plan import Plan
@@ -22,6 +20,7 @@ from ..._storage.atomic import refuse_existing, write_new_text
 from ..._storage.urls import path_for_config
 from .. import costs
 from .script import script_text
+from .spelling import as_typed
 from .variants import Variant, leaving_out, varying
 
 _VIEWS = "datastores"
@@ -67,9 +66,7 @@ def ablate(
         _training_on(relocated, interior, path_for_config(str(interior.opened_by), directory))
     )
     baseline = _place_of_shared(directory / "baseline.yaml", baseline_text, overwrite, config)
-    plans = {baseline.stem: datastore.plan} | {stem: variant.plan for stem, variant in by_stem.items()}
-    has_a_rectangle = {stem: plan.grid.is_regular for stem, plan in plans.items()}
-    run_text = script_text(directory, _cache_for(datastore, directory), has_a_rectangle)
+    run_text = script_text([baseline.stem, *by_stem])
     script = _place_of_shared(directory / "run.sh", run_text, overwrite, config)
     shared = {
         path: text for path, text in ((baseline, baseline_text), (script, run_text)) if not _holds(path, text)
@@ -105,15 +102,12 @@ def _holds(path: Path, text: str) -> bool:
     return path.is_file() and path.read_bytes() == text.encode()
 
 
-def _cache_for(datastore: Datastore, directory: Path) -> Path:
-    """The variants are built from the moments that an audit or a build of the baseline has left, if any."""
-    return next(filter(Path.is_dir, cache_directories(datastore)), directory / _VIEWS / ".vmdp-cache")
-
-
 def _free_stem(label: str, taken: Sequence[str]) -> str:
     """Make a plain file name of a label, which differs from those `taken` even where case is ignored."""
     taken_in_lower_case = {stem.lower() for stem in taken}
     stem = re.sub(r"[^\w.+-]", "_", label)[:108]
+    # A file's name may have 255 bytes, and those of its config, build and lock are longer than the stem.
+    stem = stem.encode()[:200].decode(errors="ignore")
     if stem.lower() in taken_in_lower_case:
         stem += f"_{len(taken)}"
     while stem.lower() in taken_in_lower_case:
@@ -128,7 +122,7 @@ def _files(
     view_path = f"{_VIEWS}/{stem}.datastore.yaml"
     dropped = set(_state_names(baseline)) - set(_state_names(variant.plan))
     return {
-        directory / view_path: dump_yaml(variant.document),
+        directory / view_path: as_typed(variant.document),
         directory / f"{stem}.yaml": dump_yaml(_training_on(document, interior, view_path, sorted(dropped))),
     }
 

@@ -9,7 +9,6 @@ from ..._config.relocation import relocated
 from ..._config.virtual_config import VirtualConfig, virtual_config
 from ..._config.yaml_text import parse_yaml
 from ..._config.yaml_values import YamlMapping, YamlValue, text_of
-from ..._config.yaml_writing import inline_yaml
 from ..._core.errors import ConfigError, VirtualMDPError, listing, warn
 from ..._datastore.datastore import Datastore
 from ..._datastore.resolve import draft_config
@@ -18,6 +17,7 @@ from ..._operations.take import take_features
 from ..._plan.plan import Plan
 from ..._statistics.suitability import caveats, recompute_key
 from ..._storage.urls import path_for_config
+from .spelling import as_typed
 
 
 class Variant(NamedTuple):
@@ -92,7 +92,7 @@ def varying(datastore: Datastore, interior: LamEntry, option: str, directory: Pa
     else:
         document, path = {"base_datastore_config_path": interior.config.name}, interior.config
     variants = []
-    for value in {inline_yaml(value): value for value in values}.values():
+    for value in {as_typed(value): value for value in values}.values():
         assignment = f"{'.'.join(keys)}: {_value_text(value)}"
         try:
             varied = _with_value(document, keys, value)
@@ -126,7 +126,9 @@ def _needs_own_statistics(plan: Plan, baseline: Plan) -> bool:
 
 
 def _value_text(value: YamlValue) -> str:
-    return inline_yaml(value) if value is None or isinstance(value, dict | list) else text_of(value)
+    if isinstance(value, dict | list):
+        return as_typed(value, is_inline=True).strip()
+    return "null" if value is None else text_of(value)
 
 
 def _parse_variation(option: str) -> tuple[list[str], list[YamlValue]]:

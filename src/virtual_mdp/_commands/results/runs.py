@@ -11,7 +11,7 @@ import numpy as np
 from ..._core.digests import digest
 from ..._core.errors import ConfigError, listing, suggest, warn
 from ..._core.units import same_units
-from ..._storage import evaluations
+from ..._storage import evaluations, study_runs
 from ..._storage.evaluations import Evaluation
 
 _EVALUATE = "Evaluate it with `vmdp lam train_model --eval test --load CHECKPOINT`."
@@ -68,6 +68,7 @@ def read_results(given: Sequence[Path], metric: str, baseline: Path | None) -> R
     directories = list({os.path.realpath(directory): directory for directory in named}.values())
     if baseline is None:
         directories.sort(key=lambda directory: directory.name != BASELINE)
+    _refuse_other_data(directories)
     runs = [
         _read(directory, name, metric)
         for directory, name in zip(directories, _names(directories), strict=True)
@@ -76,6 +77,19 @@ def read_results(given: Sequence[Path], metric: str, baseline: Path | None) -> R
         if unlike := list(_unlike(run.record, runs[0].record)):
             warn(f"{run.name} was evaluated on {' and '.join(unlike)}, so no change is given for it.")
     return Results(metric, _with_one_spelling(runs))
+
+
+def _refuse_other_data(directories: Sequence[Path]) -> None:
+    """The runs of one study each note its baseline's data, so a change between two of them shows."""
+    first_runs: dict[tuple[Path, str], tuple[Path, str]] = {}
+    for run in directories:
+        if (record := study_runs.read_record(run)) and (data := record["baseline_data"]):
+            first, its_data = first_runs.setdefault((run.parent, record["baseline"]), (run, data))
+            if data != its_data:
+                raise ConfigError(
+                    f"The study's data changed between the runs {first} and {run.name}.",
+                    "Run the study's script again. It names the runs that have to be trained anew.",
+                )
 
 
 def _with_one_spelling(runs: Sequence[Run]) -> list[Run]:
@@ -93,8 +107,11 @@ def _with_one_spelling(runs: Sequence[Run]) -> list[Run]:
 
 def _runs_at(path: Path) -> list[Path]:
     """A path is a run, a CSV file of one, a directory of runs, or a study with such a directory."""
-    if path.is_file() and path.match("test_*.csv"):
-        return [path.parent]
+    is_csv = path.is_file() and path.match("test_*.csv")
+    if study_runs.is_unfinished(run := path.parent if is_csv else path):
+        raise ConfigError(f"{run} is not finished.", "Run its study's script again, which resumes it.")
+    if is_csv:
+        return [run]
     if not path.is_dir():
         raise ConfigError(f"{path} is not a directory.", "Give a run's directory, as in runs/NAME.")
     if _is_evaluated(path):
@@ -106,14 +123,16 @@ def _runs_at(path: Path) -> list[Path]:
     if not found:
         raise ConfigError(f"{path} holds no test_rmse.csv, so it is not an evaluated run.", _EVALUATE)
     if pending := [
-        child.name for child in children if child not in found and (child / "checkpoints").is_dir()
+        child.name
+        for child in children
+        if child not in found and ((child / "checkpoints").is_dir() or study_runs.is_unfinished(child))
     ]:
         warn(f"These runs in {path} are left out, since they are not evaluated: {listing(pending)}.")
     return found
 
 
 def _is_evaluated(directory: Path) -> bool:
-    return evaluations.metric_path(directory, "rmse").is_file()
+    return evaluations.metric_path(directory, "rmse").is_file() and not study_runs.is_unfinished(directory)
 
 
 def _names(directories: Sequence[Path]) -> list[str]:

@@ -1,0 +1,54 @@
+"""Digests of what a run is trained on. They follow the stored bytes, wherever those lie."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ..._auditing.measuring import cache_directories
+from ..._config.lam_entries import KIND, MAPPING, lam_entries
+from ..._config.yaml_text import read_yaml
+from ..._config.yaml_values import plain
+from ..._core.digests import digest
+from ..._core.errors import in_file
+from ..._core.tasks import open_runner
+from ..._datastore.datastore import Datastore
+from ..._datastore.resolve import open_datastore
+from ..._evidence.guards import source_names
+from ..._evidence.outline import all_features
+from ..._evidence.survey import Survey
+from ..._reading.reader import Reader
+from ..._statistics.field_ids import Identifier
+from ..._storage.cache import open_cache
+
+
+class Contents(NamedTuple):
+    settings: str
+    data: str
+
+
+def contents_of(config: Path) -> Contents:
+    """Digest a neural-lam config. Chunks whose checksums no build or cache has are read once."""
+    document = read_yaml(config)
+    settings, data = plain(document), []
+    with in_file(config):
+        for entry in lam_entries(document, config):
+            if entry.kind == KIND:
+                settings.get(MAPPING, settings)[entry.name] = plain(entry.stock_keys)
+                data.append(_data_digest(open_datastore(entry.address)))
+    return Contents(digest(settings), digest(data))
+
+
+def _data_digest(datastore: Datastore) -> str:
+    plan, (own_cache, *other_caches) = datastore.plan, cache_directories(datastore)
+    # Labels, units and statistics are all among these.
+    parts = {str(name): digest(variable.values) for name, variable in plan.coords.variables.items()}
+    with open_cache(own_cache, other_roots=other_caches) as cache, open_runner(None) as runner:
+        survey, features = Survey(cache, runner), all_features(plan)
+        survey.add(features, source_names(features))
+        survey.complete()
+        for name, category in plan.categories.items():
+            if category.features:
+                reader = Reader.of(plan, name)
+                identifier = Identifier(reader.sizes, reader.features[0].along, survey)
+                fields = [digest(identifier.fields(feature).ids) for feature in reader.features]
+                parts[name] = digest(category.names, fields)
+    return digest(parts, dict(plan.splits), plan.extra.get("projection"), datastore.n_boundary_points)

@@ -1,0 +1,168 @@
+"""A study's script. `neural_lam/test_stopping.py` runs it with real trainings."""
+
+import os
+import shutil
+import signal
+import subprocess
+from unittest import mock
+
+import pytest
+import zarr
+
+from tests.support.data import mdp_like, save, view
+from tests.support.forked import programs, write_script
+from tests.support.lam import lam_config
+from tests.support.tools import ROOT, VMDP, run, vmdp, watch_reads
+from virtual_mdp import open_dataset
+
+NAMES = ["baseline", "without_a"]
+# Of the commands that need neural-lam, this prints the arguments and leaves the files. Others are real.
+_STAND_IN = """
+case "$2" in create_graph*|train_model) ;; *) exec {real} "$@";; esac
+printf '%s|' "$@"; echo
+[ "$2" = train_model ] || exit 0
+for argument; do
+    [ "$previous" = --runs_root ] && runs=$argument
+    case $argument in --logger_run_name=*) name=${{argument#*=}};; esac
+    previous=$argument
+done
+mkdir -p "$runs/$name/checkpoints" && touch "$runs/$name/checkpoints/last.ckpt"
+[ "$name" = "$FAILING" ] && exit ${{STATUS:-3}}
+[ "$WAITING" ] && echo waiting && exec sleep 600
+case "$*" in *"--eval test"*) cp {evaluation}/* "$runs/$name";; esac
+"""
+
+
+def stand_in(directory, real):
+    evaluation = next((ROOT / "tests/stored_samples/evaluation-v1").rglob("test_rmse.csv")).parent
+    write_script(directory / "vmdp", _STAND_IN.format(real=real, evaluation=evaluation))
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    study = tmp_path / "project/it's a $(study) `here`"
+    save(mdp_like(), study.with_name("base.zarr"))
+    config = lam_config(study.with_name("config.yaml"), view(study.with_name("view.yaml"), "base.zarr").name)
+    vmdp("ablate", config, "-o", study, "--feature", "a")
+    stand_in(tmp_path, programs().vmdp)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    return study
+
+
+def calls_of(study, *arguments, status=0, script="run.sh", **env):
+    return run("bash", study / script, *arguments, env=env, cwd="/", status=status)
+
+
+def here(study, *arguments, status=0, names=NAMES, **env):
+    """Do in this process what the script does, which is quicker. The stand-in prints to the real stdout."""
+    command = ["lam", "run_study", "--script", study / "run.sh", *(f"--name={name}" for name in names)]
+    with mock.patch.dict(os.environ, env):
+        return vmdp(*command, "--", *arguments, status=status)
+
+
+@pytest.mark.slow
+def test_the_script_as_an_array(study):
+    assert "#SBATCH --array=0-1\n" in (study / "run.sh").read_text()
+    config, runs = study / "without_a.yaml", study / "runs"
+    training = (
+        f"lam|train_model|--graph|a b|--config_path|{config}|--runs_root|{runs}|--logger_run_name=without_a|"
+    )
+    calls = calls_of(study, "--graph", "a b", SLURM_ARRAY_TASK_ID="1", GRAPH_OPTIONS="--levels 1")
+    assert [line for line in calls.splitlines() if line.startswith("lam|")] == [
+        f"lam|create_graph|--config_path|{config}|--name|a b|--if_missing|--levels|1|",
+        training,
+        f"{training}--eval|test|--load|{runs}/without_a/checkpoints/last.ckpt|",
+    ]
+    assert "nothing would be trained" in here(study, "--eval=val", status=2)
+
+    vmdp("ablate", study / "baseline.yaml", "-o", study, "--vary", "subsetting.grid_index=[0, 1, 5]")
+    assert "lam|create_graph_with_wmg|" in calls_of(study, script="run_2.sh", SLURM_ARRAY_TASK_ID="1")
+
+
+def test_the_script_goes_on_after_a_failure_and_after_a_stop(study, capfd):
+    here(study, "--lr", "1", FAILING="baseline", STATUS="143", status=143)
+    assert "without_a" not in capfd.readouterr().out
+    calls = here(study, "--lr", "1", FAILING="baseline", status=1)
+    assert "these failed: baseline" in calls
+    assert "lead  without_a\n" in calls
+    assert "is not finished" in vmdp("lam", "results", study / "runs/baseline", status=2)
+
+    calls = here(study, "--lr=2", status=1)
+    assert "half trained, with other values for --lr" in calls
+    assert "without_a was trained with other arguments: --lr 1" in calls
+    capfd.readouterr()
+    calls = here(study, "--lr=1", "--epochs", "9") + capfd.readouterr().out
+    assert f"--load|{study}/runs/baseline/checkpoints/last.ckpt|--restore_opt|" in calls
+    assert (calls.count("|train_model|"), calls.count("--eval|test"), calls.count("is done")) == (2, 1, 1)
+    assert "its change against baseline" in calls
+
+
+@pytest.mark.slow
+def test_sigterm_to_the_script_alone_stops_the_training_too(study, tmp_path):
+    stand_in(tmp_path, VMDP)  # A fork would not get the signal.
+    env = {**os.environ, "WAITING": "1"}
+    with subprocess.Popen(["bash", study / "run.sh"], env=env, stdout=subprocess.PIPE, text=True) as script:
+        assert "waiting\n" in script.stdout
+        script.send_signal(signal.SIGTERM)
+        # The pipe closes only when the training has gone too.
+        script.communicate(timeout=120)
+    assert script.returncode == 143
+    assert not list(study.glob("runs/*/trained"))
+
+
+def test_a_copy_under_sbatch_trains_its_own_configs(study, tmp_path):
+    copy = shutil.copytree(study, study.with_name("a copy"))
+    (spool := tmp_path / "spool").mkdir()
+    shutil.copy(copy / "run.sh", spool)
+    task = {"SLURM_ARRAY_TASK_ID": "0", "SLURM_JOB_ID": "7"}
+    write_script(tmp_path / "scontrol", f"echo 'JobId=7'; echo '   Command={copy}/run.sh --lr 1'")
+    assert f"the study in {copy}\n" in here(spool, SLURM_SUBMIT_DIR=str(study), **task)
+    # SLURM knows no file for a script that was piped in.
+    write_script(tmp_path / "scontrol", "echo '   Command=(null)'")
+    assert f"{copy}/runs/baseline is done" in here(spool, SLURM_SUBMIT_DIR=str(copy), **task)
+    assert "cannot be found" in here(spool, SLURM_SUBMIT_DIR=str(study.parent), status=2, **task)
+    assert not (study / "runs").exists()
+
+
+def test_only_runs_of_the_same_data_count_wherever_the_study_is(study, tmp_path):
+    here(study)
+    assert str(tmp_path) not in (study / "run.sh").read_text()
+    # The colleague's files have other paths and other times.
+    theirs = shutil.copytree(study.parent, tmp_path / "colleague", copy_function=shutil.copy)
+    shutil.rmtree(study.parent)
+    study = theirs / study.name
+    assert here(study).count("is done") == 2
+
+    # Only the baseline has the feature that is repaired.
+    zarr.open_array(theirs / "base.zarr/state")[3, 0, 0] = -1
+    calls = here(study, status=1)
+    assert f"The data has changed since {study}/runs/baseline" in calls
+    shutil.rmtree(study / "runs/baseline")
+    zarr.open_array(theirs / "base.zarr/state")[3, 1, 1] = -1
+    here(study, SLURM_ARRAY_TASK_ID="0")
+    assert "data changed between the runs" in vmdp("lam", "results", study, status=2)
+
+    with (study / "baseline.yaml").open("a") as config:
+        config.write("training: {}\n")
+    calls = here(study, status=1)
+    assert f"The config has changed since {study}/runs/baseline" in calls
+    assert f"The data has changed since {study}/runs/without_a" in calls
+
+
+def test_a_run_of_version_0_1_is_not_taken_for_done(study):
+    (old := study / "runs/baseline").mkdir(parents=True)
+    for name in ("made_from", "arguments", "trained", "evaluated"):
+        (old / name).touch()
+    assert "virtual-mdp 0.1" in here(study, SLURM_ARRAY_TASK_ID="0", status=1)
+
+
+def test_variants_are_built_from_the_moments_of_an_audit(writable_weather, tmp_path, monkeypatch):
+    vmdp("audit", writable_weather)
+    config, study = lam_config(tmp_path / "config.yaml", writable_weather), tmp_path / "study"
+    vmdp("ablate", config, "-o", study, "--vary", "subsetting.time.start=2021-06-02")
+    stand_in(tmp_path, "false")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    with watch_reads() as reads:
+        here(study, names=["baseline", "time.start_2021-06-02"], SLURM_ARRAY_TASK_ID="1")
+    assert open_dataset(study / "time.start_2021-06-02.yaml").state__train__std.all()
+    assert not reads.decodes
