@@ -52,6 +52,7 @@ class LinedUp:
     tiled: tuple[str, ...]  # time is the first, if there is one
     #: They include a POSITION for each of `dims`. The `tiled` ones have just the selected labels.
     coords: xr.Dataset
+    filled_cells: int  # the number of those that are no holes
 
     @property
     def attrs(self) -> JsonObject:
@@ -99,8 +100,9 @@ def line_up(parts: Sequence[Part], rules: Rules, selection: InputSelection, name
     sizes = {**first.sizes, **dict(zip(axes, tiling.shape, strict=True))}
     positions = {POSITION + dim: xr.Variable(dim, np.arange(sizes[dim])) for dim in dims}
     coords = xr.Dataset(coords={**_joined_coords(tiling, along, name), **positions})
-    members = [SeriesMember(part.file, part.variable, part.dims) for part in winning]
-    return LinedUp(members, tiling.cells(), dims, tuple(axes), coords)
+    of_members, cells = tiling.members()
+    members = [SeriesMember(part.file, part.variable, part.dims) for part in of_members]
+    return LinedUp(members, cells, dims, tuple(axes), coords, tiling.filled_cells)
 
 
 def _on_listed_level_type(parts: Sequence[Part], listed: Collection[str]) -> Sequence[Part]:

@@ -118,6 +118,10 @@ class Tiling:
     def winning(self) -> list[Part]:
         return [self.parts[number] for number in np.unique(self._claims.parts[self._winners]).tolist()]
 
+    @property
+    def filled_cells(self) -> int:
+        return int(self._claims.is_present[self._winners].sum())
+
     def overruled(self) -> Iterator[tuple[Part, Part]]:
         """Yield each winning part with each other part that claims one of its cells."""
         claims = self._claims
@@ -144,11 +148,31 @@ class Tiling:
                 axes[dim] = TiledAxis(axis.labels[used], [new_places[places] for places in axis.places])
         return None if all(axes[dim] is self.axes[dim] for dim in axes) else axes
 
-    def cells(self) -> Array:
-        """Return the table that `FileSeries.write` takes, whose members count the winning parts."""
-        _, members = np.unique(self._claims.parts[self._winners], return_inverse=True)
-        rows = np.column_stack([members, self._claims.within[self._winners]])
-        return self._by_cell(rows, [NO_MEMBER, *[0] * len(self.axes)])
+    def members(self) -> tuple[list[Part], Array]:
+        """Return the part of each member of the series, and the table that `FileSeries.write` takes."""
+        parts, within = self._claims.parts[self._winners], self._claims.within[self._winners]
+        ranks = self._ranks_within_parts(parts, within)
+        _, firsts, members = np.unique(
+            parts * (ranks.max() + 1) + ranks, return_index=True, return_inverse=True
+        )
+        cells = self._by_cell(np.column_stack([members, within]), [NO_MEMBER, *[0] * len(self.axes)])
+        return [self.parts[number] for number in parts[firsts].tolist()], cells
+
+    def _ranks_within_parts(self, parts: Array, within: Array) -> Array:
+        """Number the indices at which the winners of one part have one time.
+
+        A read takes one index for each time of a member. In a lagged ensemble, or where runs fill each
+        other's holes, the fields of one time come from several runs of a file, which so is several members.
+        """
+        if not self.axes or self._claims.is_present.all():
+            return np.zeros(len(parts), int)
+        places = np.unravel_index(self._claims.cells[self._winners], self.shape)[0]
+        size = within[:, 0].max() + 1
+        keys, positions = np.unique(
+            (parts * self.shape[0] + places) * size + within[:, 0], return_inverse=True
+        )
+        ranks: Array = np.arange(len(keys)) - np.searchsorted(keys, keys // size * size)
+        return ranks[positions]
 
     def gathered(self, name: str, other_sizes: Mapping[str, int]) -> tuple[Array, Array]:
         """Give a coordinate of the winning parts for each cell, and tell which cells have it."""
