@@ -4,6 +4,7 @@ import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyproj
 import pytest
 import xarray as xr
 
@@ -13,8 +14,17 @@ from tests.support.data import (
     stacked,
 )
 from tests.support.direct import direct
-from tests.support.grib import LAT_LON, cfgrib, grib_input, iterated_points, message, points_of, write_grib
-from tests.support.tools import vmdp
+from tests.support.grib import (
+    LAT_LON,
+    cfgrib,
+    grib_input,
+    iterated_points,
+    message,
+    points_of,
+    scanned_grid,
+    write_grib,
+)
+from tests.support.tools import VMDP, run, vmdp
 from virtual_mdp._core.process import process_lock
 from virtual_mdp._formats.grib_library import is_thread_safe
 
@@ -63,34 +73,12 @@ def test_a_grib_file_per_time(tmp_path, edition):
     assert "m.grib cannot be used as a source" in vmdp("build", config, status=2)
 
 
-def scanned_grid(grid_type, westwards, northwards, columns_first, alternates, west=10):
-    first = {"latitudeOfFirstGridPointInDegrees": 50 if northwards else 52}
-    first["longitudeOfFirstGridPointInDegrees"] = (west + 3 * westwards) % 360
-    last = {"latitudeOfLastGridPointInDegrees": 52 if northwards else 50}
-    last["longitudeOfLastGridPointInDegrees"] = (west + 3 * (not westwards)) % 360
-    degrees = {**last, "iDirectionIncrementInDegrees": 1, "jDirectionIncrementInDegrees": 1}
-    metres = {"DxInMetres": 70_000, "DyInMetres": 111_000, "LaDInDegrees": 50}
-    own = {
-        "regular_ll": degrees,
-        "rotated_ll": {**degrees, "latitudeOfSouthernPoleInDegrees": -40},
-        "lambert": {**metres, "LoVInDegrees": 11, "Latin1InDegrees": 50, "Latin2InDegrees": 50},
-        "polar_stereographic": {**metres, "orientationOfTheGridInDegrees": 11},
-        "mercator": {**last, "DiInMetres": 70_000, "DjInMetres": 111_000, "LaDInDegrees": 50},
-    }[grid_type]
-    flags = ("iScansNegatively", "jScansPositively", "jPointsAreConsecutive", "alternativeRowScanning")
-    scanning = dict(zip(flags, (westwards, northwards, columns_first, alternates), strict=True))
-    return {"gridType": grid_type, "Ni": 4, "Nj": 3, **scanning, **first, **own}
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("grid_type", "stack"),
     [
         ("regular_ll", LAT_LON),
         ("rotated_ll", ("x", "y")),
-        ("lambert", ("x", "y")),
-        ("polar_stereographic", ("x", "y")),
-        ("mercator", ("values",)),
     ],
 )
 def test_every_scanning_mode_equals_the_point_iterator(tmp_path, grid_type, stack):
@@ -109,6 +97,59 @@ def test_every_scanning_mode_equals_the_point_iterator(tmp_path, grid_type, stac
         )
 
 
+SOUTHERN_CONE = {"LaDInDegrees": -50, "Latin1InDegrees": -40, "Latin2InDegrees": -50}
+SOUTHERN_POLE = {"LaDInDegrees": -50, "projectionCentreFlag": 128}
+EVERY_MODE = [flags for flags in itertools.product((0, 1), repeat=4) if flags[2:] != (1, 1)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("grid_type", "keys", "projection", "modes"),
+    [
+        ("lambert", {}, "+proj=lcc +lat_1=50 +lat_2=50 +lon_0=11", EVERY_MODE),
+        ("polar_stereographic", {}, "+proj=stere +lat_0=90 +lat_ts=50 +lon_0=11", EVERY_MODE[1::3]),
+        ("mercator", {}, "+proj=merc +lat_ts=50", EVERY_MODE[2::3]),
+        ("lambert", SOUTHERN_CONE, "+proj=lcc +lat_1=-40 +lat_2=-50 +lon_0=11", EVERY_MODE[::3]),
+        (
+            "polar_stereographic",
+            SOUTHERN_POLE,
+            "+proj=stere +lat_0=-90 +lat_ts=-50 +lon_0=11",
+            EVERY_MODE[::3],
+        ),
+    ],
+)
+def test_projected_grids_begin_at_their_first_point(tmp_path, grid_type, keys, projection, modes):
+    to_plane = pyproj.Proj(f"{projection} +R=6371229")
+    stack = ("values",) if grid_type == "mercator" else ("x", "y")
+    for number, flags in enumerate(modes):
+        westwards, northwards, columns_first, alternates = flags
+        grid = scanned_grid(grid_type, *flags, west=358 if number % 3 else 10) | keys
+        grid["latitudeOfFirstGridPointInDegrees"] *= -1 if keys else 1
+        (tmp_path / f"{number}.grib").write_bytes(message(grid=grid))
+        source = an_input(f"{number}.grib", ["t"], dims=["time", *stack], stack=stack)
+        found = direct(mdp_config(tmp_path / f"{number}.yaml", {"grib": source}))
+
+        length = 3 if columns_first else 4
+        line, along = np.divmod(found.state.values[0, :, 0], length)
+        along = np.where(alternates & (line % 2 == 1), length - 1 - along, along)
+        column, row = (line, along) if columns_first else (along, line)
+        x, y = to_plane(*(grid[f"{name}OfFirstGridPointInDegrees"] for name in ("longitude", "latitude")))
+        expected = [x + 70e3 * column * (-1 if westwards else 1), y + 111e3 * row * (1 if northwards else -1)]
+        places = to_plane(found.longitude.values, found.latitude.values)
+        np.testing.assert_allclose(places, expected, atol=1, rtol=0, err_msg=str(flags))
+        if stack == ("x", "y"):
+            assert np.ptp(places[0].reshape(4, 3), axis=1).max() < 1, flags
+
+
+@pytest.mark.parametrize("mode", [72, 112])
+def test_a_staggered_grid_and_alternate_columns_are_refused(tmp_path, mode):
+    (tmp_path / "t.grib").write_bytes(message(grid=scanned_grid("lambert", 0, 1, 0, 0), scanningMode=mode))
+    source = an_input("t.grib", ["t"], dims=["time", "x", "y"])
+    assert f"scanningMode is {mode}" in vmdp(
+        "build", mdp_config(tmp_path / "c.yaml", {"grib": source}), status=2
+    )
+
+
 SOUTH_FIRST = {
     "jScansPositively": 1,
     "latitudeOfFirstGridPointInDegrees": 0,
@@ -122,7 +163,7 @@ SOIL = {
     "scaledValueOfFirstFixedSurface": 0,
     "scaleFactorOfSecondFixedSurface": 1,
 }
-HIGH = {"typeOfLevel": "isobaricInhPa", "scaleFactorOfFirstFixedSurface": 0}
+CHANNEL = {"productDefinitionTemplateNumber": 32, "NB": 1, "scaleFactorOfCentralWaveNumber": 0}
 UNKNOWN = {"discipline": 0, "parameterCategory": 250}
 
 
@@ -142,10 +183,10 @@ UNKNOWN = {"discipline": 0, "parameterCategory": 250}
         ),
         (
             "t",
-            {**HIGH, "scaledValueOfFirstFixedSurface": 100},
-            {**HIGH, "scaledValueOfFirstFixedSurface": 150},
-            "pressure",
-            {"scaledValueOfFirstFixedSurface": 150},
+            {**CHANNEL, "scaledValueOfCentralWaveNumber": 92592},
+            {**CHANNEL, "scaledValueOfCentralWaveNumber": 161290},
+            "centralWaveNumber",
+            {"centralWaveNumber": 161290},
         ),
         (
             "prate",
@@ -215,3 +256,59 @@ def test_fields_decode_while_another_thread_is_in_eccodes(tmp_path):
         pytest.skip("this ecCodes was built without threads")
     with ThreadPoolExecutor(1) as pool, process_lock("eccodes"):
         assert pool.submit(state.max).result(timeout=60) == 19
+
+
+@pytest.mark.parametrize("edition", [1, 2])
+def test_leads_of_ten_minutes_are_exact(tmp_path, edition):
+    leads, sample = np.arange(0, 250, 10), f"regular_ll_sfc_grib{edition}"
+    keys = ("unitOfTimeRange", "P1") if edition == 1 else ("indicatorOfUnitForForecastTime", "forecastTime")
+    messages = (
+        message(np.full(20, lead), sample, shortName="t", **{keys[0]: 0, keys[1]: int(lead)})
+        for lead in leads
+    )
+    (tmp_path / "t.grib").write_bytes(b"".join(messages))
+    source = grib_input("t.grib", ["t"], coord_ranges={"step": {"start": "PT10M", "end": "PT130M"}})
+    found = direct(mdp_config(tmp_path / "config.yaml", {"grib": source}))
+    np.testing.assert_array_equal(found.state[:, 0, 0], leads[1:14])
+    np.testing.assert_array_equal(found.step, leads[1:14].astype("m8[m]"))
+    np.testing.assert_array_equal(found.time, np.datetime64("2020") + leads[1:14].astype("m8[m]"))
+
+
+def test_the_seconds_of_a_time_count(tmp_path):
+    (tmp_path / "t.grib").write_bytes(message() + message(second=30))
+    found = direct(mdp_config(tmp_path / "config.yaml", {"grib": grib_input("t.grib", ["t"])}))
+    assert found.time.dt.second.values.tolist() == [0, 30]
+
+
+@pytest.mark.parametrize(
+    ("level_type", "stored", "names"),
+    [
+        ("isobaricInhPa", [(101325, 0), (15, -1), (100, 0)], ["t_1013.25", "t_1.5", "t_1.0"]),
+        ("isobaricInPa", [(70, 0), (5, 1)], ["t_70.0", "t_0.5"]),
+        ("depthBelowLand", [(7, 2), (995, 3)], ["t_0.07", "t_0.995"]),
+    ],
+)
+def test_levels_are_those_that_the_messages_hold(tmp_path, level_type, stored, names):
+    messages = (
+        message(
+            np.full(20, scaled),
+            typeOfLevel=level_type,
+            scaleFactorOfFirstFixedSurface=factor,
+            scaledValueOfFirstFixedSurface=scaled,
+        )
+        for scaled, factor in stored
+    )
+    (tmp_path / "t.grib").write_bytes(b"".join(messages))
+    source = grib_input("t.grib", ["t"], more_dims=[level_type], level=level_type)
+    source["dim_mapping"]["state_feature"]["name_format"] = f"{{var_name}}_{{{level_type}}}"
+    found = direct(mdp_config(tmp_path / "config.yaml", {"grib": source}))
+    assert found.state_feature.values.tolist() == names
+    assert found.state[0, 0].values.tolist() == [scaled for scaled, _ in stored]
+
+
+@pytest.mark.slow
+def test_eccodes_prints_nothing(tmp_path):
+    """It remarks on the seconds of a time, and on a grid that it cannot place."""
+    grid = scanned_grid("polar_stereographic", 0, 1, 0, 0) | {"shapeOfTheEarth": 5}
+    (tmp_path / "t.grib").write_bytes(message(grid=grid, second=30))
+    assert "ECCODES" not in run(VMDP, "init", tmp_path / "t.grib", "-o", tmp_path / "draft.yaml")

@@ -67,3 +67,22 @@ def iterated_points(encoded):
 def points_of(dataset):
     """The first field of a datastore, in the form that `iterated_points` has."""
     return sorted_points(dataset.latitude.values, dataset.longitude.values, dataset.state.values[0, :, 0])
+
+
+def scanned_grid(grid_type, westwards, northwards, columns_first, alternates, west=10):
+    first = {"latitudeOfFirstGridPointInDegrees": 50 if northwards else 52}
+    first["longitudeOfFirstGridPointInDegrees"] = (west + 3 * westwards) % 360
+    last = {"latitudeOfLastGridPointInDegrees": 52 if northwards else 50}
+    last["longitudeOfLastGridPointInDegrees"] = (west + 3 * (not westwards)) % 360
+    degrees = {**last, "iDirectionIncrementInDegrees": 1, "jDirectionIncrementInDegrees": 1}
+    metres = {"DxInMetres": 70_000, "DyInMetres": 111_000, "LaDInDegrees": 50}
+    own = {
+        "regular_ll": degrees,
+        "rotated_ll": {**degrees, "latitudeOfSouthernPoleInDegrees": -40},
+        "lambert": {**metres, "LoVInDegrees": 11, "Latin1InDegrees": 50, "Latin2InDegrees": 50},
+        "polar_stereographic": {**metres, "orientationOfTheGridInDegrees": 11},
+        "mercator": {**last, "DiInMetres": 70_000, "DjInMetres": 111_000, "LaDInDegrees": 50},
+    }[grid_type]
+    flags = ("iScansNegatively", "jScansPositively", "jPointsAreConsecutive", "alternativeRowScanning")
+    scanning = dict(zip(flags, (westwards, northwards, columns_first, alternates), strict=True))
+    return {"gridType": grid_type, "Ni": 4, "Nj": 3, **scanning, **first, **own}

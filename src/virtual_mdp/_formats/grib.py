@@ -1,8 +1,8 @@
 """GRIB 1 and 2: cfgrib names the messages and arranges them in time and height, and ecCodes does the rest."""
 
-import functools
 import importlib.metadata
 import logging
+import math
 import os
 import re
 import shutil
@@ -27,10 +27,21 @@ from .._storage.files import File, LocalFile
 from .._storage.witnesses import Transcript
 from . import grib_variants
 from .grib_codec import GribCodec
+from .grib_definition import Definition, definition_of
 from .grib_grid import grid_of
+from .grib_labels import computed_keys
 from .grib_library import library
 from .grib_variants import Message, Place, Variant
-from .scan import FRAME, PRESENT, Scan, ScannedVariable, ScanRequest, frame_dims_of, table_of_absent_chunks
+from .scan import (
+    FRAME,
+    PRESENT,
+    Scan,
+    ScannedVariable,
+    ScanRequest,
+    check_chunk_count,
+    frame_dims_of,
+    table_of_absent_chunks,
+)
 from .source_format import ChunkTable, FileFormat, ScannedArray
 
 #: A `cfgrib.messages.FileIndex`, and a `cfgrib.abc.Field`. cfgrib's types are too loose to check.
@@ -53,6 +64,7 @@ class GribFormat(FileFormat):
 
     def scan(self, file: Transcript, start: bytes, request: ScanRequest) -> Scan:
         cfgrib = require("cfgrib", "grib", f"Reading {file.name}")
+        library()  # which silences ecCodes before cfgrib calls it
         logging.getLogger("cfgrib").setLevel(logging.ERROR)
         # Following messages with several fields is a setting of the whole process.
         with _on_disk(file) as path, process_lock("eccodes"):
@@ -118,6 +130,7 @@ class _GribFile:
     def _messages(self, names: Collection[str] | None) -> dict[str, list[Message]]:
         """Read the headers of the messages that have one of these names, or of all."""
         name_at: dict[Place, str] = {}
+        definitions: dict[Place, Definition] = {}
 
         def named() -> Iterator[tuple[Place, _Field]]:
             for place, message in self._stream.items():
@@ -125,16 +138,17 @@ class _GribFile:
                 name_at[place] = message["shortName"] if name == "unknown" else name
                 self._names[name_at[place]] = None
                 if names is None or name_at[place] in names:
+                    definitions[place] = definition_of(message.codes_id)
                     yield place, message
 
         index = self._cfgrib.messages.FileIndex.from_fieldset_and_iteritems(
-            self._stream, named(), self._keys, _computed_keys(self._cfgrib)
+            self._stream, named(), self._keys, computed_keys(self._cfgrib)
         )
         by_name: dict[str, list[Message]] = {}
         for values, places in index.iter_index():
             header = dict(zip(self._keys, values, strict=True))
             for place in places:
-                by_name.setdefault(name_at[place], []).append(Message(header, place))
+                by_name.setdefault(name_at[place], []).append(Message.of(header, place, definitions[place]))
         return by_name
 
     def scan(self) -> Scan:
@@ -159,7 +173,7 @@ class _GribFile:
         return [
             message
             for message in self._by_name[name]
-            if all(message.header[key] in values for key, values in allowed.items())
+            if all(_is_among(message.header[key], values) for key, values in allowed.items())
         ]
 
     def _why_filtered_out(self, name: str) -> str:
@@ -186,7 +200,7 @@ class _GribFile:
         return found
 
     def _index_of(self, messages: list[Message]) -> _MessageIndex:
-        entries = [(tuple(header.values()), [place]) for header, place in messages]
+        entries = [(tuple(header[key] for key in self._keys), [place]) for header, place, _ in messages]
         # The points are placed here, so cfgrib is spared working out where they are.
         hidden = {"latitudes": (_no_such_key, None)}
         return self._cfgrib.messages.FileIndex(self._stream, self._keys, {}, entries, hidden)
@@ -237,8 +251,9 @@ class _GribFile:
     def _chunk_table(
         self, places: Mapping[tuple[int, ...], list[Place]], messages: list[Message], counts: tuple[int, ...]
     ) -> Array:
+        check_chunk_count(counts)
         table = table_of_absent_chunks(counts)
-        lengths = {place: header["totalLength"] for header, place in messages}
+        lengths = {place: header["totalLength"] for header, place, _ in messages}
         with open(self._path, "rb") as stream:
             for position, (place,) in places.items():
                 offset, field = place if isinstance(place, tuple) else (place, 0)
@@ -251,18 +266,11 @@ class _GribFile:
         return table
 
 
-def _computed_keys(cfgrib: Any) -> dict[str, object]:
-    """Add to cfgrib's own. Each has a function to get it, and none to set it."""
-    start_hours = functools.partial(cfgrib.cfmessage.from_grib_step, step_key="startStep:int")
-
-    def length_of_time_range(message: _Field) -> object:
-        """GRIB 1 lacks this key."""
-        if message["edition"] == 1:
-            return message["step"] - start_hours(message)
-        return message.context["lengthOfTimeRange"]
-
-    own = {grib_variants.START_HOURS: start_hours, "lengthOfTimeRange": length_of_time_range}
-    return {**cfgrib.cfmessage.COMPUTED_KEYS, **{key: (getter, None) for key, getter in own.items()}}
+def _is_among(found: object, wanted: list[object]) -> bool:
+    """ecCodes' tools show 0.07 as 0.06999999999999999, and either spelling will do."""
+    if isinstance(found, float):
+        return any(isinstance(value, int | float) and math.isclose(found, value) for value in wanted)
+    return found in wanted
 
 
 def _no_such_key(message: _Field) -> NoReturn:
@@ -277,6 +285,14 @@ def _decoded(coords: Mapping[str, Any]) -> dict[str, xr.Variable]:
     }
     decoded = xr.decode_cf(xr.Dataset(stored), decode_timedelta=True).variables.values()
     return {
-        name: xr.Variable(labels.dims, labels.values, jsonable(labels.attrs))
+        name: xr.Variable(labels.dims, _to_the_second(labels.values), jsonable(labels.attrs))
         for name, labels in zip(coords, decoded, strict=True)
     }
+
+
+def _to_the_second(labels: Array) -> Array:
+    """GRIB has no shorter unit. cfgrib counts in hours, and 130 minutes come back a nanosecond short."""
+    if labels.dtype.kind not in "mM":
+        return labels
+    seconds = (labels + np.timedelta64(500, "ms")).astype(f"{labels.dtype.kind}8[s]")
+    return np.asarray(seconds.astype(labels.dtype))

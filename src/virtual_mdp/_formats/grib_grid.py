@@ -2,7 +2,8 @@
 
 For grids of latitudes and longitudes the iterator follows the stored order. For most projections it sorts the
 values into rows from the south-west, which cfgrib does not follow. Where it ignores that every second row is
-stored backwards, those rows are turned round here.
+stored backwards, those rows are turned round here. Where it starts a projected grid in the wrong corner,
+`grib_projection` places the points.
 """
 
 import functools
@@ -13,9 +14,11 @@ import numpy as np
 import xarray as xr
 
 from .._core.arrays import Array
+from .._core.errors import DataError
 from .._core.type_aliases import JsonObject
 from .._plan.geography import ATTRIBUTES
 from .grib_library import Handle, library, value_of
+from .grib_projection import is_misplaced_by_eccodes, stored_points
 
 # The dimensions have cfgrib's names. Any other type of grid is a list of points.
 _REGULAR = ("regular_ll", "regular_gg")
@@ -82,6 +85,8 @@ def _grid(message: _OfOneGrid) -> GribGrid:
     sizes = dict(zip(dims if stored.ndim == 2 else ("values",), stored.shape, strict=True))
     coords = {}
     if points := _iterated_points(handle):
+        if is_misplaced_by_eccodes(handle):
+            points, iterated = stored_points(handle), stored
         for axis, (name, degrees) in enumerate(zip(ATTRIBUTES, points, strict=True)):
             coords[name] = xr.Variable(
                 list(sizes), degrees[iterated], {**ATTRIBUTES[name], "long_name": name}
@@ -94,7 +99,16 @@ def _grid(message: _OfOneGrid) -> GribGrid:
     if stored.ndim == 2 and value_of(handle, "alternativeRowScanning"):
         turn_alternate_rows(plain)
     keys = {key: value_of(handle, key) for key in _DESCRIBING_KEYS}
+    if coords and not grid_type.endswith(("_ll", "_gg")):
+        keys["projString"] = _proj_string(handle)
     return GribGrid(sizes, coords, keys, not np.array_equal(stored, plain))
+
+
+def _proj_string(handle: Handle) -> str | None:
+    try:
+        return str(library().codes_get(handle, "projString"))
+    except library().CodesInternalError:
+        return None
 
 
 def _iterated_points(handle: Handle) -> list[Array]:
@@ -115,6 +129,8 @@ def _orders(message: _OfOneGrid) -> tuple[Array, Array]:
     if grid_type not in (*_REGULAR, *_CURVED):
         return stored, iterated
     shape = value_of(handle, "Ny"), value_of(handle, "Nx")
+    if shape[0] * shape[1] != len(stored):
+        raise DataError(f"a message has {len(stored):,} values for a grid of {shape[1]} by {shape[0]} points")
     if not np.array_equal(stored, iterated):
         return stored.reshape(shape), iterated.reshape(shape)
     has_columns_first = value_of(handle, "jPointsAreConsecutive")

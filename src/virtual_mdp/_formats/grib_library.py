@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -10,10 +11,28 @@ from .._core.process import process_lock
 
 #: ecCodes' number for a message that it holds in memory.
 Handle: TypeAlias = int
+#: What cfgrib, and so `filter_by_keys`, has for a key that a message lacks.
+UNDEFINED = "undef"
 
 
 def library() -> Any:
-    return require("eccodes", "grib", "Reading GRIB")
+    eccodes = require("eccodes", "grib", "Reading GRIB")
+    _discarded_log(eccodes)
+    return eccodes
+
+
+@functools.cache
+def _discarded_log(eccodes: Any) -> object:
+    """Keep ecCodes from printing its remarks, unless it is being debugged. Its failures raise all the same.
+
+    The cache keeps the file open, as ecCodes needs.
+    """
+    is_wanted = os.environ.get("ECCODES_DEBUG") or os.environ.get("ECCODES_LOG_STREAM")
+    if is_wanted or not hasattr(eccodes, "codes_context_set_logging"):
+        return None
+    log = open(os.open(os.devnull, os.O_WRONLY), "w", closefd=False)  # noqa: SIM115
+    eccodes.codes_context_set_logging(log)
+    return log
 
 
 @functools.cache
@@ -40,3 +59,14 @@ def value_of(handle: Handle, key: str) -> Any:
     eccodes = library()
     is_there = eccodes.codes_is_defined(handle, key) and not eccodes.codes_is_missing(handle, key)
     return eccodes.codes_get(handle, key) if is_there else None
+
+
+def values_of(handle: Handle, key: str) -> list[Any]:
+    """List all the values of a key that a message may repeat, with None for a missing one."""
+    eccodes = library()
+    if not eccodes.codes_is_defined(handle, key):
+        return []
+    if eccodes.codes_get_native_type(handle, key) not in (int, float):
+        return [eccodes.codes_get_string(handle, key)]
+    values = eccodes.codes_get_array(handle, key).tolist()
+    return [None if value == eccodes.CODES_MISSING_LONG else value for value in values]

@@ -5,46 +5,49 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from .._core.type_aliases import JsonObject
+from .grib_definition import Definition
+from .grib_labels import BOTTOM, LEVEL, START_HOURS
+from .grib_library import UNDEFINED
 from .traits import Traits, shared_traits
 
 #: Where cfgrib finds a field: its message's offset, with the field's number if it is not the first.
 Place: TypeAlias = int | tuple[int, int]
 
-#: The start of the period that a message sums up, in hours. cfgrib's `step` is its end.
-START_HOURS = "startHours"
-_UNDEFINED = "undef"
-# ecCodes rounds the bounds of a layer unless it is asked for floats, and hectopascals even then.
-_BOTTOM, _PASCALS = "bottomLevel:float", "scaledValueOfFirstFixedSurface"
-_HIGH_LEVELS = 20
-_FIELD_KEYS = (
-    "typeOfLevel",
-    "paramId",
-    "stepType",
-    "derivedForecast",
-    "percentileValue",
-    "probabilityType",
-    "lowerLimit",
-    "upperLimit",
-    "constituentType",
-    "aerosolType",
-    "tileIndex",
-    "uuidOfHGrid",
-)
+# Both editions have these, or lack them alike. A message's `Definition` has all the others.
+_FIELD_KEYS = ("typeOfLevel", "paramId", "stepType", "uuidOfHGrid")
 # These tell apart the parameters that ecCodes has no name for.
 _CODE_KEYS = ("discipline", "parameterCategory", "parameterNumber", "table2Version", "indicatorOfParameter")
-# Analyses, forecasts and the members of an ensemble are one field, while its mean and spread are others.
-_PRODUCTS_OF_ENSEMBLES = ("em", "es", "ep", "efi", "sot", "cm", "cs")
-_POSITION_KEYS = ("number", "time", "step", "level:float", "directionNumber", "frequencyNumber")
+# Analyses, forecasts and the members of an ensemble are one field. Their means, errors and so on are others.
+_ORDINARY = {
+    "dataType": ("an", "fc", "af", "cf", "pf", "cp", "fg", "ia", "oi", "3v", "4v", "missing", UNDEFINED),
+    "typeOfGeneratingProcess": (0, 1, 2, 4, 14, 15, 19, 255, UNDEFINED),
+}
+_POSITION_KEYS = ("number", "time", "step", LEVEL, "directionNumber", "frequencyNumber")
 # cfgrib arranges only messages that agree in these. Variants that differ in them may still line up.
 _ARRANGING_KEYS = ("md5GridSection", "dataType", "uvRelativeToGrid", "edition", "centre", "subCentre")
 
 #: The keys that a header needs besides cfgrib's own.
-KEYS = (*_FIELD_KEYS, *_CODE_KEYS, "typeOfFirstFixedSurface", _BOTTOM, _PASCALS, "name", START_HOURS)
+KEYS = (
+    *(*_FIELD_KEYS, *_CODE_KEYS, *_ORDINARY, BOTTOM, START_HOURS),
+    *("typeOfFirstFixedSurface", "name", "NV", "lengthOfTimeRange"),
+)
 
 
 class Message(NamedTuple):
     header: JsonObject
     place: Place
+    definition: Definition
+
+    @classmethod
+    def of(cls, header: JsonObject, place: Place, definition: Definition) -> "Message":
+        """Complete the header by all that a trait may name, so that `filter_by_keys` can select by it."""
+        own = {
+            "isOrdinary": int(all(header[key] in values for key, values in _ORDINARY.items())),
+            "definingKeys": " ".join(sorted(definition.product)) or "none",
+            "layer": f"{header[LEVEL]} to {header[BOTTOM]}",
+            "periodInHours": _period_in_hours(header),
+        }
+        return cls({**header, **definition.optional, **definition.product, **own}, place, definition)
 
 
 @dataclass
@@ -57,9 +60,9 @@ def variants_of(messages: Iterable[Message]) -> list[Variant]:
     """Put each message in the first variant that it fits. One that repeats another goes to a later one."""
     alike: dict[Hashable, list[Variant]] = {}
     for message in messages:
-        header, traits = message.header, _traits(message.header)
+        header, traits = message.header, _traits(message)
         position = tuple(header[key] for key in _POSITION_KEYS)
-        kind = (*(header[key] for key in _ARRANGING_KEYS), *(value == _UNDEFINED for value in position))
+        kind = (*(header[key] for key in _ARRANGING_KEYS), *(value == UNDEFINED for value in position))
         candidates = alike.setdefault(kind, [])
         for variant in candidates:
             if position not in variant.messages and (shared := shared_traits(variant.traits, traits)):
@@ -70,35 +73,44 @@ def variants_of(messages: Iterable[Message]) -> list[Variant]:
     return [variant for candidates in alike.values() for variant in candidates]
 
 
-def _traits(header: JsonObject) -> Traits:
-    keys = list(_FIELD_KEYS)
+def _traits(message: Message) -> Traits:
+    """In each aspect, the first key is the one that a user would filter by."""
+    header, definition = message.header, message.definition
+    level_type = str(header["typeOfLevel"])
+    keys = [*_FIELD_KEYS, *definition.product, *definition.optional]
     if not header["paramId"]:
         keys += _CODE_KEYS
-    if header["typeOfLevel"] == "unknown":
+    if level_type == "unknown":
         keys.append("typeOfFirstFixedSurface")
+    # Level 60 of a model with 91 levels is not that of one with 137.
+    if level_type.startswith("hybrid") and header["NV"] not in (0, UNDEFINED):
+        keys.append("NV")
     if "component of" in str(header["name"]).lower() or "wind component" in str(header["name"]).lower():
         keys.append("uvRelativeToGrid")
     traits: dict[str, JsonObject] = {key: {key: header[key]} for key in keys}
-    traits["dataType"] = {"dataType": header["dataType"]}
-    if header["dataType"] not in _PRODUCTS_OF_ENSEMBLES:
-        traits["dataType"] = {**traits["dataType"], "derivedForecast": _UNDEFINED}
-    level, level_type = header["level:float"], str(header["typeOfLevel"])
+    for key in _ORDINARY:
+        traits[key] = {key: header[key], **({"isOrdinary": 1} if header["isOrdinary"] else {})}
     if "Layer" in level_type or level_type == "unknown":
-        traits[f"bottomLevel at level {level}"] = {_BOTTOM: header[_BOTTOM]}
-    if level_type == "isobaricInhPa" and level < _HIGH_LEVELS and header[_PASCALS] != _UNDEFINED:
-        scaled = header[_PASCALS]
-        # Producers scale one pressure by different powers of ten.
-        traits[f"the pressure at level {level}"] = {_PASCALS: scaled, "digits": str(scaled).rstrip("0")}
+        traits[f"bottomLevel at level {header[LEVEL]}"] = {key: header[key] for key in (BOTTOM, "layer")}
     if period := _period(header):
         traits["stepRange"] = period
+    # A key that only one of two products has is a difference too.
+    traits["the keys that define them"] = {"definingKeys": header["definingKeys"]}
     return traits
+
+
+def _period_in_hours(header: JsonObject) -> float:
+    start, end = header[START_HOURS], header["step"]
+    hours: float = 0 if UNDEFINED in (start, end) else round(end - start, 6)
+    return int(hours) if hours == int(hours) else hours
 
 
 def _period(header: JsonObject) -> Mapping[str, float]:
     """Sums are one field if their periods are of one length, or all begin with their run."""
-    start, end = header[START_HOURS], header["step"]
-    if _UNDEFINED in (start, end) or start == end:
+    if not (hours := header["periodInHours"]):
         return {}
-    hours = round(end - start, 6)
-    length = {"lengthOfTimeRange": int(hours) if hours == int(hours) else hours}
-    return {"startStep": 0, **length} if start == 0 else length
+    length = {"lengthOfTimeRange": hours}
+    if header["lengthOfTimeRange"] != hours:
+        # The message counts in minutes or days, so that key would not select it.
+        length = {"periodInHours": hours, **length}
+    return {"startStep": 0, **length} if header[START_HOURS] == 0 else length

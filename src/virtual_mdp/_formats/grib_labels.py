@@ -1,0 +1,54 @@
+"""The keys that label a GRIB message in time and height, in full. ecCodes and cfgrib round some of them."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from .grib_definition import scaled_number
+from .grib_library import value_of
+
+#: A `cfgrib.messages.ComputedKeysAdapter`, whose `context` is the message with ecCodes' own keys.
+_Field: TypeAlias = Any
+
+LEVEL, BOTTOM = "level:float", "bottomLevel:float"
+#: The start of the period that a message sums up, in hours. cfgrib's `step` is its end.
+START_HOURS = "startHours"
+_ISOBARIC = 100
+_SIGNIFICANT_DIGITS = 12
+
+
+def computed_keys(cfgrib: Any) -> dict[str, object]:
+    """Add to cfgrib's own. Each has a function to get it, and none to set it."""
+    start_hours = functools.partial(cfgrib.cfmessage.from_grib_step, step_key="startStep:int")
+
+    def length_of_time_range(message: _Field) -> object:
+        """GRIB 1 lacks this key."""
+        if message["edition"] == 1:
+            return message["step"] - start_hours(message)
+        return message.context["lengthOfTimeRange"]
+
+    def time(message: _Field) -> object:
+        seconds = value_of(message.context.codes_id, "second") or 0
+        return cfgrib.cfmessage.from_grib_date_time(message) + seconds
+
+    own: dict[str, Callable[[_Field], object]] = {
+        START_HOURS: start_hours,
+        "lengthOfTimeRange": length_of_time_range,
+        "time": time,
+        LEVEL: functools.partial(_level, key=LEVEL, surface="FirstFixedSurface"),
+        BOTTOM: functools.partial(_level, key=BOTTOM, surface="SecondFixedSurface"),
+    }
+    return {**cfgrib.cfmessage.COMPUTED_KEYS, **{key: (getter, None) for key, getter in own.items()}}
+
+
+def _level(message: _Field, key: str, surface: str) -> float:
+    """ecCodes cuts a pressure down to whole hectopascals, and makes 0.9949999999999999 of 0.995."""
+    level, handle = message.context[key], message.context.codes_id
+    type_key = f"typeOf{surface}:int"
+    if message["edition"] == 2 and message[type_key] == _ISOBARIC:
+        pascals = scaled_number(handle, surface)
+        if pascals is not None:
+            is_in_pascals = math.isclose(level, pascals, rel_tol=0.5)
+            level = pascals if is_in_pascals else pascals / 100
+    return float(f"{level:.{_SIGNIFICANT_DIGITS}g}")
