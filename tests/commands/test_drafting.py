@@ -192,3 +192,56 @@ def test_nothing_usable_writes_nothing(tmp_path):
     )
     assert "Nothing is at" in vmdp("init", tmp_path / "*.grib", "-o", tmp_path / "draft.yaml", status=2)
     assert not (tmp_path / "draft.yaml").exists()
+
+
+def test_levels_with_names_and_a_run_under_any_name(tmp_path):
+    values = np.random.default_rng(0).normal(size=(2, 3, 4, 5, 2))
+    coords = {"init": gridded(2).time.values, "ahead": np.arange(3).astype("m8[h]"), "ice": ["new", "old"]}
+    xr.Dataset({"area": (("init", "ahead", "y", "x", "ice"), values)}, coords).to_netcdf(tmp_path / "a.nc")
+    found = drafted(tmp_path, tmp_path / "a.nc")[2]
+    assert found.state_feature.values.tolist() == ["area_new", "area_old"]
+    np.testing.assert_array_equal(found.analysis_time, coords["init"])
+    np.testing.assert_array_equal(found.state, values.swapaxes(2, 3).reshape(2, 3, 20, 2))
+
+
+def test_the_time_is_not_taken_from_another_date_along_it(tmp_path):
+    source = gridded()
+    source.assign_coords(made=("time", source.time.values[[0, 0, 2, 2]])).to_netcdf(tmp_path / "a.nc")
+    np.testing.assert_array_equal(drafted(tmp_path, tmp_path / "a.nc")[2].time, source.time)
+
+
+def test_absent_chunks_are_read_as_nan_and_never_as_numbers(tmp_path):
+    source = gridded(names=["t", "q", "lost", "garbled"])
+    source.t[1] = np.nan
+    source["lost"] = (source.lost * 0 + 280).astype("i4")
+    source.chunk(time=1).to_zarr(tmp_path / "a.zarr", zarr_format=3)
+    (tmp_path / "a.zarr/lost/c/2/0/0").unlink()
+    (tmp_path / "a.zarr/garbled/c/0/0/0").write_bytes(b"no chunk")
+    report, _, found = drafted(tmp_path, tmp_path / "a.zarr")
+    assert "lack some fields of t." in report
+    assert re.search("lost: it would not build: .*missing", report)
+    assert "garbled: it would not build" in report
+    assert set(found.state_feature.values) == {"t", "q"}
+    np.testing.assert_array_equal(found.state.sel(state_feature="t"), stacked(source.t))
+
+
+@pytest.mark.parametrize("ends_together", [True, False])
+def test_a_lagged_ensemble_gives_what_it_holds_or_is_refused(tmp_path, ends_together):
+    messages = (
+        message(
+            np.full(20, 10 * member + day),
+            productDefinitionTemplateNumber=1,
+            number=member,
+            dataTime=100 * member,
+            step=24 * day - member * ends_together,
+        )
+        for member in range(5)
+        for day in (1, 2)
+    )
+    (tmp_path / "t.grib").write_bytes(b"".join(messages))
+    if ends_together:
+        state = drafted(tmp_path, tmp_path / "t.grib")[2].state
+        assert state[:, :, 0, 0].values.tolist() == [[1, 11, 21, 31, 41], [2, 12, 22, 32, 42]]
+    else:
+        refusal = vmdp("init", tmp_path / "t.grib", "-o", tmp_path / "draft.yaml", status=2)
+        assert "only 10 of its 50 combinations" in refusal

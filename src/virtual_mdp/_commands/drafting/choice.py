@@ -24,6 +24,16 @@ class Choice(NamedTuple):
     state: list[Reading]
     static: list[Reading]
     left_out: dict[Field, str]  # with the reason, as a clause
+    with_holes: Sequence[str] = ()  # the names of the features, once a trial has found them
+
+    @classmethod
+    def of(cls, readings: Sequence[Reading]) -> "Choice":
+        state = [reading for reading in readings if reading.renamed]
+        return cls(state, [reading for reading in readings if not reading.renamed], {})
+
+    @property
+    def readings(self) -> list[Reading]:
+        return [*self.state, *self.static]
 
 
 def choose(fields: Sequence[Field], file_names: Sequence[str]) -> Choice:
@@ -32,7 +42,8 @@ def choose(fields: Sequence[Field], file_names: Sequence[str]) -> Choice:
     if not strict.left_out or _value_count(strict.state) > _rough_value_count(fields) / 2:
         return strict
     lenient = _choose(fields, file_names, may_fill=True)
-    return lenient if _value_count(lenient.state) > 2 * _value_count(strict.state) else strict
+    is_better = not strict.readings or _value_count(lenient.state) > 2 * _value_count(strict.state)
+    return lenient if is_better else strict
 
 
 def _value_count(readings: Sequence[Reading]) -> int:

@@ -1,294 +1,87 @@
-"""Writing the chosen fields down as a commented mdp config."""
+"""`vmdp init` on source files: choosing their fields, trying the draft, and writing it."""
 
-import re
-import textwrap
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from ..._config.yaml_writing import inline_yaml
-from ..._core import times
-from ..._core.errors import ConfigError, listing
-from ..._core.text import command_text, jsonable, printable
+from ..._core.errors import ConfigError, DataError, listing
+from ..._core.text import command_text
 from ..._datastore.write_protection import refuse_overlap_with
-from ..._formats.labels import SUM_OF
-from ..._formats.scan import FRAME
-from ..._plan.features import Feature
-from ..._plan.geography import find_lat_lon
-from ..._plan.kinds.pairing import paired
-from ..._plan.kinds.settling import recognised_kind
+from ..._direct.scanning import Scanner
 from ..._storage.atomic import refuse_existing, write_new_text
-from ..._storage.urls import path_for_config, redact
-from ..kind_comments import kind_comments
+from ..._storage.urls import redact
 from .choice import Choice, choose
-from .fields import fields_of
-from .readings import RUNS, Reading
-from .sources import Sources, scan_sources, short_paths
+from .config_text import config_text, left_out_lines, notes_on
+from .fields import Field, fields_of
+from .readings import Reading
+from .sources import Sources, scan_sources, temporary_scanner
+from .trial import try_draft
 
-# Where the validation and the test split begin, as shares of the time steps.
-_SPLIT_STARTS = (0.7, 0.85)
 _MOST_NOTES = 30
 
 
 def draft_from_sources(given: Sequence[str], output: Path, overwrite: bool) -> str:
     """Write the config, and return what to tell the user."""
     refuse_existing(output, overwrite)
-    sources = scan_sources(given)
-    refuse_overlap_with(output, sources.locations, "The output")
-    choice = choose(list(fields_of(sources)), [redact(location) for location in sources.locations])
-    left_out = _left_out(sources, choice)
-    if not choice.state and not choice.static:
+    with temporary_scanner() as scanner:
+        sources = scan_sources(given, scanner)
+        refuse_overlap_with(output, sources.locations, "The output")
+        choice = _Drafter(sources, output, scanner).choice_that_builds()
+    if not choice.readings:
+        reasons = left_out_lines(sources, choice)
         raise ConfigError(
-            "\n  ".join([f"No field in {listing(map(redact, given), most=3)} can be used:", *left_out]),
+            "\n  ".join([f"No field in {listing(map(redact, given), most=3)} can be used:", *reasons]),
             "Name NetCDF, GRIB or zarr files that hold numbers on a grid.",
         )
-    notes = [*(["Left out:"] if left_out else []), *(f"  {line}" for line in left_out), *_cautions(choice)]
-    inputs = _InputWriter(sources, choice, output)
-    model = (choice.state or choice.static)[0]
-    lines = [
-        "# An mllam-data-prep config. `vmdp build` on it reads the sources in place, and stores no copy.",
-        *(f"# {printable(note)}" for note in notes),
-        "schema_version: v0.6.0",
-        "dataset_version: v0.1.0",
-        *(
-            ["missing_chunks: fill"]
-            if any(reading.has_holes for reading in (*choice.state, *choice.static))
-            else []
-        ),
-        "",
-        *_output_lines(choice),
-        "",
-        "inputs:",
-        *inputs.lines(),
-        *kind_comments(list(paired(list(inputs.features()))), not _follows_meridians(model)),
-        *_projection_lines(model),
-    ]
-    write_new_text(output, "\n".join(lines) + "\n", overwrite)
+    write_new_text(output, config_text(sources, choice, output), overwrite)
+    notes = notes_on(sources, choice)
     shown = notes if len(notes) <= _MOST_NOTES else [*notes[:_MOST_NOTES], "  The config lists the rest."]
     next_step = f"Look it over, then run {command_text('vmdp', 'build', output)}."
     return "\n".join([f"Wrote {output}: {_summary(choice)}.", *shown, next_step])
+
+
+class _Drafter:
+    def __init__(self, sources: Sources, output: Path, scanner: Scanner) -> None:
+        self._sources, self._output, self._scanner = sources, output, scanner
+
+    def choice_that_builds(self) -> Choice:
+        """Choose again without the fields that fail a trial, until none does."""
+        fields = list(fields_of(self._sources))
+        file_names = [redact(location) for location in self._sources.locations]
+        failed: dict[Field, str] = {}
+        while True:
+            choice = choose([field for field in fields if field not in failed], file_names)
+            choice.left_out.update(failed)
+            try:
+                return choice._replace(with_holes=self._try(choice.readings)) if choice.readings else choice
+            except (ConfigError, DataError) as error:
+                failed.update(self._to_blame(choice.readings, error))
+
+    def _try(self, readings: Sequence[Reading]) -> list[str]:
+        text = config_text(self._sources, Choice.of(readings), self._output)
+        return try_draft(text, self._output, self._scanner)
+
+    def _to_blame(
+        self, readings: Sequence[Reading], error: ConfigError | DataError
+    ) -> Iterator[tuple[Field, str]]:
+        """Halve readings that fail with `error`, down to those that fail alone, and give the reasons."""
+        middle, is_explained = len(readings) // 2, False
+        for half in (readings[:middle], readings[middle:]) if middle else ():
+            try:
+                self._try(half)
+            except (ConfigError, DataError) as own_error:
+                is_explained = True
+                yield from self._to_blame(half, own_error)
+        if not is_explained:
+            # If each half builds by itself, the first one stays.
+            reason = f"it would not build: {error.cause.rstrip('.')}"
+            yield from ((reading.field, reason) for reading in readings[middle:])
 
 
 def _summary(choice: Choice) -> str:
     counts = [
         sum(reading.feature_count for reading in readings) for readings in (choice.state, choice.static)
     ]
-    model = (choice.state or choice.static)[0]
+    model = choice.readings[0]
     extents = [f"{len(model.labels(dim).values):,} {dim}" for dim in model.renamed]
     over = listing([*extents, model.field.grid.text])
     return f"{counts[0]:,} state and {counts[1]:,} static features, over {over}"
-
-
-def _left_out(sources: Sources, choice: Choice) -> list[str]:
-    names_by_reason: dict[str, list[str]] = {}
-    for field, reason in choice.left_out.items():
-        names_by_reason.setdefault(reason, []).append(
-            f"{field.text} in {redact(sources.locations[min(field.files)])}"
-            if field.rivals and not field.filter_by_keys
-            else field.text
-        )
-    refused = (
-        reason
-        for scans in sources.scans.values()
-        for scan in scans.values()
-        for reason in scan.refused.values()
-    )
-    return [
-        *(f"{', '.join(names)}: {reason}" for reason, names in names_by_reason.items()),
-        *(reason.replace("its variable", "the variable", 1) for reason in dict.fromkeys(refused)),
-        *sources.unusable,
-    ]
-
-
-def _cautions(choice: Choice) -> Iterator[str]:
-    readings = (*choice.state, *choice.static)
-    if names := [reading.field.text for reading in readings if reading.duplicates != "error"]:
-        yield f"The files repeat some times of {listing(names)}. `duplicate_times` takes the first."
-    if names := [reading.field.text for reading in choice.static if _is_guessed_static(reading)]:
-        yield f"Taken to be static, from the first file and time step: {listing(names)}."
-    if spans := [span for reading in choice.state for span in reading.ranges.values()]:
-        yield f"The runs differ in length. `coord_ranges` keeps the shared leads, to {spans[0].end}."
-    for reading in choice.state[:1]:
-        time = reading.coords[next(iter(reading.renamed.values()))]
-        if SUM_OF in time.attrs:
-            yield f"The files have no valid time, so it is taken to be {time.attrs[SUM_OF]}."
-    if names := [reading.field.text for reading in readings if reading.has_holes]:
-        yield f"The files lack some fields of {listing(names)}. `missing_chunks` reads those as NaN."
-
-
-def _is_guessed_static(reading: Reading) -> bool:
-    is_dated = any(times.is_dates(labels.data) for labels in reading.field.first.coords.values())
-    return is_dated or bool(reading.ranges) or len(reading.field.files) > 1
-
-
-def _output_lines(choice: Choice) -> Iterator[str]:
-    yield from ("output:", "  variables:")
-    if choice.state:
-        dims = list(choice.state[0].renamed)
-        if RUNS in dims:
-            yield "    # Forecasts. For one series instead, rename valid_time to time and select the leads."
-        yield f"    state: {inline_yaml([*dims, 'grid_index', 'state_feature'])}"
-    if choice.static:
-        yield "    static: [grid_index, static_feature]"
-    if not choice.state:
-        return
-    axis = choice.state[0].labels(dims[0])
-    yield from (f"  chunking: {{{dims[0]}: 1}}", "  splitting:", f"    dim: {dims[0]}", "    splits:")
-    count = len(axis.values)
-    test = min(round(_SPLIT_STARTS[1] * count), count - 1)
-    validation = min(round(_SPLIT_STARTS[0] * count), test - 1)
-    spans = [(0, validation), (validation, test), (test, count)]
-    if validation < 1:
-        spans = [(0, count)] * 3
-        yield "      # There are too few time steps to divide, so each split has them all."
-    for name, (start, stop) in zip(("train", "val", "test"), spans, strict=True):
-        yield f"      {name}:"
-        yield f"        start: {inline_yaml(axis.text(start))}"
-        yield f"        end: {inline_yaml(axis.text(stop - 1))}"
-        if name == "train":
-            yield "        compute_statistics:"
-            yield "          ops: [mean, std, diff_mean, diff_std]"
-            yield f"          dims: {inline_yaml(['grid_index', *dims])}"
-
-
-def _follows_meridians(model: Reading) -> bool:
-    grid = model.field.grid
-    return set(find_lat_lon(grid.coords) or ()) == set(grid.sizes)
-
-
-def _projection_lines(model: Reading) -> list[str]:
-    lines = ["extra:", "  projection: {class_name: PlateCarree, kwargs: {}}"]
-    if _follows_meridians(model):
-        return ["", *lines]
-    return [
-        "",
-        "# To draw maps, neural-lam needs the grid's projection, as cartopy names it:",
-        *(f"# {line}" for line in lines),
-    ]
-
-
-class _InputWriter:
-    """Fields that are read in the same way share an input."""
-
-    def __init__(self, sources: Sources, choice: Choice, output: Path) -> None:
-        self._sources, self._choice, self._output = sources, choice, output
-        self._stack = list((choice.state or choice.static)[0].field.grid.sizes)
-        self._name_counts = Counter(reading.field.name for reading in (*choice.state, *choice.static))
-
-    def lines(self) -> Iterator[str]:
-        names: Counter[str] = Counter()
-        for target, readings in (("state", self._choice.state), ("static", self._choice.static)):
-            together: dict[Hashable, list[Reading]] = {}
-            for reading in readings:
-                way = (
-                    reading.renamed,
-                    reading.level,
-                    reading.ranges,
-                    reading.duplicates,
-                    reading.field.filter_by_keys,
-                )
-                key = (
-                    repr(way),
-                    reading.field.group,
-                    self._suffix(reading),
-                    frozenset(reading.field.excluded_files),
-                )
-                together.setdefault(key, []).append(reading)
-            for alike in together.values():
-                name = f"{target}_{alike[0].level}" if alike[0].level else target
-                names[name] += 1
-                yield f"  {inline_yaml(name if names[name] == 1 else f'{name}_{names[name]}')}:"
-                yield from (textwrap.indent(line, "    ") for line in self._input_lines(alike, target))
-
-    def features(self) -> Iterator[Feature]:
-        """Yield the names and kinds that a build will give, in features that have nothing else."""
-        for reading in (*self._choice.state, *self._choice.static):
-            stem, along = reading.field.name + self._suffix(reading), next(iter(reading.renamed), None)
-            attrs = {key: str(reading.field.first.attrs.get(key, "")) for key in ("units", "long_name")}
-            levels = reading.coords[reading.level].values if reading.level else ()
-            for name in [f"{stem}_{level}" for level in levels] or [stem]:
-                kind = reading.kind if reading.kind.name else recognised_kind(name, attrs, reading.kind)
-                yield Feature(name, (), np.dtype(float), along, (), attrs, kind=kind)
-
-    def _suffix(self, reading: Reading) -> str:
-        """Tell apart the features of fields that share a name."""
-        field = reading.field
-        words = (
-            [field.group, *map(str, field.filter_by_keys.values())]
-            if self._name_counts[field.name] > 1
-            else []
-        )
-        names = self._name_counts
-        # The variable t at the level 2 must not take the name of a variable t_2.
-        if reading.level and any(re.match(rf"{re.escape(field.name)}_[-\d]", name) for name in names):
-            words.append(reading.level)
-        return "".join("_" + re.sub(r"\W", "_", word) for word in words if word)
-
-    def _input_lines(self, readings: Sequence[Reading], target: str) -> Iterator[str]:
-        first, sources = readings[0], self._sources
-        field, excluded = first.field, first.field.excluded_files
-        used = sorted({number for reading in readings for number in reading.field.files} - excluded)
-        harmless = [number for number in sources.scans[field.group] if number not in excluded]
-        paths = min(
-            (
-                short_paths([sources.locations[number] for number in numbers], sources.patterns, self._output)
-                for numbers in (used, harmless)
-            ),
-            key=len,
-        )
-        yield from (
-            [f"path: {inline_yaml(paths[0])}"]
-            if len(paths) == 1
-            else ["path:", *(f"  - {inline_yaml(path)}" for path in paths)]
-        )
-        if field.group:
-            yield f"group: {inline_yaml(field.group)}"
-        if field.filter_by_keys:
-            yield f"filter_by_keys: {inline_yaml(field.filter_by_keys)}"
-        if first.duplicates != "error":
-            yield f"duplicate_times: {first.duplicates}"
-        undeclared = sources.scans[field.group][used[0]].variables[FRAME][0].attrs.get("undeclared", ())
-        if not field.group and not field.grid.coords.keys().isdisjoint(undeclared):
-            path = path_for_config(sources.locations[used[0]], self._output.parent)
-            yield f"coords_from: {inline_yaml(path)}"
-        yield f"dims: {inline_yaml([*first.renamed.values(), *filter(None, [first.level]), *self._stack])}"
-        if first.ranges:
-            yield "coord_ranges:"
-            yield from (
-                f"  {inline_yaml(dim)}: {inline_yaml({'start': bounds.start, 'end': bounds.end})}"
-                for dim, bounds in first.ranges.items()
-            )
-        yield from _variable_lines(readings)
-        yield from self._mapping_lines(first, target)
-        yield f"target_output_variable: {target}"
-
-    def _mapping_lines(self, reading: Reading, target: str) -> Iterator[str]:
-        yield "dim_mapping:"
-        for output_dim, dim in reading.renamed.items():
-            yield f"  {output_dim}: {inline_yaml({'method': 'rename', 'dim': dim})}"
-        yield f"  grid_index: {inline_yaml({'method': 'stack', 'dims': self._stack})}"
-        yield from (f"  {target}_feature:", "    method: stack_variables_by_var_name")
-        name_format = "{var_name}" + self._suffix(reading)
-        if reading.level:
-            name_format += f"_{{{reading.level}}}"
-            yield f"    dims: {inline_yaml([reading.level])}"
-        yield f"    name_format: {inline_yaml(name_format)}"
-
-
-def _variable_lines(readings: Sequence[Reading]) -> Iterator[str]:
-    """Levels are spelled out, so that they can be deleted."""
-    yield "variables:"
-    for reading in readings:
-        attrs, name = reading.field.first.attrs, inline_yaml(reading.field.name)
-        words = (attrs.get("long_name") or attrs.get("description"), attrs.get("units"))
-        comment = printable(", ".join(str(word) for word in words if word))
-        yield (f"  {name}:" if reading.level else f"  - {name}") + (f"  # {comment}" if comment else "")
-        if reading.level:
-            labels = reading.coords[reading.level]
-            values = [float(str(value)) if labels.dtype.kind == "f" else value for value in labels.values]
-            selection = {"values": jsonable(values)} | (
-                {"units": str(labels.attrs["units"])} if "units" in labels.attrs else {}
-            )
-            yield f"    {inline_yaml(reading.level)}: {inline_yaml(selection)}"

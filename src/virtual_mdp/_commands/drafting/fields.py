@@ -26,6 +26,7 @@ _LISTS_OF_POINTS = (
     "station",
     "grid_index",
 )
+_X_AXES = ("x", "lon", "longitude", "rlon", "grid_longitude", "west_east")
 _Y_AXES = ("y", "lat", "latitude", "rlat", "grid_latitude", "south_north")
 
 
@@ -42,6 +43,8 @@ class SourceGrid:
         dims = [dim for dim in variable.sizes if not _is_of_forecast(dim, variable)]
         if lat_lon:
             dims = [dim for dim in dims if any(dim in variable.coords[name].dims for name in lat_lon)]
+        elif len(axes := [dim for dim in dims if _is_x(dim, variable) or _is_y(dim, variable)]) == 2:
+            dims = axes
         dims = dims[-1:] if dims and dims[-1].lower() in _LISTS_OF_POINTS else dims[-2:]
         if dims and not _is_y(dims[-1], variable):
             dims.reverse()
@@ -69,6 +72,11 @@ def _is_of_forecast(dim: str, variable: ScannedVariable) -> bool:
         times.is_temporal(labels.data) or is_lead(name, labels) or is_member(name, labels)
         for name, labels in on_it.items()
     )
+
+
+def _is_x(dim: str, variable: ScannedVariable) -> bool:
+    attrs = variable.coords[dim].attrs if dim in variable.coords else {}
+    return dim.lower() in _X_AXES or attrs.get("axis") == "X"
 
 
 def _is_y(dim: str, variable: ScannedVariable) -> bool:
@@ -99,11 +107,18 @@ class Field:
         keys: dict[str, object] = {}
         for rival in self.rivals:
             if aspect := differing_aspect(self.traits, rival.traits):
-                keys.update([next(iter(self.traits[aspect].items()))])
+                keys.update([self._selecting_key(aspect)])
             elif self.first.grid_keys:
                 own, theirs = self.first.grid_keys, rival.first.grid_keys
                 keys.update([(key, own[key]) for key in own if own[key] not in (None, theirs.get(key))][:1])
         return keys
+
+    def _selecting_key(self, aspect: str) -> tuple[str, object]:
+        if "layer" not in self.traits[aspect]:
+            return next(iter(self.traits[aspect].items()))
+        # The bottom of one layer would not select the field's others.
+        layers = [keys["layer"] for keys in self.traits.values() if "layer" in keys]
+        return "layer", layers[0] if len(layers) == 1 else layers
 
     @property
     def excluded_files(self) -> set[int]:

@@ -22,11 +22,13 @@ from ..._direct.range_selection import InputSelection
 from ..._direct.tiling import DuplicateRule
 from ..._direct.variable_kinds import kind_of_variable
 from ..._formats.forecast_names import VALID_TIME, is_lead, is_member, is_run
+from ..._formats.scan import PRESENT
 from ..._plan.axis import Axis
 from ..._plan.kinds.kind import Kind
 from .fields import Field
 
 RUNS, LEADS, MEMBERS = "analysis_time", "elapsed_forecast_duration", "ensemble_member"
+_SPECTRAL = ("sh", "rotated_sh", "stretched_sh", "stretched_rotated_sh", "lambert_bf")
 
 
 @dataclass
@@ -46,7 +48,6 @@ class Reading:
     coords: xr.Dataset
     ranges: Mapping[str, Span]
     duplicates: DuplicateRule
-    has_holes: bool
     kind: Kind
 
     def labels(self, output_dim: str) -> Axis:
@@ -65,6 +66,8 @@ def reading_of(field: Field, file_names: Sequence[str], may_fill: bool, as_stati
     """Raises ConfigError with the reason why the most natural way fails, if all do."""
     if not field.grid.sizes:
         raise ConfigError("it has no grid.")
+    if field.first.grid_keys.get("gridType") in _SPECTRAL:
+        raise ConfigError("it holds the coefficients of a spectrum, and no values at points.")
     if field.name.endswith(("_bnds", "_bounds", "_vertices")):
         raise ConfigError("it holds the bounds of a coordinate.")
     if field.has_mixed_periods:
@@ -88,13 +91,16 @@ def _time_layouts(field: Field) -> Iterator[tuple[dict[str, str], dict[str, Span
     """Forecasts become one series if their valid times follow each other evenly, without overlap."""
     coords = field.first.coords
     dated = [name for name, labels in coords.items() if labels.ndim < 2 and times.is_dates(labels.data)]
-    lead = next((name for name, labels in coords.items() if is_lead(name, labels)), None)
-    run = next((name for name in dated if is_run(name, coords[name])), "time" if "time" in dated else None)
+    leads = (name for name, labels in coords.items() if is_lead(name, labels))
+    durations = (name for name, labels in coords.items() if labels.dtype.kind == "m" and labels.ndim < 2)
+    lead = next(leads, None) or next(durations, None)
+    run = _run_among(dated, coords)
     dated_dims = {dim for name in dated for dim in coords[name].dims}
     if not (lead and run and VALID_TIME in coords and dated_dims <= set(coords[VALID_TIME].dims)):
-        # The date that most surely belongs to each step comes first.
-        dated.sort(key=lambda name: (not coords[name].ndim, name != "Times", is_run(name, coords[name])))
+        dated.sort(key=lambda name: _doubt_as_time(name, coords[name]))
         yield {"time": dated[0]} if dated else {}, {}
+        if lead and run:
+            yield {RUNS: run, LEADS: lead}, {}
         return
     runs, valid = _runs_and_valid_times(field, run)
     series, forecast = {"time": run if (runs == valid).all() else VALID_TIME}, {RUNS: run, LEADS: lead}
@@ -102,10 +108,25 @@ def _time_layouts(field: Field) -> Iterator[tuple[dict[str, str], dict[str, Span
     is_forecast = not is_even and len(set(runs.tolist())) > 1 and len(set((valid - runs).tolist())) > 1
     if is_forecast:
         yield forecast, {}
-        leads, counts = np.unique(valid - runs, return_counts=True)
-        if len(shared := leads[counts == len(np.unique(runs))]) > 1:
+        lengths, counts = np.unique(valid - runs, return_counts=True)
+        if len(shared := lengths[counts == len(np.unique(runs))]) > 1:
             yield forecast, {lead: Span(*map(times.duration_text, shared[[0, -1]]))}
     yield series, {}
+
+
+def _run_among(dated: Sequence[str], coords: Mapping[str, xr.Variable]) -> str | None:
+    """Beside a lead time, the only date that is not the valid one is the run's, whatever its name."""
+    others = [name for name in dated if name != VALID_TIME]
+    known = [name for name in dated if is_run(name, coords[name])] + [
+        name for name in dated if name == "time"
+    ]
+    return next(iter(known), others[0] if len(others) == 1 else None)
+
+
+def _doubt_as_time(name: str, labels: xr.Variable) -> tuple[bool, ...]:
+    """Rank dates, with those first that most surely belong to each step."""
+    is_named_so = name in ("time", VALID_TIME) or labels.attrs.get("standard_name") == "time"
+    return not labels.ndim, name != "Times", is_run(name, labels), not is_named_so, labels.dims != (name,)
 
 
 def _first_of_everything(field: Field) -> dict[str, Span]:
@@ -128,7 +149,11 @@ def _runs_and_valid_times(field: Field, run: str) -> tuple[Array, Array]:
         if run in variable.coords and VALID_TIME in variable.coords:
             valid = variable.coords[VALID_TIME]
             runs = variable.coords[run].set_dims(dict(valid.sizes))
-            pairs.append(np.column_stack([times.ticks(labels.values.ravel()) for labels in (runs, valid)]))
+            pair = np.column_stack([times.ticks(labels.values.ravel()) for labels in (runs, valid)])
+            if (present := variable.coords.get(PRESENT)) is not None:
+                present = present.any([dim for dim in present.dims if dim not in valid.dims])
+                pair = pair[present.set_dims(dict(valid.sizes)).values.ravel()]
+            pairs.append(pair)
     distinct = np.unique(np.concatenate(pairs), axis=0)
     return distinct[:, 0], distinct[:, 1]
 
@@ -158,6 +183,9 @@ class _Attempt:
         if undated := [
             dim for dim in levels if dim.lower() == "time" or times.is_temporal(coords[dim].values)
         ]:
+            if self.renamed and times.is_temporal(coords[undated[0]].values):
+                both = listing([*self.renamed.values(), undated[0]])
+                raise ConfigError(f"it lies over {both}, which are not just a run and its lead times.")
             raise ConfigError(f"its {undated[0]} has no dates that can be used.")
         if len(levels) > 1:
             raise ConfigError(f"it lies over {listing(levels)}, and only one of those can give features.")
@@ -169,15 +197,10 @@ class _Attempt:
             raise ConfigError(f"mdp's `name_format` cannot spell its dimension {levels[0]}.")
         if not all(coords.sizes.values()):
             raise ConfigError("it is empty.")
-        has_holes = self._has_holes(lined_up)
-        # Mostly holes are a sign that the files do not tile these dimensions at all.
-        if has_holes and not (self.may_fill and np.mean(lined_up.cells[..., 0] < 0) < 0.5):
-            raise ConfigError("some of its times, levels or members are missing.")
+        self._check_holes(lined_up)
         renamed = {**self.renamed, **dict.fromkeys([MEMBERS] if members else [], "".join(members))}
         kind = kind_of_variable(lined_up, is_forecast=LEADS in renamed)
-        return Reading(
-            self.field, renamed, next(iter(levels), None), coords, ranges, self.duplicates, has_holes, kind
-        )
+        return Reading(self.field, renamed, next(iter(levels), None), coords, ranges, self.duplicates, kind)
 
     def _line_up(self, ranges: Mapping[str, Span]) -> LinedUp:
         along = self.renamed.get("time") or self.renamed.get(RUNS)
@@ -203,13 +226,15 @@ class _Attempt:
         selection = InputSelection(ranges, {}, {}, "", parts[0].file_name)
         return line_up(parts, rules, selection, self.field.name)
 
-    def _has_holes(self, lined_up: LinedUp) -> bool:
-        if (lined_up.cells[..., 0] < 0).any():
-            return True
-        tables = [member.variable.table for member in lined_up.members]
-        if not self.field.traits:
-            return any((table[:, 0] < 0).any() for table in tables)
-        sizes = [lined_up.coords.sizes[dim] for dim in lined_up.dims if dim not in self.field.grid.sizes]
-        return not self.as_static and sum(int((table[:, 0] >= 0).sum()) for table in tables) < math.prod(
-            sizes
-        )
+    def _check_holes(self, lined_up: LinedUp) -> None:
+        count, total = lined_up.filled_cells, math.prod(lined_up.cells.shape[:-1])
+        # Mostly holes are a sign that the files do not tile these dimensions at all.
+        if 2 * count <= total:
+            raise ConfigError(
+                f"only {count:,} of its {total:,} combinations of {listing(lined_up.tiled)} are there, "
+                "as when the members of an ensemble start at different times."
+            )
+        # GRIB's absent messages are among the cells, and NetCDF's unwritten chunks are not.
+        tables = [member.variable.table for member in lined_up.members if not self.field.first.grid_keys]
+        if not self.may_fill and (count < total or any((table[:, 0] < 0).any() for table in tables)):
+            raise ConfigError("some of its times, levels or members are missing.")

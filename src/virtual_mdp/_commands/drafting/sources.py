@@ -1,5 +1,6 @@
 """From the files, globs and directories on a command line to scanned sources, and back to short paths."""
 
+import contextlib
 import fnmatch
 import glob
 import os
@@ -13,11 +14,12 @@ from ..._config.paths import is_yaml, locate, sibling
 from ..._config.yaml_text import read_yaml
 from ..._core.errors import ConfigError, DataError, VirtualMDPError
 from ..._core.tasks import open_runner
+from ..._core.type_aliases import JsonObject
 from ..._direct.globbing import LocalPaths
 from ..._direct.locations import expand
 from ..._direct.scanning import Scanner
 from ..._direct.source_files import FoundFile, found_file
-from ..._formats.registry import identify
+from ..._formats.registry import identify, scan_source
 from ..._formats.scan import FRAME, Scan, ScanRequest
 from ..._storage import suffixes
 from ..._storage.cache import open_cache
@@ -53,7 +55,18 @@ def is_config_file(location: str) -> bool:
         return False
 
 
-def scan_sources(given: Sequence[str]) -> Sources:
+@contextlib.contextmanager
+def temporary_scanner() -> Iterator[Scanner]:
+    """Drafting writes nothing but the config, so its cache does not last."""
+    with (
+        tempfile.TemporaryDirectory(prefix="vmdp-") as directory,
+        open_runner() as runner,
+        open_cache(Path(directory)) as cache,
+    ):
+        yield Scanner(cache, runner)
+
+
+def scan_sources(given: Sequence[str], scanner: Scanner) -> Sources:
     patterns = [locate(text, Path.cwd(), "The path") for text in given]
     locations = list(dict.fromkeys(location for pattern in patterns for location in _sources_at(pattern)))
     files, unusable = [], []
@@ -62,17 +75,19 @@ def scan_sources(given: Sequence[str]) -> Sources:
             files.append(found_file(location, {}, "", None))
         except (ConfigError, DataError) as error:
             unusable.append(error.finding)
-    with (
-        tempfile.TemporaryDirectory(prefix="vmdp-") as directory,
-        open_runner() as runner,
-        open_cache(Path(directory)) as cache,
-    ):
-        scanner = Scanner(cache, runner)
-        scans = {"": _scan(scanner, dict(enumerate(files)), "", unusable)}
-        for group in dict.fromkeys(group for scan in scans[""].values() for group in scan.groups):
-            having = {number: files[number] for number, scan in scans[""].items() if group in scan.groups}
-            scans[group] = _scan(scanner, having, group, unusable)
+    scans = {"": _scan(scanner, dict(enumerate(files)), "", unusable)}
+    for group in dict.fromkeys(group for scan in scans[""].values() for group in scan.groups):
+        having = {number: files[number] for number, scan in scans[""].items() if group in scan.groups}
+        scans[group] = _scan(scanner, having, group, unusable)
     return Sources([file.location for file in files], scans, unusable, patterns)
+
+
+def attributes_of(name: str, sources: Sources, file: int, group: str) -> JsonObject:
+    """Return those of a variable that need not hold numbers, such as a grid mapping. It may be absent."""
+    location = sources.locations[file]
+    request = ScanRequest(group=group, frame_dims=(name,))
+    frame = scan_source(location, is_store(location), {}, request)[0].variables[FRAME][0]
+    return dict(frame.coords[name].attrs) if name in frame.coords else {}
 
 
 def _scan(scanner: Scanner, files: dict[int, FoundFile], group: str, unusable: list[str]) -> dict[int, Scan]:

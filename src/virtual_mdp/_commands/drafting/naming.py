@@ -1,0 +1,46 @@
+"""The names that a draft gives its features."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from .readings import Reading
+
+
+def name_formats(readings: Sequence[Reading]) -> dict[Reading, str]:
+    """Give each reading mdp's `name_format`, so that no two features have one name."""
+    counts = Counter(reading.field.name for reading in readings)
+    formats, taken = {}, set[str]()
+    for reading in readings:
+        field, level = reading.field, reading.level
+        words = [field.group, *field.filter_by_keys.values()] if counts[field.name] > 1 else []
+        # The variable t at the level 2 must not take the name of a variable t_2.
+        if level and any(re.match(rf"{re.escape(field.name)}_[-\d]", name) for name in counts):
+            words.append(level)
+        stem = "_".join(["{var_name}", *filter(None, map(_word, words))])
+        ending = f"_{{{level}}}" if level else ""
+        formats[reading], number = stem + ending, 1
+        while not taken.isdisjoint(feature_names(reading, formats[reading])):
+            number += 1
+            formats[reading] = f"{stem}_{number}{ending}"
+        taken.update(feature_names(reading, formats[reading]))
+    return formats
+
+
+def feature_names(reading: Reading, name_format: str) -> list[str]:
+    level = reading.level
+    labels = [{level: label} for label in reading.coords[level].values.tolist()] if level else [{}]
+    return [name_format.format_map({**label, "var_name": reading.field.name}) for label in labels]
+
+
+def _word(value: object) -> str:
+    """Spell the value of a key that tells fields apart. A wavelength of 550 nm is 550e-9."""
+    if isinstance(value, list):
+        return ""
+    if not isinstance(value, float):
+        return re.sub(r"[^\w.]+", "_", str(value))
+    if 0 < abs(value) < 1e-3:
+        exponent = 3 * math.floor(math.log10(abs(value)) / 3)
+        return f"{value / 10**exponent:.10g}e{exponent}"
+    return f"{value:.10g}"
