@@ -1,5 +1,6 @@
 """Settings that come from the environment."""
 
+import functools
 import os
 import sys
 from pathlib import Path
@@ -18,9 +19,12 @@ def _number_from_environment(name: str, default: float, least: float) -> float:
     return value
 
 
+@functools.cache
 def _usable_cores() -> int:
-    # A batch scheduler grants fewer cores than the machine has.
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """A batch scheduler grants fewer cores than the machine has, and a container may have a quota."""
+    import loky
+
+    return int(loky.cpu_count())
 
 
 def read_threads(asked: int = 0) -> int:
