@@ -23,12 +23,26 @@ _SYNTAX_REMEDIES = {
     r"[\s\[,]\*": 'Quote a pattern that starts with *, as in "*10m".',
     "": "Check its indentation and brackets.",
 }
+_DRAFT_ONE = "`vmdp init FILE -o CONFIG` drafts a config that reads it."
+#: By their first bytes: what some files are that get named in place of a config, and what to do.
+_NO_CONFIGS = {
+    rb"CDF[\x01\x02\x05]|\x89HDF": ("a NetCDF file", _DRAFT_ONE),
+    rb"GRIB...[\x01\x02]": ("a GRIB file", _DRAFT_ONE),
+    rb"PK\x03\x04.{26,300}/data\.pkl": (
+        "a checkpoint",
+        "Name the config that it was trained with. `vmdp lam train_model --load FILE` takes a checkpoint.",
+    ),
+}
 
 
 def read_yaml(path: Path) -> dict[str, YamlValue]:
     """Read a file of `key: value` lines. Anything else is a ConfigError that names the file."""
     with in_file(path):
-        return parse_yaml(read_regular_file(path, limits.CONFIG_BYTES + 1, "a YAML file"))
+        data = read_regular_file(path, limits.CONFIG_BYTES + 1, "a YAML file")
+        for start, (title, remedy) in _NO_CONFIGS.items():
+            if re.match(start, data, re.DOTALL):
+                raise ConfigError(f"is {title}, and no config.", remedy)
+        return parse_yaml(data)
 
 
 def read_regular_file(path: Path, most_bytes: int, wanted: str) -> bytes:
