@@ -195,3 +195,12 @@ def test_a_series_of_files_follows_several_axes_along_time(tmp_path):
     np.testing.assert_array_equal(
         found[..., 0], source.t.values[times, levels].transpose(0, 2, 1).reshape(6, 20)
     )
+
+
+def test_links_through_stacked_windows_list_each_step_once():
+    def window(length, steps):
+        users = np.repeat(np.arange(length), steps)
+        return StepLinks(users, users + np.tile(np.arange(steps), length))
+
+    found, expected = window(5, 24).followed_by(window(28, 24)).followed_by(window(51, 24)), window(5, 70)
+    np.testing.assert_array_equal(found, expected)

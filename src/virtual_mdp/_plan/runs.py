@@ -17,6 +17,8 @@ import xarray as xr
 from .._core.arrays import Array, Indices, as_array, spans_spelled_out
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
     from .cutting import Cutter
     from .features import Feature, IndexMap
     from .stored_run import Stored
@@ -53,12 +55,25 @@ class StepLinks(NamedTuple):
 
     def followed_by(self, further: "StepLinks") -> "StepLinks":
         """Link each user to all that its used steps depend on in turn."""
-        first, stop = (
-            np.searchsorted(as_array(further.users), self.used, side) for side in ("left", "right")
+        if isinstance(self.used, range) or isinstance(further.used, range) or not len(further.used):
+            first, stop = (
+                np.searchsorted(as_array(further.users), self.used, side) for side in ("left", "right")
+            )
+            rows = spans_spelled_out(first, stop - first)
+            return StepLinks(np.repeat(self.users, stop - first), as_array(further.used)[rows])
+        # Through stacked windows, many ways lead to one step. A product of matrices lists it once.
+        between = int(max(np.max(self.used), np.max(further.users))) + 1
+        linked = self._matrix(int(np.max(self.users)) + 1, between) @ further._matrix(
+            between, int(np.max(further.used)) + 1
         )
-        counts = stop - first
-        rows = spans_spelled_out(first, counts)
-        return StepLinks(np.repeat(self.users, counts), as_array(further.used)[rows])
+        linked.sort_indices()
+        users, used = linked.nonzero()
+        return StepLinks(users.astype(np.int64), used.astype(np.int64))
+
+    def _matrix(self, rows: int, columns: int) -> "csr_array":
+        from scipy.sparse import csr_array
+
+        return csr_array((np.ones(len(self.used), bool), (self.users, self.used)), shape=(rows, columns))
 
 
 class FieldIds(NamedTuple):
