@@ -6,6 +6,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.support.data import an_input, gridded, mdp_config, mdp_like, numbered, save, stacked, view, zarr_of
+from tests.support.features import window
 from tests.support.lam import lam_config
 from tests.support.tools import unwarned, vmdp
 from virtual_mdp import VirtualMDPError, build, export, open_dataset
@@ -236,3 +237,19 @@ def test_something_has_to_vary(tmp_path):
     config = view(tmp_path / "view.yaml", with_constant(tmp_path / "base.zarr"), categories={"static": "*"})
     with pytest.raises(VirtualMDPError, match="no feature that varies in time"):
         open_dataset(config)
+
+
+@pytest.mark.parametrize("step", ["window", "concat"])
+def test_a_static_field_that_is_moved_to_the_state_goes_through_later_steps(weather, tmp_path, step):
+    base = open_dataset(weather)
+    name, times = str(base.static_feature.values[0]), base.time.dt.strftime("%FT%R").values.tolist()
+    keys = {"derived_features": {"mean": window("mean", "PT6H", name)}}
+    if step == "concat":
+        later = view(tmp_path / "later.yaml", weather, subsetting={"time": {"start": times[11]}})
+        weather = view(tmp_path / "earlier.yaml", weather, subsetting={"time": {"end": times[10]}})
+        keys = {"concat": [str(later)]}
+    config = view(tmp_path / "view.yaml", weather, categories={"state": name}, statistics="recompute", **keys)
+    build(config)
+    found, expected = open_dataset(config), feature(base, "static", name).values
+    assert_allclose(found.state[..., -1], np.tile(expected, (found.sizes["time"], 1)), rtol=1e-6)
+    assert_allclose(found.state__train__mean[-1], expected.mean(), rtol=1e-5)

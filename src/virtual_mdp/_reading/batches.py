@@ -149,7 +149,7 @@ class _ChunkBreaks:
         return np.concatenate([run.breaks(finder) for run in feature.runs])
 
     def of_stored(self, run: Stored) -> Array:
-        key = (run.source, run.shared_axes)
+        key = (run.source, run.shared_axes, run.length)
         if key not in self._known:
             self._known[key] = self._find(run)
         return self._known[key]
