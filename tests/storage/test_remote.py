@@ -27,6 +27,7 @@ from tests.support.server import serve
 from tests.support.statistics import assert_exact
 from tests.support.tools import vmdp
 from virtual_mdp import VirtualMDPError, build, export, open_dataset
+from virtual_mdp._storage.remote import RemoteFile
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 SECRET = "s3cr3t-t0ken"
@@ -303,3 +304,18 @@ def test_grib_and_netcdf_over_http(tmp_path, prefix):
             served_input = an_input(f"{prefix}{server.url}/{name}", ["t"], dims=["time", *axes], stack=axes)
             build(config := mdp_config(tmp_path / f"{name}.yaml", {"one": served_input}))
             np.testing.assert_array_equal(open_dataset(config).state[0, :, 0], stacked(expected.t, axes))
+
+
+@pytest.mark.slow
+def test_s3_is_like_a_local_directory(s3, tmp_path):
+    filesystem, options = s3
+    source = gridded(8)
+    for number in (0, 1):
+        part = source.isel(time=slice(4 * number, 4 * number + 4))
+        filesystem.pipe(f"bucket/like/{number}/a{number}.nc", bytes(part.to_netcdf(engine="h5netcdf")))
+    inputs = {"one": an_input("s3://bucket/like/?/a?.nc", ["t"], storage_options=options)}
+    build(config := mdp_config(tmp_path / "config.yaml", inputs))
+    np.testing.assert_array_equal(open_dataset(config).state[..., 0], stacked(source.t))
+    filesystem.pipe("bucket/short", b"1234")
+    with pytest.raises(VirtualMDPError, match="is cut short: it ends before byte 20"):
+        RemoteFile("s3://bucket/short", options).read([(10, 20)])

@@ -85,7 +85,10 @@ def _matches(text: str, config: MdpConfig, key: str, options: StorageOptions, lo
 def expand(pattern: str, options: StorageOptions, local: LocalPaths) -> list[str]:
     wrapper, chained, rest = pattern.rpartition("::")
     if is_url(rest):
-        is_glob = re.search(r"[*\[]", redact(rest).split("/", 3)[-1])
+        # Only on the web does a question mark begin a query.
+        is_glob = re.search(
+            r"[*\[]" if rest.startswith("http") else r"[*\[?]", redact(rest).split("/", 3)[-1]
+        )
         return sorted(RemoteFile(pattern, options).glob()) if is_glob else [pattern]
     if os.path.exists(rest):
         return [pattern]

@@ -192,7 +192,17 @@ class RemoteFile(File):
         if not self._is_async:
             return self._get_through_handle(spans)
         cat_file, path = coroutine_of(self._filesystem, "cat_file"), self._path
-        return self._wait_for([cat_file(path, start=start, end=stop) for start, stop in spans])
+
+        async def fetch(start: int | None, stop: int | None) -> bytes:
+            try:
+                return bytes(await cat_file(path, start=start, end=stop))
+            except Exception as error:
+                # As from a local file, there is nothing to be had beyond the end.
+                if is_beyond_the_end(error):
+                    return b""
+                raise
+
+        return self._wait_for([fetch(*span) for span in spans])
 
     def _get_through_handle(self, spans: Sequence[_OpenSpan]) -> list[bytes]:
         filesystem, path, copy = self._filesystem, self._path, self._cached_copy
@@ -250,7 +260,7 @@ class RemoteFile(File):
                 f"access to {self.name} was refused ({describe_failure(failure, self.options)}). "
                 "Check your credentials and `storage_options`; a public bucket needs `anon: true`"
             )
-        if tries > settings.request_retries() or is_beyond_the_end(failure):
+        if tries > settings.request_retries():
             reason = describe_failure(failure, self.options)
             raise DataError(f"{self.name} could not be fetched in {tries} tries ({reason})")
 

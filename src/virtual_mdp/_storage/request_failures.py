@@ -31,8 +31,11 @@ def is_refusal(failure: BaseException) -> bool:
 
 
 def is_beyond_the_end(failure: BaseException) -> bool:
-    """Whether the file ends before the range that was asked for, which no retry will mend."""
-    return _status(failure) == 416
+    """Whether the file ends before the range that was asked for."""
+    # s3fs raises an OSError, with botocore's as its cause.
+    answer = getattr(failure.__cause__ or failure, "response", None)
+    is_so_on_s3 = isinstance(answer, Mapping) and answer.get("Error", {}).get("Code") == "InvalidRange"
+    return _status(failure) == 416 or is_so_on_s3
 
 
 def _status(failure: BaseException) -> object:
