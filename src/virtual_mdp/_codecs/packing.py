@@ -1,6 +1,6 @@
 """CF packing: fill values, scale and offset, undone to the same bits as by xarray."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,18 @@ class Packing:
     # Each number with its dtype, which decides the arithmetic's precision.
     scale: tuple[float, str] | None
     offset: tuple[float, str] | None
+    #: The lowest and the highest stored number that is not missing. Either may be open.
+    valid: tuple[float | None, float | None] | None = None
+
+    @property
+    def hashed(self) -> tuple[object, ...]:
+        """Builds from before there was `valid` keep their hashes."""
+        return astuple(self) if self.valid else astuple(self)[:-1]
+
+    @classmethod
+    def of_nothing(cls, dtype: DTypeLike) -> "Packing":
+        """Return the one that leaves numbers of this type as they are."""
+        return cls(np.dtype(dtype).name, np.dtype(dtype).name, (), None, None)
 
     @classmethod
     def from_attributes(cls, attrs: JsonObject, stored: DTypeLike, decoded: DTypeLike) -> "Packing | None":
@@ -37,12 +49,14 @@ class Packing:
             _number_and_dtype(attrs.get("add_offset")),
         )
         packing = cls(seen_as.name, decoded.name, missing, scale, offset)
-        return None if packing == cls(stored.name, stored.name, (), None, None) else packing
+        return None if packing == cls.of_nothing(stored) else packing
 
     @classmethod
     def from_json(cls, fields: JsonObject) -> "Packing":
-        scale, offset = (fields[key] and tuple(fields[key]) for key in ("scale", "offset"))
-        return cls(fields["stored"], fields["decoded"], tuple(fields["missing"]), scale, offset)
+        scale, offset, valid = (
+            tuple(fields[key]) if fields.get(key) else None for key in ("scale", "offset", "valid")
+        )
+        return cls(fields["stored"], fields["decoded"], tuple(fields["missing"]), scale, offset, valid)
 
     def unpack(self, values: Array) -> Array:
         values = values.astype(self.stored, copy=False)
@@ -50,6 +64,9 @@ class Packing:
         if result.dtype.kind == "f":
             for missing_value in self.missing:
                 result[values == missing_value] = np.nan
+            for bound, is_beyond in zip(self.valid or (), (np.less, np.greater), strict=False):
+                if bound is not None:
+                    result[is_beyond(values, bound)] = np.nan
         if self.scale:
             result *= _typed(*self.scale)
         if self.offset:

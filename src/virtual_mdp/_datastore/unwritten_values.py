@@ -1,4 +1,4 @@
-"""Finding the variables that hold NetCDF's default fill value among the values that a Plan reads.
+"""Finding the variables that hold NetCDF's default fill value, or invalid values, where a Plan reads.
 
 Only those are masked. The others keep their dtype and the quickest way to be read, and exports can refer
 to their chunks.
@@ -29,18 +29,18 @@ from .._statistics.passes import unbroken_steps
 def doubtful_series(plan: Plan) -> list[FileSeries]:
     """List the variables that would give the default fill value as data, if they held it."""
     sources = dict.fromkeys(run.source for run in stored_runs(all_features(plan)))
-    return [source for source in sources if isinstance(source, FileSeries) and source.unmasked_fills()]
+    return [source for source in sources if isinstance(source, FileSeries) and source.unmasked_spans()]
 
 
 def series_to_mask(plan: Plan, survey: Survey) -> set[SeriesName]:
     """The extremes of the fields tell where to look. They are cached, and the statistics need them anyway."""
     found = set()
-    fills = {series: series.unmasked_fills() for series in doubtful_series(plan)}
+    spans = {series: series.unmasked_spans() for series in doubtful_series(plan)}
     for reader in _doubtful_readers(plan, fill_missing=not plan.requests):
         along = reader.features[0].along
         unbroken = unbroken_steps(plan.size(along), plan.gaps) if along else np.zeros(1, int)
         needs = [(0, np.arange(len(unbroken)))]
-        by_feature = summarise(reader, needs, unbroken, survey, partial(_steps_that_reach, fills))
+        by_feature = summarise(reader, needs, unbroken, survey, partial(_steps_that_reach, spans))
         for feature, steps in zip(reader.features, by_feature, strict=True):
             name = _series_of(feature).name
             if name not in found and _holds_default_fill(replace(reader, features=(feature,)), steps):
@@ -95,12 +95,13 @@ def _series_of(feature: Feature) -> FileSeries:
 
 
 def _steps_that_reach(
-    fills: Mapping[FileSeries, list[float]], feature: Feature, moments: Mapping[int, Array]
+    spans: Mapping[FileSeries, list[tuple[float, float]]], feature: Feature, moments: Mapping[int, Array]
 ) -> Array:
-    """Return the time steps with a field whose range includes what the default fill value is read as."""
-    values = np.sort(np.array(fills[_series_of(feature)], float))
+    """Return the time steps with a field whose range reaches into one of the spans that mean "missing"."""
     lowest, highest = moments[0][..., MIN], moments[0][..., MAX]
-    reaches = np.searchsorted(values, highest, "right") > np.searchsorted(values, lowest)
+    reaches = np.zeros(lowest.shape, bool)
+    for start, end in spans[_series_of(feature)]:
+        reaches |= (highest >= start) & (lowest <= end)
     return np.flatnonzero(reaches.reshape(len(reaches), -1).any(1))
 
 

@@ -1,7 +1,8 @@
 """NetCDF's default fill value, which a variable without `_FillValue` holds where nothing was written.
 
 As in the netCDF4 library, it counts as missing in every type but bytes, also in no-fill mode. In zarr,
-which may refer to such a file or be converted from one, it does so in floats.
+which may refer to such a file or be converted from one, it does so in floats. Values outside a valid range
+are missing too. Both are masked only in the variables in which a build finds them.
 """
 
 import functools
@@ -23,8 +24,9 @@ from .._core.type_aliases import JsonObject
 from .._plan.stored_arrays import ChunkedArray
 from .conventions import packing_of
 from .scan import ScannedVariable, ScanRequest
+from .valid_range import with_valid_range
 
-#: In a layout: None, or the packing that would also take the default fill value for missing.
+#: In a layout: None, or the packing that would also mask the default fill value and invalid values.
 _MASKING = "masking_default_fill"
 
 _BY_TYPE = {
@@ -56,21 +58,21 @@ def _with_stated_fill(stored: xr.Variable, fill: float) -> xr.Variable:
 # Features
 
 
-def layout_entry(stored: xr.Variable) -> JsonObject:
+def layout_entry(stored: xr.Variable, may_hold_default_fill: bool = True) -> JsonObject:
     """A scan reads no feature's values, so it only notes how to mask them if a build finds the need."""
-    fill = _fill_of(stored)
-    masking = None if fill is None else packing_of(_with_stated_fill(stored, fill))
-    return {_MASKING: asdict(masking) if masking and masking != packing_of(stored) else None}
+    fill, unpacked = _fill_of(stored), Packing.of_nothing(stored.dtype)
+    with_fill = _with_stated_fill(stored, fill) if fill is not None and may_hold_default_fill else stored
+    masking = with_valid_range(packing_of(with_fill) or unpacked, stored)
+    return {_MASKING: None if masking == (packing_of(stored) or unpacked) else asdict(masking)}
 
 
 def zarr_layout_entry(stored: xr.Variable) -> JsonObject:
     """In converting a file, xarray gives floats a `_FillValue` of NaN and leaves the default one as it is."""
-    stated = stored.attrs.get("_FillValue")
-    if stored.dtype.kind != "f" or not (stated is None or stated != stated):
-        return {}
-    unstated = stored.to_base_variable().copy(deep=False)
-    unstated.attrs.pop("_FillValue", None)
-    return {"dtype": stored.dtype.str, **layout_entry(unstated)}
+    stored = stored.to_base_variable().copy(deep=False)
+    if stored.dtype.kind == "f" and (stated := stored.attrs.get("_FillValue")) != stated:
+        del stored.attrs["_FillValue"]
+    entry = layout_entry(stored, may_hold_default_fill=stored.dtype.kind == "f")
+    return {"dtype": stored.dtype.str, **entry} if entry[_MASKING] else {}
 
 
 def masked(variable: ScannedVariable) -> ScannedVariable:
@@ -81,35 +83,59 @@ def masked(variable: ScannedVariable) -> ScannedVariable:
     return variable
 
 
-def unmasked_fill(layout: JsonObject) -> float | None:
-    """Return the stored number that stands for unwritten values, if this layout reads it as data."""
+def _packing_in(layout: JsonObject) -> Packing:
+    stated = layout.get("packing")
+    return Packing.from_json(stated) if stated else Packing.of_nothing(layout["dtype"])
+
+
+def unused_masking(layout: JsonObject) -> Packing | None:
+    """Return the packing that would mask what this layout reads as data, if there is any such number."""
     if _MASKING in layout:
-        return default_fill(np.dtype(layout["dtype"])) if layout[_MASKING] else None
+        return Packing.from_json(layout[_MASKING]) if layout[_MASKING] else None
     if layout.get("format") != "netcdf":
         return None
-    fill = default_fill(np.dtype(layout["dtype"]))
+    fill, packing = default_fill(np.dtype(layout["dtype"])), _packing_in(layout)
     # The layouts of version 0.1 show a `_FillValue` only if HDF5 fills with it.
-    missing = (layout.get("packing") or {}).get("missing", ())
-    is_stated = layout["fill"] != layout["fill"] or layout["fill"] in missing or fill in missing
-    return None if is_stated else fill
+    if fill is None or layout["fill"] != layout["fill"] or {layout["fill"], fill} & {*packing.missing}:
+        return None
+    seen_as = np.array(fill, layout["dtype"]).astype(packing.stored).item()
+    return replace(packing, missing=(*packing.missing, seen_as), decoded="float64")
+
+
+def unmasked_spans(layout: JsonObject) -> list[tuple[float, float]]:
+    """List the spans of the values, as this layout reads them, that its unused masking would take out."""
+    if (masking := unused_masking(layout)) is None:
+        return []
+    packing = _packing_in(layout)
+
+    def value_of(number: float) -> float:
+        return float(replace(packing, missing=()).unpack(np.array([number], packing.stored))[0])
+
+    spans = [(value_of(fill),) * 2 for fill in masking.missing if fill not in packing.missing]
+    sign = -1 if packing.scale and packing.scale[0] < 0 else 1
+    for bound, far in zip(masking.valid or (), (-sign * np.inf, sign * np.inf), strict=False):
+        if bound is not None:
+            near = float(np.nextafter(value_of(bound), far))
+            spans.append((min(near, far), max(near, far)))
+    return [(lowest, highest) for lowest, highest in spans]
 
 
 class UnwrittenValueError(StaleBuildError):
-    """A read has met the default fill value where a build takes it for data."""
+    """A read has met the default fill value, or an invalid one, where a build takes it for data."""
 
 
-def refusing(array: ChunkedArray, fill: float, config: Path) -> ChunkedArray:
-    """Return the array whose reads raise UnwrittenValueError at `fill`."""
+def refusing(array: ChunkedArray, masking: Packing, config: Path) -> ChunkedArray:
+    """Return the array whose reads raise UnwrittenValueError at what only `masking` takes for missing."""
     parts = {field.name: getattr(array, field.name) for field in fields(ChunkedArray)}
     # Only values that have a packing are sure to go through `unpack`.
-    parts["packing"] = array.packing or Packing(array.dtype.name, array.dtype.name, (), None, None)
-    return _RefusingArray(**parts, plain=array, refused=fill, config=config)
+    parts["packing"] = array.packing or Packing.of_nothing(array.dtype)
+    return _RefusingArray(**parts, plain=array, masking=masking, config=config)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _RefusingArray(ChunkedArray):
     plain: ChunkedArray
-    refused: float
+    masking: Packing
     config: Path
 
     @functools.cached_property
@@ -121,13 +147,15 @@ class _RefusingArray(ChunkedArray):
         return self.plain.fill_value
 
     def unpack(self, values: Array) -> Array:
-        if (values == self.refused).any():
+        unpacked = self.plain.unpack(values)
+        if (np.isnan(self.masking.unpack(values)) & ~np.isnan(unpacked)).any():
             raise UnwrittenValueError(
-                f"its build is stale: it takes values of {self.name.shown} that were never written for data.",
+                f"its build is stale: it takes values of {self.name.shown} for data that are "
+                "invalid or were never written.",
                 f"Run {command_text('vmdp', 'build', self.config)}.",
                 where=self.config,
             )
-        return self.plain.unpack(values)
+        return unpacked
 
 
 # Coordinates

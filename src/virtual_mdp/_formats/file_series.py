@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._codecs.packing import Packing
 from .._core.arrays import Array
 from .._core.process import PerProcess
 from .._core.text import command_text
@@ -28,7 +27,7 @@ from .._storage.stamps import Stamp
 from .._storage.stores import Store
 from .._storage.urls import is_url, real_place, restore_secrets
 from .._storage.witnesses import StoreWitness
-from .default_fill import refusing, unmasked_fill
+from .default_fill import refusing, unmasked_spans, unused_masking
 from .registry import open_source, source_array
 from .scan import ScannedVariable
 from .source_format import ScannedArray
@@ -201,14 +200,9 @@ class FileSeries(Source):
     def name(self) -> SeriesName:
         return SeriesName(self.files.index.name, self.variable)
 
-    def unmasked_fills(self) -> list[float]:
-        """List the numbers that NetCDF's default fill value would be read as, in any of the files."""
-        numbers = []
-        for layout in map(json.loads, self._load()[0]):
-            if (fill := unmasked_fill(layout)) is not None:
-                stored, packing = np.array([fill], layout["dtype"]), layout.get("packing")
-                numbers.append(float((Packing.from_json(packing).unpack(stored) if packing else stored)[0]))
-        return [number for number in numbers if not np.isnan(number)]
+    def unmasked_spans(self) -> list[tuple[float, float]]:
+        """List the spans of values that any of the files would give as data, though they mean "missing"."""
+        return sorted({span for layout in self._load()[0] for span in unmasked_spans(json.loads(layout))})
 
     def find(self, indices: Sequence[Array]) -> tuple[Array, list[Array]]:
         columns = self._load()[1]
@@ -257,8 +251,8 @@ def _member(series: FileSeries, member: int) -> tuple[ChunkedArray, tuple[int, .
     table = columns["chunks"][columns["rows"][member] :]
     shape = tuple(size for _, size in layout["sizes"])
     array = source_array(source, ScannedArray(name, shape, layout, table, tuple(pins)))
-    if series.refuses_default_fill and (fill := unmasked_fill(layout)) is not None:
-        array = refusing(array, fill, series.files.config)
+    if series.refuses_default_fill and (masking := unused_masking(layout)):
+        array = refusing(array, masking, series.files.config)
     axes = tuple(series.dims.index(dim) for dim, _ in layout["sizes"])
     if isinstance(source, Store) and series.series_axes and series.series_axes[0] in axes:
         array = replace(array, growing_axis=axes.index(series.series_axes[0]))

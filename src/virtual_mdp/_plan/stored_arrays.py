@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -110,7 +110,7 @@ class ChunkedArray(Source):
     @cached_property
     def decoding(self) -> int:
         """A hash of all that turns a chunk's bytes into values. Appending to the array does not change it."""
-        packing = self.packing and astuple(self.packing)
+        packing = self.packing and self.packing.hashed
         fill = np.array(self.fill, self.dtype).item()
         return digest_number(self.chunks, self.dtype.str, self.order, self.codec.description, fill, packing)
 
