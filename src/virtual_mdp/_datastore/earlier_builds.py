@@ -17,6 +17,7 @@ import numpy as np
 
 from .._config.mdp_config import MdpConfig, lookup, section
 from .._config.schema import as_list
+from .._core import times
 from .._core.errors import DataError, VirtualMDPError, VirtualMDPWarning, listing
 from .._core.function_lookup import MDP_FUNCTIONS
 from .._core.tasks import open_runner
@@ -187,6 +188,10 @@ def _doubtful_selections(config: MdpConfig, build: Build, plan: Plan) -> list[st
         and label not in as_list(lookup(given, "dims"))
     ]
     faults = [f"{key} was ignored" for key in ignored]
+    for dim in filter(None, (plan.time_dim, plan.lead_dim)):
+        labels = plan.coords[dim].values
+        if times.is_temporal(labels) and (times.ticks(labels) % (60 * times.SECOND)).any():
+            faults.append(f"{dim} was not rounded to the precision that its files have")
     if section(output, "domain_cropping"):
         faults.append(
             "output.domain_cropping kept other points, by a margin with latitude and longitude swapped "

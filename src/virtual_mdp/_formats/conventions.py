@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from .._codecs.packing import Packing
+from .._core import times
 from .._core.arrays import Array
 from .._core.warning_filters import quiet_libraries
 
@@ -14,6 +15,8 @@ from .._core.warning_filters import quiet_libraries
 UNDECODED_UNITS = "undecoded_units"
 _ICON_UNITS = "day as %Y%m%d.%f"
 _TEXT_OF_A_DATE = re.compile(r"\d{4}-\d\d-\d\d([_T ]\d\d[:_]\d\d([:_]\d\d)?)?Z?")
+_ROUND_SECONDS = (86400, 3600, 1800, 900, 600, 300, 60, 1)
+_MISSING = ("_FillValue", "missing_value")
 _STANDARD_CALENDARS = (None, "standard", "gregorian", "proleptic_gregorian")
 
 
@@ -47,8 +50,36 @@ def has_date_units(stored: xr.Variable) -> bool:
     return " since " in units or units == _ICON_UNITS
 
 
+def with_round_times(stored: xr.Variable) -> xr.Variable:
+    """Give times or durations in float32 as the roundest ones that they can stand for, in whole seconds.
+
+    In days since 1900, a float32 is off by up to three minutes.
+    """
+    unit, since, reference = str(stored.attrs.get("units")).strip().partition(" since ")
+    length = times.as_durations(np.ones(1), unit.strip()) if stored.dtype.str[1:] == "f4" else None
+    if length is None or {"scale_factor", "add_offset"} & stored.attrs.keys():
+        return stored
+    values, seconds_in_unit = stored.values, length[0] / np.timedelta64(1, "s")
+    missing = [stored.attrs[key] for key in _MISSING if key in stored.attrs]
+    if not np.isfinite(values).all() or any(np.isin(values, numbers).any() for numbers in missing):
+        return stored
+    seconds, errors = (part.astype(float) * seconds_in_unit for part in (values, abs(np.spacing(values)) / 2))
+    for step in _ROUND_SECONDS:
+        rounded = np.rint(seconds / step) * step
+        if (np.abs(rounded - seconds) <= errors).all():
+            if np.array_equal(rounded, seconds) or np.unique(rounded).size < np.unique(seconds).size:
+                break
+            attrs = {key: value for key, value in stored.attrs.items() if key not in _MISSING}
+            if not since:
+                return xr.Variable(stored.dims, rounded / seconds_in_unit, attrs)
+            attrs["units"] = f"seconds since {reference}"
+            return xr.Variable(stored.dims, rounded.astype(np.int64), attrs)
+    return stored
+
+
 def as_labels(stored: xr.Variable, is_time: bool) -> xr.Variable:
     """Load a coordinate. If it `is_time`, text becomes dates too. Times that do not decode stay numbers."""
+    stored = with_round_times(stored)
     try:
         labels = decode(xr.Dataset({"the labels": _with_plain_sign(stored)})).variables["the labels"].load()
     except (ValueError, OverflowError):

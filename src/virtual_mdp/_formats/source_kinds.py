@@ -8,13 +8,16 @@ import numpy as np
 import xarray as xr
 
 from .._core import times
+from .._core.arrays import Array
 from .._core.type_aliases import JsonObject
 from .._plan.kinds.kind import Component, Kind
 from .._plan.kinds.recognition import NOT_SUMMED, component_in, is_a_measure, with_stated_period, words_of
+from .conventions import with_round_times
 
 _SUM_OVER_TIME = re.compile(
     r"(?:\w*(?:time|step|period|lead)\w*|t): +(?:\w+: +)*(?:sum|accumulat\w+)\b", re.I
 )
+_OVER_TIME = re.compile(r"time: +(?:\w+: +)*(?:mean|m[ai][xn]imum|median|variance|standard_deviation)", re.I)
 _CLASSES = ("flag_values", "flag_masks", "flag_meanings")
 _NOT_SUMMED_IN_GRIB = ("instant", "avg", "max", "min")
 
@@ -53,19 +56,23 @@ def kind_from_attributes(attrs: JsonObject) -> Kind:
 def stated_periods(
     raw: xr.Dataset, variable: xr.Variable, labels: Mapping[str, xr.Variable]
 ) -> list[list[int]]:
-    """Read the CF bounds of a variable that is summed over time. `labels` are its decoded coordinates.
+    """Read the CF bounds of a sum or a mean over time, or the like. `labels` are its decoded coordinates.
 
     Return the ticks of each period's start, of its end, and of the label that stands for it.
     """
-    if not is_summed_over_time(variable.attrs):
+    if not (
+        is_summed_over_time(variable.attrs) or _OVER_TIME.search(str(variable.attrs.get("cell_methods")))
+    ):
         return []
     for name, decoded in labels.items():
         stored = raw.variables.get(name)
         bounds = None if stored is None else raw.variables.get(stored.attrs.get("bounds"))
         if stored is None or bounds is None or bounds.shape != (*stored.shape, 2):
             continue
-        unit = str(stored.attrs.get("units")).partition(" since ")[0].strip()
-        offsets = times.as_durations(np.sort(bounds.values) - stored.values[..., None].astype(float), unit)
+        if not times.is_duration(f"1{(unit := _unit_of(stored))}"):
+            continue
+        ends = xr.Variable(bounds.dims, np.sort(bounds.values), {"units": stored.attrs.get("units")})
+        offsets = times.as_durations(_seconds(ends) - _seconds(stored)[..., None], "seconds")
         moments = (
             decoded.values if times.is_dates(decoded.values) else times.as_durations(decoded.values, unit)
         )
@@ -76,6 +83,16 @@ def stated_periods(
             ).tolist()
             return periods
     return []
+
+
+def _seconds(stored: xr.Variable) -> Array:
+    """They count from the reference time, which may lie too far back for durations."""
+    exact = with_round_times(stored)
+    return np.asarray(exact.values.astype(float) * times.duration(f"1{_unit_of(exact)}", "") / times.SECOND)
+
+
+def _unit_of(stored: xr.Variable) -> str:
+    return str(stored.attrs.get("units")).partition(" since ")[0].strip()
 
 
 def _has_units(attrs: JsonObject) -> bool:
