@@ -76,6 +76,33 @@ def check_alike(parts: Sequence[Part], tiled: Collection[str], name: str) -> Non
     for part in parts[1:]:
         if difference := _difference(first, part, tiled):
             raise _mismatch(first, part, f"{name} has {difference}")
+    _check_one_meaning(parts, name)
+
+
+def _check_one_meaning(parts: Sequence[Part], name: str) -> None:
+    """A file that says nothing on a subject agrees with all."""
+    said_first: dict[str, tuple[Part, str]] = {}
+    # The periods of a running total differ, and begin together.
+    periods = {(start, end) for part in parts for start, end, _ in part.variable.periods}
+    is_running = len({start for start, _ in periods}) < len(periods)
+    for part in parts:
+        lengths = {_length_text(end - start) for start, end, _ in part.variable.periods}
+        period = (
+            {"the period in its time bounds": lengths.pop()} if len(lengths) == 1 and not is_running else {}
+        )
+        for subject, text in {**part.variable.meaning, **period}.items():
+            first, expected = said_first.setdefault(subject, (part, text))
+            if text != expected:
+                raise ConfigError(
+                    f"{part.file_name} does not match {first.file_name}: {name} has '{text}' as {subject}, "
+                    f"not '{expected}'.",
+                    "The files of one input must hold the same field. Leave it out, or correct the file.",
+                )
+
+
+def _length_text(ticks: int) -> str:
+    days = ticks / times.DAY
+    return "a month" if 28 <= days <= 31 else "a year" if 360 <= days <= 366 else times.duration_text(ticks)
 
 
 def _mismatch(first: Part, other: Part, difference: str) -> ConfigError:

@@ -21,7 +21,7 @@ from .._storage.npz import read_npz, write_npz
 from .source_files import FoundFile, named_from
 
 # Raise this when a scan of the same bytes finds something else. Builds stay fresh through that.
-_VERSION = 3
+_VERSION = 4
 # Starting processes takes seconds, but HDF5 and ecCodes let only one thread work at a time.
 _FEWEST_FILES_FOR_PROCESSES = 200
 # An array of this size or more gets a file of its own in the cache.
@@ -177,6 +177,7 @@ def _variable_to_json(variable: ScannedVariable, keep: Callable[[Array], str]) -
         "traits": variable.traits,
         "grid_keys": variable.grid_keys,
         "periods": variable.periods,
+        "meaning": variable.meaning,
         "table": keep(variable.table),
         "coords": {
             name: [coord.dims, keep(coord.data), coord.attrs] for name, coord in variable.coords.items()

@@ -15,6 +15,7 @@ from .._core.text import jsonable
 from .._core.type_aliases import JsonObject
 from .conventions import as_numbers, packing_of
 from .labels import Labels
+from .meanings import meaning_of
 from .source_kinds import stated_periods
 
 #: The name under which a scan holds the file's own dimensions and coordinates, as if they were a variable.
@@ -55,8 +56,10 @@ class ScannedVariable:
     traits: Mapping[str, JsonObject] = field(default_factory=dict)
     #: The GRIB keys that describe its grid. They explain a difference, which only coordinates can show.
     grid_keys: JsonObject = field(default_factory=dict)
-    #: If CF bounds say what times it is summed over: the ticks of each start, of its end, and of its label.
+    #: If CF bounds say what times it covers: the ticks of each start, of its end, and of its label.
     periods: Sequence[Sequence[int]] = ()
+    #: What else CF says that its values are, by the subject.
+    meaning: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -149,6 +152,7 @@ def _scanned(
         attrs=jsonable(decoded.attrs),
         layout=jsonable({**layout, "packing": packing and asdict(packing)}),
         periods=stated_periods(raw, stored, labels.on(stored.dims)),
+        meaning=meaning_of(raw, stored, labels.on(stored.dims)),
     )
     return scanned if table is None else replace(scanned, table=table)
 
