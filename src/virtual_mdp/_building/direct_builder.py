@@ -46,6 +46,7 @@ from .._storage.urls import without_secrets
 from .._writing.skeleton import notes_of, write_skeleton
 from .builder import Builder, libraries
 from .feature_storing import store_features
+from .moved_sources import is_of_the_same_data
 from .publishing import Workplace
 
 
@@ -156,19 +157,24 @@ class DirectBuilder(Builder):
             return False
         return True
 
-    def _fingerprint(self, previous: Build | None, masked: Collection[SeriesName]) -> str:
-        """Hash the config and the sources' stamps, or keep the previous fingerprint while its stamps fit."""
-        interior = self._surroundings()["interior"]
+    def _fingerprint(self, workplace: Workplace, plan: Plan, masked: Collection[SeriesName]) -> str:
+        """Hash the config and the sources' stamps, or keep the previous fingerprint for the same data."""
+        previous, interior = workplace.previous, self._surroundings()["interior"]
         old_records, corrections = self._previous_records(previous), self._corrections(masked)
         is_corrected = corrections and previous and is_in_doubt(previous) and (masked or not self._opens())
         records = {name: [file.record for file in found] for name, found in self._files.items()}
+        has_the_same_stamps = old_records and all(
+            _same_files(old_records[name], records[name]) for name in records
+        )
         if (
             previous
-            and old_records
             and not is_corrected
             and previous.manifest["interior"] == interior
             and previous.manifest.get("coords_from") == self._adopted_digest
-            and all(_same_files(old_records[name], records[name]) for name in records)
+            and (
+                has_the_same_stamps
+                or is_of_the_same_data(previous, made_from(self._config), plan, workplace.directory)
+            )
         ):
             return str(previous.manifest["fingerprint"])
         files = {
@@ -218,7 +224,7 @@ class DirectBuilder(Builder):
         plan, stored_entries = self._measure_and_store(whole, workplace, survey)
         survey.write_ledger(directory / LEDGER)
         plan = replace(plan, coords=plan.coords.assign_attrs(self._dataset_attrs()))
-        fingerprint = self._fingerprint(workplace.previous, masked)
+        fingerprint = self._fingerprint(workplace, plan, masked)
         write_runs(plan, whole if self._interior else None, directory / INDEX)
         write_skeleton(plan, notes_of(plan, fingerprint), directory / DATASET, None)
         surroundings = self._surroundings()
