@@ -111,7 +111,7 @@ class Field:
             elif self.first.grid_keys:
                 own, theirs = self.first.grid_keys, rival.first.grid_keys
                 keys.update([(key, own[key]) for key in own if own[key] not in (None, theirs.get(key))][:1])
-        return keys
+        return dict(sorted(keys.items()))
 
     def _selecting_key(self, aspect: str) -> tuple[str, object]:
         if "layer" not in self.traits[aspect]:
