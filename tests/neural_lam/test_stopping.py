@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -85,3 +87,13 @@ def test_a_stopped_training_ends_with_all_its_epochs_once_and_is_evaluated_on_on
     run(*evaluate, env={**srun, "SLURM_PROCID": "0"})
     expected = (study / "runs/baseline/test_rmse.csv").read_text()
     assert (tmp_path / "two/test_rmse.csv").read_text() == expected
+
+    # Of two ranks that train, only one gets the signal.
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        srun |= {"MASTER_PORT": str(free.getsockname()[1]), "SLURM_NODEID": "0"}
+    train = [*evaluate[: evaluate.index("--eval")], "--devices", "0", "1", "--runs_root", tmp_path]
+    first, second = ({**srun, "SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01")
+    with ThreadPoolExecutor() as pool:
+        other = pool.submit(run, "sh", "-c", '"$@" || echo unfinished', "sh", *train, env=second)
+        run(*train, env={**first, "STOP_IN": "1"}, status=143)
+    assert "unfinished" in other.result()

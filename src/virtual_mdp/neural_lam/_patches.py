@@ -1,7 +1,6 @@
 """All that is changed in neural-lam at run time, for want of hooks there."""
 
 import functools
-import signal
 import sys
 import types
 from collections.abc import Callable
@@ -91,8 +90,8 @@ def train(arguments: list[str], is_fast: bool, is_evaluation: bool, loaded: Load
         getattr(main, "__wrapped__", main)(arguments)
     except SIGTERMException:
         # It has no code, so the job would exit with 0.
-        print("error: stopped by SIGTERM, before the end.", file=sys.stderr)
-        sys.exit(128 + signal.SIGTERM)
+        sys.stderr.write(_trainer.STOPPED_MESSAGE)
+        sys.exit(_trainer.STOPPED_STATUS)
     finally:
         script_globals.update(
             pl=pytorch_lightning, WeatherDataModule=stock_module, load_config_and_datastore=stock_loader

@@ -1,10 +1,12 @@
 """Lightning's trainer, made safe to stop, to resume, and to evaluate with."""
 
 import os
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from pytorch_lightning import Callback
 from pytorch_lightning.plugins import TorchCheckpointIO
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
@@ -13,6 +15,7 @@ from .._storage.urls import is_url
 
 #: Where torchrun, srun, mpirun and jsrun tell a process its rank. torchrun may itself run under the others.
 _RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "JSM_NAMESPACE_RANK")
+STOPPED_STATUS, STOPPED_MESSAGE = 128 + signal.SIGTERM, "error: stopped by SIGTERM, before the end.\n"
 
 
 def launched_rank() -> int:
@@ -32,7 +35,25 @@ def trainer_settings(asked: dict[str, Any], is_evaluation: bool) -> dict[str, An
     # neural-lam passes a list of device numbers, which Lightning takes only for GPUs.
     if is_on_cpu and isinstance(devices, list):
         devices = len(devices) if len(devices) > 1 else max(devices[0], 1)
-    return asked | {"devices": devices, "plugins": plugins}
+    callbacks = [*asked.get("callbacks", []), _RanksStopAtOnce()]
+    return asked | {"devices": devices, "plugins": plugins, "callbacks": callbacks}
+
+
+class _RanksStopAtOnce(Callback):  # type: ignore[misc]
+    """On SIGTERM, Lightning has the ranks talk in the midst of a step, which hangs or crashes."""
+
+    def on_train_start(self, trainer: Any, model: Any) -> None:
+        def stop(*_: object) -> None:
+            if launcher := trainer.strategy.launcher:
+                launcher.kill(signal.SIGTERM)
+            os.write(2, STOPPED_MESSAGE.encode())
+            # Any clearing up might wait for a rank that has gone.
+            os._exit(STOPPED_STATUS)
+
+        if trainer.world_size > 1:
+            signal.signal(signal.SIGTERM, stop)
+
+    on_sanity_check_start = on_train_start
 
 
 class _WholeCheckpoints(TorchCheckpointIO):  # type: ignore[misc]
