@@ -6,7 +6,7 @@ PARALLEL := -n $(WORKERS) --dist worksteal
 # The tests start many interpreters, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test lint hooks test-no-torch test-install benchmark
+.PHONY: demo check test lint hooks test-no-torch test-lowest test-install benchmark
 
 demo: .venv/.core
 	$(BIN)/vmdp demo
@@ -31,6 +31,14 @@ test-no-torch:
 	$(PYTHON) -m venv --clear .venv-no-torch
 	.venv-no-torch/bin/pip install --quiet -e ".[test]"
 	.venv-no-torch/bin/pytest $(PARALLEL) --ignore tests/neural_lam
+
+# The quick tests, with the lowest version that pyproject.toml allows of each library.
+test-lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	grep -oE '"[A-Za-z0-9_-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml \
+		| sed -E 's/"//; s/\[.*\]//; s/>=/==/' > .venv-lowest/constraints.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/constraints.txt -e ".[test]"
+	.venv-lowest/bin/pytest $(PARALLEL) -m "not slow" --ignore tests/neural_lam
 
 # The demo from a wheel and from a git URL, each in a clean environment outside the checkout.
 test-install:
