@@ -43,6 +43,7 @@ from .._storage.kerchunk_store import ReferenceStore
 from .._storage.stores import DirectoryStore
 from .._storage.urls import is_url
 from .build_directory import DATASET, INDEX, Build, stale
+from .earlier_grib import grib_faults, grib_series, may_be_displaced
 from .interiors import interior_config, interior_plan
 from .unwritten_values import doubtful_series, holds_default_fill, refusing_default_fill
 
@@ -148,12 +149,20 @@ def _faults_by_rescanning(
     selections = _doubtful_selections(config, build, plan)
     # Stored features do without their sources, and nothing more can be told of how those were decoded.
     doubts_decoding = build.ledger is None and _are_all_there(lists)
-    if not (selections or doubts_decoding):
+    # A larger archive is compared by `vmdp build`.
+    grib = grib_series(plan)
+    is_worth_a_scan = any(map(may_be_displaced, grib)) or _are_quick_to_read(
+        {series.files for series in grib}
+    )
+    doubts_grib = bool(grib) and is_worth_a_scan and _are_all_there(lists)
+    if not (selections or doubts_decoding or doubts_grib):
         return []
     try:
         with _rescanned(config, lists) as rescanned:
             if selections and not _has_the_labels_of(plan, rescanned):
                 return selections
+            if doubts_grib and (faults := list(grib_faults(plan, rescanned))):
+                return faults
             if not doubts_decoding:
                 return []
             by_index = {listed.index.name: listed for listed in lists.values()}

@@ -196,6 +196,9 @@ class FileSeries(Source):
     def variable_name(self) -> str:
         return self.variable
 
+    def layouts(self) -> list[JsonObject]:
+        return [json.loads(text) for text in self._load()[0]]
+
     @property
     def name(self) -> SeriesName:
         return SeriesName(self.files.index.name, self.variable)
