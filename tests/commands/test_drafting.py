@@ -245,3 +245,30 @@ def test_a_lagged_ensemble_gives_what_it_holds_or_is_refused(tmp_path, ends_toge
     else:
         refusal = vmdp("init", tmp_path / "t.grib", "-o", tmp_path / "draft.yaml", status=2)
         assert "only 10 of its 50 combinations" in refusal
+
+
+@pytest.mark.parametrize(
+    ("names", "attrs"),
+    [
+        (("nav_lat", "nav_lon"), ({}, {})),
+        (("XLAT_M", "XLONG_M"), ({"units": "degrees latitude"}, {"units": "degrees longitude"})),
+        (("phi", "lam"), ({"long_name": "Latitude"}, {"long_name": "Longitude", "units": "degrees"})),
+    ],
+)
+def test_latitudes_and_longitudes_as_variables_with_unusual_names(tmp_path, names, attrs):
+    source = gridded(names=["t", "long_wave", "cos_lat"])
+    for old, name, own in zip(("lat", "lon"), names, attrs, strict=True):
+        source[name] = source.t.dims, np.broadcast_to(source[old].transpose("y", "x"), source.t.shape), own
+    source.drop_vars(["lat", "lon"]).to_netcdf(tmp_path / "a.nc")
+    found = drafted(tmp_path, tmp_path / "a.nc")[2]
+    assert set(found.state_feature.values) == {"t", "long_wave", "cos_lat"}
+    np.testing.assert_array_equal(found.latitude, stacked(source.lat))
+    np.testing.assert_array_equal(found.longitude, stacked(source.lon))
+
+
+def test_names_have_no_float_noise(tmp_path):
+    source = gridded(levels=[1, 2, 3], names=["t"]).assign_coords(level=np.float32([0.1, 0.995, 1013.25]))
+    source.to_netcdf(tmp_path / "a.nc")
+    found = drafted(tmp_path, tmp_path / "a.nc")[2]
+    assert found.state_feature.values.tolist() == ["t_0.1", "t_0.995", "t_1013.25"]
+    np.testing.assert_array_equal(found.state.sel(state_feature="t_0.995"), stacked(source.t[:, 1]))

@@ -9,6 +9,7 @@ where each value of the output lies in the files:
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ from .parsed_config import ParsedOutput
 from .range_selection import OUTPUT_RANGES, select_ranges
 
 _LONGEST_REASON = 400
+# It begins what is added to a `name_format` for mdp, and cut from the names again.
+_PADDING = "\x1f"
 
 
 class Mapped(NamedTuple):
@@ -144,7 +147,7 @@ class DimMapper:
         try:
             with quiet_libraries():
                 array: xr.DataArray = map_dims_and_variables(
-                    coords.assign({name: stand_in}), self._config.dim_mapping, allowed
+                    coords.assign({name: stand_in}), self._padded_mapping(), allowed
                 )
         except Exception as error:
             reason = str(error.__cause__ or error)
@@ -154,4 +157,17 @@ class DimMapper:
                 f"{key} has the dimensions {listing(coords.sizes)}, which cannot be mapped{reason}.",
                 f"Check {self._variables.key}.dims and {self._variables.key}.dim_mapping.",
             ) from error
-        return array
+        names = array[array.attrs["variables_mapping_dim"]]
+        if _PADDING not in str(names.values[0]):
+            return array
+        cut = [str(padded).partition(_PADDING)[0] for padded in names.values]
+        return array.assign_coords({names.name: (names.name, cut, names.attrs)})
+
+    def _padded_mapping(self) -> dict[str, object]:
+        """mdp insists on a bare `{level}`, and so would refuse a number format such as `{level:.6g}`."""
+        padded = dict(self._config.dim_mapping)
+        for dim, mapping in padded.items():
+            for level in mapping.dims or ():
+                if f"{{{level}:" in (mapping.name_format or ""):
+                    padded[dim] = replace(mapping, name_format=f"{mapping.name_format}{_PADDING}{{{level}}}")
+        return padded

@@ -21,6 +21,12 @@ _UNITS = {
     "latitude": re.compile(r"degrees?[_ ]?n(orth)?", re.IGNORECASE),
     "longitude": re.compile(r"degrees?[_ ]?e(ast)?", re.IGNORECASE),
 }
+# A word of a name, such as that of nav_lat, XLONG_M or gridlat_0, or a whole long name.
+_WORDS = {
+    "latitude": re.compile(r"(grid|[cgtx])?lat(itude)?s?(2d)?", re.IGNORECASE),
+    "longitude": re.compile(r"(grid|[cgtx])?lon(g|gitude)?s?(2d)?", re.IGNORECASE),
+}
+_NOT_THE_POINTS = re.compile("rot|bnd|bound|vert|corner|pole|sin|cos", re.IGNORECASE)
 _RADIANS = ("radian", "radians", "rad")
 # Axes of a rotated grid sometimes claim the units of true latitudes and longitudes.
 _ROTATED_NAMES = ("rlat", "rlon", "srlat", "srlon", "grid_latitude", "grid_longitude")
@@ -36,8 +42,22 @@ def _rank(name: Hashable, variable: xr.Variable, direction: Direction) -> int | 
         return USUAL_NAMES[direction].index(name)
     if standard_name == direction:
         return 2
-    has_its_units = _UNITS[direction].fullmatch(str(variable.attrs.get("units")).strip())
-    return 3 if has_its_units and not standard_name and name not in _ROTATED_NAMES else None
+    if standard_name or name in _ROTATED_NAMES:
+        return None
+    if _UNITS[direction].fullmatch(str(variable.attrs.get("units")).strip()):
+        return 3
+    return 4 if _is_called(direction, str(name), variable) else None
+
+
+def _is_called(direction: Direction, name: str, variable: xr.Variable) -> bool:
+    """Tell whether its name or its long name says so, and its units do not say otherwise."""
+    units, long_name = (str(variable.attrs.get(key, "")).strip() for key in ("units", "long_name"))
+    is_angle = units.lower().startswith("deg") or is_in_radians(variable)
+    if variable.dtype.kind != "f" or (units and not is_angle) or _NOT_THE_POINTS.search(name + long_name):
+        return False
+    # Without units, "long" in long_wave is no evidence.
+    words = [word for word in name.split("_") if is_angle or word.lower() != "long"]
+    return any(_WORDS[direction].fullmatch(word) for word in (*words, long_name))
 
 
 def is_geographic(name: Hashable, variable: xr.Variable) -> bool:

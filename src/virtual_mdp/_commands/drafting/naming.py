@@ -5,7 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
+from ..._core.arrays import Array
 from .readings import Reading
+
+# A float whose shortest spelling is longer than this has the noise of float32, or of arithmetic.
+_LONGEST_NUMBER = 11
+_DIGITS_OF_FLOAT32 = range(6, 10)
 
 
 def name_formats(readings: Sequence[Reading]) -> dict[Reading, str]:
@@ -19,7 +26,7 @@ def name_formats(readings: Sequence[Reading]) -> dict[Reading, str]:
         if level and any(re.match(rf"{re.escape(field.name)}_[-\d]", name) for name in counts):
             words.append(level)
         stem = "_".join(["{var_name}", *filter(None, map(_word, words))])
-        ending = f"_{{{level}}}" if level else ""
+        ending = f"_{{{level}{_number_format(reading.coords[level].values)}}}" if level else ""
         formats[reading], number = stem + ending, 1
         while not taken.isdisjoint(feature_names(reading, formats[reading])):
             number += 1
@@ -44,3 +51,14 @@ def _word(value: object) -> str:
         exponent = 3 * math.floor(math.log10(abs(value)) / 3)
         return f"{value / 10**exponent:.10g}e{exponent}"
     return f"{value:.10g}"
+
+
+def _number_format(labels: Array) -> str:
+    """mdp would name the float32 level 0.1 as 0.10000000149011612."""
+    if labels.dtype.kind != "f" or all(len(str(label)) <= _LONGEST_NUMBER for label in labels.tolist()):
+        return ""
+    for digits in _DIGITS_OF_FLOAT32:
+        rounded = np.array([f"{label:.{digits}g}" for label in labels.tolist()], np.float32)
+        if (rounded == labels.astype(np.float32)).all() and len(set(rounded)) == len(labels):
+            return f":.{digits}g"
+    return ""
