@@ -93,10 +93,11 @@ class HeaviestCode:
         codes, code_of_term = np.unique(terms, return_inverse=True)
         places = np.repeat(np.arange(row_count), np.diff(matrix.indptr))[:, None] * width + np.arange(width)
         weights = np.where(np.isnan(terms), -1, matrix.data[:, None])
-        # It has a row for each value of the result. Making it adds up the weights of each code.
+        # It has a row for each value of the result, with the sum of the weights of each code.
         votes = csr_array(
             (weights.ravel(), (places.ravel(), code_of_term.ravel())), shape=(row_count * width, len(codes))
         )
+        votes.sum_duplicates()
         starts = votes.indptr[:-1]
         most = np.repeat(np.maximum.reduceat(votes.data, starts), np.diff(votes.indptr))
         winners = np.minimum.reduceat(np.where(votes.data >= most - _TIE, votes.indices, len(codes)), starts)
