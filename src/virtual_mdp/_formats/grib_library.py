@@ -27,8 +27,7 @@ def _discarded_log(eccodes: Any) -> object:
 
     The cache keeps the file open, as ecCodes needs.
     """
-    is_wanted = os.environ.get("ECCODES_DEBUG") or os.environ.get("ECCODES_LOG_STREAM")
-    if is_wanted or not hasattr(eccodes, "codes_context_set_logging"):
+    if os.environ.get("ECCODES_DEBUG") or os.environ.get("ECCODES_LOG_STREAM"):
         return None
     log = open(os.open(os.devnull, os.O_WRONLY), "w", closefd=False)  # noqa: SIM115
     eccodes.codes_context_set_logging(log)
