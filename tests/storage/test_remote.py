@@ -6,6 +6,7 @@ import traceback
 import zipfile
 from types import SimpleNamespace
 
+import fsspec
 import numpy as np
 import pytest
 import xarray as xr
@@ -307,7 +308,7 @@ def test_grib_and_netcdf_over_http(tmp_path, prefix):
 
 
 @pytest.mark.slow
-def test_s3_is_like_a_local_directory(s3, tmp_path):
+def test_s3_is_like_a_local_directory(s3, tmp_path, monkeypatch):
     filesystem, options = s3
     source = gridded(8)
     for number in (0, 1):
@@ -316,6 +317,10 @@ def test_s3_is_like_a_local_directory(s3, tmp_path):
     inputs = {"one": an_input("s3://bucket/like/?/a?.nc", ["t"], storage_options=options)}
     build(config := mdp_config(tmp_path / "config.yaml", inputs))
     np.testing.assert_array_equal(open_dataset(config).state[..., 0], stacked(source.t))
+    monkeypatch.setitem(fsspec.config.conf, "s3", options)
+    vmdp("init", "s3://bucket/like", "-o", draft := tmp_path / "draft.yaml")
+    build(draft)
+    np.testing.assert_array_equal(open_dataset(draft).state[..., 0], stacked(source.t))
     filesystem.pipe("bucket/short", b"1234")
     with pytest.raises(VirtualMDPError, match="is cut short: it ends before byte 20"):
         RemoteFile("s3://bucket/short", options).read([(10, 20)])

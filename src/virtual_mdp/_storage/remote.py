@@ -103,11 +103,16 @@ class RemoteFile(File):
                 copy.evict_unless_of(stamp)
         return stamp
 
+    def is_directory(self) -> bool:
+        return bool(self._retrying(lambda: self._call("isdir", self._path)))
+
     def children(self) -> list[str]:
         """List the names directly below this URL."""
         self._filesystem.invalidate_cache()
         found = self._retrying(lambda: self._call("ls", self._path, detail=False))
-        return [name.rstrip("/").rpartition("/")[2] for name in found]
+        # A bucket may list the marker of a directory within that directory.
+        below = (name.rstrip("/") for name in found if name.rstrip("/") != self._path.rstrip("/"))
+        return [name.rpartition("/")[2] for name in below]
 
     def glob(self) -> list[str]:
         """List the URLs that match this one, taken as a pattern."""

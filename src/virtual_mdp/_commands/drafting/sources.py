@@ -23,7 +23,8 @@ from ..._formats.registry import identify, scan_source
 from ..._formats.scan import FRAME, Scan, ScanRequest
 from ..._storage import suffixes
 from ..._storage.cache import open_cache
-from ..._storage.urls import is_url, path_for_config, redact
+from ..._storage.remote import RemoteFile
+from ..._storage.urls import child, is_url, path_for_config, redact
 
 _MOST_FILES_TO_LIST = 5
 
@@ -103,17 +104,32 @@ def _sources_at(pattern: str) -> Iterator[str]:
     if not matches:
         raise ConfigError(f"Nothing is at {redact(pattern)}.", "Correct the path.")
     for match in matches:
-        yield from _sources_below(match) if os.path.isdir(match) and not is_store(match) else [match]
+        if is_url(match):
+            yield from _sources_at_url(match)
+        else:
+            yield from _sources_below(match) if os.path.isdir(match) and not is_store(match) else [match]
+
+
+def _is_passed_over(name: str) -> bool:
+    return name.startswith(".") or name.endswith((".idx", suffixes.BUILDS)) or is_yaml(name)
+
+
+def _sources_at_url(url: str) -> Iterator[str]:
+    """A bucket has directories. A web server's pages of links are not taken for any."""
+    file = RemoteFile(url, {})
+    is_no_directory = url.startswith("http") or "::" in url or url.lower().endswith(suffixes.SINGLE_FILES)
+    if is_no_directory or not file.is_directory() or is_store(url):
+        yield url
+        return
+    for name in sorted(file.children()):
+        if name and not _is_passed_over(name):
+            yield from _sources_at_url(child(url, name))
 
 
 def _sources_below(directory: str) -> Iterator[str]:
     """This passes over hidden files, configs, builds, cfgrib's index files and linked directories."""
     for entry in sorted(os.scandir(directory), key=lambda entry: entry.name):
-        if (
-            entry.name.startswith(".")
-            or entry.name.endswith((".idx", suffixes.BUILDS))
-            or is_yaml(entry.name)
-        ):
+        if _is_passed_over(entry.name):
             continue
         if entry.is_file() or (entry.is_dir() and is_store(entry.path)):
             yield entry.path
