@@ -209,7 +209,11 @@ def _plan_without_categories(
         splits = _splits(coords)
         coords = coords.drop_vars(["splits", "split_name", "split_part"])
     unlabelled = {dim: np.arange(size) for dim, size in sizes.items() if dim not in coords.variables}
-    coords = coords.assign_coords(unlabelled).drop_encoding()
+    coords = coords.assign_coords(unlabelled).copy()
+    # Before xarray 2025.12, `drop_encoding` reads all the values.
+    coords.encoding = {}
+    for variable in coords.variables.values():
+        variable.encoding = {}
     coords.attrs = {key: value for key, value in coords.attrs.items() if key != NOTES_ATTRIBUTE}
     if notes:
         grid_axes = tuple(notes.grid_axes)
