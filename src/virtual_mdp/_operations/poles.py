@@ -10,7 +10,7 @@ from .._plan.features import GRID, Feature
 from .._plan.plan import Plan
 from .._plan.weighted_run import weighted_feature
 from .._plan.weights import Weights
-from .turning import partner_of
+from .turning import partner_of, turning_weights
 
 # In degrees: the latitude from which it counts, and the angle between two norths that is worth mending.
 _NEAR_A_POLE, _ANOTHER_NORTH = 80, 2
@@ -37,15 +37,11 @@ def with_vectors_mended(result: Plan, source: Plan, weights: Weights, key: str) 
 
     # Each of those terms becomes a further point of the source, which holds its vector turned.
     count, cutter = source.grid.size, Cutter(GRID)
-    columns = np.concatenate([np.arange(count), points[terms]])[:, None] + [0, count]
     angles = np.concatenate([np.zeros(count), np.radians(turns[terms], dtype=float)])
-    turning = {
-        axis: Weights.of(GRID, columns, np.stack([np.cos(angles), sign * np.sin(angles)], -1), [count] * 2)
-        for axis, sign in (("x", 1), ("y", -1))
-    }
+    turning = turning_weights(np.concatenate([np.arange(count), points[terms]]), angles, count)
     points = points.astype(np.int64)
     points[terms] = count + np.arange(len(terms))
-    of_turned = Weights.of_means(GRID, weights.matrix.indptr, points, weights.matrix.data, len(columns))
+    of_turned = Weights.of_means(GRID, weights.matrix.indptr, points, weights.matrix.data, len(angles))
     of_turned = replace(of_turned, reduction=weights.reduction)
 
     def mended(name: str, feature: Feature) -> Feature:

@@ -127,14 +127,20 @@ class _Turning:
 
     @cached_property
     def _weights(self) -> dict[str, Weights]:
-        """By the axis of a half, the weights of that half itself and of the other one."""
         count = self._plan.grid.size
-        sines = np.sin(self._angles) * (1 if self._frame == "earth" else -1)
-        columns = np.arange(count)[:, None] + [0, count]
-        return {
-            axis: Weights.of(GRID, columns, np.stack([np.cos(self._angles), sign * sines], -1), [count] * 2)
-            for axis, sign in (("x", 1), ("y", -1))
-        }
+        return turning_weights(np.arange(count), self._angles * (1 if self._frame == "earth" else -1), count)
+
+
+def turning_weights(points: Array, angles: Array, count: int) -> dict[str, Weights]:
+    """Turn the vectors at some of a grid's `count` points clockwise, by an angle in radians for each.
+
+    Return, by the axis of a half, the weights of that half itself and of the other one.
+    """
+    columns = points[:, None] + [0, count]
+    return {
+        axis: Weights.of(GRID, columns, np.stack([np.cos(angles), sign * np.sin(angles)], -1), [count] * 2)
+        for axis, sign in (("x", 1), ("y", -1))
+    }
 
 
 def partner_of(plan: Plan, category: Category, feature: Feature, key: str) -> Feature:
