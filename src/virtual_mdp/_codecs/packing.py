@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 from .._core.arrays import Array
 from .._core.type_aliases import JsonObject
 
-_MISSING_ATTRIBUTES = ("_FillValue", "missing_value")
-ATTRIBUTES = (*_MISSING_ATTRIBUTES, "scale_factor", "add_offset", "_Unsigned")
+MISSING_ATTRIBUTES = ("_FillValue", "missing_value")
+ATTRIBUTES = (*MISSING_ATTRIBUTES, "scale_factor", "add_offset", "_Unsigned")
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Packing:
 
 def _missing_values(attrs: JsonObject, stored: np.dtype[Any], seen_as: np.dtype[Any]) -> tuple[float, ...]:
     values = [
-        value for key in _MISSING_ATTRIBUTES if attrs.get(key) is not None for value in np.ravel(attrs[key])
+        value for key in MISSING_ATTRIBUTES if attrs.get(key) is not None for value in np.ravel(attrs[key])
     ]
     if seen_as != stored:
         values = [np.asarray(value).astype(seen_as)[()] for value in values]

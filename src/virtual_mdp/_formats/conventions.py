@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .._codecs.packing import Packing
+from .._codecs.packing import MISSING_ATTRIBUTES, Packing
 from .._core import times
 from .._core.arrays import Array
 from .._core.warning_filters import quiet_libraries
@@ -16,7 +16,6 @@ UNDECODED_UNITS = "undecoded_units"
 _ICON_UNITS = "day as %Y%m%d.%f"
 _TEXT_OF_A_DATE = re.compile(r"\d{4}-\d\d-\d\d([_T ]\d\d[:_]\d\d([:_]\d\d)?)?Z?")
 _ROUND_SECONDS = (86400, 3600, 1800, 900, 600, 300, 60, 1)
-_MISSING = ("_FillValue", "missing_value")
 _STANDARD_CALENDARS = (None, "standard", "gregorian", "proleptic_gregorian")
 
 
@@ -60,7 +59,7 @@ def with_round_times(stored: xr.Variable) -> xr.Variable:
     if length is None or {"scale_factor", "add_offset"} & stored.attrs.keys():
         return stored
     values, seconds_in_unit = stored.values, length[0] / np.timedelta64(1, "s")
-    missing = [stored.attrs[key] for key in _MISSING if key in stored.attrs]
+    missing = [stored.attrs[key] for key in MISSING_ATTRIBUTES if key in stored.attrs]
     if not np.isfinite(values).all() or any(np.isin(values, numbers).any() for numbers in missing):
         return stored
     seconds, errors = (part.astype(float) * seconds_in_unit for part in (values, abs(np.spacing(values)) / 2))
@@ -69,7 +68,7 @@ def with_round_times(stored: xr.Variable) -> xr.Variable:
         if (np.abs(rounded - seconds) <= errors).all():
             if np.array_equal(rounded, seconds) or np.unique(rounded).size < np.unique(seconds).size:
                 break
-            attrs = {key: value for key, value in stored.attrs.items() if key not in _MISSING}
+            attrs = {key: value for key, value in stored.attrs.items() if key not in MISSING_ATTRIBUTES}
             if not since:
                 return xr.Variable(stored.dims, rounded / seconds_in_unit, attrs)
             attrs["units"] = f"seconds since {reference}"
