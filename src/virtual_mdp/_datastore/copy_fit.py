@@ -87,10 +87,6 @@ def _meaning(value: object) -> object:
     return text.lower()
 
 
-def _meanings(values: YamlMapping) -> dict[str, object]:
-    return {key: _meaning(value) for key, value in values.items()}
-
-
 def _ends(bounds: object) -> list[object]:
     return [_meaning(lookup(bounds, end)) for end in ("start", "end")]
 
