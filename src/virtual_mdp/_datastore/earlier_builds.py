@@ -26,7 +26,6 @@ from .._direct.cropping import crop
 from .._direct.parsed_config import parse
 from .._direct.scanning import Scanner
 from .._direct.source_files import FoundFile
-from .._evidence.outline import all_features
 from .._formats.default_fill import default_fill
 from .._formats.file_series import FileList, FileSeries
 from .._formats.mdp_dataset import open_mdp_dataset
@@ -36,7 +35,6 @@ from .._plan.features import GRID
 from .._plan.geography import is_in_radians
 from .._plan.plan import Plan
 from .._plan.stored_arrays import ChunkedArray
-from .._plan.stored_run import stored_runs
 from .._storage.atomic import write_file
 from .._storage.cache import open_cache
 from .._storage.kerchunk_store import ReferenceStore
@@ -45,7 +43,7 @@ from .._storage.urls import is_url
 from .build_directory import DATASET, INDEX, Build, stale
 from .earlier_grib import grib_faults, grib_series, may_be_displaced
 from .interiors import interior_config, interior_plan
-from .unwritten_values import doubtful_series, holds_default_fill, refusing_default_fill
+from .unwritten_values import doubtful_series, file_series_of, holds_default_fill, refusing_default_fill
 
 #: What `vmdp build` adds to the manifest of a build that it has found right.
 FOUND_RIGHT = {"found_right_by": "0.2"}
@@ -259,14 +257,9 @@ def _misplaced_points(built: Plan, rescanned: Plan) -> Iterator[str]:
                 yield f"its values lie at the wrong {name}"
 
 
-def _series_of(plan: Plan) -> list[FileSeries]:
-    sources = dict.fromkeys(run.source for run in stored_runs(all_features(plan)))
-    return [source for source in sources if isinstance(source, FileSeries)]
-
-
 def _misdecoded(built: Plan, rescanned: Plan, lists: Mapping[str, FileList]) -> Iterator[str]:
-    known = {(series.files.index.name, series.variable): series for series in _series_of(built)}
-    for series in _series_of(rescanned):
+    known = {(series.files.index.name, series.variable): series for series in file_series_of(built)}
+    for series in file_series_of(rescanned):
         listed = lists[series.files.index.name]
         # The build names no series for a stored feature, but has its index all the same.
         unnamed = FileSeries(listed, listed.index.with_name(series.index.name), series.variable, series.dims)

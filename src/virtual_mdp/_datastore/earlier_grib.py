@@ -9,12 +9,11 @@ from .._evidence.outline import all_features
 from .._formats.file_series import FileSeries
 from .._operations.label_arrays import nearly_same
 from .._plan.plan import Plan
-from .._plan.stored_run import stored_runs
+from .unwritten_values import file_series_of
 
 
 def grib_series(plan: Plan) -> list[FileSeries]:
-    sources = dict.fromkeys(run.source for run in stored_runs(all_features(plan)))
-    series = (source for source in sources if isinstance(source, FileSeries))
+    series = file_series_of(plan)
     return [one for one in series if any(layout["format"] == "grib" for layout in one.layouts())]
 
 

@@ -26,10 +26,14 @@ from .._statistics.moments import MAX, MIN
 from .._statistics.passes import unbroken_steps
 
 
+def file_series_of(plan: Plan) -> list[FileSeries]:
+    sources = dict.fromkeys(run.source for run in stored_runs(all_features(plan)))
+    return [source for source in sources if isinstance(source, FileSeries)]
+
+
 def doubtful_series(plan: Plan) -> list[FileSeries]:
     """List the variables that would give the default fill value as data, if they held it."""
-    sources = dict.fromkeys(run.source for run in stored_runs(all_features(plan)))
-    return [source for source in sources if isinstance(source, FileSeries) and source.unmasked_spans()]
+    return [series for series in file_series_of(plan) if series.unmasked_spans()]
 
 
 def series_to_mask(plan: Plan, survey: Survey) -> set[SeriesName]:
