@@ -46,7 +46,9 @@ def test_globs_find_each_file_once_under_its_plainest_name(tmp_path, path, expec
 
 
 @pytest.mark.parametrize("pattern", ["**/*.nc", "*/?.nc", "a/**/b/*", "[ab]/*.nc", "**/.*.nc", "*/*/*/*.nc"])
-def test_without_symlinks_globs_are_pythons(tmp_path, pattern):
+def test_without_symlinks_globs_are_pythons(tmp_path, monkeypatch, pattern):
     directory = tmp_path / "run [2]"
     touch(directory, "x.nc", "a/y.nc", "a/.z.nc", "a/b/x.nc", "a/c/b/x.nc", "b/yy.nc", ".hidden/x.nc")
+    # A relative pattern is tried in the working directory too, where the benchmarks leave NetCDF files.
+    monkeypatch.chdir(directory)
     assert matches(directory, pattern) == sorted(glob.glob(pattern, root_dir=directory, recursive=True))
