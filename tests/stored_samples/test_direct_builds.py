@@ -78,7 +78,7 @@ def test_a_right_build_stays_fresh(sample, name):
 
 
 def test_an_archive_too_large_to_read_on_opening_gives_no_wrong_value(tmp_path, monkeypatch):
-    monkeypatch.setattr(earlier_builds, "_MOST_BYTES_TO_READ", 0)
+    monkeypatch.setattr(earlier_builds, "_MOST_VALUES_TO_READ", 0)
     unpack("v2-direct", tmp_path)
     with pytest.raises(VirtualMDPError, match=r"stale.*never written"):
         open_dataset(tmp_path / "floats.yaml")
@@ -91,6 +91,28 @@ def test_an_archive_too_large_to_read_on_opening_gives_no_wrong_value(tmp_path, 
             found.state[step].load()
         assert "never written" in vmdp("verify", config, status=1)
         assert direct(config).state[step].isnull().sum() == 5
+
+
+@pytest.mark.parametrize("most_values", [0, 2**26])
+def test_what_a_file_says_of_its_values_is_heeded(tmp_path, monkeypatch, most_values):
+    monkeypatch.setattr(earlier_builds, "_MOST_VALUES_TO_READ", most_values)
+    unpack("v2-conventions", tmp_path)
+    for name, fault in {"invalid": "invalid", "meanings": "maximum", "times": "not rounded"}.items():
+        with pytest.raises(VirtualMDPError, match=rf"(?s)stale.*{fault}.*vmdp build"):
+            open_dataset(tmp_path / f"{name}.yaml").load()
+    assert direct(tmp_path / "invalid.yaml").state.isnull().sum() == 1
+    assert (np.diff(direct(tmp_path / "times.yaml").time) == np.timedelta64(1, "h")).all()
+    assert abs(open_dataset(tmp_path / "valid.yaml").state - 280).max() < 50
+    assert "up to date" in vmdp("build", tmp_path / "valid.yaml")
+
+
+def test_an_archive_too_large_to_scan_on_opening_is_checked_by_a_build(tmp_path, monkeypatch):
+    monkeypatch.setattr(earlier_builds, "_MOST_FILES_TO_SCAN", 0)
+    config = unpack("v2-direct", tmp_path) / "whole.yaml"
+    with pytest.raises(VirtualMDPError, match=r"(?s)too large to check.*vmdp build"):
+        open_dataset(config)
+    assert "up to date" in vmdp("build", config)
+    assert abs(open_dataset(config).state - 280).max() < 50
 
 
 def test_a_model_keeps_the_points_of_a_ring_that_was_migrated(tmp_path):

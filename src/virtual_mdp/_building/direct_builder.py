@@ -18,7 +18,6 @@ from .._datastore.build_directory import DATASET, INDEX, LEDGER, Build, usable_b
 from .._datastore.datastore import Datastore
 from .._datastore.direct_opening import code_of, expanded_paths, made_from, open_direct
 from .._datastore.earlier_builds import FOUND_RIGHT, is_in_doubt, keep_earlier_points
-from .._datastore.earlier_grib import grib_faults
 from .._datastore.interiors import files_by_input, interior_config, interior_plan
 from .._datastore.manifest import BuildContent, StoredEntry, Surroundings
 from .._datastore.stored_features import with_stored
@@ -66,7 +65,7 @@ class DirectBuilder(Builder):
         return True
 
     def open(self) -> Datastore:
-        return open_direct(self._config)
+        return open_direct(self._config, self._scanner)
 
     def open_if_current(self) -> Datastore | None:
         datastore = self.open()
@@ -78,17 +77,15 @@ class DirectBuilder(Builder):
             return None
         # The statistics are of the grid before cropping, so the ledger covers all of that.
         measured = read_runs(datastore.plan, self._config, build.directory / INDEX, uncropped=True)
-        renewed = self._findings_on_earlier(build, measured) if is_in_doubt(build) else {}
+        renewed = self._findings_on_earlier(build) if is_in_doubt(build) else {}
         if renewed is None or not self._confirm(build, all_features(measured), renewed):
             return None
         return self.open() if renewed else datastore
 
-    def _findings_on_earlier(self, build: Build, built: Plan) -> dict[str, object] | None:
+    def _findings_on_earlier(self, build: Build) -> dict[str, object] | None:
         """Scan for what a build of 0.1 lacks. Return its new manifest entries, or None if it is wrong."""
         with tempfile.TemporaryDirectory(prefix="vmdp-") as directory:
             whole = assemble(self._config, self._parsed, self._files, self._scanner, Path(directory))
-            if any(grib_faults(built, whole)):
-                return None
             if series_to_mask(whole, self._survey(all_features(whole), build)):
                 return None
         return {**FOUND_RIGHT, "kinds": kind_records(whole)}

@@ -11,13 +11,13 @@ from .._core.errors import DataError, MissingBaseError, StaleBuildError, listing
 from .._core.progress import progress_bar
 from .._core.text import command_text
 from .._datastore.datastore import Datastore
+from .._datastore.earlier_builds import check_all_values
 from .._datastore.resolve import open_datastore
 from .._evidence.outline import all_features
 from .._plan.plan import Plan
 from .._plan.stored_run import stored_runs
 from .._reading.damage import Damage, Depth, Inspection
 from .._reading.reader import Reader
-from .earlier_faults import fault_report
 from .statistics_notes import absence_lines
 
 _MOST_LINES = 50
@@ -44,6 +44,9 @@ def verify(given: str, deep: bool) -> Verdict:
         without_checksums = [build for build in builds if build.ledger is None]
         built_at = min((build.manifest["started_ns"] for build in without_checksums), default=None)
         lines, count = _inspect(datastore.plan, "values" if deep else "headers", built_at)
+        if not lines:
+            for member in datastore.family():
+                check_all_values(member)
         outdated = [] if lines else _outdated_statistics(datastore, deep, built_at)
     except (DataError, MissingBaseError, StaleBuildError) as error:
         return Verdict(str(error), False)
@@ -52,8 +55,6 @@ def verify(given: str, deep: bool) -> Verdict:
         return Verdict("\n".join([f"{datastore.name} is damaged:", *_shortened(lines), remedy]), False)
     if outdated:
         return Verdict("\n".join(outdated), False)
-    if faults := [text for member in datastore.family() for text in fault_report(member)]:
-        return Verdict("\n".join(faults), False)
     has_checksums = all(run.guards for run in stored_runs(all_features(datastore.plan)))
     notes = [
         f"The build of {build.config} has no checksums, so a changed chunk may go unnoticed. "

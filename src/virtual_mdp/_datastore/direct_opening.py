@@ -8,6 +8,7 @@ from .._core.digests import digest
 from .._core.errors import DataError, StaleBuildError
 from .._core.function_lookup import code_digest, running_code
 from .._direct.run_index import read_runs
+from .._direct.scanning import Scanner
 from .._evidence.guards import guard_plan
 from .._formats.mdp_dataset import open_mdp_dataset
 from .._plan.kinds.records import with_recorded_kinds
@@ -52,7 +53,7 @@ def expanded_paths(config: MdpConfig) -> dict[str, str]:
     }
 
 
-def _plan_of(config: MdpConfig, build: Build) -> Plan:
+def _plan_of(config: MdpConfig, build: Build, scanner: Scanner | None) -> Plan:
     dataset = open_mdp_dataset(DirectoryStore(str(build.directory / DATASET), {}))
     if dataset.fingerprint != build.manifest["checksum"]:
         raise DataError(f"{build.directory / DATASET} was altered")
@@ -64,17 +65,17 @@ def _plan_of(config: MdpConfig, build: Build) -> Plan:
         recorded = build.manifest.get("expanded_paths", {})
         if any(recorded.get(text, path) != path for text, path in expanded_paths(config).items()):
             raise stale(config.path, "an environment variable in an input's path changed")
-    plan = checked_plan(config, build, plan)
+    plan = checked_plan(config, build, plan, scanner)
     if build.ledger:
         plan = guard_plan(plan, build.ledger)
         refuse_if_built_from_lost_chunks(config.path, build, plan)
     return with_stored(plan, open_stored(build.root, build.manifest["stored"], build.ledger))
 
 
-def open_direct(config: MdpConfig) -> Datastore:
-    """Raises BuildNeededError unless the config has a build that fits it."""
+def open_direct(config: MdpConfig, scanner: Scanner | None = None) -> Datastore:
+    """Raises BuildNeededError unless the config has a build that fits it. See `checked_plan` on `scanner`."""
     try:
-        return _open(config)
+        return _open(config, scanner)
     except StaleBuildError as error:
         if copy := copy_beside(config):
             other_way = f"To open {copy} instead, whose numbers may differ, delete {config.build_path}."
@@ -82,10 +83,10 @@ def open_direct(config: MdpConfig) -> Datastore:
         raise
 
 
-def _open(config: MdpConfig) -> Datastore:
+def _open(config: MdpConfig, scanner: Scanner | None) -> Datastore:
     build = fresh_build(config.build_path, config.path, made_from(config), "its references and statistics")
     try:
-        plan = _plan_of(config, build)
+        plan = _plan_of(config, build, scanner)
     except (DataError, ValueError, KeyError) as error:
         raise damaged(config.path, error) from error
     fingerprint = build.manifest["fingerprint"]

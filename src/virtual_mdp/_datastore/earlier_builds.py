@@ -1,12 +1,13 @@
 """The rules for builds of version 0.1, which have format 1 or 2 and may hold wrong numbers.
 
-A config tells whether its build can be among those. If so, its sources are scanned again and the results
-are compared, so that a build that is right stays in use. `vmdp build` replaces a wrong one, and marks a
-right one, which is then spared all this.
+Opening compares such a direct build with a new scan of its own files, so that one that is right stays in
+use. `vmdp build` replaces a wrong one, and marks a right one, which is then spared all this.
 """
 
 import contextlib
 import io
+import math
+import re
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
@@ -18,7 +19,7 @@ import numpy as np
 from .._config.mdp_config import MdpConfig, lookup, section
 from .._config.schema import as_list
 from .._core import times
-from .._core.errors import DataError, VirtualMDPError, VirtualMDPWarning, listing
+from .._core.errors import DataError, StaleBuildError, VirtualMDPError, VirtualMDPWarning, listing
 from .._core.function_lookup import MDP_FUNCTIONS
 from .._core.tasks import open_runner
 from .._direct.assemble import assemble, file_list
@@ -26,6 +27,7 @@ from .._direct.cropping import crop
 from .._direct.parsed_config import parse
 from .._direct.scanning import Scanner
 from .._direct.source_files import FoundFile
+from .._evidence.outline import all_features
 from .._formats.default_fill import default_fill
 from .._formats.file_series import FileList, FileSeries
 from .._formats.mdp_dataset import open_mdp_dataset
@@ -39,9 +41,8 @@ from .._storage.atomic import write_file
 from .._storage.cache import open_cache
 from .._storage.kerchunk_store import ReferenceStore
 from .._storage.stores import DirectoryStore
-from .._storage.urls import is_url
 from .build_directory import DATASET, INDEX, Build, stale
-from .earlier_grib import grib_faults, grib_series, may_be_displaced
+from .datastore import Datastore
 from .interiors import interior_config, interior_plan
 from .unwritten_values import doubtful_series, file_series_of, holds_default_fill, refusing_default_fill
 
@@ -49,10 +50,12 @@ from .unwritten_values import doubtful_series, file_series_of, holds_default_fil
 FOUND_RIGHT = {"found_right_by": "0.2"}
 #: The file, in `<name>.vmdp/`, in which `vmdp build` leaves the points of a ring that it replaces.
 EARLIER_POINTS = "points-of-0.1.npy"
-UNWRITTEN_VALUES = "NetCDF values that were never written were read as data"
+UNWRITTEN_VALUES = "values that are invalid or were never written were read as data"
 
-# Opening reads source files of this size in all. Those of a larger archive are checked as they are read.
-_MOST_BYTES_TO_READ = 2**26
+# Opening scans no more than this. A larger archive is left to `vmdp build`, which shows its progress.
+_MOST_FILES_TO_SCAN, _MOST_GRIB_BYTES_TO_SCAN = 1000, 2**30
+# Opening looks for unwritten or invalid values among this many. More are checked as they are read.
+_MOST_VALUES_TO_READ = 2**26
 # A single default fill value among floats lifts a standard deviation above this.
 _LARGEST_TRUE_STATISTIC = 1e30
 
@@ -61,25 +64,54 @@ def is_in_doubt(build: Build) -> bool:
     return build.is_of_version_0_1 and not build.records(FOUND_RIGHT)
 
 
-def checked_plan(config: MdpConfig, build: Build, plan: Plan) -> Plan:
-    """Raise StaleBuildError for a direct build that shows to be wrong. Else return the Plan to read it by."""
+def checked_plan(config: MdpConfig, build: Build, plan: Plan, scanner: Scanner | None = None) -> Plan:
+    """Raise StaleBuildError for a direct build that shows to be wrong. Else return the Plan to read it by.
+
+    `vmdp build` gives its `scanner`, and then no archive is too large.
+    """
     if not is_in_doubt(build):
         return plan
-    lists = {name: file_list(config, name, build.directory / INDEX) for name in config.document["inputs"]}
-    _refuse(config, _faults_by_rescanning(config, build, plan, lists))
     if build.ledger is None:
         _refuse(config, radians_taken_for_degrees(plan, config.document))
     _refuse(config, _unwritten_coordinates(plan))
-    if _has_absurd_statistics(plan):
-        _refuse(config, [UNWRITTEN_VALUES])
-    if not (doubtful := doubtful_series(plan)):
+    lists = {name: file_list(config, name, build.directory / INDEX) for name in config.document["inputs"]}
+    selections = _doubtful_selections(config, build, plan)
+    # Stored features do without their sources, and a read names any other file that is gone.
+    if not (selections or _are_all_there(lists)):
+        _refuse(config, [UNWRITTEN_VALUES] if _has_absurd_statistics(plan) else [])
         return plan
-    if _are_quick_to_read({series.files for series in doubtful}):
-        # Stored features do without their sources, and a read names any damage.
-        with contextlib.suppress(DataError):
-            _refuse(config, [UNWRITTEN_VALUES] if holds_default_fill(plan) else [])
-            return plan
-    return refusing_default_fill(plan)
+    if scanner is None and not _is_quick_to_scan(plan, lists):
+        raise _unchecked(config)
+    with contextlib.ExitStack() as stack:
+        try:
+            whole, rescanned = stack.enter_context(_rescanned(config, lists, scanner))
+            faults = _other_labels(plan, rescanned, selections) or list(
+                _misread(plan, rescanned, lists, is_format_1=build.ledger is None)
+            )
+        except VirtualMDPError as error:
+            faults = [*selections, error.finding]
+        _refuse(config, faults)
+        _refuse(config, [UNWRITTEN_VALUES] if _has_absurd_statistics(plan) else [])
+        if _count_of_values(whole) <= _MOST_VALUES_TO_READ:
+            # A read names any damage.
+            with contextlib.suppress(DataError):
+                _refuse(config, [UNWRITTEN_VALUES] if holds_default_fill(whole) else [])
+                return plan
+        if scanner is None and build.manifest["stored"] and doubtful_series(whole):
+            raise _unchecked(config)
+        return refusing_default_fill(plan, whole)
+
+
+def check_all_values(datastore: Datastore) -> None:
+    """Read the values that opening has left to be checked by reads, and raise if any is unwritten."""
+    config, build = datastore.config, datastore.build
+    if isinstance(config, MdpConfig) and build and is_in_doubt(build) and holds_default_fill(datastore.plan):
+        _refuse(config, [UNWRITTEN_VALUES])
+
+
+def _unchecked(config: MdpConfig) -> StaleBuildError:
+    cause = "virtual-mdp 0.1 misread some archives, and this one is too large to check on opening"
+    return stale(config.path, f"{cause}. A build checks it once, and keeps it if it is right")
 
 
 def _refuse(config: MdpConfig, faults: list[str]) -> None:
@@ -131,42 +163,18 @@ def _has_absurd_statistics(plan: Plan) -> bool:
     return any((np.abs(variable.values) > _LARGEST_TRUE_STATISTIC).any() for variable in statistics)
 
 
-def _are_quick_to_read(lists: set[FileList]) -> bool:
-    files = [file for listed in lists for file in listed.records]
-    return sum(file.size for file in files) <= _MOST_BYTES_TO_READ and not any(
-        is_url(file.path) for file in files
-    )
+def _count_of_values(plan: Plan) -> int:
+    return sum(math.prod(map(plan.size, feature.dims)) for feature in all_features(plan))
 
 
 # What a new scan shows
 
 
-def _faults_by_rescanning(
-    config: MdpConfig, build: Build, plan: Plan, lists: Mapping[str, FileList]
-) -> list[str]:
-    selections = _doubtful_selections(config, build, plan)
-    # Stored features do without their sources, and nothing more can be told of how those were decoded.
-    doubts_decoding = build.ledger is None and _are_all_there(lists)
-    # A larger archive is compared by `vmdp build`.
-    grib = grib_series(plan)
-    is_worth_a_scan = any(map(may_be_displaced, grib)) or _are_quick_to_read(
-        {series.files for series in grib}
-    )
-    doubts_grib = bool(grib) and is_worth_a_scan and _are_all_there(lists)
-    if not (selections or doubts_decoding or doubts_grib):
-        return []
-    try:
-        with _rescanned(config, lists) as rescanned:
-            if selections and not _has_the_labels_of(plan, rescanned):
-                return selections
-            if doubts_grib and (faults := list(grib_faults(plan, rescanned))):
-                return faults
-            if not doubts_decoding:
-                return []
-            by_index = {listed.index.name: listed for listed in lists.values()}
-            return [*_misplaced_points(plan, rescanned), *_misdecoded(plan, rescanned, by_index)]
-    except VirtualMDPError as error:
-        return [*selections, error.finding]
+def _is_quick_to_scan(plan: Plan, lists: Mapping[str, FileList]) -> bool:
+    """A scan reads the headers of other formats, but all of a GRIB file."""
+    grib_lists = {series.files for series in file_series_of(plan) if series.layouts()[0]["format"] == "grib"}
+    grib_bytes = sum(file.size for listed in grib_lists for file in listed.records)
+    return sum(map(len, lists.values())) <= _MOST_FILES_TO_SCAN and grib_bytes <= _MOST_GRIB_BYTES_TO_SCAN
 
 
 def _doubtful_selections(config: MdpConfig, build: Build, plan: Plan) -> list[str]:
@@ -208,8 +216,10 @@ def _doubtful_selections(config: MdpConfig, build: Build, plan: Plan) -> list[st
 
 
 @contextlib.contextmanager
-def _rescanned(config: MdpConfig, lists: Mapping[str, FileList]) -> Iterator[Plan]:
-    """Give the Plan that today's rules make of the build's own files. Its index is temporary."""
+def _rescanned(
+    config: MdpConfig, lists: Mapping[str, FileList], scanner: Scanner | None
+) -> Iterator[tuple[Plan, Plan]]:
+    """Give the Plan that today's rules make of the build's own files, before and after any cropping."""
     files = {
         name: [FoundFile(listed.location(number), listed[number]) for number in range(len(listed))]
         for name, listed in lists.items()
@@ -220,23 +230,28 @@ def _rescanned(config: MdpConfig, lists: Mapping[str, FileList]) -> Iterator[Pla
         open_cache(Path(directory)) as cache,
         warnings.catch_warnings(action="ignore", category=VirtualMDPWarning),
     ):
-        parsed, scanner = parse(config), Scanner(cache, runner, shows_progress=False)
-        plan = assemble(config, parsed, files, scanner, Path(directory, INDEX))
+        parsed, scanner = parse(config), scanner or Scanner(cache, runner, shows_progress=False)
+        whole = plan = assemble(config, parsed, files, scanner, Path(directory, INDEX))
         if interior := interior_config(config, parsed):
-            plan = crop(plan, interior_plan(interior, scanner), parsed.output.domain_cropping).plan
-        yield plan
+            plan = crop(whole, interior_plan(interior, scanner), parsed.output.domain_cropping).plan
+        yield whole, plan
 
 
-def _has_the_labels_of(built: Plan, rescanned: Plan) -> bool:
+def _other_labels(built: Plan, rescanned: Plan, selections: list[str]) -> list[str]:
     """Time steps may have been appended to a source since."""
-    feature_dims = [category.feature_dim for category in built.categories.values()]
-    for dim in (*built.dims, *feature_dims):
-        if dim not in rescanned.coords:
-            return False
-        then, now = built.coords[dim], rescanned.coords[dim]
-        if not same_labels(then, now[: then.size] if dim == built.time_dim else now):
-            return False
-    return True
+    if _feature_names(built) != _feature_names(rescanned):
+        return selections or ["its features have other names, as where levels were cut to whole hectopascals"]
+    for dim in built.dims:
+        then, now = built.coords[dim], rescanned.coords.get(dim)
+        if now is None or not same_labels(then, now[: then.size] if dim == built.time_dim else now):
+            return selections or [f"its {dim} labels are not exactly those of its files"]
+    return []
+
+
+def _feature_names(plan: Plan) -> list[str]:
+    """A level such as 0.9949999999999999 was ugly, but right."""
+    names = (feature.name for feature in all_features(plan))
+    return [re.sub(r"\d+\.\d+", lambda number: f"{float(number[0]):.6g}", name) for name in names]
 
 
 def _are_all_there(lists: Mapping[str, FileList]) -> bool:
@@ -249,27 +264,27 @@ def _are_all_there(lists: Mapping[str, FileList]) -> bool:
     return True
 
 
-def _misplaced_points(built: Plan, rescanned: Plan) -> Iterator[str]:
-    if built.grid.size == rescanned.grid.size:
-        for name in set(built.grid.lat_lon or ()) & set(rescanned.grid.identifying):
-            found = built.coords.variables[name]
-            if found.ndim == 1 and not nearly_same(found, rescanned.coords.variables[name]):
-                yield f"its values lie at the wrong {name}"
-
-
-def _misdecoded(built: Plan, rescanned: Plan, lists: Mapping[str, FileList]) -> Iterator[str]:
-    known = {(series.files.index.name, series.variable): series for series in file_series_of(built)}
+def _misread(built: Plan, rescanned: Plan, lists: Mapping[str, FileList], is_format_1: bool) -> Iterator[str]:
+    for name in set(built.grid.lat_lon or ()) & set(rescanned.grid.identifying):
+        found = built.coords.variables[name]
+        if found.ndim == 1 and not nearly_same(found, rescanned.coords.variables[name]):
+            yield f"its values lie at the wrong {name}"
+    known = {series.name: series for series in file_series_of(built)}
+    by_index = {listed.index.name: listed for listed in lists.values()}
     for series in file_series_of(rescanned):
-        listed = lists[series.files.index.name]
-        # The build names no series for a stored feature, but has its index all the same.
+        listed = by_index[series.files.index.name]
+        # Format 1 names no series for a stored feature, but has its index all the same.
         unnamed = FileSeries(listed, listed.index.with_name(series.index.name), series.variable, series.dims)
-        earlier = known.get((listed.index.name, series.variable), unnamed)
+        earlier = known.get(series.name, unnamed)
         arrays = dict(earlier.arrays()) if earlier.index.exists() else {}
-        for number, array in series.arrays():
+        members = list(series.arrays())
+        if len({array.name for _, array in members}) < len(members):
+            yield "fields of one time were read from the wrong run of a GRIB file"
+        for number, array in dict(members).items():
             source = listed.open(number).source
-            if isinstance(source, ReferenceStore) and source.generates_references:
+            if isinstance(source, ReferenceStore) and source.generates_references and is_format_1:
                 yield f"{array.name.shown}: its generated references were read as fill values"
-            elif number in arrays and (fault := _difference(arrays[number], array)):
+            elif is_format_1 and number in arrays and (fault := _difference(arrays[number], array)):
                 yield f"{array.name.shown}: {fault}"
 
 

@@ -4,12 +4,13 @@ Only those are masked. The others keep their dtype and the quickest way to be re
 to their chunks.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from .._codecs.packing import Packing
 from .._core.arrays import Array
 from .._evidence.outline import all_features
 from .._evidence.survey import Survey
@@ -33,7 +34,7 @@ def file_series_of(plan: Plan) -> list[FileSeries]:
 
 def doubtful_series(plan: Plan) -> list[FileSeries]:
     """List the variables that would give the default fill value as data, if they held it."""
-    return [series for series in file_series_of(plan) if series.unmasked_spans()]
+    return [series for series in file_series_of(plan) if series.refused or series.unmasked_spans()]
 
 
 def series_to_mask(plan: Plan, survey: Survey) -> set[SeriesName]:
@@ -60,14 +61,16 @@ def holds_default_fill(plan: Plan) -> bool:
     )
 
 
-def refusing_default_fill(plan: Plan) -> Plan:
-    """Return the Plan whose reads raise UnwrittenValueError in place of giving the default fill value."""
-    return plan.map_features(_refusal(doubtful_series(plan)))
+def refusing_default_fill(plan: Plan, rescanned: Plan) -> Plan:
+    """Make reads raise UnwrittenValueError at the values that a new scan of the same files doubts."""
+    maskings = {series.name: series.unused_maskings() for series in doubtful_series(rescanned)}
+    doubtful = {series: maskings[series.name] for series in file_series_of(plan) if series.name in maskings}
+    return plan.map_features(_refusal(doubtful))
 
 
-def _refusal(doubtful: Iterable[FileSeries]) -> Callable[[Feature], Feature]:
+def _refusal(maskings: Mapping[FileSeries, Mapping[int, Packing]]) -> Callable[[Feature], Feature]:
     refusing: dict[Source, Source] = {
-        series: replace(series, refuses_default_fill=True) for series in doubtful
+        series: replace(series, refused=by_file) for series, by_file in maskings.items()
     }
     return lambda feature: feature.map_stored(
         lambda run: replace(run, source=refusing.get(run.source, run.source))
@@ -112,7 +115,8 @@ def _steps_that_reach(
 def _holds_default_fill(reader: Reader, steps: Array) -> bool:
     if not len(steps):
         return False
-    along, refusing = reader.features[0].along, _refusal(map(_series_of, reader.features))
+    along, doubtful = reader.features[0].along, map(_series_of, reader.features)
+    refusing = _refusal({series: series.refused or series.unused_maskings() for series in doubtful})
     reader = replace(reader, features=tuple(map(refusing, reader.features)))
     try:
         for batching in batchings(reader):

@@ -90,16 +90,7 @@ def _packing_in(layout: JsonObject) -> Packing:
 
 def unused_masking(layout: JsonObject) -> Packing | None:
     """Return the packing that would mask what this layout reads as data, if there is any such number."""
-    if _MASKING in layout:
-        return Packing.from_json(layout[_MASKING]) if layout[_MASKING] else None
-    if layout.get("format") != "netcdf":
-        return None
-    fill, packing = default_fill(np.dtype(layout["dtype"])), _packing_in(layout)
-    # The layouts of version 0.1 show a `_FillValue` only if HDF5 fills with it.
-    if fill is None or layout["fill"] != layout["fill"] or {layout["fill"], fill} & {*packing.missing}:
-        return None
-    seen_as = np.array(fill, layout["dtype"]).astype(packing.stored).item()
-    return replace(packing, missing=(*packing.missing, seen_as), decoded="float64")
+    return Packing.from_json(layout[_MASKING]) if layout.get(_MASKING) else None
 
 
 def unmasked_spans(layout: JsonObject) -> list[tuple[float, float]]:

@@ -6,13 +6,14 @@ The index is loaded by the first read, so opening costs the same for any number 
 import functools
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from .._codecs.packing import Packing
 from .._core.arrays import Array
 from .._core.process import PerProcess
 from .._core.text import command_text
@@ -156,8 +157,8 @@ class FileSeries(Source):
     variable: str
     dims: tuple[str, ...]
     series_axes: tuple[int, ...] = ()
-    #: Whether a read raises where it would give NetCDF's default fill value as data.
-    refuses_default_fill: bool = False
+    #: By file: a packing that masks more than the file's own. A read raises where that would matter.
+    refused: Mapping[int, Packing] = field(default_factory=dict, repr=False)
     _loaded: PerProcess[tuple[list[str], dict[str, Array]]] = field(default_factory=PerProcess, repr=False)
 
     def write(self, members: Sequence[SeriesMember], cells: Array) -> None:
@@ -207,6 +208,12 @@ class FileSeries(Source):
         """List the spans of values that any of the files would give as data, though they mean "missing"."""
         return sorted({span for layout in self._load()[0] for span in unmasked_spans(json.loads(layout))})
 
+    def unused_maskings(self) -> Mapping[int, Packing]:
+        """Return, by file, the packing that would take those values for missing."""
+        by_layout, columns = list(map(unused_masking, self.layouts())), self._load()[1]
+        members = zip(columns["files"].tolist(), columns["layouts"].tolist(), strict=True)
+        return {file: masking for file, layout in members if (masking := by_layout[layout])}
+
     def find(self, indices: Sequence[Array]) -> tuple[Array, list[Array]]:
         columns = self._load()[1]
         if "cells" in columns:
@@ -231,7 +238,7 @@ class _Nowhere(Locator):
 
 def _hole(series: FileSeries) -> tuple[ChunkedArray, tuple[int, ...]]:
     """Return an array without any chunk, to stand in for the files that an archive lacks."""
-    array, axes = _member(replace(series, refuses_default_fill=False), 0)
+    array, axes = _member(replace(series, refused={}), 0)
     name = ArrayName(*[f"a hole in {series.variable}"] * 3)
     blank = replace(array, dtype=np.dtype(np.float32), fill=np.nan, packing=None, pins=(), growing_axis=None)
     return replace(blank, name=name, locator=_Nowhere(), whole_files=None), axes
@@ -254,7 +261,7 @@ def _member(series: FileSeries, member: int) -> tuple[ChunkedArray, tuple[int, .
     table = columns["chunks"][columns["rows"][member] :]
     shape = tuple(size for _, size in layout["sizes"])
     array = source_array(source, ScannedArray(name, shape, layout, table, tuple(pins)))
-    if series.refuses_default_fill and (masking := unused_masking(layout)):
+    if masking := series.refused.get(file_number):
         array = refusing(array, masking, series.files.config)
     axes = tuple(series.dims.index(dim) for dim, _ in layout["sizes"])
     if isinstance(source, Store) and series.series_axes and series.series_axes[0] in axes:
