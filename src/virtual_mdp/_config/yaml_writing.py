@@ -4,7 +4,7 @@ import re
 
 import yaml
 
-from .yaml_values import FLOAT, Float, Integer, Unquoted, plain
+from .yaml_values import FLOAT, Float, Integer, Unquoted
 
 
 class _Dumper(yaml.SafeDumper):
@@ -19,11 +19,10 @@ _Dumper.add_implicit_resolver(
 
 
 def _represent_number(dumper: _Dumper, number: Integer | Float) -> yaml.Node:
-    # A spelling such as 0850 can only be a name, and has to survive as one.
-    value = plain(number)
-    return dumper.represent_data(
-        number.text if isinstance(value, int) and str(value) != number.text else value
-    )
+    """Keep the spelling, since 1.10 may be a name. One such as 0850 can only be a name, and is quoted."""
+    if isinstance(number, Float):
+        return dumper.represent_scalar("tag:yaml.org,2002:float", number.text)
+    return dumper.represent_data(int(number) if str(int(number)) == number.text else number.text)
 
 
 _Dumper.add_representer(Integer, _represent_number)

@@ -20,7 +20,6 @@ from ..._storage.atomic import refuse_existing, write_new_text
 from ..._storage.urls import path_for_config
 from .. import costs
 from .script import script_text
-from .spelling import as_typed
 from .variants import Variant, leaving_out, varying
 
 _VIEWS = "datastores"
@@ -122,7 +121,7 @@ def _files(
     view_path = f"{_VIEWS}/{stem}.datastore.yaml"
     dropped = set(_state_names(baseline)) - set(_state_names(variant.plan))
     return {
-        directory / view_path: as_typed(variant.document),
+        directory / view_path: dump_yaml(variant.document),
         directory / f"{stem}.yaml": dump_yaml(_training_on(document, interior, view_path, sorted(dropped))),
     }
 

@@ -9,6 +9,7 @@ from ..._config.relocation import relocated
 from ..._config.virtual_config import VirtualConfig, virtual_config
 from ..._config.yaml_text import parse_yaml
 from ..._config.yaml_values import YamlMapping, YamlValue, text_of
+from ..._config.yaml_writing import dump_yaml, inline_yaml
 from ..._core.errors import ConfigError, VirtualMDPError, listing, warn
 from ..._datastore.datastore import Datastore
 from ..._datastore.resolve import draft_config
@@ -17,7 +18,6 @@ from ..._operations.take import take_features
 from ..._plan.plan import Plan
 from ..._statistics.suitability import caveats, recompute_key
 from ..._storage.urls import path_for_config
-from .spelling import as_typed
 
 
 class Variant(NamedTuple):
@@ -92,7 +92,7 @@ def varying(datastore: Datastore, interior: LamEntry, option: str, directory: Pa
     else:
         document, path = {"base_datastore_config_path": interior.config.name}, interior.config
     variants = []
-    for value in {as_typed(value): value for value in values}.values():
+    for value in {dump_yaml(value): value for value in values}.values():
         assignment = f"{'.'.join(keys)}: {_value_text(value)}"
         try:
             varied = _with_value(document, keys, value)
@@ -127,7 +127,7 @@ def _needs_own_statistics(plan: Plan, baseline: Plan) -> bool:
 
 def _value_text(value: YamlValue) -> str:
     if isinstance(value, dict | list):
-        return as_typed(value, is_inline=True).strip()
+        return inline_yaml(value)
     return "null" if value is None else text_of(value)
 
 
