@@ -117,10 +117,12 @@ def test_a_copy_under_sbatch_trains_its_own_configs(study, tmp_path):
     task = {"SLURM_ARRAY_TASK_ID": "0", "SLURM_JOB_ID": "7"}
     write_script(tmp_path / "scontrol", f"echo 'JobId=7'; echo '   Command={copy}/run.sh --lr 1'")
     assert f"the study in {copy}\n" in here(spool, SLURM_SUBMIT_DIR=str(study), **task)
-    # SLURM knows no file for a script that was piped in.
-    write_script(tmp_path / "scontrol", "echo '   Command=(null)'")
-    assert f"{copy}/runs/baseline is done" in here(spool, SLURM_SUBMIT_DIR=str(copy), **task)
-    assert "cannot be found" in here(spool, SLURM_SUBMIT_DIR=str(study.parent), status=2, **task)
+    # SLURM knows no file for a script that was piped in, and a node may have no scontrol that works.
+    for scontrol in ("echo '   Command=(null)'", "exit 127"):
+        write_script(tmp_path / "scontrol", scontrol)
+        task["SLURM_SUBMIT_DIR"] = str(study)
+        assert "STUDY=" in here(spool, status=2, **task)
+        assert f"{copy}/runs/baseline is done" in here(spool, STUDY="../a copy", **task)
     assert not (study / "runs").exists()
 
 

@@ -19,6 +19,7 @@ _SCRIPT = """\
 #
 # GRAPH_OPTIONS goes to the command that makes a missing graph, as in GRAPH_OPTIONS="--levels 1".
 # LAUNCH goes before train_model, as in LAUNCH=srun for several tasks.
+# STUDY names this script's directory, for sbatch's jobs on nodes that have no `scontrol`.
 #SBATCH --array=0-{last}
 #SBATCH --open-mode=append
 
@@ -35,18 +36,23 @@ def script_text(names: Sequence[str]) -> str:
 
 def study_of(script: Path, baseline: str) -> Path:
     """Return the directory of the study. SLURM runs a copy of the script, which lies elsewhere."""
-    if (script.parent / f"{baseline}.yaml").is_file():
-        return script.parent
+    for path in (script, script.resolve()):
+        if (path.parent / f"{baseline}.yaml").is_file():
+            return path.parent
+    # Where sbatch was called proves nothing: that may be another copy of the study, with an equal script.
     submitted_in = Path(os.environ.get("SLURM_SUBMIT_DIR", ".")).absolute()
-    original = script.resolve()
-    if "SLURM_JOB_ID" in os.environ or "SLURM_ARRAY_TASK_ID" in os.environ:
-        original = _submitted_file(submitted_in) or _equal_file(script, submitted_in) or original
-    if not (original.parent / f"{baseline}.yaml").is_file():
+    directory = script.parent
+    if original := _submitted_file(submitted_in):
+        directory = original.resolve().parent
+    elif stated := os.environ.get("STUDY"):
+        directory = (submitted_in / stated).resolve()
+    if not (directory / f"{baseline}.yaml").is_file():
         raise ConfigError(
-            f"{original} has no {baseline}.yaml beside it, so its study cannot be found.",
-            "Keep the script in its study. Where jobs cannot run `scontrol`, call sbatch in that directory.",
+            f"{directory} has no {baseline}.yaml, so the study of this script cannot be found.",
+            "Keep the script in its study. Where `scontrol` cannot tell a job which file was submitted, "
+            "name the study, as in `STUDY=ablations sbatch ablations/run.sh`.",
         )
-    return original.resolve().parent
+    return directory
 
 
 def _submitted_file(submitted_in: Path) -> Path | None:
@@ -57,12 +63,6 @@ def _submitted_file(submitted_in: Path) -> Path | None:
         answer = subprocess.run(["scontrol", "show", "job", job], capture_output=True, check=False)
     except OSError:
         return None
-    if answer.returncode:
-        raise ConfigError(
-            f"`scontrol show job {job}` failed, so it is not known which copy of the study was submitted: "
-            f"{os.fsdecode(answer.stderr).strip()}",
-            "Submit it again.",
-        )
     command = re.search(r"(?m)^\s*Command=(.+)$", os.fsdecode(answer.stdout))
     if command is None or command[1] == "(null)":
         return None
@@ -70,7 +70,3 @@ def _submitted_file(submitted_in: Path) -> Path | None:
     words = command[1].split(" ")
     paths = [submitted_in / " ".join(words[:count]) for count in range(len(words), 0, -1)]
     return next(filter(os.path.isfile, paths), paths[-1])
-
-
-def _equal_file(script: Path, directory: Path) -> Path | None:
-    return next((path for path in directory.glob("*.sh") if path.read_bytes() == script.read_bytes()), None)
