@@ -15,7 +15,7 @@ from tests.support.forked import write_script
 from tests.support.lam import SMALL, lam_config
 from tests.support.tools import run, vmdp
 
-# This is `vmdp`, on a node with no network. It reports each step of training, and gets SIGTERM in one.
+# This is `vmdp`, on a node with no network. It reports each step of training, and gets a signal in one.
 _WATCHED = """
 import os, signal
 import cartopy
@@ -28,13 +28,23 @@ def download(*arguments):
 def training_step(model, batch):
     print(f"<step {model.global_step} of epoch {model.current_epoch}>", flush=True)
     if str(model.global_step) == os.environ.get("STOP_IN"):
-        os.kill(os.getpid(), signal.SIGTERM)
+        os.kill(os.getpid(), signal.Signals[os.environ.get("SIGNAL", "SIGTERM")])
     return stock(model, batch)
 
 cartopy.config.update(pre_existing_data_dir="", data_dir=os.devnull)
 cartopy.io.Downloader.acquire_resource = cartopy.io.shapereader.NEShpDownloader.acquire_resource = download
 stock, ForecasterModule.training_step = ForecasterModule.training_step, training_step
 main()
+"""
+_OWN_EVALUATION = """
+import sys
+import neural_lam.config, pytorch_lightning, virtual_mdp.neural_lam
+from neural_lam.train_model import WeatherDataModule, load_forecaster_module_from_checkpoint
+
+config, datastore = neural_lam.config.load_config_and_datastore(sys.argv[1])
+model = load_forecaster_module_from_checkpoint(sys.argv[2], config, datastore)
+data = WeatherDataModule(datastore, ar_steps_eval=2, num_future_forcing_steps=0, num_workers=0)
+pytorch_lightning.Trainer(accelerator="cpu", devices=2, logger=False).test(model, datamodule=data)
 """
 
 
@@ -63,8 +73,13 @@ def test_a_stopped_training_ends_with_all_its_epochs_once_and_is_evaluated_on_on
     def steps_in(printed):
         return [tuple(map(int, found)) for found in re.findall(r"<step (\d+) of epoch (\d+)>", printed)]
 
+    # Asked to requeue within the first epoch, Lightning saves a checkpoint of its own, and calls scontrol.
+    write_script(tmp_path / "scontrol", "kill -KILL $PPID")
+    job = {"SLURM_NTASKS": "1", "SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "study", "SIGNAL": "SIGUSR1"}
+    run("bash", tmp_path / "first/run.sh", *arguments, env={**env, **job, "STOP_IN": "1"}, status=1)
+
     printed = run("bash", tmp_path / "first/run.sh", *arguments, env={**env, "STOP_IN": "2"}, status=143)
-    assert steps_in(printed) == [(0, 0), (1, 0), (2, 1)]
+    assert steps_in(printed) == [(1, 0), (2, 1)]
     assert "not an evaluated run" in vmdp("lam", "results", tmp_path / "first", status=2)
 
     # It goes on elsewhere, where Lightning alone would forget the best checkpoint and number the next one.
@@ -88,11 +103,20 @@ def test_a_stopped_training_ends_with_all_its_epochs_once_and_is_evaluated_on_on
     expected = (study / "runs/baseline/test_rmse.csv").read_text()
     assert (tmp_path / "two/test_rmse.csv").read_text() == expected
 
+    def two_ranks():
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            both = srun | {"MASTER_PORT": str(free.getsockname()[1]), "SLURM_NODEID": "0"}
+        return [{**both, "SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01"]
+
+    (tmp_path / "own.py").write_text(_OWN_EVALUATION)
+    own = [lam_programs.python, tmp_path / "own.py", study / "baseline.yaml", checkpoints / "last.ckpt"]
+    with ThreadPoolExecutor() as pool:
+        printed = "".join(pool.map(lambda rank: run(*own, env=rank, cwd=tmp_path, status=1), two_ranks()))
+    assert "2 ranks cannot share 3 samples" in printed
+
     # Of two ranks that train, only one gets the signal.
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        srun |= {"MASTER_PORT": str(free.getsockname()[1]), "SLURM_NODEID": "0"}
     train = [*evaluate[: evaluate.index("--eval")], "--devices", "0", "1", "--runs_root", tmp_path]
-    first, second = ({**srun, "SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01")
+    first, second = two_ranks()
     with ThreadPoolExecutor() as pool:
         other = pool.submit(run, "sh", "-c", '"$@" || echo unfinished', "sh", *train, env=second)
         run(*train, env={**first, "STOP_IN": "1"}, status=143)
