@@ -12,6 +12,7 @@ from tests.support.tools import ROOT, vmdp
 from virtual_mdp._storage.evaluations import checksums_in
 
 SAMPLE = ROOT / "tests/stored_samples/evaluation-v1"
+RUN_RECORD = ROOT / "tests/stored_samples/run-v1/vmdp-run.json"
 
 
 def a_run(directory, errors, **changes):
@@ -72,6 +73,30 @@ def test_a_study_and_a_baseline_by_name(tmp_path):
     a_run(tmp_path / "study/runs/other", {"t": [2, 2]})
     headings, first, _ = table_of(tmp_path, tmp_path / "study", "--baseline", "other")
     assert (headings[3:5], first[3:]) == (["other", "baseline"], ["2", "4", "100"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "refusal"),
+    [
+        ({"data": "its own", "baseline_data": None}, None),
+        ({"graph": "of its own grid", "shares_graph": False}, None),
+        ({"baseline_data": "repaired"}, "data changed between the runs"),
+        ({"graph": "made again"}, "differ in their graph"),
+        ({"arguments": ["--epochs", "77"]}, "--epochs"),
+        ({"format_version": 2}, "Upgrade"),
+    ],
+)
+def test_the_stored_record_of_a_run_is_compared_with_another(changes, refusal, tmp_path):
+    baseline, other = (a_run(tmp_path / "runs" / name, {"t": [1, 2]}) for name in ("baseline", "other"))
+    shutil.copy(RUN_RECORD, baseline)
+    assert "is not finished" in vmdp("lam", "results", baseline, status=2)
+    (other / RUN_RECORD.name).write_text(json.dumps(json.loads(RUN_RECORD.read_text()) | changes))
+    for run in (baseline, other):
+        (run / "evaluated").touch()
+    printed = vmdp("lam", "results", tmp_path, status=2 if refusal else 0)
+    assert (refusal or "(+0.0%)") in printed
+    if "Move one out" in printed:
+        assert "(+0.0%)" in vmdp("lam", "results", baseline, other.rename(tmp_path / "moved"))
 
 
 def test_names_stay_text(tmp_path):

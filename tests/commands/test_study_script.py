@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import zipfile
 from unittest import mock
 
 import pytest
@@ -13,7 +14,8 @@ from tests.support.data import mdp_like, save, view
 from tests.support.forked import programs, write_script
 from tests.support.lam import lam_config
 from tests.support.tools import ROOT, VMDP, run, vmdp, watch_reads
-from virtual_mdp import open_dataset
+from virtual_mdp import VirtualMDPError, open_dataset
+from virtual_mdp._commands.ablating.running import run_study
 
 NAMES = ["baseline", "without_a"]
 # Of the commands that need neural-lam, this prints the arguments and leaves the files. Others are real.
@@ -74,24 +76,28 @@ def test_the_script_as_an_array(study):
         f"{training}--eval|test|--load|{runs}/without_a/checkpoints/last.ckpt|",
     ]
     assert "nothing would be trained" in here(study, "--eval=val", status=2)
+    assert "the script sets it" in here(study, "--runs_root", "elsewhere", status=2)
 
     vmdp("ablate", study / "baseline.yaml", "-o", study, "--vary", "subsetting.grid_index=[0, 1, 5]")
     assert "lam|create_graph_with_wmg|" in calls_of(study, script="run_2.sh", SLURM_ARRAY_TASK_ID="1")
 
 
+@pytest.mark.slow
 def test_the_script_goes_on_after_a_failure_and_after_a_stop(study, capfd):
     here(study, "--lr", "1", FAILING="baseline", STATUS="143", status=143)
     assert "without_a" not in capfd.readouterr().out
-    calls = here(study, "--lr", "1", FAILING="baseline", status=1)
+    calls = here(study, "--lr", "1", "--epochs", "9", FAILING="baseline", status=1)
     assert "these failed: baseline" in calls
     assert "lead  without_a\n" in calls
     assert "is not finished" in vmdp("lam", "results", study / "runs/baseline", status=2)
 
     calls = here(study, "--lr=2", status=1)
     assert "half trained, with other values for --lr" in calls
-    assert "without_a was trained with other arguments: --lr 1" in calls
+    assert "without_a is trained, with other values for --epochs, --lr: --lr 1 --epochs 9" in calls
+    # The baseline itself could be resumed with these.
+    assert "without_a is trained" in here(study, "--lr=1", SLURM_ARRAY_TASK_ID="0", status=1)
     capfd.readouterr()
-    calls = here(study, "--lr=1", "--epochs", "9") + capfd.readouterr().out
+    calls = here(study, "--lr=1", "--epochs", "9", "--num_workers", "1") + capfd.readouterr().out
     assert f"--load|{study}/runs/baseline/checkpoints/last.ckpt|--restore_opt|" in calls
     assert (calls.count("|train_model|"), calls.count("--eval|test"), calls.count("is done")) == (2, 1, 1)
     assert "its change against baseline" in calls
@@ -110,6 +116,7 @@ def test_sigterm_to_the_script_alone_stops_the_training_too(study, tmp_path):
     assert not list(study.glob("runs/*/trained"))
 
 
+@pytest.mark.slow
 def test_a_copy_under_sbatch_trains_its_own_configs(study, tmp_path):
     copy = shutil.copytree(study, study.with_name("a copy"))
     (spool := tmp_path / "spool").mkdir()
@@ -126,6 +133,7 @@ def test_a_copy_under_sbatch_trains_its_own_configs(study, tmp_path):
     assert not (study / "runs").exists()
 
 
+@pytest.mark.slow
 def test_only_runs_of_the_same_data_count_wherever_the_study_is(study, tmp_path):
     here(study)
     assert str(tmp_path) not in (study / "run.sh").read_text()
@@ -151,6 +159,36 @@ def test_only_runs_of_the_same_data_count_wherever_the_study_is(study, tmp_path)
     assert f"The data has changed since {study}/runs/without_a" in calls
 
 
+@pytest.mark.slow
+def test_a_repair_while_the_script_is_under_way_shows(study):
+    def repair_after_the_baseline(text):
+        if "baseline is done" in text:
+            zarr.open_array(study.with_name("base.zarr") / "state")[3, 1, 1] = -1
+
+    here(study, SLURM_ARRAY_TASK_ID="0")
+    with mock.patch.dict(os.environ), pytest.raises(VirtualMDPError, match="data changed between the runs"):
+        run_study(study / "run.sh", NAMES, [], repair_after_the_baseline, print)
+
+
+@pytest.mark.slow
+def test_a_run_goes_on_from_the_checkpoint_of_a_requeue_and_only_on_its_graph(study, capfd):
+    def write_graph(edges):
+        (graph := study.with_name("graph") / "multiscale").mkdir(parents=True, exist_ok=True)
+        with zipfile.ZipFile(graph / "m2m_edge_index.pt", "w") as tensors:
+            tensors.writestr("m2m_edge_index/data/0", edges)
+
+    write_graph(b"abcd")
+    here(study, FAILING="baseline", STATUS="143", status=143)
+    # This is what Lightning leaves of a first epoch that was requeued several times.
+    (study / "runs/baseline/checkpoints/last.ckpt").rename(latest := study / "runs/baseline/hpc_ckpt_10.ckpt")
+    latest.with_name("hpc_ckpt_9.ckpt").touch()
+    write_graph(b"ab")
+    assert here(study, status=1).count(f"The graph has changed since {study}/runs/baseline") == 2
+    write_graph(b"cdab")
+    here(study, SLURM_ARRAY_TASK_ID="0")
+    assert f"--load|{latest}|--restore_opt|" in capfd.readouterr().out
+
+
 def test_a_run_of_version_0_1_is_not_taken_for_done(study):
     (old := study / "runs/baseline").mkdir(parents=True)
     for name in ("made_from", "arguments", "trained", "evaluated"):
@@ -158,6 +196,7 @@ def test_a_run_of_version_0_1_is_not_taken_for_done(study):
     assert "virtual-mdp 0.1" in here(study, SLURM_ARRAY_TASK_ID="0", status=1)
 
 
+@pytest.mark.slow
 def test_variants_are_built_from_the_moments_of_an_audit(writable_weather, tmp_path, monkeypatch):
     vmdp("audit", writable_weather)
     config, study = lam_config(tmp_path / "config.yaml", writable_weather), tmp_path / "study"

@@ -22,6 +22,8 @@ class RunRecord(TypedDict):
     baseline: str  # the name of its study's baseline
     #: The baseline's `data` when this run's own was last found unchanged, if it could be read then.
     baseline_data: str | None
+    graph: str  # a digest of its graph's size
+    shares_graph: bool  # with the baseline
 
 
 def write_record(run: Path, record: RunRecord) -> None:

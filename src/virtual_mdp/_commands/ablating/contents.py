@@ -1,5 +1,6 @@
 """Digests of what a run is trained on. They follow the stored bytes, wherever those lie."""
 
+import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from ..._config.lam_entries import KIND, MAPPING, lam_entries
 from ..._config.yaml_text import read_yaml
 from ..._config.yaml_values import plain
 from ..._core.digests import digest
-from ..._core.errors import in_file
+from ..._core.errors import ConfigError, in_file
 from ..._core.tasks import open_runner
 from ..._datastore.datastore import Datastore
 from ..._datastore.resolve import open_datastore
@@ -35,6 +36,19 @@ def contents_of(config: Path) -> Contents:
                 settings.get(MAPPING, settings)[entry.name] = plain(entry.stock_keys)
                 data.append(_data_digest(open_datastore(entry.address)))
     return Contents(digest(settings), digest(data))
+
+
+def graph_digest(directory: Path) -> str:
+    """Digest the numbers of edges. Unlike the bytes, they stay if the same options make it again."""
+    sizes = {}
+    for path in directory.glob("*_edge_index.pt"):
+        try:
+            with zipfile.ZipFile(path) as tensors:
+                parts = (part for part in tensors.infolist() if Path(part.filename).parent.name == "data")
+                sizes[path.name] = [part.file_size for part in parts]
+        except (OSError, zipfile.BadZipFile) as error:
+            raise ConfigError(f"{path} cannot be read ({error}).", "Delete that graph.") from error
+    return digest(sizes)
 
 
 def _data_digest(datastore: Datastore) -> str:

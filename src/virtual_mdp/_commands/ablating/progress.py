@@ -1,16 +1,17 @@
-"""How far a run has come, and whether it may go on with the present data and arguments."""
+"""How far a run has come, and whether it may go on with the present data, graph and arguments."""
 
 import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..._core.errors import ConfigError, listing, warn
+from ..._core.errors import ConfigError, listing
 from ..._storage import study_runs
 from ..._storage.study_runs import TRAINED, RunRecord
 
-#: These may change when a training is resumed. Any other option would make it half one run and half another.
-_FREE_OPTIONS = {"--epochs", "--num_workers", "--devices", "--num_nodes", "--n_example_pred"}
+#: These say where a training runs and what it logs. With any other option changed, it is another experiment.
+_FREE_OPTIONS = {"--num_workers", "--devices", "--num_nodes", "--n_example_pred", "--create_gif"}
+_FREE_OPTIONS |= {"--logger", "--logger-project", "--wandb_id"}
 _START_ANEW = "Move that directory away to train it anew."
 
 
@@ -30,11 +31,10 @@ def _highest_numbered(directory: Path, prefix: str) -> Path | None:
     return max(paths, key=lambda path: int(re.sub(r"\D", "", path.stem) or 0), default=None)
 
 
-def record_start(run: Path, present: RunRecord) -> None:
-    """Note what the run is trained on. Raises if it has begun with something else."""
-    is_trained = (run / TRAINED).exists()
+def record_start(run: Path, present: RunRecord, all_runs: Sequence[Path]) -> None:
+    """Note what the run is trained on. Raises if it, or another of its study, began with something else."""
     recorded = study_runs.read_record(run)
-    if is_trained or last_checkpoint(run):
+    if _has_begun(run):
         if recorded is None:
             raise ConfigError(
                 f"{run} was trained by hand or by a script of virtual-mdp 0.1, so nothing says on which "
@@ -42,19 +42,41 @@ def record_start(run: Path, present: RunRecord) -> None:
                 f"{_START_ANEW} `vmdp lam results` still reads it there, if it was evaluated.",
             )
         refuse_other_contents(run, recorded, present["settings"], present["data"])
-        earlier = recorded["arguments"]
-        if is_trained:
-            if earlier != present["arguments"]:
-                warn(f"{run} was trained with other arguments: {shlex.join(earlier)}")
-            present = {**present, "arguments": earlier}
-        elif changed := _changed_options(earlier, present["arguments"]):
-            raise ConfigError(
-                f"{run} is half trained, with other values for {listing(changed)}: {shlex.join(earlier)}",
-                f"Give those arguments to resume it. {_START_ANEW}",
-            )
+        _refuse_other_training(run, recorded, present, is_same_graph=True)
         present = {**present, "baseline_data": present["baseline_data"] or recorded["baseline_data"]}
+        if (run / TRAINED).exists():
+            present["arguments"] = recorded["arguments"]
+    if not (run / TRAINED).exists():
+        # The table would refuse the mixture too, but only after the training.
+        for other in filter(_has_begun, all_runs):
+            if theirs := study_runs.read_record(other):
+                _refuse_other_training(other, theirs, present, share_a_graph(theirs, present))
     if present != recorded:
         study_runs.write_record(run, present)
+
+
+def _has_begun(run: Path) -> bool:
+    return (run / TRAINED).exists() or last_checkpoint(run) is not None
+
+
+def share_a_graph(first: RunRecord, second: RunRecord) -> bool:
+    return first["shares_graph"] and second["shares_graph"]
+
+
+def _refuse_other_training(run: Path, recorded: RunRecord, present: RunRecord, is_same_graph: bool) -> None:
+    is_trained = (run / TRAINED).exists()
+    changed = changed_options(recorded["arguments"], present["arguments"])
+    if changed := [flag for flag in changed if is_trained or flag != "--epochs"]:
+        raise ConfigError(
+            f"{run} is {'trained' if is_trained else 'half trained'}, with other values for "
+            f"{listing(changed)}: {shlex.join(recorded['arguments'])}",
+            f"Give those arguments, since a study's runs are trained alike. {_START_ANEW}",
+        )
+    if is_same_graph and recorded["graph"] != present["graph"]:
+        raise ConfigError(
+            f"The graph has changed since {run} began to train.",
+            f"Delete the graph, and give the GRAPH_OPTIONS that it was first made with. {_START_ANEW}",
+        )
 
 
 def refuse_other_contents(run: Path, recorded: RunRecord, settings: str, data: str) -> None:
@@ -64,7 +86,7 @@ def refuse_other_contents(run: Path, recorded: RunRecord, settings: str, data: s
         raise ConfigError(f"The config has changed since {run} began to train.", _START_ANEW)
 
 
-def _changed_options(earlier: Sequence[str], present: Sequence[str]) -> list[str]:
+def changed_options(earlier: Sequence[str], present: Sequence[str]) -> list[str]:
     old, new = options_in(earlier), options_in(present)
     return sorted(flag for flag in {*old, *new} - _FREE_OPTIONS if old.get(flag) != new.get(flag))
 

@@ -20,24 +20,32 @@ from ..._config.loading import each_datastore
 from ..._config.yaml_text import read_yaml
 from ..._core.errors import ConfigError, VirtualMDPError, listing
 from ..._datastore.datastore import Datastore
+from ..._datastore.graph_roots import as_trained_on, graph_root
 from ..._datastore.resolve import open_interior
+from ..._storage import study_runs
 from ..._storage.atomic import locked, writing_to
 from ..._storage.study_runs import EVALUATED, TRAINED, RunRecord
 from ..results.report import results
 from . import progress
-from .contents import contents_of
+from .contents import contents_of, graph_digest
 from .script import study_of
 
 _TERMINATED = 128 + signal.SIGTERM
+_SET_BY_THE_SCRIPT = ("--config_path", "--runs_root", "--logger_run_name")
 
 
 @dataclass(frozen=True)
 class _Study:
     directory: Path
     arguments: list[str]  # for train_model
-    baseline: str
-    baseline_data: str | None
+    names: Sequence[str]  # of the configs, with the baseline first
     show: Callable[[str], None]
+
+    def config(self, name: str) -> Path:
+        return self.directory / f"{name}.yaml"
+
+    def run(self, name: str) -> Path:
+        return self.directory / "runs" / name
 
 
 @contextlib.contextmanager
@@ -63,11 +71,16 @@ def run_study(
         raise ConfigError(
             f"With {refused[0]} nothing would be trained.", "Give it to `vmdp lam train_model` itself."
         )
+    if refused := [flag for flag in _SET_BY_THE_SCRIPT if flag in progress.options_in(arguments)]:
+        raise ConfigError(
+            f"{refused[0]} is given, but the script sets it for each run.",
+            "Leave it out. To keep the runs elsewhere, make the study's runs/ a link.",
+        )
     directory, task = study_of(script, names[0]), os.environ.get("SLURM_ARRAY_TASK_ID")
     if task and int(task) >= len(names):
         raise ConfigError(f"There is no config for task {task}.", f"Use --array=0-{len(names) - 1}.")
     show(f"Running the study in {directory}")
-    study = _Study(directory, arguments, names[0], _prepare_baseline(directory / f"{names[0]}.yaml"), show)
+    study = _Study(directory, arguments, names, show)
     chosen, failed = [names[int(task)]] if task else names, []
     for name in chosen:
         try:
@@ -75,7 +88,7 @@ def run_study(
         except VirtualMDPError as error:
             show_error(str(error))
             failed.append(name)
-    if not task and (finished := [directory / "runs" / name for name in chosen if name not in failed]):
+    if not task and (finished := [study.run(name) for name in chosen if name not in failed]):
         show(results(finished, None, "rmse", None))
     if failed:
         show_error(f"these failed: {listing(failed, most=len(failed))}")
@@ -88,17 +101,11 @@ def _is_given(flag: str, arguments: Sequence[str]) -> bool:
     return flag in arguments or any(map(flag.startswith, starts))
 
 
-def _prepare_baseline(config: Path) -> str | None:
-    """Build it, have the variants share its cache, and return the digest of its data.
-
-    If that fails, the baseline's own run says why, and the others are not held up.
-    """
-    with contextlib.suppress(VirtualMDPError):
-        _build(config)
-        caches = cache_directories(_interior(config))
-        os.environ["VMDP_CACHE_DIR"] = str(next(filter(Path.is_dir, caches), caches[0]))
-        return contents_of(config).data
-    return None
+def _prepare_baseline(config: Path) -> None:
+    """Build it, and have the variants share its cache."""
+    _build(config)
+    caches = cache_directories(_interior(config))
+    os.environ["VMDP_CACHE_DIR"] = str(next(filter(Path.is_dir, caches), caches[0]))
 
 
 def _build(config: Path) -> None:
@@ -111,25 +118,21 @@ def _interior(config: Path) -> Datastore:
 
 
 def _run(study: _Study, name: str) -> None:
-    config, run = study.directory / f"{name}.yaml", study.directory / "runs" / name
+    config, run = study.config(name), study.run(name)
+    if name != study.names[0]:
+        # If this fails, the baseline's own run says why, and the others are not held up.
+        with contextlib.suppress(VirtualMDPError):
+            _prepare_baseline(study.config(study.names[0]))
     _build(config)
     with writing_to(run):
         run.mkdir(parents=True, exist_ok=True)
     # The script may have been submitted again while this run is still under way.
     with locked(run / ".lock"):
-        settings, data = contents_of(config)
-        record = RunRecord(
-            arguments=study.arguments,
-            settings=settings,
-            data=data,
-            baseline=study.baseline,
-            baseline_data=study.baseline_data,
-        )
-        progress.record_start(run, record)
+        record = _present_record(study, name)
+        progress.record_start(run, record, list(map(study.run, study.names)))
         if (run / EVALUATED).exists():
             study.show(f"{run} is done. Delete it to run it again.")
             return
-        _make_graph(config, study.arguments)
         train_model = [*shlex.split(os.environ.get("LAUNCH", "")), "vmdp", "lam", "train_model"]
         train_model += [*study.arguments, "--config_path", str(config), "--runs_root", str(run.parent)]
         train_model += [f"--logger_run_name={name}"]
@@ -147,9 +150,41 @@ def _run(study: _Study, name: str) -> None:
         (run / EVALUATED).touch()
 
 
-def _make_graph(config: Path, arguments: Sequence[str]) -> None:
+def _present_record(study: _Study, name: str) -> RunRecord:
+    """Describe what the run would now be trained on. Its graph is made, unless the run is done."""
+    config, run, baseline = study.config(name), study.run(name), study.names[0]
+    graph_name = progress.options_in(study.arguments).get("--graph", ["multiscale"])
+    graphs = _graphs_of(config)
+    settings, data = contents_of(config)
+    baseline_data, shares_graph = (data, True) if name == baseline else (None, False)
+    if name != baseline:
+        # It is digested anew for each run, as the data may be repaired while the script is under way.
+        with contextlib.suppress(VirtualMDPError):
+            baseline_data = contents_of(study.config(baseline)).data
+            shares_graph = graphs == _graphs_of(study.config(baseline))
+    if (run / EVALUATED).exists() and (done := study_runs.read_record(run)):
+        graph, shares_graph = done["graph"], done["shares_graph"]
+    else:
+        _make_graph(config, graph_name)
+        graph = graph_digest(graphs.joinpath(*graph_name))
+    return RunRecord(
+        arguments=study.arguments,
+        settings=settings,
+        data=data,
+        baseline=baseline,
+        baseline_data=baseline_data,
+        graph=graph,
+        shares_graph=shares_graph,
+    )
+
+
+def _graphs_of(config: Path) -> Path:
+    interior = _interior(config)
+    return (graph_root(interior, as_trained_on(interior.plan).grid) / "graph").resolve()
+
+
+def _make_graph(config: Path, name: Sequence[str]) -> None:
     maker = "create_graph" if _interior(config).plan.grid.is_regular else "create_graph_with_wmg"
-    name = progress.options_in(arguments).get("--graph", ["multiscale"])
     options = shlex.split(os.environ.get("GRAPH_OPTIONS", ""))
     _call(["vmdp", "lam", maker, "--config_path", config, "--name", *name, "--if_missing", *options])
 

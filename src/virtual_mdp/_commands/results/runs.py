@@ -1,6 +1,7 @@
 """Reading evaluated runs, and lining them up by feature name and lead time."""
 
 import io
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from ..._core.errors import ConfigError, listing, suggest, warn
 from ..._core.units import same_units
 from ..._storage import evaluations, study_runs
 from ..._storage.evaluations import Evaluation
+from ..ablating.progress import changed_options, share_a_graph
 
 _EVALUATE = "Evaluate it with `vmdp lam train_model --eval test --load CHECKPOINT`."
 BASELINE = "baseline"
@@ -68,7 +70,7 @@ def read_results(given: Sequence[Path], metric: str, baseline: Path | None) -> R
     directories = list({os.path.realpath(directory): directory for directory in named}.values())
     if baseline is None:
         directories.sort(key=lambda directory: directory.name != BASELINE)
-    _refuse_other_data(directories)
+    _refuse_mixed_study(directories)
     runs = [
         _read(directory, name, metric)
         for directory, name in zip(directories, _names(directories), strict=True)
@@ -79,17 +81,26 @@ def read_results(given: Sequence[Path], metric: str, baseline: Path | None) -> R
     return Results(metric, _with_one_spelling(runs))
 
 
-def _refuse_other_data(directories: Sequence[Path]) -> None:
-    """The runs of one study each note its baseline's data, so a change between two of them shows."""
-    first_runs: dict[tuple[Path, str], tuple[Path, str]] = {}
-    for run in directories:
-        if (record := study_runs.read_record(run)) and (data := record["baseline_data"]):
-            first, its_data = first_runs.setdefault((run.parent, record["baseline"]), (run, data))
-            if data != its_data:
-                raise ConfigError(
-                    f"The study's data changed between the runs {first} and {run.name}.",
-                    "Run the study's script again. It names the runs that have to be trained anew.",
-                )
+def _refuse_mixed_study(directories: Sequence[Path]) -> None:
+    """The runs of one study may differ only as their configs do. Each notes its baseline's data."""
+    records = {run: record for run in directories if (record := study_runs.read_record(run))}
+    for (run, record), (other, theirs) in itertools.combinations(records.items(), 2):
+        if run.parent.resolve() != other.parent.resolve() or record["baseline"] != theirs["baseline"]:
+            continue
+        if len({record["baseline_data"], theirs["baseline_data"]} - {None}) > 1:
+            raise ConfigError(
+                f"The study's data changed between the runs {run} and {other.name}.",
+                "Run the study's script again. It names the runs that have to be trained anew.",
+            )
+        changed = changed_options(record["arguments"], theirs["arguments"])
+        if share_a_graph(record, theirs) and record["graph"] != theirs["graph"]:
+            changed.append("their graph")
+        if changed:
+            raise ConfigError(
+                f"The runs {run} and {other.name} were not trained alike: they differ in {listing(changed)}.",
+                f"Move one out of {run.parent}, and run the study's script again to train it anew. "
+                "To compare them as they are, name the moved one here.",
+            )
 
 
 def _with_one_spelling(runs: Sequence[Run]) -> list[Run]:
