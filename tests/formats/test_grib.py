@@ -312,3 +312,14 @@ def test_eccodes_prints_nothing(tmp_path):
     grid = scanned_grid("polar_stereographic", 0, 1, 0, 0) | {"shapeOfTheEarth": 5}
     (tmp_path / "t.grib").write_bytes(message(grid=grid, second=30))
     assert "ECCODES" not in run(VMDP, "init", tmp_path / "t.grib", "-o", tmp_path / "draft.yaml")
+
+
+def test_a_file_that_was_scanned_before_and_then_rewritten(tmp_path):
+    """Scans share what they learn of a file's messages, but only while its bytes are the same."""
+    values = {"t": 1, "q": 2}
+    for number, order in enumerate((["t", "q"], ["q", "t"])):
+        messages = (message(np.full(20, values[name]), shortName=name) for name in order)
+        (tmp_path / "a.grib").write_bytes(b"".join(messages))
+        inputs = {name: grib_input("a.grib", [name]) for name in values}
+        found = direct(mdp_config(tmp_path / f"{number}.yaml", inputs))
+        assert found.state[0, 0].values.tolist() == [1, 2]

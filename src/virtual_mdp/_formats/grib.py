@@ -1,5 +1,6 @@
 """GRIB 1 and 2: cfgrib names the messages and arranges them in time and height, and ecCodes does the rest."""
 
+import functools
 import importlib.metadata
 import logging
 import math
@@ -68,7 +69,8 @@ class GribFormat(FileFormat):
         logging.getLogger("cfgrib").setLevel(logging.ERROR)
         # Following messages with several fields is a setting of the whole process.
         with _on_disk(file) as path, process_lock("eccodes"):
-            return _GribFile(cfgrib, path, request).scan()
+            content = file.witness()
+            return _GribFile(cfgrib, path, request, _known_names(content.size, content.checksum)).scan()
 
     def array(self, file: File, scanned: ScannedArray) -> ChunkedArray:
         chunks = tuple(scanned.layout["chunks"])
@@ -101,6 +103,15 @@ def _eccodes_state() -> str:
     return f"{versions}, tables {digest(search_path, tables)}"
 
 
+@functools.lru_cache(maxsize=256)
+def _known_names(size: int, checksum: int) -> dict[Place, str]:
+    """The names of a file's messages, which the first scan of these bytes fills in.
+
+    Dozens of inputs may share a file, and ecCodes takes milliseconds to name each message.
+    """
+    return {}
+
+
 @contextmanager
 def _on_disk(file: Transcript) -> Iterator[str]:
     """Give a local path to the file, since cfgrib reads no other way."""
@@ -117,13 +128,13 @@ def _on_disk(file: Transcript) -> Iterator[str]:
 class _GribFile:
     """The messages of a local file, indexed for one scan."""
 
-    def __init__(self, cfgrib: Any, path: str, request: ScanRequest) -> None:
+    def __init__(self, cfgrib: Any, path: str, request: ScanRequest, name_at: dict[Place, str]) -> None:
         self._cfgrib, self._path, self._request = cfgrib, path, request
         self._wanted = request.filter_by_keys or {}
         own_keys = ("cfVarName", "shortName", "totalLength", *grib_variants.KEYS, *self._wanted)
         self._keys = list(dict.fromkeys([*cfgrib.dataset.compute_index_keys(), *own_keys]))
         self._stream = cfgrib.messages.FileStream(path, errors="raise")
-        self._names: dict[str, None] = {}
+        self._name_at = name_at
         asked_for = None if request.all_variables else {*request.variables, *request.operands}
         self._by_name = self._messages(asked_for) or self._messages(None)
 
@@ -133,10 +144,9 @@ class _GribFile:
         definitions: dict[Place, Definition] = {}
 
         def named() -> Iterator[tuple[Place, _Field]]:
-            for place, message in self._stream.items():
+            for place, message in self._candidates(names):
                 name = message.message_get("cfVarName", default="unknown")
                 name_at[place] = message["shortName"] if name == "unknown" else name
-                self._names[name_at[place]] = None
                 if names is None or name_at[place] in names:
                     definitions[place] = definition_of(message.codes_id)
                     yield place, message
@@ -144,12 +154,18 @@ class _GribFile:
         index = self._cfgrib.messages.FileIndex.from_fieldset_and_iteritems(
             self._stream, named(), self._keys, computed_keys(self._cfgrib)
         )
+        self._name_at.update(name_at)
         by_name: dict[str, list[Message]] = {}
         for values, places in index.iter_index():
             header = dict(zip(self._keys, values, strict=True))
             for place in places:
                 by_name.setdefault(name_at[place], []).append(Message.of(header, place, definitions[place]))
         return by_name
+
+    def _candidates(self, names: Collection[str] | None) -> Iterator[tuple[Place, _Field]]:
+        if names is None or not self._name_at:
+            return iter(self._stream.items())
+        return ((place, self._stream[place]) for place, name in self._name_at.items() if name in names)
 
     def scan(self) -> Scan:
         request = self._request
@@ -163,7 +179,7 @@ class _GribFile:
         return Scan(
             self._attrs(next(iter(variables), None)),
             {FRAME: frames, **variables},
-            tuple(self._names),
+            tuple(dict.fromkeys(self._name_at.values())),
             refused,
         )
 
