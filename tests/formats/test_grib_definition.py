@@ -29,6 +29,11 @@ def sigma_layer(top, bottom):
     return {"typeOfFirstFixedSurface": 104, "typeOfSecondFixedSurface": 104, **first, **second}
 
 
+def from_the_ground(surface_type):
+    top = {"scaleFactorOfSecondFixedSurface": 0, "scaledValueOfSecondFixedSurface": 1000}
+    return {"typeOfFirstFixedSurface": 1, "typeOfSecondFixedSurface": surface_type, **top}
+
+
 def drafted(directory, messages):
     (directory / "all.grib").write_bytes(b"".join(messages))
     vmdp("init", directory / "all.grib", "-o", directory / "draft.yaml")
@@ -45,6 +50,9 @@ def drafted(directory, messages):
         ([{"typeOfGeneratingProcess": 2}, {"typeOfGeneratingProcess": 7}], []),
         ([local(24, channelNumber=5), local(24, channelNumber=9)], ["_5", "_9"]),
         ([local(1, marsType="an"), local(1, marsType="4i")], ["_an", "_4i"]),
+        ([from_the_ground(102), from_the_ground(103)], ["_102", "_103"]),
+        ([{"shortName": "ustm", "uvRelativeToGrid": flag} for flag in (0, 1)], ["_0", "_1"]),
+        ([{"shortName": "wdir", "uvRelativeToGrid": flag} for flag in (0, 1)], ["_0", "_1"]),
         ([sigma_layer(*ends) for ends in ((33, 100), (44, 100), (72, 94), (44, 72))], ["0.33", "0.72"]),
     ],
 )

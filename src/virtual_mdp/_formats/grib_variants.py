@@ -1,5 +1,6 @@
 """Sorting the GRIB messages of one name into *variants*, each of which is one field on one grid."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -22,14 +23,17 @@ _ORDINARY = {
     "dataType": ("an", "fc", "af", "cf", "pf", "cp", "fg", "ia", "oi", "3v", "4v", "missing", UNDEFINED),
     "typeOfGeneratingProcess": (0, 1, 2, 4, 14, 15, 19, 255, UNDEFINED),
 }
+# These tell apart the types of level that it has no name for.
+_SURFACE_KEYS = ("typeOfFirstFixedSurface:int", "typeOfSecondFixedSurface:int")
 _POSITION_KEYS = ("number", "time", "step", LEVEL, "directionNumber", "frequencyNumber")
 # cfgrib arranges only messages that agree in these. Variants that differ in them may still line up.
 _ARRANGING_KEYS = ("md5GridSection", "dataType", "uvRelativeToGrid", "edition", "centre", "subCentre")
+_OF_A_VECTOR = re.compile("component|direction|eastward|northward|zonal|meridional", re.IGNORECASE)
 
 #: The keys that a header needs besides cfgrib's own.
 KEYS = (
-    *(*_FIELD_KEYS, *_CODE_KEYS, *_ORDINARY, BOTTOM, START_HOURS),
-    *("typeOfFirstFixedSurface", "name", "NV", "lengthOfTimeRange"),
+    *(*_FIELD_KEYS, *_CODE_KEYS, *_SURFACE_KEYS, *_ORDINARY, BOTTOM, START_HOURS),
+    *("name", "NV", "lengthOfTimeRange"),
 )
 
 
@@ -81,11 +85,11 @@ def _traits(message: Message) -> Traits:
     if not header["paramId"]:
         keys += _CODE_KEYS
     if level_type == "unknown":
-        keys.append("typeOfFirstFixedSurface")
+        keys += _SURFACE_KEYS
     # Level 60 of a model with 91 levels is not that of one with 137.
     if level_type.startswith("hybrid") and header["NV"] not in (0, UNDEFINED):
         keys.append("NV")
-    if "component of" in str(header["name"]).lower() or "wind component" in str(header["name"]).lower():
+    if _OF_A_VECTOR.search(str(header["name"])):
         keys.append("uvRelativeToGrid")
     traits: dict[str, JsonObject] = {key: {key: header[key]} for key in keys}
     for key in _ORDINARY:
