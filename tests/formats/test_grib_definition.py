@@ -80,3 +80,14 @@ def test_other_products_are_other_features(tmp_path, products, words):
 def test_how_a_field_was_made_does_not_count(tmp_path, products):
     messages = [message(np.full(20, hour), dataTime=100 * hour, **keys) for hour, keys in enumerate(products)]
     assert drafted(tmp_path, messages).values.tolist() == [[hour] for hour in range(len(products))]
+
+
+def test_layers_of_pressure_are_all_in_hectopascals(tmp_path):
+    def layer(top, bottom):
+        keys = {"scaledValueOfFirstFixedSurface": top, "scaledValueOfSecondFixedSurface": bottom}
+        types = {"typeOfFirstFixedSurface": 100, "typeOfSecondFixedSurface": 100}
+        factors = {"scaleFactorOfFirstFixedSurface": 0, "scaleFactorOfSecondFixedSurface": 0}
+        return message(np.full(20, top), **types, **factors, **keys)
+
+    state = drafted(tmp_path, [layer(50, 80), layer(5000, 8000)])
+    assert state[0].to_series().to_dict() == {"t_0.5": 50, "t_50.0": 5000}

@@ -1,7 +1,6 @@
 """The keys that label a GRIB message in time and height, in full. ecCodes and cfgrib round some of them."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -43,12 +42,11 @@ def computed_keys(cfgrib: Any) -> dict[str, object]:
 
 
 def _level(message: _Field, key: str, surface: str) -> float:
-    """ecCodes cuts a pressure down to whole hectopascals, and makes 0.9949999999999999 of 0.995."""
+    """ecCodes gives whole hectopascals, or pascals below one, and makes 0.9949999999999999 of 0.995."""
     level, handle = message.context[key], message.context.codes_id
     type_key = f"typeOf{surface}:int"
     if message["edition"] == 2 and message[type_key] == _ISOBARIC:
         pascals = scaled_number(handle, surface)
         if pascals is not None:
-            is_in_pascals = math.isclose(level, pascals, rel_tol=0.5)
-            level = pascals if is_in_pascals else pascals / 100
+            level = pascals if message["typeOfLevel"] == "isobaricInPa" else pascals / 100
     return float(f"{level:.{_SIGNIFICANT_DIGITS}g}")
