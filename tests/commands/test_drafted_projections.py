@@ -78,7 +78,7 @@ def test_axes_in_kilometres_get_no_projection_in_metres(tmp_path):
     ],
 )
 def test_grib_points_are_evenly_spaced_in_their_projection(tmp_path, grid_type, spacing):
-    grid = scanned_grid(grid_type, 0, 1, 0, 0)
+    grid = scanned_grid(grid_type, 0, 1, 0, 0, west=179 if grid_type == "mercator" else 10)
     if grid_type == "rotated_ll":
         grid["longitudeOfSouthernPoleInDegrees"] = 25
     (tmp_path / "t.grib").write_bytes(message(grid=grid))
@@ -90,3 +90,19 @@ def test_grib_points_are_evenly_spaced_in_their_projection(tmp_path, grid_type, 
     np.testing.assert_allclose(
         (places - places[0])[:, :2] / spacing, np.column_stack([column, row]), atol=1e-4
     )
+
+
+def test_the_rows_of_a_reduced_rotated_grid_follow_its_parallels(tmp_path):
+    import eccodes
+
+    handle = eccodes.codes_grib_new_from_samples("reduced_rotated_gg_pl_32_grib2")
+    eccodes.codes_set(handle, "latitudeOfSouthernPoleInDegrees", -40)
+    eccodes.codes_set(handle, "longitudeOfSouthernPoleInDegrees", 25)
+    (tmp_path / "t.grib").write_bytes(eccodes.codes_get_message(handle))
+    expected = np.repeat(list(eccodes.codes_get_gaussian_latitudes(32)), eccodes.codes_get_array(handle, "pl"))
+    eccodes.codes_release(handle)
+    projection, found = drafted_projection(tmp_path / "t.grib"), direct(tmp_path / "draft.yaml")
+    places = projection.transform_points(
+        cartopy.crs.PlateCarree(), found.longitude.values, found.latitude.values
+    )
+    np.testing.assert_allclose(places[:, 1], expected, atol=1e-3)

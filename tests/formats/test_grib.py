@@ -99,6 +99,7 @@ def test_every_scanning_mode_equals_the_point_iterator(tmp_path, grid_type, stac
 
 SOUTHERN_CONE = {"LaDInDegrees": -50, "Latin1InDegrees": -40, "Latin2InDegrees": -50}
 SOUTHERN_POLE = {"LaDInDegrees": -50, "projectionCentreFlag": 128}
+WGS84 = {"shapeOfTheEarth": 5}
 EVERY_MODE = [flags for flags in itertools.product((0, 1), repeat=4) if flags[2:] != (1, 1)]
 
 
@@ -109,6 +110,7 @@ EVERY_MODE = [flags for flags in itertools.product((0, 1), repeat=4) if flags[2:
         ("lambert", {}, "+proj=lcc +lat_1=50 +lat_2=50 +lon_0=11", EVERY_MODE),
         ("polar_stereographic", {}, "+proj=stere +lat_0=90 +lat_ts=50 +lon_0=11", EVERY_MODE[1::3]),
         ("mercator", {}, "+proj=merc +lat_ts=50", EVERY_MODE[2::3]),
+        ("polar_stereographic", WGS84, "+proj=stere +lat_0=90 +lat_ts=50 +lon_0=11", EVERY_MODE[1::3]),
         ("lambert", SOUTHERN_CONE, "+proj=lcc +lat_1=-40 +lat_2=-50 +lon_0=11", EVERY_MODE[::3]),
         (
             "polar_stereographic",
@@ -119,12 +121,12 @@ EVERY_MODE = [flags for flags in itertools.product((0, 1), repeat=4) if flags[2:
     ],
 )
 def test_projected_grids_begin_at_their_first_point(tmp_path, grid_type, keys, projection, modes):
-    to_plane = pyproj.Proj(f"{projection} +R=6371229")
+    to_plane = pyproj.Proj(projection + (" +ellps=WGS84" if keys == WGS84 else " +R=6371229"))
     stack = ("values",) if grid_type == "mercator" else ("x", "y")
     for number, flags in enumerate(modes):
         westwards, northwards, columns_first, alternates = flags
         grid = scanned_grid(grid_type, *flags, west=358 if number % 3 else 10) | keys
-        grid["latitudeOfFirstGridPointInDegrees"] *= -1 if keys else 1
+        grid["latitudeOfFirstGridPointInDegrees"] *= np.sign(grid["LaDInDegrees"])
         (tmp_path / f"{number}.grib").write_bytes(message(grid=grid))
         source = an_input(f"{number}.grib", ["t"], dims=["time", *stack], stack=stack)
         found = direct(mdp_config(tmp_path / f"{number}.yaml", {"grib": source}))

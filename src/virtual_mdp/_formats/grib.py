@@ -50,6 +50,13 @@ _MessageIndex: TypeAlias = Any
 _Field: TypeAlias = Any
 _START_OF_A_MESSAGE = re.compile(b"GRIB...[\x01\x02]", re.DOTALL)
 
+# cfgrib gives these as attributes for only some types of rotated grid.
+_ROTATION_KEYS = (
+    "latitudeOfSouthernPoleInDegrees",
+    "longitudeOfSouthernPoleInDegrees",
+    "angleOfRotationInDegrees",
+)
+
 
 class GribFormat(FileFormat):
     name = "grib"
@@ -249,6 +256,8 @@ class _GribFile:
             "variant": number,
         }
         attrs = {key: jsonable(value) for key, value in arranged.attributes.items() if key != "coordinates"}
+        if "rotated" in grid.keys["gridType"]:
+            attrs |= {f"GRIB_{key}": first[key] for key in _ROTATION_KEYS}
         sizes = {**counts, **grid.sizes}
         return ScannedVariable(sizes, coords, "float32", attrs, layout, table, variant.traits, grid.keys)
 

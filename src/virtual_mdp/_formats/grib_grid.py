@@ -2,8 +2,8 @@
 
 For grids of latitudes and longitudes the iterator follows the stored order. For most projections it sorts the
 values into rows from the south-west, which cfgrib does not follow. Where it ignores that every second row is
-stored backwards, those rows are turned round here. Where it starts a projected grid in the wrong corner,
-`grib_projection` places the points.
+stored backwards, those rows are turned round here. Where it starts a projected grid in the wrong corner, or has no
+points for it, `grib_projection` places the points.
 """
 
 import functools
@@ -18,7 +18,7 @@ from .._core.errors import DataError
 from .._core.type_aliases import JsonObject
 from .._plan.geography import ATTRIBUTES
 from .grib_library import Handle, library, value_of
-from .grib_projection import is_misplaced_by_eccodes, stored_points
+from .grib_projection import is_misplaced_by_eccodes, is_projected, proj_string, stored_points
 
 # The dimensions have cfgrib's names. Any other type of grid is a list of points.
 _REGULAR = ("regular_ll", "regular_gg")
@@ -84,9 +84,10 @@ def _grid(message: _OfOneGrid) -> GribGrid:
     dims = ("latitude", "longitude") if grid_type in _REGULAR else ("y", "x")
     sizes = dict(zip(dims if stored.ndim == 2 else ("values",), stored.shape, strict=True))
     coords = {}
-    if points := _iterated_points(handle):
-        if is_misplaced_by_eccodes(handle):
-            points, iterated = stored_points(handle), stored
+    points = _iterated_points(handle)
+    if is_projected(handle) and (is_misplaced_by_eccodes(handle) or not points):
+        points, iterated = stored_points(handle), stored
+    if points:
         for axis, (name, degrees) in enumerate(zip(ATTRIBUTES, points, strict=True)):
             coords[name] = xr.Variable(
                 list(sizes), degrees[iterated], {**ATTRIBUTES[name], "long_name": name}
@@ -100,15 +101,8 @@ def _grid(message: _OfOneGrid) -> GribGrid:
         turn_alternate_rows(plain)
     keys = {key: value_of(handle, key) for key in _DESCRIBING_KEYS}
     if coords and not grid_type.endswith(("_ll", "_gg")):
-        keys["projString"] = _proj_string(handle)
+        keys["projString"] = proj_string(handle, points[1])
     return GribGrid(sizes, coords, keys, not np.array_equal(stored, plain))
-
-
-def _proj_string(handle: Handle) -> str | None:
-    try:
-        return str(library().codes_get(handle, "projString"))
-    except library().CodesInternalError:
-        return None
 
 
 def _iterated_points(handle: Handle) -> list[Array]:

@@ -1,14 +1,14 @@
-"""Placing the points of a projected GRIB grid that does not begin in its south-western corner.
+"""The projection of a GRIB grid, and placing its points where ecCodes fails to.
 
-ecCodes sorts the values of such a grid into rows from the south-west, but starts those rows at the message's
-first grid point, whichever corner that is.
+ecCodes sorts the values of a projected grid into rows from the south-west, but starts those rows at the message's
+first grid point, whichever corner that is. It has no points for a polar stereographic grid on an ellipsoid.
 """
 
 import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import DataError
-from .grib_library import Handle, value_of
+from .grib_library import Handle, library, value_of
 
 _SPACING_KEYS = {
     "lambert": ("DxInMetres", "DyInMetres"),
@@ -21,10 +21,24 @@ _STAGGERED = 0b1111
 _ALTERNATE_COLUMNS = 0b110000
 
 
+def is_projected(handle: Handle) -> bool:
+    """Tell whether `stored_points` knows its type of grid."""
+    return value_of(handle, "gridType") in _SPACING_KEYS
+
+
+def proj_string(handle: Handle, longitudes: Array) -> str | None:
+    try:
+        text = str(library().codes_get(handle, "projString"))
+    except library().CodesInternalError:
+        return None
+    # A Mercator grid states no central meridian. ecCodes takes Greenwich, which cuts a map of the Pacific in two.
+    is_cut = np.ptp((longitudes + 180) % 360) > np.ptp(longitudes % 360) + 1
+    is_mercator = value_of(handle, "gridType") == "mercator"
+    return text.replace("+lon_0=0 ", "+lon_0=180 ") if is_mercator and is_cut else text
+
+
 def is_misplaced_by_eccodes(handle: Handle) -> bool:
     """Raises DataError for a grid whose points cannot be placed here either."""
-    if value_of(handle, "gridType") not in _SPACING_KEYS:
-        return False
     mode = value_of(handle, "scanningMode") or 0
     if value_of(handle, "edition") == 2 and (
         mode & _STAGGERED or mode & _ALTERNATE_COLUMNS == _ALTERNATE_COLUMNS
