@@ -91,3 +91,22 @@ def test_layers_of_pressure_are_all_in_hectopascals(tmp_path):
 
     state = drafted(tmp_path, [layer(50, 80), layer(5000, 8000)])
     assert state[0].to_series().to_dict() == {"t_0.5": 50, "t_50.0": 5000}
+
+
+@pytest.mark.parametrize(
+    ("lead", "unit", "length", "ends"),
+    [
+        (0, 3, 1, ["2020-02-01", "2020-03-01", "2020-04-01"]),  # means of a month
+        (24, 1, 12, ["2020-01-02", "2020-02-02", "2020-03-02"]),  # NDFD's lead time is that of the end
+    ],
+)
+def test_a_period_ends_when_its_message_says(tmp_path, lead, unit, length, ends):
+    def mean(number, end):
+        period = {"forecastTime": lead, "indicatorOfUnitForTimeRange": unit, "lengthOfTimeRange": length}
+        parts = zip(("year", "month", "day", "hour"), [*map(int, end.split("-")), 0], strict=True)
+        stated = {f"{part}OfEndOfOverallTimeInterval": value for part, value in parts}
+        return message(np.full(20, number), **product(8, month=number + 1, **period, **stated))
+
+    state = drafted(tmp_path, [mean(number, end) for number, end in enumerate(ends)])
+    np.testing.assert_array_equal(state.time, np.array(ends, "M8[ns]"))
+    assert state.values.tolist() == [[0], [1], [2]]

@@ -1,20 +1,24 @@
 """The keys that label a GRIB message in time and height, in full. ecCodes and cfgrib round some of them."""
 
+import datetime
 import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from .grib_definition import scaled_number
-from .grib_library import value_of
+from .grib_library import Handle, value_of, values_of
 
 #: A `cfgrib.messages.ComputedKeysAdapter`, whose `context` is the message with ecCodes' own keys.
 _Field: TypeAlias = Any
 
 LEVEL, BOTTOM = "level:float", "bottomLevel:float"
-#: The start of the period that a message sums up, in hours. cfgrib's `step` is its end.
-START_HOURS = "startHours"
+#: The start and the end of the period that a message sums up, as its lead time and its length give them.
+START_HOURS, END_HOURS = "startHours", "endHours"
 _ISOBARIC = 100
 _SIGNIFICANT_DIGITS = 12
+# A statistic of this `typeOfTimeIncrement` is over several runs, all at one lead time.
+_OVER_RUNS = 1
+_PARTS_OF_A_DATE = ("year", "month", "day", "hour", "minute", "second")
 
 
 def computed_keys(cfgrib: Any) -> dict[str, object]:
@@ -31,14 +35,37 @@ def computed_keys(cfgrib: Any) -> dict[str, object]:
         seconds = value_of(message.context.codes_id, "second") or 0
         return cfgrib.cfmessage.from_grib_date_time(message) + seconds
 
+    def step(message: _Field) -> object:
+        return _hours_to_stated_end(message.context.codes_id) or cfgrib.cfmessage.from_grib_step(message)
+
     own: dict[str, Callable[[_Field], object]] = {
         START_HOURS: start_hours,
+        END_HOURS: cfgrib.cfmessage.from_grib_step,
+        "step": step,
         "lengthOfTimeRange": length_of_time_range,
         "time": time,
         LEVEL: functools.partial(_level, key=LEVEL, surface="FirstFixedSurface"),
         BOTTOM: functools.partial(_level, key=BOTTOM, surface="SecondFixedSurface"),
     }
     return {**cfgrib.cfmessage.COMPUTED_KEYS, **{key: (getter, None) for key, getter in own.items()}}
+
+
+def _hours_to_stated_end(handle: Handle) -> float | None:
+    """GRIB 2 also states the date at which a period ends, and that is ecCodes' valid time.
+
+    It differs from the last step where lengths are in months, which count as 30 days, and in NDFD's forecasts.
+    Some producers leave it unset, so it counts only if it is after the run.
+    """
+    if values_of(handle, "typeOfTimeIncrement")[:1] in ([], [_OVER_RUNS]):
+        return None
+    try:
+        run, end = (
+            datetime.datetime(*(value_of(handle, part + ending) for part in _PARTS_OF_A_DATE))
+            for ending in ("", "OfEndOfOverallTimeInterval")
+        )
+    except (TypeError, ValueError):
+        return None
+    return (end - run).total_seconds() / 3600 if end > run else None
 
 
 def _level(message: _Field, key: str, surface: str) -> float:

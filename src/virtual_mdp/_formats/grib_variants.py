@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from .._core.type_aliases import JsonObject
 from .grib_definition import Definition
-from .grib_labels import BOTTOM, LEVEL, START_HOURS
+from .grib_labels import BOTTOM, END_HOURS, LEVEL, START_HOURS
 from .grib_library import UNDEFINED
 from .traits import Traits, shared_traits
 
@@ -32,7 +32,7 @@ _OF_A_VECTOR = re.compile("component|direction|eastward|northward|zonal|meridion
 
 #: The keys that a header needs besides cfgrib's own.
 KEYS = (
-    *(*_FIELD_KEYS, *_CODE_KEYS, *_SURFACE_KEYS, *_ORDINARY, BOTTOM, START_HOURS),
+    *(*_FIELD_KEYS, *_CODE_KEYS, *_SURFACE_KEYS, *_ORDINARY, BOTTOM, START_HOURS, END_HOURS),
     *("name", "NV", "lengthOfTimeRange"),
 )
 
@@ -104,7 +104,7 @@ def _traits(message: Message) -> Traits:
 
 
 def _period_in_hours(header: JsonObject) -> float:
-    start, end = header[START_HOURS], header["step"]
+    start, end = header[START_HOURS], header[END_HOURS]
     hours: float = 0 if UNDEFINED in (start, end) else round(end - start, 6)
     return int(hours) if hours == int(hours) else hours
 
