@@ -27,13 +27,18 @@ _ORDINARY = {
 _SURFACE_KEYS = ("typeOfFirstFixedSurface:int", "typeOfSecondFixedSurface:int")
 _POSITION_KEYS = ("number", "time", "step", LEVEL, "directionNumber", "frequencyNumber")
 # cfgrib arranges only messages that agree in these. Variants that differ in them may still line up.
-_ARRANGING_KEYS = ("md5GridSection", "dataType", "uvRelativeToGrid", "edition", "centre", "subCentre")
+_ARRANGING_KEYS = (
+    *("md5GridSection", "dataType", "uvRelativeToGrid", "edition", "centre", "subCentre"),
+    "isNegativelyPerturbed",
+)
+# The values of `typeOfEnsembleForecast` for the two members of a pair, which JMA gives the same number.
+_NEGATIVE, _POSITIVE = 2, 3
 _OF_A_VECTOR = re.compile("component|direction|eastward|northward|zonal|meridional", re.IGNORECASE)
 
 #: The keys that a header needs besides cfgrib's own.
 KEYS = (
     *(*_FIELD_KEYS, *_CODE_KEYS, *_SURFACE_KEYS, *_ORDINARY, BOTTOM, START_HOURS, END_HOURS),
-    *("name", "NV", "lengthOfTimeRange"),
+    *("typeOfEnsembleForecast:int", "name", "NV", "lengthOfTimeRange"),
 )
 
 
@@ -50,6 +55,7 @@ class Message(NamedTuple):
             "definingKeys": " ".join(sorted(definition.product)) or "none",
             "layer": f"{header[LEVEL]} to {header[BOTTOM]}",
             "periodInHours": _period_in_hours(header),
+            "isNegativelyPerturbed": int(header["typeOfEnsembleForecast:int"] == _NEGATIVE),
         }
         return cls({**header, **definition.optional, **definition.product, **own}, place, definition)
 
@@ -96,6 +102,9 @@ def _traits(message: Message) -> Traits:
         traits[key] = {key: header[key], **({"isOrdinary": 1} if header["isOrdinary"] else {})}
     if "Layer" in level_type or level_type == "unknown":
         traits[f"bottomLevel at level {header[LEVEL]}"] = {key: header[key] for key in (BOTTOM, "layer")}
+    if header["typeOfEnsembleForecast:int"] in (_NEGATIVE, _POSITIVE):
+        sign = {"isNegativelyPerturbed": header["isNegativelyPerturbed"]}
+        traits[f"the perturbation of member {header['number']}"] = sign
     if period := _period(header):
         traits["stepRange"] = period
     # A key that only one of two products has is a difference too.
