@@ -8,8 +8,9 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -50,6 +51,8 @@ _MessageIndex: TypeAlias = Any
 _Field: TypeAlias = Any
 _START_OF_A_MESSAGE = re.compile(b"GRIB...[\x01\x02]", re.DOTALL)
 
+# Each takes a few kilobytes.
+_MOST_REMEMBERED_MESSAGES = 2000
 # cfgrib gives these as attributes for only some types of rotated grid.
 _ROTATION_KEYS = (
     "latitudeOfSouthernPoleInDegrees",
@@ -76,8 +79,8 @@ class GribFormat(FileFormat):
         logging.getLogger("cfgrib").setLevel(logging.ERROR)
         # Following messages with several fields is a setting of the whole process.
         with _on_disk(file) as path, process_lock("eccodes"):
-            content = file.witness()
-            return _GribFile(cfgrib, path, request, _known_names(content.size, content.checksum)).scan()
+            witness = file.witness()
+            return _GribFile(cfgrib, path, request, (witness.seal, witness.checksum)).scan()
 
     def array(self, file: File, scanned: ScannedArray) -> ChunkedArray:
         chunks = tuple(scanned.layout["chunks"])
@@ -110,13 +113,17 @@ def _eccodes_state() -> str:
     return f"{versions}, tables {digest(search_path, tables)}"
 
 
-@functools.lru_cache(maxsize=256)
-def _known_names(size: int, checksum: int) -> dict[Place, str]:
-    """The names of a file's messages, which the first scan of these bytes fills in.
+@dataclass
+class _Known:
+    """What scans have read of one file. Dozens of inputs may share it, and each header takes milliseconds."""
 
-    Dozens of inputs may share a file, and ecCodes takes milliseconds to name each message.
-    """
-    return {}
+    names: dict[Place, str] = field(default_factory=dict)  # of all its messages, or of none yet
+    messages: dict[Place, Message] = field(default_factory=dict)
+
+
+@functools.lru_cache(maxsize=8)
+def _known(content: Hashable, keys: tuple[str, ...]) -> _Known:
+    return _Known()
 
 
 @contextmanager
@@ -135,44 +142,56 @@ def _on_disk(file: Transcript) -> Iterator[str]:
 class _GribFile:
     """The messages of a local file, indexed for one scan."""
 
-    def __init__(self, cfgrib: Any, path: str, request: ScanRequest, name_at: dict[Place, str]) -> None:
+    def __init__(self, cfgrib: Any, path: str, request: ScanRequest, content: Hashable) -> None:
         self._cfgrib, self._path, self._request = cfgrib, path, request
         self._wanted = request.filter_by_keys or {}
         own_keys = ("cfVarName", "shortName", "totalLength", *grib_variants.KEYS, *self._wanted)
         self._keys = list(dict.fromkeys([*cfgrib.dataset.compute_index_keys(), *own_keys]))
         self._stream = cfgrib.messages.FileStream(path, errors="raise")
-        self._name_at = name_at
+        self._known = _known(content, tuple(self._keys))
         asked_for = None if request.all_variables else {*request.variables, *request.operands}
         self._by_name = self._messages(asked_for) or self._messages(None)
 
     def _messages(self, names: Collection[str] | None) -> dict[str, list[Message]]:
-        """Read the headers of the messages that have one of these names, or of all."""
-        name_at: dict[Place, str] = {}
+        """Give the messages that have one of these names, or all."""
+        known, by_name = self._known, dict[str, list[Message]]()
+        messages = known.messages | self._read_headers(names)
+        if len(messages) <= _MOST_REMEMBERED_MESSAGES:
+            known.messages = messages
+        for place, name in known.names.items():
+            if names is None or name in names:
+                by_name.setdefault(name, []).append(messages[place])
+        return by_name
+
+    def _read_headers(self, names: Collection[str] | None) -> dict[Place, Message]:
+        """Read those that are not known yet. The first time, name all the messages."""
+        known = self._known
         definitions: dict[Place, Definition] = {}
 
         def named() -> Iterator[tuple[Place, _Field]]:
-            for place, message in self._candidates(names):
+            name_at = {}
+            for place, message in self._stream.items():
                 name = message.message_get("cfVarName", default="unknown")
                 name_at[place] = message["shortName"] if name == "unknown" else name
                 if names is None or name_at[place] in names:
-                    definitions[place] = definition_of(message.codes_id)
                     yield place, message
+            known.names = name_at
+
+        def defined() -> Iterator[tuple[Place, _Field]]:
+            wanted = (place for place, name in known.names.items() if names is None or name in names)
+            lacking = ((place, self._stream[place]) for place in wanted if place not in known.messages)
+            for place, message in lacking if known.names else named():
+                definitions[place] = definition_of(message.codes_id)
+                yield place, message
 
         index = self._cfgrib.messages.FileIndex.from_fieldset_and_iteritems(
-            self._stream, named(), self._keys, computed_keys(self._cfgrib)
+            self._stream, defined(), self._keys, computed_keys(self._cfgrib)
         )
-        self._name_at.update(name_at)
-        by_name: dict[str, list[Message]] = {}
-        for values, places in index.iter_index():
-            header = dict(zip(self._keys, values, strict=True))
-            for place in places:
-                by_name.setdefault(name_at[place], []).append(Message.of(header, place, definitions[place]))
-        return by_name
-
-    def _candidates(self, names: Collection[str] | None) -> Iterator[tuple[Place, _Field]]:
-        if names is None or not self._name_at:
-            return iter(self._stream.items())
-        return ((place, self._stream[place]) for place, name in self._name_at.items() if name in names)
+        return {
+            place: Message.of(dict(zip(self._keys, values, strict=True)), place, definitions[place])
+            for values, places in index.iter_index()
+            for place in places
+        }
 
     def scan(self) -> Scan:
         request = self._request
@@ -186,7 +205,7 @@ class _GribFile:
         return Scan(
             self._attrs(next(iter(variables), None)),
             {FRAME: frames, **variables},
-            tuple(dict.fromkeys(self._name_at.values())),
+            tuple(dict.fromkeys(self._known.names.values())),
             refused,
         )
 
@@ -281,13 +300,13 @@ class _GribFile:
         lengths = {place: header["totalLength"] for header, place, _ in messages}
         with open(self._path, "rb") as stream:
             for position, (place,) in places.items():
-                offset, field = place if isinstance(place, tuple) else (place, 0)
+                offset, number = place if isinstance(place, tuple) else (place, 0)
                 stream.seek(offset)
                 indicator = stream.read(16)
                 # For a GRIB2 message with several fields, ecCodes gives the length of just one.
                 is_grib2 = indicator[7] == 2
                 length = int.from_bytes(indicator[8:]) if is_grib2 else lengths[place]
-                table[np.ravel_multi_index(position, counts) if counts else 0] = offset, length, field
+                table[np.ravel_multi_index(position, counts) if counts else 0] = offset, length, number
         return table
 
 
