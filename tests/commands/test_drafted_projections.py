@@ -99,7 +99,9 @@ def test_the_rows_of_a_reduced_rotated_grid_follow_its_parallels(tmp_path):
     eccodes.codes_set(handle, "latitudeOfSouthernPoleInDegrees", -40)
     eccodes.codes_set(handle, "longitudeOfSouthernPoleInDegrees", 25)
     (tmp_path / "t.grib").write_bytes(eccodes.codes_get_message(handle))
-    expected = np.repeat(list(eccodes.codes_get_gaussian_latitudes(32)), eccodes.codes_get_array(handle, "pl"))
+    expected = np.repeat(
+        list(eccodes.codes_get_gaussian_latitudes(32)), eccodes.codes_get_array(handle, "pl")
+    )
     eccodes.codes_release(handle)
     projection, found = drafted_projection(tmp_path / "t.grib"), direct(tmp_path / "draft.yaml")
     places = projection.transform_points(

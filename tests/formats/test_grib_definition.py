@@ -112,7 +112,9 @@ def test_a_period_ends_when_its_message_says(tmp_path, lead, unit, length, ends)
     assert state.values.tolist() == [[0], [1], [2]]
 
 
-@pytest.mark.parametrize(("numbers", "expected"), [((1, 1, 2, 2), [[1, 3], [0, 2]]), ((1, 2, 3, 4), [[0, 1, 2, 3]])])
+@pytest.mark.parametrize(
+    ("numbers", "expected"), [((1, 1, 2, 2), [[1, 3], [0, 2]]), ((1, 2, 3, 4), [[0, 1, 2, 3]])]
+)
 def test_opposite_perturbations_are_apart_if_they_share_a_number(tmp_path, numbers, expected):
     members = (
         product(1, typeOfEnsembleForecast=2 + place % 2, perturbationNumber=number)

@@ -2,8 +2,8 @@
 
 For grids of latitudes and longitudes the iterator follows the stored order. For most projections it sorts the
 values into rows from the south-west, which cfgrib does not follow. Where it ignores that every second row is
-stored backwards, those rows are turned round here. Where it starts a projected grid in the wrong corner, or has no
-points for it, `grib_projection` places the points.
+stored backwards, those rows are turned round here. Where it starts a projected grid in the wrong corner,
+or has no points for it, `grib_projection` places the points.
 """
 
 import functools

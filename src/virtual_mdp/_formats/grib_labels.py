@@ -53,7 +53,7 @@ def computed_keys(cfgrib: Any) -> dict[str, object]:
 def _hours_to_stated_end(handle: Handle) -> float | None:
     """GRIB 2 also states the date at which a period ends, and that is ecCodes' valid time.
 
-    It differs from the last step where lengths are in months, which count as 30 days, and in NDFD's forecasts.
+    It differs from the last step for months, which ecCodes counts as 30 days, and in NDFD's forecasts.
     Some producers leave it unset, so it counts only if it is after the run.
     """
     if values_of(handle, "typeOfTimeIncrement")[:1] in ([], [_OVER_RUNS]):

@@ -1,7 +1,7 @@
 """The projection of a GRIB grid, and placing its points where ecCodes fails to.
 
-ecCodes sorts the values of a projected grid into rows from the south-west, but starts those rows at the message's
-first grid point, whichever corner that is. It has no points for a polar stereographic grid on an ellipsoid.
+ecCodes sorts the values of a projected grid into rows from the south-west, but starts those rows at the
+message's first grid point, whichever corner that is. It has no points for a polar grid on an ellipsoid.
 """
 
 import numpy as np
@@ -31,7 +31,7 @@ def proj_string(handle: Handle, longitudes: Array) -> str | None:
         text = str(library().codes_get(handle, "projString"))
     except library().CodesInternalError:
         return None
-    # A Mercator grid states no central meridian. ecCodes takes Greenwich, which cuts a map of the Pacific in two.
+    # A Mercator grid states no central meridian. ecCodes takes Greenwich, which cuts the Pacific in two.
     is_cut = np.ptp((longitudes + 180) % 360) > np.ptp(longitudes % 360) + 1
     is_mercator = value_of(handle, "gridType") == "mercator"
     return text.replace("+lon_0=0 ", "+lon_0=180 ") if is_mercator and is_cut else text
