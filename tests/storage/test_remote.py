@@ -321,6 +321,13 @@ def test_s3_is_like_a_local_directory(s3, tmp_path, monkeypatch):
     vmdp("init", "s3://bucket/like", "-o", draft := tmp_path / "draft.yaml")
     build(draft)
     np.testing.assert_array_equal(open_dataset(draft).state[..., 0], stacked(source.t))
+    assert "path: s3://bucket/like/**/*.nc" in draft.read_text().replace('"', "").replace("'", "")
+    filesystem.copy("bucket/like/0/a0.nc", "bucket/odd/a")
+    filesystem.pipe("bucket/odd/b[1]?", filesystem.cat("bucket/like/0/a0.nc"))
+    for path in ("s3://bucket/odd/?", "s3://bucket/odd/b[1]?"):
+        vmdp("init", path, "-o", draft, "--overwrite")
+        build(draft)
+        np.testing.assert_array_equal(open_dataset(draft).state[..., 0], stacked(source.t[:4]))
     filesystem.pipe("bucket/short", b"1234")
     with pytest.raises(VirtualMDPError, match="is cut short: it ends before byte 20"):
         RemoteFile("s3://bucket/short", options).read([(10, 20)])

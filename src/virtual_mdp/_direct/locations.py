@@ -82,14 +82,19 @@ def _matches(text: str, config: MdpConfig, key: str, options: StorageOptions, lo
     return next(iter(hits.values()))[1]
 
 
+def has_wildcards(url: str) -> bool:
+    """Only on the web does a question mark begin a query."""
+    return bool(re.search(r"[*\[]" if url.startswith("http") else r"[*\[?]", redact(url).split("/", 3)[-1]))
+
+
 def expand(pattern: str, options: StorageOptions, local: LocalPaths) -> list[str]:
     wrapper, chained, rest = pattern.rpartition("::")
     if is_url(rest):
-        # Only on the web does a question mark begin a query.
-        is_glob = re.search(
-            r"[*\[]" if rest.startswith("http") else r"[*\[?]", redact(rest).split("/", 3)[-1]
-        )
-        return sorted(RemoteFile(pattern, options).glob()) if is_glob else [pattern]
+        if not has_wildcards(rest):
+            return [pattern]
+        file = RemoteFile(pattern, options)
+        # As on disk, a name that is there is no pattern.
+        return [pattern] if not rest.startswith("http") and file.exists() else sorted(file.glob())
     if os.path.exists(rest):
         return [pattern]
     if os.path.lexists(rest):

@@ -103,6 +103,9 @@ class RemoteFile(File):
                 copy.evict_unless_of(stamp)
         return stamp
 
+    def exists(self) -> bool:
+        return bool(self._retrying(lambda: self._call("exists", self._path)))
+
     def is_directory(self) -> bool:
         return bool(self._retrying(lambda: self._call("isdir", self._path)))
 

@@ -16,7 +16,7 @@ from ..._core.errors import ConfigError, DataError, VirtualMDPError
 from ..._core.tasks import open_runner
 from ..._core.type_aliases import JsonObject
 from ..._direct.globbing import LocalPaths
-from ..._direct.locations import expand
+from ..._direct.locations import expand, has_wildcards
 from ..._direct.scanning import Scanner
 from ..._direct.source_files import FoundFile, found_file
 from ..._formats.registry import identify, scan_source
@@ -41,9 +41,8 @@ def is_store(location: str) -> bool:
         return identify(location, {}).metadata_key is not None
     except DataError:
         # A server that refuses or fails is for opening to explain.
-        return (
-            is_url(location) and not location.lower().endswith(suffixes.SINGLE_FILES) and "*" not in location
-        )
+        is_a_file = location.lower().endswith(suffixes.SINGLE_FILES)
+        return is_url(location) and not is_a_file and not has_wildcards(location)
 
 
 def is_config_file(location: str) -> bool:
@@ -155,12 +154,14 @@ def short_paths(locations: Sequence[str], patterns: Sequence[str], config: Path)
 
 
 def _likely_globs(locations: Sequence[str]) -> Iterator[str]:
-    by_suffix: dict[str, list[str]] = {}
+    alike: dict[tuple[str, str], list[str]] = {}  # the paths, by their bucket and their suffix
     for location in locations:
-        if not is_url(location) and "::" not in location:
-            suffix = Path(location).suffix
-            by_suffix.setdefault("" if any(map(str.isdigit, suffix[:3])) else suffix, []).append(location)
-    for suffix, paths in by_suffix.items():
+        suffix, bucket = Path(location).suffix, "".join(re.findall(r"^\w+://[^/]*", location))
+        # A web server cannot be listed, and a search in a bucket of stores would list all their chunks.
+        if not ("::" in location or location.startswith("http") or (bucket and suffix in suffixes.STORES)):
+            key = bucket, "" if any(map(str.isdigit, suffix[:3])) else suffix
+            alike.setdefault(key, []).append(location.removeprefix(bucket))
+    for (bucket, suffix), paths in alike.items():
         root = os.path.commonpath([os.path.dirname(path) for path in paths])
         is_nested = any(os.path.dirname(path) != root for path in paths)
         # Names such as wrfout_d01_2005-08-28_00 differ from their dates on.
@@ -168,4 +169,4 @@ def _likely_globs(locations: Sequence[str]) -> Iterator[str]:
         # A bare star would also match the config and its build.
         for start in dict.fromkeys(("", prefix) if suffix else filter(None, [prefix])):
             name = f"{glob.escape(start)}*{glob.escape(suffix)}"
-            yield os.path.join(glob.escape(root), *(["**"] if is_nested else []), name)
+            yield bucket + os.path.join(glob.escape(root), *(["**"] if is_nested else []), name)
