@@ -2,13 +2,13 @@ from virtual_mdp._core.units import same_units
 
 #: The spellings in one row are one unit, and no two rows are.
 SPELLINGS = [
-    ["m s**-1", "m/s", "m s-1", "m.s-1", "m s^-1", "ms-1", "meter/second"],
-    ["K", "degK", "kelvin", "degrees K"],
+    ["m s**-1", "m/s", "m s-1", "m.s-1", "m s^-1", "ms-1", "M/S", "meter/second"],
+    ["K", "degK", "kelvin", "Kelvin", "degrees K"],
     ["degC", "°C", "C", "degrees Celsius", "deg_C"],
     ["", None, "1", "(0 - 1)", "Proportion", "kg kg-1", "dimensionless"],
     ["%", "percent"],
     ["hPa", "mb", "millibars", "100 Pa"],
-    ["Pa", "N m-2"],
+    ["Pa", "pa", "Pascal", "N m-2"],
     ["W*m**-2", "W/m2", "Wm-2", "J m-2 s-1"],
     ["m", "gpm", "m of water equivalent"],
     ["mm"],

@@ -15,6 +15,9 @@ _RESPELLINGS = {
     r"^(\(0 ?- ?1\)|0 ?- ?1|proportion|fraction|numeric|unitless|none|~|-)$": "1",
     r"^mb$": "millibar",
     r"^hpa$": "hPa",
+    r"^pa$": "Pa",
+    r"^m/s$": "m/s",
+    r"^/": "1/",
     r" of water equivalent$": "",
     r"^deg(rees?)?[ _.]*(true|(clockwise )?from (true )?north)$": "degree",
     r"^(deg(rees?)?|°)[ _.]*(c|celsius)$": "degC",
@@ -78,6 +81,8 @@ def _scale(text: str) -> tuple[Any, float, float] | None:
         return None
     for pattern, replacement in _RESPELLINGS.items():
         text = re.sub(pattern, replacement, text, flags=re.IGNORECASE)
+    # UDUNITS reads names such as Kelvin in any case. In symbols, which are short, the case counts.
+    text = re.sub(r"\b[A-Za-z]{5,}\b", lambda name: name[0].lower(), text)
     with quiet_libraries():
         from cf_xarray.units import units as registry
 
