@@ -71,7 +71,7 @@ def open_mdp_dataset(
             raise NotMdpDatasetError(
                 f"{store.name} has no array like `state`, with a `state_feature` dimension, "
                 "so it is not an mdp dataset.",
-                "To use it as a source, name it as an input of an mdp config and run `vmdp build` on that.",
+                "To use it as a source, draft an mdp config for it with `vmdp init`, and build that.",
             )
         loaded = _load_small_arrays(group, feature_dims, notes, fill_missing)
         fingerprint, dataset = _fingerprint(group.raw, loaded), group.decoded()
