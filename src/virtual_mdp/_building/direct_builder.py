@@ -46,7 +46,7 @@ from .._storage.urls import without_secrets
 from .._writing.skeleton import notes_of, write_skeleton
 from .builder import Builder, libraries
 from .feature_storing import store_features
-from .moved_sources import is_of_the_same_data
+from .moved_sources import content_digest, is_of_the_same_data
 from .publishing import Workplace
 
 
@@ -157,32 +157,33 @@ class DirectBuilder(Builder):
             return False
         return True
 
-    def _fingerprint(self, workplace: Workplace, plan: Plan, masked: Collection[SeriesName]) -> str:
-        """Hash the config and the sources' stamps, or keep the previous fingerprint for the same data."""
-        previous, interior = workplace.previous, self._surroundings()["interior"]
-        old_records, corrections = self._previous_records(previous), self._corrections(masked)
-        is_corrected = corrections and previous and is_in_doubt(previous) and (masked or not self._opens())
-        records = {name: [file.record for file in found] for name, found in self._files.items()}
-        has_the_same_stamps = old_records and all(
-            _same_files(old_records[name], records[name]) for name in records
-        )
-        if (
-            previous
-            and not is_corrected
-            and previous.manifest["interior"] == interior
-            and previous.manifest.get("coords_from") == self._adopted_digest
-            and (
-                has_the_same_stamps
-                or is_of_the_same_data(previous, made_from(self._config), plan, workplace.directory)
-            )
+    def _fingerprint(
+        self, workplace: Workplace, plan: Plan, masked: Collection[SeriesName], content: str
+    ) -> str:
+        """Name a build by its content. It keeps the previous one's name for the same data or stamps."""
+        previous = workplace.previous
+        if previous is None or (
+            is_in_doubt(previous) and self._corrections(masked) and (masked or not self._opens())
         ):
-            return str(previous.manifest["fingerprint"])
-        files = {
-            name: [(record.path, record.metadata_key, record.size, record.version) for record in of_input]
-            for name, of_input in records.items()
-        }
-        adopted = [self._adopted_digest] if self._adopted_digest else []
-        return f"v1-{digest(made_from(self._config), files, interior, *adopted, *corrections)[:16]}"
+            return f"v1-{content[:16]}"
+        manifest, old_records = previous.manifest, self._previous_records(previous)
+        has_the_same_stamps = old_records and all(
+            _same_files(old_records[name], [file.record for file in found])
+            for name, found in self._files.items()
+        )
+        is_placed_alike = (
+            manifest["interior"] == self._surroundings()["interior"]
+            and manifest.get("coords_from") == self._adopted_digest
+        )
+        if has_the_same_stamps and is_placed_alike:
+            is_kept = True
+        elif "content" in manifest:
+            is_kept = manifest["content"] == content
+        else:
+            is_kept = is_placed_alike and is_of_the_same_data(
+                previous, made_from(self._config), plan, workplace.directory
+            )
+        return str(manifest["fingerprint"]) if is_kept else f"v1-{content[:16]}"
 
     def check(self) -> None:
         config = self._config
@@ -224,13 +225,15 @@ class DirectBuilder(Builder):
         plan, stored_entries = self._measure_and_store(whole, workplace, survey)
         survey.write_ledger(directory / LEDGER)
         plan = replace(plan, coords=plan.coords.assign_attrs(self._dataset_attrs()))
-        fingerprint = self._fingerprint(workplace, plan, masked)
+        surroundings = self._surroundings()
+        content = digest(content_digest(made_from(config), whole, survey), surroundings["interior_grid"])
+        fingerprint = self._fingerprint(workplace, plan, masked, content)
         write_runs(plan, whole if self._interior else None, directory / INDEX)
         write_skeleton(plan, notes_of(plan, fingerprint), directory / DATASET, None)
-        surroundings = self._surroundings()
         return {
             "made_from": made_from(config),
             "fingerprint": fingerprint,
+            "content": content,
             "source_files": {name: len(found) for name, found in self._files.items()},
             "interior": surroundings["interior"],
             "interior_grid": surroundings["interior_grid"],

@@ -1,5 +1,6 @@
-"""Telling that a new direct build is of the previous one's very data, found under other paths."""
+"""Telling that two direct builds are of the very same data, wherever its files lie."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +9,33 @@ import numpy as np
 from .._core.digests import digest
 from .._core.errors import VirtualMDPError
 from .._datastore.build_directory import DATASET, INDEX, LEDGER, Build
+from .._evidence.outline import all_features, plan_outline
+from .._evidence.survey import Survey
 from .._formats.mdp_dataset import open_mdp_dataset
 from .._operations.label_arrays import same_labels
 from .._plan.plan import Plan
+from .._reading.footprints import used_runs
 from .._storage.build_files import read_build_file
 from .._storage.stores import DirectoryStore
 
+_KEYS_OF_PLACES = ("path", "storage_options", "coords_from", "interior_dataset_config_path")
+
+
+def content_digest(made_from: object, plan: Plan, survey: Survey) -> str:
+    """Hash the config without its paths, and the labels, units and stored bytes of every field."""
+    features = all_features(plan)
+    fields = [
+        digest(survey.field_ids(used.run, used.leading, used.steps).ids) for used in used_runs(features)
+    ]
+    units = [feature.attrs.get("units") for feature in features]
+    return digest(_without_paths(made_from), plan_outline(plan), units, fields)
+
 
 def is_of_the_same_data(previous: Build, made_from: object, plan: Plan, directory: Path) -> bool:
-    """`directory` has the new build's index and ledger, and `plan` is what it serves."""
+    """Judge a build of 0.1, which has no such digest.
+
+    `directory` has the new build's index and ledger, and `plan` is what it serves.
+    """
     recipes = map(_without_paths, (previous.manifest["made_from"], made_from))
     if previous.ledger is None or len(set(recipes)) > 1:
         return False
@@ -29,8 +48,11 @@ def is_of_the_same_data(previous: Build, made_from: object, plan: Plan, director
 
 
 def _without_paths(made_from: Any) -> str:
-    inputs = {name: {**keys, "path": None} for name, keys in made_from["config"]["inputs"].items()}
-    return digest({**made_from, "config": {**made_from["config"], "inputs": inputs}})
+    config = copy.deepcopy(made_from["config"])
+    for keys in (*config["inputs"].values(), config["output"].get("domain_cropping") or {}):
+        for key in _KEYS_OF_PLACES:
+            keys.pop(key, None)
+    return digest({**made_from, "config": config})
 
 
 def _content_of(build: Path, config: Path) -> str:

@@ -57,6 +57,7 @@ class BuildContent(TypedDict):
 
     # Only a direct build has these. See also `Surroundings`.
     fingerprint: NotRequired[str]
+    content: NotRequired[str]  # a digest of its config and its data, without their paths
     source_files: NotRequired[dict[str, int]]  # their number, by input
     interior: NotRequired[str | None]
     interior_grid: NotRequired[str | None]
