@@ -21,7 +21,7 @@ from .._storage.npz import read_npz, write_npz
 from .source_files import FoundFile, named_from
 
 # Raise this when a scan of the same bytes finds something else. Builds stay fresh through that.
-_VERSION = 4
+_VERSION = 5
 # Starting processes takes seconds, but HDF5 and ecCodes let only one thread work at a time.
 _FEWEST_FILES_FOR_PROCESSES = 200
 # An array of this size or more gets a file of its own in the cache.

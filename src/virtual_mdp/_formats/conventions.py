@@ -16,6 +16,8 @@ UNDECODED_UNITS = "undecoded_units"
 _ICON_UNITS = "day as %Y%m%d.%f"
 _TEXT_OF_A_DATE = re.compile(r"\d{4}-\d\d-\d\d([_T ]\d\d[:_]\d\d([:_]\d\d)?)?Z?")
 _ROUND_SECONDS = (86400, 3600, 1800, 900, 600, 300, 60, 1)
+# Times that were computed in float32 are rounded more than once. More slack would confuse whole minutes.
+_SECONDS_LOST_IN_ARITHMETIC = 15
 _STANDARD_CALENDARS = (None, "standard", "gregorian", "proleptic_gregorian")
 
 
@@ -62,7 +64,8 @@ def with_round_times(stored: xr.Variable) -> xr.Variable:
     missing = [stored.attrs[key] for key in MISSING_ATTRIBUTES if key in stored.attrs]
     if not np.isfinite(values).all() or any(np.isin(values, numbers).any() for numbers in missing):
         return stored
-    seconds, errors = (part.astype(float) * seconds_in_unit for part in (values, abs(np.spacing(values)) / 2))
+    seconds, spacings = (part.astype(float) * seconds_in_unit for part in (values, abs(np.spacing(values))))
+    errors = spacings / 2 + np.minimum(spacings, _SECONDS_LOST_IN_ARITHMETIC)
     for step in _ROUND_SECONDS:
         rounded = np.rint(seconds / step) * step
         if (np.abs(rounded - seconds) <= errors).all():
@@ -85,6 +88,8 @@ def as_labels(stored: xr.Variable, is_time: bool) -> xr.Variable:
         labels = as_numbers(stored).load()
         # xarray would fail on them again, in opening the dataset.
         labels.attrs[UNDECODED_UNITS] = labels.attrs.pop("units", "")
+    if labels.dtype.kind == "S":
+        labels = labels.copy(data=_as_text(labels.values))
     dates = None
     if str(labels.attrs.get("units")).strip() == _ICON_UNITS:
         dates = _icon_dates(labels.values) if labels.attrs.get("calendar") in _STANDARD_CALENDARS else None
@@ -94,6 +99,15 @@ def as_labels(stored: xr.Variable, is_time: bool) -> xr.Variable:
         return labels
     attrs = {key: value for key, value in labels.attrs.items() if key not in ("units", "calendar")}
     return xr.Variable(labels.dims, dates.astype("M8[ns]").reshape(labels.shape), attrs)
+
+
+def _as_text(characters: Array) -> Array:
+    """NetCDF3 has text only as bytes, which Fortran pads with blanks."""
+    try:
+        text = np.char.decode(characters, "utf-8")
+    except UnicodeDecodeError:
+        text = np.char.decode(characters, "latin-1")
+    return np.asarray(np.char.rstrip(text))
 
 
 def _icon_dates(numbers: Array) -> Array | None:
