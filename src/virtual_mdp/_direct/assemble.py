@@ -12,6 +12,7 @@ from .._plan.plan import Plan
 from .._storage.urls import redact
 from .input_variables import InputVariables, ScannedInput
 from .inputs import InputBuilder, SharedParts, VariableFeatures
+from .likeness import check_one_projection
 from .locations import find_one
 from .merge import merge
 from .parsed_config import ParsedConfig, scan_request, time_dim_of
@@ -74,6 +75,7 @@ def assemble(
     by_target = features(drops_unmapped=False)
     if differ_in_unmapped_dims(by_target):
         by_target = features(drops_unmapped=True)
+    check_one_projection(pair for variables in inputs for pair in variables.placed_by_projection())
     plan = merge(str(config.path), by_target, parsed, time_dim, stacked_dims(config.document))
     warn_of_unmapped_dims(config.path, by_target)
     return plan

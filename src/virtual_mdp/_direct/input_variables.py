@@ -15,6 +15,7 @@ from .._formats.file_series import FileList, FileSeries, SeriesName
 from .._formats.scan import FRAME, PRESENT, Scan, ScanRequest
 from .._operations.adoption import Points, with_points
 from .._plan.features import GRID, LEAD
+from .._plan.geography import find_lat_lon
 from .lining_up import LinedUp, Rules, line_up
 from .parsed_config import ParsedInput, ParsedOutput, mapped_dims
 from .parts import Part, part_of
@@ -127,6 +128,14 @@ class InputVariables:
         if key not in self._lined_up:
             self._lined_up[key] = self._line_up(name, levels)
         return self._lined_up[key]
+
+    def placed_by_projection(self) -> list[tuple[str, Part]]:
+        """List the variables so far lined up that have no latitudes and longitudes, each with a part."""
+        return [
+            (name, self._parts_of(name)[0])
+            for (name, _), lined_up in self._lined_up.items()
+            if not find_lat_lon(lined_up.coords.variables)
+        ]
 
     def step_in_files(self, name: str) -> int | None:
         """Return the variable's usual step in time, or between lead times, before any was left out."""

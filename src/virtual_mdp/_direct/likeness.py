@@ -1,6 +1,6 @@
 """Whether the parts of a variable are one field, on one grid and in one unit."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import xarray as xr
 
@@ -10,6 +10,7 @@ from .._core.errors import ConfigError
 from .._core.type_aliases import JsonObject
 from .._core.units import same_units
 from .._formats.forecast_names import is_lead, is_member
+from .._formats.meanings import OF_THE_PROJECTION
 from .._formats.scan import PRESENT
 from .._formats.traits import differing_aspect, shared_traits
 from .._operations.label_arrays import nearly_same
@@ -80,24 +81,57 @@ def check_alike(parts: Sequence[Part], tiled: Collection[str], name: str) -> Non
 
 
 def _check_one_meaning(parts: Sequence[Part], name: str) -> None:
-    """A file that says nothing on a subject agrees with all."""
-    said_first: dict[str, tuple[Part, str]] = {}
     # The periods of a running total differ, and begin together.
     periods = {(start, end) for part in parts for start, end, _ in part.variable.periods}
     is_running = len({start for start, _ in periods}) < len(periods)
-    for part in parts:
-        lengths = {_length_text(end - start) for start, end, _ in part.variable.periods}
-        period = (
-            {"the period in its time bounds": lengths.pop()} if len(lengths) == 1 and not is_running else {}
+    statements = (
+        (part.file_name, name, {**part.variable.meaning, **({} if is_running else _said_of_periods(part))})
+        for part in parts
+    )
+    _check_agreement(
+        statements, "The files of one input must hold the same field. Leave it out, or correct the file."
+    )
+
+
+def check_one_projection(variables: Iterable[tuple[str, Part]]) -> None:
+    """The same x and y are other places in another projection."""
+    statements = (
+        (
+            part.file_name,
+            name,
+            {key: text for key, text in meaning.items() if key.endswith(OF_THE_PROJECTION)},
         )
-        for subject, text in {**part.variable.meaning, **period}.items():
-            first, expected = said_first.setdefault(subject, (part, text))
+        for name, part in variables
+        if (meaning := part.variable.meaning)
+    )
+    _check_agreement(statements, "All variables must lie on one grid. Leave it out, or correct the file.")
+
+
+def _check_agreement(statements: Iterable[tuple[str, str, Mapping[str, str]]], remedy: str) -> None:
+    """Each has a file, a variable, and its texts by subject. One that says nothing agrees with all."""
+    said_first: dict[str, tuple[str, str]] = {}
+    for file_name, name, texts in statements:
+        for subject, text in texts.items():
+            first, expected = said_first.setdefault(subject, (file_name, text))
             if text != expected:
                 raise ConfigError(
-                    f"{part.file_name} does not match {first.file_name}: {name} has '{text}' as {subject}, "
+                    f"{file_name} does not match {first}: {name} has '{text}' as {subject}, "
                     f"not '{expected}'.",
-                    "The files of one input must hold the same field. Leave it out, or correct the file.",
+                    remedy,
                 )
+
+
+def _said_of_periods(part: Part) -> dict[str, str]:
+    """Return what all the periods of a file have in common."""
+    periods = [(start, end, label) for start, end, label in part.variable.periods if start < end]
+    found = {
+        "the period in its time bounds": {_length_text(end - start) for start, end, _ in periods},
+        "the place of its times within their bounds": {
+            {start: "the start", end: "the end"}.get(label, "between the ends")
+            for start, end, label in periods
+        },
+    }
+    return {subject: texts.pop() for subject, texts in found.items() if len(texts) == 1}
 
 
 def _length_text(ticks: int) -> str:

@@ -17,7 +17,7 @@ from .conventions import with_round_times
 _SUM_OVER_TIME = re.compile(
     r"(?:\w*(?:time|step|period|lead)\w*|t): +(?:\w+: +)*(?:sum|accumulat\w+)\b", re.I
 )
-_OVER_TIME = re.compile(r"time: +(?:\w+: +)*(?:mean|m[ai][xn]imum|median|variance|standard_deviation)", re.I)
+_AT_AN_INSTANT = re.compile(r"time: *(?:\w+: *)*point", re.I)
 _CLASSES = ("flag_values", "flag_masks", "flag_meanings")
 _NOT_SUMMED_IN_GRIB = ("instant", "avg", "max", "min")
 
@@ -56,13 +56,15 @@ def kind_from_attributes(attrs: JsonObject) -> Kind:
 def stated_periods(
     raw: xr.Dataset, variable: xr.Variable, labels: Mapping[str, xr.Variable]
 ) -> list[list[int]]:
-    """Read the CF bounds of a sum or a mean over time, or the like. `labels` are its decoded coordinates.
+    """Read the CF bounds of its times, unless it is of instants. `labels` are its decoded coordinates.
 
     Return the ticks of each period's start, of its end, and of the label that stands for it.
     """
-    if not (
-        is_summed_over_time(variable.attrs) or _OVER_TIME.search(str(variable.attrs.get("cell_methods")))
-    ):
+    attrs = variable.attrs
+    is_of_instants = attrs.get("GRIB_stepType") == "instant" or _AT_AN_INSTANT.search(
+        str(attrs.get("cell_methods"))
+    )
+    if is_of_instants and not is_summed_over_time(attrs):
         return []
     for name, decoded in labels.items():
         stored = raw.variables.get(name)

@@ -10,6 +10,7 @@ import numpy as np
 from ..._config.yaml_writing import inline_yaml
 from ..._core.type_aliases import JsonObject
 from ..._core.units import same_units
+from ..._formats.meanings import projection_text
 from ..._plan.geography import find_lat_lon
 from .fields import Field
 from .sources import Sources, attributes_of
@@ -70,7 +71,7 @@ def _projection(fields: list[Field], sources: Sources) -> JsonObject:
     try:
         if stated.get("grid_mapping_name") == "rotated_latitude_longitude":
             return _rotated_pole(stated)
-        text = next((stated[key] for key in ("proj4", "proj4_params") if key in stated), None)
+        text = projection_text(stated)
         is_cf = not {"grid_mapping_name", "crs_wkt", "spatial_ref"}.isdisjoint(stated)
         crs = pyproj.CRS.from_cf(_with_two_parallels(stated)) if is_cf or not text else pyproj.CRS(text)
     except (pyproj.exceptions.CRSError, KeyError, ValueError, TypeError):
