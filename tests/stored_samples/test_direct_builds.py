@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import xarray as xr
+import yaml
 
 from tests.support.data import edit_yaml, view
 from tests.support.direct import direct
@@ -60,6 +61,15 @@ def test_a_wrong_build_says_why_and_is_migrated(sample, name, fault):
     mean = migrated.state[:3].astype(float).mean()
     np.testing.assert_allclose(direct(derived).state__train__mean, mean, rtol=1e-6)
     assert abs(migrated.state - 280).max() < 50
+
+
+def test_a_build_keeps_its_fingerprint_when_its_source_is_moved(tmp_path):
+    config = unpack("v2-direct", tmp_path) / "whole.yaml"
+    before, name = fingerprint(config), yaml.safe_load(config.read_text())["inputs"]["one"]["path"]
+    (config.parent / name).rename(config.parent / f"moved_{name}")
+    config.write_text(config.read_text().replace(name, f"moved_{name}"))
+    direct(config)
+    assert fingerprint(config) == before
 
 
 @pytest.mark.parametrize("name", ["whole", "written_rows", "same_ring", "range_of_all"])

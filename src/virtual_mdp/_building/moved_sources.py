@@ -1,6 +1,7 @@
 """Telling that two direct builds are of the very same data, wherever its files lie."""
 
 import copy
+import json
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from .._core.errors import VirtualMDPError
 from .._datastore.build_directory import DATASET, INDEX, LEDGER, Build
 from .._evidence.outline import all_features, plan_outline
 from .._evidence.survey import Survey
+from .._formats.default_fill import without_unused_masking
 from .._formats.mdp_dataset import open_mdp_dataset
 from .._operations.label_arrays import same_labels
 from .._plan.plan import Plan
@@ -59,7 +61,12 @@ def _content_of(build: Path, config: Path) -> str:
     """Hash the checksums, and how the variables decode. A ledger is in an order that depends on the paths."""
     checksums = read_build_file(build / LEDGER, config)[1]["checksums"]
     series = (read_build_file(path, config) for path in sorted((build / INDEX).iterdir()))
-    return digest(np.sort(checksums), [layouts for layouts, columns in series if "layouts" in columns])
+    layouts = [
+        [without_unused_masking(json.loads(text)) for text in texts]
+        for texts, columns in series
+        if "layouts" in columns
+    ]
+    return digest(np.sort(checksums), layouts)
 
 
 def _have_the_same_labels(earlier: Plan, plan: Plan) -> bool:

@@ -83,6 +83,12 @@ def masked(variable: ScannedVariable) -> ScannedVariable:
     return variable
 
 
+def without_unused_masking(layout: JsonObject) -> JsonObject:
+    """Take away what `layout_entry` and `zarr_layout_entry` add, which changes no value."""
+    added = (_MASKING, "dtype") if layout.get("format") == "zarr" else (_MASKING,)
+    return {key: value for key, value in layout.items() if key not in added}
+
+
 def _packing_in(layout: JsonObject) -> Packing:
     stated = layout.get("packing")
     return Packing.from_json(stated) if stated else Packing.of_nothing(layout["dtype"])
