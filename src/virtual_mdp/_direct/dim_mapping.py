@@ -19,6 +19,7 @@ from .._core import limits
 from .._core.errors import ConfigError, listing, suggest
 from .._core.type_aliases import JsonObject
 from .._core.warning_filters import quiet_libraries
+from .._formats.conventions import as_text
 from .input_variables import InputVariables
 from .lining_up import POSITION
 from .parsed_config import ParsedOutput
@@ -140,6 +141,10 @@ class DimMapper:
         import dask.array
         from mllam_data_prep.ops.mapping import map_dims_and_variables
 
+        for level in self._formatted_levels():
+            if level in coords.coords and coords[level].dtype.kind == "S":
+                labels = coords[level].variable
+                coords = coords.assign_coords({level: (labels.dims, as_text(labels.values), labels.attrs)})
         never_computed = dask.array.empty(tuple(coords.sizes.values()), chunks=-1)
         stand_in = xr.Variable(list(coords.sizes), never_computed, dict(attrs))
         # The files' time dimension has taken the name of the coordinate that dates it.
@@ -163,11 +168,18 @@ class DimMapper:
         cut = [str(padded).partition(_PADDING)[0] for padded in names.values]
         return array.assign_coords({names.name: (names.name, cut, names.attrs)})
 
+    def _formatted_levels(self) -> dict[str, str]:
+        """Name the levels that a `name_format` gives a format, each with the dimension that it maps to."""
+        return {
+            level: dim
+            for dim, mapping in self._config.dim_mapping.items()
+            for level in mapping.dims or ()
+            if f"{{{level}:" in (mapping.name_format or "")
+        }
+
     def _padded_mapping(self) -> dict[str, object]:
         """mdp insists on a bare `{level}`, and so would refuse a number format such as `{level:.6g}`."""
         padded = dict(self._config.dim_mapping)
-        for dim, mapping in padded.items():
-            for level in mapping.dims or ():
-                if f"{{{level}:" in (mapping.name_format or ""):
-                    padded[dim] = replace(mapping, name_format=f"{mapping.name_format}{_PADDING}{{{level}}}")
+        for level, dim in self._formatted_levels().items():
+            padded[dim] = replace(padded[dim], name_format=f"{padded[dim].name_format}{_PADDING}{{{level}}}")
         return padded

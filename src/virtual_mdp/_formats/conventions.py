@@ -88,8 +88,6 @@ def as_labels(stored: xr.Variable, is_time: bool) -> xr.Variable:
         labels = as_numbers(stored).load()
         # xarray would fail on them again, in opening the dataset.
         labels.attrs[UNDECODED_UNITS] = labels.attrs.pop("units", "")
-    if labels.dtype.kind == "S":
-        labels = labels.copy(data=_as_text(labels.values))
     dates = None
     if str(labels.attrs.get("units")).strip() == _ICON_UNITS:
         dates = _icon_dates(labels.values) if labels.attrs.get("calendar") in _STANDARD_CALENDARS else None
@@ -101,7 +99,7 @@ def as_labels(stored: xr.Variable, is_time: bool) -> xr.Variable:
     return xr.Variable(labels.dims, dates.astype("M8[ns]").reshape(labels.shape), attrs)
 
 
-def _as_text(characters: Array) -> Array:
+def as_text(characters: Array) -> Array:
     """NetCDF3 has text only as bytes, which Fortran pads with blanks."""
     try:
         text = np.char.decode(characters, "utf-8")

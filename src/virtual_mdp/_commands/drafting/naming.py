@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._core.arrays import Array
+from ..._formats.conventions import as_text
 from .readings import Reading
 
 # A float whose shortest spelling is longer than this has the noise of float32, or of arithmetic.
@@ -26,7 +27,7 @@ def name_formats(readings: Sequence[Reading]) -> dict[Reading, str]:
         if level and any(re.match(rf"{re.escape(field.name)}_[-\d]", name) for name in counts):
             words.append(level)
         stem = "_".join(["{var_name}", *filter(None, map(_word, words))])
-        ending = f"_{{{level}{_number_format(reading.coords[level].values)}}}" if level else ""
+        ending = f"_{{{level}{_label_format(reading.coords[level].values)}}}" if level else ""
         formats[reading], number = stem + ending, 1
         while not taken.isdisjoint(feature_names(reading, formats[reading])):
             number += 1
@@ -37,8 +38,11 @@ def name_formats(readings: Sequence[Reading]) -> dict[Reading, str]:
 
 def feature_names(reading: Reading, name_format: str) -> list[str]:
     level = reading.level
-    labels = [{level: label} for label in reading.coords[level].values.tolist()] if level else [{}]
-    return [name_format.format_map({**label, "var_name": reading.field.name}) for label in labels]
+    if not level:
+        return [name_format.format(var_name=reading.field.name)]
+    values = reading.coords[level].values
+    labels = (as_text(values) if values.dtype.kind == "S" else values).tolist()
+    return [name_format.format_map({level: label, "var_name": reading.field.name}) for label in labels]
 
 
 def _word(value: object) -> str:
@@ -53,8 +57,10 @@ def _word(value: object) -> str:
     return f"{value:.10g}"
 
 
-def _number_format(labels: Array) -> str:
-    """mdp would name the float32 level 0.1 as 0.10000000149011612."""
+def _label_format(labels: Array) -> str:
+    """mdp would name the float32 level 0.1 as 0.10000000149011612, and the characters ice as b'ice'."""
+    if labels.dtype.kind == "S":
+        return ":s"
     if labels.dtype.kind != "f" or all(len(str(label)) <= _LONGEST_NUMBER for label in labels.tolist()):
         return ""
     for digits in _DIGITS_OF_FLOAT32:
