@@ -130,6 +130,7 @@ def test_a_copy_under_sbatch_trains_its_own_configs(study, tmp_path):
         task["SLURM_SUBMIT_DIR"] = str(study)
         assert "STUDY=" in here(spool, status=2, **task)
         assert f"{copy}/runs/baseline is done" in here(spool, STUDY="../a copy", **task)
+    assert f"the study in {copy}\n" in here(spool, **{**task, "SLURM_SUBMIT_DIR": str(copy)})
     assert not (study / "runs").exists()
 
 

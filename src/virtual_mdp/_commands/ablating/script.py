@@ -19,7 +19,7 @@ _SCRIPT = """\
 #
 # GRAPH_OPTIONS goes to the command that makes a missing graph, as in GRAPH_OPTIONS="--levels 1".
 # LAUNCH goes before train_model, as in LAUNCH=srun for several tasks.
-# STUDY names this script's directory, for sbatch's jobs on nodes that have no `scontrol`.
+# STUDY names this script's directory, should a job on a node without `scontrol` not find it.
 #SBATCH --array=0-{last}
 #SBATCH --open-mode=append
 
@@ -39,13 +39,14 @@ def study_of(script: Path, baseline: str) -> Path:
     for path in (script, script.resolve()):
         if (path.parent / f"{baseline}.yaml").is_file():
             return path.parent
-    # Where sbatch was called proves nothing: that may be another copy of the study, with an equal script.
     submitted_in = Path(os.environ.get("SLURM_SUBMIT_DIR", ".")).absolute()
     directory = script.parent
     if original := _submitted_file(submitted_in):
         directory = original.resolve().parent
     elif stated := os.environ.get("STUDY"):
         directory = (submitted_in / stated).resolve()
+    elif "SLURM_SUBMIT_DIR" in os.environ:
+        directory = _study_in_sight(script, submitted_in) or directory
     if not (directory / f"{baseline}.yaml").is_file():
         raise ConfigError(
             f"{directory} has no {baseline}.yaml, so the study of this script cannot be found.",
@@ -53,6 +54,20 @@ def study_of(script: Path, baseline: str) -> Path:
             "name the study, as in `STUDY=ablations sbatch ablations/run.sh`.",
         )
     return directory
+
+
+def _study_in_sight(script: Path, submitted_in: Path) -> Path | None:
+    """Find the study that has this very script, where sbatch was called or just below.
+
+    If a later copy of it lies near by, that one may have been meant, and so there is no answer.
+    """
+    text, submitted_in = script.read_bytes(), submitted_in.resolve()
+    near = (*submitted_in.glob("*/run*.sh"), *submitted_in.parent.glob("*/run*.sh"))
+    equal = [path for path in near if os.access(path, os.R_OK) and path.read_bytes() == text]
+    latest = max(equal, key=lambda path: path.stat().st_ctime_ns, default=None)
+    if latest and (latest.parent == submitted_in or (len(equal) == 1 and latest.parents[1] == submitted_in)):
+        return latest.parent
+    return None
 
 
 def _submitted_file(submitted_in: Path) -> Path | None:
