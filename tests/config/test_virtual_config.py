@@ -148,6 +148,7 @@ BAD = [
     (f"```yaml\n{CLEAN}```", ["Markdown"]),
     (CLEAN.encode() + b"# \xe9t\xe9", ["Save it as UTF-8"]),
     (b"\x89HDF\r\n\x1a\n\xff", ["is a NetCDF file", "vmdp init FILE"]),
+    (b"\x1f\x8b\x08\0\xff", ["is a binary file"]),
     (b"CDF\x01\0\0\0\0", ["is a NetCDF file"]),
     (b"GRIB\0\0\0\x02\xff", ["is a GRIB file"]),
     (b"PK\x03\x04" + bytes(26) + b"last/data.pkl", ["is a checkpoint", "--load"]),

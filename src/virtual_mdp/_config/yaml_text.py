@@ -32,6 +32,7 @@ _NO_CONFIGS = {
         "a checkpoint",
         "Name the config that it was trained with. `vmdp lam train_model --load FILE` takes a checkpoint.",
     ),
+    rb"(?!\xff\xfe|\xfe\xff).{0,1024}\x00": ("a binary file", f"Name a YAML file. For data, {_DRAFT_ONE}"),
 }
 
 

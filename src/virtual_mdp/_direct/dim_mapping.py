@@ -78,9 +78,11 @@ class DimMapper:
             if other in mapped or (other in self._config.dims and not (self._drops_unmapped and size == 1)):
                 continue
             if size > 1:
+                is_lead = "valid_time" in coords and other in coords["valid_time"].dims
                 raise ConfigError(
                     f"{key} has {size:,} labels along {other}, which is not in {self._variables.key}.dims.",
-                    "Add it there and map it in `dim_mapping`, or select one label with `coord_ranges`.",
+                    "Add it there and map it in `dim_mapping`, or select one label with `coord_ranges`."
+                    + (" For one series in time, rename `valid_time` to `time`." if is_lead else ""),
                 )
             labelling = [name for name in coords.coords if coords[name].dims == (other,)]
             coords = coords.isel({other: 0})

@@ -232,7 +232,7 @@ class _Attempt:
         if 2 * count <= total:
             raise ConfigError(
                 f"only {count:,} of its {total:,} combinations of {listing(lined_up.tiled)} are there, "
-                "as when the members of an ensemble start at different times."
+                "as when the members or the levels differ from one time to the next."
             )
         # GRIB's absent messages are among the cells, and NetCDF's unwritten chunks are not.
         tables = [member.variable.table for member in lined_up.members if not self.field.first.grid_keys]
