@@ -9,7 +9,8 @@ from tests.support.docs import run_blocks
 from tests.support.forked import programs
 from tests.support.tools import ROOT
 from virtual_mdp import open_dataset
-from virtual_mdp._config.schema import DirectInputKeys, VirtualKeys
+from virtual_mdp._config.schema import DirectInputKeys
+from virtual_mdp._views.table import STEPS, VirtualKeys
 
 
 @pytest.mark.slow
@@ -44,6 +45,12 @@ def test_every_key_and_setting_is_documented():
     assert [
         name for name in (*VirtualKeys.model_fields, *input_keys, *settings) if f"| `{name}`" not in text
     ] == []
+
+
+def test_the_reference_lists_the_steps_in_the_order_in_which_they_apply():
+    keys = [step.key for step in STEPS]
+    rows = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs/config.md").read_text())
+    assert [key for key in dict.fromkeys(rows) if key in keys] == keys
 
 
 def test_links_lead_somewhere():

@@ -32,8 +32,8 @@ def load_virtual_dataset_subset(
 
     >>> load_virtual_dataset_subset("danra.datastore.yaml", state_feature=["u10m", "v10m"])  # doctest: +SKIP
     """
-    from ._config.keywords import view_from_python
-    from ._config.loading import reference_to
+    from ._datastore.config_loading import reference_to
+    from ._datastore.keywords import view_from_python
     from ._datastore.resolve import open_config
     from ._reading.lazy_dataset import to_dataset
 
@@ -72,7 +72,7 @@ def build(config: str | os.PathLike[str], scheduler: Any = None, *, force: bool 
     points of its `domain_cropping` may differ from the copy's.
     """
     from ._building.session import build
-    from ._config.loading import each_datastore
+    from ._datastore.config_loading import each_datastore
 
     for path in each_datastore(config):
         build(path, scheduler, force)

@@ -8,7 +8,7 @@ import pytest
 from tests.support.data import an_input, gridded, mdp_config, mdp_like, save, stacked, view, write_yaml
 from tests.support.files import link, touch
 from virtual_mdp import VirtualMDPError, build, open_dataset
-from virtual_mdp._config.loading import load_config
+from virtual_mdp._datastore.config_loading import load_config
 from virtual_mdp._direct.locations import find_one, input_locations, stated_paths
 
 BASE = {"base_dataset_path": "/base.zarr"}
@@ -20,9 +20,9 @@ BASE = {"base_dataset_path": "/base.zarr"}
         ("x.zarr", {"base_dataset_path": "x.zarr"}, lambda config: config.base.dataset),
         ("x.zip", {"base_dataset_path": "zip::x.zip"}, lambda config: config.base.dataset[5:]),
         ("x.yaml", {"base_datastore_config_path": "x.yaml"}, lambda config: config.base.config),
-        ("x.zarr", {**BASE, "concat": ["x.zarr"]}, lambda config: config.concat["concat[0]"].dataset),
-        ("x.yaml", {**BASE, "join": "x.yaml"}, lambda config: config.join["join[0]"].config),
-        ("x.yaml", {**BASE, "statistics": {"from": "x.yaml"}}, lambda config: config.statistics.config),
+        ("x.zarr", {**BASE, "concat": ["x.zarr"]}, lambda config: config.references["concat[0]"].dataset),
+        ("x.yaml", {**BASE, "join": "x.yaml"}, lambda config: config.references["join[0]"].config),
+        ("x.yaml", {**BASE, "statistics": {"from": "x.yaml"}}, lambda config: config.lender.config),
         ("x.json", {**BASE, "storage_options": {"fo": "x.json"}}, lambda config: config.base.options["fo"]),
         ("x.yaml", {"datastore": {"kind": "mdp", "config_path": "x.yaml"}}, lambda config: config.path),
         (

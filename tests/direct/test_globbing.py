@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.data import write_yaml
 from tests.support.files import link, touch
-from virtual_mdp._config.loading import load_config
+from virtual_mdp._datastore.config_loading import load_config
 from virtual_mdp._direct.locations import input_locations
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._config.virtual_config import WITHOUT_DATA, VirtualConfig
+from .._config.references import Use
 from .._core import times
 from .._core.arrays import Array
 from .._datastore.datastore import Datastore
@@ -26,7 +26,8 @@ def gaps_in_the_data(datastore: Datastore) -> list[Gap]:
     if plan.time_dim is None or not plan.time_step:
         return []
     axis, step = plan.axis(plan.time_dim), plan.time_step
-    spans = sorted(span for source in _sources(datastore) for span in _unbroken_spans(source.plan))
+    sources = (member for member in datastore.family(Use.VALUES) if not member.bases)
+    spans = sorted(span for source in sources for span in _unbroken_spans(source.plan))
     gaps = []
     for before in plan.gaps.tolist():
         first = int(axis.numbers[before]) + step
@@ -41,20 +42,6 @@ def gaps_in_the_data(datastore: Datastore) -> list[Gap]:
 def _gap(first: int, last: int, step: int, like: Array) -> Gap:
     labels = times.like(np.array([first, last]), like)
     return Gap(times.label_text(labels, 0), times.label_text(labels, 1), (last - first) // step + 1)
-
-
-def _sources(datastore: Datastore) -> set[Datastore]:
-    """Return the datasets and direct datastores that its values come from."""
-    sources, waiting, seen = set(), [datastore], {datastore}
-    while waiting:
-        member = waiting.pop()
-        if not isinstance(member.config, VirtualConfig) or not member.bases:
-            sources.add(member)
-            continue
-        bases = zip(member.config.references, member.bases, strict=True)
-        waiting += (new := [base for key, base in bases if key not in WITHOUT_DATA and base not in seen])
-        seen.update(new)
-    return sources
 
 
 def _unbroken_spans(plan: Plan) -> Iterator[tuple[int, int]]:

@@ -10,10 +10,20 @@ from .._core.arrays import Array
 from .._core.errors import ConfigError
 from .._core.tasks import Runner
 from .._datastore.drafts import Draft
-from .._datastore.steps import ConstancyClaim, constancy_claims
+from .._operations.placing import Geometry
+from .._plan.plan import Plan
 from .._plan.stated_constants import confirm_constants
 from .._reading.batches import batchings, narrowed
 from .._reading.reader import Reader
+from .._views.steps import categories, missing_chunks
+
+
+class _Claim(NamedTuple):
+    """Some features that `categories` makes static: as a base has them, and as the view does."""
+
+    plan: Plan  # of that base
+    varying: Reader
+    static: Reader
 
 
 @dataclass(frozen=True)
@@ -28,10 +38,10 @@ class _Difference(NamedTuple):
     feature: str
 
 
-def check_constancy(draft: Draft, runner: Runner) -> None:
+def check_constancy(draft: Draft, geometry: Geometry, runner: Runner) -> None:
     """Read all their time steps and members, and raise ConfigError for the first that differs."""
     confirm_constants(draft.plan.runs())
-    for claim in constancy_claims(draft.config, {key: base.plan for key, base in draft.bases.items()}):
+    for claim in _claims(draft, geometry):
         tasks, differences = list(_tasks(claim)), list[_Difference]()
         # No more tasks start once one has found a difference. Those under way may find an earlier one.
         for _, difference in runner.run(
@@ -46,7 +56,24 @@ def check_constancy(draft: Draft, runner: Runner) -> None:
             raise _not_constant(claim, min(differences))
 
 
-def _tasks(claim: ConstancyClaim) -> Iterator[_Task]:
+def _claims(draft: Draft, geometry: Geometry) -> Iterator[_Claim]:
+    """Yield what the view takes on trust, in the base and in all that is concatenated to it."""
+    choices = categories.STEP.value(draft.config.keys)
+    if not choices:
+        return
+    context = draft.config.context({}, geometry)
+    moved = missing_chunks.STEP.applied(categories.STEP.applied(draft.base.plan, context), context)
+    for base in draft.series:
+        places = categories.made_static(base, choices)
+        plan = missing_chunks.STEP.applied(base.as_stored, context)
+        for name, category in plan.categories.items():
+            if varying := [category.features[place.column] for place in places if place.category == name]:
+                by_name = {feature.name: feature for feature in moved.categories["static"].features}
+                static = Reader.of(moved, "static", [by_name[feature.name] for feature in varying])
+                yield _Claim(plan, Reader.of(plan, name, varying), static)
+
+
+def _tasks(claim: _Claim) -> Iterator[_Task]:
     varying, static = claim.varying, claim.static
     along = varying.features[0].along
     broadcast = tuple(slice(None) if dim in static.sizes else None for dim in varying.sizes)
@@ -69,7 +96,7 @@ def _first_difference(task: _Task) -> _Difference | None:
     return _Difference(position, reader.features[column].name)
 
 
-def _not_constant(claim: ConstancyClaim, difference: _Difference) -> ConfigError:
+def _not_constant(claim: _Claim, difference: _Difference) -> ConfigError:
     place = ", ".join(
         f"{dim} {claim.plan.axis(dim).text(index)}"
         for dim, index in zip(claim.varying.sizes, difference.position, strict=False)

@@ -1,29 +1,30 @@
 """`vmdp build`: doing the costly work of a config, as far as it is not done for the data as it is now."""
 
 import contextlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from .._config.loading import Config, load_config, reference_to
 from .._config.mdp_config import MdpConfig
-from .._config.virtual_config import FOR_THE_GRID, STATISTICS_FROM, VirtualConfig
+from .._config.references import Use
 from .._core import settings
 from .._core.errors import BuildNeededError, ConfigError, DataError, VirtualMDPError, in_file, warn
 from .._core.tasks import Runner, open_runner
 from .._datastore import views
-from .._datastore.base_links import BaseLink, Chain, links_of
+from .._datastore.base_links import Chain, Walk
 from .._datastore.build_directory import usable_build
+from .._datastore.config_loading import Config, load_config, reference_to
 from .._datastore.copies import existing_copy
 from .._datastore.datastore import Datastore, uses_statistics_of
 from .._datastore.direct_opening import open_direct
 from .._datastore.drafts import Draft
 from .._datastore.geometry_files import GeometryFiles
-from .._datastore.resolve import open_datastore, open_for_its_grid
+from .._datastore.resolve import OpeningWalk, open_datastore
 from .._datastore.write_protection import refuse_overlap
 from .._evidence.outline import all_features
 from .._reading.damage import Inspection
 from .._storage.cache import Cache, open_cache
+from .._views.virtual_config import VirtualConfig
 from . import publishing
 from .builder import Builder
 from .constancy import check_constancy
@@ -52,13 +53,13 @@ def build(given: object, scheduler: object = None, force: bool = False) -> Outco
         return _Session(runner, force, stack).build(config)
 
 
-class _Session:
+class _Session(Walk):
     """A walk from one config down to its data, which brings each base up to date before what rests on it."""
 
     def __init__(self, runner: Runner, force: bool, stack: contextlib.ExitStack) -> None:
+        super().__init__()
         self._runner, self._force, self._stack = runner, force, stack
         self._caches: dict[Path, Cache] = {}
-        self._updated: dict[Hashable, Datastore] = {}
 
     def build(self, config: Config) -> Outcome:
         with in_file(config.entry):
@@ -72,11 +73,11 @@ class _Session:
     def _derived_builder(self, config: VirtualConfig, chain: Chain) -> DerivedBuilder:
         """Bring the config's bases up to date, and draft it on top of them."""
         cache = self._cache_for(config)
-        bases = {link.key: self._base(link, (*chain, link)) for link in links_of(config, chain)}
+        bases = self.bases(config, chain)
         geometry = GeometryFiles(config.build_path, is_trusted=not self._force)
         draft = views.draft(config, bases, geometry)
         # This is no part of the builder's work: a view has none, and an earlier build is no way around it.
-        check_constancy(draft, self._runner)
+        check_constancy(draft, geometry, self._runner)
         _save_geometry(draft, geometry)
         return DerivedBuilder(draft, cache, self._runner)
 
@@ -86,22 +87,20 @@ class _Session:
             self._caches[directory] = self._stack.enter_context(open_cache(directory, not self._force))
         return self._caches[directory]
 
-    def _base(self, link: BaseLink, chain: Chain) -> Datastore:
-        """Return the base, up to date. One that several configs share is built and opened only once."""
-        if link.key in FOR_THE_GRID:
-            return open_for_its_grid(link, chain)
-        identity = link.identity, _serves_statistics(chain)
-        if identity not in self._updated:
-            with link.explaining_missing_build():
-                target = link.follow()
-                base = target if isinstance(target, Datastore) else self._update_base(target, chain)
-            self._updated[identity] = base
-            if identity[1] or not isinstance(base.config, VirtualConfig):
-                # It then serves any other use too.
-                self._updated |= {(link.identity, use): base for use in (False, True)}
-        return link.checked(self._updated[identity])
+    def base(self, chain: Chain) -> Datastore:
+        """A base of which only the grid is used is not built."""
+        return OpeningWalk().base(chain) if chain[-1].reference.use is Use.GRID else super().base(chain)
 
-    def _update_base(self, config: Config, chain: Chain) -> Datastore:
+    def may_lack_its_build(self, chain: Chain) -> bool:
+        """It may unless its statistics reach a borrower, or the config at the top of the chain."""
+        for link in reversed(chain):
+            if link.reference.use is Use.STATISTICS:
+                return False
+            if not uses_statistics_of(link.config, link.key):
+                return True
+        return False
+
+    def open_base(self, config: Config, chain: Chain) -> Datastore:
         with in_file(config.entry):
             if isinstance(config, MdpConfig):
                 # Making this builder looks for the sources, which may already fail.
@@ -112,7 +111,7 @@ class _Session:
                 )
             # The bases of this base have had their own chance to be used as they are.
             builder = self._derived_builder(config, chain)
-            if builder.is_optional and not _serves_statistics(chain):
+            if builder.is_optional and self.may_lack_its_build(chain):
                 # Nothing would use what a first build computes, and that may take a pass over far more data.
                 unbuilt = builder.open()
                 if unbuilt.build is None:
@@ -146,14 +145,6 @@ class _Session:
         except (BuildNeededError, DataError):
             # If the damage is in the data and not in the build, building runs into it again and names it.
             return None
-
-
-def _serves_statistics(chain: Chain) -> bool:
-    """Tell whether the statistics of the base that `chain` leads to reach a borrower, or the chain's top."""
-    for link in reversed(chain):
-        if link.key == STATISTICS_FROM or not uses_statistics_of(link.config, link.key):
-            return link.key == STATISTICS_FROM
-    return True
 
 
 def _save_geometry(draft: Draft, geometry: GeometryFiles) -> None:

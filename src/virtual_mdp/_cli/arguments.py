@@ -186,7 +186,7 @@ def build(
     force: Annotated[bool, typer.Option("--force", help="Trust no earlier build and no cache.")] = False,
 ) -> None:
     """Do and store a config's costly work, or what changed of it."""
-    from .._config.loading import each_datastore
+    from .._datastore.config_loading import each_datastore
 
     for path in each_datastore(config):
         _build(path, scheduler, force)
@@ -274,7 +274,7 @@ def verify(
 ) -> None:
     """Check that all that is referenced is there and unchanged."""
     from .._commands.verify import verify
-    from .._config.loading import each_datastore
+    from .._datastore.config_loading import each_datastore
 
     verdicts = [verify(str(path), deep) for path in each_datastore(config, of_any_kind=True)]
     _show("\n".join(verdict.text for verdict in verdicts))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from .._config.virtual_config import virtual_config
 from .._config.yaml_text import parse_yaml
 from .._config.yaml_writing import dump_yaml
 from .._core.errors import ConfigError
@@ -14,6 +13,7 @@ from .._datastore.datastore import Datastore
 from .._storage import suffixes
 from .._storage.atomic import disk_bytes
 from .._storage.urls import is_url
+from .._views.virtual_config import virtual_config
 from .dedupe_inputs import location_of, open_each_once, stored_dataset
 from .dedupe_outputs import Replacement, check_outputs, view_document, write_replacement
 from .dedupe_safety import doubt_of_distinctness, uncompared_content

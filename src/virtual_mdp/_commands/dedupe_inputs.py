@@ -5,9 +5,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._config.loading import load_config, reference_to
 from .._config.mdp_config import MdpConfig
 from .._core.errors import ConfigError
+from .._datastore.config_loading import load_config, reference_to
 from .._datastore.datastore import Datastore
 from .._datastore.resolve import open_datastore
 from .._formats.mdp_dataset import MdpDataset

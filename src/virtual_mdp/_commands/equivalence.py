@@ -12,7 +12,6 @@ from .._core.arrays import Array
 from .._core.errors import ConfigError
 from .._core.tasks import Runner
 from .._core.units import same_units
-from .._datastore.label_parsing import parse_labels
 from .._operations import labels
 from .._operations.label_arrays import label_kind
 from .._plan.axis import Axis
@@ -20,6 +19,7 @@ from .._plan.features import GRID, Category
 from .._plan.plan import Plan
 from .._reading.batches import batchings, narrowed
 from .._reading.reader import Reader
+from .._views.label_parsing import parse_labels
 
 
 def selection_of(copy: Plan, base: Plan) -> dict[str, YamlValue] | None:

@@ -8,9 +8,7 @@ from .._config import paths
 from .._config.label_files import stated_files
 from .._config.lam_entries import is_lam_config, lam_entries, split_address
 from .._config.mdp_config import MdpConfig, entries, lookup
-from .._config.relocation import stated_locations
 from .._config.schema import BaseKeys
-from .._config.virtual_config import build_path
 from .._config.yaml_text import read_yaml
 from .._config.yaml_values import YamlMapping, text_of
 from .._core.errors import in_file
@@ -23,6 +21,7 @@ from .._storage import suffixes
 from .._storage.places import local_path
 from .._storage.replaceable import format_at, root_attributes
 from .._storage.store_kinds import open_store
+from .._views.relocation import stated_locations
 
 
 class Needs(NamedTuple):
@@ -50,7 +49,7 @@ def needs_of(path: Path) -> Needs | None:
             return _of_mdp_config(MdpConfig(path, document))
         if not document.keys().isdisjoint(BaseKeys.model_fields):
             given = document.get("build_path")
-            builds = build_path(None if given is None else text_of(given), path)
+            builds = paths.build_path(None if given is None else text_of(given), path)
             return Needs("config", stated_locations(document, path), [builds])
     return None
 
@@ -62,7 +61,7 @@ def _of_lam_config(document: YamlMapping, path: Path) -> Needs | None:
     found = lam_entries(document, path)
     locations = [str(split_address(entry.config)[0]) for entry in found]
     locations += [file for entry in found for file in stated_files(entry.subsetting, path)]
-    return Needs("config", locations, [build_path(None, entry.address) for entry in found])
+    return Needs("config", locations, [paths.build_path(None, entry.address) for entry in found])
 
 
 def _of_mdp_config(config: MdpConfig) -> Needs:

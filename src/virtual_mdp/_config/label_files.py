@@ -15,7 +15,7 @@ from .._core.errors import ConfigError
 from .._storage.urls import is_url, redact
 from . import paths
 from .yaml_text import read_regular_file
-from .yaml_values import YamlValue, text_of
+from .yaml_values import YamlValue, plain, text_of
 
 FILE = "file"
 
@@ -63,6 +63,11 @@ def files_in(given: YamlValue) -> list[ListedLabels]:
     found: list[ListedLabels] = []
     with_files(given, "", lambda listed, _: found.append(listed))
     return found
+
+
+def with_digests(given: YamlValue) -> YamlValue:
+    """Return selectors as a recipe holds them, with a digest of each file's labels."""
+    return plain(with_files(given, "", lambda listed, _: listed.digest))
 
 
 def _locate(text: YamlValue, key: str, named_in: Path) -> str:

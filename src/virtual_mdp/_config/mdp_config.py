@@ -10,7 +10,6 @@ from .._storage import suffixes
 from .._storage.urls import without_secrets
 from . import paths
 from .schema import DirectInputKeys, DirectKeys, KindsKeys, validate
-from .virtual_config import build_path, own_directory
 from .yaml_values import YamlMapping, YamlValue, plain
 
 
@@ -82,11 +81,11 @@ class MdpConfig:
 
     @property
     def build_path(self) -> Path:
-        return build_path(self.keys.build_path, self.path)
+        return paths.build_path(self.keys.build_path, self.path)
 
     @property
     def graph_path(self) -> Path | None:
-        return own_directory(
+        return paths.own_directory(
             validate(DirectKeys, _only(self.document, ["graph_path"])).graph_path, self.path, "graph_path"
         )
 

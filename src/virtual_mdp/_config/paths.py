@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .._core.errors import ConfigError
+from .._storage import suffixes
 from .._storage.urls import is_url, split_container, with_protocol
 from .yaml_values import YamlMapping, YamlValue, plain
 
@@ -111,3 +112,18 @@ def stem(config: Path) -> str:
 
 def is_yaml(name: str) -> bool:
     return name.lower().endswith((".yaml", ".yml"))
+
+
+def build_path(given: str | None, config: Path) -> Path:
+    """Return the directory for a config's builds, which by default lies beside it."""
+    return own_directory(given, config, "build_path") or sibling(config, suffixes.BUILDS)
+
+
+def own_directory(given: str | None, config: Path, key: str) -> Path | None:
+    """Resolve a key that names a directory to write to."""
+    location = None if given is None else locate(given, config.parent, key)
+    if location and is_url(location):
+        raise ConfigError(
+            f"{key} is a URL, but what goes there is written to a file system.", "Give a directory."
+        )
+    return Path(location) if location else None

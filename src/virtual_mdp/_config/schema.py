@@ -1,4 +1,4 @@
-"""The keys of a virtual config. `subsetting` depends on the dataset, and is checked against that."""
+"""Checking the keys of a config with pydantic: the common types and sections, and the messages."""
 
 from collections.abc import Collection, Iterable
 from typing import Annotated, Literal, TypeVar, get_args
@@ -10,7 +10,6 @@ from .._core.errors import ConfigError, listing, suggest
 from .yaml_values import YamlValue, plain, text_of
 
 SCHEMA_VERSION = 1
-STATISTICS_MODES = ("inherit", "recompute", "recompute_like_mdp")
 
 
 def _scalar_as_text(value: object) -> object:
@@ -30,10 +29,6 @@ def label_texts(given: object, key: str) -> tuple[str, ...]:
             f"{key} is empty or nested.", "Give a name, a list of names, or `drop: [...]`; or remove the key."
         )
     return tuple(map(text_of, labels))
-
-
-def _path_as_mapping(value: object) -> object:
-    return value if isinstance(value, dict) else {"path": value}
 
 
 def _as_pairs(value: object) -> object:
@@ -77,8 +72,13 @@ class EntryKeys(BaseKeys):
 
     path: Text | None = None
 
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _path_as_mapping(cls, value: object) -> object:
+        return value if isinstance(value, dict) else {"path": value}
 
-Entry = Annotated[EntryKeys, BeforeValidator(_path_as_mapping)]
+
+Entries = Annotated[list[EntryKeys], BeforeValidator(as_list)]
 
 
 class KindsKeys(Keys):
@@ -92,90 +92,13 @@ class KindsKeys(Keys):
     earth_vector: Pairs = Field(default_factory=list)
 
 
-class WindowKeys(Keys):
-    op: Literal["sum", "mean", "min", "max", "difference", "lag"]
-    over: Text
-    resets: Text | None = None
-
-
-class DerivedFeatureKeys(Keys):
-    category: Text
-    function: Text | None = None
-    window: WindowKeys | None = None
-    inputs: dict[str, Text]
-    kwargs: Literals = Field(default_factory=dict)
-    attrs: dict[str, Text] = Field(default_factory=dict)
-    replace: bool = False
-    store: bool = False
-
-
-class ValidTimesKeys(Keys):
-    leads: YamlValue = None
-
-
-class InterpolateKeys(Keys):
-    step: Text | None = None
-    max_gap: Text | None = None
-
-
-class CroppingKeys(Keys):
-    interior_dataset_config_path: Entry
-    margin_width_degrees: Annotated[float, Field(ge=0, le=180)]
-    include_interior_points: bool = False
-
-
-class RegridKeys(Keys):
-    to: Entry
-    method: Literal["nearest", "linear", "conservative"] = "nearest"
-
-
-class StatisticsKeys(Keys):
-    ops: Texts
-    dims: Texts
-
-
-class SplitKeys(Keys):
-    start: Text
-    end: Text
-    compute_statistics: StatisticsKeys | None = None
-
-
-class SplittingKeys(Keys):
-    dim: Text | None = None
-    splits: Annotated[dict[str, SplitKeys], Field(min_length=1)]
-
-
-class StatisticsFrom(Keys):
-    source: Entry = Field(alias="from")
-
-
-class VirtualKeys(BaseKeys):
-    """The top level of a virtual config."""
+class CommonKeys(BaseKeys):
+    """The keys of a virtual config that are no steps."""
 
     schema_version: int = SCHEMA_VERSION
-    coords_from: Text | None = None
-    categories: dict[str, Texts] = Field(default_factory=dict)
-    kinds: KindsKeys | None = None
-    concat: Annotated[list[Entry], BeforeValidator(as_list)] = Field(default_factory=list)
-    join: Annotated[list[Entry], BeforeValidator(as_list)] = Field(default_factory=list)
-    align: Literal["exact", "intersect"] = "exact"
-    derived_features: dict[str, DerivedFeatureKeys] = Field(default_factory=dict)
-    valid_times: ValidTimesKeys | None = None
-    interpolate: InterpolateKeys | None = None
-    subsetting: dict[str, YamlValue] = Field(default_factory=dict)
-    domain_cropping: CroppingKeys | None = None
-    turn_vectors: Literal["earth", "grid"] | None = None
-    coarsen: YamlValue = None
-    regrid: RegridKeys | None = None
-    cutout: Entry | None = None
-    rename: dict[str, dict[str, Text]] = Field(default_factory=dict)
-    splitting: SplittingKeys | None = None
-    statistics: YamlValue = None
-    missing_chunks: Literal["error", "fill"] = "error"
     n_boundary_points: Annotated[int, Field(ge=0)] | None = None
     build_path: Text | None = None
     graph_path: Text | None = None
-    extra: Literals = Field(default_factory=dict)
 
 
 class DirectKeys(Keys):
@@ -233,7 +156,7 @@ def validate(model: type[Model], document: object, prefix: str = "") -> Model:
             f"{key} is {error['input']}.", f"It has to be {error['msg'].removeprefix('Input should be ')}."
         )
     # A bare path stands for a mapping with the key `path`, which the user never wrote.
-    key = key.removesuffix(".path") if model is VirtualKeys else key
+    key = key.removesuffix(".path") if issubclass(model, BaseKeys) else key
     expected = (
         _EXPECTED.get(error["type"]) or error["msg"].removeprefix("Input should be ").split(", unable")[0]
     )

@@ -1,9 +1,6 @@
-"""Following one reference from a config to its base, and checking what is found there.
+"""The walk from a config down to its data, which opening and building share, and its checks on the way."""
 
-Opening and building both walk from a config down to its data. These are the rules of a single step of
-that walk, so that the two meet the same bases and give the same errors.
-"""
-
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,14 +8,15 @@ from pathlib import Path
 from typing import TypeAlias
 
 from .._config.lam_entries import split_address
-from .._config.loading import Config, load_config
 from .._config.mdp_config import MdpConfig
-from .._config.virtual_config import WITHOUT_DATA, BaseReference, VirtualConfig
+from .._config.references import BaseReference, Use
 from .._core import limits
 from .._core.errors import BuildNeededError, ChangedError, ConfigError, MissingBaseError, StaleBuildError
 from .._core.text import command_text
 from .._storage import suffixes
+from .._views.virtual_config import VirtualConfig
 from .build_directory import current_build
+from .config_loading import Config, load_config
 from .copies import existing_copy
 from .copy_fit import refuse_unfitting_copy
 from .dataset_opening import open_stored_dataset
@@ -55,7 +53,7 @@ class BaseLink:
 
     def checked(self, base: Datastore) -> Datastore:
         """Return `base` if it has the data and the fingerprint that the config expects of it."""
-        if self.key not in WITHOUT_DATA:
+        if Use.VALUES in self.reference.use:
             require_data(base, self.reference)
         if self.reference.fingerprint not in (None, base.fingerprint):
             raise ChangedError(
@@ -72,7 +70,40 @@ class BaseLink:
 Chain: TypeAlias = tuple[BaseLink, ...]
 
 
-def links_of(config: VirtualConfig, chain: Chain) -> list[BaseLink]:
+class Walk(ABC):
+    """Gives a config's bases. One that several configs share is opened only once."""
+
+    def __init__(self) -> None:
+        self._whole: dict[Hashable, Datastore] = {}
+        self._partial: dict[Hashable, Datastore] = {}
+
+    @abstractmethod
+    def open_base(self, config: Config, chain: Chain) -> Datastore:
+        """Open the config that `chain` has led to."""
+
+    @abstractmethod
+    def may_lack_its_build(self, chain: Chain) -> bool:
+        """Tell whether `open_base` may do without the build of a virtual config at the end of `chain`."""
+
+    def bases(self, config: VirtualConfig, chain: Chain) -> dict[str, Datastore]:
+        return {link.key: self.base((*chain, link)) for link in _links_of(config, chain)}
+
+    def base(self, chain: Chain) -> Datastore:
+        """Return the datastore that the last link of `chain` leads to."""
+        link, may_be_partial = chain[-1], self.may_lack_its_build(chain)
+        base = self._whole.get(link.identity) or (
+            self._partial.get(link.identity) if may_be_partial else None
+        )
+        if base is None:
+            with link.explaining_missing_build():
+                target = link.follow()
+                base = target if isinstance(target, Datastore) else self.open_base(target, chain)
+            is_partial = may_be_partial and isinstance(base.config, VirtualConfig)
+            (self._partial if is_partial else self._whole)[link.identity] = base
+        return link.checked(base)
+
+
+def _links_of(config: VirtualConfig, chain: Chain) -> list[BaseLink]:
     """Raises ConfigError if the config, which `chain` led to, closes a cycle or lies too far down."""
     passed = [link.config.entry for link in chain]
     real_paths = [path.resolve() for path in passed]

@@ -4,14 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._config.mdp_config import MdpConfig
-from .._config.virtual_config import BaseReference
+from .._config.references import BaseReference
 from .._core.errors import DataError, MissingBaseError, in_file
 from .._formats.registry import open_base
 from .._plan.notes import lineage_of
 from .._storage.files import AbsentError
 from .._storage.urls import is_url
+from .._views.steps.stated_kinds import with_all_kinds
 from .datastore import Datastore
-from .kinds_key import with_all_kinds
 
 
 def open_stored_dataset(

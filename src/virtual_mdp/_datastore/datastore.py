@@ -10,8 +10,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from .._config.loading import Config
-from .._config.virtual_config import BASE, CUTOUT, STATISTICS_FROM, WITHOUT_DATA, BaseReference, VirtualConfig
+from .._config.references import BASE, Use
 from .._core.arrays import Array
 from .._core.digests import digest
 from .._core.errors import BuildNeededError, StaleBuildError, UnsuitableStatisticsError, listing, warn
@@ -23,7 +22,10 @@ from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat
 from .._statistics.inheritance import absences
 from .._statistics.suitability import caveats, mixed_conventions, recompute_key
+from .._views.step import top_key
+from .._views.virtual_config import VirtualConfig
 from .build_directory import Build
+from .config_loading import Config
 from .manifest import LineageEntry
 
 DatastoreKind: TypeAlias = Literal["dataset", "view", "derived", "direct"]
@@ -61,14 +63,21 @@ class Datastore:
     #: What speaks against the statistics that its config, or a base's, keeps on purpose.
     overruled: frozenset[Caveat] = frozenset()
 
-    def family(self) -> Iterator["Datastore"]:
-        """Yield this datastore and all that it is made from, each once."""
+    def family(self, use: Use | None = None) -> Iterator["Datastore"]:
+        """Yield this datastore and all that it is made from, each once, or only all that gives it `use`."""
         seen, waiting = {self}, [self]
         while waiting:
             current = waiting.pop()
             yield current
-            waiting += [base for base in current.bases if base not in seen]
-            seen.update(current.bases)
+            bases = current.bases_by_key(use).values()
+            waiting += [base for base in bases if base not in seen]
+            seen.update(bases)
+
+    def bases_by_key(self, use: Use | None = None) -> dict[str, "Datastore"]:
+        """Return its bases under the keys of its config's references. With `use`, those that give it that."""
+        references = self.config.references if isinstance(self.config, VirtualConfig) else {}
+        pairs = zip(references.items(), self.bases, strict=True)
+        return {key: base for (key, reference), base in pairs if use is None or use in reference.use}
 
     @property
     def graph_home(self) -> Path:
@@ -97,14 +106,12 @@ class Datastore:
         config = self.config
         if not isinstance(config, VirtualConfig) or config.recomputes_statistics:
             return None
-        return (
-            config.statistics.name if isinstance(config.statistics, BaseReference) else self.bases[0].lender
-        )
+        return config.lender.name if config.lender else self.bases[0].lender
 
     def statistics_sources(self) -> Iterator["Datastore"]:
         """Yield the datastores below it from which it inherits or borrows statistics, at any depth."""
         if isinstance(self.config, VirtualConfig):
-            for key, base in zip(self.config.references, self.bases, strict=True):
+            for key, base in self.bases_by_key().items():
                 if uses_statistics_of(self.config, key):
                     yield base
                     yield from base.statistics_sources()
@@ -157,12 +164,12 @@ class Datastore:
         config, spans = self.config, gap_spans(self.plan)
         if not isinstance(config, VirtualConfig) or not len(spans):
             return np.full(len(spans), not (self.dataset and self.dataset.declares_gaps))
-        bases = dict(zip(config.references, self.bases, strict=True))
-        with_data = [base for key, base in bases.items() if key not in WITHOUT_DATA]
+        bases = self.bases_by_key(Use.VALUES)
+        with_data = bases.values()
         inherited = [gap_spans(base.plan)[base.is_gap_unintended] for base in with_data]
-        seams = spans_between([bases[key].plan for key in (BASE, *config.concat)])
+        seams = spans_between([base.plan for key, base in bases.items() if top_key(key) in (BASE, "concat")])
         is_unintended = overlap(spans, [*inherited, seams])
-        if self.plan.time_dim in config.subsetting and config.keys.valid_times is None:
+        if self.plan.time_dim in config.recipe.get("subsetting", ()) and "valid_times" not in config.recipe:
             return is_unintended
         # Any gap that no base has comes from another step.
         return np.asarray(is_unintended | ~overlap(spans, [gap_spans(base.plan) for base in with_data]))
@@ -196,6 +203,7 @@ class Datastore:
 
 def uses_statistics_of(config: VirtualConfig, key: str) -> bool:
     """Tell whether a config serves statistics of the datastore that it names under `key`."""
-    if isinstance(config.statistics, BaseReference):
-        return key == STATISTICS_FROM
-    return not (config.recomputes_statistics or key in (CUTOUT, *WITHOUT_DATA, *config.concat))
+    reference = config.references[key]
+    if config.lender:
+        return reference is config.lender
+    return Use.STATISTICS in reference.use and not config.recomputes_statistics

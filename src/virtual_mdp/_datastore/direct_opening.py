@@ -15,11 +15,11 @@ from .._plan.kinds.records import with_recorded_kinds
 from .._plan.plan import Plan
 from .._storage.stores import DirectoryStore
 from .._storage.urls import real_place, redact
+from .._views.steps.stated_kinds import with_all_kinds
 from .build_directory import DATASET, INDEX, Build, damaged, fresh_build, stale
 from .copies import copy_beside
 from .datastore import Datastore
 from .earlier_builds import checked_plan
-from .kinds_key import with_all_kinds
 from .lost_chunks import refuse_if_built_from_lost_chunks
 from .manifest import MadeFrom
 from .stored_features import open_stored, with_stored

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from .._config.virtual_config import BASE, WITHOUT_DATA, VirtualConfig
+from .._config.references import BASE, Use
 from .._core.digests import digest
 from .._core.errors import listing
 from .._core.function_lookup import code_digest
@@ -13,6 +13,9 @@ from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat
 from .._statistics.inheritance import Withheld
 from .._storage.urls import without_secrets
+from .._views.step import top_key
+from .._views.steps import derived_features
+from .._views.virtual_config import VirtualConfig
 from .datastore import Datastore, DatastoreKind
 from .manifest import LineageEntry, MadeFrom
 
@@ -38,8 +41,14 @@ class Draft:
         return self.bases[BASE]
 
     @property
+    def series(self) -> list[Plan]:
+        """The Plans of the base and of all that `concat` adds to it."""
+        return [base.plan for key, base in self.bases.items() if top_key(key) in (BASE, "concat")]
+
+    @property
     def made_from(self) -> MadeFrom:
-        functions = (keys.function for keys in self.config.keys.derived_features.values() if keys.function)
+        derived = derived_features.STEP.value(self.config.keys) or {}
+        functions = (keys.function for keys in derived.values() if keys.function)
         return {
             "config": self.config.recipe,
             "bases": self._base_fingerprints,
@@ -65,7 +74,7 @@ class Draft:
     @property
     def revisions(self) -> dict[str, str]:
         """The revisions of the bases whose data it reads."""
-        return {key: base.revision for key, base in self.bases.items() if key not in WITHOUT_DATA}
+        return {key: self.bases[key].revision for key in self.config.keys_for(Use.VALUES)}
 
     @property
     def needed_for(self) -> str | None:

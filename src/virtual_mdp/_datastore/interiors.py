@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from .._config.loading import load_config
 from .._config.mdp_config import MdpConfig, entries
 from .._core.errors import ConfigError, in_file
 from .._direct.assemble import assemble
@@ -15,6 +14,7 @@ from .._direct.scanning import Scanner
 from .._direct.source_files import FoundFile, find_files
 from .._formats.registry import open_base
 from .._plan.plan import Plan
+from .config_loading import load_config
 from .copies import existing_copy
 
 #: mdp's own `Config`, which has no types that can be checked.

@@ -1,16 +1,17 @@
 """Opening any config or dataset, with all the bases below it. Nothing is written."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from .._config.lam_entries import SINGLE, LamEntry, split_address
-from .._config.loading import Config, reference_to, several_entries
 from .._config.mdp_config import MdpConfig
-from .._config.virtual_config import FOR_THE_GRID, WITHOUT_DATA, VirtualConfig
+from .._config.references import Use
 from .._core.errors import ConfigError, in_file, listing, warn
 from .._statistics.inheritance import withhold_misfits
+from .._views.virtual_config import VirtualConfig
 from . import views
-from .base_links import BaseLink, Chain, follow_reference, links_of, require_data
+from .base_links import Chain, Walk, follow_reference, require_data
+from .config_loading import Config, reference_to, several_entries
 from .datastore import Datastore
 from .direct_opening import open_direct
 from .drafts import Draft
@@ -53,48 +54,25 @@ def open_interior(entries: Sequence[LamEntry]) -> tuple[LamEntry, Datastore]:
 
 def open_config(config: Config) -> Datastore:
     """Open a config that is already loaded. For an mdp config, this gives its direct datastore."""
-    return _OpeningWalk().open(config, ())
+    return OpeningWalk().open_base(config, ())
 
 
 def draft_config(config: VirtualConfig) -> Draft:
     """Work out all of a config but its own build. Its bases need theirs."""
-    return _OpeningWalk().draft(config, ())
+    return views.draft(config, OpeningWalk().bases(config, ()))
 
 
-def open_for_its_grid(link: BaseLink, chain: Chain) -> Datastore:
-    """`chain` ends in `link`. No virtual config on the way needs its build."""
-    return _OpeningWalk().base(link, chain)
+class OpeningWalk(Walk):
+    """Opens each base as it was last built."""
 
-
-class _OpeningWalk:
-    """A walk from one config down to its data, which opens a shared base only once."""
-
-    def __init__(self) -> None:
-        self._opened: dict[Hashable, Datastore] = {}
-
-    def open(self, config: Config, chain: Chain) -> Datastore:
+    def open_base(self, config: Config, chain: Chain) -> Datastore:
         with in_file(config.entry):
             if isinstance(config, MdpConfig):
                 return open_direct(config)
-            return open_virtual(self.draft(config, chain), _leads_to_a_grid(chain))
+            draft = views.draft(config, self.bases(config, chain))
+            return open_virtual(draft, only_grid=self.may_lack_its_build(chain))
 
-    def draft(self, config: VirtualConfig, chain: Chain) -> Draft:
-        bases = {link.key: self.base(link, (*chain, link)) for link in links_of(config, chain)}
-        return views.draft(config, bases)
-
-    def base(self, link: BaseLink, chain: Chain) -> Datastore:
-        identity = link.identity, _leads_to_a_grid(chain)
-        if identity not in self._opened:
-            # A dataset is the same whatever it is opened for.
-            base = self._opened.get((link.identity, not identity[1]))
-            if base is None or base.kind != "dataset":
-                with link.explaining_missing_build():
-                    target = link.follow()
-                    base = target if isinstance(target, Datastore) else self.open(target, chain)
-            self._opened[identity] = base
-        return link.checked(self._opened[identity])
-
-
-def _leads_to_a_grid(chain: Chain) -> bool:
-    """A config that borrows statistics cannot be drafted without them, even for its grid."""
-    return next((link.key in FOR_THE_GRID for link in reversed(chain) if link.key in WITHOUT_DATA), False)
+    def may_lack_its_build(self, chain: Chain) -> bool:
+        """It may if only its grid is used. A config that borrows statistics needs those even for its grid."""
+        uses = (link.reference.use for link in reversed(chain))
+        return next((use is Use.GRID for use in uses if Use.VALUES not in use), False)

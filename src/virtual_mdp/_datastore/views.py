@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from .._config.virtual_config import BASE, STATISTICS_FROM, VirtualConfig
+from .._config.references import BASE
 from .._core.errors import ConfigError
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
@@ -11,10 +11,12 @@ from .._plan.statistic_origins import StatisticsRequest
 from .._statistics.borrowed import borrow
 from .._statistics.inheritance import keep_misfits, withhold_misfits
 from .._statistics.wanted import check_requests
+from .._views.steps import splitting, statistics_source
+from .._views.table import apply_steps
+from .._views.virtual_config import VirtualConfig
 from .datastore import Datastore
 from .drafts import Draft
 from .geometry_files import GeometryFiles
-from .steps import apply_steps
 
 _USUAL_OPS = ("mean", "std", "diff_mean", "diff_std")
 
@@ -24,15 +26,15 @@ def draft(
 ) -> Draft:
     """`bases` are the opened datastores of `config.references`, under the same keys."""
     geometry = geometry or GeometryFiles(config.build_path)
-    plan = apply_steps(config, {key: base.plan for key, base in bases.items()}, geometry)
+    plan = apply_steps(config.context({key: base.plan for key, base in bases.items()}, geometry))
     if config.recomputes_statistics:
         like_mdp = config.statistics == "recompute_like_mdp"
         return Draft(config, bases, _with_requests(plan), all_columns(plan), like_mdp)
     requested_splits = _splits_with_requests(config)
     check_requests(replace(plan, requests={split: plan.requests[split] for split in requested_splits}))
-    if STATISTICS_FROM in bases:
-        bases[STATISTICS_FROM].require_statistics(f"{config.entry}: statistics.from")
-        plan = borrow(plan, bases[STATISTICS_FROM].plan)
+    if lender := bases.get(statistics_source.FROM):
+        lender.require_statistics(f"{config.entry}: {statistics_source.FROM}")
+        plan = borrow(plan, lender.plan)
     unmeasured = {
         name: columns
         for name, category in plan.categories.items()
@@ -40,7 +42,7 @@ def draft(
     }
     # New statistics follow the convention of those beside them, which a model weighs them against.
     like_mdp = has_statistics_like_mdp(bases[BASE].plan)
-    if config.statistics is None:
+    if config.statistics == statistics_source.THOSE_THAT_FIT:
         plan, withheld = withhold_misfits(plan, like_mdp, requested_splits)
         return Draft(config, bases, plan, unmeasured, like_mdp, withheld=withheld)
     plan, overruled = keep_misfits(plan)
@@ -49,9 +51,9 @@ def draft(
 
 def _splits_with_requests(config: VirtualConfig) -> list[str]:
     """List the splits that have `compute_statistics`, in a config that does not recompute them all."""
-    splits = config.keys.splitting.splits if config.keys.splitting else {}
-    requested = [name for name, keys in splits.items() if keys.compute_statistics]
-    if requested and config.statistics is not None:
+    splits = keys.splits if (keys := splitting.STEP.value(config.keys)) else {}
+    requested = [name for name, split in splits.items() if split.compute_statistics]
+    if requested and config.statistics != statistics_source.THOSE_THAT_FIT:
         stated = "inherit" if config.statistics == "inherit" else "{from: ...}"
         raise ConfigError(
             f"splitting.splits.{requested[0]}.compute_statistics asks for statistics of this data, "

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import xarray as xr
 
-from .._config.virtual_config import FOR_THE_GRID
+from .._config.references import Use
 from .._core.errors import BuildNeededError, DataError, StaleBuildError, listing
 from .._evidence.guards import first_known_change, guard_plan
 from .._evidence.outline import all_features, files_outline
@@ -14,12 +14,12 @@ from .._plan.features import Category
 from .._plan.plan import Plan
 from .._plan.statistic_origins import statistics_in
 from .._statistics.compute import with_statistics, with_withheld
+from .._views.steps import categories
 from .build_directory import STATISTICS, Build, damaged, fresh_build, stale
 from .datastore import Datastore
 from .drafts import Draft
 from .earlier_views import refuse_known_faults, why_outlines_differ
 from .lost_chunks import refuse_if_built_from_lost_chunks
-from .steps import refuse_known_changes
 from .stored_features import open_stored, with_stored
 
 
@@ -38,8 +38,9 @@ def open_virtual(draft: Draft, only_grid: bool = False) -> Datastore:
             if draft.needed_for:
                 raise
             staleness = error if isinstance(error, StaleBuildError) else None
-    if build is None and not only_grid:
-        refuse_known_changes(config, {key: each.plan for key, each in draft.bases.items()})
+    if build is None and not only_grid and (choices := categories.STEP.value(config.keys)):
+        for part in draft.series:
+            categories.refuse_known_changes(part, choices)
     shares_graphs = base.home is not None and plan.grid.checksum == base.plan.grid.checksum
     stated_boundary = config.keys.n_boundary_points
     return Datastore(
@@ -116,7 +117,8 @@ def _refuse_known_change(draft: Draft, build: Build, guarded: Plan) -> None:
             raise error
         if revised:
             raise stale(config, base_changed)
-        if grids := [key for key in FOR_THE_GRID if recorded.get(key) != present.get(key)]:
+        for_the_grid = (key for key, named in draft.config.references.items() if named.use is Use.GRID)
+        if grids := [key for key in for_the_grid if recorded.get(key) != present.get(key)]:
             raise stale(config, f"the grid of {listing(grids)} changed")
         if draft.made_from["functions"]:
             raise stale(config, "the code of a derived feature changed")

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from .._plan.absent_chunks import is_likely
 from .._plan.features import GRID
-from .._plan.missing_chunks import is_likely
 from .._plan.plan import Plan
 from .._plan.statistic_origins import StatisticKey
 from .._plan.stored_arrays import ChunkedArray, Expectation

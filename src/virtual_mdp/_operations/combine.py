@@ -1,143 +1,25 @@
-"""Making one Plan of several: `concat` adds time steps, and `join` adds features."""
+"""What the steps share that make one Plan of several: checking that they fit, and appending features."""
 
-import itertools
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .._core import times
 from .._core.errors import ConfigError, listing
 from .._plan.features import GRID, Category
-from .._plan.plan import Plan, time_step_of
+from .._plan.plan import Plan
 from .._plan.statistic_origins import StatisticKey
-from .common_kinds import check_units, with_common_kinds, with_resets_at_the_seams
 from .label_arrays import label_kind, same_labels, side_by_side
 from .same_grid import check_same_grid
-from .take import take, take_features, take_times
-
-
-def coordinates_to_concat(first: Plan, others: Sequence[Plan]) -> list[str]:
-    """Name the coordinates whose values `concat` looks at."""
-    compared = [name for other in others for name in coordinates_to_compare(first, other)]
-    return compared + _shared_along_time(first, others)
+from .take import take, take_times
 
 
 def coordinates_to_compare(first: Plan, other: Plan) -> list[str]:
     """Name the coordinates whose values tell whether two Plans have the same grid."""
     return [*first.grid.identifying, *other.grid.identifying]
-
-
-def _shared_along_time(first: Plan, others: Sequence[Plan]) -> list[str]:
-    return [
-        str(name)
-        for name, variable in first.coords.variables.items()
-        if first.time_dim in variable.dims and all(name in other.coords.variables for other in others)
-    ]
-
-
-def concat(first: Plan, others: Mapping[str, Plan]) -> Plan:
-    """Put the Plans in order of time. `others` come by their config keys.
-
-    All that does not vary in time is the first's, such as static features, statistics and splits. Raises
-    ConfigError if the Plans overlap in time, or differ in their features, units, kinds or other labels.
-    """
-    dim = first.time_dim
-    if dim is None:
-        raise ConfigError(f"concat cannot be used: {first.name} has no time dimension.", "Remove the key.")
-    matched = {key: _matched_to(first, other, key) for key, other in others.items()}
-    for key, other in matched.items():
-        first = with_resets_at_the_seams(with_common_kinds(first, other, key))
-    plans = {"the base": first, **matched}
-    pieces = _in_order_of_time(plans, dim)
-    coords = _concat_coords(first, pieces, dim)
-    categories = {
-        name: _concat_category(category, pieces) if dim in category.dims else category
-        for name, category in first.categories.items()
-    }
-    known_step = next((plan.time_step for plan in plans.values() if plan.time_step), None)
-    time_step = known_step or time_step_of(coords[dim].values)
-    return replace(first, categories=categories, coords=coords, time_step=time_step)
-
-
-def _in_order_of_time(plans: Mapping[str, Plan], dim: str) -> list[Plan]:
-    axes = {key: plan.axis(dim) for key, plan in plans.items()}
-    keys = sorted(plans, key=lambda key: axes[key].numbers[0])
-    for earlier, later in itertools.pairwise(keys):
-        if axes[later].numbers[0] <= axes[earlier].numbers[-1]:
-            raise ConfigError(
-                f"{later} ({axes[later].span_text}) overlaps {earlier} ({axes[earlier].span_text}).",
-                f"Concatenate a view of one of them that leaves out the shared {dim} steps.",
-            )
-    return [plans[key] for key in keys]
-
-
-def _concat_coords(first: Plan, pieces: Sequence[Plan], dim: str) -> xr.Dataset:
-    """A variable along time is left out unless every piece has it."""
-    coords = first.coords.drop_dims(dim)
-    for name in _shared_along_time(first, pieces):
-        whole = xr.Variable.concat([piece.coords.variables[name].to_base_variable() for piece in pieces], dim)
-        is_coordinate = name in first.coords.coords
-        coords = coords.assign_coords({name: whole}) if is_coordinate else coords.assign({name: whole})
-    return coords
-
-
-def _concat_category(category: Category, pieces: Sequence[Plan]) -> Category:
-    parts = [piece.categories[category.name] for piece in pieces]
-    dtype = np.result_type(*(part.dtype for part in parts))
-    features = tuple(
-        replace(feature, dtype=dtype, runs=tuple(run for part in parts for run in part.features[column].runs))
-        for column, feature in enumerate(category.features)
-    )
-    return replace(category, dtype=dtype, features=features)
-
-
-def _matched_to(first: Plan, other: Plan, key: str) -> Plan:
-    """Check that `other` can continue `first`, and return it with its features in the first's order."""
-    _check_time_axis(first, other, key)
-    _check_labels(first, other, [dim for dim in first.dims if dim != first.time_dim], key)
-    _check_feature_names(first, other, key)
-    for name, category in first.categories.items():
-        if not category.features or _lacks_static(first, other, category):
-            other = other.with_category(category)
-            continue
-        check_dims(category, other.categories[name], key)
-        other_names = other.categories[name].names
-        other = take_features(other, name, [other_names.index(feature) for feature in category.names])
-    check_units(first, other, key)
-    return other
-
-
-def _lacks_static(first: Plan, other: Plan, category: Category) -> bool:
-    """An entry may do without all the features that do not vary in time, which are the base's anyway."""
-    theirs = other.categories.get(category.name)
-    return first.time_dim not in category.dims and not (theirs and theirs.features)
-
-
-def join(first: Plan, other: Plan, key: str) -> Plan:
-    """Add the features of `other`. Each keeps the statistics of its own store.
-
-    Raises ConfigError if a shared dimension has other labels, or if a feature is there already.
-    """
-    _check_labels(first, other, [dim for dim in other.dims if dim in first.dims], key)
-    plan = replace(first, coords=first.coords.assign_coords(_coords_of_new_dims(first, other)))
-    for name, category in other.categories.items():
-        if name not in plan.categories:
-            plan = plan.with_category(category)
-        elif category.features:
-            check_dims(plan.categories[name], category, key)
-            if repeated := [feature for feature in category.names if feature in plan.categories[name].names]:
-                raise ConfigError(
-                    f"{key} has the {name} features {listing(repeated)}, which are already there.",
-                    "Join a view of it that drops or renames them.",
-                )
-            plan = append_features(plan, category, other.coords)
-    if first.time_dim is None and other.time_dim:
-        plan = replace(plan, time_dim=other.time_dim, time_step=other.time_step)
-    return plan
 
 
 def on_common_times(first: Plan, other: Plan, key: str) -> tuple[Plan, Plan]:
@@ -161,18 +43,6 @@ def on_common_times(first: Plan, other: Plan, key: str) -> tuple[Plan, Plan]:
         other = take(other, dim, positions[kept])
         other = replace(other, coords=other.coords.assign_coords({dim: first.coords.variables[dim]}))
     return first, other
-
-
-def _coords_of_new_dims(first: Plan, other: Plan) -> dict[Hashable, xr.Variable]:
-    new_dims = {dim for dim in other.dims if dim not in first.dims}
-    new_dims |= {
-        category.feature_dim for name, category in other.categories.items() if name not in first.categories
-    }
-    return {
-        name: variable.to_base_variable()
-        for name, variable in other.coords.coords.variables.items()
-        if new_dims & set(variable.dims)
-    }
 
 
 def append_features(plan: Plan, added: Category, added_coords: xr.Dataset) -> Plan:
@@ -225,38 +95,6 @@ def _usable_statistics(category: Category, added: Category) -> dict[StatisticKey
     }
 
 
-def _check_time_axis(first: Plan, other: Plan, key: str) -> None:
-    dim = str(first.time_dim)
-    if other.time_dim != dim or label_kind(other.coords[dim].values) != label_kind(first.coords[dim].values):
-        raise ConfigError(
-            f"{key} does not have the base's time dimension and calendar.",
-            "Only such data can be concatenated.",
-        )
-    if first.time_step and other.time_step and first.time_step != other.time_step:
-        raise ConfigError(
-            f"{key} has a time step of {times.duration_text(other.time_step)}, and the base of "
-            f"{times.duration_text(first.time_step)}.",
-            "Give the finer one the other's step in a view, and use that.",
-        )
-
-
-def _check_feature_names(first: Plan, other: Plan, key: str) -> None:
-    wanted, found = (
-        {
-            f"{category.name}.{feature.name}"
-            for category, feature in plan.features()
-            if not _lacks_static(first, other, category)
-        }
-        for plan in (first, other)
-    )
-    if wanted != found:
-        raise ConfigError(
-            f"{key} must have the base's features. It lacks {listing(sorted(wanted - found))} and adds "
-            f"{listing(sorted(found - wanted))}.",
-            "Use views that keep the shared ones.",
-        )
-
-
 def check_dims(category: Category, other: Category, key: str) -> None:
     if set(category.dims) != set(other.dims) or category.feature_dim != other.feature_dim:
         raise ConfigError(
@@ -266,7 +104,7 @@ def check_dims(category: Category, other: Category, key: str) -> None:
         )
 
 
-def _check_labels(first: Plan, other: Plan, dims: Sequence[str], key: str) -> None:
+def check_labels(first: Plan, other: Plan, dims: Sequence[str], key: str) -> None:
     remedy = "Use views that cut both to what they share."
     for dim in dims:
         if dim == GRID:

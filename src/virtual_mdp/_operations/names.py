@@ -78,3 +78,7 @@ def _patterns(selector: LabelList, key: str) -> Iterator[tuple[str, str]]:
             yield from ((str(label), f"{key}: {entry.name}") for label in entry.labels)
         else:
             yield entry, key
+
+
+def categories_by_feature_dim(plan: Plan) -> dict[str, str]:
+    return {category.feature_dim: name for name, category in plan.categories.items()}

@@ -1,15 +1,12 @@
-"""What an operation is asked to do, free of the way in which a config spells it.
+"""What a selection or a window asks for, free of the way in which a config spells it.
 
 Labels stay text here, because only the axis can tell whether `2018` is a year, a number or a name.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from .._core.arrays import Array
-from .._plan.kinds.kind import Frame, KindName
-from .._plan.statistic_origins import StatisticsRequest
 
 
 @dataclass(frozen=True)
@@ -143,67 +140,6 @@ class TrimEdge:
 Selector: TypeAlias = FeatureSelector | DimensionSelector | GridAxisSelector | Area | Mask | TrimEdge
 
 
-@dataclass(frozen=True)
-class CategoryChoice:
-    """Put some features into a category, from whichever they are in."""
-
-    category: str
-    patterns: tuple[str, ...]  # names and globs, each of which may start with a category
-
-    @property
-    def key(self) -> str:
-        return f"categories.{self.category}"
-
-
-@dataclass(frozen=True)
-class KindChoice:
-    """Say what kind the features are of that a name or a glob matches."""
-
-    name: KindName
-    pattern: str
-
-    @property
-    def key(self) -> str:
-        return f"kinds.{self.name}"
-
-
-@dataclass(frozen=True)
-class PairChoice:
-    """Say that features are the two halves of vectors. Globs pair where their starred parts are equal."""
-
-    frame: Frame
-    patterns: tuple[str, str]
-
-    @property
-    def key(self) -> str:
-        return f"kinds.{self.frame}_vector"
-
-
-@dataclass(frozen=True)
-class Renaming:
-    """Give some features of a category other names."""
-
-    category: str
-    new_names: Mapping[str, str]  # by old name
-
-
-@dataclass(frozen=True)
-class Split:
-    """A period of time, and the statistics that are wanted of it."""
-
-    start: str
-    end: str
-    statistics: StatisticsRequest | None
-
-
-@dataclass(frozen=True)
-class Splitting:
-    """The splits that take the place of a Plan's own."""
-
-    dim: str | None  # None stands for the Plan's time dimension.
-    splits: Mapping[str, Split]
-
-
 WindowOp: TypeAlias = Literal["sum", "mean", "min", "max", "difference", "lag"]
 
 
@@ -217,34 +153,8 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Interpolation:
-    """Add steps between those that there are. The lengths are in ticks."""
-
-    step: int | None
-    max_gap: int | None
-
-
-@dataclass(frozen=True)
 class Ring:
     """Keep the points that are within a margin around another grid, and perhaps those inside it."""
 
     margin_degrees: float
     with_interior: bool
-
-
-@dataclass(frozen=True)
-class DerivedFeature:
-    """A feature that is made from others: point by point by a function, or along time by a window."""
-
-    name: str
-    category: str
-    method: str | Window  # a function's dotted name, or a window
-    inputs: Mapping[str, FeatureName | CoordinateName]  # by the function's argument
-    kwargs: Mapping[str, object]
-    attrs: Mapping[str, str]
-    replace: bool  # It takes the place of the feature that has this name.
-    store: bool  # A build stores its values.
-
-    @property
-    def key(self) -> str:
-        return f"derived_features.{self.name}"

@@ -8,7 +8,6 @@ import numpy as np
 from .._core.arrays import Indices, as_indexer, compact
 from .._plan.cutting import Cutter
 from .._plan.plan import Plan
-from .splits import clip_splits
 
 
 def take(plan: Plan, dim: str, indices: Indices) -> Plan:
@@ -34,6 +33,21 @@ def take(plan: Plan, dim: str, indices: Indices) -> Plan:
 def take_times(plan: Plan, steps: Indices, time_step: int | None) -> Plan:
     """Keep some rising time steps, which then count as `time_step` apart, and clip the splits to them."""
     return clip_splits(replace(take(plan, str(plan.time_dim), steps), time_step=time_step), plan)
+
+
+def clip_splits(plan: Plan, before: Plan) -> Plan:
+    """Move the ends that a selection in time cut off `before`. A split left without steps is dropped."""
+    axis = plan.axis(str(plan.time_dim))
+    splits = {}
+    for name, (start, end) in plan.splits.items():
+        old_period, new_period = before.period(name), plan.period(name)
+        if old_period and new_period:
+            steps = plan.split_steps(name)
+            splits[name] = (
+                start if new_period.first == old_period.first else axis.text(steps[0]),
+                end if new_period.last == old_period.last else axis.text(steps[-1]),
+            )
+    return replace(plan, splits=splits)
 
 
 def take_features(plan: Plan, category_name: str, positions: Sequence[int]) -> Plan:

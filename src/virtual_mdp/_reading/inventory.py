@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.digests import mix
-from .._plan.missing_chunks import absence_is_fill
+from .._plan.absent_chunks import absence_is_fill
 from .._plan.runs import FieldIds
 from .._plan.stored_arrays import ChunkedArray
 from .._plan.stored_run import Stored

@@ -16,9 +16,9 @@ from pathlib import Path
 from ..._auditing.measuring import cache_directories
 from ..._building.session import build
 from ..._config.lam_entries import lam_entries
-from ..._config.loading import each_datastore
 from ..._config.yaml_text import read_yaml
 from ..._core.errors import ConfigError, VirtualMDPError, listing
+from ..._datastore.config_loading import each_datastore
 from ..._datastore.datastore import Datastore
 from ..._datastore.graph_roots import as_trained_on, graph_root
 from ..._datastore.resolve import open_interior

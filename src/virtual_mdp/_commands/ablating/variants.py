@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..._config.lam_entries import LamEntry
-from ..._config.relocation import relocated
-from ..._config.virtual_config import VirtualConfig, virtual_config
 from ..._config.yaml_text import parse_yaml
 from ..._config.yaml_values import YamlMapping, YamlValue, text_of
 from ..._config.yaml_writing import dump_yaml, inline_yaml
@@ -18,6 +16,8 @@ from ..._operations.take import take_features
 from ..._plan.plan import Plan
 from ..._statistics.suitability import caveats, recompute_key
 from ..._storage.urls import path_for_config
+from ..._views.relocation import relocated
+from ..._views.virtual_config import VirtualConfig, virtual_config
 
 
 class Variant(NamedTuple):

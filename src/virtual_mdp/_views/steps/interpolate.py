@@ -7,24 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from .._core import limits, times
-from .._core.arrays import Array, spans_spelled_out
-from .._core.errors import ConfigError
-from .._plan.cutting import Cutter
-from .._plan.features import Category, Feature
-from .._plan.kinds.blends import Blend, ShorterWay, WithoutReset
-from .._plan.kinds.kind import CHOICES
-from .._plan.kinds.periods import resets_text
-from .._plan.kinds.settling import settled
-from .._plan.plan import Plan
-from .._plan.statistic_origins import SPLIT_TOTALS
-from .._plan.weighted_run import weighted_feature
-from .._plan.weights import Weights
-from .asking import refuse_undecided
-from .clocks import with_clocks_computed
-from .names import FullName, by_full_name
-from .points import with_degrees
-from .reshaping import (
+from ..._config.schema import (
+    Keys,
+    Text,
+)
+from ..._core import limits, times
+from ..._core.arrays import Array, spans_spelled_out
+from ..._core.errors import ConfigError, warn
+from ..._operations.asking import refuse_undecided
+from ..._operations.clocks import with_clocks_computed
+from ..._operations.names import FullName, by_full_name
+from ..._operations.points import with_degrees
+from ..._operations.reshaping import (
     float_dtype,
     floats_along,
     full_turn_of,
@@ -33,21 +27,56 @@ from .reshaping import (
     with_caveat,
     with_new_dim,
 )
-from .selectors import Interpolation
-from .splits import clip_splits
-from .time_axis import TimeAxis, with_leads_as_durations
+from ..._operations.take import clip_splits
+from ..._operations.time_axis import TimeAxis, with_leads_as_durations
+from ..._plan.cutting import Cutter
+from ..._plan.features import Category, Feature
+from ..._plan.kinds.blends import Blend, ShorterWay, WithoutReset
+from ..._plan.kinds.kind import CHOICES
+from ..._plan.kinds.periods import resets_text
+from ..._plan.kinds.settling import settled
+from ..._plan.plan import Plan
+from ..._plan.statistic_origins import SPLIT_TOTALS
+from ..._plan.weighted_run import weighted_feature
+from ..._plan.weights import Weights
+from ..label_parsing import parse_length
+from ..step import Context, Step
+from .subsetting import features_kept, only_complete
 
 _KEY = "interpolate"
 _TAKE_DIFFERENCES = "Make totals of it first, with a `window` that has `op: difference` and its `resets`."
 
 
-def interpolate(plan: Plan, wanted: Interpolation, kept: Collection[FullName]) -> Plan:
+class InterpolateKeys(Keys):
+    step: Text | None = None
+    max_gap: Text | None = None
+
+
+def _apply(plan: Plan, keys: InterpolateKeys, context: Context) -> Plan:
+    if keys.step is None and keys.max_gap is None:
+        raise ConfigError("interpolate has neither a step nor a max_gap.", "Write it as in {step: PT1H}.")
+    step = None if keys.step is None else parse_length(keys.step, "interpolate.step")
+    max_gap = None if keys.max_gap is None else parse_length(keys.max_gap, "interpolate.max_gap")
+    kept = by_full_name(features_kept(plan, context))
+    plan = _interpolated(only_complete(plan, context), step, max_gap, kept)
+    # Gaps in time get their warning on opening. Uneven lead times are usual, and get none there.
+    lengths = np.diff(np.sort(TimeAxis.of(plan, _KEY).ticks))
+    if max_gap is None and plan.lead_dim and np.ptp(lengths):
+        gap = times.duration_text(lengths.max())
+        warn(
+            f"{context.path}: interpolate leaves lead times that are up to {gap} apart, since it takes "
+            f"uneven ones for gaps. To fill them, add `max_gap: {gap}`."
+        )
+    return plan
+
+
+def _interpolated(plan: Plan, step: int | None, max_gap: int | None, kept: Collection[FullName]) -> Plan:
     """A gap stays, unless it is within `max_gap`. Only the `kept` features are sure to be right."""
     axis = TimeAxis.of(plan, _KEY)
-    step, order = _checked_step(plan, axis, wanted), np.argsort(axis.ticks, kind="stable")
+    step, order = _checked_step(plan, axis, step), np.argsort(axis.ticks, kind="stable")
     lengths = np.append(np.diff(axis.ticks[order]), step)
     usual = int(lengths[:-1].min()) if plan.lead_dim else axis.step
-    counts = np.where(lengths <= max(usual, wanted.max_gap or 0), np.maximum(-(-lengths // step), 1), 1)
+    counts = np.where(lengths <= max(usual, max_gap or 0), np.maximum(-(-lengths // step), 1), 1)
     if counts.sum() > limits.INTERPOLATED_STEPS:
         raise ConfigError(
             f"interpolate would give {counts.sum():,} steps, "
@@ -189,14 +218,8 @@ class _NewSteps:
             )
 
 
-def widest_gap_in_leads(plan: Plan) -> str | None:
-    """Gaps in time get a warning on opening. Uneven lead times are usual, and get none."""
-    lengths = np.diff(np.sort(TimeAxis.of(plan, _KEY).ticks))
-    return times.duration_text(lengths.max()) if plan.lead_dim and np.ptp(lengths) else None
-
-
-def _checked_step(plan: Plan, axis: TimeAxis, wanted: Interpolation) -> int:
-    step = wanted.step or axis.step
+def _checked_step(plan: Plan, axis: TimeAxis, wanted: int | None) -> int:
+    step = wanted or axis.step
     if axis.step % step or step % times.SECOND:
         coarser = "To thin steps out, give a `step` under `subsetting`. " if step > axis.step else ""
         raise ConfigError(
@@ -205,3 +228,6 @@ def _checked_step(plan: Plan, axis: TimeAxis, wanted: Interpolation) -> int:
             f"{coarser}Use a whole number of seconds that does.",
         )
     return step
+
+
+STEP = Step(_KEY, InterpolateKeys, _apply)

@@ -3,22 +3,14 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from .._config import paths
+from .._config.label_files import with_files
+from .._config.yaml_values import YamlMapping, YamlValue, text_of
 from .._storage.urls import is_url, path_for_config
-from . import paths
-from .label_files import with_files
-from .yaml_values import YamlMapping, YamlValue, text_of
+from .step import NamesDatastores, NamesFile, NamesLabelFiles
+from .table import STEPS
 
 _BASE_KEYS = ("base_datastore_config_path", "base_dataset_path", "path")
-#: The places where another datastore is named, as in `concat`.
-_ENTRIES = (
-    ("concat",),
-    ("join",),
-    ("cutout",),
-    ("regrid", "to"),
-    ("domain_cropping", "interior_dataset_config_path"),
-    ("statistics", "from"),
-)
-
 _Change = Callable[[str, str], str]  # takes a path as it is written, and its key
 
 
@@ -62,11 +54,15 @@ def _with_paths(document: YamlMapping, change: _Change) -> dict[str, YamlValue]:
         copy = {name: changed(item, name) if name in _BASE_KEYS else item for name, item in value.items()}
         return _at(copy, ("storage_options", "fo"), changed)
 
-    result: dict[str, YamlValue] = _at(entry(dict(document), ""), ("coords_from",), changed)
-    for keys in _ENTRIES:
-        result = _at(result, keys, entry)
-    for key in ("subsetting", "valid_times"):
-        result = _at(result, (key,), lambda selectors, key: with_files(selectors, key, changed))
+    result: dict[str, YamlValue] = entry(dict(document), "")
+    for step in STEPS:
+        match step.paths:
+            case NamesDatastores(under=under):
+                result = _at(result, (step.key, under) if under else (step.key,), entry)
+            case NamesFile():
+                result = _at(result, (step.key,), changed)
+            case NamesLabelFiles():
+                result = _at(result, (step.key,), lambda selectors, key: with_files(selectors, key, changed))
     return result
 
 

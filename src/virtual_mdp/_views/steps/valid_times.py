@@ -6,30 +6,55 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from .._core import times
-from .._core.errors import ConfigError, listing
-from .._plan.cutting import Merger
-from .._plan.features import Category, Feature, IndexMap
-from .._plan.kinds.periods import resets_of
-from .._plan.kinds.settling import settled
-from .._plan.plan import Plan, time_step_of
-from .._plan.statistic_origins import Caveat, StatisticsRequest
-from .._plan.weights import Weights
-from . import labels
-from .asking import refuse_undecided
-from .clocks import with_clocks_computed
-from .names import FullName, by_full_name
-from .reshaping import reshaped, with_new_dim
-from .selectors import LabelSelector
-from .splits import clip_splits
-from .take import take
-from .time_axis import ticks_of, with_leads_as_durations
+from ..._config.label_files import with_digests
+from ..._config.schema import (
+    Keys,
+)
+from ..._config.yaml_values import YamlValue
+from ..._core import times
+from ..._core.errors import ConfigError, listing, warn
+from ..._operations import labels
+from ..._operations.asking import refuse_undecided
+from ..._operations.clocks import with_clocks_computed
+from ..._operations.names import FullName, by_full_name
+from ..._operations.reshaping import reshaped, with_new_dim
+from ..._operations.take import clip_splits, take
+from ..._operations.time_axis import ticks_of, with_leads_as_durations
+from ..._plan.cutting import Merger
+from ..._plan.features import Category, Feature, IndexMap
+from ..._plan.kinds.periods import resets_of
+from ..._plan.kinds.settling import settled
+from ..._plan.plan import Plan, time_step_of
+from ..._plan.statistic_origins import Caveat, StatisticsRequest
+from ..._plan.weights import Weights
+from ..label_parsing import parse_labels
+from ..step import Context, NamesLabelFiles, Step
+from .subsetting import features_kept, only_complete
 
 _KEY, _TIME = "valid_times", "time"
 _CAVEAT = Caveat("they are of the forecasts before `valid_times`", serious=False)
 
 
-def lead_dim_of(plan: Plan) -> str:
+class ValidTimesKeys(Keys):
+    leads: YamlValue = None
+
+
+def _apply(plan: Plan, keys: ValidTimesKeys, context: Context) -> Plan:
+    if keys.leads is not None:
+        plan, dim, key = with_leads_as_durations(plan), _lead_dim_of(plan), f"{_KEY}.leads"
+        leads = parse_labels(keys.leads, plan.axis(dim), key)
+        plan = take(plan, dim, labels.select(plan.axis(dim), leads, key, plan.name))
+    held = _held_from_the_start(settled(features_kept(plan, context)))
+    if names := [feature.name for feature in held if feature.kind.name != "clock"]:
+        warn(
+            f"{context.path}: valid_times gives {listing(names)} the value of each run's start at all of its "
+            "valid times, as they have no lead time."
+        )
+    plan = only_complete(_with_early_totals_incomplete(plan), context)
+    return _by_valid_time(plan, by_full_name(features_kept(plan, context)))
+
+
+def _lead_dim_of(plan: Plan) -> str:
     if plan.lead_dim is None or plan.time_dim is None:
         raise ConfigError(
             f"{_KEY} cannot be used: {plan.name} is over {listing(plan.dims)}, "
@@ -42,11 +67,6 @@ def lead_dim_of(plan: Plan) -> str:
             "Use a base that has only the forecasts, and join the rest to the result.",
         )
     return plan.lead_dim
-
-
-def select_leads(plan: Plan, leads: LabelSelector) -> Plan:
-    plan, dim = with_leads_as_durations(plan), lead_dim_of(plan)
-    return take(plan, dim, labels.select(plan.axis(dim), leads, f"{_KEY}.leads", plan.name))
 
 
 class _FollowedDims(set[str]):
@@ -69,7 +89,7 @@ class _FollowedDims(set[str]):
 
 def _held_from_the_start(plan: Plan) -> list[Feature]:
     """Find the features that change from run to run, but keep one value through all the lead times."""
-    dim = lead_dim_of(plan)
+    dim = _lead_dim_of(plan)
     if not ticks_of(plan, dim, _KEY).any():
         return []
     return [
@@ -79,14 +99,9 @@ def _held_from_the_start(plan: Plan) -> list[Feature]:
     ]
 
 
-def held_from_the_start(plan: Plan) -> list[str]:
-    """Name the features that will keep the value of each run's start at all of its valid times."""
-    return [feature.name for feature in _held_from_the_start(settled(plan)) if feature.kind.name != "clock"]
-
-
-def with_early_totals_incomplete(plan: Plan) -> Plan:
+def _with_early_totals_incomplete(plan: Plan) -> Plan:
     """A total needs as long a lead time as its period. Before that, it stands for nothing."""
-    leads = ticks_of(plan, lead_dim_of(plan), _KEY)
+    leads = ticks_of(plan, _lead_dim_of(plan), _KEY)
 
     def marked(feature: Feature) -> Feature:
         if feature.kind.name != "total" or plan.lead_dim not in feature.dims:
@@ -97,12 +112,12 @@ def with_early_totals_incomplete(plan: Plan) -> Plan:
     return settled(plan).map_features(marked)
 
 
-def by_valid_time(plan: Plan, kept: Collection[FullName]) -> Plan:
+def _by_valid_time(plan: Plan, kept: Collection[FullName]) -> Plan:
     """Where several lead times give one valid time, the shortest wins. The splits keep their dates.
 
     Only the `kept` features are sure to be right.
     """
-    plan, dims = settled(plan), (str(plan.time_dim), lead_dim_of(plan))
+    plan, dims = settled(plan), (str(plan.time_dim), _lead_dim_of(plan))
     features = {name: feature for name, feature in by_full_name(plan).items() if name in kept}
     held = [feature for feature in _held_from_the_start(plan) if feature in features.values()]
     _refuse_held_totals(held)
@@ -160,3 +175,8 @@ def _refuse_held_totals(held: list[Feature]) -> None:
             "lead time.",
             "Drop it under `subsetting`. To keep the value of each run's start, list it under `kinds.plain`.",
         )
+
+
+STEP = Step(
+    _KEY, ValidTimesKeys, _apply, paths=NamesLabelFiles(), recipe=lambda keys, _: with_digests(dict(keys))
+)

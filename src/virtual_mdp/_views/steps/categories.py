@@ -1,21 +1,27 @@
-"""Moving features from one category to another."""
+"""`categories`: moving features from one category to another."""
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import xarray as xr
 
-from .._core.errors import ConfigError, listing, suggest
-from .._plan.features import Category, ordered_dims
-from .._plan.plan import Plan
-from .combine import append_features
-from .names import FeaturePlace, match_features
-from .redimension import with_dims
-from .selectors import CategoryChoice
-from .take import take_features
+from ..._config.schema import (
+    Texts,
+)
+from ..._core.errors import ConfigError, listing, suggest
+from ..._operations.combine import append_features
+from ..._operations.names import FeaturePlace, match_features
+from ..._operations.redimension import is_known_to_vary, with_dims
+from ..._operations.take import take_features
+from ..._plan.features import Category, ordered_dims
+from ..._plan.plan import Plan
+from ..step import Context, Step
+
+#: By category, the names and globs of the features that go there. Each may start with a category.
+Choices: TypeAlias = Mapping[str, Sequence[str]]
 
 _STATE, _STATIC = "state", "static"
 _USUAL_CATEGORIES = (_STATE, "forcing", _STATIC)
@@ -28,7 +34,13 @@ class _Part(NamedTuple):
     coords: xr.Dataset
 
 
-def move_features(plan: Plan, choices: Sequence[CategoryChoice]) -> Plan:
+def _apply(plan: Plan, choices: Choices, context: Context) -> Plan:
+    moved = _moved(plan, choices) if choices else plan
+    # No later step keeps this in line with the times and points.
+    return replace(moved, static_as_stored=None) if moved.static_as_stored else moved
+
+
+def _moved(plan: Plan, choices: Choices) -> Plan:
     """Put each chosen feature last in its category, unless it is there already. Statistics follow.
 
     Only `static` takes dimensions from a feature, and `made_static` names the features that it takes them
@@ -54,7 +66,7 @@ def move_features(plan: Plan, choices: Sequence[CategoryChoice]) -> Plan:
     return replace(result, categories=categories, coords=result.coords.drop_dims(state.feature_dim))
 
 
-def made_static(plan: Plan, choices: Sequence[CategoryChoice]) -> list[FeaturePlace]:
+def made_static(plan: Plan, choices: Choices) -> list[FeaturePlace]:
     """Find the features that are chosen for `static`, and that `plan.as_stored` has over more dimensions."""
     return [
         place
@@ -63,20 +75,32 @@ def made_static(plan: Plan, choices: Sequence[CategoryChoice]) -> list[FeaturePl
     ]
 
 
-def _chosen(plan: Plan, choices: Sequence[CategoryChoice]) -> dict[str, list[FeaturePlace]]:
+def refuse_known_changes(base: Plan, choices: Choices) -> None:
+    """Without a build, which reads them, only their statistics can speak against features made static."""
+    for place in made_static(base, choices):
+        if is_known_to_vary(base.as_stored.categories[place.category], place.column):
+            raise ConfigError(
+                f"categories.static names {place.name_in(base)}, but the statistics of {base.name} show "
+                "that it is not constant in time.",
+                "Move it to `forcing`. If they are of other times, set `statistics: recompute`.",
+            )
+
+
+def _chosen(plan: Plan, choices: Choices) -> dict[str, list[FeaturePlace]]:
     """Return the features that are chosen for each category. The order of the choices has no effect."""
     known = list(dict.fromkeys((*_USUAL_CATEGORIES, *plan.categories)))
-    claims: dict[FeaturePlace, CategoryChoice] = {}
-    for choice in choices:
-        if choice.category not in known:
-            raise ConfigError(f"{choice.key} is not a category.", suggest(choice.category, known))
-        for place in (place for pattern in choice.patterns for place in _matching(plan, pattern, choice.key)):
-            if (earlier := claims.setdefault(place, choice)) is not choice:
+    targets: dict[FeaturePlace, str] = {}
+    for target, patterns in choices.items():
+        key = f"categories.{target}"
+        if target not in known:
+            raise ConfigError(f"{key} is not a category.", suggest(target, known))
+        for place in (place for pattern in patterns for place in _matching(plan, pattern, key)):
+            if (earlier := targets.setdefault(place, target)) != target:
                 raise ConfigError(
-                    f"{earlier.key} and {choice.key} both name {place.name_in(plan)}.",
+                    f"categories.{earlier} and {key} both name {place.name_in(plan)}.",
                     "Leave it in one of them, and narrow any glob that matches it in the other.",
                 )
-    return {name: [place for place, choice in claims.items() if choice.category == name] for name in known}
+    return {name: [place for place, target in targets.items() if target == name] for name in known}
 
 
 def _matching(plan: Plan, pattern: str, key: str) -> list[FeaturePlace]:
@@ -179,3 +203,6 @@ def _check_result(before: Plan, result: Plan) -> None:
 
 def _varies_in_time(plan: Plan) -> bool:
     return any(feature.along for _, feature in plan.features())
+
+
+STEP = Step[Choices]("categories", dict[str, Texts], _apply, default={}, also_for=("concat",))

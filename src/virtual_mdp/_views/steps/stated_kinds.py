@@ -3,15 +3,55 @@
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeAlias
 
-from .._core.errors import ConfigError
-from .._plan.kinds.kind import AMOUNTS, CHOICES, Component, Frame, Kind, KindName
-from .._plan.kinds.settling import settled
-from .._plan.plan import Plan
-from .names import FeaturePlace, match_features
-from .selectors import KindChoice, PairChoice
+from ..._config.schema import (
+    KindsKeys,
+)
+from ..._core.errors import ConfigError
+from ..._operations.names import FeaturePlace, match_features
+from ..._plan.kinds.kind import AMOUNTS, CHOICES, Component, Frame, Kind, KindName
+from ..._plan.kinds.settling import settled
+from ..._plan.plan import Plan
+from ..step import Context, Step
+
+_KINDS_OF_ONE_FEATURE: tuple[KindName, ...] = (
+    "plain",
+    "direction",
+    "code",
+    "total",
+    "running_total",
+    "clock",
+)
+_FRAMES: tuple[Frame, ...] = ("grid", "earth")
+
+
+@dataclass(frozen=True)
+class KindChoice:
+    """Say what kind the features are of that a name or a glob matches."""
+
+    name: KindName
+    pattern: str
+
+    @property
+    def key(self) -> str:
+        return f"kinds.{self.name}"
+
+
+@dataclass(frozen=True)
+class PairChoice:
+    """Say that features are the two halves of vectors. Globs pair where their starred parts are equal."""
+
+    frame: Frame
+    patterns: tuple[str, str]
+
+    @property
+    def key(self) -> str:
+        return f"kinds.{self.frame}_vector"
+
+
+Choices: TypeAlias = Sequence[KindChoice | PairChoice]
 
 
 class _Claim(NamedTuple):
@@ -20,9 +60,37 @@ class _Claim(NamedTuple):
     component: Component | None
 
 
-def with_stated_kinds(
-    plan: Plan, choices: Sequence[KindChoice | PairChoice], only_undecided: bool = False
-) -> Plan:
+def parse_kinds(keys: KindsKeys | None) -> list[KindChoice | PairChoice]:
+    if keys is None:
+        return []
+    choices: list[KindChoice | PairChoice] = [
+        KindChoice(name, pattern) for name in _KINDS_OF_ONE_FEATURE for pattern in getattr(keys, name)
+    ]
+    for frame in _FRAMES:
+        for pair in getattr(keys, f"{frame}_vector"):
+            if len(pair) != 2:
+                raise ConfigError(
+                    f"kinds.{frame}_vector has [{', '.join(pair)}], which is no pair.",
+                    'Give each its two components, with x or east first: [[u10m, v10m], ["u*", "v*"]].',
+                )
+            choices.append(PairChoice(frame, tuple(pair)))
+    return choices
+
+
+def _apply(plan: Plan, keys: KindsKeys, context: Context) -> Plan:
+    """Names that match nothing yet may be meant for derived features, so that step refuses them."""
+    return with_stated_kinds(plan, parse_kinds(keys))
+
+
+def with_all_kinds(plan: Plan, keys: KindsKeys | None) -> Plan:
+    """Apply the key of an mdp config, whose features are all there at once."""
+    choices = parse_kinds(keys)
+    for choice in choices:
+        refuse_unmatched(plan, choice)
+    return with_stated_kinds(plan, choices)
+
+
+def with_stated_kinds(plan: Plan, choices: Choices, only_undecided: bool = False) -> Plan:
     """Choices that match nothing in this Plan are passed over, as they may be meant for another one."""
     if not choices:
         return plan
@@ -114,3 +182,12 @@ def _stated(kind: Kind, claims: Sequence[_Claim], only_undecided: bool) -> Kind:
                 kind, name=kind.name if kind.name in AMOUNTS else "plain", component=claim.component
             )
     return kind
+
+
+STEP = Step[KindsKeys](
+    "kinds",
+    KindsKeys,
+    _apply,
+    recipe=lambda keys, _: keys.model_dump(exclude_defaults=True),
+    also_for=("concat",),
+)

@@ -2,36 +2,58 @@
 
 import contextlib
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .._core.arrays import Array
-from .._core.errors import ConfigError, listing
-from .._geometry import locating
-from .._geometry.hull import Hull, NoHullError
-from .._geometry.sphere import Places
-from .._plan.cutting import Cutter
-from .._plan.features import GRID, Category
-from .._plan.geography import ATTRIBUTES, DIRECTIONS
-from .._plan.grid import IS_OUTER
-from .._plan.plan import Plan
-from .._plan.statistic_origins import Caveat
-from .._plan.weighted_run import weighted_feature
-from .._plan.weights import Weights
-from .combine import check_dims
-from .common_kinds import check_units, with_common_kinds
-from .label_arrays import label_kind
-from .placing import Geometry, places_of
-from .reshaping import reshaped, with_new_dim
-from .take import take, take_features
+from ..._config.references import Use
+from ..._config.schema import (
+    EntryKeys,
+)
+from ..._core.arrays import Array
+from ..._core.errors import ConfigError, listing
+from ..._geometry import locating
+from ..._geometry.hull import Hull, NoHullError
+from ..._geometry.sphere import Places
+from ..._operations.combine import check_dims
+from ..._operations.common_kinds import check_units, with_common_kinds
+from ..._operations.label_arrays import label_kind
+from ..._operations.placing import Geometry, places_of
+from ..._operations.reshaping import reshaped, with_new_dim
+from ..._operations.take import take, take_features
+from ..._operations.turning import turn_vectors
+from ..._plan.cutting import Cutter
+from ..._plan.features import GRID, Category
+from ..._plan.geography import ATTRIBUTES, DIRECTIONS
+from ..._plan.grid import IS_OUTER
+from ..._plan.plan import Plan
+from ..._plan.statistic_origins import Caveat
+from ..._plan.weighted_run import weighted_feature
+from ..._plan.weights import Weights
+from ..lazy_values import with_grid_loaded
+from ..step import Context, NamesDatastores, Step
+from . import stated_kinds
 
 _KEY = "cutout"
 _CAVEAT = Caveat("they are of the inner grid, without the points that `cutout` adds", serious=False)
 
 
-def cutout(plan: Plan, other: Plan, geometry: Geometry) -> Plan:
+def _apply(plan: Plan, entry: EntryKeys, context: Context) -> Plan:
+    other = with_grid_loaded(context.plans[_KEY])
+    # It is another model's, so what is known of it holds against what the config says of the base.
+    choices = stated_kinds.parse_kinds(stated_kinds.STEP.value(context.keys))
+    if len(other.grid_axes) != 2:
+        choices = [
+            one for one in choices if not (isinstance(one, stated_kinds.PairChoice) and one.frame == "grid")
+        ]
+    other = stated_kinds.with_stated_kinds(other, choices, only_undecided=True)
+    other = turn_vectors(other, "earth", _KEY, context.geometry, partial(_with_the_features_of, plan), other)
+    return _with_outer_points(with_grid_loaded(plan), other, context.geometry)
+
+
+def _with_outer_points(plan: Plan, other: Plan, geometry: Geometry) -> Plan:
     """Put those points of `other` that lie outside the Plan's grid after its own. The result has no axes.
 
     `other` has just the Plan's features, and the vectors of both point east and north.
@@ -83,7 +105,7 @@ def _inside(inner: Places, candidates: Places, is_masked: bool) -> Array:
     return is_inside
 
 
-def with_the_features_of(plan: Plan, other: Plan) -> Plan:
+def _with_the_features_of(plan: Plan, other: Plan) -> Plan:
     """Cut `other` to the Plan's features, in their order."""
     categories = [
         category for category in plan.categories.values() if GRID in category.dims and category.features
@@ -129,3 +151,8 @@ def _positions(plan: Plan, other: Plan, dim: str) -> Array:
             f"Keep only those that it has, with subsetting.{dim}{finer}.",
         )
     return positions
+
+
+STEP = Step(
+    _KEY, EntryKeys, _apply, paths=NamesDatastores(Use.GRID | Use.VALUES), recipe=lambda entry, _: True
+)

@@ -1,33 +1,46 @@
 """`regrid`: the values at the points of another datastore."""
 
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
-from .._core.errors import ConfigError
-from .._geometry import locating
-from .._geometry.shared_areas import shared_areas
-from .._plan.cutting import cut_features
-from .._plan.features import GRID, Category
-from .._plan.kinds.settling import settled
-from .._plan.plan import Plan
-from .._plan.statistic_origins import Caveat
-from .._plan.weights import Weights
-from .placing import Geometry, lattice_answer, places_of
-from .points import with_degrees
-from .poles import with_vectors_mended
-from .reshaping import reshaped, with_new_dim, with_weights
+from ..._config.references import Use
+from ..._config.schema import (
+    EntryKeys,
+    Keys,
+)
+from ..._core.errors import ConfigError
+from ..._geometry import locating
+from ..._geometry.shared_areas import shared_areas
+from ..._operations.placing import lattice_answer, places_of
+from ..._operations.points import with_degrees
+from ..._operations.poles import with_vectors_mended
+from ..._operations.reshaping import reshaped, with_new_dim, with_weights
+from ..._plan.cutting import cut_features
+from ..._plan.features import GRID, Category
+from ..._plan.kinds.settling import settled
+from ..._plan.plan import Plan
+from ..._plan.statistic_origins import Caveat
+from ..._plan.weights import Weights
+from ..lazy_values import with_grid_loaded
+from ..step import Context, NamesDatastores, Step
 
 _REGRIDDED = Caveat("they are of the values before `regrid`", serious=False)
-Method: TypeAlias = Literal["nearest", "linear", "conservative"]
 
 
-def regrid(plan: Plan, target: Plan, method: Method, geometry: Geometry) -> Plan:
+class RegridKeys(Keys):
+    to: EntryKeys
+    method: Literal["nearest", "linear", "conservative"] = "nearest"
+
+
+def _apply(plan: Plan, keys: RegridKeys, context: Context) -> Plan:
     """Give the Plan the target's grid and projection. Raises ConfigError for a point outside its own.
 
-    Its vectors have to point east and north.
+    Its vectors point east and north by now.
     """
+    plan, target = with_grid_loaded(plan), with_grid_loaded(context.plans["regrid.to"])
+    method, geometry = keys.method, context.geometry
     places, wanted = places_of(plan, "regrid"), places_of(target, "regrid.to")
     if method == "conservative":
         key, remedy = "regrid.method: conservative", "It needs to know each cell. Use `method: linear`."
@@ -68,3 +81,12 @@ def regrid(plan: Plan, target: Plan, method: Method, geometry: Geometry) -> Plan
         )
         result = with_weights(plan, weights, coords, caveat, "regrid")
     return with_vectors_mended(result, source, weights, "regrid")
+
+
+STEP = Step(
+    "regrid",
+    RegridKeys,
+    _apply,
+    paths=NamesDatastores(Use.GRID, under="to"),
+    recipe=lambda keys, _: {"method": keys.method},
+)

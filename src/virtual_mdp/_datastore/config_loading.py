@@ -4,15 +4,16 @@ import os
 from pathlib import Path
 from typing import TypeAlias
 
+from .._config import paths
+from .._config.label_files import with_absolute_files
+from .._config.lam_entries import KIND, LamEntry, is_lam_config, lam_entries, one_entry, split_address
+from .._config.mdp_config import MdpConfig, entries
+from .._config.references import BaseReference
+from .._config.yaml_text import read_yaml
+from .._config.yaml_values import YamlMapping
 from .._core import limits
 from .._core.errors import ConfigError, in_file
-from . import paths
-from .label_files import with_absolute_files
-from .lam_entries import KIND, LamEntry, is_lam_config, lam_entries, one_entry, split_address
-from .mdp_config import MdpConfig
-from .virtual_config import BaseReference, VirtualConfig, virtual_config
-from .yaml_text import read_yaml
-from .yaml_values import YamlMapping
+from .._views.virtual_config import VirtualConfig, virtual_config
 
 Config: TypeAlias = VirtualConfig | MdpConfig
 
@@ -51,7 +52,11 @@ def load_config(address: Path, passed: tuple[Path, ...] = ()) -> Config:
             return view_of(
                 BaseReference(f"{entry.key}.config_path", config=entry.config), inline, entry.address
             )
-        merged = {**config.document, "subsetting": {**config.keys.subsetting, **inline}, "build_path": None}
+        merged = {
+            **config.document,
+            "subsetting": {**entries(config.document, "subsetting"), **inline},
+            "build_path": None,
+        }
         return virtual_config(merged, entry.config, entry=entry.address)
 
 
@@ -90,5 +95,5 @@ def _datastore_config(document: YamlMapping, path: Path) -> Config:
 
 def _only_narrows_features(config: VirtualConfig, inline: YamlMapping) -> bool:
     """If so, a view of the file equals the file with these keys merged in, and can share its build."""
-    keys = config.keys
-    return not keys.rename and all(key.endswith("_feature") and key not in keys.subsetting for key in inline)
+    renames, selected = config.document.get("rename"), entries(config.document, "subsetting")
+    return not renames and all(key.endswith("_feature") and key not in selected for key in inline)

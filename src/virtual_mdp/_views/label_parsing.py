@@ -105,3 +105,10 @@ def whole_number(given: object, key: str, lowest: int, remedy: str) -> int:
     if not text.isdecimal() or len(text) > _MOST_DIGITS or int(text) < lowest:
         raise ConfigError(f"{key} is {'empty' if given is None else text}.", remedy)
     return int(text)
+
+
+def parse_length(text: str, key: str) -> int:
+    """Return a length of time above zero, in ticks."""
+    if not 0 < (length := times.duration(text, key)) < 2**62:
+        raise ConfigError(f"{key} is {text}.", "Give a length of time such as PT6H.")
+    return length

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from .._config.label_files import with_absolute_files
+from .._config.references import BaseReference
+from .._config.yaml_values import YamlValue
 from .._core import times
 from .._core.errors import ConfigError
-from .label_files import with_absolute_files
-from .loading import view_of
-from .virtual_config import BaseReference, VirtualConfig
-from .yaml_values import YamlValue
+from .._views.virtual_config import VirtualConfig
+from .config_loading import view_of
 
 
 def view_from_python(base: BaseReference, subsetting: Mapping[str, object]) -> VirtualConfig:

@@ -1,29 +1,38 @@
-"""Setting the train, validation and test periods, and keeping them within the data."""
+"""`splitting`: the train, validation and test periods, in mdp's syntax."""
 
 from dataclasses import replace
+from typing import Annotated
 
-from .._core.errors import ConfigError
-from .._plan.plan import Plan
-from .._plan.statistic_origins import SEPARATOR
-from .selectors import Splitting
+from pydantic import Field
 
-
-def clip_splits(plan: Plan, before: Plan) -> Plan:
-    """Move the ends that a selection in time cut off `before`. A split left without steps is dropped."""
-    axis = plan.axis(str(plan.time_dim))
-    splits = {}
-    for name, (start, end) in plan.splits.items():
-        old_period, new_period = before.period(name), plan.period(name)
-        if old_period and new_period:
-            steps = plan.split_steps(name)
-            splits[name] = (
-                start if new_period.first == old_period.first else axis.text(steps[0]),
-                end if new_period.last == old_period.last else axis.text(steps[-1]),
-            )
-    return replace(plan, splits=splits)
+from ..._config.schema import (
+    Keys,
+    Text,
+    Texts,
+)
+from ..._core.errors import ConfigError
+from ..._plan.plan import Plan
+from ..._plan.statistic_origins import SEPARATOR, StatisticsRequest
+from ..step import Context, Step
 
 
-def set_splits(plan: Plan, splitting: Splitting) -> Plan:
+class StatisticsKeys(Keys):
+    ops: Texts
+    dims: Texts
+
+
+class SplitKeys(Keys):
+    start: Text
+    end: Text
+    compute_statistics: StatisticsKeys | None = None
+
+
+class SplittingKeys(Keys):
+    dim: Text | None = None
+    splits: Annotated[dict[str, SplitKeys], Field(min_length=1)]
+
+
+def _apply(plan: Plan, splitting: SplittingKeys, context: Context) -> Plan:
     """Replace the splits. Each then runs from its first time step to its last."""
     if plan.time_dim is None:
         raise ConfigError(f"splitting cannot be used: {plan.name} has no time dimension.", "Remove the key.")
@@ -50,6 +59,9 @@ def set_splits(plan: Plan, splitting: Splitting) -> Plan:
                 f"Move the split, or widen subsetting.{plan.time_dim}.",
             )
         splits[name] = axis.text(steps[0]), axis.text(steps[-1])
-        if split.statistics is not None:
-            requests[name] = split.statistics
+        if wanted := split.compute_statistics:
+            requests[name] = StatisticsRequest(tuple(wanted.ops), tuple(wanted.dims))
     return replace(plan, splits=splits, requests=requests)
+
+
+STEP = Step("splitting", SplittingKeys, _apply)

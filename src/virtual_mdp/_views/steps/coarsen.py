@@ -6,24 +6,36 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from .._core.arrays import Array
-from .._core.errors import ConfigError, suggest
-from .._geometry.axes import holes
-from .._geometry.sphere import around
-from .._plan.features import GRID
-from .._plan.geography import is_in_radians
-from .._plan.grid import Grid
-from .._plan.kinds.settling import settled
-from .._plan.plan import Plan
-from .._plan.statistic_origins import Caveat
-from .._plan.weights import Weights
-from .poles import with_vectors_mended
-from .reshaping import mapped_variable, with_new_dim, with_weights
+from ..._config.yaml_values import YamlValue
+from ..._core.arrays import Array
+from ..._core.errors import ConfigError, suggest
+from ..._geometry.axes import holes
+from ..._geometry.sphere import around
+from ..._operations.poles import with_vectors_mended
+from ..._operations.reshaping import mapped_variable, with_new_dim, with_weights
+from ..._plan.features import GRID
+from ..._plan.geography import is_in_radians
+from ..._plan.grid import Grid
+from ..._plan.kinds.settling import settled
+from ..._plan.plan import Plan
+from ..._plan.statistic_origins import Caveat
+from ..._plan.weights import Weights
+from ..label_parsing import whole_number
+from ..lazy_values import with_grid_loaded
+from ..step import Context, Step
 
 _CAVEAT = Caveat("they are of the values before `coarsen`, which vary more", serious=False)
 
 
-def coarsen(plan: Plan, factors: Mapping[str, int]) -> Plan:
+def _apply(plan: Plan, given: object, context: Context) -> Plan:
+    if not isinstance(given, Mapping):
+        raise ConfigError("coarsen is not a mapping.", "Give a factor for each axis, as in {x: 2, y: 2}.")
+    remedy = "It takes the number of points in a block along that axis, from 1 up."
+    factors = {axis: whole_number(factor, f"coarsen.{axis}", 1, remedy) for axis, factor in given.items()}
+    return _coarsened(with_grid_loaded(plan), factors) if factors else plan
+
+
+def _coarsened(plan: Plan, factors: Mapping[str, int]) -> Plan:
     """`factors` are by axis. Only whole blocks are kept, so a rest at any edge or hole goes."""
     _check(plan, factors)
     size = math.prod(factors.values())
@@ -118,3 +130,6 @@ def _mean_longitudes(longitudes: Array, blocks: Array, period: float) -> Array:
     lowest = -period / 2 if longitudes.min() < 0 else 0
     crosses_seam = np.ptp(by_block, axis=-1) > period / 2
     return np.asarray(np.where(crosses_seam, (means - lowest) % period + lowest, means))
+
+
+STEP = Step("coarsen", YamlValue, _apply)

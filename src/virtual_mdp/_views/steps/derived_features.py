@@ -1,55 +1,162 @@
-"""Adding a feature that is computed from others.
-
-With a function it takes two calls, because that may set the feature's attributes itself, and no operation
-runs a user's code. `computation` gives the run, the caller tries it out, and `add_computed` adds it.
-"""
+"""`derived_features`: features that are computed from others, by a function or over a window in time."""
 
 import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import xarray as xr
+from pydantic import Field
 
-from .._core import limits
-from .._core.errors import ConfigError, listing, suggest
-from .._plan.computed_run import Computed
-from .._plan.features import GRID, Category, Feature, ordered_dims
-from .._plan.kinds.kind import Kind
-from .._plan.kinds.settling import settled, step_of_the_weather
-from .._plan.plan import Plan
-from .._plan.runs import Run
-from .combine import append_features
-from .names import find_feature
-from .selectors import CoordinateName, DerivedFeature, FeatureName, Window
-from .take import take_features
-from .windows import windowed
+from ..._config.schema import (
+    Keys,
+    Literals,
+    Text,
+)
+from ..._core import limits, times
+from ..._core.errors import ConfigError, listing, suggest
+from ..._core.function_lookup import code_digest, running_code
+from ..._operations.combine import append_features
+from ..._operations.names import find_feature
+from ..._operations.selectors import CoordinateName, FeatureName, Window
+from ..._operations.take import take_features
+from ..._operations.windows import windowed
+from ..._plan.computed_run import Computed
+from ..._plan.features import GRID, Category, Feature, ordered_dims
+from ..._plan.kinds.kind import Kind
+from ..._plan.kinds.settling import settled, step_of_the_weather
+from ..._plan.plan import Plan
+from ..._plan.runs import Run
+from ..._reading.probing import describe
+from ..label_parsing import parse_length
+from ..step import Context, Step
+from . import stated_kinds
 
 #: All the attributes that a feature has.
-ATTRIBUTES = frozenset({"units", "long_name"})
+_ATTRIBUTES = frozenset({"units", "long_name"})
 
 
-def computation(plan: Plan, derived: DerivedFeature, function: str, code: str) -> Computed:
-    """Check the feature against the Plan, and return its run. `code` is a digest of the function's code.
+class WindowKeys(Keys):
+    op: Literal["sum", "mean", "min", "max", "difference", "lag"]
+    over: Text
+    resets: Text | None = None
 
-    Coordinates among the run's inputs are as lazy as they are in the Plan.
-    """
+
+class DerivedFeatureKeys(Keys):
+    category: Text
+    function: Text | None = None
+    window: WindowKeys | None = None
+    inputs: dict[str, Text]
+    kwargs: Literals = Field(default_factory=dict)
+    attrs: dict[str, Text] = Field(default_factory=dict)
+    replace: bool = False
+    store: bool = False
+
+
+@dataclass(frozen=True)
+class DerivedFeature:
+    """A feature that is made from others: point by point by a function, or along time by a window."""
+
+    name: str
+    category: str
+    method: str | Window  # a function's dotted name, or a window
+    inputs: Mapping[str, FeatureName | CoordinateName]  # by the function's argument
+    kwargs: Mapping[str, object]
+    attrs: Mapping[str, str]
+    replace: bool  # It takes the place of the feature that has this name.
+    store: bool  # A build stores its values.
+
+    @property
+    def key(self) -> str:
+        return f"derived_features.{self.name}"
+
+
+def _apply(plan: Plan, by_name: Mapping[str, DerivedFeatureKeys], context: Context) -> Plan:
+    choices = stated_kinds.parse_kinds(stated_kinds.STEP.value(context.keys))
+    # Those that match none of the bases' features are meant for these. The others only settle doubts, so
+    # that `running_total: ["tp*"]` does not claim its own differences.
+    unmatched = [choice for choice in choices if not stated_kinds.matches_any(plan, choice)]
+    for name, keys in by_name.items():
+        derived = _parsed(name, keys)
+        if isinstance(derived.method, Window):
+            plan = _with_window(plan, derived, derived.method)
+        else:
+            plan = _with_computed(plan, derived, derived.method)
+        plan = stated_kinds.with_stated_kinds(plan, choices, only_undecided=True)
+        plan = stated_kinds.with_stated_kinds(plan, unmatched)
+    # By now all the features are there.
+    for choice in unmatched:
+        stated_kinds.refuse_unmatched(plan, choice)
+    return plan
+
+
+def _parsed(name: str, keys: DerivedFeatureKeys) -> DerivedFeature:
+    return DerivedFeature(
+        name=name,
+        category=keys.category,
+        method=_method(keys, f"derived_features.{name}"),
+        inputs={argument: _input_name(text) for argument, text in keys.inputs.items()},
+        kwargs=keys.kwargs,
+        attrs=keys.attrs,
+        replace=keys.replace,
+        store=keys.store,
+    )
+
+
+def _method(keys: DerivedFeatureKeys, key: str) -> str | Window:
+    if keys.window is None:
+        if keys.function is None:
+            raise ConfigError(f"{key}.function is missing.", "Add it, or a `window`.")
+        return keys.function
+    if keys.function is not None or keys.kwargs:
+        raise ConfigError(
+            f"{key} has both a window and {'kwargs' if keys.function is None else 'a function'}.",
+            "Keep one. A later feature may apply a function to this one.",
+        )
+    window, key = keys.window, f"{key}.window"
+    resets = parse_length(window.resets, f"{key}.resets") if window.resets else None
+    if resets and window.op != "difference":
+        raise ConfigError(
+            f"{key}.resets is given, but only `op: difference` takes totals apart.",
+            f"Make the difference a feature of its own, and take the {window.op} of that.",
+        )
+    if resets and times.DAY % resets:
+        raise ConfigError(
+            f"{key}.resets is {window.resets}, which does not divide a day.",
+            "Totals start again at multiples of it from midnight. Use a period such as PT6H or P1D.",
+        )
+    return Window(window.op, parse_length(window.over, f"{key}.over"), resets)
+
+
+def _input_name(text: str) -> FeatureName | CoordinateName:
+    return CoordinateName(text.removeprefix("coords.")) if text.startswith("coords.") else FeatureName(text)
+
+
+def _with_computed(plan: Plan, derived: DerivedFeature, function: str) -> Plan:
+    """The feature's stated attributes win over those that the function itself sets."""
+    try:
+        code_digest(function)
+    except ConfigError as error:
+        raise error.within(f"{derived.key}.function") from error.__cause__
     category = _with_category(plan, derived).categories[derived.category]
-    inputs, along = _checked_inputs(plan, derived, category), _along(plan, category)
-    return Computed(plan.size(along) if along else 1, function, inputs, derived.kwargs, category.dtype, code)
-
-
-def add_computed(
-    plan: Plan, derived: DerivedFeature, run: Computed, function_attrs: Mapping[str, str]
-) -> Plan:
-    """The feature's stated attributes win over `function_attrs`, which the function itself sets."""
+    inputs = {
+        argument: operand
+        if isinstance(operand, Feature)
+        else xr.Variable(operand.dims, operand.values, operand.attrs)
+        for argument, operand in _checked_inputs(plan, derived, category).items()
+    }
+    length = plan.size(along) if (along := _along(plan, category)) else 1
+    run = Computed(length, function, inputs, derived.kwargs, category.dtype, running_code(function))
+    # The function is tried out only if the config leaves an attribute to it.
+    function_attrs = {} if derived.attrs.keys() == _ATTRIBUTES else describe(run)
     incomplete = frozenset[int]().union(*(operand.incomplete for operand in run.operands.values()))
     return _with_feature(
         plan, derived, (run,), function_attrs, incomplete, Kind(period=step_of_the_weather(plan))
     )
 
 
-def add_window(plan: Plan, derived: DerivedFeature, window: Window) -> Plan:
+def _with_window(plan: Plan, derived: DerivedFeature, window: Window) -> Plan:
     """Unless it states others, the feature has the units of its input."""
     plan = settled(plan)
     category = _with_category(plan, derived).categories[derived.category]
@@ -73,7 +180,7 @@ def _checked_inputs(
         for argument, name in derived.inputs.items()
     }
     _check_size(derived, inputs.values())
-    if unknown := derived.attrs.keys() - ATTRIBUTES:
+    if unknown := derived.attrs.keys() - _ATTRIBUTES:
         raise ConfigError(
             f"{derived.key}.attrs has {listing(unknown)}, but a feature has only units and long_name.",
             "Remove the rest.",
@@ -213,3 +320,8 @@ def _find_coordinate(plan: Plan, wanted: CoordinateName, key: str) -> xr.Variabl
             suggest(wanted.text, (CoordinateName(str(name)).text for name in usable)),
         )
     return plan.coords.variables[wanted.name]
+
+
+STEP = Step[Mapping[str, DerivedFeatureKeys]](
+    "derived_features", dict[str, DerivedFeatureKeys], _apply, default={}
+)

@@ -1,0 +1,84 @@
+"""`join`: more features, from datastores with the same times and grid. `align` says on which times."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import xarray as xr
+
+from ..._config.references import Use
+from ..._config.schema import (
+    Entries,
+    EntryKeys,
+)
+from ..._core.errors import ConfigError, listing, warn
+from ..._operations.combine import (
+    append_features,
+    check_dims,
+    check_labels,
+    coordinates_to_compare,
+    on_common_times,
+)
+from ..._plan.plan import Plan
+from ..lazy_values import with_loaded
+from ..step import Context, NamesDatastores, Step, not_in_recipe
+from . import stated_kinds
+
+
+def _apply(plan: Plan, entries: Sequence[EntryKeys], context: Context) -> Plan:
+    intersects, others = ALIGN.value(context.keys) == "intersect", context.plans_under(STEP.key)
+    if intersects and not others:
+        warn(f"{context.path}: `align` has no effect without `join`. Remove the key.")
+    for key, other in others.items():
+        if intersects:
+            plan, other = on_common_times(plan, other, key)
+        needed = coordinates_to_compare(plan, other)
+        plan = _joined(with_loaded(plan, needed), with_loaded(other, needed), key)
+    # The halves of a vector may come from two datastores, so `kinds` applies to the whole.
+    return stated_kinds.STEP.applied(plan, context) if others else plan
+
+
+def _joined(first: Plan, other: Plan, key: str) -> Plan:
+    """Add the features of `other`. Each keeps the statistics of its own store.
+
+    Raises ConfigError if a shared dimension has other labels, or if a feature is there already.
+    """
+    check_labels(first, other, [dim for dim in other.dims if dim in first.dims], key)
+    plan = replace(first, coords=first.coords.assign_coords(_coords_of_new_dims(first, other)))
+    for name, category in other.categories.items():
+        if name not in plan.categories:
+            plan = plan.with_category(category)
+        elif category.features:
+            check_dims(plan.categories[name], category, key)
+            if repeated := [feature for feature in category.names if feature in plan.categories[name].names]:
+                raise ConfigError(
+                    f"{key} has the {name} features {listing(repeated)}, which are already there.",
+                    "Join a view of it that drops or renames them.",
+                )
+            plan = append_features(plan, category, other.coords)
+    if first.time_dim is None and other.time_dim:
+        plan = replace(plan, time_dim=other.time_dim, time_step=other.time_step)
+    return plan
+
+
+def _coords_of_new_dims(first: Plan, other: Plan) -> dict[Hashable, xr.Variable]:
+    new_dims = {dim for dim in other.dims if dim not in first.dims}
+    new_dims |= {
+        category.feature_dim for name, category in other.categories.items() if name not in first.categories
+    }
+    return {
+        name: variable.to_base_variable()
+        for name, variable in other.coords.coords.variables.items()
+        if new_dims & set(variable.dims)
+    }
+
+
+STEP: Step[Sequence[EntryKeys]] = Step(
+    "join",
+    Entries,
+    _apply,
+    default=(),
+    paths=NamesDatastores(Use.ALL, takes_a_list=True),
+    recipe=not_in_recipe,
+)
+ALIGN = Step[str]("align", Literal["exact", "intersect"], apply=None)

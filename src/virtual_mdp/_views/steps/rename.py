@@ -1,0 +1,71 @@
+"""`rename`: other names for features, as in `{state_feature: {old: new}}`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ..._config.schema import (
+    Text,
+    check_keys,
+)
+from ..._core.errors import ConfigError, listing, suggest
+from ..._operations.names import categories_by_feature_dim
+from ..._plan.features import Feature
+from ..._plan.kinds.settling import settled
+from ..._plan.plan import Plan
+from ..step import Context, Step
+
+
+def _apply(plan: Plan, by_feature_dim: Mapping[str, Mapping[str, str]], context: Context) -> Plan:
+    categories = categories_by_feature_dim(plan)
+    check_keys(by_feature_dim, categories, "rename")
+    for feature_dim, new_names in by_feature_dim.items():
+        plan = _renamed(plan, categories[feature_dim], new_names)
+    return plan
+
+
+def _renamed(plan: Plan, category_name: str, new_names: Mapping[str, str]) -> Plan:
+    """Rename features all at once, so that two may swap their names. Statistics follow their features."""
+    # The old names may be all that tells what the features are.
+    plan = _with_partners_renamed(settled(plan), category_name, new_names)
+    category = plan.categories[category_name]
+    dim = category.feature_dim
+    for old_name in new_names:
+        if old_name not in category.names:
+            raise ConfigError(
+                f"rename.{dim}: '{old_name}' is not among the features kept.",
+                suggest(old_name, category.names),
+            )
+    names = [new_names.get(name, name) for name in category.names]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ConfigError(
+            f"rename.{dim} gives two features the name {listing(repeated)}.", "Choose distinct names."
+        )
+    features = tuple(
+        replace(feature, name=name) for feature, name in zip(category.features, names, strict=True)
+    )
+    coords = plan.coords.assign_coords({dim: (dim, np.array(names, str), plan.coords[dim].attrs)})
+    return replace(plan.with_category(replace(category, features=features)), coords=coords)
+
+
+def _with_partners_renamed(plan: Plan, category_name: str, new_names: Mapping[str, str]) -> Plan:
+    renamed = [feature for feature in plan.categories[category_name].features if feature.kind.component]
+    new_partners = {
+        (feature.kind.component and feature.kind.component.partner, feature.name): new_names[feature.name]
+        for feature in renamed
+        if feature.name in new_names
+    }
+
+    def told(feature: Feature) -> Feature:
+        half = feature.kind.component
+        if half is None or (feature.name, half.partner) not in new_partners:
+            return feature
+        half = replace(half, partner=new_partners[feature.name, str(half.partner)])
+        return replace(feature, kind=replace(feature.kind, component=half))
+
+    return plan.map_features(told)
+
+
+STEP = Step("rename", dict[str, dict[str, Text]], _apply)

@@ -1,0 +1,128 @@
+"""A virtual config, checked and with its paths resolved."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from .._config import paths
+from .._config.label_files import files_in, with_files_read
+from .._config.references import BASE, BaseReference, Use, reference_in
+from .._config.schema import SCHEMA_VERSION, CommonKeys, EntryKeys, as_list, validate
+from .._config.yaml_values import YamlMapping, YamlValue, text_of
+from .._core.errors import ConfigError
+from .._operations.placing import Geometry
+from .._plan.plan import Plan
+from .step import Context, NamesDatastores, NamesFile, NamesLabelFiles
+from .steps import missing_chunks, statistics_source
+from .table import STEPS, VirtualKeys
+
+
+@dataclass(frozen=True)
+class VirtualConfig:
+    """`document` is the file as it was parsed. `keys` is the same, checked and with its files resolved."""
+
+    path: Path
+    keys: CommonKeys = field(repr=False)
+    document: YamlMapping = field(repr=False)
+    #: All the datastores that it names, with the base first, under keys such as `join[0]` and `regrid.to`.
+    references: Mapping[str, BaseReference]
+    build_path: Path
+    graph_path: Path | None
+    #: The file to give to `vmdp build`; it differs from `path` for neural-lam's inline subsetting.
+    entry: Path
+
+    @property
+    def base(self) -> BaseReference:
+        return self.references[BASE]
+
+    @property
+    def lender(self) -> BaseReference | None:
+        """The datastore under `statistics.from`."""
+        return self.references.get(statistics_source.FROM)
+
+    @property
+    def statistics(self) -> str:
+        """Where its statistics come from: see `statistics_source.source_of`."""
+        return statistics_source.source_of(self.keys)
+
+    @property
+    def recomputes_statistics(self) -> bool:
+        return self.statistics in ("recompute", "recompute_like_mdp")
+
+    @property
+    def fills_missing_chunks(self) -> bool:
+        return missing_chunks.STEP.value(self.keys) == "fill"
+
+    def keys_for(self, use: Use) -> list[str]:
+        """Return the keys of the references from which it takes that."""
+        return [key for key, reference in self.references.items() if use in reference.use]
+
+    @property
+    def files(self) -> Iterator[str]:
+        """The locations of all that it reads besides datastores."""
+        for step in STEPS:
+            if isinstance(step.paths, NamesFile) and (location := step.value(self.keys)):
+                yield location
+            elif isinstance(step.paths, NamesLabelFiles):
+                value = step.value(self.keys)
+                yield from (str(listed.path) for listed in files_in(dict(value or {})))
+
+    @property
+    def recipe(self) -> dict[str, YamlValue]:
+        """What a build and the fingerprint record of the keys. Bases count apart, so they may move."""
+        parts = {
+            step.key: step.recipe(value, self.document.get(step.key))
+            for step in STEPS
+            if (value := step.value(self.keys)) is not None
+        }
+        return {key: part for key, part in parts.items() if part not in (None, {}, [])}
+
+    def context(self, plans: Mapping[str, Plan], geometry: Geometry) -> Context:
+        """Return what its steps need. `plans` are those of its references, under the same keys."""
+        return Context(self.path, self.keys, self.base.options, plans, geometry)
+
+
+def virtual_config(document: YamlMapping, path: Path, entry: Path | None = None) -> VirtualConfig:
+    """Check a document, and resolve its paths as those of the file `path`."""
+    version = document.get("schema_version")
+    if version is not None and text_of(version) != str(SCHEMA_VERSION):
+        raise ConfigError(
+            f"schema_version is {text_of(version)}, but this virtual-mdp knows only {SCHEMA_VERSION}.",
+            "Upgrade virtual-mdp, or correct the key. It is not mdp's schema_version.",
+        )
+    keys = validate(VirtualKeys, {**document, **dict(_resolved_files(document, path))})
+    return VirtualConfig(
+        path=path,
+        keys=keys,
+        document=document,
+        references={BASE: reference_in(keys, path, ""), **dict(_other_references(document, path))},
+        build_path=paths.build_path(keys.build_path, entry or path),
+        graph_path=paths.own_directory(keys.graph_path, path, "graph_path"),
+        entry=entry or path,
+    )
+
+
+def _resolved_files(document: YamlMapping, path: Path) -> Iterator[tuple[str, YamlValue]]:
+    """Yield the keys that name files, with their new values. Any of the wrong type is left to the schema."""
+    for step in STEPS:
+        if (value := document.get(step.key)) is None:
+            continue
+        if isinstance(step.paths, NamesLabelFiles):
+            yield step.key, with_files_read(value, step.key, path)
+        elif isinstance(step.paths, NamesFile) and not isinstance(value, dict | list):
+            yield step.key, paths.locate_from(text_of(value), path, step.key)
+
+
+def _other_references(document: YamlMapping, path: Path) -> Iterator[tuple[str, BaseReference]]:
+    for step in STEPS:
+        named, key, value = step.paths, step.key, document.get(step.key)
+        if not isinstance(named, NamesDatastores):
+            continue
+        if named.under:
+            key, value = f"{key}.{named.under}", value.get(named.under) if isinstance(value, dict) else None
+        if value is None:
+            continue
+        numbered = {f"{key}[{number}]": entry for number, entry in enumerate(as_list(value))}
+        for entry_key, entry in (numbered if named.takes_a_list else {key: value}).items():
+            reference = reference_in(validate(EntryKeys, entry, entry_key), path, entry_key)
+            yield entry_key, replace(reference, use=named.use)
