@@ -12,7 +12,7 @@ from tests.support.data import an_input, mdp_config
 from tests.support.tools import VMDP
 from tests.support.tools import run as run_command
 from virtual_mdp import build, load_virtual_dataset_subset, open_dataset
-from virtual_mdp._storage.atomic import disk_bytes
+from virtual_mdp._storage.disk.atomic import disk_bytes
 
 from .common import (
     SIX_FEATURES,

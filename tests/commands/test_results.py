@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support.tools import ROOT, vmdp
-from virtual_mdp._storage.evaluations import checksums_in
+from virtual_mdp._storage.disk.evaluation_record import checksums_in
 
 SAMPLE = ROOT / "tests/stored_samples/evaluation-v1"
 RUN_RECORD = ROOT / "tests/stored_samples/run-v1/vmdp-run.json"

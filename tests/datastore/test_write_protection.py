@@ -11,7 +11,7 @@ from tests.support.mounts import vmdp_with_bind_mount
 from tests.support.server import serve
 from tests.support.tools import snapshot, vmdp
 from virtual_mdp import build
-from virtual_mdp._storage import overlap
+from virtual_mdp._storage.safety import path_overlap
 
 COPY_OVER = ("--format", "copy", "--overwrite")
 
@@ -68,7 +68,7 @@ def test_links_that_loop_or_lead_elsewhere_do_no_harm(base, target, tmp_path):
 
 def test_the_base_is_searched_only_if_something_would_be_replaced(base, target, monkeypatch):
     searched = []
-    monkeypatch.setattr(overlap, "_links_and_directories", lambda path, _: searched.append(path) or ())
+    monkeypatch.setattr(path_overlap, "_links_and_directories", lambda path, _: searched.append(path) or ())
     vmdp("export", base, base.with_name("new.zarr"), *COPY_OVER)
     assert not searched
     vmdp("export", base, target, *COPY_OVER)

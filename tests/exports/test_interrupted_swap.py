@@ -11,7 +11,7 @@ import xarray as xr
 from tests.support.data import assert_same, mdp_like, save
 from tests.support.tools import vmdp
 from virtual_mdp import export, open_dataset
-from virtual_mdp._storage import swapping
+from virtual_mdp._storage.disk import swapping
 
 pytestmark = pytest.mark.slow
 OLD, NEW = mdp_like(2, features="a", dtype="f8"), mdp_like(3, features="a", dtype="f8")

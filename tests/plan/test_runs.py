@@ -25,7 +25,7 @@ from virtual_mdp._plan.stored_run import Stored
 from virtual_mdp._reading.damage import Inspection
 from virtual_mdp._reading.reader import Reader
 from virtual_mdp._statistics.compute import compute
-from virtual_mdp._storage.cache import open_cache
+from virtual_mdp._storage.disk.cache import open_cache
 
 
 @dataclass(frozen=True, eq=False)

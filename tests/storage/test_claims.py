@@ -8,12 +8,12 @@ import time
 
 import pytest
 
-from virtual_mdp._storage import claims
-from virtual_mdp._storage.claims import claim, is_live
+from virtual_mdp._storage.disk import claims
+from virtual_mdp._storage.disk.claims import claim, is_live
 
 HOLD_A_CLAIM = """
 import pathlib, sys
-from virtual_mdp._storage.claims import claim
+from virtual_mdp._storage.disk.claims import claim
 with claim(pathlib.Path(sys.argv[1])):
     print("claimed", flush=True)
     sys.stdin.read()

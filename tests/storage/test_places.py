@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from virtual_mdp._storage.places import are_proven_distinct
+from virtual_mdp._storage.safety.places import are_proven_distinct
 
 
 @pytest.mark.parametrize(

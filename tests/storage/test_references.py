@@ -11,7 +11,7 @@ from tests.support.direct import direct
 from tests.support.netcdf import assert_holds, config_of
 from tests.support.server import serve
 from virtual_mdp import VirtualMDPError
-from virtual_mdp._storage.store_kinds import open_store
+from virtual_mdp._storage.stores.store_kinds import open_store
 
 pytestmark = pytest.mark.slow
 

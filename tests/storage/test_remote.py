@@ -28,7 +28,7 @@ from tests.support.server import serve
 from tests.support.statistics import assert_exact
 from tests.support.tools import vmdp
 from virtual_mdp import VirtualMDPError, build, export, open_dataset
-from virtual_mdp._storage.remote import RemoteFile
+from virtual_mdp._storage.remote.remote_files import RemoteFile
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 SECRET = "s3cr3t-t0ken"
@@ -151,7 +151,7 @@ def test_passing_failures_are_retried(base, server, tmp_path):
 
 def test_a_busy_server_is_waited_for(base, server, tmp_path, monkeypatch):
     found, waits = open_dataset(two_features(tmp_path, f"{server.url}/base.zarr")), []
-    monkeypatch.setattr("virtual_mdp._storage.remote.time", SimpleNamespace(sleep=waits.append))
+    monkeypatch.setattr("virtual_mdp._storage.remote.remote_files.time", SimpleNamespace(sleep=waits.append))
     server.retry_after = 6
     server.fault = lambda path: 429 if "/state/c/1/" in path and sum(waits) < 6 else None
     assert_same(found, base.expected)

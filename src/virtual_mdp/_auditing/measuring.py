@@ -20,7 +20,7 @@ from .._reading.reader import Reader
 from .._statistics.cached_moments import look_up, summarise
 from .._statistics.field_ids import Identifier
 from .._statistics.passes import unbroken_steps
-from .._storage.cache import open_cache
+from .._storage.disk.cache import open_cache
 from .._storage.urls import is_url
 from .findings import FeatureReport, Measured, report_on
 

@@ -12,7 +12,7 @@ from .._datastore.stored_features import flattened, open_stored, stored_source_n
 from .._evidence.guards import source_names
 from .._evidence.survey import Survey
 from .._plan.features import Feature
-from .._storage.cache import Cache
+from .._storage.disk.cache import Cache
 from .publishing import Workplace, write_manifest
 
 

@@ -18,7 +18,7 @@ from .._plan.notes import LINEAGE_ATTRIBUTE
 from .._plan.plan import Plan
 from .._reading.lazy_dataset import small_variables
 from .._statistics.compute import compute_withheld, with_computed, with_withheld
-from .._storage.cache import Cache
+from .._storage.disk.cache import Cache
 from .._writing.skeleton import write_small
 from .builder import Builder, libraries
 from .feature_storing import store_features

@@ -39,9 +39,9 @@ from .._plan.kinds.records import kind_records
 from .._plan.plan import Plan
 from .._statistics.compute import with_computed
 from .._statistics.wanted import check_requests
-from .._storage.build_files import read_build_file
-from .._storage.cache import Cache
-from .._storage.stores import DirectoryStore
+from .._storage.disk.build_files import read_build_file
+from .._storage.disk.cache import Cache
+from .._storage.stores.store import DirectoryStore
 from .._storage.urls import without_secrets
 from .._writing.skeleton import notes_of, write_skeleton
 from .builder import Builder, libraries

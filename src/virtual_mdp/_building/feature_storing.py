@@ -31,7 +31,7 @@ from .._plan.plan import Plan
 from .._reading.damage import Inspection
 from .._reading.reader import Reader
 from .._statistics.field_ids import Identifier
-from .._storage.npz import read_npz, write_npz
+from .._storage.disk.npz import read_npz, write_npz
 from .._writing.copying import copy_chunks
 from .._writing.layout import Layout, training_layout
 from .._writing.skeleton import notes_of, write_skeleton

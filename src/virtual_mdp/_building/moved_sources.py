@@ -17,8 +17,8 @@ from .._formats.mdp_dataset import open_mdp_dataset
 from .._operations.label_arrays import same_labels
 from .._plan.plan import Plan
 from .._reading.footprints import used_runs
-from .._storage.build_files import read_build_file
-from .._storage.stores import DirectoryStore
+from .._storage.disk.build_files import read_build_file
+from .._storage.stores.store import DirectoryStore
 
 _KEYS_OF_PLACES = ("path", "storage_options", "coords_from", "interior_dataset_config_path")
 

@@ -20,9 +20,9 @@ from .._core.errors import ConfigError, VirtualMDPError, listing
 from .._core.text import command_text
 from .._datastore.build_directory import FORMAT_VERSION, INDEX, LEDGER, MANIFEST, POINTER, Build, usable_build
 from .._datastore.manifest import BuildContent, Manifest
-from .._storage.atomic import locked, remove, unique_name, write_file, writing_to
-from .._storage.build_files import retired_path
-from .._storage.claims import Claim, claim, is_live
+from .._storage.disk.atomic import locked, remove, unique_name, write_file, writing_to
+from .._storage.disk.build_files import retired_path
+from .._storage.disk.claims import Claim, claim, is_live
 
 _LOCK = "build.lock"
 #: The names of what builds leave in the directory. Nothing else is ever removed.

@@ -23,7 +23,7 @@ from .._datastore.resolve import OpeningWalk, open_datastore
 from .._datastore.write_protection import refuse_overlap
 from .._evidence.outline import all_features
 from .._reading.damage import Inspection
-from .._storage.cache import Cache, open_cache
+from .._storage.disk.cache import Cache, open_cache
 from .._views.virtual_config import VirtualConfig
 from . import publishing
 from .builder import Builder

@@ -16,8 +16,8 @@ import numpy as np
 from .._core.arrays import Array
 from .._core.checksums import checksum, combined_checksum
 from .._core.errors import DataError
-from .._storage.atomic import unique_name
 from .._storage.blobs import Blob, TableCache, merge_spans
+from .._storage.disk.atomic import unique_name
 from .._storage.files import AbsentError, Bytes, Span
 from .codec import Codec, Configs, Fetched
 

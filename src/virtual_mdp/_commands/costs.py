@@ -14,8 +14,8 @@ from .._plan.plan import Plan
 from .._reading.reader import Reader
 from .._reading.requests import Job
 from .._reading.schedule import Schedule
-from .._storage.atomic import disk_bytes
 from .._storage.blobs import merge_spans
+from .._storage.disk.atomic import disk_bytes
 from .._writing.layout import CODECS
 
 _WORTH_A_REMEDY = 4

@@ -11,7 +11,7 @@ from .._core.text import size_text
 from .._datastore import views
 from .._datastore.datastore import Datastore
 from .._storage import suffixes
-from .._storage.atomic import disk_bytes
+from .._storage.disk.atomic import disk_bytes
 from .._storage.urls import is_url
 from .._views.virtual_config import virtual_config
 from .dedupe_inputs import location_of, open_each_once, stored_dataset

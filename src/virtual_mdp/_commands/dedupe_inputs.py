@@ -12,7 +12,7 @@ from .._datastore.datastore import Datastore
 from .._datastore.resolve import open_datastore
 from .._formats.mdp_dataset import MdpDataset
 from .._storage import suffixes
-from .._storage.places import plainly_spelled
+from .._storage.safety.places import plainly_spelled
 from .._storage.urls import is_url
 from .dedupe_safety import are_the_same
 

@@ -12,8 +12,8 @@ from .._datastore.write_protection import refuse_overlaps
 from .._exports.placement import clear_abandoned, put_in_place, staging_for
 from .._exports.writer import Written
 from .._plan.notes import Notes
-from .._storage.atomic import refuse_existing, write_file, writing_to
-from .._storage.replaceable import dataset_at, refuse_unless_written_by, root_attributes
+from .._storage.disk.atomic import refuse_existing, write_file, writing_to
+from .._storage.safety.replaceable import dataset_at, refuse_unless_written_by, root_attributes
 from .._storage.urls import without_secrets
 from .._writing.skeleton import notes_of, write_skeleton
 from .equivalence import selection_of

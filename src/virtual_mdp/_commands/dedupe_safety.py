@@ -7,9 +7,9 @@ from pathlib import Path
 
 from .._core.errors import DataError, listing
 from .._formats.mdp_dataset import MdpDataset
-from .._storage.contents import files_of, foreign_to_zarr, summary_of
 from .._storage.files import AbsentError
-from .._storage.places import are_proven_distinct, local_path, marks
+from .._storage.safety.contents import files_of, foreign_to_zarr, summary_of
+from .._storage.safety.places import are_proven_distinct, local_path, marks
 
 
 def are_the_same(first: MdpDataset, second: MdpDataset) -> bool:

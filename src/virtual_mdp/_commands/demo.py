@@ -14,7 +14,7 @@ from .._core.errors import ConfigError
 from .._core.text import command_text, size_text, table_text
 from .._datastore.datastore import Datastore
 from .._reading.lazy_dataset import to_dataset
-from .._storage.atomic import disk_bytes, writing_to
+from .._storage.disk.atomic import disk_bytes, writing_to
 from . import costs
 from .sample import run_mdp, write_sample
 

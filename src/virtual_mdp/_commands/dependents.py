@@ -9,9 +9,9 @@ from .._core.errors import ConfigError, VirtualMDPError, warn
 from .._core.text import table_text
 from .._datastore.build_directory import POINTER
 from .._storage import suffixes
-from .._storage.overlap import leads_downwards, touching
-from .._storage.places import local_path
-from .._storage.replaceable import format_at
+from .._storage.safety.path_overlap import leads_downwards, touching
+from .._storage.safety.places import local_path
+from .._storage.safety.replaceable import format_at
 from .._storage.urls import redact
 from .needs import Needs, needs_of
 

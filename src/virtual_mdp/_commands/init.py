@@ -18,7 +18,7 @@ from .._plan.features import GRID, Category
 from .._plan.kinds.settling import settled
 from .._plan.plan import Plan
 from .._statistics.suitability import recompute_key
-from .._storage.atomic import write_new_text
+from .._storage.disk.atomic import write_new_text
 from .._storage.urls import path_for_config
 from .drafting.draft import draft_from_sources
 from .drafting.sources import is_config_file, is_store

@@ -18,9 +18,9 @@ from .._direct.globbing import LocalPaths
 from .._direct.locations import expand, stated_paths
 from .._plan.notes import Notes
 from .._storage import suffixes
-from .._storage.places import local_path
-from .._storage.replaceable import format_at, root_attributes
-from .._storage.store_kinds import open_store
+from .._storage.safety.places import local_path
+from .._storage.safety.replaceable import format_at, root_attributes
+from .._storage.stores.store_kinds import open_store
 from .._views.relocation import stated_locations
 
 

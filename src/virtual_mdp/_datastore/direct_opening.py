@@ -13,7 +13,7 @@ from .._evidence.guards import guard_plan
 from .._formats.mdp_dataset import open_mdp_dataset
 from .._plan.kinds.records import with_recorded_kinds
 from .._plan.plan import Plan
-from .._storage.stores import DirectoryStore
+from .._storage.stores.store import DirectoryStore
 from .._storage.urls import real_place, redact
 from .._views.steps.stated_kinds import with_all_kinds
 from .build_directory import DATASET, INDEX, Build, damaged, fresh_build, stale

@@ -37,10 +37,10 @@ from .._plan.features import GRID
 from .._plan.geography import is_in_radians
 from .._plan.plan import Plan
 from .._plan.stored_arrays import ChunkedArray
-from .._storage.atomic import write_file
-from .._storage.cache import open_cache
-from .._storage.kerchunk_store import ReferenceStore
-from .._storage.stores import DirectoryStore
+from .._storage.disk.atomic import write_file
+from .._storage.disk.cache import open_cache
+from .._storage.stores.kerchunk_store import ReferenceStore
+from .._storage.stores.store import DirectoryStore
 from .build_directory import DATASET, INDEX, Build, stale
 from .datastore import Datastore
 from .interiors import interior_config, interior_plan

@@ -11,7 +11,7 @@ from .._core.arrays import Array
 from .._core.checksums import values_checksum
 from .._core.digests import digest
 from .._geometry.sphere import Places
-from .._storage.npz import read_npz, write_npz
+from .._storage.disk.npz import read_npz, write_npz
 
 _PATTERN = "geometry-" + "[0-9a-f]" * 32 + ".npz"
 # Raise this when the same question gets another answer.

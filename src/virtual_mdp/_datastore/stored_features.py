@@ -11,7 +11,7 @@ from .._plan.ledger import Ledger
 from .._plan.plan import Plan
 from .._plan.stored_arrays import Source
 from .._plan.stored_run import Stored, stored_runs
-from .._storage.stores import DirectoryStore
+from .._storage.stores.store import DirectoryStore
 from .._storage.urls import real_place
 from .manifest import StoredEntry
 

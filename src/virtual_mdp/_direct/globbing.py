@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._storage import suffixes
-from .._storage.zarr_keys import ROOT_KEYS
+from .._storage.stores.zarr_keys import ROOT_KEYS
 
 _STORE_MARKERS = (*ROOT_KEYS, ".zarray")
 # Directories that `**` does not enter, though they have none of those markers.

@@ -11,7 +11,7 @@ from .._config.mdp_config import MdpConfig, entries
 from .._config.paths import locate, places_of
 from .._core.errors import ConfigError
 from .._core.type_aliases import StorageOptions
-from .._storage.remote import RemoteFile
+from .._storage.remote.remote_files import RemoteFile
 from .._storage.urls import is_url, redact
 from .globbing import LocalPaths
 

@@ -22,7 +22,7 @@ from .._plan.features import Feature, IndexMap
 from .._plan.plan import Plan
 from .._plan.runs import Run
 from .._plan.stored_run import Stored
-from .._storage.npz import read_npz, write_npz
+from .._storage.disk.npz import read_npz, write_npz
 from .assemble import file_list
 
 _NAME = "runs.npz"

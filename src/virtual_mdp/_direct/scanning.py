@@ -16,8 +16,8 @@ from .._core.type_aliases import Json, JsonObject, StorageOptions
 from .._formats.registry import open_source, renew_testimony, scan_source
 from .._formats.scan import FRAME, Scan, ScannedVariable, ScanRequest
 from .._formats.testimony import Testimony
-from .._storage.cache import Cache
-from .._storage.npz import read_npz, write_npz
+from .._storage.disk.cache import Cache
+from .._storage.disk.npz import read_npz, write_npz
 from .source_files import FoundFile, named_from
 
 # Raise this when a scan of the same bytes finds something else. Builds stay fresh through that.

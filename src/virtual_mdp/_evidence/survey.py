@@ -27,8 +27,8 @@ from .._plan.stored_run import Stored
 from .._reading.chunks import ABSENT, Chunk, Sighting
 from .._reading.footprints import LeadingDims, used_runs
 from .._reading.inventory import Inventory
-from .._storage.cache import Cache
-from .._storage.npz import write_npz
+from .._storage.disk.cache import Cache
+from .._storage.disk.npz import write_npz
 from .._storage.stamps import Stamp, settle
 from .tables import Table, positions_in
 

@@ -17,8 +17,8 @@ from .._operations.time_axis import with_leads_as_durations
 from .._plan.features import GRID
 from .._plan.plan import Plan
 from .._storage import suffixes
-from .._storage.atomic import write_file
-from .._storage.replaceable import is_written_by
+from .._storage.disk.atomic import write_file
+from .._storage.safety.replaceable import is_written_by
 from .._storage.urls import without_secrets
 from .side_directories import new_data_directory
 from .writer import Written

@@ -20,9 +20,9 @@ from .._plan.plan import Plan
 from .._plan.stated_constants import confirm_constants
 from .._reading.damage import Inspection
 from .._reading.reader import Reader
-from .._storage.atomic import disk_bytes, writing_to
+from .._storage.disk.atomic import disk_bytes, writing_to
 from .._storage.pins import Pin
-from .._storage.remote import RemoteFile
+from .._storage.remote.remote_files import RemoteFile
 from .._storage.urls import is_url
 from .._writing.copying import copy_chunks
 from .._writing.skeleton import notes_of, write_skeleton

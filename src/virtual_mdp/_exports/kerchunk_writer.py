@@ -13,7 +13,7 @@ from .._core.type_aliases import StorageOptions
 from .._storage import suffixes
 from .._storage.blobs import Blob
 from .._storage.files import LocalFile, MemoryFile
-from .._storage.remote import RemoteFile
+from .._storage.remote.remote_files import RemoteFile
 from .chunk_layout import Needs
 from .chunk_references import references
 from .side_directories import new_chunks_directory

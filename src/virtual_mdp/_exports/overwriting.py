@@ -5,8 +5,8 @@ from pathlib import Path
 
 from .._core.errors import ConfigError
 from .._plan.notes import NOTES_ATTRIBUTE
-from .._storage.atomic import refuse_existing
-from .._storage.replaceable import dataset_at, refuse_unless_written_by, root_attributes
+from .._storage.disk.atomic import refuse_existing
+from .._storage.safety.replaceable import dataset_at, refuse_unless_written_by, root_attributes
 from .format_choice import EXPORT_FORMATS
 from .side_directories import data_directory_of
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._core.errors import VirtualMDPError
-from .._storage.atomic import remove, unique_name, write_file
-from .._storage.claims import EXPIRY_SECONDS, Claim, claim, is_live
-from .._storage.swapping import bring_back, swap_in
+from .._storage.disk.atomic import remove, unique_name, write_file
+from .._storage.disk.claims import EXPIRY_SECONDS, Claim, claim, is_live
+from .._storage.disk.swapping import bring_back, swap_in
 from .side_directories import data_directory_of, is_linked_to, siblings, side_directories_of
 from .writer import Written
 

@@ -8,9 +8,9 @@ import re
 from pathlib import Path
 
 from .._core.errors import VirtualMDPError
-from .._storage.atomic import unique_name
-from .._storage.contents import files_in
-from .._storage.store_kinds import open_store
+from .._storage.disk.atomic import unique_name
+from .._storage.safety.contents import files_in
+from .._storage.stores.store_kinds import open_store
 
 _UNIQUE = "[0-9a-f]{12}"
 

@@ -12,7 +12,7 @@ from .._core.type_aliases import JsonObject
 from .._plan.stored_arrays import ArrayName, ChunkedArray
 from .._storage.files import AbsentError, RefusedError
 from .._storage.pins import Pin
-from .._storage.stores import DirectoryStore, Store
+from .._storage.stores.store import DirectoryStore, Store
 from .._storage.urls import real_place
 from .anemoi_metadata import (
     DATA,

@@ -8,7 +8,7 @@ from .._core.type_aliases import JsonObject
 from .._plan.notes import Notes
 from .._plan.plan import Plan
 from .._storage.stamps import Stamp
-from .._storage.stores import Store
+from .._storage.stores.store import Store
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,12 @@ from .._core.text import command_text
 from .._core.type_aliases import JsonObject, StorageOptions
 from .._plan.stored_arrays import ArrayName, ChunkedArray, Locator, Source
 from .._storage.blobs import Blob
-from .._storage.build_files import read_build_file
+from .._storage.disk.build_files import read_build_file
+from .._storage.disk.npz import write_npz
 from .._storage.files import AbsentError, File
-from .._storage.npz import write_npz
 from .._storage.pins import Pin
 from .._storage.stamps import Stamp
-from .._storage.stores import Store
+from .._storage.stores.store import Store
 from .._storage.urls import is_url, real_place, restore_secrets
 from .._storage.witnesses import StoreWitness
 from .default_fill import refusing, unmasked_spans, unused_masking

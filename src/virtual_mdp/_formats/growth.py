@@ -17,7 +17,7 @@ from .._core.errors import VirtualMDPError
 from .._core.library_internals import array_metadata
 from .._core.type_aliases import Json, JsonObject
 from .._core.warning_filters import quiet_libraries
-from .._storage.stores import Store
+from .._storage.stores.store import Store
 from .zarr_view import ZarrView, check_safe_to_read, consolidated_for, find_root
 
 _MEANINGFUL_ATTRIBUTES = (*PACKING_ATTRIBUTES, "units", "calendar", "_ARRAY_DIMENSIONS")

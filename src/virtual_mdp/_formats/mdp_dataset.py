@@ -22,7 +22,7 @@ from .._plan.statistic_origins import StatisticKey, statistics_in
 from .._plan.stored_arrays import ChunkedArray
 from .._plan.stored_run import Stored
 from .._storage.pins import Pin
-from .._storage.stores import Store
+from .._storage.stores.store import Store
 from .base_kind import BaseKind, OpenedBase
 from .mdp_kinds import with_clocks
 from .mdp_lost_chunks import refuse_lost_small_chunks, with_expectation

@@ -13,11 +13,11 @@ from .._core.type_aliases import JsonObject, StorageOptions
 from .._plan.stored_arrays import ArrayName, ChunkedArray
 from .._storage.containers import TAR, container_of
 from .._storage.files import AbsentError, File, RefusedError
-from .._storage.icechunk_store import IcechunkStore
-from .._storage.remote import open_file
+from .._storage.remote.remote_files import open_file
 from .._storage.stamps import Stamp, settle
-from .._storage.store_kinds import open_store
-from .._storage.stores import Store
+from .._storage.stores.icechunk_store import IcechunkStore
+from .._storage.stores.store import Store
+from .._storage.stores.store_kinds import open_store
 from .._storage.urls import is_url, redact
 from .._storage.witnesses import Transcript
 from .anemoi_dataset import ANEMOI_DATASET

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, replace
 
 from .._core.type_aliases import JsonObject
 from .._storage.files import File
-from .._storage.stores import Store
+from .._storage.stores.store import Store
 from .._storage.witnesses import FileWitness, StoreWitness
 from .growth import Beginning, has_only_grown
 

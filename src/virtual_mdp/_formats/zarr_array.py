@@ -18,9 +18,9 @@ from .._core.warning_filters import quiet_libraries
 from .._plan.stored_arrays import ArrayName, ChunkedArray, Locator
 from .._storage.blobs import Blob
 from .._storage.pins import Pin
-from .._storage.stores import DirectoryStore, Store
+from .._storage.stores.store import DirectoryStore, Store
+from .._storage.stores.zarr_keys import ChunkNaming, chunk_shape
 from .._storage.urls import is_url
-from .._storage.zarr_keys import ChunkNaming, chunk_shape
 from .zarr_shards import ShardLocator
 
 

@@ -16,9 +16,9 @@ from .._core.type_aliases import JsonObject
 from .._core.warning_filters import quiet_libraries
 from .._plan.stored_arrays import ArrayName, ChunkedArray
 from .._storage.pins import Pin
-from .._storage.stores import DirectoryStore, Store
+from .._storage.stores.store import DirectoryStore, Store
+from .._storage.stores.zarr_keys import chunk_shape
 from .._storage.witnesses import StoreTranscript
-from .._storage.zarr_keys import chunk_shape
 from .conventions import decode, packing_of
 from .groups import no_such_group, with_inherited
 from .growth import Beginning, meaning_of

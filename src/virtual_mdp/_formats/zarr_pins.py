@@ -7,7 +7,7 @@ from functools import partial
 from .._core.digests import digest
 from .._storage.files import File
 from .._storage.pins import Pin
-from .._storage.stores import DirectoryStore, Store
+from .._storage.stores.store import DirectoryStore, Store
 from .._storage.witnesses import FileWitness, StoreTranscript, StoreWitness
 from .growth import Beginning, has_only_grown
 from .zarr_group import ZarrGroup

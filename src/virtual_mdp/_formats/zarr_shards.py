@@ -9,8 +9,8 @@ import numpy as np
 from .._core.arrays import Array
 from .._core.errors import DataError
 from .._plan.stored_arrays import Locator
-from .._storage.atomic import unique_name
 from .._storage.blobs import Blob, TableCache
+from .._storage.disk.atomic import unique_name
 from .._storage.files import AbsentError, MemoryFile
 
 # A shard's index has an offset and a length for each chunk, as two uint64, and perhaps a CRC32C after them.

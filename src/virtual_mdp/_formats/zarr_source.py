@@ -9,7 +9,7 @@ from .._storage import suffixes
 from .._storage.blobs import Blob
 from .._storage.pins import Pin
 from .._storage.stamps import Stamp
-from .._storage.stores import Store
+from .._storage.stores.store import Store
 from .default_fill import zarr_layout_entry
 from .groups import in_group
 from .scan import Scan, ScanRequest, scan_dataset

@@ -15,10 +15,10 @@ from .._core.errors import DataError
 from .._core.type_aliases import JsonObject
 from .._storage.files import AbsentError, File, RefusedError
 from .._storage.stamps import Stamp
-from .._storage.stores import DirectoryStore, Store
+from .._storage.stores.store import DirectoryStore, Store
+from .._storage.stores.zarr_keys import ARRAY_METADATA, GROUP_METADATA, ROOT_KEYS
 from .._storage.urls import is_url
 from .._storage.witnesses import StoreTranscript
-from .._storage.zarr_keys import ARRAY_METADATA, GROUP_METADATA, ROOT_KEYS
 from .small_chunks import lost_chunk_error
 
 

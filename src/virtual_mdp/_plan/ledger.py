@@ -18,7 +18,7 @@ import numpy as np
 from .._core.arrays import Array
 from .._core.checksums import text_checksum
 from .._core.process import PerProcess
-from .._storage.build_files import read_build_file
+from .._storage.disk.build_files import read_build_file
 
 
 class Entry(NamedTuple):

@@ -11,7 +11,7 @@ from .._core.errors import ConfigError, DataError
 from .._evidence.survey import Survey
 from .._plan.features import Feature
 from .._reading.reader import Reader
-from .._storage.cache import Cache
+from .._storage.disk.cache import Cache
 from .field_ids import Fields, Identifier
 from .passes import fill_cache, moments_table
 

@@ -14,7 +14,7 @@ from .._reading.batches import Batching, batchings, in_stored_order, narrowed
 from .._reading.chunks import Sighting
 from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
-from .._storage.cache import Cache
+from .._storage.disk.cache import Cache
 from . import moments
 from .field_ids import Fields, Identifier
 

@@ -12,7 +12,7 @@ from .._plan.features import Category
 from .._reading.batches import batchings
 from .._reading.lazy_dataset import lazy_variable
 from .._reading.reader import Reader
-from .._storage.atomic import unique_name
+from .._storage.disk.atomic import unique_name
 from .wanted import WantedStatistic, over_all_times
 
 

@@ -7,7 +7,7 @@ from .._core.digests import digest
 from .._core.errors import ChangedError
 from .._core.type_aliases import JsonObject, StorageOptions
 from .files import AbsentError, File
-from .remote import open_file
+from .remote.remote_files import open_file
 from .stamps import Stamp
 
 

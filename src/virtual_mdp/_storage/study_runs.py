@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from .._core.errors import ConfigError
-from .atomic import write_file, writing_to
+from .disk.atomic import write_file, writing_to
 
 RECORD_FILE = "vmdp-run.json"
 #: These empty files appear in this order.

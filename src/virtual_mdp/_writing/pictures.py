@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._core.errors import ConfigError, require
-from .._storage.atomic import write_file, writing_to
+from .._storage.disk.atomic import write_file, writing_to
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._core.digests import digest
-from .._storage import evaluations
+from .._storage.disk import evaluation_record
 
 
 def on_test_epoch_end(stock: Callable[..., None], model: Any) -> None:
@@ -18,17 +18,17 @@ def on_test_epoch_end(stock: Callable[..., None], model: Any) -> None:
     # neural-lam counts on its example maps, or on its logger, to have made the directory.
     Path(directory).mkdir(parents=True, exist_ok=True)
     stock(model)
-    if evaluations.metric_path(Path(directory), "rmse").exists():
-        evaluations.write_record(Path(directory), _describe(model, Path(directory)))
+    if evaluation_record.metric_path(Path(directory), "rmse").exists():
+        evaluation_record.write_record(Path(directory), _describe(model, Path(directory)))
 
 
-def _describe(model: Any, run: Path) -> evaluations.Evaluation:
+def _describe(model: Any, run: Path) -> evaluation_record.Evaluation:
     datastore = model.datastore
     split = str(getattr(model.trainer.datamodule, "eval_split", "test"))
     state = datastore.get_dataarray("state", split)
     moments = np.datetime_as_string(state["analysis_time" if datastore.is_forecast else "time"].values, "m")
     is_interior = datastore.boundary_mask.values == 0
-    row_count = len(evaluations.metric_path(run, "rmse").read_bytes().splitlines())
+    row_count = len(evaluation_record.metric_path(run, "rmse").read_bytes().splitlines())
     return {
         "features": list(datastore.get_vars_names("state")),
         "units": list(datastore.get_vars_units("state")),
@@ -37,5 +37,5 @@ def _describe(model: Any, run: Path) -> evaluations.Evaluation:
         "period": [str(moments[0]), str(moments[-1]), len(moments)],
         "points": digest(np.asarray(datastore.get_xy("state", stacked=True), np.float32)[is_interior]),
         "point_count": int(is_interior.sum()),
-        "checksums": evaluations.checksums_in(run),
+        "checksums": evaluation_record.checksums_in(run),
     }

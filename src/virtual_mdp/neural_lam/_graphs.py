@@ -10,7 +10,7 @@ from neural_lam.datastore.base import BaseDatastore
 
 from .._core.digests import digest
 from .._core.errors import ConfigError
-from .._storage.atomic import write_file
+from .._storage.disk.atomic import write_file
 
 _GRID_RECORD_FILE, _EDGES_FILE = "vmdp-grid.json", "m2g_edge_index.pt"
 

@@ -13,7 +13,7 @@ import neural_lam.config
 from .._config.lam_entries import KIND
 from .._core.errors import BuildNeededError, ConfigError, UnsuitableStatisticsError, in_file
 from .._core.text import printable
-from .._storage.atomic import locked, writing_to
+from .._storage.disk.atomic import locked, writing_to
 from . import _checkpoint_scaling, _checkpoints, _graphs, _patches, _trainer
 from ._checks import run_checks
 from ._datastore import VirtualMDPDatastore, statistics_unneeded

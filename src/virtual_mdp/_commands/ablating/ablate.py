@@ -16,7 +16,7 @@ from ..._core.text import command_text, size_text, table_text
 from ..._datastore.resolve import open_interior
 from ..._datastore.write_protection import refuse_overlaps
 from ..._plan.plan import Plan
-from ..._storage.atomic import refuse_existing, write_new_text
+from ..._storage.disk.atomic import refuse_existing, write_new_text
 from ..._storage.urls import path_for_config
 from .. import costs
 from .script import script_text

@@ -18,7 +18,7 @@ from ..._evidence.outline import all_features
 from ..._evidence.survey import Survey
 from ..._reading.reader import Reader
 from ..._statistics.field_ids import Identifier
-from ..._storage.cache import open_cache
+from ..._storage.disk.cache import open_cache
 
 
 class Contents(NamedTuple):

@@ -23,7 +23,7 @@ from ..._datastore.datastore import Datastore
 from ..._datastore.graph_roots import as_trained_on, graph_root
 from ..._datastore.resolve import open_interior
 from ..._storage import study_runs
-from ..._storage.atomic import locked, writing_to
+from ..._storage.disk.atomic import locked, writing_to
 from ..._storage.study_runs import EVALUATED, TRAINED, RunRecord
 from ..results.report import results
 from . import progress

@@ -7,7 +7,7 @@ from ..._core.errors import ConfigError, DataError, listing
 from ..._core.text import command_text
 from ..._datastore.write_protection import refuse_overlap_with
 from ..._direct.scanning import Scanner
-from ..._storage.atomic import refuse_existing, write_new_text
+from ..._storage.disk.atomic import refuse_existing, write_new_text
 from ..._storage.urls import redact
 from .choice import Choice, choose
 from .config_text import config_text, left_out_lines, notes_on

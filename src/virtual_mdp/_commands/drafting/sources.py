@@ -22,8 +22,8 @@ from ..._direct.source_files import FoundFile, found_file
 from ..._formats.registry import identify, scan_source
 from ..._formats.scan import FRAME, Scan, ScanRequest
 from ..._storage import suffixes
-from ..._storage.cache import open_cache
-from ..._storage.remote import RemoteFile
+from ..._storage.disk.cache import open_cache
+from ..._storage.remote.remote_files import RemoteFile
 from ..._storage.urls import child, is_url, path_for_config, redact
 
 _MOST_FILES_TO_LIST = 5

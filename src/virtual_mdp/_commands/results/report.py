@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..._core.errors import ConfigError
 from ..._core.text import printable, table_text
-from ..._storage.atomic import write_file, writing_to
+from ..._storage.disk.atomic import write_file, writing_to
 from ..._writing.pictures import COLOURS, check_picture_name, picture
 from .runs import Results, Row, Run, read_results
 

@@ -12,8 +12,9 @@ import numpy as np
 from ..._core.digests import digest
 from ..._core.errors import ConfigError, listing, suggest, warn
 from ..._core.units import same_units
-from ..._storage import evaluations, study_runs
-from ..._storage.evaluations import Evaluation
+from ..._storage import study_runs
+from ..._storage.disk import evaluation_record
+from ..._storage.disk.evaluation_record import Evaluation
 from ..ablating.progress import changed_options, share_a_graph
 
 _EVALUATE = "Evaluate it with `vmdp lam train_model --eval test --load CHECKPOINT`."
@@ -143,7 +144,9 @@ def _runs_at(path: Path) -> list[Path]:
 
 
 def _is_evaluated(directory: Path) -> bool:
-    return evaluations.metric_path(directory, "rmse").is_file() and not study_runs.is_unfinished(directory)
+    return evaluation_record.metric_path(directory, "rmse").is_file() and not study_runs.is_unfinished(
+        directory
+    )
 
 
 def _names(directories: Sequence[Path]) -> list[str]:
@@ -155,10 +158,10 @@ def _names(directories: Sequence[Path]) -> list[str]:
 
 
 def _read(directory: Path, name: str, metric: str) -> Run:
-    record, path = evaluations.read_record(directory), evaluations.metric_path(directory, metric)
+    record, path = evaluation_record.read_record(directory), evaluation_record.metric_path(directory, metric)
     if record is None:
         raise ConfigError(
-            f"{directory} has no {evaluations.RECORD_FILE}, so nothing says which feature each column is.",
+            f"{directory} has no {evaluation_record.RECORD_FILE}, so nothing says which feature each column is.",
             _EVALUATE,
         )
     if metric not in record["checksums"]:

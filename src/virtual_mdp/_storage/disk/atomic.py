@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from .._core.errors import VirtualMDPError
+from ..._core.errors import VirtualMDPError
 
 
 def unique_name() -> str:

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from .._core.arrays import Array
-from .._core.errors import StaleBuildError
-from .._core.text import command_text
-from .._core.type_aliases import Json
+from ..._core.arrays import Array
+from ..._core.errors import StaleBuildError
+from ..._core.text import command_text
+from ..._core.type_aliases import Json
 from .npz import read_npz
 
 # Matches the last directory in a path that is named like a build.

@@ -6,15 +6,15 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from .._core.errors import DataError, listing
-from .._core.text import printable
-from .._core.type_aliases import JsonObject
-from .blobs import open_stream
-from .remote import open_file
-from .stores import Store
-from .urls import is_url
-from .zarr_keys import ARRAY_METADATA, GROUP_METADATA, ChunkNaming, chunk_shape
-from .zip_store import ZipStore
+from ..._core.errors import DataError, listing
+from ..._core.text import printable
+from ..._core.type_aliases import JsonObject
+from ..blobs import open_stream
+from ..remote.remote_files import open_file
+from ..stores.store import Store
+from ..stores.zarr_keys import ARRAY_METADATA, GROUP_METADATA, ChunkNaming, chunk_shape
+from ..stores.zip_store import ZipStore
+from ..urls import is_url
 
 
 def files_in(directory: Path) -> Iterator[str]:

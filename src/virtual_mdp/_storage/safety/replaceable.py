@@ -6,12 +6,12 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from .._core.errors import ConfigError, VirtualMDPError
-from .._core.type_aliases import JsonObject
-from . import suffixes
+from ..._core.errors import ConfigError, VirtualMDPError
+from ..._core.type_aliases import JsonObject
+from .. import suffixes
+from ..stores.icechunk_store import is_repository
+from ..stores.store_kinds import open_store
 from .contents import files_in, foreign_to_zarr, summary_of
-from .icechunk_store import is_repository
-from .store_kinds import open_store
 
 _PARQUET_FILE = re.compile(r"\.zmetadata|.+/refs\.\d+\.parq")
 _ICECHUNK_FILE = re.compile(

@@ -7,20 +7,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .._core.errors import DataError, require
-from .._core.library_internals import (
-    open_parquet_references,
-    parquet_metadata_keys,
-)
-from .._core.process import PerProcess, process_lock
-from .._core.type_aliases import JsonObject, StorageOptions
-from . import suffixes
-from .blobs import Blob
-from .files import AbsentError, File, MemoryFile
-from .remote import open_file
-from .stores import Store
-from .urls import child, is_url, redact, with_protocol
-from .witnesses import FileWitness, Transcript
+from ..._core.errors import DataError, require
+from ..._core.library_internals import open_parquet_references, parquet_metadata_keys
+from ..._core.process import PerProcess, process_lock
+from ..._core.type_aliases import JsonObject, StorageOptions
+from .. import suffixes
+from ..blobs import Blob
+from ..files import AbsentError, File, MemoryFile
+from ..remote.remote_files import open_file
+from ..urls import child, is_url, redact, with_protocol
+from ..witnesses import FileWitness, Transcript
+from .store import Store
 from .zarr_keys import names_among
 
 

@@ -9,13 +9,15 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import urlsplit
 
-from .._core import settings
-from .._core.errors import DataError, VirtualMDPError, require
-from .._core.library_internals import FileSystem, coroutine_of, path_of_cached_copy, path_within
-from .._core.process import PerProcess, process_lock
-from .._core.type_aliases import JsonObject, StorageOptions
+from ..._core import settings
+from ..._core.errors import DataError, VirtualMDPError, require
+from ..._core.library_internals import FileSystem, coroutine_of, path_of_cached_copy, path_within
+from ..._core.process import PerProcess, process_lock
+from ..._core.type_aliases import JsonObject, StorageOptions
+from ..files import AbsentError, File, LocalFile, RefusedError, Span
+from ..stamps import Stamp
+from ..urls import is_url, redact
 from .cached_copies import CachedCopy
-from .files import AbsentError, File, LocalFile, RefusedError, Span
 from .request_failures import (
     describe_failure,
     is_absence,
@@ -25,8 +27,6 @@ from .request_failures import (
     seconds_before_retry,
     underlying_failure,
 )
-from .stamps import Stamp
-from .urls import is_url, redact
 
 T = TypeVar("T")
 #: A byte range in which None stands for the start or the end of the file.

@@ -3,13 +3,13 @@
 import os
 import posixpath
 
-from .._core.errors import ConfigError
-from .._core.type_aliases import StorageOptions
-from . import suffixes
+from ..._core.errors import ConfigError
+from ..._core.type_aliases import StorageOptions
+from .. import suffixes
+from ..urls import redact
 from .icechunk_store import IcechunkStore, is_repository
 from .kerchunk_store import ReferenceStore
-from .stores import DirectoryStore, Store
-from .urls import redact
+from .store import DirectoryStore, Store
 from .zip_store import ZipStore
 
 _REFERENCE_OPTIONS = (

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._core.type_aliases import JsonObject
+from ..._core.type_aliases import JsonObject
 
 #: A zarr group has at least one of these. They are tried in this order.
 ROOT_KEYS = ("zarr.json", ".zmetadata", ".zgroup")

@@ -16,8 +16,8 @@ from jinja2 import StrictUndefined, Template, TemplateError, nodes
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 
-from .._core import limits
-from .._core.type_aliases import Json, JsonObject
+from ..._core import limits
+from ..._core.type_aliases import Json, JsonObject
 
 _OPENING = re.compile(r"\{[{%#]")
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]+)\s*\}\}")

@@ -5,9 +5,9 @@ import email.utils
 import time
 from collections.abc import Iterator, Mapping
 
-from .._core import settings
-from .._core.type_aliases import StorageOptions
-from .urls import is_url, redact
+from ..._core import settings
+from ..._core.type_aliases import StorageOptions
+from ..urls import is_url, redact
 
 _LONGEST_BACKOFF_SECONDS = 10
 _LONGEST_RETRY_AFTER_SECONDS = 300

@@ -5,13 +5,13 @@ import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-from .._core.process import PerProcess
-from .._core.type_aliases import StorageOptions
-from .blobs import Blob
-from .files import AbsentError, File
-from .remote import RemoteFile, open_file
-from .urls import child, real_place, redact
-from .witnesses import FileWitness
+from ..._core.process import PerProcess
+from ..._core.type_aliases import StorageOptions
+from ..blobs import Blob
+from ..files import AbsentError, File
+from ..remote.remote_files import RemoteFile, open_file
+from ..urls import child, real_place, redact
+from ..witnesses import FileWitness
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._core import times
-from .._core.arrays import Array
-from .._core.type_aliases import Json
+from ..._core import times
+from ..._core.arrays import Array
+from ..._core.type_aliases import Json
 from .atomic import write_file
 
 

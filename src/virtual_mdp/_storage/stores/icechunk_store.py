@@ -5,14 +5,14 @@ from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._core.errors import DataError, VirtualMDPError, require
-from .._core.library_internals import run_in_zarr_loop
-from .._core.process import PerProcess
-from .._core.type_aliases import StorageOptions
-from .blobs import Blob
-from .files import AbsentError, File, Span
-from .stamps import Stamp
-from .stores import Store
+from ..._core.errors import DataError, VirtualMDPError, require
+from ..._core.library_internals import run_in_zarr_loop
+from ..._core.process import PerProcess
+from ..._core.type_aliases import StorageOptions
+from ..blobs import Blob
+from ..files import AbsentError, File, Span
+from ..stamps import Stamp
+from .store import Store
 
 if TYPE_CHECKING:
     from zarr.abc.store import ByteRequest

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Hashable
 
-from .._core.library_internals import path_without_protocol
-from .urls import is_url
+from ..._core.library_internals import path_without_protocol
+from ..urls import is_url
 
 _LOCAL_PROTOCOLS = ("file:", "local:")
 _CACHING_LAYERS = ("simplecache", "filecache", "blockcache", "cached")

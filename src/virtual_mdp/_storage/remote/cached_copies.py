@@ -5,9 +5,9 @@ import json
 import os
 from pathlib import Path
 
-from .._core.type_aliases import Json
-from .atomic import write_file
-from .stamps import Stamp
+from ..._core.type_aliases import Json
+from ..disk.atomic import write_file
+from ..stamps import Stamp
 
 
 class CachedCopy:

@@ -6,13 +6,13 @@ Nothing says where a server keeps its files. So the same content is taken for th
 import os
 from pathlib import Path
 
-from .._core.type_aliases import StorageOptions
-from . import suffixes
-from .blobs import Blob
-from .files import AbsentError, LocalFile, RefusedError
+from ..._core.type_aliases import StorageOptions
+from .. import suffixes
+from ..blobs import Blob
+from ..files import AbsentError, LocalFile, RefusedError
+from ..remote.remote_files import open_file
+from ..urls import child, redact, split_container
 from .places import are_proven_distinct, local_path
-from .remote import open_file
-from .urls import child, redact, split_container
 
 # The files that describe a dataset in a directory, the most telling first.
 _DESCRIPTIONS = ("zarr.json", ".zmetadata", ".zattrs", ".zgroup", "refs/branch.main/ref.json")

@@ -7,16 +7,16 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .._core.errors import DataError, listing, suggest
-from .._core.process import PerProcess
-from .._core.text import printable
-from . import suffixes
-from .blobs import Blob, open_stream
-from .containers import container_of
-from .files import AbsentError, File, MemoryFile
-from .stamps import Stamp
-from .stores import Store
-from .witnesses import FileWitness, Transcript
+from ..._core.errors import DataError, listing, suggest
+from ..._core.process import PerProcess
+from ..._core.text import printable
+from .. import suffixes
+from ..blobs import Blob, open_stream
+from ..containers import container_of
+from ..files import AbsentError, File, MemoryFile
+from ..stamps import Stamp
+from ..witnesses import FileWitness, Transcript
+from .store import Store
 from .zarr_keys import ROOT_KEYS, names_among
 
 # What precedes each entry: a signature, and the lengths of its name and of its extra field.

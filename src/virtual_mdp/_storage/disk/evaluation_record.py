@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import TypedDict
 
-from .._core.digests import digest
-from .._core.errors import ConfigError
+from ..._core.digests import digest
+from ..._core.errors import ConfigError
 from .atomic import write_file
 
 RECORD_FILE = "vmdp-evaluation.json"

@@ -1,0 +1,1 @@
+"""Writing our own files safely, on file systems that many processes share."""
