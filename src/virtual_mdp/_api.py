@@ -50,7 +50,7 @@ def to_gridded(dataset: "xr.Dataset") -> "xr.Dataset":
     import xarray as xr
 
     from ._core.errors import ConfigError
-    from ._formats.mdp_dataset import stated_axes
+    from ._formats.bases.mdp_dataset import stated_axes
     from ._reading.gridded import to_gridded
 
     if not isinstance(dataset, xr.Dataset):

@@ -17,7 +17,8 @@ from tests.support.direct import direct
 from tests.support.netcdf import RECORDS, assert_holds, config_of, new_netcdf
 from tests.support.tools import vmdp
 from virtual_mdp import VirtualMDPError, build
-from virtual_mdp._formats import netcdf3, registry
+from virtual_mdp._formats import registry
+from virtual_mdp._formats.netcdf import netcdf3
 from virtual_mdp._storage.files import LocalFile
 
 pytestmark = pytest.mark.slow

@@ -13,7 +13,7 @@ from .._datastore.stored_features import with_stored
 from .._datastore.virtual_opening import open_virtual
 from .._datastore.write_protection import refuse_overlap
 from .._evidence.outline import all_features, files_outline
-from .._formats.zarr_group import open_small
+from .._formats.zarr.zarr_group import open_small
 from .._plan.notes import LINEAGE_ATTRIBUTE
 from .._plan.plan import Plan
 from .._reading.lazy_dataset import small_variables

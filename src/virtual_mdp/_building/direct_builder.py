@@ -33,8 +33,8 @@ from .._direct.scanning import Scanner, renewed_testimony
 from .._direct.source_files import FoundFile
 from .._evidence.outline import all_features
 from .._evidence.survey import Survey
+from .._formats.bases.mdp_dataset import open_mdp_dataset
 from .._formats.file_series import FileList, SeriesName, SourceFile
-from .._formats.mdp_dataset import open_mdp_dataset
 from .._plan.kinds.records import kind_records
 from .._plan.plan import Plan
 from .._statistics.compute import with_computed

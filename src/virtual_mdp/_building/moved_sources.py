@@ -12,8 +12,8 @@ from .._core.errors import VirtualMDPError
 from .._datastore.build_directory import DATASET, INDEX, LEDGER, Build
 from .._evidence.outline import all_features, plan_outline
 from .._evidence.survey import Survey
-from .._formats.default_fill import without_unused_masking
-from .._formats.mdp_dataset import open_mdp_dataset
+from .._formats.bases.mdp_dataset import open_mdp_dataset
+from .._formats.cf.default_fill import without_unused_masking
 from .._operations.label_arrays import same_labels
 from .._plan.plan import Plan
 from .._reading.footprints import used_runs

@@ -10,7 +10,7 @@ from .._core.errors import ConfigError
 from .._datastore.config_loading import load_config, reference_to
 from .._datastore.datastore import Datastore
 from .._datastore.resolve import open_datastore
-from .._formats.mdp_dataset import MdpDataset
+from .._formats.bases.mdp_dataset import MdpDataset
 from .._storage import suffixes
 from .._storage.safety.places import plainly_spelled
 from .._storage.urls import is_url

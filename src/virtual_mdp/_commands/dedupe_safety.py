@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from pathlib import Path
 
 from .._core.errors import DataError, listing
-from .._formats.mdp_dataset import MdpDataset
+from .._formats.bases.mdp_dataset import MdpDataset
 from .._storage.files import AbsentError
 from .._storage.safety.contents import files_of, foreign_to_zarr, summary_of
 from .._storage.safety.places import are_proven_distinct, local_path, marks

@@ -12,7 +12,7 @@ from .._core.text import printable
 from .._datastore.datastore import Datastore
 from .._datastore.resolve import open_datastore
 from .._datastore.write_protection import refuse_overlap
-from .._formats.mdp_dataset import NotMdpDatasetError
+from .._formats.bases.mdp_dataset import NotMdpDatasetError
 from .._plan.axis import Axis
 from .._plan.features import GRID, Category
 from .._plan.kinds.settling import settled

@@ -16,7 +16,7 @@ from .._core.digests import digest
 from .._core.errors import DataError, VirtualMDPError
 from .._direct.locations import stated_paths
 from .._direct.parsed_config import parse
-from .._formats.mdp_dataset import NotMdpDatasetError
+from .._formats.bases.mdp_dataset import NotMdpDatasetError
 from .._formats.registry import open_base
 from .build_directory import POINTER, usable_build
 

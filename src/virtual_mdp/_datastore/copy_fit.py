@@ -14,7 +14,7 @@ from .._core import times
 from .._core.errors import ConfigError, listing
 from .._core.text import command_text
 from .._direct.range_selection import OUTPUT_RANGES, narrows
-from .._formats.mdp_dataset import creation_config_of
+from .._formats.bases.mdp_dataset import creation_config_of
 from .._plan.axis import Axis
 from .._plan.plan import Plan
 from .datastore import Datastore

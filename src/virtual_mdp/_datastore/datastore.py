@@ -15,7 +15,7 @@ from .._core.arrays import Array
 from .._core.digests import digest
 from .._core.errors import BuildNeededError, StaleBuildError, UnsuitableStatisticsError, listing, warn
 from .._core.text import command_text
-from .._formats.base_kind import OpenedBase
+from .._formats.bases.base_kind import OpenedBase
 from .._plan.gap_spans import gap_spans, overlap, spans_between
 from .._plan.notes import LINEAGE_ATTRIBUTE
 from .._plan.plan import Plan

@@ -10,7 +10,7 @@ from .._core.function_lookup import code_digest, running_code
 from .._direct.run_index import read_runs
 from .._direct.scanning import Scanner
 from .._evidence.guards import guard_plan
-from .._formats.mdp_dataset import open_mdp_dataset
+from .._formats.bases.mdp_dataset import open_mdp_dataset
 from .._plan.kinds.records import with_recorded_kinds
 from .._plan.plan import Plan
 from .._storage.stores.store import DirectoryStore

@@ -28,9 +28,9 @@ from .._direct.parsed_config import parse
 from .._direct.scanning import Scanner
 from .._direct.source_files import FoundFile
 from .._evidence.outline import all_features
-from .._formats.default_fill import default_fill
+from .._formats.bases.mdp_dataset import open_mdp_dataset
+from .._formats.cf.default_fill import default_fill
 from .._formats.file_series import FileList, FileSeries
-from .._formats.mdp_dataset import open_mdp_dataset
 from .._operations.label_arrays import nearly_same, same_labels
 from .._plan.computed_run import Computed
 from .._plan.features import GRID

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._evidence.guards import guard_features
-from .._formats.mdp_dataset import open_mdp_dataset
+from .._formats.bases.mdp_dataset import open_mdp_dataset
 from .._plan.features import Category, Feature
 from .._plan.ledger import Ledger
 from .._plan.plan import Plan

@@ -14,7 +14,7 @@ from .._codecs.packing import Packing
 from .._core.arrays import Array
 from .._evidence.outline import all_features
 from .._evidence.survey import Survey
-from .._formats.default_fill import UnwrittenValueError
+from .._formats.cf.default_fill import UnwrittenValueError
 from .._formats.file_series import FileSeries, SeriesName
 from .._plan.features import Feature
 from .._plan.plan import Plan

@@ -9,7 +9,7 @@ from .._config.references import Use
 from .._core.errors import BuildNeededError, DataError, StaleBuildError, listing
 from .._evidence.guards import first_known_change, guard_plan
 from .._evidence.outline import all_features, files_outline
-from .._formats.zarr_group import open_small
+from .._formats.zarr.zarr_group import open_small
 from .._plan.features import Category
 from .._plan.plan import Plan
 from .._plan.statistic_origins import statistics_in

@@ -19,7 +19,7 @@ from .._core import limits
 from .._core.errors import ConfigError, listing, suggest
 from .._core.type_aliases import JsonObject
 from .._core.warning_filters import quiet_libraries
-from .._formats.conventions import as_text
+from .._formats.cf.decoding import as_text
 from .input_variables import InputVariables
 from .lining_up import POSITION
 from .parsed_config import ParsedOutput

@@ -10,7 +10,7 @@ import xarray as xr
 from .._config.schema import DirectInputKeys
 from .._core import times
 from .._core.errors import ConfigError, listing, suggest
-from .._formats.default_fill import masked
+from .._formats.cf.default_fill import masked
 from .._formats.file_series import FileList, FileSeries, SeriesName
 from .._formats.scan import FRAME, PRESENT, Scan, ScanRequest
 from .._operations.adoption import Points, with_points

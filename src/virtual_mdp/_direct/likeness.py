@@ -9,8 +9,8 @@ from .._core import times
 from .._core.errors import ConfigError
 from .._core.type_aliases import JsonObject
 from .._core.units import same_units
-from .._formats.forecast_names import is_lead, is_member
-from .._formats.meanings import OF_THE_PROJECTION
+from .._formats.cf.forecast_names import is_lead, is_member
+from .._formats.cf.meanings import OF_THE_PROJECTION
 from .._formats.scan import PRESENT
 from .._formats.traits import differing_aspect, shared_traits
 from .._operations.label_arrays import nearly_same

@@ -15,8 +15,8 @@ from .._core import times
 from .._core.arrays import Array
 from .._core.errors import ConfigError
 from .._core.type_aliases import JsonObject
+from .._formats.cf.forecast_names import is_lead
 from .._formats.file_series import SeriesMember
-from .._formats.forecast_names import is_lead
 from .._formats.scan import PRESENT
 from .._operations.label_arrays import nearly_same
 from .likeness import BOOKKEEPING, check_alike, check_one_field, check_one_level, is_of_no_level

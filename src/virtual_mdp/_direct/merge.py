@@ -10,7 +10,7 @@ import xarray as xr
 
 from .._core import times
 from .._core.errors import ConfigError, listing
-from .._formats.conventions import UNDECODED_UNITS
+from .._formats.cf.decoding import UNDECODED_UNITS
 from .._operations.label_arrays import nearly_same, same_labels, side_by_side
 from .._plan.axis import Axis
 from .._plan.features import GRID, Category

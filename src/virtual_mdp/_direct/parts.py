@@ -7,7 +7,7 @@ import xarray as xr
 
 from .._core import times
 from .._core.errors import ConfigError
-from .._formats.forecast_names import VALID_TIME, is_lead
+from .._formats.cf.forecast_names import VALID_TIME, is_lead
 from .._formats.scan import ScannedVariable
 
 #: Forecast steps that stand for their valid times keep their durations under this name, for ranges.

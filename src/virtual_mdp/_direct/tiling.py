@@ -19,8 +19,8 @@ import xarray as xr
 from .._core import limits, times
 from .._core.arrays import Array
 from .._core.errors import ConfigError, listing
+from .._formats.cf.forecast_names import is_run
 from .._formats.file_series import NO_MEMBER
-from .._formats.forecast_names import is_run
 from .._formats.scan import PRESENT
 from .._operations.label_arrays import label_kind, same_values
 from .._plan.axis import Axis

@@ -7,8 +7,8 @@ import xarray as xr
 
 from .._core import times
 from .._core.arrays import Array
-from .._formats.forecast_names import VALID_TIME
-from .._formats.source_kinds import is_summed_over_time, kind_from_attributes
+from .._formats.cf.forecast_names import VALID_TIME
+from .._formats.cf.source_kinds import is_summed_over_time, kind_from_attributes
 from .._plan.kinds.kind import Kind
 from .._plan.kinds.periods import summed_over
 from .lining_up import LinedUp

@@ -28,12 +28,12 @@ from .._storage.stamps import Stamp
 from .._storage.stores.store import Store
 from .._storage.urls import is_url, real_place, restore_secrets
 from .._storage.witnesses import StoreWitness
-from .default_fill import refusing, unmasked_spans, unused_masking
+from .cf.default_fill import refusing, unmasked_spans, unused_masking
 from .registry import open_source, source_array
 from .scan import ScannedVariable
 from .source_format import ScannedArray
 from .testimony import Testimony
-from .zarr_pins import metadata_pins
+from .zarr.zarr_pins import metadata_pins
 
 #: The member of a cell that no file has.
 NO_MEMBER = -1

@@ -20,17 +20,17 @@ from .._storage.stores.store import Store
 from .._storage.stores.store_kinds import open_store
 from .._storage.urls import is_url, redact
 from .._storage.witnesses import Transcript
-from .anemoi_dataset import ANEMOI_DATASET
-from .base_kind import BaseKind, OpenedBase
-from .grib import GribFormat
-from .groups import no_such_group
-from .mdp_dataset import MDP_DATASET
-from .netcdf import NetCdfFormat
+from .bases.anemoi_dataset import ANEMOI_DATASET
+from .bases.base_kind import BaseKind, OpenedBase
+from .bases.mdp_dataset import MDP_DATASET
+from .cf.groups import no_such_group
+from .grib.grib_source import GribFormat
+from .netcdf.netcdf_source import NetCdfFormat
 from .scan import Scan, ScanRequest
 from .source_format import FileFormat, ScannedArray
 from .testimony import Testimony
-from .zarr_source import ZarrFormat
-from .zarr_view import find_root
+from .zarr.zarr_source import ZarrFormat
+from .zarr.zarr_view import find_root
 
 # In both lists, the first that recognises the data gets it. GRIB may begin anywhere in a file's first bytes,
 # and any store passes for an mdp dataset, so those two stay last.

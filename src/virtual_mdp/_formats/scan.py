@@ -13,10 +13,10 @@ from .._core.arrays import Array
 from .._core.errors import DataError
 from .._core.text import jsonable
 from .._core.type_aliases import JsonObject
-from .conventions import as_numbers, packing_of
-from .labels import Labels
-from .meanings import meaning_of
-from .source_kinds import stated_periods
+from .cf.coordinates import Labels
+from .cf.decoding import as_numbers, packing_of
+from .cf.meanings import meaning_of
+from .cf.source_kinds import stated_periods
 
 #: The name under which a scan holds the file's own dimensions and coordinates, as if they were a variable.
 FRAME = ""

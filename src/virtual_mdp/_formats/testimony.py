@@ -6,7 +6,7 @@ from .._core.type_aliases import JsonObject
 from .._storage.files import File
 from .._storage.stores.store import Store
 from .._storage.witnesses import FileWitness, StoreWitness
-from .growth import Beginning, has_only_grown
+from .zarr.growth import Beginning, has_only_grown
 
 
 @dataclass(frozen=True)

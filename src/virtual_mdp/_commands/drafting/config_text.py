@@ -11,7 +11,7 @@ from ..._config.yaml_writing import inline_yaml
 from ..._core import times
 from ..._core.errors import listing
 from ..._core.text import jsonable, printable
-from ..._formats.labels import SUM_OF
+from ..._formats.cf.coordinates import SUM_OF
 from ..._formats.scan import FRAME
 from ..._plan.features import Feature
 from ..._plan.kinds.pairing import paired

@@ -7,7 +7,7 @@ import xarray as xr
 
 from ..._core import times
 from ..._core.type_aliases import JsonObject
-from ..._formats.forecast_names import is_lead, is_member
+from ..._formats.cf.forecast_names import is_lead, is_member
 from ..._formats.scan import FRAME, ScannedVariable
 from ..._formats.traits import Traits, differing_aspect, shared_traits
 from ..._operations.label_arrays import nearly_same

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._core.arrays import Array
-from ..._formats.conventions import as_text
+from ..._formats.cf.decoding import as_text
 from .readings import Reading
 
 # A float whose shortest spelling is longer than this has the noise of float32, or of arithmetic.

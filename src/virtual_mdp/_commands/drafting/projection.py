@@ -10,7 +10,7 @@ import numpy as np
 from ..._config.yaml_writing import inline_yaml
 from ..._core.type_aliases import JsonObject
 from ..._core.units import same_units
-from ..._formats.meanings import projection_text
+from ..._formats.cf.meanings import projection_text
 from ..._plan.geography import find_lat_lon
 from .fields import Field
 from .sources import Sources, attributes_of

@@ -21,7 +21,7 @@ from ..._direct.parts import part_of
 from ..._direct.range_selection import InputSelection
 from ..._direct.tiling import DuplicateRule
 from ..._direct.variable_kinds import kind_of_variable
-from ..._formats.forecast_names import VALID_TIME, is_lead, is_member, is_run
+from ..._formats.cf.forecast_names import VALID_TIME, is_lead, is_member, is_run
 from ..._formats.scan import PRESENT
 from ..._plan.axis import Axis
 from ..._plan.kinds.kind import Kind

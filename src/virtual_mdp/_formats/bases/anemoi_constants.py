@@ -1,0 +1,46 @@
+"""Which of the variables that an anemoi dataset calls constant can be static.
+
+anemoi looks only at its statistics period, which leaves out the last years, or at a few dates.
+"""
+
+import numpy as np
+
+from ..._core.arrays import Array
+from ..._plan.stated_constants import StatedConstants
+from ..._plan.stored_arrays import ChunkedArray
+from .anemoi_metadata import AnemoiMetadata
+
+# What opening may cost, as dates and as decoded bytes of each variable.
+_OPENING_BUDGET = 16, 2**22
+
+
+def stated_constants(metadata: AnemoiMetadata, array: ChunkedArray) -> StatedConstants:
+    """Gather those that are called constant, and whose tendencies do not deny it."""
+    tendencies = [values for op, values in metadata.statistics.items() if op.startswith("diff_")]
+    names = {
+        number: variable.name
+        for number, variable in enumerate(metadata.variables)
+        if variable.is_constant and not any(abs(values[number]) > 0 for values in tendencies)
+    }
+    is_doubtful = ~metadata.is_missing
+    if tendencies and all(values[number] == 0 for values in tendencies for number in names):
+        # They vouch for each date of the period that follows another, but not for its first.
+        is_measured = _is_in_period(metadata) & ~metadata.is_missing
+        is_doubtful[1:] &= ~(is_measured[1:] & is_measured[:-1])
+    first = int(np.argmin(metadata.is_missing))
+    return StatedConstants(array, names, metadata.dates, first, np.flatnonzero(is_doubtful))
+
+
+def seen_to_change(constants: StatedConstants, metadata: AnemoiMetadata) -> list[int]:
+    """Compare the end of the statistics period with a few later dates or, without any, with others."""
+    end = int(np.flatnonzero(_is_in_period(metadata) & ~metadata.is_missing)[-1])
+    later = constants.doubtful[constants.doubtful > end]
+    dates = constants.affordable(later if len(later) else constants.doubtful, *_OPENING_BUDGET)
+    return sorted({number for number, _ in constants.changes(sorted(constants.names), end, dates)})
+
+
+def _is_in_period(metadata: AnemoiMetadata) -> Array:
+    start, end = metadata.statistics_period
+    dates = metadata.dates.astype(metadata.statistics_period.dtype)
+    is_in_period: Array = (dates >= start) & (dates <= end)
+    return is_in_period

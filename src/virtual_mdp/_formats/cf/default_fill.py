@@ -1,0 +1,217 @@
+"""NetCDF's default fill value, which a variable without `_FillValue` holds where nothing was written.
+
+As in the netCDF4 library, it counts as missing in every type but bytes, also in no-fill mode. In zarr,
+which may refer to such a file or be converted from one, it does so in floats. Values outside a valid range
+are missing too. Both are masked only in the variables in which a build finds them.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+
+from ..._codecs.packing import Packing
+from ..._core.arrays import Array
+from ..._core.errors import DataError, StaleBuildError
+from ..._core.library_internals import index_by_axis, lazily_indexed
+from ..._core.text import command_text
+from ..._core.type_aliases import JsonObject
+from ..._plan.stored_arrays import ChunkedArray
+from ..scan import ScannedVariable, ScanRequest
+from .decoding import packing_of
+from .valid_range import with_valid_range
+
+#: In a layout: None, or the packing that would also mask the default fill value and invalid values.
+_MASKING = "masking_default_fill"
+
+_BY_TYPE = {
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+}
+
+
+def default_fill(dtype: np.dtype[Any]) -> float | None:
+    return _BY_TYPE.get(dtype.str[1:])
+
+
+def _fill_of(stored: xr.Variable) -> float | None:
+    return None if "_FillValue" in stored.attrs else default_fill(stored.dtype)
+
+
+def _with_stated_fill(stored: xr.Variable, fill: float) -> xr.Variable:
+    stated = stored.to_base_variable().copy(deep=False)
+    stated.attrs["_FillValue"] = stored.dtype.type(fill)
+    return stated
+
+
+# Features
+
+
+def layout_entry(stored: xr.Variable, may_hold_default_fill: bool = True) -> JsonObject:
+    """A scan reads no feature's values, so it only notes how to mask them if a build finds the need."""
+    fill, unpacked = _fill_of(stored), Packing.of_nothing(stored.dtype)
+    with_fill = _with_stated_fill(stored, fill) if fill is not None and may_hold_default_fill else stored
+    masking = with_valid_range(packing_of(with_fill) or unpacked, stored)
+    return {_MASKING: None if masking == (packing_of(stored) or unpacked) else asdict(masking)}
+
+
+def zarr_layout_entry(stored: xr.Variable) -> JsonObject:
+    """In converting a file, xarray gives floats a `_FillValue` of NaN and leaves the default one as it is."""
+    stored = stored.to_base_variable().copy(deep=False)
+    if stored.dtype.kind == "f" and (stated := stored.attrs.get("_FillValue")) != stated:
+        del stored.attrs["_FillValue"]
+    entry = layout_entry(stored, may_hold_default_fill=stored.dtype.kind == "f")
+    return {"dtype": stored.dtype.str, **entry} if entry[_MASKING] else {}
+
+
+def masked(variable: ScannedVariable) -> ScannedVariable:
+    """Return the variable as it would be with a `_FillValue`. As in xarray, integers become floats."""
+    if packing := variable.layout.get(_MASKING):
+        layout = {**variable.layout, "packing": packing, _MASKING: None}
+        return replace(variable, dtype=packing["decoded"], layout=layout)
+    return variable
+
+
+def without_unused_masking(layout: JsonObject) -> JsonObject:
+    """Take away what `layout_entry` and `zarr_layout_entry` add, which changes no value."""
+    added = (_MASKING, "dtype") if layout.get("format") == "zarr" else (_MASKING,)
+    return {key: value for key, value in layout.items() if key not in added}
+
+
+def _packing_in(layout: JsonObject) -> Packing:
+    stated = layout.get("packing")
+    return Packing.from_json(stated) if stated else Packing.of_nothing(layout["dtype"])
+
+
+def unused_masking(layout: JsonObject) -> Packing | None:
+    """Return the packing that would mask what this layout reads as data, if there is any such number."""
+    return Packing.from_json(layout[_MASKING]) if layout.get(_MASKING) else None
+
+
+def unmasked_spans(layout: JsonObject) -> list[tuple[float, float]]:
+    """List the spans of the values, as this layout reads them, that its unused masking would take out."""
+    if (masking := unused_masking(layout)) is None:
+        return []
+    packing = _packing_in(layout)
+
+    def value_of(number: float) -> float:
+        return float(replace(packing, missing=()).unpack(np.array([number], packing.stored))[0])
+
+    spans = [(value_of(fill),) * 2 for fill in masking.missing if fill not in packing.missing]
+    sign = -1 if packing.scale and packing.scale[0] < 0 else 1
+    for bound, far in zip(masking.valid or (), (-sign * np.inf, sign * np.inf), strict=False):
+        if bound is not None:
+            near = float(np.nextafter(value_of(bound), far))
+            spans.append((min(near, far), max(near, far)))
+    return [(lowest, highest) for lowest, highest in spans]
+
+
+class UnwrittenValueError(StaleBuildError):
+    """A read has met the default fill value, or an invalid one, where a build takes it for data."""
+
+
+def refusing(array: ChunkedArray, masking: Packing, config: Path) -> ChunkedArray:
+    """Return the array whose reads raise UnwrittenValueError at what only `masking` takes for missing."""
+    parts = {field.name: getattr(array, field.name) for field in fields(ChunkedArray)}
+    # Only values that have a packing are sure to go through `unpack`.
+    parts["packing"] = array.packing or Packing.of_nothing(array.dtype)
+    return _RefusingArray(**parts, plain=array, masking=masking, config=config)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _RefusingArray(ChunkedArray):
+    plain: ChunkedArray
+    masking: Packing
+    config: Path
+
+    @functools.cached_property
+    def decoding(self) -> int:
+        return self.plain.decoding
+
+    @functools.cached_property
+    def fill_value(self) -> Any:
+        return self.plain.fill_value
+
+    def unpack(self, values: Array) -> Array:
+        unpacked = self.plain.unpack(values)
+        if (np.isnan(self.masking.unpack(values)) & ~np.isnan(unpacked)).any():
+            raise UnwrittenValueError(
+                f"its build is stale: it takes values of {self.name.shown} for data that are "
+                "invalid or were never written.",
+                f"Run {command_text('vmdp', 'build', self.config)}.",
+                where=self.config,
+            )
+        return unpacked
+
+
+# Coordinates
+
+
+def label_dims(raw: xr.Dataset, request: ScanRequest) -> Iterator[str]:
+    """Name the dimensions whose labels the input relies on."""
+    of_variables = (str(dim) for name in request.variables if name in raw for dim in raw.variables[name].dims)
+    for dim in dict.fromkeys((*request.frame_dims, *request.level_dims, *of_variables)):
+        labels = raw.variables.get(dim)
+        if labels is not None and labels.dims == (dim,) and (labels.size > 1 or dim in request.frame_dims):
+            yield dim
+
+
+def never_written(name: str, unwritten: Array) -> DataError:
+    return DataError(f"{unwritten.sum():,} of the {unwritten.size:,} values of its {name} were never written")
+
+
+def without_default_fills(raw: xr.Dataset, request: ScanRequest) -> xr.Dataset:
+    """Refuse them among the labels of a dimension. In any other coordinate they become missing values."""
+    for dim in label_dims(raw, request):
+        labels = raw.variables[dim]
+        if (fill := _fill_of(labels)) is not None and (unwritten := labels.values == fill).any():
+            raise never_written(dim, unwritten)
+    variables = {}
+    for name, variable in raw.variables.items():
+        fill = _fill_of(variable)
+        # A scalar such as a grid mapping is there only for its attributes.
+        if fill is not None and variable.dims != (name,) and (variable.ndim or "units" in variable.attrs):
+            values = AmendedValues(variable, functools.partial(_as_missing, str(name), variable, fill))
+            variable = values.as_variable()
+        variables[name] = variable
+    return xr.Dataset(variables, attrs=raw.attrs)
+
+
+def _as_missing(name: str, variable: xr.Variable, fill: float, values: Array, key: object) -> None:
+    if (unwritten := values == fill).any():
+        if values.dtype.kind != "f" and "missing_value" not in variable.attrs:
+            raise never_written(name, unwritten)
+        values[unwritten] = (
+            np.nan if values.dtype.kind == "f" else np.ravel(variable.attrs["missing_value"])[0]
+        )
+
+
+class AmendedValues(BackendArray):
+    """A variable whose values `amend` changes in place as they are read. It is also given their selection."""
+
+    def __init__(self, variable: xr.Variable, amend: Callable[[Array, tuple[Any, ...]], None]) -> None:
+        self._variable, self._amend = variable, amend
+        self.shape, self.dtype = variable.shape, variable.dtype
+
+    def as_variable(self) -> xr.Variable:
+        variable = self._variable
+        return xr.Variable(variable.dims, lazily_indexed(self), variable.attrs, variable.encoding)
+
+    def __getitem__(self, key: object) -> Any:
+        return index_by_axis(key, self.shape, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> Array:
+        values = np.array(self._variable[key].values)
+        self._amend(values, key)
+        return values

@@ -1,0 +1,115 @@
+"""A group of a NetCDF or zarr source as one dataset, with the coordinates that it takes from others."""
+
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from ..._core.errors import DataError, suggest
+from ..._core.type_aliases import JsonObject
+
+_COORDINATE_STANDARD_NAMES = ("latitude", "longitude", "time")
+# Models give these to coordinates that nothing else marks. They are in lower case.
+_COORDINATE_NAMES = ("lat", "lon", "latitude", "longitude", "times")
+
+
+class Group(NamedTuple):
+    raw: xr.Dataset  # not decoded
+    #: For each variable, its path from the source's root.
+    paths: dict[str, str]
+
+
+def no_such_group(source: str, group: str, groups: Sequence[str]) -> DataError:
+    return DataError(
+        f"{source} has no group '{group}', which the input's `group` names.",
+        suggest(group, groups) if groups else "It has no groups at all, so remove that key.",
+    )
+
+
+def in_group(layout: JsonObject, group: str) -> JsonObject:
+    """Note in a variable's layout which group it was asked of."""
+    return {**layout, "group": group} if group else layout
+
+
+def with_inherited(
+    group: str, has_group: Callable[[str], bool], open_group: Callable[[str], xr.Dataset]
+) -> Group:
+    """Open a group. It gets the coordinates and attributes of the groups above it; the nearest wins.
+
+    The root's path is empty.
+    """
+    own = open_group(group)
+    paths = {str(name): posixpath.join(group, str(name)) for name in own.variables}
+    if not group:
+        return Group(own, paths)
+    variables = {str(name): variable.copy(deep=False) for name, variable in own.variables.items()}
+    attrs, sizes = dict(own.attrs), own.sizes
+    listed = str(attrs.get("coordinates", "")).split()
+    named = _named_coordinates(own)
+
+    def take(name: str, origin: str, dataset: xr.Dataset) -> bool:
+        """Add a variable of another group, if it lies on the same points."""
+        if name in variables:
+            return paths[name] == posixpath.join(origin, name)
+        variable = dataset.variables[name]
+        # The last axis of characters runs along a text.
+        dims = variable.dims[:-1] if variable.dtype == "S1" else variable.dims
+        if any(dim not in sizes for dim in dims):
+            return False
+        for dim, size in variable.sizes.items():
+            labels, theirs = variables.get(str(dim)), dataset.variables.get(dim)
+            if sizes.get(dim, size) != size or not _may_be_the_same(labels, theirs):
+                return False
+        variables[name], paths[name] = variable.copy(deep=False), posixpath.join(origin, name)
+        return True
+
+    # CF lets `coordinates` name a variable of any group by its path.
+    for reference in sorted(name for name in named if "/" in name):
+        origin, name = posixpath.split(posixpath.normpath(posixpath.join("/", group, reference)))
+        if has_group(origin := origin.strip("/")):
+            dataset = open_group(origin)
+            if name in dataset.variables and take(name, origin, dataset):
+                listed.append(name)
+    for origin in _groups_above(group):
+        dataset = open_group(origin)
+        attrs, named_there = {**dataset.attrs, **attrs}, _named_coordinates(dataset)
+        for name in map(str, dataset.variables):
+            is_coordinate = name in named | named_there or _is_coordinate(name, dataset.variables[name])
+            if is_coordinate and take(name, origin, dataset) and name in named_there:
+                listed.append(name)
+    attrs.pop("coordinates", None)
+    if listed:
+        attrs["coordinates"] = " ".join(dict.fromkeys(listed))
+    return Group(xr.Dataset(variables, attrs=attrs), paths)
+
+
+def _groups_above(group: str) -> Iterator[str]:
+    while group:
+        group = posixpath.dirname(group)
+        yield group
+
+
+def _named_coordinates(dataset: xr.Dataset) -> set[str]:
+    holders = (dataset.attrs, *(variable.attrs for variable in dataset.variables.values()))
+    return {name for attrs in holders for name in str(attrs.get("coordinates", "")).split()}
+
+
+def _is_coordinate(name: str, variable: xr.Variable) -> bool:
+    units = str(variable.attrs.get("units", ""))
+    return (
+        variable.dims == (name,)
+        or name.lower() in _COORDINATE_NAMES
+        or str(variable.attrs.get("standard_name")) in _COORDINATE_STANDARD_NAMES
+        or " since " in units
+        or units.lower().endswith(("_north", "_east"))
+    )
+
+
+def _may_be_the_same(labels: xr.Variable | None, others: xr.Variable | None) -> bool:
+    """A group may have a dimension of its own, with the name and the length of one above it."""
+    if labels is None or others is None:
+        return True
+    have_same_units = str(labels.attrs.get("units")) == str(others.attrs.get("units"))
+    return have_same_units and np.array_equal(labels.values, others.values)

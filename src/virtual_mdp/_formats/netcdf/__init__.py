@@ -1,0 +1,1 @@
+"""NetCDF 3 and 4 as sources."""

@@ -1,0 +1,74 @@
+"""Telling a zarr dataset that was only appended to from one that was changed.
+
+Appending rewrites the metadata and the time coordinate. So what an opened dataset relies on is noted in a
+form that outlasts it: how each array decodes, its shape so far, and the labels within that shape.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import zarr
+
+from ..._codecs.packing import ATTRIBUTES as PACKING_ATTRIBUTES
+from ..._core.checksums import values_checksum
+from ..._core.digests import digest
+from ..._core.errors import VirtualMDPError
+from ..._core.library_internals import array_metadata
+from ..._core.type_aliases import Json, JsonObject
+from ..._core.warning_filters import quiet_libraries
+from ..._storage.stores.store import Store
+from .zarr_view import ZarrView, check_safe_to_read, consolidated_for, find_root
+
+_MEANINGFUL_ATTRIBUTES = (*PACKING_ATTRIBUTES, "units", "calendar", "_ARRAY_DIMENSIONS")
+
+
+def meaning_of(metadata: JsonObject, attributes: JsonObject) -> str:
+    """Hash all that decides what an array's stored bytes mean, whatever its length."""
+    return digest({**metadata, "shape": None}, [attributes.get(name) for name in _MEANINGFUL_ATTRIBUTES])
+
+
+@dataclass(frozen=True)
+class Beginning:
+    """What a dataset must still begin with. Builds store this as JSON, under the names of its fields."""
+
+    #: For each array: its shape, its `meaning_of`, and the checksum of its values if they were loaded.
+    arrays: Mapping[str, Sequence[Json]]
+    created_on: Json = None
+    group: str = ""  # that was opened. The arrays are named from the root all the same
+
+    def is_kept_by(self, group: zarr.Group) -> bool:
+        """Each array is judged alone, so that the answer is also yes in the midst of an append."""
+        if self.created_on is not None and group.attrs.get("created_on", self.created_on) != self.created_on:
+            return False
+        return all(_begins_with(group.get(name), *expected) for name, expected in self.arrays.items())
+
+
+def _begins_with(array: object, shape: Sequence[int], meaning: str, checksum: int | None) -> bool:
+    if not isinstance(array, zarr.Array) or meaning_of(array_metadata(array), array.attrs) != meaning:
+        return False
+    if len(array.shape) != len(shape) or any(np.less(array.shape, shape)):
+        return False
+    return checksum is None or values_checksum(np.asarray(array[tuple(map(slice, shape))])) == checksum
+
+
+def has_only_grown(store: Store, beginning: Beginning) -> bool:
+    """Whether the dataset in `store` still has that beginning. A damaged one does not."""
+    zarr_format = find_root(store).zarr_format
+    try:
+        with quiet_libraries():
+            group = zarr.open_group(
+                ZarrView(store),
+                mode="r",
+                zarr_format=zarr_format,
+                use_consolidated=consolidated_for(store, beginning.group),
+            )
+            for name in beginning.arrays:
+                if isinstance(array := group.get(name), zarr.Array):
+                    check_safe_to_read(f"{store.name}/{name}", array_metadata(array))
+            return beginning.is_kept_by(group)
+    except VirtualMDPError:
+        raise
+    except Exception:
+        # zarr raises all sorts of things on metadata or coordinates that are damaged.
+        return False
