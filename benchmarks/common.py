@@ -10,7 +10,7 @@ import xarray as xr
 import zarr
 
 from tests.support.tools import python
-from virtual_mdp._commands.sample import run_mdp, write_sample
+from virtual_mdp._commands.demo.sample import run_mdp, write_sample
 
 SIX_FEATURES = ["u1000", "v700", "t400", "z900", "t2m", "lwrad"]
 DIM_ORDER = ("time", "grid_index", "state_feature")

@@ -15,7 +15,7 @@ from tests.support.forked import programs, write_script
 from tests.support.lam import lam_config
 from tests.support.tools import ROOT, VMDP, run, vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, open_dataset
-from virtual_mdp._commands.ablating.running import run_study
+from virtual_mdp._commands.study.running import run_study
 
 NAMES = ["baseline", "without_a"]
 # Of the commands that need neural-lam, this prints the arguments and leaves the files. Others are real.

@@ -6,7 +6,7 @@ import xarray as xr
 import yaml
 import zarr
 
-from virtual_mdp._commands.sample import run_mdp, write_sample
+from virtual_mdp._commands.demo.sample import run_mdp, write_sample
 
 OPS = ["mean", "std", "diff_mean", "diff_std"]
 

@@ -80,7 +80,7 @@ def _global_options(
 @app.command()
 def demo(directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("vmdp-demo")) -> None:
     """Make a small dataset and views of it, and show the saving."""
-    from .._commands.demo import demo
+    from .._commands.demo.demonstration import demo
 
     for text in demo(directory.expanduser()):
         _show(text)
@@ -101,7 +101,7 @@ def init(
 
     A dataset gets a virtual config, and source files get an mdp config.
     """
-    from .._commands.init import init
+    from .._commands.drafting.init import init
 
     _show(init(files, _absolute(output), overwrite))
 
@@ -112,8 +112,8 @@ def info(
     as_json: JsonOption = False,
 ) -> None:
     """Show features, units, times, statistics, lineage and costs."""
-    from .._commands.info import checkpoint_text, describe, info_text
-    from .._commands.statistics_notes import absence_lines, origin_lines
+    from .._commands.reports.info import checkpoint_text, describe, info_text
+    from .._commands.reports.statistics_notes import absence_lines, origin_lines
     from .._datastore.resolve import open_datastore
 
     if config.endswith(".ckpt"):
@@ -145,7 +145,7 @@ def audit(
 
     It takes one pass over the data, or none if a build or an audit has cached the moments.
     """
-    from .._commands.audit import audit, audit_text
+    from .._commands.reports.audit import audit, audit_text
 
     found = audit(config, plot and _absolute(plot), scheduler)
     _show(json.dumps(found, indent=2) if as_json else audit_text(found))
@@ -161,7 +161,7 @@ def diff(
     ] = False,
 ) -> None:
     """Show how two datastores differ."""
-    from .._commands.comparing.diff import diff
+    from .._commands.compare.diff import diff
 
     verdict = diff(a, b, values)
     _show(verdict.text)
@@ -174,7 +174,7 @@ def dependents(
     directories: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Where to search.")],
 ) -> None:
     """List the configs, builds and exports that need a base."""
-    from .._commands.dependents import dependents
+    from .._commands.reports.dependents import dependents
 
     _show(dependents(base, list(map(_absolute, directories))))
 
@@ -194,9 +194,9 @@ def build(
 
 def _build(config: object, scheduler: str | None, force: bool) -> None:
     from .._building.session import build
-    from .._commands.copy_notes import replaced_copy_lines
-    from .._commands.info import cost_rows, describe
-    from .._commands.statistics_notes import absence_lines, convention_lines
+    from .._commands.reports.copy_notes import replaced_copy_lines
+    from .._commands.reports.info import cost_rows, describe
+    from .._commands.reports.statistics_notes import absence_lines, convention_lines
     from .._datastore.geometry_files import saved_geometry
 
     datastore, was_built = build(config, scheduler, force)
@@ -273,7 +273,7 @@ def verify(
     ] = False,
 ) -> None:
     """Check that all that is referenced is there and unchanged."""
-    from .._commands.verify import verify
+    from .._commands.reports.verify import verify
     from .._datastore.config_loading import each_datastore
 
     verdicts = [verify(str(path), deep) for path in each_datastore(config, of_any_kind=True)]
@@ -289,7 +289,7 @@ def plot(
     time: Annotated[str | None, typer.Option(help="By default the first.")] = None,
 ) -> None:
     """Draw a field, the domain within the base's, and the splits."""
-    from .._commands.plot import plot
+    from .._commands.reports.plot import plot
 
     plot(config, _absolute(output), feature, time)
     _show(f"Wrote {output}")
@@ -315,7 +315,7 @@ def ablate(
 
     With no option, every feature is left out in turn.
     """
-    from .._commands.ablating.ablate import ablate
+    from .._commands.study.ablate import ablate
 
     config, directory = _absolute(neural_lam_config), _absolute(output)
     _show(
@@ -337,7 +337,7 @@ def dedupe(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Prove which copies a view can replace, and write those views."""
-    from .._commands.dedupe import dedupe
+    from .._commands.compare.dedupe import dedupe
 
     verdict = dedupe(datasets, _absolute(output), overwrite)
     _show(verdict.text)
@@ -376,7 +376,7 @@ def run_study(
     arguments: Annotated[list[str] | None, typer.Argument(help="For train_model, after `--`.")] = None,
 ) -> None:
     """Do the work of the script that `vmdp ablate` writes."""
-    from .._commands.ablating.running import run_study
+    from .._commands.study.running import run_study
 
     def show_error(text: str) -> None:
         print(f"error: {printable(redact(text), keep_lines=True)}", file=sys.stderr, flush=True)
@@ -399,7 +399,7 @@ def results(
     ] = None,
 ) -> None:
     """Set evaluated runs side by side, by feature name."""
-    from .._commands.results.report import results
+    from .._commands.study.results import results
 
     paths = list(map(_absolute, runs))
     _show(results(paths, output and _absolute(output), metric, baseline))

@@ -17,8 +17,8 @@ from ..._plan.features import Feature
 from ..._plan.kinds.pairing import paired
 from ..._plan.kinds.settling import recognised_kind
 from ..._storage.urls import path_for_config, redact
-from ..kind_comments import kind_comments
-from .choice import Choice
+from .field_choice import Choice
+from .kind_comments import kind_comments
 from .naming import feature_names, name_formats
 from .projection import follows_meridians, projection_lines
 from .readings import RUNS, Reading

@@ -9,8 +9,8 @@ from ..._datastore.write_protection import refuse_overlap_with
 from ..._direct.scanning import Scanner
 from ..._storage.disk.atomic import refuse_existing, write_new_text
 from ..._storage.urls import redact
-from .choice import Choice, choose
 from .config_text import config_text, left_out_lines, notes_on
+from .field_choice import Choice, choose
 from .fields import Field, fields_of
 from .readings import Reading
 from .sources import Sources, scan_sources, temporary_scanner

@@ -1,1 +1,0 @@
-"""`vmdp ablate`."""

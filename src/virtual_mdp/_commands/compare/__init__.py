@@ -1,0 +1,1 @@
+"""`vmdp diff` and `vmdp dedupe`, which compare two datastores."""

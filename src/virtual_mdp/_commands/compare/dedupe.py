@@ -1,0 +1,124 @@
+"""`vmdp dedupe`: proving which copies a view can replace. It deletes nothing."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..._config.yaml_text import parse_yaml
+from ..._config.yaml_writing import dump_yaml
+from ..._core.errors import ConfigError
+from ..._core.tasks import Runner
+from ..._core.text import size_text
+from ..._datastore import views
+from ..._datastore.datastore import Datastore
+from ..._storage import suffixes
+from ..._storage.disk.atomic import disk_bytes
+from ..._storage.urls import is_url
+from ..._views.virtual_config import virtual_config
+from ..reports.verify import Verdict
+from .dedupe_inputs import location_of, open_each_once, stored_dataset
+from .dedupe_outputs import Replacement, check_outputs, view_document, write_replacement
+from .dedupe_safety import doubt_of_distinctness, uncompared_content
+from .equivalence import first_difference
+
+
+def dedupe(paths: Sequence[str], directory: Path, overwrite: bool) -> Verdict:
+    """Write to `directory` a view for each dataset that equals a part of another one.
+
+    The verdict is not sound if a dataset has to stay although a view of another has all its labels.
+    """
+    # The largest comes first, and a copy only ever becomes a view of a dataset that stays.
+    # So no two datasets can replace each other.
+    datasets = sorted(open_each_once(paths), key=lambda dataset: -dataset.plan.nbytes)
+    kept: list[Datastore] = []
+    replacements: list[Replacement] = []
+    lines: list[str] = []
+    freed_bytes, is_sound = 0, True
+    for copy in datasets:
+        candidates = _candidates(copy, kept, directory)
+        replacement, objections = _first_proven(candidates, datasets, replacements, overwrite)
+        if replacement:
+            replacements.append(replacement)
+            copy_bytes = _freed_bytes(copy)
+            freed_bytes += copy_bytes
+            lines.append(
+                f"{copy.plan.name} equals a view of {replacement.base.plan.name} in every value. "
+                f"{replacement.output} replaces it: {size_text(copy_bytes)}{_real_place(copy)}."
+            )
+        elif objections:
+            kept.append(copy)
+            lines += [f"{copy.plan.name} {objection}. Keep it." for objection in objections]
+            is_sound = False
+        else:
+            kept.append(copy)
+            lines.append(f"{copy.plan.name} is not a subset of another. Keep it.")
+    # The views are written last, so that a refusal leaves nothing behind.
+    for replacement in replacements:
+        write_replacement(replacement)
+    lines.append(f"{size_text(freed_bytes)} ({freed_bytes:,} bytes) can be freed. Nothing was deleted.")
+    return Verdict("\n".join(lines), is_sound)
+
+
+def _first_proven(
+    candidates: Iterator[Replacement],
+    datasets: Sequence[Datastore],
+    accepted: Sequence[Replacement],
+    overwrite: bool,
+) -> tuple[Replacement | None, list[str]]:
+    """Return the first candidate that nothing speaks against, and the objections to those before it."""
+    objections: list[str] = []
+    for candidate in candidates:
+        _refuse_repeated_name(candidate.output, accepted)
+        check_outputs(candidate.output, datasets, overwrite)
+        objection = _objection(candidate, datasets)
+        if objection is None:
+            return candidate, objections
+        objections.append(objection)
+    return None, objections
+
+
+def _candidates(copy: Datastore, bases: Sequence[Datastore], directory: Path) -> Iterator[Replacement]:
+    """Yield a view of each base that has all the copy's labels. No values are compared yet."""
+    name = location_of(copy).rstrip("/").rpartition("/")[2]
+    name = name.removesuffix(suffixes.ZIP).removesuffix(suffixes.ZARR)
+    for base in bases:
+        if document := view_document(copy, base, directory):
+            yield Replacement(copy, base, document, directory / f"{name}.yaml")
+
+
+def _objection(candidate: Replacement, datasets: Sequence[Datastore]) -> str | None:
+    """Say why the copy must stay, in words that can follow its name. Return None if it may go."""
+    copy, base = candidate.copy, candidate.base
+    # Any of the others may stay, and have views made of it, so none may go with the copy.
+    others = [dataset for dataset in datasets if dataset is not copy]
+    doubts = [doubt_of_distinctness(stored_dataset(copy), stored_dataset(other)) for other in others]
+    if reasons := [reason for reason in (*doubts, uncompared_content(stored_dataset(copy))) if reason]:
+        return f"may be a copy of {base.plan.name}, but {'; and '.join(reasons)}"
+    if difference := _first_difference_from_copy(candidate):
+        return f"nearly matches {base.plan.name}, but {difference}"
+    return None
+
+
+def _freed_bytes(copy: Datastore) -> int:
+    location = location_of(copy)
+    return 0 if is_url(location) else disk_bytes(Path(location).resolve(), unshared_only=True)
+
+
+def _real_place(copy: Datastore) -> str:
+    """Deleting a link, as an export with a config is, frees nothing."""
+    path = Path(location_of(copy))
+    return f", which lie in {path.resolve()}" if path.is_symlink() else ""
+
+
+def _refuse_repeated_name(output: Path, replacements: Sequence[Replacement]) -> None:
+    if any(earlier.output == output for earlier in replacements):
+        raise ConfigError(
+            f"Two copies are named {output.stem}, and both would be written to {output}.",
+            "Dedupe them in two runs, each with a directory of its own.",
+        )
+
+
+def _first_difference_from_copy(candidate: Replacement) -> str | None:
+    """The config is dumped and parsed again, so that the proof is about the very text that is written."""
+    config = virtual_config(parse_yaml(dump_yaml(candidate.document)), candidate.output)
+    view = views.draft(config, {"base": candidate.base})
+    return first_difference(candidate.copy.plan, view.plan, Runner())

@@ -1,0 +1,224 @@
+"""Telling whether one dataset is a subset of another: first by its labels, then by all its values."""
+
+import contextlib
+import itertools
+
+import numpy as np
+import pandas as pd
+
+from ..._config.yaml_values import YamlValue
+from ..._core import times
+from ..._core.arrays import Array
+from ..._core.errors import ConfigError
+from ..._core.tasks import Runner
+from ..._core.units import same_units
+from ..._operations import labels
+from ..._operations.label_arrays import label_kind
+from ..._plan.axis import Axis
+from ..._plan.features import GRID, Category
+from ..._plan.plan import Plan
+from ..._reading.batches import batchings, narrowed
+from ..._reading.reader import Reader
+from ..._views.label_parsing import parse_labels
+
+
+def selection_of(copy: Plan, base: Plan) -> dict[str, YamlValue] | None:
+    """Return the `subsetting` of `base` that has the copy's labels, or None if there is none."""
+    if copy.time_dim != base.time_dim:
+        return None
+    subsetting = _feature_selection(copy, base)
+    if subsetting is None:
+        return None
+    for dim in copy.dims:
+        positions = _positions_in_base(copy, base, dim)
+        if positions is None:
+            return None
+        if dim == GRID:
+            subsetting |= _grid_selection(base, positions)
+        elif not np.array_equal(positions, np.arange(base.size(dim))):
+            spacing = base.time_step if dim == base.time_dim else None
+            subsetting[dim] = _label_selection(base.axis(dim), positions, spacing)
+    return subsetting
+
+
+def _feature_selection(copy: Plan, base: Plan) -> dict[str, YamlValue] | None:
+    if not copy.categories.keys() <= base.categories.keys():
+        return None
+    selection: dict[str, YamlValue] = {}
+    for name, whole in base.categories.items():
+        part = copy.categories.get(name)
+        if part is None:
+            # A view can drop any category but the state.
+            if name == "state":
+                return None
+            selection[whole.feature_dim] = []
+        elif not _is_part_of(part, whole):
+            return None
+        elif part.names != whole.names:
+            selection[whole.feature_dim] = part.names
+    return selection
+
+
+def _is_part_of(part: Category, whole: Category) -> bool:
+    has_same_dims = (part.dims, part.feature_dim) == (whole.dims, whole.feature_dim)
+    return has_same_dims and set(part.names) <= set(whole.names)
+
+
+def _positions_in_base(copy: Plan, base: Plan, dim: str) -> Array | None:
+    """Return where the base has the copy's labels, or None if no view of the base can have just those."""
+    positions = (
+        _point_positions(copy, base) if dim == GRID else _label_positions(copy.axis(dim), base.axis(dim))
+    )
+    # pandas gives -1 for a label that it does not find.
+    if positions is None or positions.min() < 0:
+        return None
+    # A view cannot change the order of points or times.
+    if dim in (GRID, copy.time_dim) and (np.diff(positions) <= 0).any():
+        return None
+    return positions
+
+
+def _label_positions(copy_axis: Axis, base_axis: Axis) -> Array | None:
+    index = pd.Index(base_axis.numbers)
+    if label_kind(copy_axis.values) != label_kind(base_axis.values) or not index.is_unique:
+        return None
+    return np.asarray(index.get_indexer(copy_axis.numbers))
+
+
+def _point_positions(copy: Plan, base: Plan) -> Array | None:
+    names = copy.grid.identifying
+    if set(names) != set(base.grid.identifying):
+        return None
+    if copy.grid.digest == base.grid.digest:
+        return np.arange(base.grid.size)
+    copy_points, base_points = (
+        pd.MultiIndex.from_arrays([plan.coords[name].values for name in names]) for plan in (copy, base)
+    )
+    return np.asarray(base_points.get_indexer(copy_points)) if base_points.is_unique else None
+
+
+def _grid_selection(base: Plan, positions: Array) -> dict[str, YamlValue]:
+    """Select by the grid's axes where that gives just these points, and otherwise point by point."""
+    by_axes, is_kept = {}, np.ones(base.grid.size, bool)
+    for name in base.grid_axes:
+        axis_labels, label_of_point = base.grid.labels(name)
+        used = np.unique(label_of_point[positions])
+        if len(used) < len(axis_labels):
+            by_axes[name] = _label_selection(Axis(name, axis_labels), used, None)
+            is_kept &= np.isin(label_of_point, used)
+    if is_kept.sum() == len(positions):
+        return by_axes
+    return {GRID: _label_selection(base.axis(GRID), positions, None)}
+
+
+def _label_selection(axis: Axis, positions: Array, spacing: int | None) -> YamlValue:
+    """Return a range if there is one that selects just these positions, and otherwise their labels."""
+    if axis.is_ordered and len(positions) > 1:
+        for candidate in _likely_ranges(axis, positions, spacing):
+            with contextlib.suppress(ConfigError):
+                selected = labels.select(axis, parse_labels(candidate, axis, ""), "", "", spacing=spacing)
+                if np.array_equal(selected, positions):
+                    return candidate
+    return [_label(axis, position) for position in positions.tolist()]
+
+
+def _likely_ranges(axis: Axis, positions: Array, spacing: int | None) -> list[dict[str, YamlValue]]:
+    low, high = sorted(positions[[0, -1]].tolist(), key=lambda position: axis.numbers[position])
+    bounds = {"start": _label(axis, low), "end": _label(axis, high)}
+    if spacing and (step := times.usual_step(axis.numbers[positions])):
+        return [bounds, {**bounds, "step": times.duration_text(step)}]
+    return [bounds, {**bounds, "stride": int(abs(positions[1] - positions[0]))}]
+
+
+def _label(axis: Axis, position: int) -> str | float:
+    """Return a label as a config would hold it."""
+    if axis.is_temporal or not axis.is_ordered:
+        return axis.text(position)
+    if axis.values.dtype.kind == "f":
+        # Going through the text keeps a float32 label as short as it prints.
+        return float(axis.text(position))
+    return int(axis.values[position])
+
+
+def first_difference(copy: Plan, view: Plan, runner: Runner) -> str | None:
+    """Compare every value, bit for bit, and all that labels them. Describe the first difference, if any."""
+    if difference := _difference_in_features(copy, view) or _difference_in_coords(copy, view):
+        return difference
+    for category in copy.categories:
+        if difference := _difference_in_values(copy, view, category, runner):
+            return difference
+    return None
+
+
+def _difference_in_features(copy: Plan, view: Plan) -> str | None:
+    for name, category in copy.categories.items():
+        if category.dtype != view.categories[name].dtype:
+            return f"{name} is {category.dtype}, against {view.categories[name].dtype}"
+        for feature, counterpart in zip(category.features, view.categories[name].features, strict=True):
+            copy_units, view_units = feature.attrs.get("units"), counterpart.attrs.get("units")
+            if not same_units(copy_units, view_units):
+                return f"{name} {feature.name} has the units '{copy_units}', against '{view_units}'"
+    return None
+
+
+def _difference_in_coords(copy: Plan, view: Plan) -> str | None:
+    ignored = _labels_that_may_differ(copy)
+    for name, variable in copy.coords.variables.items():
+        if name in ignored:
+            continue
+        if name not in view.coords.variables:
+            return f"its variable {name} is not in the base"
+        if not variable.equals(view.coords.variables[name]):
+            return f"its variable {name} differs"
+    return None
+
+
+def _labels_that_may_differ(copy: Plan) -> set[str]:
+    """mdp numbers the grid points anew in each dataset, and words these two labels after its config."""
+    feature_dims = [category.feature_dim for category in copy.categories.values()]
+    return {GRID, *(f"{dim}_{label}" for dim in feature_dims for label in ("long_name", "source_dataset"))}
+
+
+def _difference_in_values(copy: Plan, view: Plan, category: str, runner: Runner) -> str | None:
+    copy_reader, view_reader = Reader.of(copy, category), Reader.of(view, category)
+    features = copy_reader.features
+    if not features:
+        return None
+    columns, along = list(range(len(features))), features[0].along
+    steps = np.arange(copy_reader.sizes[along] if along else 1)
+
+    def compare(batch: Array) -> str | None:
+        copy_values, view_values = (
+            narrowed(reader, columns, batch).read(by_feature=True, threads=1)
+            for reader in (copy_reader, view_reader)
+        )
+        index = _first_unequal(copy_values, view_values)
+        if index is None:
+            return None
+        place = ", ".join(
+            f"{dim} {copy.axis(dim).text(int(batch[position]) if dim == along else position)}"
+            for dim, position in zip(copy_reader.sizes, index, strict=False)
+        )
+        feature = features[index[-1]].name
+        return f"{category} {feature} at {place} is {copy_values[index]!s}, against {view_values[index]!s}"
+
+    # No batch starts after a difference is found. Those under way finish, so the earliest is among them.
+    differences_by_step: dict[int, str] = {}
+    all_batches = batchings(copy_reader, together=True)[0].batches(steps)
+    batches = itertools.takewhile(lambda _: not differences_by_step, all_batches)
+    for batch, difference in runner.run(
+        compare, batches, title=f"Comparing {category}", total=len(steps), unit="steps", weight=len
+    ):
+        if difference:
+            differences_by_step[int(batch[0])] = difference
+    return differences_by_step[min(differences_by_step)] if differences_by_step else None
+
+
+def _first_unequal(left: Array, right: Array) -> tuple[int, ...] | None:
+    """Return the first index at which the bits differ. All NaNs count as equal."""
+    as_bits = f"u{left.itemsize}"
+    both_nan = (left != left) & (right != right)
+    differs = (left.view(as_bits) != right.view(as_bits)) & ~both_nan
+    if not differs.any():
+        return None
+    return tuple(int(position) for position in np.unravel_index(differs.argmax(), differs.shape))

@@ -1,0 +1,1 @@
+"""`vmdp demo`, and the synthetic weather that the tests and benchmarks use too."""

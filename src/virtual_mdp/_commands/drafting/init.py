@@ -1,0 +1,138 @@
+"""`vmdp init`: a commented config for an existing dataset. Source files go to `drafting`."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..._config.paths import is_yaml, locate
+from ..._config.yaml_writing import inline_yaml
+from ..._core import times
+from ..._core.arrays import Array
+from ..._core.text import printable
+from ..._datastore.datastore import Datastore
+from ..._datastore.resolve import open_datastore
+from ..._datastore.write_protection import refuse_overlap
+from ..._formats.bases.mdp_dataset import NotMdpDatasetError
+from ..._plan.axis import Axis
+from ..._plan.features import GRID, Category
+from ..._plan.kinds.settling import settled
+from ..._plan.plan import Plan
+from ..._statistics.suitability import recompute_key
+from ..._storage.disk.atomic import write_new_text
+from ..._storage.urls import path_for_config
+from .draft import draft_from_sources
+from .kind_comments import kind_comments
+from .sources import is_config_file, is_store
+
+# An axis with more labels than this is shown as a range, if it has an order.
+_MOST_LISTED_LABELS = 20
+
+
+def base_keys(base: Datastore, directory: Path) -> dict[str, str]:
+    """Return the keys with which a config in `directory` names `base` and pins its fingerprint."""
+    keys = {}
+    if base.config:
+        keys["base_datastore_config_path"] = path_for_config(str(base.config.entry), directory)
+    elif base.dataset:
+        store = base.dataset.store
+        keys["base_dataset_path"] = store.named_at(path_for_config(store.location, directory))
+    return {**keys, "base_fingerprint": base.fingerprint}
+
+
+def init(given: Sequence[str], output: Path, overwrite: bool) -> str:
+    """Write the config, and return what to tell the user."""
+    base = _as_a_base(given[0]) if len(given) == 1 else None
+    if base is None:
+        return draft_from_sources(given, output, overwrite)
+    _write_view(base, output, overwrite)
+    return f"Wrote {output}. Edit its `subsetting`, then check it with `vmdp info`."
+
+
+def _as_a_base(given: str) -> Datastore | None:
+    """Return None unless it is a config, or a dataset that is ready for training."""
+    location = locate(given, Path.cwd(), "The path")
+    if is_yaml(location) or is_config_file(location):
+        return open_datastore(given)
+    if not is_store(location):
+        return None
+    try:
+        return open_datastore(given)
+    except NotMdpDatasetError:
+        return None
+
+
+def _write_view(base: Datastore, output: Path, overwrite: bool) -> None:
+    refuse_overlap(output, base, "The output")
+    *location_lines, fingerprint_line = (
+        f"{key}: {inline_yaml(value)}" for key, value in base_keys(base, output.parent).items()
+    )
+    lines = [
+        "# A virtual datastore. As it stands it is the whole base: delete or edit lines to narrow it.",
+        *location_lines,
+        f"{fingerprint_line}  # refuses a rebuilt base; delete this line to accept any",
+        "",
+        "subsetting:",
+        '  # Names or globs such as "t*", in the order wanted; or {drop: [...]}.',
+        *_subsetting_lines(base.plan),
+        *kind_comments([feature for _, feature in settled(base.plan).features()]),
+        "",
+        "# The base's statistics are used by default. After a change of years, area or time step, recompute",
+        "# them: uncomment the next line and run `vmdp build` on this file. diff_std keeps its meaning.",
+        f"# statistics: {recompute_key(base.plan)}",
+        *_splitting_lines(base.plan),
+    ]
+    write_new_text(output, "\n".join(lines) + "\n", overwrite)
+
+
+def _subsetting_lines(plan: Plan) -> list[str]:
+    """List every feature, and show in comments a selection of everything along each other dimension."""
+    lines = [line for category in plan.categories.values() for line in _feature_lines(category)]
+    dims = [dim for dim in plan.dims if dim != GRID] + list(plan.grid_axes)
+    lines += [f"  # {inline_yaml(dim)}: {_whole_axis_selector(plan, dim)}" for dim in dims]
+    if plan.grid.lat_lon:
+        latitudes, longitudes = (plan.grid.degrees(name).astype(float) for name in plan.grid.lat_lon)
+        lines.append(f"  # area: {_enclosing_area(latitudes, longitudes)}")
+    return lines
+
+
+def _feature_lines(category: Category) -> list[str]:
+    key = inline_yaml(category.feature_dim)
+    if not category.features:
+        return [f"  {key}: []"]
+    names = [inline_yaml(name) for name in category.names]
+    width = max(map(len, names))
+    lines = [f"  {key}:"]
+    for name, feature in zip(names, category.features, strict=True):
+        comment = ", ".join(filter(None, (feature.attrs.get("long_name"), feature.attrs.get("units"))))
+        lines.append(f"    - {name.ljust(width)}  # {printable(comment)}".rstrip(" #"))
+    return lines
+
+
+def _whole_axis_selector(plan: Plan, dim: str) -> str:
+    """Write a selector that keeps every label of `dim`, as a list or as a range."""
+    is_time, is_grid_axis = dim == plan.time_dim, dim in plan.grid_axes
+    axis = Axis(dim, plan.grid.labels(dim)[0]) if is_grid_axis else plan.axis(dim)
+    count = len(axis.values)
+    if not is_time and not is_grid_axis and (count <= _MOST_LISTED_LABELS or not axis.is_ordered):
+        labels = [axis.text(position) for position in range(count)]
+        return f"[{', '.join(labels if axis.is_ordered else map(inline_yaml, labels))}]"
+    step = f"step: {times.duration_text(plan.time_step)}" if is_time and plan.time_step else "stride: 1"
+    start, end = axis.text(int(axis.numbers.argmin())), axis.text(int(axis.numbers.argmax()))
+    return f"{{start: {start}, end: {end}, {step}}}  # {count:,} labels"
+
+
+def _enclosing_area(latitudes: Array, longitudes: Array) -> str:
+    """The edges are rounded outwards to a hundredth of a degree, so that no point is lost."""
+    north, east = (math.ceil(degrees.max() * 100) / 100 for degrees in (latitudes, longitudes))
+    south, west = (math.floor(degrees.min() * 100) / 100 for degrees in (latitudes, longitudes))
+    return f"{{north: {north:g}, west: {west:g}, south: {south:g}, east: {east:g}}}"
+
+
+def _splitting_lines(plan: Plan) -> list[str]:
+    if not plan.splits:
+        return []
+    split_lines = [
+        f"#     {inline_yaml(name)}: {inline_yaml({'start': start, 'end': end})}"
+        for name, (start, end) in plan.splits.items()
+    ]
+    return ["", "# splitting:", f"#   dim: {inline_yaml(plan.time_dim)}", "#   splits:", *split_lines]

@@ -1,0 +1,25 @@
+"""The `kinds:` lines that `vmdp init` cannot decide, as comments."""
+
+from collections.abc import Sequence
+
+from ..._core.text import printable
+from ..._operations.asking import MEANINGS, questions_of_frames, questions_of_names
+from ..._plan.features import Feature
+
+
+def kind_comments(features: Sequence[Feature], may_be_turned: bool = True) -> list[str]:
+    """The features' kinds have to be settled. A vector's frame matters only on a grid that is turned."""
+    in_doubt = [feature for feature in features if feature.along or feature.kind.name != "amount"]
+    questions = [*questions_of_names(in_doubt), *(questions_of_frames(features) if may_be_turned else ())]
+    if not questions:
+        return []
+    lines = [
+        "",
+        "# The data does not say what these are, and steps such as `regrid` and `interpolate` need to know.",
+        "# kinds:",
+    ]
+    for entries, (first, *others) in questions:
+        lines.append(
+            f"#   {first}: [{printable(entries)}]  # {MEANINGS[first]}; or else {' or '.join(others)}"
+        )
+    return lines

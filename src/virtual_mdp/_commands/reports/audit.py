@@ -1,0 +1,185 @@
+"""`vmdp audit`: the findings as a table or as JSON, and the selection that avoids them.
+
+The typed dictionaries here are what `vmdp audit --json` prints, so their keys must stay as they are.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from ..._auditing import measuring
+from ..._auditing.findings import FeatureReport
+from ..._auditing.gaps import gaps_in_the_data
+from ..._config.yaml_values import YamlValue
+from ..._config.yaml_writing import inline_yaml
+from ..._core.arrays import Array, stretches
+from ..._core.errors import listing
+from ..._core.text import table_text
+from ..._datastore.resolve import open_datastore
+from ..._datastore.write_protection import refuse_overlap
+from ..._plan.plan import Plan
+from ..._statistics.suitability import recompute_key
+from ..._writing.pictures import check_picture_name
+from .audit_picture import draw_audit
+
+_MOST_ROWS_OF_A_KIND = 10  # for one feature
+
+
+class _FindingInfo(TypedDict):
+    kind: str
+    category: str | None  # None for a gap, which all features have
+    feature: str | None
+    start: str | None  # None for a static feature
+    end: str | None
+    steps: int
+    detail: str
+
+
+class AuditInfo(TypedDict):
+    name: str
+    findings: list[_FindingInfo]
+    notes: list[str]
+    #: The keys of a view of the datastore that has none of the bad fields.
+    view: dict[str, YamlValue]
+
+
+def audit(given: object, picture: Path | None, scheduler: object) -> AuditInfo:
+    datastore = open_datastore(given)
+    plan = datastore.plan
+    # A pass may take hours, so a bad name for the picture is refused first.
+    if picture:
+        check_picture_name(picture)
+        refuse_overlap(picture, datastore, "The picture")
+    reports = measuring.audit(plan, measuring.cache_directories(datastore), scheduler)
+    gaps = gaps_in_the_data(datastore)
+    if picture:
+        draw_audit(picture, Path(datastore.name).name, plan, reports)
+    findings = [finding for report in reports for finding in _findings_of(plan, report)]
+    findings += [
+        _FindingInfo(
+            kind="gap",
+            category=None,
+            feature=None,
+            start=gap.start,
+            end=gap.end,
+            steps=gap.step_count,
+            detail="these steps are missing",
+        )
+        for gap in gaps
+    ]
+    notes = [_note_of_mask(plan, report) for report in reports if report.masked_points]
+    to_drop = _ToDrop.of(reports)
+    if obstacle := to_drop.obstacle(plan):
+        notes.append(
+            f"no list to drop is given, since that would leave {obstacle}. Where the same points are bad "
+            "throughout, leave them out with `mask`, or replace them in a derived feature."
+        )
+    elif lost := to_drop.lost_splits(plan):
+        notes.append(f"the list below leaves no step of {listing(lost)}, so set another `splitting` too.")
+    view = {} if obstacle else to_drop.view(plan)
+    return {"name": datastore.name, "findings": findings, "notes": notes, "view": view}
+
+
+def _findings_of(plan: Plan, report: FeatureReport) -> list[_FindingInfo]:
+    along = report.feature.along
+    return [
+        {
+            "kind": finding.kind,
+            "category": report.category,
+            "feature": report.feature.name,
+            "start": plan.axis(along).text(finding.steps[0]) if along else None,
+            "end": plan.axis(along).text(finding.steps[-1]) if along else None,
+            "steps": len(finding.steps),
+            "detail": finding.detail,
+        }
+        for finding in report.findings
+    ]
+
+
+def _note_of_mask(plan: Plan, report: FeatureReport) -> str:
+    points = plan.size(report.feature.dims[-1])
+    return (
+        f"{report.category} {report.feature.name} is NaN over the same {report.masked_points:,} "
+        f"of {points:,} points throughout. To train on it, fill them in a derived feature, "
+        "or leave them out with `mask`."
+    )
+
+
+class _ToDrop(NamedTuple):
+    """The features that are bad more often than not, and the time steps at which any other is bad."""
+
+    features: dict[str, list[str]]  # by category
+    steps: Array
+
+    @classmethod
+    def of(cls, reports: Sequence[FeatureReport]) -> "_ToDrop":
+        features, steps = dict[str, list[str]](), [np.empty(0, int)]
+        for report in reports:
+            if report.is_bad.mean() > 0.5:
+                features.setdefault(report.category, []).append(report.feature.name)
+            else:
+                steps.append(np.flatnonzero(report.is_bad))
+        return cls(features, np.unique(np.concatenate(steps)))
+
+    def obstacle(self, plan: Plan) -> str | None:
+        if "state" in self.features and self.features["state"] == plan.categories["state"].names:
+            return "no state feature"
+        return "no time step" if plan.time_dim and len(self.steps) == plan.size(plan.time_dim) else None
+
+    def lost_splits(self, plan: Plan) -> list[str]:
+        return [split for split in plan.splits if np.isin(plan.split_steps(split), self.steps).all()]
+
+    def view(self, plan: Plan) -> dict[str, YamlValue]:
+        subsetting: dict[str, YamlValue] = {
+            plan.categories[category].feature_dim: {"drop": names}
+            for category, names in self.features.items()
+        }
+        if not len(self.steps):
+            return {"subsetting": subsetting} if subsetting else {}
+        axis = plan.axis(str(plan.time_dim))
+        ends = ((axis.text(stretch[0]), axis.text(stretch[-1])) for stretch in stretches(self.steps))
+        subsetting[axis.name] = {
+            "drop": [start if start == end else {"start": start, "end": end} for start, end in ends]
+        }
+        # The statistics at hand were taken with the bad fields.
+        statistics = {"statistics": recompute_key(plan)} if "train" in plan.splits else {}
+        return {"subsetting": subsetting, **statistics}
+
+
+def audit_text(info: AuditInfo) -> str:
+    count = len(info["findings"])
+    parts = [f"{info['name']}: {count or 'no'} finding{'' if count == 1 else 's'}"]
+    if count:
+        parts.append(table_text(_rows(info["findings"]), indent=2))
+    parts += [f"note: {note}" for note in info["notes"]]
+    if info["view"]:
+        parts += ["\nTo leave out the bad fields, put this in a view of it:\n", *_view_lines(info["view"])]
+    return "\n".join(parts)
+
+
+def _rows(findings: Sequence[_FindingInfo]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [("kind", "feature", "when", "steps", "")]
+    counts = Counter[tuple[str, str]]()
+    for finding in findings:
+        feature = f"{finding['category']} {finding['feature']}" if finding["feature"] else "all"
+        counts[finding["kind"], feature] += 1
+        if counts[finding["kind"], feature] <= _MOST_ROWS_OF_A_KIND:
+            when = " to ".join(dict.fromkeys(filter(None, [finding["start"], finding["end"]])))
+            steps = f"{finding['steps']:,}" if when else ""
+            rows.append((finding["kind"], feature, when or "always", steps, finding["detail"]))
+    return rows + [
+        (kind, feature, f"and {count - _MOST_ROWS_OF_A_KIND:,} more times", "", "--json lists them all")
+        for (kind, feature), count in counts.items()
+        if count > _MOST_ROWS_OF_A_KIND
+    ]
+
+
+def _view_lines(view: dict[str, YamlValue]) -> list[str]:
+    lines = ["subsetting:"]
+    for dim, selection in view["subsetting"].items():
+        lines += [f"  {inline_yaml(dim)}:", "    drop:"]
+        lines += [f"      - {inline_yaml(entry)}" for entry in selection["drop"]]
+    return [*lines, f"statistics: {view['statistics']}"] if "statistics" in view else lines

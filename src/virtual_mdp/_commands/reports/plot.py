@@ -1,0 +1,188 @@
+"""`vmdp plot` draws one field, the domain within the base's, and the splits in time."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..._core.arrays import Array
+from ..._core.errors import ConfigError
+from ..._datastore.resolve import open_datastore
+from ..._datastore.write_protection import refuse_overlap
+from ..._geometry.sphere import around, central_longitude
+from ..._operations import labels
+from ..._operations.names import find_feature
+from ..._operations.points import with_degrees
+from ..._operations.selectors import FeatureName, Keep
+from ..._plan.features import Category
+from ..._plan.plan import Plan
+from ..._reading.reader import Reader
+from ..._writing.pictures import picture
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.collections import Collection
+    from matplotlib.colors import Colormap
+
+_GREY = "0.85"
+_SPLIT_COLOURS = {"train": "#0072b2", "val": "#e69f00", "test": "#009e73"}
+
+
+class _TimeRow(NamedTuple):
+    """One row of the chart of time steps."""
+
+    label: str
+    plan: Plan
+    steps: range
+    colour: str
+
+
+def plot(given: str, output: Path, feature: str | None, time: str | None) -> None:
+    """Write the picture to `output`. By default it shows the first feature at the first time step."""
+    datastore = open_datastore(given).warn()
+    refuse_overlap(output, datastore, "The output")
+    root, keys = datastore, set[str]()
+    while root.bases:
+        root, keys = root.bases[0], keys | root.lineage[-1].keys()
+    plan, base = with_degrees(datastore.plan), with_degrees(root.plan)
+    with picture(output, 10, 6.5) as figure:
+        axes = figure.subplot_mosaic(
+            [["field", "domain"], ["time", "time"]], height_ratios=[3, 1.2], width_ratios=[3, 2]
+        )
+        figure.suptitle(Path(datastore.name).name)
+        _draw_field(axes["field"], plan, feature, time)
+        _draw_domain(axes["domain"], plan, base, keys)
+        _draw_splits(axes["time"], plan, base)
+
+
+class _Plane(NamedTuple):
+    """Where the points of a Plan are drawn."""
+
+    names: tuple[str, str]  # the horizontal one first
+    x: Array
+    y: Array
+    has_cells: bool  # The points lie in rows and columns.
+
+
+def _plane(plan: Plan, along: tuple[str, str] | None = None, centre: float | None = None) -> _Plane:
+    """By default it is along the grid's axes. Longitudes are taken around `centre`, or the grid's own."""
+    names = along or _usual_names(plan)
+    x, y = (plan.coords[name].values for name in names)
+    if plan.grid.is_longitude(names[0]):
+        x = around(x, central_longitude(x) if centre is None else centre)
+    return _Plane(names, x, y, set(names) == set(plan.grid_axes))
+
+
+def _usual_names(plan: Plan) -> tuple[str, str]:
+    if len(plan.grid_axes) == 2:
+        first, second = plan.grid_axes
+        return (
+            (second, first) if plan.grid.is_longitude(second) or second in ("x", "rlon") else (first, second)
+        )
+    if plan.grid.lat_lon is None:
+        raise ConfigError(
+            f"{plan.name} has neither two grid axes nor latitudes and longitudes.",
+            "There is nothing to draw it on.",
+        )
+    return plan.grid.lat_lon[::-1]
+
+
+def _draw_points(
+    axes: "Axes", plane: _Plane, values: Array, colours: "Colormap | None" = None
+) -> "Collection":
+    """Draw a cell for each point of a grid with two axes, and a dot for each point of any other."""
+    axes.set(xlabel=plane.names[0], ylabel=plane.names[1], aspect="equal")
+    if not plane.has_cells:
+        size = max(1, 4000 / len(values) ** 0.75)
+        return axes.scatter(plane.x, plane.y, c=values, s=size, cmap=colours, rasterized=True)
+    (x_centres, columns), (y_centres, rows) = _cells(plane.x), _cells(plane.y)
+    image = np.full((len(y_centres), len(x_centres)), np.nan)
+    image[rows, columns] = values
+    return axes.pcolormesh(x_centres, y_centres, image, shading="nearest", rasterized=True, cmap=colours)
+
+
+def _cells(coordinate: Array) -> tuple[Array, Array]:
+    """Return the centres of the cells along one axis, and the cell of each point.
+
+    A hole gets an empty cell on either side, because its neighbours would otherwise stretch across it.
+    """
+    centres = np.unique(coordinate)
+    steps = np.diff(centres)
+    if len(steps):
+        holes = np.flatnonzero(steps > 2.5 * np.median(steps))
+        empty_cells = [centres[holes] + steps.min(), centres[holes + 1] - steps.min()]
+        centres = np.sort(np.concatenate([centres, *empty_cells]))
+    return centres, np.searchsorted(centres, coordinate)
+
+
+def _find_feature(plan: Plan, wanted: str | None) -> tuple[Category, int]:
+    """Find a feature by its name, with or without its category. Without a name, take the first."""
+    for category, feature in plan.features():
+        if wanted in (None, feature.name):
+            return category, category.names.index(feature.name)
+    return find_feature(plan, FeatureName(str(wanted)), "--feature")
+
+
+def _draw_field(axes: "Axes", plan: Plan, wanted: str | None, time: str | None) -> None:
+    category, column = _find_feature(plan, wanted)
+    feature = category.features[column]
+    positions = dict.fromkeys(category.dims[:-1], 0)
+    if time and plan.time_dim is not None and plan.time_dim in positions:
+        steps = labels.select(plan.axis(plan.time_dim), Keep((time,)), "--time", plan.name)
+        positions[plan.time_dim] = int(steps[0])
+    selection = {dim: range(position, position + 1) for dim, position in positions.items()}
+    values = Reader.of(plan, category.name).read(selection, range(column, column + 1))
+    drawn = _draw_points(axes, _plane(plan), values.ravel())
+    axes.figure.colorbar(drawn, ax=axes, label=feature.attrs.get("units", ""), shrink=0.8)
+    places = [plan.axis(dim).text(position) for dim, position in positions.items()]
+    axes.set_title(", ".join([feature.name, *places]))
+
+
+def _draw_domain(axes: "Axes", plan: Plan, base: Plan, keys: set[str]) -> None:
+    """`keys` are those of the configs that lead from the base to the Plan."""
+    from matplotlib.colors import ListedColormap
+
+    # After `regrid` or `cutout`, only their latitudes and longitudes relate the two grids.
+    shares_axes = len(plan.grid_axes) == 2 and plan.grid_axes == base.grid_axes and "regrid" not in keys
+    lat_lon = plan.grid.lat_lon
+    plane = _plane(plan, None if shares_axes or lat_lon is None else lat_lon[::-1])
+    # The base may have no places for its cells, which a view got by `coords_from`.
+    base_names = plane.names if shares_axes else base.grid.lat_lon and base.grid.lat_lon[::-1]
+    if base_names:
+        centre = float(plane.x.min() + plane.x.max()) / 2
+        _draw_points(axes, _plane(base, base_names, centre), np.ones(base.grid.size), ListedColormap([_GREY]))
+    _draw_points(axes, plane, np.ones(plan.grid.size), ListedColormap([_SPLIT_COLOURS["train"]]))
+    axes.locator_params(nbins=4)
+    relation = "of" if keys.isdisjoint(["coarsen", "regrid", "cutout"]) else "from"
+    axes.set_title(f"{plan.grid.size:,} {relation} the base's {base.grid.size:,} points")
+
+
+def _draw_splits(axes: "Axes", plan: Plan, base: Plan) -> None:
+    if plan.time_dim is None or base.time_dim is None:
+        axes.set_axis_off()
+        return
+    rows = [
+        _TimeRow("base", base, range(base.size(base.time_dim)), _GREY),
+        _TimeRow("all steps", plan, range(plan.size(plan.time_dim)), "0.5"),
+    ]
+    for split in plan.splits:
+        rows.append(_TimeRow(split, plan, plan.split_steps(split), _SPLIT_COLOURS.get(split, "#cc79a7")))
+    for number, row in enumerate(rows):
+        axes.broken_barh(_bars(row.plan, row.steps), (number - 0.35, 0.7), color=row.colour)
+    axes.set_yticks(range(len(rows)), [row.label for row in rows])
+    axes.invert_yaxis()
+    # After a `concat`, the datastore may span more time than its base.
+    longest = max(base.axis(base.time_dim), plan.axis(plan.time_dim), key=lambda axis: np.ptp(axis.numbers))
+    marks = np.unique(np.linspace(0, len(longest.values) - 1, 5).astype(int))
+    axes.set_xticks(longest.numbers[marks], [longest.text(mark) for mark in marks.tolist()])
+
+
+def _bars(plan: Plan, steps: range) -> list[tuple[float, float]]:
+    """Return the start and the length, in ticks, of each stretch of `steps` that has no gap."""
+    ticks, step_length = plan.axis(str(plan.time_dim)).numbers, plan.time_step or 1
+    breaks = [gap + 1 - steps.start for gap in plan.gaps if gap in steps[:-1]]
+    return [
+        (ticks[stretch[0]] - step_length / 2, ticks[stretch[-1]] - ticks[stretch[0]] + step_length)
+        for stretch in np.split(np.array(steps, int), breaks)
+        if len(stretch)
+    ]

@@ -1,1 +1,0 @@
-"""`vmdp lam results`, which needs neither torch nor neural-lam."""
