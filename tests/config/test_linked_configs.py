@@ -9,7 +9,7 @@ from tests.support.data import an_input, gridded, mdp_config, mdp_like, save, st
 from tests.support.files import link, touch
 from virtual_mdp import VirtualMDPError, build, open_dataset
 from virtual_mdp._datastore.config_loading import load_config
-from virtual_mdp._direct.locations import find_one, input_locations, stated_paths
+from virtual_mdp._direct.sources.locations import find_one, input_locations, stated_paths
 
 BASE = {"base_dataset_path": "/base.zarr"}
 

@@ -8,7 +8,7 @@ import pytest
 from tests.support.data import write_yaml
 from tests.support.files import link, touch
 from virtual_mdp._datastore.config_loading import load_config
-from virtual_mdp._direct.locations import input_locations
+from virtual_mdp._direct.sources.locations import input_locations
 
 
 def matches(directory, path):

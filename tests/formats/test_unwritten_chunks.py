@@ -12,7 +12,7 @@ from virtual_mdp import VirtualMDPError, build
 from virtual_mdp._formats.netcdf.hdf5_chunks import HdfVariable
 from virtual_mdp._formats.registry import source_array
 from virtual_mdp._formats.source_format import ScannedArray
-from virtual_mdp._plan.stored_arrays import ArrayName, ChunkedArray
+from virtual_mdp._plan.chunking.stored_arrays import ArrayName, ChunkedArray
 from virtual_mdp._storage.files import LocalFile
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*first difference in time")]

@@ -12,7 +12,7 @@ from tests.support.grids import noisy
 from tests.support.statistics import assert_exact, built
 from tests.support.tools import watch_reads
 from virtual_mdp import VirtualMDPError, build, open_dataset
-from virtual_mdp._plan import radiation
+from virtual_mdp._plan.runs import radiation
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 

@@ -19,9 +19,9 @@ from virtual_mdp._evidence.outline import all_features, plan_outline
 from virtual_mdp._evidence.survey import Survey
 from virtual_mdp._operations.take import take
 from virtual_mdp._plan.features import Feature, IndexMap
-from virtual_mdp._plan.runs import Computation, FieldIds, StepLinks
+from virtual_mdp._plan.runs.run import Computation, FieldIds, StepLinks
+from virtual_mdp._plan.runs.stored_run import Stored
 from virtual_mdp._plan.statistic_origins import StatisticKey
-from virtual_mdp._plan.stored_run import Stored
 from virtual_mdp._reading.damage import Inspection
 from virtual_mdp._reading.reader import Reader
 from virtual_mdp._statistics.compute import compute

@@ -13,7 +13,7 @@ from tests.support.direct import direct
 from tests.support.samples import unpack
 from tests.support.tools import unwarned, vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, build, open_dataset
-from virtual_mdp._datastore import earlier_builds
+from virtual_mdp._datastore.version_0_1 import earlier_builds
 
 pytestmark = pytest.mark.slow
 

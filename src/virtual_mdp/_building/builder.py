@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 from .._core.tasks import Runner
-from .._datastore.build_directory import LEDGER, Build
+from .._datastore.builds.build_directory import LEDGER, Build
+from .._datastore.builds.manifest import BuildContent
+from .._datastore.builds.stored_features import flattened, open_stored, stored_source_names
 from .._datastore.datastore import Datastore
-from .._datastore.manifest import BuildContent
-from .._datastore.stored_features import flattened, open_stored, stored_source_names
 from .._evidence.guards import source_names
 from .._evidence.survey import Survey
 from .._plan.features import Feature

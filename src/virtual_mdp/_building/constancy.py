@@ -11,8 +11,8 @@ from .._core.errors import ConfigError
 from .._core.tasks import Runner
 from .._datastore.drafts import Draft
 from .._operations.placing import Geometry
+from .._plan.chunking.stated_constants import confirm_constants
 from .._plan.plan import Plan
-from .._plan.stated_constants import confirm_constants
 from .._reading.batches import batchings, narrowed
 from .._reading.reader import Reader
 from .._views.steps import categories, missing_chunks

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from .._core.errors import ConfigError
 from .._core.tasks import Runner
-from .._datastore.build_directory import LEDGER, STATISTICS
+from .._datastore.builds.build_directory import LEDGER, STATISTICS
+from .._datastore.builds.manifest import BaseEntries, BuildContent
+from .._datastore.builds.stored_features import with_stored
 from .._datastore.datastore import Datastore
 from .._datastore.drafts import Draft
-from .._datastore.manifest import BaseEntries, BuildContent
-from .._datastore.stored_features import with_stored
 from .._datastore.virtual_opening import open_virtual
 from .._datastore.write_protection import refuse_overlap
 from .._evidence.outline import all_features, files_outline

@@ -14,14 +14,14 @@ from .._core.digests import digest
 from .._core.errors import BuildNeededError, ConfigError, VirtualMDPError, listing, warn
 from .._core.process import looking_at
 from .._core.tasks import Runner
-from .._datastore.build_directory import DATASET, INDEX, LEDGER, Build, usable_build
+from .._datastore.builds.build_directory import DATASET, INDEX, LEDGER, Build, usable_build
+from .._datastore.builds.manifest import BuildContent, StoredEntry, Surroundings
+from .._datastore.builds.stored_features import with_stored
+from .._datastore.builds.unwritten_values import series_to_mask
 from .._datastore.datastore import Datastore
 from .._datastore.direct_opening import code_of, expanded_paths, made_from, open_direct
-from .._datastore.earlier_builds import FOUND_RIGHT, is_in_doubt, keep_earlier_points
 from .._datastore.interiors import files_by_input, interior_config, interior_plan
-from .._datastore.manifest import BuildContent, StoredEntry, Surroundings
-from .._datastore.stored_features import with_stored
-from .._datastore.unwritten_values import series_to_mask
+from .._datastore.version_0_1.earlier_builds import FOUND_RIGHT, is_in_doubt, keep_earlier_points
 from .._datastore.views import all_columns
 from .._datastore.write_protection import refuse_overlap_with
 from .._direct.assemble import adopted_points, assemble, file_list
@@ -29,8 +29,8 @@ from .._direct.cropping import crop
 from .._direct.parsed_config import parse, refuse_idle_keys
 from .._direct.range_selection import input_ranges
 from .._direct.run_index import read_runs, write_runs
-from .._direct.scanning import Scanner, renewed_testimony
-from .._direct.source_files import FoundFile
+from .._direct.sources.scanning import Scanner, renewed_testimony
+from .._direct.sources.source_files import FoundFile
 from .._evidence.outline import all_features
 from .._evidence.survey import Survey
 from .._formats.bases.mdp_dataset import open_mdp_dataset

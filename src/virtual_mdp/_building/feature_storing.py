@@ -15,9 +15,9 @@ import numpy as np
 from .._core.arrays import Array
 from .._core.digests import digest, digest_number, mix
 from .._core.errors import VirtualMDPError
-from .._datastore.build_directory import Build
-from .._datastore.manifest import StoredEntry
-from .._datastore.stored_features import (
+from .._datastore.builds.build_directory import Build
+from .._datastore.builds.manifest import StoredEntry
+from .._datastore.builds.stored_features import (
     StoredFeatures,
     columns_to_store,
     flattened,

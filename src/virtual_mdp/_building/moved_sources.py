@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.digests import digest
 from .._core.errors import VirtualMDPError
-from .._datastore.build_directory import DATASET, INDEX, LEDGER, Build
+from .._datastore.builds.build_directory import DATASET, INDEX, LEDGER, Build
 from .._evidence.outline import all_features, plan_outline
 from .._evidence.survey import Survey
 from .._formats.bases.mdp_dataset import open_mdp_dataset

@@ -18,8 +18,16 @@ from pathlib import Path
 
 from .._core.errors import ConfigError, VirtualMDPError, listing
 from .._core.text import command_text
-from .._datastore.build_directory import FORMAT_VERSION, INDEX, LEDGER, MANIFEST, POINTER, Build, usable_build
-from .._datastore.manifest import BuildContent, Manifest
+from .._datastore.builds.build_directory import (
+    FORMAT_VERSION,
+    INDEX,
+    LEDGER,
+    MANIFEST,
+    POINTER,
+    Build,
+    usable_build,
+)
+from .._datastore.builds.manifest import BuildContent, Manifest
 from .._storage.disk.atomic import locked, remove, unique_name, write_file, writing_to
 from .._storage.disk.build_files import retired_path
 from .._storage.disk.claims import Claim, claim, is_live

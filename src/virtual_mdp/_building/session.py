@@ -12,13 +12,13 @@ from .._core.errors import BuildNeededError, ConfigError, DataError, VirtualMDPE
 from .._core.tasks import Runner, open_runner
 from .._datastore import views
 from .._datastore.base_links import Chain, Walk
-from .._datastore.build_directory import usable_build
+from .._datastore.builds.build_directory import usable_build
+from .._datastore.builds.geometry_files import GeometryFiles
 from .._datastore.config_loading import Config, load_config, reference_to
 from .._datastore.copies import existing_copy
 from .._datastore.datastore import Datastore, uses_statistics_of
 from .._datastore.direct_opening import open_direct
 from .._datastore.drafts import Draft
-from .._datastore.geometry_files import GeometryFiles
 from .._datastore.resolve import OpeningWalk, open_datastore
 from .._datastore.write_protection import refuse_overlap
 from .._evidence.outline import all_features

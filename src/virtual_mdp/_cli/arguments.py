@@ -197,7 +197,7 @@ def _build(config: object, scheduler: str | None, force: bool) -> None:
     from .._commands.reports.copy_notes import replaced_copy_lines
     from .._commands.reports.info import cost_rows, describe
     from .._commands.reports.statistics_notes import absence_lines, convention_lines
-    from .._datastore.geometry_files import saved_geometry
+    from .._datastore.builds.geometry_files import saved_geometry
 
     datastore, was_built = build(config, scheduler, force)
     datastore.warn()

@@ -15,7 +15,7 @@ from .._core.errors import BuildNeededError, ChangedError, ConfigError, MissingB
 from .._core.text import command_text
 from .._storage import suffixes
 from .._views.virtual_config import VirtualConfig
-from .build_directory import current_build
+from .builds.build_directory import current_build
 from .config_loading import Config, load_config
 from .copies import existing_copy
 from .copy_fit import refuse_unfitting_copy

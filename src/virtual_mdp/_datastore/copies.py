@@ -14,11 +14,11 @@ from .._config.yaml_text import parse_yaml
 from .._config.yaml_values import plain
 from .._core.digests import digest
 from .._core.errors import DataError, VirtualMDPError
-from .._direct.locations import stated_paths
 from .._direct.parsed_config import parse
+from .._direct.sources.locations import stated_paths
 from .._formats.bases.mdp_dataset import NotMdpDatasetError
 from .._formats.registry import open_base
-from .build_directory import POINTER, usable_build
+from .builds.build_directory import POINTER, usable_build
 
 
 def existing_copy(config: MdpConfig) -> Path | None:

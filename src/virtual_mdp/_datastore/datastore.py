@@ -24,9 +24,9 @@ from .._statistics.inheritance import absences
 from .._statistics.suitability import caveats, mixed_conventions, recompute_key
 from .._views.step import top_key
 from .._views.virtual_config import VirtualConfig
-from .build_directory import Build
+from .builds.build_directory import Build
+from .builds.manifest import LineageEntry
 from .config_loading import Config
-from .manifest import LineageEntry
 
 DatastoreKind: TypeAlias = Literal["dataset", "view", "derived", "direct"]
 

@@ -8,7 +8,7 @@ from .._core.digests import digest
 from .._core.errors import DataError, StaleBuildError
 from .._core.function_lookup import code_digest, running_code
 from .._direct.run_index import read_runs
-from .._direct.scanning import Scanner
+from .._direct.sources.scanning import Scanner
 from .._evidence.guards import guard_plan
 from .._formats.bases.mdp_dataset import open_mdp_dataset
 from .._plan.kinds.records import with_recorded_kinds
@@ -16,13 +16,13 @@ from .._plan.plan import Plan
 from .._storage.stores.store import DirectoryStore
 from .._storage.urls import real_place, redact
 from .._views.steps.stated_kinds import with_all_kinds
-from .build_directory import DATASET, INDEX, Build, damaged, fresh_build, stale
+from .builds.build_directory import DATASET, INDEX, Build, damaged, fresh_build, stale
+from .builds.manifest import MadeFrom
+from .builds.stored_features import open_stored, with_stored
 from .copies import copy_beside
 from .datastore import Datastore
-from .earlier_builds import checked_plan
-from .lost_chunks import refuse_if_built_from_lost_chunks
-from .manifest import MadeFrom
-from .stored_features import open_stored, with_stored
+from .version_0_1.earlier_builds import checked_plan
+from .version_0_1.lost_chunks import refuse_if_built_from_lost_chunks
 
 
 def _functions(config: MdpConfig) -> list[str]:

@@ -16,8 +16,8 @@ from .._storage.urls import without_secrets
 from .._views.step import top_key
 from .._views.steps import derived_features
 from .._views.virtual_config import VirtualConfig
+from .builds.manifest import LineageEntry, MadeFrom
 from .datastore import Datastore, DatastoreKind
-from .manifest import LineageEntry, MadeFrom
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from .._config.mdp_config import MdpConfig, entries
 from .._core.errors import ConfigError, in_file
 from .._direct.assemble import assemble
 from .._direct.cropping import crop
-from .._direct.locations import find_one
 from .._direct.parsed_config import parse
-from .._direct.scanning import Scanner
-from .._direct.source_files import FoundFile, find_files
+from .._direct.sources.locations import find_one
+from .._direct.sources.scanning import Scanner
+from .._direct.sources.source_files import FoundFile, find_files
 from .._formats.registry import open_base
 from .._plan.plan import Plan
 from .config_loading import load_config

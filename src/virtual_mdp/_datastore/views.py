@@ -14,9 +14,9 @@ from .._statistics.wanted import check_requests
 from .._views.steps import splitting, statistics_source
 from .._views.table import apply_steps
 from .._views.virtual_config import VirtualConfig
+from .builds.geometry_files import GeometryFiles
 from .datastore import Datastore
 from .drafts import Draft
-from .geometry_files import GeometryFiles
 
 _USUAL_OPS = ("mean", "std", "diff_mean", "diff_std")
 

@@ -15,12 +15,12 @@ from .._plan.plan import Plan
 from .._plan.statistic_origins import statistics_in
 from .._statistics.compute import with_statistics, with_withheld
 from .._views.steps import categories
-from .build_directory import STATISTICS, Build, damaged, fresh_build, stale
+from .builds.build_directory import STATISTICS, Build, damaged, fresh_build, stale
+from .builds.stored_features import open_stored, with_stored
 from .datastore import Datastore
 from .drafts import Draft
-from .earlier_views import refuse_known_faults, why_outlines_differ
-from .lost_chunks import refuse_if_built_from_lost_chunks
-from .stored_features import open_stored, with_stored
+from .version_0_1.earlier_views import refuse_known_faults, why_outlines_differ
+from .version_0_1.lost_chunks import refuse_if_built_from_lost_chunks
 
 
 def open_virtual(draft: Draft, only_grid: bool = False) -> Datastore:

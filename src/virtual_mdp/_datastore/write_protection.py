@@ -7,13 +7,13 @@ from .._config.lam_entries import split_address
 from .._config.mdp_config import MdpConfig
 from .._core.errors import ConfigError
 from .._direct.assemble import file_list
-from .._direct.locations import stated_paths
+from .._direct.sources.locations import stated_paths
 from .._formats.file_series import FileList
 from .._storage.safety.lookalikes import datasets_touched_by, may_be_the_same
 from .._storage.safety.path_overlap import first_overlap
 from .._storage.safety.places import local_path
 from .._storage.urls import redact
-from .build_directory import INDEX
+from .builds.build_directory import INDEX
 from .datastore import Datastore
 
 _REMEDY = "A base or source is never written to. Choose another place."

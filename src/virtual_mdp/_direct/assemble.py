@@ -12,14 +12,14 @@ from .._plan.plan import Plan
 from .._storage.urls import redact
 from .input_variables import InputVariables, ScannedInput
 from .inputs import InputBuilder, SharedParts, VariableFeatures
-from .likeness import check_one_projection
-from .locations import find_one
 from .merge import merge
 from .parsed_config import ParsedConfig, scan_request, time_dim_of
-from .points import POINTS_REQUEST, points_in
 from .range_selection import ranges_for_the_inputs
-from .scanning import Scanner
-from .source_files import FoundFile, found_file, stated_urls
+from .series.likeness import check_one_projection
+from .sources.locations import find_one
+from .sources.points_file import POINTS_REQUEST, points_in
+from .sources.scanning import Scanner
+from .sources.source_files import FoundFile, found_file, stated_urls
 from .unmapped_dims import differ_in_unmapped_dims, warn_of_unmapped_dims
 
 

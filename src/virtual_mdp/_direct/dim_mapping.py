@@ -21,9 +21,9 @@ from .._core.type_aliases import JsonObject
 from .._core.warning_filters import quiet_libraries
 from .._formats.cf.decoding import as_text
 from .input_variables import InputVariables
-from .lining_up import POSITION
 from .parsed_config import ParsedOutput
 from .range_selection import OUTPUT_RANGES, select_ranges
+from .series.lining_up import POSITION
 
 _LONGEST_REASON = 400
 # It begins what is added to a `name_format` for mdp, and cut from the names again.

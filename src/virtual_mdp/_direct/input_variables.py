@@ -16,10 +16,10 @@ from .._formats.scan import FRAME, PRESENT, Scan, ScanRequest
 from .._operations.adoption import Points, with_points
 from .._plan.features import GRID, LEAD
 from .._plan.geography import find_lat_lon
-from .lining_up import LinedUp, Rules, line_up
 from .parsed_config import ParsedInput, ParsedOutput, mapped_dims
-from .parts import Part, part_of
 from .range_selection import InputSelection, Levels, input_ranges, renamed_ranges
+from .series.lining_up import LinedUp, Rules, line_up
+from .series.parts import Part, part_of
 
 
 @dataclass(frozen=True)

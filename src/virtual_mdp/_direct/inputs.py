@@ -13,16 +13,16 @@ from .._core.errors import ConfigError
 from .._core.function_lookup import running_code
 from .._core.type_aliases import JsonObject
 from .._operations.label_arrays import nearly_same
-from .._plan.computed_run import Computed
 from .._plan.features import LEAD, Feature, IndexMap, feature_attrs, ordered_dims
 from .._plan.kinds.kind import Kind
-from .._plan.stored_run import Stored
+from .._plan.runs.computed_run import Computed
+from .._plan.runs.stored_run import Stored
 from .._reading.probing import probe
 from .dim_mapping import DimMapper, Mapped
 from .input_variables import InputVariables
-from .lining_up import POSITION, LinedUp
 from .parsed_config import ParsedDerivedVariable, ParsedOutput, operands
-from .variable_kinds import kind_of_variable
+from .series.lining_up import POSITION, LinedUp
+from .series.variable_kinds import kind_of_variable
 
 # Marks a coordinate that is an argument of a derived variable, while it goes through the mapping.
 _OPERAND = "_operand_"

@@ -11,12 +11,12 @@ import xarray as xr
 from .._core.arrays import Indices, compact
 from .._core.checksums import values_checksum
 from .._core.digests import digest, digest_number
-from .._plan.addressing import Placement
+from .._plan.chunking.addressing import Placement
+from .._plan.chunking.stored_arrays import ChunkedArray
 from .._plan.features import GRID, Feature, IndexMap
 from .._plan.plan import Plan
-from .._plan.stored_arrays import ChunkedArray
-from .._plan.stored_run import Stored, stored_runs
-from .._plan.weights import Weights
+from .._plan.runs.stored_run import Stored, stored_runs
+from .._plan.runs.weights import Weights
 
 
 def all_features(plan: Plan) -> list[Feature]:

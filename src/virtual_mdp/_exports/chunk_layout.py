@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._codecs.descriptions import format_2_encoding, format_3_codecs
-from .._plan.stored_arrays import ChunkedArray
+from .._plan.chunking.stored_arrays import ChunkedArray
 from .._storage.blobs import Blob
 from .._writing.layout import Layout
 

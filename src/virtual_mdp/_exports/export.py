@@ -15,9 +15,9 @@ from .._datastore.graph_roots import as_trained_on, graph_root
 from .._datastore.resolve import open_datastore
 from .._datastore.write_protection import refuse_overlap, refuse_overlaps
 from .._evidence.outline import all_features
+from .._plan.chunking.stated_constants import confirm_constants
 from .._plan.notes import Notes
 from .._plan.plan import Plan
-from .._plan.stated_constants import confirm_constants
 from .._reading.damage import Inspection
 from .._reading.reader import Reader
 from .._storage.disk.atomic import disk_bytes, writing_to

@@ -18,7 +18,7 @@ from .._core.arrays import Array
 from .._core.process import PerProcess
 from .._core.text import command_text
 from .._core.type_aliases import JsonObject, StorageOptions
-from .._plan.stored_arrays import ArrayName, ChunkedArray, Locator, Source
+from .._plan.chunking.stored_arrays import ArrayName, ChunkedArray, Locator, Source
 from .._storage.blobs import Blob
 from .._storage.disk.build_files import read_build_file
 from .._storage.disk.npz import write_npz

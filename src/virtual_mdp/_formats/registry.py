@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .._core.errors import ChangedError, DataError, VirtualMDPError
 from .._core.type_aliases import JsonObject, StorageOptions
-from .._plan.stored_arrays import ArrayName, ChunkedArray
+from .._plan.chunking.stored_arrays import ArrayName, ChunkedArray
 from .._storage.containers import TAR, container_of
 from .._storage.files import AbsentError, File, RefusedError
 from .._storage.remote.remote_files import open_file

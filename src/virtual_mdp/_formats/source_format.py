@@ -14,7 +14,7 @@ from typing import NamedTuple
 from .._codecs.packing import Packing
 from .._core.arrays import Array
 from .._core.type_aliases import JsonObject
-from .._plan.stored_arrays import ArrayName, ChunkedArray, Locator
+from .._plan.chunking.stored_arrays import ArrayName, ChunkedArray, Locator
 from .._storage.blobs import Blob
 from .._storage.files import AbsentError, File
 from .._storage.pins import Pin

@@ -9,14 +9,14 @@ import xarray as xr
 
 from .._core.arrays import Array
 from .._core.units import full_turn_in
-from .._plan.cutting import Cutter
 from .._plan.features import GRID, Category, Feature
 from .._plan.kinds.blends import Blend, HeaviestCode, UnitVectors
 from .._plan.kinds.settling import settled
 from .._plan.plan import Plan
+from .._plan.runs.cutting import Cutter
+from .._plan.runs.weighted_run import weighted_feature
+from .._plan.runs.weights import Weights
 from .._plan.statistic_origins import Caveat, Origin
-from .._plan.weighted_run import weighted_feature
-from .._plan.weights import Weights
 from .asking import refuse_undecided
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from .._core.arrays import Indices, as_indexer, compact
-from .._plan.cutting import Cutter
 from .._plan.plan import Plan
+from .._plan.runs.cutting import Cutter
 
 
 def take(plan: Plan, dim: str, indices: Indices) -> Plan:

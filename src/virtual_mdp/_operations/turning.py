@@ -10,14 +10,14 @@ from .._core.arrays import Array
 from .._core.errors import ConfigError, listing
 from .._core.units import same_units
 from .._geometry.lattice import turn_of_rows
-from .._plan.cutting import Cutter
 from .._plan.features import GRID, Category, Feature
 from .._plan.kinds.kind import NO_PARTNER, Component, Frame
 from .._plan.kinds.settling import settled
 from .._plan.plan import Plan
+from .._plan.runs.cutting import Cutter
+from .._plan.runs.weighted_run import weighted_feature
+from .._plan.runs.weights import Weights
 from .._plan.statistic_origins import Caveat
-from .._plan.weighted_run import weighted_feature
-from .._plan.weights import Weights
 from .asking import asking, questions_of_frames
 from .placing import Geometry, lattice_answer, places_of
 from .reshaping import float_dtype, with_caveat

@@ -8,12 +8,12 @@ import numpy as np
 from .._core import limits, times
 from .._core.arrays import Array, compact
 from .._core.errors import ConfigError, listing
-from .._plan.cutting import Cutter, Repeater
 from .._plan.features import Category, Feature
 from .._plan.kinds.blends import Blend
 from .._plan.plan import Plan
-from .._plan.weighted_run import weighted_feature
-from .._plan.weights import Reduction, Weights
+from .._plan.runs.cutting import Cutter, Repeater
+from .._plan.runs.weighted_run import weighted_feature
+from .._plan.runs.weights import Reduction, Weights
 from .selectors import Window, WindowOp
 from .take import take, take_times
 from .time_axis import TimeAxis, ticks_of

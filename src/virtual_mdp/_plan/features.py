@@ -10,11 +10,11 @@ import xarray as xr
 
 from .._core.arrays import Array, Indices
 from .kinds.kind import Kind
-from .runs import Run
+from .runs.run import Run
 from .statistic_origins import Origin, StatisticKey
 
 if TYPE_CHECKING:
-    from .stored_run import Stored
+    from .runs.stored_run import Stored
 
 GRID, LEAD = "grid_index", "elapsed_forecast_duration"
 _LEADING = ("time", "analysis_time", LEAD)

@@ -26,7 +26,7 @@ from .._core.digests import digest
 from .axis import Axis
 from .features import GRID, LEAD, Category, Feature
 from .grid import Grid
-from .runs import Run
+from .runs.run import Run
 from .statistic_origins import Caveat, Origin, Period, StatisticKey, StatisticsRequest
 
 

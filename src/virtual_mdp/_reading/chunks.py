@@ -9,8 +9,8 @@ from .._codecs.codec import Fetched
 from .._core.checksums import text_checksum, values_checksum
 from .._core.errors import ChangedError
 from .._core.text import command_text
+from .._plan.chunking.stored_arrays import ChunkedArray
 from .._plan.ledger import Entry, Guard
-from .._plan.stored_arrays import ChunkedArray
 from .._storage.blobs import Blob
 from .._storage.files import AbsentError, Span
 from .._storage.stamps import Seal, Stamp

@@ -11,11 +11,11 @@ from .._core import settings
 from .._core.arrays import as_array
 from .._core.errors import DataError
 from .._core.process import looking_at, thread_pool
-from .._plan.absent_chunks import absence_is_fill, explained
+from .._plan.chunking.absent_chunks import absence_is_fill, explained
+from .._plan.chunking.stated_constants import StatedConstant, confirm_constants
+from .._plan.chunking.stored_arrays import Source
 from .._plan.features import Feature
 from .._plan.ledger import Guard
-from .._plan.stated_constants import StatedConstant, confirm_constants
-from .._plan.stored_arrays import Source
 from .._storage.files import AbsentError, LocalFile
 from .._storage.pins import GoneError, Pin
 from .chunks import Chunk, Look

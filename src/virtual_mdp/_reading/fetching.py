@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from .._codecs.codec import Fetched
 from .._core.errors import ChangedError, DataError, listing
-from .._plan.absent_chunks import absence_is_fill, explained
+from .._plan.chunking.absent_chunks import absence_is_fill, explained
 from .._storage.pins import GoneError
 from .chunks import Chunk, Sighting
 from .requests import Job, ReadRequest

@@ -6,10 +6,10 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.digests import mix
-from .._plan.absent_chunks import absence_is_fill
-from .._plan.runs import FieldIds
-from .._plan.stored_arrays import ChunkedArray
-from .._plan.stored_run import Stored
+from .._plan.chunking.absent_chunks import absence_is_fill
+from .._plan.chunking.stored_arrays import ChunkedArray
+from .._plan.runs.run import FieldIds
+from .._plan.runs.stored_run import Stored
 from .chunks import ABSENT, Chunk
 from .footprints import Footprint, Footprints, LeadingDims, Member, UsedRun, distinct
 

@@ -3,8 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from .._plan.computed_run import Computed
 from .._plan.features import Feature
+from .._plan.runs.computed_run import Computed
 
 
 def probe(run: Computed) -> xr.Variable:

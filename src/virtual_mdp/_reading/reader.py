@@ -16,9 +16,9 @@ from .._core.arrays import Array, Indices, compact
 from .._core.errors import ChangedError, DataError, listing
 from .._core.process import NETWORK_THREADS, network_pool, share_out
 from .._plan.axis import Axis
+from .._plan.chunking.stated_constants import confirm_constants
 from .._plan.features import Feature
 from .._plan.plan import Plan
-from .._plan.stated_constants import confirm_constants
 from .._storage.files import AbsentError
 from .chunks import Sighting
 from .fetching import check_origins, fetch

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._core.arrays import Array, Indices, compose
+from .._plan.chunking.stored_arrays import ChunkedArray
 from .._plan.features import Feature
 from .._plan.ledger import Guard
-from .._plan.runs import Computation, Selection
-from .._plan.stored_arrays import ChunkedArray
+from .._plan.runs.run import Computation, Selection
 from .._storage.files import Span
 from .tiles import Tile
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._codecs.codec import Fetched
 from .._core.arrays import Array, as_indexer, compact
-from .._plan.stored_arrays import ChunkedArray
+from .._plan.chunking.stored_arrays import ChunkedArray
 from .requests import Evaluation, Job, Outputs, Write
 
 # Features are neighbours in the output but far apart in a chunk. Interleaving some thousand points

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.arrays import Array, Indices, as_indexer, compact
-from .._plan.addressing import AxisMaps, addresses
-from .._plan.stored_arrays import ChunkedArray
+from .._plan.chunking.addressing import AxisMaps, addresses
+from .._plan.chunking.stored_arrays import ChunkedArray
 
 
 class Rectangle(NamedTuple):

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..._core.errors import ConfigError, DataError, listing
 from ..._core.text import command_text
 from ..._datastore.write_protection import refuse_overlap_with
-from ..._direct.scanning import Scanner
+from ..._direct.sources.scanning import Scanner
 from ..._storage.disk.atomic import refuse_existing, write_new_text
 from ..._storage.urls import redact
 from .config_text import config_text, left_out_lines, notes_on

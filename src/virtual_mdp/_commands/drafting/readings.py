@@ -15,12 +15,12 @@ import xarray as xr
 from ..._core import times
 from ..._core.arrays import Array
 from ..._core.errors import ConfigError, listing
-from ..._direct.likeness import is_of_no_level
-from ..._direct.lining_up import LinedUp, Rules, line_up
-from ..._direct.parts import part_of
 from ..._direct.range_selection import InputSelection
-from ..._direct.tiling import DuplicateRule
-from ..._direct.variable_kinds import kind_of_variable
+from ..._direct.series.likeness import is_of_no_level
+from ..._direct.series.lining_up import LinedUp, Rules, line_up
+from ..._direct.series.parts import part_of
+from ..._direct.series.tiling import DuplicateRule
+from ..._direct.series.variable_kinds import kind_of_variable
 from ..._formats.cf.forecast_names import VALID_TIME, is_lead, is_member, is_run
 from ..._formats.scan import PRESENT
 from ..._plan.axis import Axis

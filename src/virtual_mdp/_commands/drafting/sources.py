@@ -15,10 +15,10 @@ from ..._config.yaml_text import read_yaml
 from ..._core.errors import ConfigError, DataError, VirtualMDPError
 from ..._core.tasks import open_runner
 from ..._core.type_aliases import JsonObject
-from ..._direct.globbing import LocalPaths
-from ..._direct.locations import expand, has_wildcards
-from ..._direct.scanning import Scanner
-from ..._direct.source_files import FoundFile, found_file
+from ..._direct.sources.globbing import LocalPaths
+from ..._direct.sources.locations import expand, has_wildcards
+from ..._direct.sources.scanning import Scanner
+from ..._direct.sources.source_files import FoundFile, found_file
 from ..._formats.registry import identify, scan_source
 from ..._formats.scan import FRAME, Scan, ScanRequest
 from ..._storage import suffixes

@@ -13,11 +13,11 @@ from ..._core.errors import DataError, VirtualMDPWarning
 from ..._datastore.interiors import files_by_input
 from ..._direct.assemble import assemble
 from ..._direct.parsed_config import parse
-from ..._direct.scanning import Scanner
+from ..._direct.sources.scanning import Scanner
 from ..._evidence.outline import all_features
 from ..._formats.file_series import FileSeries
 from ..._plan.features import GRID, Feature
-from ..._plan.stored_run import Stored
+from ..._plan.runs.stored_run import Stored
 from ..._reading.damage import Inspection
 from ..._reading.reader import Reader
 

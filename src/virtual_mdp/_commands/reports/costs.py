@@ -7,8 +7,8 @@ import numpy as np
 
 from ..._core.arrays import Array
 from ..._core.errors import DataError
+from ..._datastore.builds.geometry_files import saved_geometry
 from ..._datastore.datastore import Datastore
-from ..._datastore.geometry_files import saved_geometry
 from ..._plan.features import Category
 from ..._plan.plan import Plan
 from ..._reading.reader import Reader

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..._config import paths
 from ..._core.errors import ConfigError, VirtualMDPError, warn
 from ..._core.text import table_text
-from ..._datastore.build_directory import POINTER
+from ..._datastore.builds.build_directory import POINTER
 from ..._storage import suffixes
 from ..._storage.safety.path_overlap import leads_downwards, touching
 from ..._storage.safety.places import local_path

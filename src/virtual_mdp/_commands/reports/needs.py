@@ -12,10 +12,10 @@ from ..._config.schema import BaseKeys
 from ..._config.yaml_text import read_yaml
 from ..._config.yaml_values import YamlMapping, text_of
 from ..._core.errors import in_file
-from ..._datastore.build_directory import POINTER, current_build
+from ..._datastore.builds.build_directory import POINTER, current_build
 from ..._datastore.copies import existing_copy
-from ..._direct.globbing import LocalPaths
-from ..._direct.locations import expand, stated_paths
+from ..._direct.sources.globbing import LocalPaths
+from ..._direct.sources.locations import expand, stated_paths
 from ..._plan.notes import Notes
 from ..._storage import suffixes
 from ..._storage.safety.places import local_path

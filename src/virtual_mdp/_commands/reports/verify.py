@@ -11,11 +11,11 @@ from ..._core.errors import DataError, MissingBaseError, StaleBuildError, listin
 from ..._core.progress import progress_bar
 from ..._core.text import command_text
 from ..._datastore.datastore import Datastore
-from ..._datastore.earlier_builds import check_all_values
 from ..._datastore.resolve import open_datastore
+from ..._datastore.version_0_1.earlier_builds import check_all_values
 from ..._evidence.outline import all_features
 from ..._plan.plan import Plan
-from ..._plan.stored_run import stored_runs
+from ..._plan.runs.stored_run import stored_runs
 from ..._reading.damage import Damage, Depth, Inspection
 from ..._reading.reader import Reader
 from .statistics_notes import absence_lines

@@ -6,8 +6,8 @@ anemoi looks only at its statistics period, which leaves out the last years, or 
 import numpy as np
 
 from ..._core.arrays import Array
-from ..._plan.stated_constants import StatedConstants
-from ..._plan.stored_arrays import ChunkedArray
+from ..._plan.chunking.stated_constants import StatedConstants
+from ..._plan.chunking.stored_arrays import ChunkedArray
 from .anemoi_metadata import AnemoiMetadata
 
 # What opening may cost, as dates and as decoded bytes of each variable.

@@ -9,7 +9,7 @@ import numpy as np
 from ..._core import times
 from ..._core.digests import digest
 from ..._core.type_aliases import JsonObject
-from ..._plan.stored_arrays import ArrayName, ChunkedArray
+from ..._plan.chunking.stored_arrays import ArrayName, ChunkedArray
 from ..._storage.files import AbsentError, RefusedError
 from ..._storage.pins import Pin
 from ..._storage.stores.store import DirectoryStore, Store

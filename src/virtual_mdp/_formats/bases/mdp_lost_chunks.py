@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from ..._plan.absent_chunks import is_likely
+from ..._plan.chunking.absent_chunks import is_likely
+from ..._plan.chunking.stored_arrays import ChunkedArray, Expectation
 from ..._plan.features import GRID
 from ..._plan.plan import Plan
 from ..._plan.statistic_origins import StatisticKey
-from ..._plan.stored_arrays import ChunkedArray, Expectation
 from ..zarr.small_chunks import lost_chunk_error, statistic_may_be_fill
 from ..zarr.zarr_group import ZarrGroup
 

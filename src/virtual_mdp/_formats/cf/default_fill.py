@@ -21,7 +21,7 @@ from ..._core.errors import DataError, StaleBuildError
 from ..._core.library_internals import index_by_axis, lazily_indexed
 from ..._core.text import command_text
 from ..._core.type_aliases import JsonObject
-from ..._plan.stored_arrays import ChunkedArray
+from ..._plan.chunking.stored_arrays import ChunkedArray
 from ..scan import ScannedVariable, ScanRequest
 from .decoding import packing_of
 from .valid_range import with_valid_range

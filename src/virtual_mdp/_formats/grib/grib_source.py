@@ -22,7 +22,7 @@ from ..._core.errors import listing, require
 from ..._core.process import process_lock
 from ..._core.text import jsonable
 from ..._core.type_aliases import JsonObject
-from ..._plan.stored_arrays import ChunkedArray
+from ..._plan.chunking.stored_arrays import ChunkedArray
 from ..._storage import suffixes
 from ..._storage.blobs import open_stream
 from ..._storage.files import File, LocalFile

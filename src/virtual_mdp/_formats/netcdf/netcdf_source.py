@@ -9,7 +9,7 @@ import numpy as np
 from ..._codecs.hdf5 import ChunkPart, codec_for_filters
 from ..._core.digests import digest_number
 from ..._core.errors import DataError
-from ..._plan.stored_arrays import ChunkedArray, Locator
+from ..._plan.chunking.stored_arrays import ChunkedArray, Locator
 from ..._storage import suffixes
 from ..._storage.blobs import Blob
 from ..._storage.files import AbsentError, File

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ..._core.errors import DataError
-from ..._plan.absent_chunks import is_likely_among
+from ..._plan.chunking.absent_chunks import is_likely_among
 from ..._plan.statistic_origins import StatisticKey
 
 _SAMPLED_STEPS = 8

@@ -15,7 +15,7 @@ from ..._core.errors import DataError
 from ..._core.library_internals import dtype_and_fill_value
 from ..._core.type_aliases import Json, JsonObject
 from ..._core.warning_filters import quiet_libraries
-from ..._plan.stored_arrays import ArrayName, ChunkedArray, Locator
+from ..._plan.chunking.stored_arrays import ArrayName, ChunkedArray, Locator
 from ..._storage.blobs import Blob
 from ..._storage.pins import Pin
 from ..._storage.stores.store import DirectoryStore, Store

@@ -14,7 +14,7 @@ from ..._core.digests import digest
 from ..._core.errors import DataError, VirtualMDPError
 from ..._core.type_aliases import JsonObject
 from ..._core.warning_filters import quiet_libraries
-from ..._plan.stored_arrays import ArrayName, ChunkedArray
+from ..._plan.chunking.stored_arrays import ArrayName, ChunkedArray
 from ..._storage.pins import Pin
 from ..._storage.stores.store import DirectoryStore, Store
 from ..._storage.stores.zarr_keys import chunk_shape

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._core.arrays import Array
 from ..._core.errors import DataError
-from ..._plan.stored_arrays import Locator
+from ..._plan.chunking.stored_arrays import Locator
 from ..._storage.blobs import Blob, TableCache
 from ..._storage.disk.atomic import unique_name
 from ..._storage.files import AbsentError, MemoryFile

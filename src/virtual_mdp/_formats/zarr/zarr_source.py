@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ..._core.errors import DataError
 from ..._core.type_aliases import JsonObject
-from ..._plan.stored_arrays import ChunkedArray, Locator
+from ..._plan.chunking.stored_arrays import ChunkedArray, Locator
 from ..._storage import suffixes
 from ..._storage.blobs import Blob
 from ..._storage.pins import Pin

@@ -8,9 +8,9 @@ import xarray as xr
 
 from ..._core import times
 from ..._core.function_lookup import MDP_FUNCTIONS
-from ..computed_run import Computed
 from ..features import GRID, Feature
 from ..plan import Plan
+from ..runs.computed_run import Computed
 from .kind import Coordinate, Formula, Kind
 
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from ..._core import times
 from ..._core.units import measures_the_same_as
-from ..computed_run import Computed
 from ..features import Feature
 from ..plan import Plan
-from ..runs import Run
-from ..stored_run import Stored
+from ..runs.computed_run import Computed
+from ..runs.run import Run
+from ..runs.stored_run import Stored
 from . import recognition
 from .formulas import clock_kind
 from .kind import AMOUNTS, NO_PARTNER, Kind

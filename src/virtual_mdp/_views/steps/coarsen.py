@@ -18,8 +18,8 @@ from ..._plan.geography import is_in_radians
 from ..._plan.grid import Grid
 from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan
+from ..._plan.runs.weights import Weights
 from ..._plan.statistic_origins import Caveat
-from ..._plan.weights import Weights
 from ..label_parsing import whole_number
 from ..lazy_values import with_grid_loaded
 from ..step import Context, Step

@@ -3,7 +3,7 @@
 from ..._config.schema import (
     Text,
 )
-from ..._direct.points import read_points
+from ..._direct.sources.points_file import read_points
 from ..._operations.adoption import adopt
 from ..._plan.plan import Plan
 from ..._storage.urls import is_url

@@ -24,14 +24,14 @@ from ..._operations.placing import Geometry, places_of
 from ..._operations.reshaping import reshaped, with_new_dim
 from ..._operations.take import take, take_features
 from ..._operations.turning import turn_vectors
-from ..._plan.cutting import Cutter
 from ..._plan.features import GRID, Category
 from ..._plan.geography import ATTRIBUTES, DIRECTIONS
 from ..._plan.grid import IS_OUTER
 from ..._plan.plan import Plan
+from ..._plan.runs.cutting import Cutter
+from ..._plan.runs.weighted_run import weighted_feature
+from ..._plan.runs.weights import Weights
 from ..._plan.statistic_origins import Caveat
-from ..._plan.weighted_run import weighted_feature
-from ..._plan.weights import Weights
 from ..lazy_values import with_grid_loaded
 from ..step import Context, NamesDatastores, Step
 from . import stated_kinds

@@ -29,16 +29,16 @@ from ..._operations.reshaping import (
 )
 from ..._operations.take import clip_splits
 from ..._operations.time_axis import TimeAxis, with_leads_as_durations
-from ..._plan.cutting import Cutter
 from ..._plan.features import Category, Feature
 from ..._plan.kinds.blends import Blend, ShorterWay, WithoutReset
 from ..._plan.kinds.kind import CHOICES
 from ..._plan.kinds.periods import resets_text
 from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan
+from ..._plan.runs.cutting import Cutter
+from ..._plan.runs.weighted_run import weighted_feature
+from ..._plan.runs.weights import Weights
 from ..._plan.statistic_origins import SPLIT_TOTALS
-from ..._plan.weighted_run import weighted_feature
-from ..._plan.weights import Weights
 from ..label_parsing import parse_length
 from ..step import Context, Step
 from .subsetting import features_kept, only_complete

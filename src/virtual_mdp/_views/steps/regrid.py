@@ -17,12 +17,12 @@ from ..._operations.placing import lattice_answer, places_of
 from ..._operations.points import with_degrees
 from ..._operations.poles import with_vectors_mended
 from ..._operations.reshaping import reshaped, with_new_dim, with_weights
-from ..._plan.cutting import cut_features
 from ..._plan.features import GRID, Category
 from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan
+from ..._plan.runs.cutting import cut_features
+from ..._plan.runs.weights import Weights
 from ..._plan.statistic_origins import Caveat
-from ..._plan.weights import Weights
 from ..lazy_values import with_grid_loaded
 from ..step import Context, NamesDatastores, Step
 

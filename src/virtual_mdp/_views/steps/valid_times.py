@@ -20,13 +20,13 @@ from ..._operations.names import FullName, by_full_name
 from ..._operations.reshaping import reshaped, with_new_dim
 from ..._operations.take import clip_splits, take
 from ..._operations.time_axis import ticks_of, with_leads_as_durations
-from ..._plan.cutting import Merger
 from ..._plan.features import Category, Feature, IndexMap
 from ..._plan.kinds.periods import resets_of
 from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan, time_step_of
+from ..._plan.runs.cutting import Merger
+from ..._plan.runs.weights import Weights
 from ..._plan.statistic_origins import Caveat, StatisticsRequest
-from ..._plan.weights import Weights
 from ..label_parsing import parse_labels
 from ..step import Context, NamesLabelFiles, Step
 from .subsetting import features_kept, only_complete

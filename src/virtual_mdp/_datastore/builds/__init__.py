@@ -1,0 +1,1 @@
+"""Reading what `vmdp build` stores in `<name>.vmdp/`."""

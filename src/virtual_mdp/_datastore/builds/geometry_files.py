@@ -1,0 +1,65 @@
+"""Geometry that `vmdp build` has worked out: neighbours, triangles and rings.
+
+Each answer is a file beside the config's builds, named by a hash of its question and points. So it is never
+stale, and where there is none, opening works the answer out again.
+"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ..._core.arrays import Array
+from ..._core.checksums import values_checksum
+from ..._core.digests import digest
+from ..._geometry.sphere import Places
+from ..._storage.disk.npz import read_npz, write_npz
+
+_PATTERN = "geometry-" + "[0-9a-f]" * 32 + ".npz"
+# Raise this when the same question gets another answer.
+_VERSION = 1
+
+
+class GeometryFiles:
+    """It is a `Geometry` for the operations."""
+
+    def __init__(self, directory: Path, is_trusted: bool = True) -> None:
+        self._directory, self._is_trusted = directory, is_trusted
+        self.in_use: list[Path] = []
+        self.unsaved: dict[Path, Sequence[Array]] = {}
+
+    def __call__(
+        self, question: str, places: Sequence[Places], work_out: Callable[[], Sequence[Array]]
+    ) -> Sequence[Array]:
+        points = [
+            values_checksum(degrees) for some in places for degrees in (some.longitudes, some.latitudes)
+        ]
+        path = self._directory / f"geometry-{digest(_VERSION, question, points, places[0].is_stacked)}.npz"
+        self.in_use.append(path)
+        answer = _saved(path) if self._is_trusted else None
+        if answer is None:
+            answer = self.unsaved[path] = work_out()
+        return answer
+
+    def save(self) -> None:
+        """Write the new answers, and remove those that the config no longer asks for."""
+        for path, answer in self.unsaved.items():
+            # Weights hardly compress, and inflating them would take a fifth of a second.
+            arrays = {str(number): _narrow(array) for number, array in enumerate(answer)}
+            write_npz(path, None, arrays, compressed=False)
+        for path in set(saved_geometry(self._directory)).difference(self.in_use):
+            path.unlink(missing_ok=True)
+
+
+def _narrow(array: Array) -> Array:
+    """The numbers of grid points fit into 32 bits."""
+    return array.astype("i4") if array.dtype.kind == "i" else array
+
+
+def saved_geometry(directory: Path) -> list[Path]:
+    return list(directory.glob(_PATTERN))
+
+
+def _saved(path: Path) -> Sequence[Array] | None:
+    try:
+        return list(read_npz(path)[1].values())
+    except ValueError:
+        return None

@@ -1,0 +1,71 @@
+"""Reading features that a build stores: derived ones with `store: true`, and inputs with `virtual: false`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from ..._evidence.guards import guard_features
+from ..._formats.bases.mdp_dataset import open_mdp_dataset
+from ..._plan.chunking.stored_arrays import Source
+from ..._plan.features import Category, Feature
+from ..._plan.ledger import Ledger
+from ..._plan.plan import Plan
+from ..._plan.runs.stored_run import Stored, stored_runs
+from ..._storage.stores.store import DirectoryStore
+from ..._storage.urls import real_place
+from .manifest import StoredEntry
+
+#: By category, the features of its stored dataset.
+StoredFeatures = Mapping[str, list[Feature]]
+
+
+def columns_to_store(category: Category) -> list[int]:
+    return [column for column, feature in enumerate(category.features) if feature.store]
+
+
+def open_stored(root: Path, entries: Mapping[str, StoredEntry], ledger: Ledger | None) -> StoredFeatures:
+    """Open the datasets that a manifest lists. With a ledger, their reads are checked against it."""
+    stored = {}
+    for category, entry in entries.items():
+        # One build links to another's unchanged chunks, which then keep their seals.
+        place = f"{real_place(str(root))}/stored"
+        dataset = open_mdp_dataset(DirectoryStore(str(root / entry["name"]), {}), place=place)
+        features = list(dataset.plan.categories[category].features)
+        if ledger:
+            features = guard_features(features, ledger, stored_source_names({category: features}))
+        stored[category] = features
+    return stored
+
+
+def flattened(stored: StoredFeatures) -> list[Feature]:
+    return [feature for features in stored.values() for feature in features]
+
+
+def stored_source_names(stored: StoredFeatures) -> dict[Source, str]:
+    """Return the names under which a ledger lists the stored datasets."""
+    return {
+        run.source: f"stored {category}"
+        for category, features in stored.items()
+        for run in stored_runs(features)
+    }
+
+
+def with_stored(plan: Plan, stored: StoredFeatures) -> Plan:
+    """Make the features that are marked for storing read their stored values."""
+    for name, category in plan.categories.items():
+        if columns_to_store(category):
+            copies = {copy.name: copy for copy in stored[name]}
+            features = tuple(
+                _reading_from(copies[feature.name], feature) if feature.store else feature
+                for feature in category.features
+            )
+            plan = plan.with_category(replace(category, features=features))
+    return plan
+
+
+def _reading_from(copy: Feature, feature: Feature) -> Feature:
+    run = copy.runs[0]
+    assert isinstance(run, Stored)
+    original = replace(feature, store=False)
+    # Only a ledger can tell whether the original still has the values that were stored.
+    return replace(original, runs=(replace(run, made_from=original if run.guards else None),))

@@ -1,0 +1,1 @@
+"""Lining up the many files of one variable into one series."""

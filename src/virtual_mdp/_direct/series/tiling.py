@@ -1,0 +1,284 @@
+"""How the parts of a variable tile its times and any other dimensions on which they differ.
+
+A *cell* is one selected label on each tiled dimension. Every part *claims* the cells that it has labels for,
+and one claim wins each cell:
+
+                 step 0   step 3   step 6
+    run 00       a.grib   a.grib   b.grib
+    run 12       c.grib   c.grib   (a hole)
+"""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from ..._core import limits, times
+from ..._core.arrays import Array
+from ..._core.errors import ConfigError, listing
+from ..._formats.cf.forecast_names import is_run
+from ..._formats.file_series import NO_MEMBER
+from ..._formats.scan import PRESENT
+from ..._operations.label_arrays import label_kind, same_values
+from ..._plan.axis import Axis
+from .likeness import other_units
+from .parts import LEADS, Part
+
+_MILLISECOND = times.SECOND // 1000
+DuplicateRule = Literal["error", "first", "last"]
+
+
+class TiledAxis(NamedTuple):
+    labels: xr.Variable  # the selected ones, in order
+    places: Sequence[Array]  # by part: where each of its labels is among those, or -1
+
+
+class _Claims(NamedTuple):
+    """Columns with a row for each claim. The claims of a part follow each other, in the order of `spread`."""
+
+    cells: Array  # counted through all tiled dimensions
+    parts: Array
+    within: Array  # the index in the part, with a column for each tiled dimension
+    is_present: Array  # False where a GRIB file lacks the message
+
+
+def labels_end_to_end(parts: Sequence[Part], dim: str) -> tuple[Array, list[int]]:
+    """Return all the parts' labels of one dimension, and the number that each part has."""
+    first = next(part for part in parts if dim in part.coords)
+    arrays = []
+    for part in parts:
+        labels = part.coords.get(dim)
+        if labels is None or label_kind(labels.data) != label_kind(first.coords[dim].data):
+            raise ConfigError(
+                f"{part.file_name} does not match {first.file_name}: it has no {dim}, or one of another "
+                "kind or calendar.",
+                "Leave it out of the input's `path`, or give it an input of its own.",
+            )
+        if difference := other_units(dim, first.coords[dim], labels):
+            raise ConfigError(
+                f"{part.file_name} does not match {first.file_name}: it has {difference}.",
+                "Leave it out of the input's `path`, or give it an input of its own.",
+            )
+        arrays.append(labels.data.reshape(-1))
+    dtypes = {array.dtype for array in arrays}
+    if all(dtype.kind == "f" for dtype in dtypes):
+        # The level 0.1 is the same in float32 and in float64.
+        coarsest = min(dtypes, key=lambda dtype: dtype.itemsize)
+        arrays = [array.astype(coarsest) for array in arrays]
+    return np.concatenate(arrays), [len(array) for array in arrays]
+
+
+def distinct_labels(values: Array, is_falling: bool = False) -> tuple[Array, Array]:
+    """Return the distinct values in order, and the position of each value among them."""
+    numbers = Axis("", values).numbers
+    if times.is_temporal(values):
+        # Float units leave microseconds behind, by which one time may differ from itself.
+        numbers = (numbers + _MILLISECOND // 2) // _MILLISECOND
+    _, firsts, positions = np.unique(numbers, return_index=True, return_inverse=True)
+    return (values[firsts[::-1]], len(firsts) - 1 - positions) if is_falling else (values[firsts], positions)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    parts: Sequence[Part]
+    axes: Mapping[str, TiledAxis]
+    _claims: _Claims
+    _winners: Array  # rows of the claims, in the order of their cells
+    _beaten: Array  # for each winner, a row that repeats it, or -1
+
+    @classmethod
+    def of(
+        cls, parts: Sequence[Part], axes: Mapping[str, TiledAxis], along: str | None, rule: DuplicateRule
+    ) -> "Tiling":
+        shape = [axis.labels.size for axis in axes.values()]
+        of_parts = [_claims_of(number, part, axes, shape) for number, part in enumerate(parts)]
+        claims = _Claims(*map(np.concatenate, zip(*of_parts, strict=True)))
+        ranks = _ranks(parts, along)[claims.parts]
+        sign = -1 if rule == "last" else 1
+        order = np.lexsort((sign * np.arange(len(ranks)), sign * ranks, ~claims.is_present, claims.cells))
+        firsts = np.flatnonzero(np.diff(claims.cells[order], prepend=-1))
+        winners, seconds = order[firsts], order[np.minimum(firsts + 1, len(order) - 1)]
+        is_repeated = (seconds != winners) & (claims.cells[seconds] == claims.cells[winners])
+        return cls(
+            parts, axes, claims, winners, np.where(is_repeated & claims.is_present[seconds], seconds, -1)
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.labels.size for axis in self.axes.values())
+
+    @property
+    def claiming(self) -> list[Part]:
+        return [self.parts[number] for number in np.unique(self._claims.parts).tolist()]
+
+    @property
+    def winning(self) -> list[Part]:
+        return [self.parts[number] for number in np.unique(self._claims.parts[self._winners]).tolist()]
+
+    @property
+    def filled_cells(self) -> int:
+        return int(self._claims.is_present[self._winners].sum())
+
+    def overruled(self) -> Iterator[tuple[Part, Part]]:
+        """Yield each winning part with each other part that claims one of its cells."""
+        claims = self._claims
+        winners = self._winners[np.searchsorted(claims.cells[self._winners], claims.cells)]
+        for winner, other in np.unique(
+            np.column_stack([claims.parts[winners], claims.parts]), axis=0
+        ).tolist():
+            if winner != other:
+                yield self.parts[winner], self.parts[other]
+
+    def axes_in_use(self, kept_whole: Collection[str]) -> dict[str, TiledAxis] | None:
+        """Return the axes without the labels that no field has. None if there are no such labels."""
+        cells = self._claims.cells[self._claims.is_present]
+        if not self.axes or not len(cells):
+            return None
+        axes = dict(self.axes)
+        for (dim, axis), used in zip(
+            self.axes.items(), map(np.unique, np.unravel_index(cells, self.shape)), strict=True
+        ):
+            if len(used) < axis.labels.size and dim not in kept_whole:
+                # Its last entry keeps a place of -1 as it is.
+                new_places = np.full(axis.labels.size + 1, -1)
+                new_places[used] = np.arange(len(used))
+                axes[dim] = TiledAxis(axis.labels[used], [new_places[places] for places in axis.places])
+        return None if all(axes[dim] is self.axes[dim] for dim in axes) else axes
+
+    def members(self) -> tuple[list[Part], Array]:
+        """Return the part of each member of the series, and the table that `FileSeries.write` takes."""
+        parts, within = self._claims.parts[self._winners], self._claims.within[self._winners]
+        ranks = self._ranks_within_parts(parts, within)
+        _, firsts, members = np.unique(
+            parts * (ranks.max() + 1) + ranks, return_index=True, return_inverse=True
+        )
+        cells = self._by_cell(np.column_stack([members, within]), [NO_MEMBER, *[0] * len(self.axes)])
+        return [self.parts[number] for number in parts[firsts].tolist()], cells
+
+    def _ranks_within_parts(self, parts: Array, within: Array) -> Array:
+        """Number the indices at which the winners of one part have one time.
+
+        A read takes one index for each time of a member. In a lagged ensemble, or where runs fill each
+        other's holes, the fields of one time come from several runs of a file, which so is several members.
+        """
+        if not self.axes or self._claims.is_present.all():
+            return np.zeros(len(parts), int)
+        places = np.unravel_index(self._claims.cells[self._winners], self.shape)[0]
+        size = within[:, 0].max() + 1
+        keys, positions = np.unique(
+            (parts * self.shape[0] + places) * size + within[:, 0], return_inverse=True
+        )
+        ranks: Array = np.arange(len(keys)) - np.searchsorted(keys, keys // size * size)
+        return ranks[positions]
+
+    def gathered(self, name: str, other_sizes: Mapping[str, int]) -> tuple[Array, Array]:
+        """Give a coordinate of the winning parts for each cell, and tell which cells have it."""
+        rows = self._claims.parts[self._winners]
+        numbers, positions = np.unique(rows, return_inverse=True)
+        values = [_spread(self.parts[number], number, name, self.axes, other_sizes) for number in numbers]
+        starts = np.cumsum([0, *map(len, values)])[positions]
+        chosen = np.concatenate(values)[starts + self._winners - np.searchsorted(self._claims.parts, rows)]
+        return self._by_cell(chosen, chosen[0]), self._by_cell(np.ones(len(chosen), bool), False)
+
+    def _by_cell(self, rows: Array, in_holes: object) -> Array:
+        table = np.empty((math.prod(self.shape), *rows.shape[1:]), rows.dtype)
+        table[...] = in_holes
+        table[self._claims.cells[self._winners]] = rows
+        return table.reshape((*self.shape, *rows.shape[1:]))
+
+    def refuse_duplicates(self, name: str, along: str) -> None:
+        if not len(repeated := np.flatnonzero(self._beaten >= 0)):
+            return
+        rows = [self._winners[repeated[0]], self._beaten[repeated[0]]]
+        first, second = (self.parts[number] for number in self._claims.parts[rows])
+        files = " and in ".join(dict.fromkeys((first.file_name, second.file_name)))
+        remedy = (
+            "Keep one with `duplicate_times: first` or `last`, or leave the overlap out by `coord_ranges`."
+        )
+        if differing := self._differing_labels(first, second):
+            remedy = (
+                f"They differ in {listing(differing)}: map that in `dim_mapping`, or select by it. {remedy}"
+            )
+        labels = self._cell_texts(int(self._claims.cells[rows[0]]))
+        others = "".join(f" at {dim} {label}" for dim, label in labels.items() if dim != along)
+        raise ConfigError(f"{name} has the duplicate time {labels[along]}{others}, in {files}.", remedy)
+
+    def _differing_labels(self, first: Part, second: Part) -> list[str]:
+        return [
+            name
+            for name, labels in first.coords.items()
+            if not labels.ndim
+            and name not in (*self.axes, LEADS)
+            and not same_values(labels, second.coords.get(name))
+        ]
+
+    def refuse_holes(self, name: str, may_fill: bool, needs_all_messages: bool) -> None:
+        total, cells = math.prod(self.shape), self._claims.cells[self._winners]
+        if needs_all_messages:
+            cells = cells[self._claims.is_present[self._winners]]
+        if len(cells) == total or (may_fill and total <= limits.CHUNKS_OF_A_VARIABLE):
+            return
+        hole = int(np.argmax(np.append(cells != np.arange(len(cells)), True)))
+        place = ", ".join(f"{dim} {label}" for dim, label in self._cell_texts(hole).items())
+        raise ConfigError(
+            f"no file has {name} at {place}. {total - len(cells):,} of its {total:,} combinations of "
+            f"{listing(self.axes)} are missing.",
+            "Add the files, narrow the selection with `coord_ranges`, or read such holes as NaN with "
+            "`missing_chunks: fill`.",
+        )
+
+    def _cell_texts(self, cell: int) -> dict[str, str]:
+        positions = np.unravel_index(cell, self.shape)
+        return {
+            dim: Axis(dim, axis.labels.values).text(int(position))
+            for (dim, axis), position in zip(self.axes.items(), positions, strict=True)
+        }
+
+
+def _selected(number: int, axes: Mapping[str, TiledAxis]) -> tuple[Array, ...]:
+    """Index a part's selected labels, in all their combinations."""
+    return np.ix_(*(np.flatnonzero(axis.places[number] >= 0) for axis in axes.values()))
+
+
+def _claims_of(number: int, part: Part, axes: Mapping[str, TiledAxis], shape: Sequence[int]) -> _Claims:
+    within = [indices.ravel() for indices in np.broadcast_arrays(*_selected(number, axes))]
+    places = [axis.places[number][indices] for axis, indices in zip(axes.values(), within, strict=True)]
+    cells = np.ravel_multi_index(places, shape) if axes else np.zeros(1, int)
+    is_present: Array = np.ones(len(cells), bool)
+    if PRESENT in part.coords:
+        others = {str(dim): size for dim, size in part.coords[PRESENT].sizes.items() if dim not in axes}
+        by_field = _spread(part, number, PRESENT, axes, others)
+        is_present = np.asarray(by_field.any(tuple(range(1, by_field.ndim))))
+    return _Claims(
+        cells, np.full(len(cells), number), np.array(within, int).reshape(len(axes), len(cells)).T, is_present
+    )
+
+
+def _spread(
+    part: Part, number: int, name: str, axes: Mapping[str, TiledAxis], other_sizes: Mapping[str, int]
+) -> Array:
+    """Give a coordinate of a part for each of its claims."""
+    labels = part.coords[name]
+    sizes = {**{dim: len(axis.places[number]) for dim, axis in axes.items()}, **other_sizes}
+    values = (
+        labels.set_dims(sizes).values if labels.ndim else np.broadcast_to(labels.data, list(sizes.values()))
+    )
+    spread: Array = np.asarray(values[_selected(number, axes)]).reshape(-1, *other_sizes.values())
+    return spread
+
+
+def _ranks(parts: Sequence[Part], along: str | None) -> Array:
+    """Order the parts by their first times, then by their runs, and then as the input lists them."""
+    if along is None:
+        return np.arange(len(parts))
+
+    def key(number: int) -> list[float]:
+        coords = parts[number].coords
+        runs = [name for name, labels in coords.items() if is_run(name, labels) or name == "time"]
+        dated = [name for name in runs if times.is_dates(coords[name].data)]
+        return [Axis(name, coords[name].data.reshape(-1)).numbers.min() for name in (along, *dated[:1])]
+
+    return np.argsort(sorted(range(len(parts)), key=key))

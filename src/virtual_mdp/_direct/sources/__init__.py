@@ -1,0 +1,1 @@
+"""Finding the source files of an input, and scanning them."""

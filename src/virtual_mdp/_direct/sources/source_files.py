@@ -1,0 +1,62 @@
+"""From an input's `path` to its files as they are now. None of them is opened."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from ..._config.mdp_config import MdpConfig
+from ..._config.paths import locate
+from ..._core.errors import ConfigError
+from ..._core.process import network_pool
+from ..._core.type_aliases import StorageOptions
+from ..._formats.file_series import SourceFile
+from ..._formats.registry import identify
+from ..._storage.files import AbsentError
+from ..._storage.urls import is_url, redact, relative_to
+from .locations import input_locations
+
+
+class FoundFile(NamedTuple):
+    location: str  # with any credentials
+    record: SourceFile
+
+    @property
+    def is_store(self) -> bool:
+        return self.record.metadata_key is not None
+
+
+def stated_urls(config: MdpConfig, name: str) -> list[str]:
+    """List the URLs among an input's paths, with the credentials that a build does not store."""
+    key = f"inputs.{name}.path"
+    return [
+        locate(text, config.path.parent, key)
+        for text in config.input_keys(name).path
+        if is_url(os.path.expandvars(text))
+    ]
+
+
+def find_files(config: MdpConfig, name: str) -> list[FoundFile]:
+    key, options = f"inputs.{name}.path", config.input_options(name)
+    is_relative = input_locations(config, name)
+
+    def look_up(location: str) -> FoundFile:
+        return found_file(location, options, key, config.path.parent if is_relative[location] else None)
+
+    map_over = network_pool().map if any(map(is_url, is_relative)) else map
+    return list(map_over(look_up, is_relative))
+
+
+def found_file(location: str, options: StorageOptions, key: str, directory: Path | None) -> FoundFile:
+    """Take a file's stamp. If it moves with a `directory`, its recorded path starts there."""
+    try:
+        metadata_key, stamp = identify(location, options)
+    except AbsentError as error:
+        raise ConfigError(f"{error}.", "Correct the path.", where=key) from None
+    path = named_from(directory, location) if directory else redact(location)
+    return FoundFile(location, SourceFile(path, metadata_key, stamp.size, stamp.version))
+
+
+def named_from(directory: Path, location: str) -> str:
+    """Make the path in `location` relative to `directory`, and keep any layer such as `zip::` before it."""
+    wrapper, chained, rest = location.rpartition("::")
+    return wrapper + chained + relative_to(rest, directory)

@@ -1,0 +1,1 @@
+"""Stored arrays, and which of their chunks holds a value."""

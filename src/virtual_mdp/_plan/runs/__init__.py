@@ -1,0 +1,1 @@
+"""The ways in which a stretch of a feature's values comes about: stored, computed or weighted."""
