@@ -118,9 +118,9 @@ def info(
 
     if config.endswith(".ckpt"):
         _require_neural_lam("Reading a checkpoint")
-        from ..neural_lam import _checkpoints
+        from ..neural_lam._training import checkpoints
 
-        recorded = _checkpoints.describe(_absolute(Path(config)))
+        recorded = checkpoints.describe(_absolute(Path(config)))
         _show(json.dumps(recorded, indent=2) if as_json else checkpoint_text(recorded))
         return
     datastore = open_datastore(config).warn()

@@ -23,10 +23,10 @@ except _VirtualMDPError:
             _fit.require_fit()
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 else:
-    from . import _patches
-    from ._checkpoint_scaling import for_checkpoint
+    from ._batches.loader import FastDataLoader
+    from ._batches.sampler import FastWeatherDataset
     from ._datastore import VirtualMDPDatastore
-    from ._loader import FastDataLoader
-    from ._sampler import FastWeatherDataset
+    from ._training import patches
+    from ._training.checkpoint_scaling import for_checkpoint
 
-    _patches.install()
+    patches.install()

@@ -14,15 +14,16 @@ from .._config.lam_entries import KIND
 from .._core.errors import BuildNeededError, ConfigError, UnsuitableStatisticsError, in_file
 from .._core.text import printable
 from .._storage.disk.atomic import locked, writing_to
-from . import _checkpoint_scaling, _checkpoints, _graphs, _patches, _trainer
-from ._checks import run_checks
+from . import _graphs
+from ._checks.setup_checks import run_checks
+from ._checks.speed import measure_speed
+from ._checks.training_options import OUR_FLAGS, TrainingOptions, parse_training_options
+from ._checks.verdicts import Finding, error_finding
 from ._datastore import VirtualMDPDatastore, statistics_unneeded
-from ._findings import Finding, error_finding
 from ._fit import member
 from ._full_copy import warn_of_full_copy
 from ._lam_config import LamConfig, Loaded, datastores_in, read_lam_config
-from ._speed import measure_speed
-from ._training_options import OUR_FLAGS, TrainingOptions, parse_training_options
+from ._training import checkpoint_scaling, checkpoints, patches, trainer
 
 _IF_MISSING_FLAG = "--if_missing"
 
@@ -61,21 +62,21 @@ def _load_for_run(options: TrainingOptions) -> Loaded:
     if not path.is_file():
         loaded = _load_for_checkpoint(options)
         if options.new_statistics:
-            _checkpoint_scaling.adapt(datastores_in(loaded)[0], None, new_statistics=True)
+            checkpoint_scaling.adapt(datastores_in(loaded)[0], None, new_statistics=True)
         return loaded
-    record = _checkpoints.read_record(path)
+    record = checkpoints.read_record(path)
     has_own_statistics = record is not None and "statistics" in record and not options.new_statistics
     with statistics_unneeded() if has_own_statistics else contextlib.nullcontext():
         loaded = _load_for_checkpoint(options)
     with in_file(path):
-        _checkpoint_scaling.adapt(datastores_in(loaded)[0], record, options.new_statistics)
+        checkpoint_scaling.adapt(datastores_in(loaded)[0], record, options.new_statistics)
     return loaded
 
 
 def _load_for_checkpoint(options: TrainingOptions) -> Loaded:
     loaded = _load(options.config_path)
     if options.eval:
-        _checkpoint_scaling.note_evaluation(datastores_in(loaded)[0])
+        checkpoint_scaling.note_evaluation(datastores_in(loaded)[0])
     return loaded
 
 
@@ -118,7 +119,7 @@ def train_model(arguments: list[str]) -> int:
     loaded: Loaded = ()
     if _wants_help(arguments):
         print("".join(f"vmdp adds {flag}, to {purpose}.\n" for flag, purpose in OUR_FLAGS.items()))
-    elif options.eval and (rank := _trainer.launched_rank()):
+    elif options.eval and (rank := trainer.launched_rank()):
         print(f"Rank {rank} has nothing to do: rank 0 evaluates alone, so that each sample counts once.")
         return 0
     else:
@@ -130,7 +131,7 @@ def train_model(arguments: list[str]) -> int:
                 return 1
             is_fast = not options.stock_sampler
     stock_arguments = [argument for argument in arguments if argument not in OUR_FLAGS]
-    _patches.train(stock_arguments, is_fast, bool(options.eval), loaded)
+    patches.train(stock_arguments, is_fast, bool(options.eval), loaded)
     return 0
 
 

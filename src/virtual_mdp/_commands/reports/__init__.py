@@ -1,1 +1,1 @@
-"""The commands that look at a datastore and change nothing: `info`, `verify`, `audit`, `plot` and `dependents`."""
+"""The commands that only look at a datastore: `info`, `verify`, `audit`, `plot` and `dependents`."""

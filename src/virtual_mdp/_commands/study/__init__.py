@@ -1,1 +1,1 @@
-"""Studies: `vmdp ablate` writes one, its script runs it, and `vmdp lam results` tabulates it. None needs torch."""
+"""Studies: `vmdp ablate` writes one, its script runs it, and `vmdp lam results` tabulates it."""

@@ -161,7 +161,8 @@ def _read(directory: Path, name: str, metric: str) -> Run:
     record, path = evaluation_record.read_record(directory), evaluation_record.metric_path(directory, metric)
     if record is None:
         raise ConfigError(
-            f"{directory} has no {evaluation_record.RECORD_FILE}, so nothing says which feature each column is.",
+            f"{directory} has no {evaluation_record.RECORD_FILE}, "
+            "so nothing says which feature each column is.",
             _EVALUATE,
         )
     if metric not in record["checksums"]:

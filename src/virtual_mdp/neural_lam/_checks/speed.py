@@ -4,10 +4,10 @@ import time
 
 from neural_lam.weather_dataset import WeatherDataModule
 
-from ._data_module import FastDataModule
-from ._datastore import VirtualMDPDatastore
-from ._findings import Finding
-from ._training_options import TrainingOptions
+from .._batches.data_module import FastDataModule
+from .._datastore import VirtualMDPDatastore
+from .training_options import TrainingOptions
+from .verdicts import Finding
 
 _SECONDS = 5
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import xarray as xr
 
-from .._core.errors import warn
-from ._coastlines import without_downloads
-from ._datastore import VirtualMDPDatastore, internals_of
+from ..._core.errors import warn
+from .._datastore import VirtualMDPDatastore, internals_of
+from .coastlines import without_downloads
 
 _NOTE = "neural-lam draws maps only of a full rectangle of points, so they are skipped."
 

@@ -15,12 +15,12 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, default_collate
 
-from .._core import settings
-from .._core.arrays import Array
-from .._core.errors import warn
-from ._assembly import Assembly, Fields
-from ._sampler import FastWeatherDataset, SampleSource, source_of
-from ._windows import Sample, Step
+from ..._core import settings
+from ..._core.arrays import Array
+from ..._core.errors import warn
+from .assembly import Assembly, Fields
+from .sample_windows import Sample, Step
+from .sampler import FastWeatherDataset, SampleSource, source_of
 
 # With two batches under way, one decodes its state while the other reads its forcing and copies.
 _BATCHES_AT_ONCE = 2

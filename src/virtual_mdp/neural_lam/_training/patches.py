@@ -9,11 +9,12 @@ from typing import Any
 import pytorch_lightning
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from . import _batch_guard, _checkpoint_scaling, _checkpoints, _evaluations, _graphs, _maps, _trainer
-from ._data_module import FastDataModule, refuse_steps_across_gaps
-from ._datastore import VirtualMDPDatastore
-from ._fit import member
-from ._lam_config import Loaded, load_config_and_datastore
+from .. import _graphs
+from .._batches.data_module import FastDataModule, refuse_steps_across_gaps
+from .._datastore import VirtualMDPDatastore
+from .._fit import member
+from .._lam_config import Loaded, load_config_and_datastore
+from . import batch_guard, checkpoint_scaling, checkpoints, evaluations, maps, trainer
 
 
 def install() -> None:
@@ -24,19 +25,19 @@ def install() -> None:
     for model in pytorch_lightning.LightningModule.__subclasses__():
         if model.__module__.startswith("neural_lam."):
             _wrap(model, "on_save_checkpoint", _on_save_checkpoint)
-            _wrap(model, "on_load_checkpoint", _checkpoint_scaling.on_load_checkpoint)
-            _wrap(model, "on_load_checkpoint", _trainer.follow_moved_run)
-            _wrap(model, "on_test_start", _trainer.refuse_repeated_samples)
-            _wrap(model, "on_after_batch_transfer", _batch_guard.on_after_batch_transfer)
-            _wrap(model, "on_test_epoch_end", _evaluations.on_test_epoch_end)
-            _wrap(model, "plot_examples", _maps.plot_examples)
+            _wrap(model, "on_load_checkpoint", checkpoint_scaling.on_load_checkpoint)
+            _wrap(model, "on_load_checkpoint", trainer.follow_moved_run)
+            _wrap(model, "on_test_start", trainer.refuse_repeated_samples)
+            _wrap(model, "on_after_batch_transfer", batch_guard.on_after_batch_transfer)
+            _wrap(model, "on_test_epoch_end", evaluations.on_test_epoch_end)
+            _wrap(model, "plot_examples", maps.plot_examples)
     for split in ("train", "val", "test"):
         _wrap(member("weather_dataset", "WeatherDataModule"), f"{split}_dataloader", refuse_steps_across_gaps)
     layer = getattr(sys.modules.get("neural_lam.gnn_layers"), "InteractionNet", None)
     _wrap(layer, "forward", _graphs.count_every_receiver)
     drawing = sys.modules.get("neural_lam.vis")
-    _wrap(drawing, "plot_spatial_error", _maps.plot_spatial_error)
-    _wrap(drawing, "plot_on_axis", _maps.plot_on_axis)
+    _wrap(drawing, "plot_spatial_error", maps.plot_spatial_error)
+    _wrap(drawing, "plot_on_axis", maps.plot_on_axis)
 
 
 def _wrap(owner: object, name: str, wrapper: Callable[..., object]) -> None:
@@ -65,7 +66,7 @@ def _replace_config_loader() -> None:
 
 def _on_save_checkpoint(stock: Callable[..., None], model: Any, checkpoint: dict[str, Any]) -> None:
     stock(model, checkpoint)
-    _checkpoints.add_record(checkpoint, model.datastore)
+    checkpoints.add_record(checkpoint, model.datastore)
 
 
 def train(arguments: list[str], is_fast: bool, is_evaluation: bool, loaded: Loaded) -> None:
@@ -75,23 +76,23 @@ def train(arguments: list[str], is_fast: bool, is_evaluation: bool, loaded: Load
     """
     main, stock_module = member("train_model", "main"), member("train_model", "WeatherDataModule")
     stock_trainer = pytorch_lightning.Trainer
-    _checkpoints.allow_loading()
+    checkpoints.allow_loading()
 
-    def trainer(**asked: Any) -> object:
-        return stock_trainer(**_trainer.trainer_settings(asked, is_evaluation))
+    def our_trainer(**asked: Any) -> object:
+        return stock_trainer(**trainer.trainer_settings(asked, is_evaluation))
 
     script_globals = vars(sys.modules["neural_lam.train_model"])
     stock_loader = script_globals["load_config_and_datastore"]
     script_globals["load_config_and_datastore"] = lambda config_path: loaded
-    script_globals["pl"] = types.SimpleNamespace(**{**vars(pytorch_lightning), "Trainer": trainer})
+    script_globals["pl"] = types.SimpleNamespace(**{**vars(pytorch_lightning), "Trainer": our_trainer})
     script_globals["WeatherDataModule"] = FastDataModule if is_fast else stock_module
     try:
         # It is unwrapped because loguru's wrapper swallows every exception, and the job would exit with 0.
         getattr(main, "__wrapped__", main)(arguments)
     except SIGTERMException:
         # It has no code, so the job would exit with 0.
-        sys.stderr.write(_trainer.STOPPED_MESSAGE)
-        sys.exit(_trainer.STOPPED_STATUS)
+        sys.stderr.write(trainer.STOPPED_MESSAGE)
+        sys.exit(trainer.STOPPED_STATUS)
     finally:
         script_globals.update(
             pl=pytorch_lightning, WeatherDataModule=stock_module, load_config_and_datastore=stock_loader

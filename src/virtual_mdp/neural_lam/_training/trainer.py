@@ -10,8 +10,8 @@ from pytorch_lightning import Callback
 from pytorch_lightning.plugins import TorchCheckpointIO
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
-from .._core.errors import ConfigError
-from .._storage.urls import is_url
+from ..._core.errors import ConfigError
+from ..._storage.urls import is_url
 
 #: Where torchrun, srun, mpirun and jsrun tell a process its rank. torchrun may itself run under the others.
 _RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "JSM_NAMESPACE_RANK")

@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 import xarray as xr
 from neural_lam.datastore.base import BaseDatastore
 
-from .._core.errors import ConfigError, warn
-from . import _checkpoints
-from ._checkpoints import Record
-from ._datastore import VirtualMDPDatastore, internals_of
+from ..._core.errors import ConfigError, warn
+from .._datastore import VirtualMDPDatastore, internals_of
+from . import checkpoints
+from .checkpoints import Record
 
 _Datastore = TypeVar("_Datastore", bound=BaseDatastore)
 _METHOD, _NEW_STATISTICS = "get_standardization_dataarray", "_vmdp_has_new_statistics"
@@ -44,7 +44,7 @@ def for_checkpoint(
     datastore's own, and the checkpoint loads even if they differ from those it was trained with.
     """
     adapted = copy.copy(datastore)
-    adapt(adapted, _checkpoints.read_record(Path(checkpoint)), new_statistics)
+    adapt(adapted, checkpoints.read_record(Path(checkpoint)), new_statistics)
     return adapted
 
 
@@ -53,8 +53,8 @@ def adapt(datastore: BaseDatastore, record: Record | None, new_statistics: bool)
     vars(datastore).pop(_METHOD, None)
     vars(datastore)[_NEW_STATISTICS] = new_statistics
     if record and "statistics" in record and not new_statistics:
-        _checkpoints.compare_features(record, datastore)
-        vars(datastore)[_METHOD] = _Statistics(_checkpoints.statistics_in(record))
+        checkpoints.compare_features(record, datastore)
+        vars(datastore)[_METHOD] = _Statistics(checkpoints.statistics_in(record))
     check(record, datastore)
 
 
@@ -70,15 +70,15 @@ def has_statistics_of_a_checkpoint(datastore: BaseDatastore) -> bool:
 def check(record: Record | None, datastore: BaseDatastore) -> None:
     """Refuse a checkpoint that a model of this datastore would give other inputs than it was trained on."""
     if record:
-        _checkpoints.compare_features(record, datastore)
+        checkpoints.compare_features(record, datastore)
         if vars(datastore).get(_IS_EVALUATED):
-            _checkpoints.refuse_other_time_step(record, datastore)
+            checkpoints.refuse_other_time_step(record, datastore)
     if vars(datastore).get(_NEW_STATISTICS):
         return
     if record is None:
         _check_without_record(datastore)
         return
-    _checkpoints.compare_scaling(record, datastore)
+    checkpoints.compare_scaling(record, datastore)
 
 
 def _check_without_record(datastore: BaseDatastore) -> None:
@@ -91,13 +91,13 @@ def _check_without_record(datastore: BaseDatastore) -> None:
             "The checkpoint does not record its statistics, and this datastore's were computed by "
             "`vmdp build`, so they may be others than it was trained with.",
             "Set `statistics: {from: <the dataset it was trained on>}`. "
-            f"{_checkpoints.NEW_STATISTICS_ADVICE}",
+            f"{checkpoints.NEW_STATISTICS_ADVICE}",
         )
     warn("The checkpoint records neither its features nor its statistics, so they cannot be compared.")
 
 
 def on_load_checkpoint(stock: Callable[..., None], model: Any, checkpoint: dict[str, Any]) -> None:
-    check(_checkpoints.record_in(checkpoint), model.datastore)
+    check(checkpoints.record_in(checkpoint), model.datastore)
     stock(model, checkpoint)
     if vars(model.datastore).get(_NEW_STATISTICS):
         # neural-lam keeps the limits of clamping among the weights, standardised with the old statistics.

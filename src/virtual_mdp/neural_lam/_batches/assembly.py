@@ -21,10 +21,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .._core.arrays import Array
-from .._core.process import share_out
-from .._reading.lazy_dataset import Fill, Filler
-from ._windows import INITIAL_STEPS, Sample, Step
+from ..._core.arrays import Array
+from ..._core.process import share_out
+from ..._reading.lazy_dataset import Fill, Filler
+from .sample_windows import INITIAL_STEPS, Sample, Step
 
 #: The values of some steps, each over (feature, point).
 Fields = Mapping[Step, Array]

@@ -9,7 +9,7 @@ import cartopy
 from cartopy.feature import NaturalEarthFeature
 from cartopy.io import Downloader
 
-from .._core.errors import warn
+from ..._core.errors import warn
 
 
 class _FeatureOnDisk(NaturalEarthFeature):  # type: ignore[misc]

@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 from neural_lam.datastore.base import BaseDatastore
 
-from .._core import times
-from .._core.arrays import Array
+from ..._core import times
+from ..._core.arrays import Array
 
 # A model is given this many states before the first one that it predicts.
 INITIAL_STEPS = 2

@@ -6,19 +6,19 @@ from itertools import chain
 import numpy as np
 from neural_lam.config import NeuralLAMConfig
 
-from .._core import times
-from .._core.errors import VirtualMDPError, listing
-from .._plan.grid import IS_OUTER
-from .._plan.plan import Plan
-from .._statistics.suitability import difference_orders, difference_text
-from . import _graphs
-from ._checkpoint_scaling import has_statistics_of_a_checkpoint
-from ._conventions import DifferenceConvention
-from ._datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
-from ._findings import Finding, Level, error_finding
-from ._training_options import TrainingOptions
-from ._value_checks import check_fields, check_statistics
-from ._windows import sample_starts, window_length
+from ..._core import times
+from ..._core.errors import VirtualMDPError, listing
+from ..._plan.grid import IS_OUTER
+from ..._plan.plan import Plan
+from ..._statistics.suitability import difference_orders, difference_text
+from .. import _graphs
+from .._batches.sample_windows import sample_starts, window_length
+from .._conventions import DifferenceConvention
+from .._datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
+from .._training.checkpoint_scaling import has_statistics_of_a_checkpoint
+from .training_options import TrainingOptions
+from .value_checks import check_fields, check_statistics
+from .verdicts import Finding, Level, error_finding
 
 
 def run_checks(

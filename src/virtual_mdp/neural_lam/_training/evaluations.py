@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.digests import digest
-from .._storage.disk import evaluation_record
+from ..._core.digests import digest
+from ..._storage.disk import evaluation_record
 
 
 def on_test_epoch_end(stock: Callable[..., None], model: Any) -> None:

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .._auditing.findings import FeatureReport
-from .._auditing.measuring import audit_what_is_cached
-from .._core.errors import listing
-from .._core.text import command_text
-from .._plan.plan import Plan
-from .._plan.statistic_origins import StatisticKey
-from .._statistics.suitability import recompute_key
-from ._datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
-from ._findings import Finding, Level
+from ..._auditing.findings import FeatureReport
+from ..._auditing.measuring import audit_what_is_cached
+from ..._core.errors import listing
+from ..._core.text import command_text
+from ..._plan.plan import Plan
+from ..._plan.statistic_origins import StatisticKey
+from ..._statistics.suitability import recompute_key
+from .._datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
+from .verdicts import Finding, Level
 
 # The square of this is close to the largest float32.
 _OVERFLOWING = 1e18

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
-from .._core.errors import VirtualMDPError
+from ..._core.errors import VirtualMDPError
 
 Level: TypeAlias = Literal["ok", "note", "warning", "error"]
 

@@ -8,10 +8,10 @@ import torch
 from neural_lam import weather_dataset
 from torch.utils.data import DataLoader, RandomSampler
 
-from .._core.errors import ConfigError
-from ._datastore import VirtualMDPDatastore, internals_of
-from ._loader import FastDataLoader
-from ._sampler import FastWeatherDataset
+from ..._core.errors import ConfigError
+from .._datastore import VirtualMDPDatastore, internals_of
+from .loader import FastDataLoader
+from .sampler import FastWeatherDataset
 
 _LOADER_SETTINGS = (
     "batch_size",

@@ -9,13 +9,13 @@ import torch
 import xarray as xr
 from neural_lam.weather_dataset import WeatherDataset
 
-from .._core import settings
-from .._core.arrays import Array
-from .._core.errors import ConfigError, warn
-from .._reading.lazy_dataset import Fill, Filler, filler_of
-from ._assembly import BatchShape
-from ._datastore import VirtualMDPDatastore
-from ._windows import INITIAL_STEPS, Sample, Step, sample_starts, window_length
+from ..._core import settings
+from ..._core.arrays import Array
+from ..._core.errors import ConfigError, warn
+from ..._reading.lazy_dataset import Fill, Filler, filler_of
+from .._datastore import VirtualMDPDatastore
+from .assembly import BatchShape
+from .sample_windows import INITIAL_STEPS, Sample, Step, sample_starts, window_length
 
 _PARTS = 4  # initial states, targets, forcing and times
 

@@ -1,0 +1,1 @@
+"""What `vmdp lam check` and `train_model` look for before a training starts."""
