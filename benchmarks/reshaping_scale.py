@@ -19,7 +19,7 @@ from .common import fresh_directory, in_new_process, judged, print_table, race, 
 
 FEATURES = [f"f{number}" for number in range(0, 55, 10)]
 LENGTHS = (100, 60_857)
-IMPORTS = "import xarray, zarr, dask.array, scipy.sparse, virtual_mdp._datastore.resolve"
+IMPORTS = "import xarray, zarr, dask.array, scipy.sparse, virtual_mdp._datastore.opening"
 
 
 def opening_text(config, label):

@@ -19,7 +19,7 @@ def run(data_root):
         )
         for steps in (100, 60_857)
     }
-    imports = "import xarray, zarr, dask.array, virtual_mdp._datastore.resolve"
+    imports = "import xarray, zarr, dask.array, virtual_mdp._datastore.opening"
     runs = [in_new_process(imports, f"virtual_mdp.open_dataset({str(configs[60_857])!r})") for _ in range(5)]
     opening, before, after = map(statistics.median, zip(*runs, strict=True))
     states, window = (

@@ -16,7 +16,7 @@ def open_dataset(config: str | os.PathLike[str]) -> "xr.Dataset":
     `(time, [ensemble_member,] grid_index, <category>_feature)`. Statistics that a view cannot inherit,
     such as `diff_std` at another time step, are absent until `build` has computed them.
     """
-    from ._datastore.resolve import open_datastore
+    from ._datastore.opening import open_datastore
     from ._reading.lazy_dataset import to_dataset
 
     return to_dataset(open_datastore(config).warn().described_plan)
@@ -34,7 +34,7 @@ def load_virtual_dataset_subset(
     """
     from ._datastore.config_loading import reference_to
     from ._datastore.keywords import view_from_python
-    from ._datastore.resolve import open_config
+    from ._datastore.opening import open_config
     from ._reading.lazy_dataset import to_dataset
 
     config = view_from_python(reference_to(source_dataset_config), subsetting)

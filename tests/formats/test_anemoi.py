@@ -14,7 +14,7 @@ from tests.support.data import view
 from tests.support.server import serve
 from tests.support.tools import snapshot, unwarned, vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, build, export, open_dataset
-from virtual_mdp._datastore.resolve import open_datastore
+from virtual_mdp._datastore.opening import open_datastore
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,7 @@ from tests.support.features import window
 from tests.support.lam import lam_config
 from tests.support.tools import unwarned, vmdp
 from virtual_mdp import VirtualMDPError, build, export, open_dataset
-from virtual_mdp._datastore.resolve import open_datastore
+from virtual_mdp._datastore.opening import open_datastore
 from virtual_mdp._reading import batches
 
 pytestmark = pytest.mark.slow

@@ -11,7 +11,7 @@ from tests.support.data import mdp_like, save, view, write_yaml
 from tests.support.grids import on_lat_lon
 from tests.support.tools import unwarned
 from virtual_mdp import VirtualMDPError, build, load_virtual_dataset_subset, open_dataset
-from virtual_mdp._datastore.resolve import open_datastore
+from virtual_mdp._datastore.opening import open_datastore
 
 TIMES = pd.date_range("2019-11-29", "2020-03-02", freq="6h", unit="ns")
 

@@ -13,7 +13,7 @@ from virtual_mdp import VirtualMDPError, build
 from virtual_mdp._core.arrays import as_array
 from virtual_mdp._core.digests import mix
 from virtual_mdp._core.tasks import open_runner
-from virtual_mdp._datastore.resolve import open_datastore
+from virtual_mdp._datastore.opening import open_datastore
 from virtual_mdp._evidence.guards import source_names
 from virtual_mdp._evidence.outline import all_features, plan_outline
 from virtual_mdp._evidence.survey import Survey

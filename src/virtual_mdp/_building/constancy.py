@@ -9,7 +9,7 @@ import numpy as np
 from .._core.arrays import Array
 from .._core.errors import ConfigError
 from .._core.tasks import Runner
-from .._datastore.drafts import Draft
+from .._datastore.unbuilt import Unbuilt
 from .._operations.placing import Geometry
 from .._plan.chunking.stated_constants import confirm_constants
 from .._plan.plan import Plan
@@ -38,10 +38,10 @@ class _Difference(NamedTuple):
     feature: str
 
 
-def check_constancy(draft: Draft, geometry: Geometry, runner: Runner) -> None:
+def check_constancy(unbuilt: Unbuilt, geometry: Geometry, runner: Runner) -> None:
     """Read all their time steps and members, and raise ConfigError for the first that differs."""
-    confirm_constants(draft.plan.runs())
-    for claim in _claims(draft, geometry):
+    confirm_constants(unbuilt.plan.runs())
+    for claim in _claims(unbuilt, geometry):
         tasks, differences = list(_tasks(claim)), list[_Difference]()
         # No more tasks start once one has found a difference. Those under way may find an earlier one.
         for _, difference in runner.run(
@@ -56,14 +56,14 @@ def check_constancy(draft: Draft, geometry: Geometry, runner: Runner) -> None:
             raise _not_constant(claim, min(differences))
 
 
-def _claims(draft: Draft, geometry: Geometry) -> Iterator[_Claim]:
+def _claims(unbuilt: Unbuilt, geometry: Geometry) -> Iterator[_Claim]:
     """Yield what the view takes on trust, in the base and in all that is concatenated to it."""
-    choices = categories.STEP.value(draft.config.keys)
+    choices = categories.STEP.value(unbuilt.config.keys)
     if not choices:
         return
-    context = draft.config.context({}, geometry)
-    moved = missing_chunks.STEP.applied(categories.STEP.applied(draft.base.plan, context), context)
-    for base in draft.series:
+    context = unbuilt.config.context({}, geometry)
+    moved = missing_chunks.STEP.applied(categories.STEP.applied(unbuilt.base.plan, context), context)
+    for base in unbuilt.series:
         places = categories.made_static(base, choices)
         plan = missing_chunks.STEP.applied(base.as_stored, context)
         for name, category in plan.categories.items():

@@ -9,7 +9,7 @@ from .._datastore.builds.build_directory import LEDGER, STATISTICS
 from .._datastore.builds.manifest import BaseEntries, BuildContent
 from .._datastore.builds.stored_features import with_stored
 from .._datastore.datastore import Datastore
-from .._datastore.drafts import Draft
+from .._datastore.unbuilt import Unbuilt
 from .._datastore.virtual_opening import open_virtual
 from .._datastore.write_protection import refuse_overlap
 from .._evidence.outline import all_features, files_outline
@@ -26,57 +26,57 @@ from .publishing import Workplace
 
 
 class DerivedBuilder(Builder):
-    def __init__(self, draft: Draft, cache: Cache, runner: Runner) -> None:
+    def __init__(self, unbuilt: Unbuilt, cache: Cache, runner: Runner) -> None:
         super().__init__(cache, runner)
-        self._draft = draft
+        self._unbuilt = unbuilt
 
     @property
     def is_needed(self) -> bool:
-        return self._draft.kind == "derived"
+        return self._unbuilt.kind == "derived"
 
     @property
     def is_optional(self) -> bool:
         """Whether the config opens without its build."""
-        return self._draft.needed_for is None
+        return self._unbuilt.needed_for is None
 
     def open(self) -> Datastore:
-        return open_virtual(self._draft)
+        return open_virtual(self._unbuilt)
 
     def open_if_current(self) -> Datastore | None:
         datastore = self.open()
         if datastore.build is None:
             return None
-        is_current = self._confirm(datastore.build, all_features(self._draft.plan), self._base_entries())
+        is_current = self._confirm(datastore.build, all_features(self._unbuilt.plan), self._base_entries())
         return datastore if is_current else None
 
     def _base_entries(self) -> BaseEntries:
         """Return them as JSON gives them back, so that they compare equal with those of a manifest."""
-        draft = self._draft
+        unbuilt = self._unbuilt
         entries = BaseEntries(
-            made_from=draft.made_from, lineage=list(draft.lineage), revisions=draft.revisions
+            made_from=unbuilt.made_from, lineage=list(unbuilt.lineage), revisions=unbuilt.revisions
         )
         as_read_back: BaseEntries = json.loads(json.dumps(entries))
         return as_read_back
 
     def check(self) -> None:
-        draft, config = self._draft, self._draft.config
-        for base in draft.bases.values():
+        unbuilt, config = self._unbuilt, self._unbuilt.config
+        for base in unbuilt.bases.values():
             refuse_overlap(config.build_path, base, "build_path")
-        empty_splits = [split for split in draft.plan.requests if split not in draft.plan.splits]
-        if draft.unmeasured and empty_splits:
+        empty_splits = [split for split in unbuilt.plan.requests if split not in unbuilt.plan.splits]
+        if unbuilt.unmeasured and empty_splits:
             raise ConfigError(
-                f"needs {draft.needed_for} over the {empty_splits[0]} split, which has no time step here.",
+                f"needs {unbuilt.needed_for} over the {empty_splits[0]} split, which has no time step here.",
                 "Derive the features in a datastore that has it, and make this one a view of that.",
             )
 
     def write(self, workplace: Workplace) -> BuildContent:
-        draft, directory = self._draft, workplace.directory
-        features = all_features(draft.plan)
+        unbuilt, directory = self._unbuilt, workplace.directory
+        features = all_features(unbuilt.plan)
         survey = self._survey(features, workplace.previous)
-        stored_entries, stored = store_features(draft.plan, workplace, survey)
-        plan = with_computed(with_stored(draft.plan, stored), draft.unmeasured, draft.like_mdp, survey)
-        withheld = compute_withheld(plan, draft.withheld, draft.like_mdp, survey)
-        measured = with_withheld(plan, withheld, draft.withheld)
+        stored_entries, stored = store_features(unbuilt.plan, workplace, survey)
+        plan = with_computed(with_stored(unbuilt.plan, stored), unbuilt.unmeasured, unbuilt.like_mdp, survey)
+        withheld = compute_withheld(plan, unbuilt.withheld, unbuilt.like_mdp, survey)
+        measured = with_withheld(plan, withheld, unbuilt.withheld)
         survey.write_ledger(directory / LEDGER)
         self._write_statistics(measured, directory / STATISTICS)
         _, checksum = open_small(directory / STATISTICS)
@@ -85,7 +85,7 @@ class DerivedBuilder(Builder):
             "made_from": base_entries["made_from"],
             "lineage": base_entries["lineage"],
             "revisions": base_entries["revisions"],
-            "outline": draft.outline,
+            "outline": unbuilt.outline,
             "files_outline": files_outline(features),
             "libraries": libraries(features, survey),
             "stored": stored_entries,
@@ -103,4 +103,4 @@ class DerivedBuilder(Builder):
         )
         names = [name for name in dataset.data_vars if name not in plan.coords]
         statistics = dataset[names].reset_coords(drop=True)
-        write_small(statistics.assign_attrs({LINEAGE_ATTRIBUTE: json.dumps(self._draft.lineage)}), path)
+        write_small(statistics.assign_attrs({LINEAGE_ATTRIBUTE: json.dumps(self._unbuilt.lineage)}), path)

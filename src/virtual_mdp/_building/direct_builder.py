@@ -21,8 +21,8 @@ from .._datastore.builds.unwritten_values import series_to_mask
 from .._datastore.datastore import Datastore
 from .._datastore.direct_opening import code_of, expanded_paths, made_from, open_direct
 from .._datastore.interiors import files_by_input, interior_config, interior_plan
+from .._datastore.unbuilt import all_columns
 from .._datastore.version_0_1.earlier_builds import FOUND_RIGHT, is_in_doubt, keep_earlier_points
-from .._datastore.views import all_columns
 from .._datastore.write_protection import refuse_overlap_with
 from .._direct.assemble import adopted_points, assemble, file_list
 from .._direct.cropping import crop

@@ -10,16 +10,15 @@ from .._config.references import Use
 from .._core import settings
 from .._core.errors import BuildNeededError, ConfigError, DataError, VirtualMDPError, in_file, warn
 from .._core.tasks import Runner, open_runner
-from .._datastore import views
-from .._datastore.base_links import Chain, Walk
+from .._datastore.base_walk import Chain, Walk
 from .._datastore.builds.build_directory import usable_build
 from .._datastore.builds.geometry_files import GeometryFiles
 from .._datastore.config_loading import Config, load_config, reference_to
 from .._datastore.copies import existing_copy
 from .._datastore.datastore import Datastore, uses_statistics_of
 from .._datastore.direct_opening import open_direct
-from .._datastore.drafts import Draft
-from .._datastore.resolve import OpeningWalk, open_datastore
+from .._datastore.opening import OpeningWalk, open_datastore
+from .._datastore.unbuilt import Unbuilt, apply_config
 from .._datastore.write_protection import refuse_overlap
 from .._evidence.outline import all_features
 from .._reading.damage import Inspection
@@ -71,15 +70,15 @@ class _Session(Walk):
         return DirectBuilder(config, self._cache_for(config), self._runner)
 
     def _derived_builder(self, config: VirtualConfig, chain: Chain) -> DerivedBuilder:
-        """Bring the config's bases up to date, and draft it on top of them."""
+        """Bring the config's bases up to date, and apply it to them."""
         cache = self._cache_for(config)
         bases = self.bases(config, chain)
         geometry = GeometryFiles(config.build_path, is_trusted=not self._force)
-        draft = views.draft(config, bases, geometry)
+        unbuilt = apply_config(config, bases, geometry)
         # This is no part of the builder's work: a view has none, and an earlier build is no way around it.
-        check_constancy(draft, geometry, self._runner)
-        _save_geometry(draft, geometry)
-        return DerivedBuilder(draft, cache, self._runner)
+        check_constancy(unbuilt, geometry, self._runner)
+        _save_geometry(unbuilt, geometry)
+        return DerivedBuilder(unbuilt, cache, self._runner)
 
     def _cache_for(self, config: Config) -> Cache:
         directory = settings.cache_directory(config.entry)
@@ -147,12 +146,12 @@ class _Session(Walk):
             return None
 
 
-def _save_geometry(draft: Draft, geometry: GeometryFiles) -> None:
+def _save_geometry(unbuilt: Unbuilt, geometry: GeometryFiles) -> None:
     """It only makes opening quicker, so a config that is not this user's to build does without."""
     if not geometry.unsaved:
         return
-    config = draft.config
-    for base in draft.bases.values():
+    config = unbuilt.config
+    for base in unbuilt.bases.values():
         refuse_overlap(config.build_path, base, "build_path")
     try:
         with publishing.writer_lock(config.build_path):

@@ -97,7 +97,7 @@ def init(
     output: OutputFileOption,
     overwrite: OverwriteOption = False,
 ) -> None:
-    """Draft a config for a dataset or for source files.
+    """Unbuilt a config for a dataset or for source files.
 
     A dataset gets a virtual config, and source files get an mdp config.
     """
@@ -114,7 +114,7 @@ def info(
     """Show features, units, times, statistics, lineage and costs."""
     from .._commands.reports.info import checkpoint_text, describe, info_text
     from .._commands.reports.statistics_notes import absence_lines, origin_lines
-    from .._datastore.resolve import open_datastore
+    from .._datastore.opening import open_datastore
 
     if config.endswith(".ckpt"):
         _require_neural_lam("Reading a checkpoint")

@@ -18,7 +18,7 @@ from .._formats.bases.mdp_dataset import creation_config_of
 from .._plan.axis import Axis
 from .._plan.plan import Plan
 from .datastore import Datastore
-from .views import has_statistics_like_mdp
+from .unbuilt import has_statistics_like_mdp
 
 
 @dataclass

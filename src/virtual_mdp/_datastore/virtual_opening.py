@@ -1,4 +1,4 @@
-"""Opening a virtual config: from its draft, and its build if it needs one, to a datastore."""
+"""Opening a virtual config: from its unbuilt datastore, and its build if it needs one, to a datastore."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,66 +18,68 @@ from .._views.steps import categories
 from .builds.build_directory import STATISTICS, Build, damaged, fresh_build, stale
 from .builds.stored_features import open_stored, with_stored
 from .datastore import Datastore
-from .drafts import Draft
+from .unbuilt import Unbuilt
 from .version_0_1.earlier_views import refuse_known_faults, why_outlines_differ
 from .version_0_1.lost_chunks import refuse_if_built_from_lost_chunks
 
 
-def open_virtual(draft: Draft, only_grid: bool = False) -> Datastore:
-    """Raises BuildNeededError if the draft needs a build and none fits it, unless `only_grid` is wanted.
+def open_virtual(unbuilt: Unbuilt, only_grid: bool = False) -> Datastore:
+    """Raises BuildNeededError if a build is needed and none fits, unless `only_grid` is wanted.
 
-    A draft that only withholds statistics opens all the same, as if it had never been built.
+    An unbuilt datastore that only withholds statistics opens all the same, as if it had never been built.
     """
-    config, base = draft.config, draft.base
-    draft = replace(draft, plan=replace(draft.plan, name=str(config.entry)))
-    plan, build, staleness = draft.plan, None, None
-    if draft.kind == "derived" and not only_grid:
+    config, base = unbuilt.config, unbuilt.base
+    unbuilt = replace(unbuilt, plan=replace(unbuilt.plan, name=str(config.entry)))
+    plan, build, staleness = unbuilt.plan, None, None
+    if unbuilt.kind == "derived" and not only_grid:
         try:
-            plan, build = _built(draft)
+            plan, build = _built(unbuilt)
         except BuildNeededError as error:
-            if draft.needed_for:
+            if unbuilt.needed_for:
                 raise
             staleness = error if isinstance(error, StaleBuildError) else None
     if build is None and not only_grid and (choices := categories.STEP.value(config.keys)):
-        for part in draft.series:
+        for part in unbuilt.series:
             categories.refuse_known_changes(part, choices)
     shares_graphs = base.home is not None and plan.grid.checksum == base.plan.grid.checksum
     stated_boundary = config.keys.n_boundary_points
     return Datastore(
         name=str(config.entry),
-        kind=draft.kind,
+        kind=unbuilt.kind,
         plan=plan,
-        fingerprint=draft.fingerprint,
-        lineage=draft.lineage,
+        fingerprint=unbuilt.fingerprint,
+        lineage=unbuilt.lineage,
         home=base.home if shares_graphs else config.path.parent,
         own_grid=base.own_grid or not shares_graphs,
         graph_path=config.graph_path or base.graph_path,
         n_boundary_points=base.n_boundary_points if stated_boundary is None else stated_boundary,
         config=config,
-        bases=tuple(draft.bases.values()),
+        bases=tuple(unbuilt.bases.values()),
         build=build,
         staleness=staleness,
-        overruled=draft.overruled.union(*(each.overruled for each in draft.bases.values())),
+        overruled=unbuilt.overruled.union(*(each.overruled for each in unbuilt.bases.values())),
     )
 
 
-def _built(draft: Draft) -> tuple[Plan, Build]:
-    config = draft.config
-    build = fresh_build(config.build_path, config.entry, draft.made_from, draft.needed_for or "statistics")
-    refuse_known_faults(draft, build)
+def _built(unbuilt: Unbuilt) -> tuple[Plan, Build]:
+    config = unbuilt.config
+    build = fresh_build(
+        config.build_path, config.entry, unbuilt.made_from, unbuilt.needed_for or "statistics"
+    )
+    refuse_known_faults(unbuilt, build)
     try:
-        return _with_build(draft, build), build
+        return _with_build(unbuilt, build), build
     except (DataError, KeyError) as error:
         raise damaged(config.entry, error) from error
 
 
-def _with_build(draft: Draft, build: Build) -> Plan:
-    """Return the draft's Plan with the build's ledger, stored features and statistics."""
-    plan = draft.plan
+def _with_build(unbuilt: Unbuilt, build: Build) -> Plan:
+    """Return the unbuilt datastore's Plan with the build's ledger, stored features and statistics."""
+    plan = unbuilt.plan
     if build.ledger is not None:
         plan = guard_plan(plan, build.ledger)
-        _refuse_known_change(draft, build, plan)
-        refuse_if_built_from_lost_chunks(draft.config.entry, build, plan)
+        _refuse_known_change(unbuilt, build, plan)
+        refuse_if_built_from_lost_chunks(unbuilt.config.entry, build, plan)
     dataset, checksum = open_small(build.directory / STATISTICS)
     if checksum != build.manifest["checksum"]:
         raise DataError(f"{build.directory / STATISTICS} was altered")
@@ -86,18 +88,18 @@ def _with_build(draft: Draft, build: Build) -> Plan:
             key: _of_columns(array, plan.categories[name], columns)
             for key, array in statistics_in(dataset, name).items()
         }
-        for name, columns in draft.unmeasured.items()
+        for name, columns in unbuilt.unmeasured.items()
     }
     withheld = {
         name: {
             key: _of_columns(dataset[key.variable_name(name)], plan.categories[name], columns)
             for key, columns in by_key.items()
         }
-        for name, by_key in draft.withheld.items()
+        for name, by_key in unbuilt.withheld.items()
     }
     plan = with_stored(plan, open_stored(build.root, build.manifest["stored"], build.ledger))
-    plan = with_statistics(plan, computed, draft.unmeasured, draft.like_mdp)
-    return with_withheld(plan, withheld, draft.withheld)
+    plan = with_statistics(plan, computed, unbuilt.unmeasured, unbuilt.like_mdp)
+    return with_withheld(plan, withheld, unbuilt.withheld)
 
 
 def _of_columns(array: xr.DataArray, category: Category, columns: Sequence[int]) -> xr.Variable:
@@ -106,21 +108,23 @@ def _of_columns(array: xr.DataArray, category: Category, columns: Sequence[int])
     return array.sel({category.feature_dim: [category.features[column].name for column in columns]}).variable
 
 
-def _refuse_known_change(draft: Draft, build: Build, guarded: Plan) -> None:
+def _refuse_known_change(unbuilt: Unbuilt, build: Build, guarded: Plan) -> None:
     """Raise StaleBuildError if it shows, without a read of the data, that the build does not fit."""
-    config, manifest = draft.config.entry, build.manifest
-    revised = [key for key, revision in draft.revisions.items() if manifest["revisions"].get(key) != revision]
+    config, manifest = unbuilt.config.entry, build.manifest
+    revised = [
+        key for key, revision in unbuilt.revisions.items() if manifest["revisions"].get(key) != revision
+    ]
     base_changed = f"the base ({listing(revised)}) changed"
-    if manifest["outline"] != draft.outline:
-        recorded, present = manifest["made_from"].get("bases", {}), draft.made_from["bases"]
-        if recorded == present and (error := why_outlines_differ(draft, build)):
+    if manifest["outline"] != unbuilt.outline:
+        recorded, present = manifest["made_from"].get("bases", {}), unbuilt.made_from["bases"]
+        if recorded == present and (error := why_outlines_differ(unbuilt, build)):
             raise error
         if revised:
             raise stale(config, base_changed)
-        for_the_grid = (key for key, named in draft.config.references.items() if named.use is Use.GRID)
+        for_the_grid = (key for key, named in unbuilt.config.references.items() if named.use is Use.GRID)
         if grids := [key for key in for_the_grid if recorded.get(key) != present.get(key)]:
             raise stale(config, f"the grid of {listing(grids)} changed")
-        if draft.made_from["functions"]:
+        if unbuilt.made_from["functions"]:
             raise stale(config, "the code of a derived feature changed")
         raise stale(config, "what it selects or inherits from its base changed")
     if revised:

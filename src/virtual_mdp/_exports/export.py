@@ -12,7 +12,7 @@ from .._core.tasks import Runner, open_runner
 from .._core.text import command_text, size_text
 from .._datastore.datastore import Datastore
 from .._datastore.graph_roots import as_trained_on, graph_root
-from .._datastore.resolve import open_datastore
+from .._datastore.opening import open_datastore
 from .._datastore.write_protection import refuse_overlap, refuse_overlaps
 from .._evidence.outline import all_features
 from .._plan.chunking.stated_constants import confirm_constants

@@ -26,7 +26,7 @@ from .._core.text import jsonable
 from .._core.warning_filters import kept_warning_filters
 from .._datastore.datastore import Datastore
 from .._datastore.graph_roots import as_trained_on, graph_root
-from .._datastore.resolve import open_datastore
+from .._datastore.opening import open_datastore
 from .._operations.time_axis import with_leads_as_durations
 from .._plan.features import GRID
 from .._plan.grid import Grid

@@ -8,8 +8,8 @@ from ..._config.yaml_writing import dump_yaml
 from ..._core.errors import ConfigError
 from ..._core.tasks import Runner
 from ..._core.text import size_text
-from ..._datastore import views
 from ..._datastore.datastore import Datastore
+from ..._datastore.unbuilt import apply_config
 from ..._storage import suffixes
 from ..._storage.disk.atomic import disk_bytes
 from ..._storage.urls import is_url
@@ -120,5 +120,5 @@ def _refuse_repeated_name(output: Path, replacements: Sequence[Replacement]) -> 
 def _first_difference_from_copy(candidate: Replacement) -> str | None:
     """The config is dumped and parsed again, so that the proof is about the very text that is written."""
     config = virtual_config(parse_yaml(dump_yaml(candidate.document)), candidate.output)
-    view = views.draft(config, {"base": candidate.base})
+    view = apply_config(config, {"base": candidate.base})
     return first_difference(candidate.copy.plan, view.plan, Runner())

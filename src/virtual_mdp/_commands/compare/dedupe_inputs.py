@@ -9,7 +9,7 @@ from ..._config.mdp_config import MdpConfig
 from ..._core.errors import ConfigError
 from ..._datastore.config_loading import load_config, reference_to
 from ..._datastore.datastore import Datastore
-from ..._datastore.resolve import open_datastore
+from ..._datastore.opening import open_datastore
 from ..._formats.bases.mdp_dataset import MdpDataset
 from ..._storage import suffixes
 from ..._storage.safety.places import plainly_spelled

@@ -7,7 +7,7 @@ from itertools import chain
 from ..._core.errors import listing
 from ..._core.tasks import open_runner
 from ..._core.text import table_text
-from ..._datastore.resolve import open_datastore
+from ..._datastore.opening import open_datastore
 from ..._plan.features import GRID
 from ..._plan.plan import Plan
 from ..reports.verify import Verdict

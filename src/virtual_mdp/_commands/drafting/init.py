@@ -10,7 +10,7 @@ from ..._core import times
 from ..._core.arrays import Array
 from ..._core.text import printable
 from ..._datastore.datastore import Datastore
-from ..._datastore.resolve import open_datastore
+from ..._datastore.opening import open_datastore
 from ..._datastore.write_protection import refuse_overlap
 from ..._formats.bases.mdp_dataset import NotMdpDatasetError
 from ..._plan.axis import Axis

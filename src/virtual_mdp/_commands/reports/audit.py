@@ -18,7 +18,7 @@ from ..._config.yaml_writing import inline_yaml
 from ..._core.arrays import Array, stretches
 from ..._core.errors import listing
 from ..._core.text import table_text
-from ..._datastore.resolve import open_datastore
+from ..._datastore.opening import open_datastore
 from ..._datastore.write_protection import refuse_overlap
 from ..._plan.plan import Plan
 from ..._statistics.suitability import recompute_key

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._core.arrays import Array
 from ..._core.errors import ConfigError
-from ..._datastore.resolve import open_datastore
+from ..._datastore.opening import open_datastore
 from ..._datastore.write_protection import refuse_overlap
 from ..._geometry.sphere import around, central_longitude
 from ..._operations import labels

@@ -11,7 +11,7 @@ from ..._core.errors import DataError, MissingBaseError, StaleBuildError, listin
 from ..._core.progress import progress_bar
 from ..._core.text import command_text
 from ..._datastore.datastore import Datastore
-from ..._datastore.resolve import open_datastore
+from ..._datastore.opening import open_datastore
 from ..._datastore.version_0_1.earlier_builds import check_all_values
 from ..._evidence.outline import all_features
 from ..._plan.plan import Plan

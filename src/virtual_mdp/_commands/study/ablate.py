@@ -13,7 +13,7 @@ from ..._config.yaml_values import YamlMapping, YamlValue, plain
 from ..._config.yaml_writing import dump_yaml
 from ..._core.errors import in_file
 from ..._core.text import command_text, size_text, table_text
-from ..._datastore.resolve import open_interior
+from ..._datastore.opening import open_interior
 from ..._datastore.write_protection import refuse_overlaps
 from ..._plan.plan import Plan
 from ..._storage.disk.atomic import refuse_existing, write_new_text

@@ -12,7 +12,7 @@ from ..._core.digests import digest
 from ..._core.errors import ConfigError, in_file
 from ..._core.tasks import open_runner
 from ..._datastore.datastore import Datastore
-from ..._datastore.resolve import open_datastore
+from ..._datastore.opening import open_datastore
 from ..._evidence.guards import source_names
 from ..._evidence.outline import all_features
 from ..._evidence.survey import Survey

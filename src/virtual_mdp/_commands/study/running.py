@@ -21,7 +21,7 @@ from ..._core.errors import ConfigError, VirtualMDPError, listing
 from ..._datastore.config_loading import each_datastore
 from ..._datastore.datastore import Datastore
 from ..._datastore.graph_roots import as_trained_on, graph_root
-from ..._datastore.resolve import open_interior
+from ..._datastore.opening import open_interior
 from ..._storage.disk.atomic import locked, writing_to
 from . import run_progress, run_record
 from .data_digests import contents_of, graph_digest

@@ -10,7 +10,7 @@ from ..._config.yaml_values import YamlMapping, YamlValue, text_of
 from ..._config.yaml_writing import dump_yaml, inline_yaml
 from ..._core.errors import ConfigError, VirtualMDPError, listing, warn
 from ..._datastore.datastore import Datastore
-from ..._datastore.resolve import draft_config
+from ..._datastore.opening import open_unbuilt
 from ..._operations.names import match_features
 from ..._operations.take import take_features
 from ..._plan.plan import Plan
@@ -97,7 +97,7 @@ def varying(datastore: Datastore, interior: LamEntry, option: str, directory: Pa
         try:
             varied = _with_value(document, keys, value)
             # Under the config's own name, a view of it would seem to be its own base.
-            plan = draft_config(virtual_config(varied, path, entry=directory / "variant.yaml")).plan
+            plan = open_unbuilt(virtual_config(varied, path, entry=directory / "variant.yaml")).plan
         except VirtualMDPError as error:
             raise ConfigError(error.cause, error.remedy, where=f"--vary, with {assignment}") from error
         if keys[0] == "subsetting" and _has_the_same_labels(plan, datastore.plan):

@@ -3,7 +3,7 @@
 from ..._core.errors import StaleBuildError, listing
 from ..._statistics.inheritance import absences
 from ..builds.build_directory import Build, stale
-from ..drafts import Draft
+from ..unbuilt import Unbuilt
 from .earlier_builds import radians_taken_for_degrees
 
 _AS_NUMBERS = "took directions and codes for plain numbers"
@@ -18,23 +18,23 @@ _FAULTS_BY_KEY = {
 }
 
 
-def refuse_known_faults(draft: Draft, build: Build) -> None:
+def refuse_known_faults(unbuilt: Unbuilt, build: Build) -> None:
     """Raise for those faults that the build's outline does not show."""
     if not build.is_of_version_0_1:
         return
-    if draft.withheld:
-        reasons = "; ".join(dict.fromkeys(absence.reason for absence in absences(draft.plan).values()))
-        raise stale(draft.config.entry, f"virtual-mdp 0.1 kept the base's statistics, though {reasons}")
-    if build.ledger is None and (faults := radians_taken_for_degrees(draft.plan, draft.config.document)):
-        raise stale(draft.config.entry, f"virtual-mdp 0.1 got this wrong: {listing(faults)}")
+    if unbuilt.withheld:
+        reasons = "; ".join(dict.fromkeys(absence.reason for absence in absences(unbuilt.plan).values()))
+        raise stale(unbuilt.config.entry, f"virtual-mdp 0.1 kept the base's statistics, though {reasons}")
+    if build.ledger is None and (faults := radians_taken_for_degrees(unbuilt.plan, unbuilt.config.document)):
+        raise stale(unbuilt.config.entry, f"virtual-mdp 0.1 got this wrong: {listing(faults)}")
 
 
-def why_outlines_differ(draft: Draft, build: Build) -> StaleBuildError | None:
-    """Name what the keys behind the draft, also those of its bases, did otherwise in version 0.1."""
-    keys = {key for entry in draft.lineage for key in entry}
-    derived = (feature for entry in draft.lineage for feature in entry.get("derived_features", {}).values())
+def why_outlines_differ(unbuilt: Unbuilt, build: Build) -> StaleBuildError | None:
+    """Name what the keys of the config, and those of its bases, did otherwise in version 0.1."""
+    keys = {key for entry in unbuilt.lineage for key in entry}
+    derived = (feature for entry in unbuilt.lineage for feature in entry.get("derived_features", {}).values())
     keys.update(key for feature in derived for key in feature)
     faults = [f"`{key}` {fault}" for key, fault in _FAULTS_BY_KEY.items() if key in keys]
     if not (build.is_of_version_0_1 and faults):
         return None
-    return stale(draft.config.entry, f"virtual-mdp 0.1 gave other values, since {'; or '.join(faults)}")
+    return stale(unbuilt.config.entry, f"virtual-mdp 0.1 gave other values, since {'; or '.join(faults)}")

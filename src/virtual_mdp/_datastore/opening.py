@@ -9,12 +9,11 @@ from .._config.references import Use
 from .._core.errors import ConfigError, in_file, listing, warn
 from .._statistics.inheritance import withhold_misfits
 from .._views.virtual_config import VirtualConfig
-from . import views
-from .base_links import Chain, Walk, follow_reference, require_data
+from .base_walk import Chain, Walk, follow_reference, require_data
 from .config_loading import Config, reference_to, several_entries
 from .datastore import Datastore
 from .direct_opening import open_direct
-from .drafts import Draft
+from .unbuilt import Unbuilt, apply_config, has_statistics_like_mdp
 from .virtual_opening import open_virtual
 
 
@@ -32,7 +31,7 @@ def open_datastore(given: object) -> Datastore:
     if datastore.dataset and datastore.dataset.notes:
         # An export of virtual-mdp 0.1 may hold statistics that do not fit. A view settles those itself.
         plan = datastore.plan
-        return replace(datastore, plan=withhold_misfits(plan, views.has_statistics_like_mdp(plan)).plan)
+        return replace(datastore, plan=withhold_misfits(plan, has_statistics_like_mdp(plan)).plan)
     return datastore
 
 
@@ -57,9 +56,9 @@ def open_config(config: Config) -> Datastore:
     return OpeningWalk().open_base(config, ())
 
 
-def draft_config(config: VirtualConfig) -> Draft:
+def open_unbuilt(config: VirtualConfig) -> Unbuilt:
     """Work out all of a config but its own build. Its bases need theirs."""
-    return views.draft(config, OpeningWalk().bases(config, ()))
+    return apply_config(config, OpeningWalk().bases(config, ()))
 
 
 class OpeningWalk(Walk):
@@ -69,8 +68,8 @@ class OpeningWalk(Walk):
         with in_file(config.entry):
             if isinstance(config, MdpConfig):
                 return open_direct(config)
-            draft = views.draft(config, self.bases(config, chain))
-            return open_virtual(draft, only_grid=self.may_lack_its_build(chain))
+            unbuilt = apply_config(config, self.bases(config, chain))
+            return open_virtual(unbuilt, only_grid=self.may_lack_its_build(chain))
 
     def may_lack_its_build(self, chain: Chain) -> bool:
         """It may if only its grid is used. A config that borrows statistics needs those even for its grid."""
