@@ -10,7 +10,7 @@ from .._core.arrays import Array
 from .._core.errors import ConfigError
 from .._core.tasks import Runner
 from .._datastore.unbuilt import Unbuilt
-from .._operations.placing import Geometry
+from .._operations.spatial.placing import Geometry
 from .._plan.chunking.stated_constants import confirm_constants
 from .._plan.plan import Plan
 from .._reading.batches import batchings, narrowed

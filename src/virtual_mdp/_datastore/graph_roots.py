@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .._operations.points import unwrap_longitudes, with_degrees
+from .._operations.spatial.degrees import unwrap_longitudes, with_degrees
 from .._plan.grid import Grid
 from .._plan.plan import Plan
 from .datastore import Datastore

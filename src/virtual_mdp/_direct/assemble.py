@@ -7,7 +7,7 @@ from pathlib import Path
 from .._config.mdp_config import MdpConfig, stacked_dims
 from .._core.errors import ConfigError, suggest
 from .._formats.file_series import FileList, SeriesName
-from .._operations.adoption import Points
+from .._operations.spatial.adoption import Points
 from .._plan.plan import Plan
 from .._storage.urls import redact
 from .input_variables import InputVariables, ScannedInput

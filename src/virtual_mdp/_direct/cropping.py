@@ -1,8 +1,8 @@
 """`output.domain_cropping` of an mdp config, which keeps the same points as that key does in a view."""
 
 from .._core.errors import ConfigError
-from .._operations.cropping import Cropping, crop_around
-from .._operations.selectors import Ring
+from .._operations.selecting.selectors import Ring
+from .._operations.spatial.cropping import Cropping, crop_around
 from .._plan.plan import Plan
 from .parsed_config import ParsedCropping
 

@@ -13,7 +13,7 @@ from .._core.errors import ConfigError, listing, suggest
 from .._formats.cf.default_fill import masked
 from .._formats.file_series import FileList, FileSeries, SeriesName
 from .._formats.scan import FRAME, PRESENT, Scan, ScanRequest
-from .._operations.adoption import Points, with_points
+from .._operations.spatial.adoption import Points, with_points
 from .._plan.features import GRID, LEAD
 from .._plan.geography import find_lat_lon
 from .parsed_config import ParsedInput, ParsedOutput, mapped_dims

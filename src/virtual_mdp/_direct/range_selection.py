@@ -12,8 +12,8 @@ from .._core import times
 from .._core.arrays import Array, as_indexer
 from .._core.errors import ConfigError, listing, suggest
 from .._core.units import same_units
-from .._operations import labels
-from .._operations.selectors import Keep
+from .._operations.selecting import labels
+from .._operations.selecting.selectors import Keep
 from .._plan.axis import Axis
 from .._plan.plan import time_step_of
 from .parsed_config import ParsedInput, ParsedOutput

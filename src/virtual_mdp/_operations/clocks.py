@@ -10,7 +10,7 @@ from .._plan.features import GRID, Feature
 from .._plan.kinds.formulas import computed_from, needs_places, valid_dates
 from .._plan.kinds.kind import Coordinate
 from .._plan.plan import Plan
-from .names import FullName
+from .selecting.names import FullName
 
 
 def with_clocks_computed(plan: Plan, names: Collection[FullName], key: str) -> Plan:

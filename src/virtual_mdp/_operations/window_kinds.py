@@ -11,7 +11,7 @@ from .._plan.kinds.kind import AMOUNTS, NO_PARTNER, Kind
 from .._plan.kinds.periods import resets_text
 from .asking import refuse_undecided
 from .reshaping import blend_of_means, full_turn_of
-from .selectors import Window
+from .selecting.selectors import Window
 
 _MEANINGLESS = {
     "direction": ("sum", "min", "max"),

@@ -14,7 +14,7 @@ from .._plan.plan import Plan
 from .._plan.runs.cutting import Cutter, Repeater
 from .._plan.runs.weighted_run import weighted_feature
 from .._plan.runs.weights import Reduction, Weights
-from .selectors import Window, WindowOp
+from .selecting.selectors import Window, WindowOp
 from .take import take, take_times
 from .time_axis import TimeAxis, ticks_of
 from .window_kinds import method_for

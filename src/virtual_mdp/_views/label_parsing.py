@@ -7,7 +7,7 @@ from .._config.schema import as_list, check_keys, label_texts
 from .._config.yaml_values import text_of
 from .._core import times
 from .._core.errors import ConfigError, listing
-from .._operations.selectors import (
+from .._operations.selecting.selectors import (
     Drop,
     Filtered,
     Keep,

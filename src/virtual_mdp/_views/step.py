@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 from .._config.references import Use
 from .._config.schema import Keys
 from .._config.yaml_values import YamlMapping, YamlValue, plain
-from .._operations.placing import Geometry
+from .._operations.spatial.placing import Geometry
 from .._plan.plan import Plan
 
 Value = TypeVar("Value")

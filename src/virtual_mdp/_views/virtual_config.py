@@ -10,7 +10,7 @@ from .._config.references import BASE, BaseReference, Use, reference_in
 from .._config.schema import SCHEMA_VERSION, CommonKeys, EntryKeys, as_list, validate
 from .._config.yaml_values import YamlMapping, YamlValue, text_of
 from .._core.errors import ConfigError
-from .._operations.placing import Geometry
+from .._operations.spatial.placing import Geometry
 from .._plan.plan import Plan
 from .step import Context, NamesDatastores, NamesFile, NamesLabelFiles
 from .steps import missing_chunks, statistics_source

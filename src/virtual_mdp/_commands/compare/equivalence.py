@@ -12,8 +12,8 @@ from ..._core.arrays import Array
 from ..._core.errors import ConfigError
 from ..._core.tasks import Runner
 from ..._core.units import same_units
-from ..._operations import labels
 from ..._operations.label_arrays import label_kind
+from ..._operations.selecting import labels
 from ..._plan.axis import Axis
 from ..._plan.features import GRID, Category
 from ..._plan.plan import Plan

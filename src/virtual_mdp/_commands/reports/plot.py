@@ -10,10 +10,10 @@ from ..._core.errors import ConfigError
 from ..._datastore.opening import open_datastore
 from ..._datastore.write_protection import refuse_overlap
 from ..._geometry.sphere import around, central_longitude
-from ..._operations import labels
-from ..._operations.names import find_feature
-from ..._operations.points import with_degrees
-from ..._operations.selectors import FeatureName, Keep
+from ..._operations.selecting import labels
+from ..._operations.selecting.names import find_feature
+from ..._operations.selecting.selectors import FeatureName, Keep
+from ..._operations.spatial.degrees import with_degrees
 from ..._plan.features import Category
 from ..._plan.plan import Plan
 from ..._reading.reader import Reader

@@ -11,7 +11,7 @@ from ..._config.yaml_writing import dump_yaml, inline_yaml
 from ..._core.errors import ConfigError, VirtualMDPError, listing, warn
 from ..._datastore.datastore import Datastore
 from ..._datastore.opening import open_unbuilt
-from ..._operations.names import match_features
+from ..._operations.selecting.names import match_features
 from ..._operations.take import take_features
 from ..._plan.plan import Plan
 from ..._statistics.suitability import caveats, recompute_key

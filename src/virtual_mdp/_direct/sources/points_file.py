@@ -4,7 +4,7 @@ from ..._core.errors import ConfigError
 from ..._core.type_aliases import StorageOptions
 from ..._formats.registry import scan_source
 from ..._formats.scan import FRAME, Scan, ScanRequest
-from ..._operations.adoption import Points
+from ..._operations.spatial.adoption import Points
 from ..._storage.urls import redact
 from .source_files import found_file
 

@@ -12,9 +12,9 @@ from ..._config.schema import (
     Texts,
 )
 from ..._core.errors import ConfigError, listing, suggest
-from ..._operations.combine import append_features
-from ..._operations.names import FeaturePlace, match_features
+from ..._operations.combining.combine import append_features
 from ..._operations.redimension import is_known_to_vary, with_dims
+from ..._operations.selecting.names import FeaturePlace, match_features
 from ..._operations.take import take_features
 from ..._plan.features import Category, ordered_dims
 from ..._plan.plan import Plan

@@ -11,8 +11,8 @@ from ..._core.arrays import Array
 from ..._core.errors import ConfigError, suggest
 from ..._geometry.axes import holes
 from ..._geometry.sphere import around
-from ..._operations.poles import with_vectors_mended
 from ..._operations.reshaping import mapped_variable, with_new_dim, with_weights
+from ..._operations.spatial.poles import with_vectors_mended
 from ..._plan.features import GRID
 from ..._plan.geography import is_in_radians
 from ..._plan.grid import Grid

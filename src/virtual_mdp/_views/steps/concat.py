@@ -15,8 +15,8 @@ from ..._config.schema import (
 from ..._core import times
 from ..._core.arrays import Array
 from ..._core.errors import ConfigError, listing
-from ..._operations.combine import check_dims, check_labels, coordinates_to_compare
-from ..._operations.common_kinds import check_units, with_common_kinds, with_resets_at_the_seams
+from ..._operations.combining.combine import check_dims, check_labels, coordinates_to_compare
+from ..._operations.combining.common_kinds import check_units, with_common_kinds, with_resets_at_the_seams
 from ..._operations.label_arrays import label_kind
 from ..._operations.take import take_features
 from ..._plan.features import Category

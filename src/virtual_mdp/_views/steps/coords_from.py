@@ -4,7 +4,7 @@ from ..._config.schema import (
     Text,
 )
 from ..._direct.sources.points_file import read_points
-from ..._operations.adoption import adopt
+from ..._operations.spatial.adoption import adopt
 from ..._plan.plan import Plan
 from ..._storage.urls import is_url
 from ..lazy_values import with_loaded

@@ -17,13 +17,13 @@ from ..._core.errors import ConfigError, listing
 from ..._geometry import locating
 from ..._geometry.hull import Hull, NoHullError
 from ..._geometry.sphere import Places
-from ..._operations.combine import check_dims
-from ..._operations.common_kinds import check_units, with_common_kinds
+from ..._operations.combining.combine import check_dims
+from ..._operations.combining.common_kinds import check_units, with_common_kinds
 from ..._operations.label_arrays import label_kind
-from ..._operations.placing import Geometry, places_of
 from ..._operations.reshaping import reshaped, with_new_dim
+from ..._operations.spatial.placing import Geometry, places_of
+from ..._operations.spatial.turning import turn_vectors
 from ..._operations.take import take, take_features
-from ..._operations.turning import turn_vectors
 from ..._plan.features import GRID, Category
 from ..._plan.geography import ATTRIBUTES, DIRECTIONS
 from ..._plan.grid import IS_OUTER

@@ -17,9 +17,9 @@ from ..._config.schema import (
 from ..._core import limits, times
 from ..._core.errors import ConfigError, listing, suggest
 from ..._core.function_lookup import code_digest, running_code
-from ..._operations.combine import append_features
-from ..._operations.names import find_feature
-from ..._operations.selectors import CoordinateName, FeatureName, Window
+from ..._operations.combining.combine import append_features
+from ..._operations.selecting.names import find_feature
+from ..._operations.selecting.selectors import CoordinateName, FeatureName, Window
 from ..._operations.take import take_features
 from ..._operations.windows import windowed
 from ..._plan.features import GRID, Category, Feature, ordered_dims

@@ -10,8 +10,8 @@ from ..._config.schema import (
     Keys,
 )
 from ..._core.errors import warn
-from ..._operations.cropping import crop_around
-from ..._operations.selectors import Ring
+from ..._operations.selecting.selectors import Ring
+from ..._operations.spatial.cropping import crop_around
 from ..._plan.plan import Plan
 from ..lazy_values import with_grid_loaded
 from ..step import Context, NamesDatastores, Step

@@ -16,8 +16,6 @@ from ..._core.arrays import Array, spans_spelled_out
 from ..._core.errors import ConfigError, warn
 from ..._operations.asking import refuse_undecided
 from ..._operations.clocks import with_clocks_computed
-from ..._operations.names import FullName, by_full_name
-from ..._operations.points import with_degrees
 from ..._operations.reshaping import (
     float_dtype,
     floats_along,
@@ -27,6 +25,8 @@ from ..._operations.reshaping import (
     with_caveat,
     with_new_dim,
 )
+from ..._operations.selecting.names import FullName, by_full_name
+from ..._operations.spatial.degrees import with_degrees
 from ..._operations.take import clip_splits
 from ..._operations.time_axis import TimeAxis, with_leads_as_durations
 from ..._plan.features import Category, Feature

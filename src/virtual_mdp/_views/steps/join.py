@@ -12,7 +12,7 @@ from ..._config.schema import (
     EntryKeys,
 )
 from ..._core.errors import ConfigError, listing, warn
-from ..._operations.combine import (
+from ..._operations.combining.combine import (
     append_features,
     check_dims,
     check_labels,

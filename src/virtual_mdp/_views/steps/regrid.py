@@ -13,10 +13,10 @@ from ..._config.schema import (
 from ..._core.errors import ConfigError
 from ..._geometry import locating
 from ..._geometry.shared_areas import shared_areas
-from ..._operations.placing import lattice_answer, places_of
-from ..._operations.points import with_degrees
-from ..._operations.poles import with_vectors_mended
 from ..._operations.reshaping import reshaped, with_new_dim, with_weights
+from ..._operations.spatial.degrees import with_degrees
+from ..._operations.spatial.placing import lattice_answer, places_of
+from ..._operations.spatial.poles import with_vectors_mended
 from ..._plan.features import GRID, Category
 from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan

@@ -11,7 +11,7 @@ from ..._config.schema import (
     check_keys,
 )
 from ..._core.errors import ConfigError, listing, suggest
-from ..._operations.names import categories_by_feature_dim
+from ..._operations.selecting.names import categories_by_feature_dim
 from ..._plan.features import Feature
 from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan

@@ -10,7 +10,7 @@ from ..._config.schema import (
     KindsKeys,
 )
 from ..._core.errors import ConfigError
-from ..._operations.names import FeaturePlace, match_features
+from ..._operations.selecting.names import FeaturePlace, match_features
 from ..._plan.kinds.kind import AMOUNTS, CHOICES, Component, Frame, Kind, KindName
 from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan

@@ -18,9 +18,9 @@ from ..._config.schema import (
 from ..._config.yaml_values import YamlValue, plain, text_of
 from ..._core.arrays import Array
 from ..._core.errors import ConfigError, listing
-from ..._operations import labels, points
-from ..._operations.names import categories_by_feature_dim, find_feature, match_names
-from ..._operations.selectors import (
+from ..._operations.selecting import labels
+from ..._operations.selecting.names import categories_by_feature_dim, find_feature, match_names
+from ..._operations.selecting.selectors import (
     Area,
     DimensionSelector,
     FeatureName,
@@ -34,6 +34,7 @@ from ..._operations.selectors import (
     Selector,
     TrimEdge,
 )
+from ..._operations.spatial import degrees
 from ..._operations.take import take, take_features, take_times
 from ..._operations.windows import without_incomplete
 from ..._plan.axis import as_number
@@ -173,17 +174,17 @@ def _subset(plan: Plan, selectors: Mapping[str, Selector], fields: Mapping[Featu
             case DimensionSelector(dim=plan.time_dim):
                 result = _select_times(result, selector, key)
             case DimensionSelector(dim) if dim == GRID:
-                points_kept[name] = points.by_index(plan, selector.labels, key)
+                points_kept[name] = degrees.by_index(plan, selector.labels, key)
             case DimensionSelector(dim):
                 result = take(result, dim, labels.select(plan.axis(dim), selector.labels, key, plan.name))
             case GridAxisSelector():
-                points_kept[name] = points.along_axis(plan, selector, key)
+                points_kept[name] = degrees.along_axis(plan, selector, key)
             case Area():
-                points_kept[name] = points.in_area(plan, selector, key)
+                points_kept[name] = degrees.in_area(plan, selector, key)
             case Mask():
-                points_kept[name] = points.in_mask(fields[selector.feature], selector, key)
+                points_kept[name] = degrees.in_mask(fields[selector.feature], selector, key)
             case TrimEdge(width):
-                points_kept[name] = points.within_edge(plan, width, key)
+                points_kept[name] = degrees.within_edge(plan, width, key)
             case _:
                 assert_never(selector)
     if not any(category.features for category in result.categories.values()):

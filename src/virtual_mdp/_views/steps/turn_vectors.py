@@ -8,7 +8,7 @@ from typing import Literal
 
 from ..._config.references import BASE
 from ..._core.errors import ConfigError
-from ..._operations import turning
+from ..._operations.spatial import turning
 from ..._plan.plan import Plan
 from ..lazy_values import with_grid_loaded
 from ..step import Context, Step

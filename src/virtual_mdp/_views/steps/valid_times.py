@@ -13,11 +13,11 @@ from ..._config.schema import (
 from ..._config.yaml_values import YamlValue
 from ..._core import times
 from ..._core.errors import ConfigError, listing, warn
-from ..._operations import labels
 from ..._operations.asking import refuse_undecided
 from ..._operations.clocks import with_clocks_computed
-from ..._operations.names import FullName, by_full_name
 from ..._operations.reshaping import reshaped, with_new_dim
+from ..._operations.selecting import labels
+from ..._operations.selecting.names import FullName, by_full_name
 from ..._operations.take import clip_splits, take
 from ..._operations.time_axis import ticks_of, with_leads_as_durations
 from ..._plan.features import Category, Feature, IndexMap

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeVar
 
-from .._core import times
-from .._core.errors import ConfigError, listing
-from .._core.units import same_units
-from .._plan.features import Feature
-from .._plan.kinds.kind import AMOUNTS, CHOICES, Frame, Kind
-from .._plan.kinds.settling import settled
-from .._plan.plan import Plan
-from .asking import refuse_undecided
-from .names import by_full_name
+from ..._core import times
+from ..._core.errors import ConfigError, listing
+from ..._core.units import same_units
+from ..._plan.features import Feature
+from ..._plan.kinds.kind import AMOUNTS, CHOICES, Frame, Kind
+from ..._plan.kinds.settling import settled
+from ..._plan.plan import Plan
+from ..asking import refuse_undecided
+from ..selecting.names import by_full_name
 
 _Value = TypeVar("_Value")
 

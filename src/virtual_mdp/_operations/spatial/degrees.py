@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._core.arrays import Array
-from .._core.errors import ConfigError
-from .._plan.axis import Axis
-from .._plan.features import GRID
-from .._plan.geography import ATTRIBUTES, DIRECTIONS, is_in_radians
-from .._plan.grid import Grid
-from .._plan.plan import Plan
-from . import labels
-from .selectors import Area, GridAxisSelector, LabelSelector, Mask
-from .take import take
+from ..._core.arrays import Array
+from ..._core.errors import ConfigError
+from ..._plan.axis import Axis
+from ..._plan.features import GRID
+from ..._plan.geography import ATTRIBUTES, DIRECTIONS, is_in_radians
+from ..._plan.grid import Grid
+from ..._plan.plan import Plan
+from ..selecting import labels
+from ..selecting.selectors import Area, GridAxisSelector, LabelSelector, Mask
+from ..take import take
 
 
 def by_index(plan: Plan, selector: LabelSelector, key: str) -> Array:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import xarray as xr
 
-from .._core.errors import ConfigError
-from .._core.text import jsonable
-from .._geometry.sphere import around
-from .._plan.features import GRID
-from .._plan.geography import in_degrees
-from .._plan.plan import Plan
-from .label_arrays import nearly_same
+from ..._core.errors import ConfigError
+from ..._core.text import jsonable
+from ..._geometry.sphere import around
+from ..._plan.features import GRID
+from ..._plan.geography import in_degrees
+from ..._plan.plan import Plan
+from ..label_arrays import nearly_same
 
 
 def check_same_grid(first: Plan, other: Plan, key: str) -> None:

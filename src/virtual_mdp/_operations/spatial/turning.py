@@ -6,21 +6,21 @@ from functools import cached_property
 
 import numpy as np
 
-from .._core.arrays import Array
-from .._core.errors import ConfigError, listing
-from .._core.units import same_units
-from .._geometry.lattice import turn_of_rows
-from .._plan.features import GRID, Category, Feature
-from .._plan.kinds.kind import NO_PARTNER, Component, Frame
-from .._plan.kinds.settling import settled
-from .._plan.plan import Plan
-from .._plan.runs.cutting import Cutter
-from .._plan.runs.weighted_run import weighted_feature
-from .._plan.runs.weights import Weights
-from .._plan.statistic_origins import Caveat
-from .asking import asking, questions_of_frames
+from ..._core.arrays import Array
+from ..._core.errors import ConfigError, listing
+from ..._core.units import same_units
+from ..._geometry.lattice import turn_of_rows
+from ..._plan.features import GRID, Category, Feature
+from ..._plan.kinds.kind import NO_PARTNER, Component, Frame
+from ..._plan.kinds.settling import settled
+from ..._plan.plan import Plan
+from ..._plan.runs.cutting import Cutter
+from ..._plan.runs.weighted_run import weighted_feature
+from ..._plan.runs.weights import Weights
+from ..._plan.statistic_origins import Caveat
+from ..asking import asking, questions_of_frames
+from ..reshaping import float_dtype, with_caveat
 from .placing import Geometry, lattice_answer, places_of
-from .reshaping import float_dtype, with_caveat
 
 # Below the first, turning would only follow rounding. Below the second, the two frames count as one.
 _NOT_TURNED, _HARDLY_TURNED = np.radians(0.05), np.radians(1)

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .._core.errors import ConfigError, listing
-from .._plan.features import GRID, Category
-from .._plan.plan import Plan
-from .._plan.statistic_origins import StatisticKey
-from .label_arrays import label_kind, same_labels, side_by_side
+from ..._core.errors import ConfigError, listing
+from ..._plan.features import GRID, Category
+from ..._plan.plan import Plan
+from ..._plan.statistic_origins import StatisticKey
+from ..label_arrays import label_kind, same_labels, side_by_side
+from ..take import take, take_times
 from .same_grid import check_same_grid
-from .take import take, take_times
 
 
 def coordinates_to_compare(first: Plan, other: Plan) -> list[str]:

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from .._core import times
-from .._core.arrays import Array, spans_spelled_out
-from .._core.errors import ConfigError, listing
-from .._plan.axis import Axis
+from ..._core import times
+from ..._core.arrays import Array, spans_spelled_out
+from ..._core.errors import ConfigError, listing
+from ..._plan.axis import Axis
 from .names import match_names
 from .selectors import Drop, Filtered, Keep, LabelFile, LabelRange, LabelSelector, ListEntry
 

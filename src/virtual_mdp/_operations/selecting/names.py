@@ -4,9 +4,9 @@ import fnmatch
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from .._core.errors import ConfigError, suggest
-from .._plan.features import Category, Feature
-from .._plan.plan import Plan
+from ..._core.errors import ConfigError, suggest
+from ..._plan.features import Category, Feature
+from ..._plan.plan import Plan
 from .selectors import Drop, FeatureName, Keep, LabelFile, LabelList, LabelRange
 
 #: The names of a feature's category and of the feature.

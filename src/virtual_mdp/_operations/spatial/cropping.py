@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Array
-from .._core.errors import ConfigError
-from .._geometry.hull import Hull, NoHullError
-from .._geometry.sphere import Places
-from .._plan.features import GRID
-from .._plan.plan import Plan
+from ..._core.arrays import Array
+from ..._core.errors import ConfigError
+from ..._geometry.hull import Hull, NoHullError
+from ..._geometry.sphere import Places
+from ..._plan.features import GRID
+from ..._plan.plan import Plan
+from ..selecting.selectors import Ring
+from ..take import take
 from .placing import Geometry, places_of
-from .selectors import Ring
-from .take import take
 
 # A base with no point beyond this share of the margin falls short of it.
 _INNER_MARGIN = 0.8

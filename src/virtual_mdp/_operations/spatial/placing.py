@@ -5,13 +5,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .._core.arrays import Array
-from .._core.digests import digest
-from .._core.errors import ConfigError
-from .._geometry.lattice import Lattice, NoProjectionError
-from .._geometry.sphere import Places, western_edge
-from .._plan.grid import named_axes
-from .._plan.plan import Plan
+from ..._core.arrays import Array
+from ..._core.digests import digest
+from ..._core.errors import ConfigError
+from ..._geometry.lattice import Lattice, NoProjectionError
+from ..._geometry.sphere import Places, western_edge
+from ..._plan.grid import named_axes
+from ..._plan.plan import Plan
 
 #: Takes a question, the points that it is about, and a function that works out the answer. It may know it.
 Geometry: TypeAlias = Callable[[str, Sequence[Places], Callable[[], Sequence[Array]]], Sequence[Array]]

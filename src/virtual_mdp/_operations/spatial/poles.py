@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._geometry.sphere import around
-from .._plan.features import GRID, Feature
-from .._plan.plan import Plan
-from .._plan.runs.cutting import Cutter
-from .._plan.runs.weighted_run import weighted_feature
-from .._plan.runs.weights import Weights
+from ..._geometry.sphere import around
+from ..._plan.features import GRID, Feature
+from ..._plan.plan import Plan
+from ..._plan.runs.cutting import Cutter
+from ..._plan.runs.weighted_run import weighted_feature
+from ..._plan.runs.weights import Weights
 from .turning import partner_of, turning_weights
 
 # In degrees: the latitude from which it counts, and the angle between two norths that is worth mending.

@@ -6,7 +6,7 @@ Labels stay text here, because only the axis can tell whether `2018` is a year, 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from .._core.arrays import Array
+from ..._core.arrays import Array
 
 
 @dataclass(frozen=True)

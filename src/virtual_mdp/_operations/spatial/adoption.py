@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .._core.arrays import Array
-from .._core.errors import ConfigError, listing
-from .._plan.features import GRID
-from .._plan.geography import ATTRIBUTES, DIRECTIONS, find_lat_lon, in_degrees
-from .._plan.plan import Plan
-from .label_arrays import nearly_same
+from ..._core.arrays import Array
+from ..._core.errors import ConfigError, listing
+from ..._plan.features import GRID
+from ..._plan.geography import ATTRIBUTES, DIRECTIONS, find_lat_lon, in_degrees
+from ..._plan.plan import Plan
+from ..label_arrays import nearly_same
 
 _KEY = "coords_from"
 

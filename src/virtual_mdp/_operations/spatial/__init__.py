@@ -1,0 +1,1 @@
+"""Operations that go by where the grid points lie on the earth."""
