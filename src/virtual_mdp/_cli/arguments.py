@@ -97,7 +97,7 @@ def init(
     output: OutputFileOption,
     overwrite: OverwriteOption = False,
 ) -> None:
-    """Unbuilt a config for a dataset or for source files.
+    """Draft a config for a dataset or for source files.
 
     A dataset gets a virtual config, and source files get an mdp config.
     """

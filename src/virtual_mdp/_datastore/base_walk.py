@@ -136,7 +136,7 @@ def follow_reference(reference: BaseReference, fill_missing: bool = False) -> Da
     if reference.key and reference.config.name.lower().endswith((*suffixes.NETCDF, *suffixes.GRIB)):
         raise ConfigError(
             f"{reference.key} is {reference.config}, which is a source file and no datastore.",
-            "Unbuilt a config for it with `vmdp init`, build that, and name it here.",
+            "Draft a config for it with `vmdp init`, build that, and name it here.",
         )
     config = load_config(reference.config)
     if isinstance(config, MdpConfig):

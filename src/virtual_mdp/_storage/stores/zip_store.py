@@ -69,7 +69,7 @@ class ZipStore(Store):
             if self._file.name.lower().endswith((*suffixes.NETCDF, *suffixes.GRIB)):
                 raise DataError(
                     f"{self._file.name} is a source file, and no dataset.",
-                    "Unbuilt a config for it with `vmdp init`, build that, and name it as "
+                    "Draft a config for it with `vmdp init`, build that, and name it as "
                     "`base_datastore_config_path`.",
                 ) from None
             raise DataError(
