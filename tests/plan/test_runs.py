@@ -18,9 +18,8 @@ from virtual_mdp._evidence.guards import source_names
 from virtual_mdp._evidence.outline import all_features, plan_outline
 from virtual_mdp._evidence.survey import Survey
 from virtual_mdp._operations.take import take
-from virtual_mdp._plan.features import Feature, IndexMap
-from virtual_mdp._plan.runs.run import Computation, FieldIds, StepLinks
-from virtual_mdp._plan.runs.stored_run import Stored
+from virtual_mdp._plan.features import Computation, Feature, FieldIds, IndexMap, Stored
+from virtual_mdp._plan.runs.step_links import StepLinks
 from virtual_mdp._plan.statistic_origins import StatisticKey
 from virtual_mdp._reading.damage import Inspection
 from virtual_mdp._reading.reader import Reader

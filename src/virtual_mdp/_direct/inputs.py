@@ -13,10 +13,9 @@ from .._core.errors import ConfigError
 from .._core.function_lookup import running_code
 from .._core.type_aliases import JsonObject
 from .._operations.label_arrays import nearly_same
-from .._plan.features import LEAD, Feature, IndexMap, feature_attrs, ordered_dims
+from .._plan.features import LEAD, Feature, IndexMap, Stored, feature_attrs, ordered_dims
 from .._plan.kinds.kind import Kind
 from .._plan.runs.computed_run import Computed
-from .._plan.runs.stored_run import Stored
 from .._reading.probing import probe
 from .dim_mapping import DimMapper, Mapped
 from .input_variables import InputVariables

@@ -17,11 +17,9 @@ from .._core.arrays import Array
 from .._core.function_lookup import running_code
 from .._core.text import jsonable
 from .._formats.file_series import FileSeries
-from .._plan.features import Feature, IndexMap
+from .._plan.features import Feature, IndexMap, Run, Stored
 from .._plan.plan import Plan
 from .._plan.runs.computed_run import Computed
-from .._plan.runs.run import Run
-from .._plan.runs.stored_run import Stored
 from .._storage.disk.npz import read_npz, write_npz
 from .assemble import file_list
 

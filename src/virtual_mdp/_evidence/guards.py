@@ -7,10 +7,9 @@ import numpy as np
 
 from .._core.errors import ChangedError, DataError
 from .._plan.chunking.stored_arrays import Source
-from .._plan.features import Feature
+from .._plan.features import Feature, Stored, stored_runs
 from .._plan.ledger import Guard, Ledger
 from .._plan.plan import Plan
-from .._plan.runs.stored_run import Stored, stored_runs
 from .._reading.chunks import Chunk
 from .._reading.footprints import Footprints, UsedRun, used_runs
 from .._reading.inventory import Inventory

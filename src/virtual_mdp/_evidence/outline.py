@@ -13,9 +13,8 @@ from .._core.checksums import values_checksum
 from .._core.digests import digest, digest_number
 from .._plan.chunking.addressing import Placement
 from .._plan.chunking.stored_arrays import ChunkedArray
-from .._plan.features import GRID, Feature, IndexMap
+from .._plan.features import GRID, Feature, IndexMap, Stored, stored_runs
 from .._plan.plan import Plan
-from .._plan.runs.stored_run import Stored, stored_runs
 from .._plan.runs.weights import Weights
 
 

@@ -20,10 +20,8 @@ from .._core.errors import ChangedError, DataError, StaleBuildError
 from .._core.process import looking_at, network_pool
 from .._core.tasks import Runner
 from .._plan.chunking.stored_arrays import ChunkedArray, Source
-from .._plan.features import Feature
+from .._plan.features import Feature, FieldIds, Stored
 from .._plan.ledger import Guard, Ledger, source_salt
-from .._plan.runs.run import FieldIds
-from .._plan.runs.stored_run import Stored
 from .._reading.chunks import ABSENT, Chunk, Sighting
 from .._reading.footprints import LeadingDims, used_runs
 from .._reading.inventory import Inventory

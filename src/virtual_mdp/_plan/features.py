@@ -1,23 +1,37 @@
-"""A feature is a list of runs along time, and a category is a list of features."""
+"""Features, the runs that they consist of, and the categories that hold them.
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+A feature is a list of *runs*: stretches of time steps whose values all come about in one way. A `Stored` run
+reads chunks. Every other kind is made from *operands*, which are features again, so a feature is a tree:
+
+    Feature "wind_speed" -- Computed --+-- Feature "u" -- Stored
+                                       '-- Feature "v" -- Stored
+
+To add a kind of run, write one class in `runs/` that satisfies `Run`. Reading, subsetting, statistics,
+staleness and `verify` know a run only through those methods, and an export copies whatever is not `Stored`.
+Only a kind that an mdp config can ask for also needs a record in `_direct/run_index.py`.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import xarray as xr
 
 from .._core.arrays import Array, Indices
+from .chunking.stored_arrays import ChunkedArray, Source
 from .kinds.kind import Kind
-from .runs.run import Run
+from .ledger import Guard
+from .runs.step_links import StepLinks
+from .runs.weights import Weights
 from .statistic_origins import Origin, StatisticKey
-
-if TYPE_CHECKING:
-    from .runs.stored_run import Stored
 
 GRID, LEAD = "grid_index", "elapsed_forecast_duration"
 _LEADING = ("time", "analysis_time", LEAD)
+
+#: The positions that are wanted along each dimension.
+Selection: TypeAlias = Mapping[str, Indices]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +51,7 @@ class Feature:
     dims: tuple[str, ...]  # the last is the one that a field spans, normally grid_index
     dtype: np.dtype[Any]
     along: str | None  # the dimension that the runs follow; without one there is a single run
-    runs: tuple[Run, ...]
+    runs: tuple["Run", ...]
     attrs: Mapping[str, str] = field(default_factory=dict)  # units, long_name
     kind: Kind = field(default_factory=Kind, kw_only=True)
     origin: Origin | None = None  # of its statistics, if it has any
@@ -58,10 +72,10 @@ class Feature:
     def length(self) -> int:
         return int(self.run_edges[-1])
 
-    def runs_with_starts(self) -> Iterator[tuple[int, Run]]:
+    def runs_with_starts(self) -> Iterator[tuple[int, "Run"]]:
         return zip(self.run_edges.tolist(), self.runs, strict=False)
 
-    def runs_at(self, steps: Array) -> Iterator[tuple[int, Run]]:
+    def runs_at(self, steps: Array) -> Iterator[tuple[int, "Run"]]:
         """Yield only the runs that hold some of `steps`, at a cost that does not grow with the others."""
         if len(self.runs) == 1:
             yield 0, self.runs[0]
@@ -69,7 +83,7 @@ class Feature:
         for number in np.unique(np.searchsorted(self.run_edges, steps, "right") - 1).tolist():
             yield int(self.run_edges[number]), self.runs[number]
 
-    def all_runs(self) -> Iterator[Run]:
+    def all_runs(self) -> Iterator["Run"]:
         """Yield its own runs, and those of all that it is made from."""
         for run in self.runs:
             yield run
@@ -78,6 +92,188 @@ class Feature:
 
     def map_stored(self, change: "Callable[[Stored], Stored]") -> "Feature":
         return replace(self, runs=tuple(run.map_stored(change) for run in self.runs))
+
+
+class Computation(NamedTuple):
+    """How to get one selection of a run that is made from operands."""
+
+    #: What has to be read of each operand, in that operand's own positions.
+    needs: Mapping[str, Selection]
+    #: Takes the values of those needs and returns the run's. It may leave out dimensions, to be broadcast.
+    compute: Callable[[Mapping[str, Array]], xr.Variable]
+
+
+class FieldIds(NamedTuple):
+    """A number for each of some fields, which follows from the stored bytes and the code behind it."""
+
+    ids: Array  # shaped to broadcast to (time, other leading dimensions...)
+    is_known: Array  # by time step; an id is void while the checksums behind it are not known
+
+
+class PartCutter(Protocol):
+    """Cuts each sort of part that a run may have to `indices`. The cutters are in `runs/cutting.py`."""
+
+    def feature(self, feature: Feature, indices: Indices) -> Feature: ...
+
+    def index_map(self, index_map: IndexMap, indices: Indices) -> IndexMap | int: ...
+
+    def coordinate(self, variable: xr.Variable, indices: Indices) -> xr.Variable: ...
+
+    def weighted(
+        self, weights: Weights, inputs: Sequence[Feature], indices: Indices
+    ) -> tuple[Weights, tuple[Feature, ...]]: ...
+
+
+class Describer(Protocol):
+    """Turns the large parts of a recipe into JSON. It chooses how much of them counts."""
+
+    def feature(self, feature: Feature) -> object: ...
+
+    def index_map(self, index_map: IndexMap) -> object: ...
+
+    def coordinate(self, variable: xr.Variable) -> object: ...
+
+    def weights(self, weights: Weights) -> object: ...
+
+
+class FieldNamer(Protocol):
+    """Gives the ids of what a run is made from, at some rising time steps."""
+
+    #: The dimensions of the ids: that of the runs (None without one), then any others.
+    leading: tuple[str | None, ...]
+
+    def of_stored(self, run: "Stored", steps: Array) -> FieldIds: ...
+
+    def of_feature(self, feature: Feature, steps: Array) -> FieldIds: ...
+
+    def of_coordinate(self, variable: xr.Variable, steps: Array) -> Array: ...
+
+
+class BreakFinder(Protocol):
+    """Gives the breaks of what a run is made from. A feature without time has one."""
+
+    def of_stored(self, run: "Stored") -> Array: ...
+
+    def of_feature(self, feature: Feature) -> Array: ...
+
+
+class Run(Protocol):
+    """An immutable value that pickles, and is hashed by its identity."""
+
+    @property
+    def length(self) -> int:
+        """The number of its time steps, or 1 in a feature without time."""
+
+    @property
+    def operands(self) -> Mapping[str, Feature]:
+        """The features that it is made from, by a name of its own choice."""
+
+    @property
+    def library(self) -> str:
+        """The versions of the packages that compute its values, if others might give other values."""
+
+    # How it is cut
+
+    def cut(self, cutter: PartCutter, indices: Indices, length: int) -> "Run":
+        """Keep `indices` of the cutter's dimension. The result has `length` time steps."""
+
+    def map_stored(self, change: "Callable[[Stored], Stored]") -> "Run":
+        """Return the same run, with `change` applied to every stored run beneath it."""
+
+    # What it needs
+
+    def work_for(self, selection: Selection) -> "Stored | Computation":
+        """Say how to get a selection, whose time steps count from the start of the run."""
+
+    def step_links(self, operand: str) -> StepLinks:
+        """Link each of its time steps to those of an operand that it is made from."""
+
+    # Its identity
+
+    def recipe(self, describer: Describer) -> list[object]:
+        """List, as JSON, all that decides its values other than the stored bytes. Builds store its hash."""
+
+    def field_ids(self, namer: FieldNamer, steps: Array) -> FieldIds:
+        """Tell its fields apart. Two with the same recipe and id must have the same values."""
+
+    # Where its chunks break
+
+    def breaks(self, finder: BreakFinder) -> Array:
+        """Say for each time step whether a read can start there without decoding a chunk twice."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A source, and for each of its axes either a map from a dimension of the Plan or one fixed index.
+
+    A feature of a source `t(time, level, y, x)`, at its third level and every second time step:
+
+        the Plan's dimension      the source's axis    axes[i]
+        time        ------------> 0  time              IndexMap("time", range(0, 8, 2))
+                                  1  level             2
+        grid_index  --+---------> 2  y                 IndexMap("grid_index", [0, 1, 0, 1, 0, 1])
+                      +---------> 3  x                 IndexMap("grid_index", [0, 0, 1, 1, 2, 2])
+    """
+
+    length: int
+    source: Source
+    axes: tuple[IndexMap | int, ...]
+    fill_missing: bool = False
+    guards: tuple[Guard, ...] = ()  # one for each build that was made from these values, the oldest first
+    #: If a build stored these values, what it computed or copied them from. It spans just this run.
+    made_from: Feature | None = None
+
+    @property
+    def operands(self) -> Mapping[str, Feature]:
+        return {}
+
+    @property
+    def library(self) -> str:
+        return ""
+
+    @property
+    def shared_axes(self) -> tuple[IndexMap | int | None, ...]:
+        """Its axes without the fixed indices that only pick a feature. Runs that agree are read together."""
+        return tuple(
+            index if isinstance(index, IndexMap) or axis in self.source.series_axes else None
+            for axis, index in enumerate(self.axes)
+        )
+
+    def cut(self, cutter: PartCutter, indices: Indices, length: int) -> "Stored":
+        axes = tuple(
+            cutter.index_map(index, indices) if isinstance(index, IndexMap) else index for index in self.axes
+        )
+        made_from = self.made_from and cutter.feature(self.made_from, indices)
+        return replace(self, length=length, axes=axes, made_from=made_from)
+
+    def map_stored(self, change: Callable[["Stored"], "Stored"]) -> "Stored":
+        return change(self)
+
+    def work_for(self, selection: Selection) -> "Stored":
+        return self
+
+    def step_links(self, operand: str) -> StepLinks:
+        raise KeyError(operand)
+
+    def recipe(self, describer: Describer) -> list[object]:
+        """Which files of a series it reads is left out, since only the series' index can tell."""
+        source = self.source
+        axes = [describer.index_map(index) if isinstance(index, IndexMap) else index for index in self.axes]
+        for axis in source.series_axes:
+            axes[axis] = None
+        decoding = source.decoding if isinstance(source, ChunkedArray) else None
+        return [source.variable_name, decoding, axes, self.fill_missing]
+
+    def field_ids(self, namer: FieldNamer, steps: Array) -> FieldIds:
+        return namer.of_stored(self, steps)
+
+    def breaks(self, finder: BreakFinder) -> Array:
+        return finder.of_stored(self)
+
+
+def stored_runs(features: Iterable[Feature]) -> Iterator[Stored]:
+    """Yield every stored run that the features are read or made from, depth first."""
+    return (run for feature in features for run in feature.all_runs() if isinstance(run, Stored))
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,9 +24,8 @@ from .._core import times
 from .._core.arrays import Array
 from .._core.digests import digest
 from .axis import Axis
-from .features import GRID, LEAD, Category, Feature
+from .features import GRID, LEAD, Category, Feature, Run
 from .grid import Grid
-from .runs.run import Run
 from .statistic_origins import Caveat, Origin, Period, StatisticKey, StatisticsRequest
 
 

@@ -10,9 +10,8 @@ import numpy as np
 from .._core.arrays import Array, as_array
 from .._plan.chunking.addressing import Placement
 from .._plan.chunking.stored_arrays import ChunkedArray
-from .._plan.features import Feature, IndexMap
+from .._plan.features import Feature, IndexMap, Stored, stored_runs
 from .._plan.runs.cutting import cut_features
-from .._plan.runs.stored_run import Stored, stored_runs
 from .reader import Reader
 from .schedule import Schedule
 

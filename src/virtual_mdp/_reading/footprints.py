@@ -18,9 +18,8 @@ from .._core.arrays import Array, as_array
 from .._core.digests import digest_number, mix
 from .._plan.chunking.addressing import Addresses, Placement, Segment
 from .._plan.chunking.stored_arrays import ChunkedArray, Source
-from .._plan.features import Feature, IndexMap
-from .._plan.runs.run import StepLinks
-from .._plan.runs.stored_run import Stored
+from .._plan.features import Feature, IndexMap, Stored
+from .._plan.runs.step_links import StepLinks
 
 #: The dimensions that tell fields apart: that of the runs (None without one), then any others.
 LeadingDims = tuple[str | None, ...]

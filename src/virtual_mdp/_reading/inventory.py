@@ -8,8 +8,7 @@ from .._core.arrays import Array
 from .._core.digests import mix
 from .._plan.chunking.absent_chunks import absence_is_fill
 from .._plan.chunking.stored_arrays import ChunkedArray
-from .._plan.runs.run import FieldIds
-from .._plan.runs.stored_run import Stored
+from .._plan.features import FieldIds, Stored
 from .chunks import ABSENT, Chunk
 from .footprints import Footprint, Footprints, LeadingDims, Member, UsedRun, distinct
 

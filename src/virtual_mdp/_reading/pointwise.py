@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._core.errors import ConfigError
-from .._plan.runs.stored_run import Stored
+from .._plan.features import Stored
 from .reader import Reader
 
 

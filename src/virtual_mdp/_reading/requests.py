@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from .._core.arrays import Array, Indices, compose
 from .._plan.chunking.stored_arrays import ChunkedArray
-from .._plan.features import Feature
+from .._plan.features import Computation, Feature, Selection
 from .._plan.ledger import Guard
-from .._plan.runs.run import Computation, Selection
 from .._storage.files import Span
 from .tiles import Tile
 

@@ -25,10 +25,8 @@ import numpy as np
 from .._core.arrays import Indices, as_array, compact, compose
 from .._plan.chunking.addressing import Placement, Segment
 from .._plan.chunking.stored_arrays import ChunkedArray
-from .._plan.features import Feature
+from .._plan.features import Computation, Feature, Run, Selection, Stored
 from .._plan.ledger import Guard
-from .._plan.runs.run import Computation, Run, Selection
-from .._plan.runs.stored_run import Stored
 from .requests import Destination, Evaluation, Job, ReadRequest, Write
 from .tiles import Tile, tiles
 

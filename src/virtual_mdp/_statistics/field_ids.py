@@ -14,9 +14,7 @@ from .._core import times
 from .._core.arrays import Array, as_array
 from .._core.checksums import values_checksum
 from .._core.digests import digest, digest_number, mix
-from .._plan.features import Feature, IndexMap
-from .._plan.runs.run import FieldIds, Run
-from .._plan.runs.stored_run import Stored
+from .._plan.features import Feature, FieldIds, IndexMap, Run, Stored
 from .._plan.runs.weights import Weights
 from .._reading.footprints import LeadingDims
 

@@ -9,10 +9,8 @@ import numpy as np
 from ..._core.arrays import Array
 from ..._core.digests import mix
 from ..._core.tasks import Runner
-from ..._plan.features import Feature
+from ..._plan.features import Feature, FieldIds, Stored
 from ..._plan.plan import Plan
-from ..._plan.runs.run import FieldIds
-from ..._plan.runs.stored_run import Stored
 from ..._reading.batches import batchings, narrowed
 from ..._reading.footprints import LeadingDims, used_runs
 from ..._reading.inventory import Inventory

@@ -16,8 +16,7 @@ from ..._direct.parsed_config import parse
 from ..._direct.sources.scanning import Scanner
 from ..._evidence.outline import all_features
 from ..._formats.file_series import FileSeries
-from ..._plan.features import GRID, Feature
-from ..._plan.runs.stored_run import Stored
+from ..._plan.features import GRID, Feature, Stored
 from ..._reading.damage import Inspection
 from ..._reading.reader import Reader
 

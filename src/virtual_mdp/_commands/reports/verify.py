@@ -14,8 +14,8 @@ from ..._datastore.datastore import Datastore
 from ..._datastore.opening import open_datastore
 from ..._datastore.version_0_1.earlier_builds import check_all_values
 from ..._evidence.outline import all_features
+from ..._plan.features import stored_runs
 from ..._plan.plan import Plan
-from ..._plan.runs.stored_run import stored_runs
 from ..._reading.damage import Damage, Depth, Inspection
 from ..._reading.reader import Reader
 from .statistics_notes import absence_lines

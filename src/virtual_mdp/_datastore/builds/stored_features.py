@@ -7,10 +7,9 @@ from pathlib import Path
 from ..._evidence.guards import guard_features
 from ..._formats.bases.mdp_dataset import open_mdp_dataset
 from ..._plan.chunking.stored_arrays import Source
-from ..._plan.features import Category, Feature
+from ..._plan.features import Category, Feature, Stored, stored_runs
 from ..._plan.ledger import Ledger
 from ..._plan.plan import Plan
-from ..._plan.runs.stored_run import Stored, stored_runs
 from ..._storage.stores.store import DirectoryStore
 from ..._storage.urls import real_place
 from .manifest import StoredEntry

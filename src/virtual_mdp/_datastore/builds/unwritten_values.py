@@ -17,9 +17,8 @@ from ..._evidence.survey import Survey
 from ..._formats.cf.default_fill import UnwrittenValueError
 from ..._formats.file_series import FileSeries, SeriesName
 from ..._plan.chunking.stored_arrays import Source
-from ..._plan.features import Feature
+from ..._plan.features import Feature, Stored, stored_runs
 from ..._plan.plan import Plan
-from ..._plan.runs.stored_run import Stored, stored_runs
 from ..._reading.batches import batchings
 from ..._reading.reader import Reader
 from ..._statistics.cached_moments import summarise

@@ -10,9 +10,8 @@ from ..._core import times
 from ..._core.arrays import Array, compact
 from ..._plan.chunking.stated_constants import StatedConstant, StatedConstants
 from ..._plan.chunking.stored_arrays import ChunkedArray
-from ..._plan.features import GRID, Category, Feature, IndexMap
+from ..._plan.features import GRID, Category, Feature, IndexMap, Stored
 from ..._plan.plan import Plan, time_step_of
-from ..._plan.runs.stored_run import Stored
 from ..._plan.statistic_origins import StatisticKey, StatisticsRequest
 from .anemoi_constants import seen_to_change, stated_constants
 from .anemoi_metadata import AnemoiMetadata

@@ -14,12 +14,11 @@ from ..._core.digests import digest
 from ..._core.errors import ConfigError, DataError
 from ..._core.type_aliases import JsonObject
 from ..._plan.chunking.stored_arrays import ChunkedArray
-from ..._plan.features import Category, Feature, IndexMap, feature_attrs, ordered_dims
+from ..._plan.features import Category, Feature, IndexMap, Stored, feature_attrs, ordered_dims
 from ..._plan.grid import find_axes
 from ..._plan.kinds.records import with_recorded_kinds
 from ..._plan.notes import NOTES_ATTRIBUTE, Notes
 from ..._plan.plan import Plan, time_step_of
-from ..._plan.runs.stored_run import Stored
 from ..._plan.statistic_origins import StatisticKey, statistics_in
 from ..._storage.pins import Pin
 from ..._storage.stores.store import Store

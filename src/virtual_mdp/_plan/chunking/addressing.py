@@ -26,9 +26,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.arrays import Array, Indices, as_array, compose
-from ..features import IndexMap
-from ..runs.run import Selection
-from ..runs.stored_run import Stored
+from ..features import IndexMap, Selection, Stored
 from .stored_arrays import ChunkedArray
 
 #: The axes of an array that follow one dimension of the Plan, each with its map.

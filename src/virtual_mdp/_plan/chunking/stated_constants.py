@@ -15,8 +15,7 @@ from ..._core.arrays import Array
 from ..._core.errors import DataError
 from ..._core.process import looking_at
 from ..._storage.files import AbsentError
-from ..runs.run import Run
-from ..runs.stored_run import Stored
+from ..features import Run, Stored
 from .chunk_values import slabs_of
 from .stored_arrays import ChunkedArray
 

@@ -10,11 +10,9 @@ import numpy as np
 
 from ..._core import times
 from ..._core.units import measures_the_same_as
-from ..features import Feature
+from ..features import Feature, Run, Stored
 from ..plan import Plan
 from ..runs.computed_run import Computed
-from ..runs.run import Run
-from ..runs.stored_run import Stored
 from . import recognition
 from .formulas import clock_kind
 from .kind import AMOUNTS, NO_PARTNER, Kind

@@ -1,1 +1,1 @@
-"""The ways in which a stretch of a feature's values comes about: stored, computed or weighted."""
+"""The runs that are made from other features, computed or weighted, and how any run is cut."""

@@ -12,12 +12,20 @@ from ..._core.arrays import Array, Indices, as_indexer
 from ..._core.digests import mix
 from ..._core.errors import ChangedError, ConfigError, VirtualMDPError
 from ..._core.function_lookup import find_function, library_of, running_code
-from ..features import Feature
-from .cutting import Cutter
+from ..features import (
+    BreakFinder,
+    Computation,
+    Describer,
+    Feature,
+    FieldIds,
+    FieldNamer,
+    PartCutter,
+    Selection,
+    Stored,
+)
 from .mdp_arguments import arguments_for
 from .radiation import is_radiation, quick_radiation
-from .run import BreakFinder, Computation, Describer, FieldIds, FieldNamer, Selection, StepLinks
-from .stored_run import Stored
+from .step_links import StepLinks
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +46,7 @@ class Computed:
     def library(self) -> str:
         return library_of(self.function)
 
-    def cut(self, cutter: Cutter, indices: Indices, length: int) -> "Computed":
+    def cut(self, cutter: PartCutter, indices: Indices, length: int) -> "Computed":
         inputs = {
             name: cutter.feature(given, indices)
             if isinstance(given, Feature)

@@ -8,8 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ..._core.arrays import Array, Indices, as_array, as_indexer, compact, compose
-from ..features import Feature, IndexMap, ordered_dims
-from .run import Run
+from ..features import Feature, IndexMap, Run, ordered_dims
 from .weights import Narrowed, Weights
 
 Result = TypeVar("Result")

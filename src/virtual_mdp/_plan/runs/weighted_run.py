@@ -13,10 +13,19 @@ import xarray as xr
 
 from ..._core.arrays import Array, Indices, as_array
 from ..._core.digests import mix
-from ..features import Feature
+from ..features import (
+    BreakFinder,
+    Computation,
+    Describer,
+    Feature,
+    FieldIds,
+    FieldNamer,
+    PartCutter,
+    Selection,
+    Stored,
+)
 from .cutting import Cutter
-from .run import BreakFinder, Computation, Describer, FieldIds, FieldNamer, Selection, StepLinks
-from .stored_run import Stored
+from .step_links import StepLinks
 from .weights import Weights
 
 
@@ -44,7 +53,7 @@ class Weighted:
     def _is_along_time(self) -> bool:
         return self.weights.dim is not None and self.weights.dim == self.inputs[0].along
 
-    def cut(self, cutter: Cutter, indices: Indices, length: int) -> "Weighted":
+    def cut(self, cutter: PartCutter, indices: Indices, length: int) -> "Weighted":
         weights, inputs = cutter.weighted(self.weights, self.inputs, indices)
         return replace(self, length=length, weights=weights, inputs=inputs)
 

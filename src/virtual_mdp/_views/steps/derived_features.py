@@ -22,12 +22,11 @@ from ..._operations.selecting.names import find_feature
 from ..._operations.selecting.selectors import CoordinateName, FeatureName, Window
 from ..._operations.take import take_features
 from ..._operations.windows import windowed
-from ..._plan.features import GRID, Category, Feature, ordered_dims
+from ..._plan.features import GRID, Category, Feature, Run, ordered_dims
 from ..._plan.kinds.kind import Kind
 from ..._plan.kinds.settling import settled, step_of_the_weather
 from ..._plan.plan import Plan
 from ..._plan.runs.computed_run import Computed
-from ..._plan.runs.run import Run
 from ..._reading.probing import describe
 from ..label_parsing import parse_length
 from ..step import Context, Step
