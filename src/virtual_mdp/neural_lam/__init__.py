@@ -25,7 +25,7 @@ except _VirtualMDPError:
 else:
     from ._batches.loader import FastDataLoader
     from ._batches.sampler import FastWeatherDataset
-    from ._datastore import VirtualMDPDatastore
+    from ._lam_datastore import VirtualMDPDatastore
     from ._training import patches
     from ._training.checkpoint_scaling import for_checkpoint
 

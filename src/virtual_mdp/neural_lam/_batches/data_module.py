@@ -9,7 +9,7 @@ from neural_lam import weather_dataset
 from torch.utils.data import DataLoader, RandomSampler
 
 from ..._core.errors import ConfigError
-from .._datastore import VirtualMDPDatastore, internals_of
+from .._lam_datastore import VirtualMDPDatastore, internals_of
 from .loader import FastDataLoader
 from .sampler import FastWeatherDataset
 

@@ -13,7 +13,7 @@ from ..._core import settings
 from ..._core.arrays import Array
 from ..._core.errors import ConfigError, warn
 from ..._reading.lazy_dataset import Fill, Filler, filler_of
-from .._datastore import VirtualMDPDatastore
+from .._lam_datastore import VirtualMDPDatastore
 from .assembly import BatchShape
 from .sample_windows import INITIAL_STEPS, Sample, Step, sample_starts, window_length
 

@@ -14,7 +14,7 @@ from ..._statistics.suitability import difference_orders, difference_text
 from .. import _graphs
 from .._batches.sample_windows import sample_starts, window_length
 from .._conventions import DifferenceConvention
-from .._datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
+from .._lam_datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
 from .._training.checkpoint_scaling import has_statistics_of_a_checkpoint
 from .training_options import TrainingOptions
 from .value_checks import check_fields, check_statistics

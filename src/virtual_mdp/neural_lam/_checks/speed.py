@@ -5,7 +5,7 @@ import time
 from neural_lam.weather_dataset import WeatherDataModule
 
 from .._batches.data_module import FastDataModule
-from .._datastore import VirtualMDPDatastore
+from .._lam_datastore import VirtualMDPDatastore
 from .training_options import TrainingOptions
 from .verdicts import Finding
 

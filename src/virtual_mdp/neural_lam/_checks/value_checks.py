@@ -11,7 +11,7 @@ from ..._core.text import command_text
 from ..._plan.plan import Plan
 from ..._plan.statistic_origins import StatisticKey
 from ..._statistics.suitability import recompute_key
-from .._datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
+from .._lam_datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
 from .verdicts import Finding, Level
 
 # The square of this is close to the largest float32.

@@ -9,7 +9,7 @@ import torch
 from ..._core.errors import NonFiniteBatchError, listing
 from ..._core.text import command_text
 from .._batches.sample_windows import INITIAL_STEPS
-from .._datastore import VirtualMDPDatastore
+from .._lam_datastore import VirtualMDPDatastore
 
 # The places of these among a batch's parts. The targets lie between them.
 _INITIAL, _FORCING = 0, 2

@@ -15,7 +15,7 @@ import xarray as xr
 from neural_lam.datastore.base import BaseDatastore
 
 from ..._core.errors import ConfigError, warn
-from .._datastore import VirtualMDPDatastore, internals_of
+from .._lam_datastore import VirtualMDPDatastore, internals_of
 from . import checkpoints
 from .checkpoints import Record
 

@@ -20,7 +20,7 @@ from ..._config.yaml_writing import inline_yaml
 from ..._core.digests import digest
 from ..._core.errors import ConfigError, VirtualMDPError, VirtualMDPWarning, listing, warn
 from ..._core.units import same_units
-from .._datastore import VirtualMDPDatastore
+from .._lam_datastore import VirtualMDPDatastore
 
 if TYPE_CHECKING:
     from neural_lam.datastore.base import BaseDatastore

@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 from ..._core.errors import warn
-from .._datastore import VirtualMDPDatastore, internals_of
+from .._lam_datastore import VirtualMDPDatastore, internals_of
 from .coastlines import without_downloads
 
 _NOTE = "neural-lam draws maps only of a full rectangle of points, so they are skipped."
