@@ -12,7 +12,7 @@ from tests.support.data import assert_same, mdp_like, save, view
 from tests.support.forked import programs
 from tests.support.tools import run, snapshot, vmdp
 from virtual_mdp import export
-from virtual_mdp._exports import directory_writers
+from virtual_mdp._exports.writers import directory_writers
 
 pytestmark = pytest.mark.slow
 

@@ -21,7 +21,7 @@ from .._storage.disk.atomic import write_file
 from .._storage.safety.replaceable import is_written_by
 from .._storage.urls import without_secrets
 from .side_directories import new_data_directory
-from .writer import Written
+from .writers.writer import Written
 
 _HEADER = """\
 # Written by `vmdp export`, so that neural-lam opens the zarr dataset beside it with `kind: mdp`.

@@ -26,15 +26,15 @@ from .._storage.remote.remote_files import RemoteFile
 from .._storage.urls import is_url
 from .._writing.copying import copy_chunks
 from .._writing.skeleton import notes_of, write_skeleton
-from .alignment import Arrangement, arrange
-from .chunk_references import pins_of
+from .arranging.alignment import Arrangement, arrange
+from .arranging.chunk_references import pins_of
+from .arranging.copy_arrangement import arrange_copy
 from .companion_config import behind_a_link, companion_config_text, objection_to_config, replacing_config
-from .copy_arrangement import arrange_copy
-from .format_choice import EXPORT_FORMATS, choose_format
 from .overwriting import check_replaceable
 from .placement import clear_abandoned, put_in_place, staging_for
 from .side_directories import side_directories_of
-from .writer import Format, Staged, Written
+from .writers.format_choice import EXPORT_FORMATS, choose_format
+from .writers.writer import Format, Staged, Written
 
 
 class Options(NamedTuple):

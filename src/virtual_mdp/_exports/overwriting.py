@@ -7,8 +7,8 @@ from .._core.errors import ConfigError
 from .._plan.notes import NOTES_ATTRIBUTE
 from .._storage.disk.atomic import refuse_existing
 from .._storage.safety.replaceable import dataset_at, refuse_unless_written_by, root_attributes
-from .format_choice import EXPORT_FORMATS
 from .side_directories import data_directory_of
+from .writers.format_choice import EXPORT_FORMATS
 
 
 def check_replaceable(target: Path, yaml_path: Path | None, format_name: str, overwrite: bool) -> None:

@@ -14,7 +14,7 @@ from .._storage.disk.atomic import remove, unique_name, write_file
 from .._storage.disk.claims import EXPIRY_SECONDS, Claim, claim, is_live
 from .._storage.disk.swapping import bring_back, swap_in
 from .side_directories import data_directory_of, is_linked_to, siblings, side_directories_of
-from .writer import Written
+from .writers.writer import Written
 
 _CLAIM_FILE, _OLD_EXPORT, _SWAP_RECORD = "claim", "old", "swap.json"
 

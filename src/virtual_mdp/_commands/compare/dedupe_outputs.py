@@ -10,7 +10,7 @@ from ..._core.errors import ConfigError
 from ..._datastore.datastore import Datastore
 from ..._datastore.write_protection import refuse_overlaps
 from ..._exports.placement import clear_abandoned, put_in_place, staging_for
-from ..._exports.writer import Written
+from ..._exports.writers.writer import Written
 from ..._plan.notes import Notes
 from ..._storage.disk.atomic import refuse_existing, write_file, writing_to
 from ..._storage.safety.replaceable import dataset_at, refuse_unless_written_by, root_attributes

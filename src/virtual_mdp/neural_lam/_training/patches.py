@@ -11,9 +11,9 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from .. import _graphs
 from .._batches.data_module import FastDataModule, refuse_steps_across_gaps
-from .._lam_datastore import VirtualMDPDatastore
 from .._fit import member
 from .._lam_config import Loaded, load_config_and_datastore
+from .._lam_datastore import VirtualMDPDatastore
 from . import batch_guard, checkpoint_scaling, checkpoints, evaluations, maps, trainer
 
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from .._core.errors import ConfigError, suggest
-from .._storage import suffixes
+from ..._core.errors import ConfigError, suggest
+from ..._storage import suffixes
 from .directory_writers import COPY, LINKED, LINKED_UNSAFE
 from .icechunk_writer import ICECHUNK
 from .kerchunk_writer import KERCHUNK

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._codecs.descriptions import format_2_encoding, format_3_codecs
-from .._plan.chunking.stored_arrays import ChunkedArray
-from .._storage.blobs import Blob
-from .._writing.layout import Layout
+from ..._codecs.descriptions import format_2_encoding, format_3_codecs
+from ..._plan.chunking.stored_arrays import ChunkedArray
+from ..._storage.blobs import Blob
+from ..._writing.layout import Layout
 
 #: For each dimension of the exported array, in our order, the axes of a stored array that make it up.
 AxesByDim = Mapping[str, tuple[int, ...]]

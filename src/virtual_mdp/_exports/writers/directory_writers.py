@@ -7,13 +7,13 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._core.errors import VirtualMDPError
-from .._core.text import size_text
-from .._storage.blobs import Blob
-from .._storage.files import LocalFile
-from .._storage.urls import is_url
-from .chunk_layout import Needs
-from .chunk_references import references
+from ..._core.errors import VirtualMDPError
+from ..._core.text import size_text
+from ..._storage.blobs import Blob
+from ..._storage.files import LocalFile
+from ..._storage.urls import is_url
+from ..arranging.chunk_layout import Needs
+from ..arranging.chunk_references import references
 from .writer import Format, Staged, Written
 
 _FICLONE = 0x40049409

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .._core.errors import ConfigError, suggest
-from .._plan.features import Category
-from .._plan.plan import Plan
-from .._writing.layout import DEFAULT_CODEC, WHOLE_DIMENSION, new_layout, training_layout
+from ..._core.errors import ConfigError, suggest
+from ..._plan.features import Category
+from ..._plan.plan import Plan
+from ..._writing.layout import DEFAULT_CODEC, WHOLE_DIMENSION, new_layout, training_layout
 from .alignment import Arrangement
 
 

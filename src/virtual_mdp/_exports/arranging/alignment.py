@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Array
-from .._plan.chunking.addressing import Addresses, Placement, Segment
-from .._plan.chunking.stored_arrays import ChunkedArray
-from .._plan.features import Category, Feature, Stored
-from .._plan.plan import Plan
-from .._storage.files import AbsentError
-from .._writing.layout import Layout, new_layout
+from ..._core.arrays import Array
+from ..._plan.chunking.addressing import Addresses, Placement, Segment
+from ..._plan.chunking.stored_arrays import ChunkedArray
+from ..._plan.features import Category, Feature, Stored
+from ..._plan.plan import Plan
+from ..._storage.files import AbsentError
+from ..._writing.layout import Layout, new_layout
 from .chunk_layout import AxesByDim, CutError, Needs, decode_alike, layout_of, strides_by_dim
 
 

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from .._core.errors import require
-from .._core.library_internals import write_parquet_references
-from .._core.type_aliases import StorageOptions
-from .._storage import suffixes
-from .._storage.blobs import Blob
-from .._storage.files import LocalFile, MemoryFile
-from .._storage.remote.remote_files import RemoteFile
-from .chunk_layout import Needs
-from .chunk_references import references
-from .side_directories import new_chunks_directory
+from ..._core.errors import require
+from ..._core.library_internals import write_parquet_references
+from ..._core.type_aliases import StorageOptions
+from ..._storage import suffixes
+from ..._storage.blobs import Blob
+from ..._storage.files import LocalFile, MemoryFile
+from ..._storage.remote.remote_files import RemoteFile
+from ..arranging.chunk_layout import Needs
+from ..arranging.chunk_references import references
+from ..side_directories import new_chunks_directory
 from .writer import Format, Staged, Written
 
 #: A key with its content, or with a location and perhaps an offset and a length.

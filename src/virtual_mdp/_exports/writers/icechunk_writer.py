@@ -9,15 +9,15 @@ from urllib.parse import quote, unquote
 
 from zarr.buffer.cpu import Buffer
 
-from .._core.library_internals import run_in_zarr_loop
-from .._core.type_aliases import StorageOptions
-from .._storage.blobs import Blob
-from .._storage.files import LocalFile
-from .._storage.remote.remote_files import RemoteFile
-from .._storage.stores.icechunk_store import has_explicit_local_access, import_icechunk
-from .._storage.urls import is_url, redact
-from .chunk_layout import Needs
-from .chunk_references import references
+from ..._core.library_internals import run_in_zarr_loop
+from ..._core.type_aliases import StorageOptions
+from ..._storage.blobs import Blob
+from ..._storage.files import LocalFile
+from ..._storage.remote.remote_files import RemoteFile
+from ..._storage.stores.icechunk_store import has_explicit_local_access, import_icechunk
+from ..._storage.urls import is_url, redact
+from ..arranging.chunk_layout import Needs
+from ..arranging.chunk_references import references
 from .writer import Format, Staged, Written
 
 _REFERENCES_AT_ONCE = 10_000

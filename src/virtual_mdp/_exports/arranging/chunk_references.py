@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numcodecs
 import numpy as np
 
-from .._core.errors import DataError
-from .._core.process import network_pool
-from .._plan.chunking.absent_chunks import absence_is_fill, explained
-from .._plan.chunking.stored_arrays import ChunkedArray
-from .._storage.files import AbsentError, MemoryFile
-from .._storage.pins import Pin
+from ..._core.errors import DataError
+from ..._core.process import network_pool
+from ..._plan.chunking.absent_chunks import absence_is_fill, explained
+from ..._plan.chunking.stored_arrays import ChunkedArray
+from ..._storage.files import AbsentError, MemoryFile
+from ..._storage.pins import Pin
 from .alignment import Arrangement, Block
 
 _AT_ONCE = 256

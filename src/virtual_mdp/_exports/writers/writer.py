@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .alignment import Arrangement
-from .chunk_layout import Needs
+from ..arranging.alignment import Arrangement
+from ..arranging.chunk_layout import Needs
 
 
 class StagedFile(NamedTuple):
