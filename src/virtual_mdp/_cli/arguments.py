@@ -9,7 +9,7 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -17,7 +17,26 @@ from typer.core import TyperGroup
 from .._core.errors import ConfigError, require
 from .._core.text import printable, table_text
 from .._storage.urls import redact
-from .help_layout import GroupedByTask
+
+#: The sections of `vmdp --help`.
+_COMMANDS_BY_TASK = {
+    "Make a datastore": ("demo", "init", "build"),
+    "Look at it": ("info", "plot", "audit", "diff", "verify"),
+    "Run a study with neural-lam": ("ablate", "lam"),
+    "Share it, and reclaim space": ("export", "dedupe", "dependents"),
+}
+
+
+class _GroupedByTask(TyperGroup):
+    """Lists the commands in sections. typer does that only with rich, whose import would slow `--help`."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for task, names in _COMMANDS_BY_TASK.items():
+            with formatter.section(task):
+                formatter.write_dl(
+                    [(name.ljust(width), self.commands[name].get_short_help_str(100)) for name in names]
+                )
 
 
 def _command_group(layout: type[TyperGroup] = TyperGroup) -> typer.Typer:
@@ -31,7 +50,7 @@ def _command_group(layout: type[TyperGroup] = TyperGroup) -> typer.Typer:
     )
 
 
-app = _command_group(GroupedByTask)
+app = _command_group(_GroupedByTask)
 lam = _command_group()
 
 ConfigArgument = Annotated[str, typer.Argument(help="A virtual, mdp or neural-lam config, or a dataset.")]

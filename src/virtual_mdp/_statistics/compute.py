@@ -6,18 +6,20 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from .._core.arrays import Array, as_indexer
 from .._evidence.survey import Survey
-from .._plan.features import Category
+from .._plan.features import Category, Feature
 from .._plan.plan import Plan
 from .._plan.statistic_origins import METHOD_ATTRIBUTE, ORDER_ATTRIBUTE, Origin, StatisticKey
+from .._reading.footprints import leading_dims
 from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
 from . import moments
+from .cached_moments import summarise
 from .inheritance import Withheld
-from .merged import from_moments
 from .passes import unbroken_steps
 from .plain_pass import by_plain_pass
-from .wanted import WantedStatistic, wanted_of
+from .wanted import WantedStatistic, over_all_times, wanted_of
 
 
 def compute(
@@ -33,7 +35,7 @@ def compute(
     unbroken = unbroken_steps(plan.size(along), plan.gaps) if along else np.zeros(1, int)
     wanted = list(wanted_of(plan, category, along, unbroken, like_mdp))
     mergeable = [statistic for statistic in wanted if _follows_from_moments(statistic, category, along)]
-    merged = from_moments(reader, mergeable, unbroken, survey) if mergeable and columns else {}
+    merged = _from_moments(reader, mergeable, unbroken, survey) if mergeable and columns else {}
     if not mergeable:
         # Otherwise the pass that fills the cache has tried the derived features.
         check_pointwise(reader)
@@ -62,6 +64,30 @@ def _follows_from_moments(statistic: WantedStatistic, category: Category, along:
         and field_dim in statistic.reduced
         and category.feature_dim not in statistic.reduced
     )
+
+
+def _from_moments(
+    reader: Reader, wanted: list[WantedStatistic], unbroken: Array, survey: Survey
+) -> dict[StatisticKey, Array]:
+    """Merge the moments of fields into the `wanted` statistics. The features lie along their last axis."""
+
+    def merge_all(feature: Feature, tables: Mapping[int, Array]) -> dict[StatisticKey, Array]:
+        return {
+            statistic.key: _merge(tables[statistic.order], statistic, leading_dims(feature))
+            for statistic in wanted
+        }
+
+    needs = [(statistic.order, statistic.steps) for statistic in wanted]
+    by_column = summarise(reader, needs, unbroken, survey, merge_all)
+    return {
+        statistic.key: np.stack([values[statistic.key] for values in by_column], -1) for statistic in wanted
+    }
+
+
+def _merge(table: Array, wanted: WantedStatistic, leading: Sequence[str | None]) -> Array:
+    axes = tuple(axis for axis, dim in enumerate(leading) if dim is None or dim in wanted.reduced)
+    values = moments.reduce(table[as_indexer(wanted.steps)], wanted.reduction, axes)
+    return values if 0 in axes else over_all_times(values, wanted.steps, len(table))
 
 
 def with_statistics(

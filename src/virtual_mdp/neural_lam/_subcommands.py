@@ -11,7 +11,7 @@ from pathlib import Path
 import neural_lam.config
 
 from .._config.lam_entries import KIND
-from .._core.errors import BuildNeededError, ConfigError, UnsuitableStatisticsError, in_file
+from .._core.errors import BuildNeededError, ConfigError, UnsuitableStatisticsError, in_file, warn
 from .._core.text import printable
 from .._storage.disk.atomic import locked, writing_to
 from . import _graphs
@@ -20,7 +20,6 @@ from ._checks.speed import measure_speed
 from ._checks.training_options import OUR_FLAGS, TrainingOptions, parse_training_options
 from ._checks.verdicts import Finding, error_finding
 from ._fit import member
-from ._full_copy import warn_of_full_copy
 from ._lam_config import LamConfig, Loaded, datastores_in, read_lam_config
 from ._lam_datastore import VirtualMDPDatastore, statistics_unneeded
 from ._training import checkpoint_scaling, checkpoints, patches, trainer
@@ -44,9 +43,20 @@ def _load(path: str | None) -> Loaded:
     config = _lam_config(path)
     for entry in config.entries:
         if entry.kind == "mdp":
-            warn_of_full_copy(config.path, entry.config)
+            _warn_of_full_copy(config.path, entry.config)
     loaded: Loaded = neural_lam.config.load_config_and_datastore(path)
     return loaded
+
+
+def _warn_of_full_copy(config_path: Path, mdp_config: Path) -> None:
+    """Warn if `MDPDatastore` is about to write the whole dataset, as it does when there is none yet."""
+    copy = mdp_config.with_name(mdp_config.name.replace(".yaml", ".zarr"))
+    if copy.exists():
+        return
+    warn(
+        f"{config_path}: under `kind: mdp`, neural-lam is about to write a full copy to {copy}. "
+        f"To read the sources in place, stop this, set `kind: {KIND}` and run `vmdp build`."
+    )
 
 
 def _load_for_run(options: TrainingOptions) -> Loaded:
