@@ -99,7 +99,7 @@ def test_a_killed_build_resumes(tmp_path, monkeypatch):
     small_batches = "import virtual_mdp._reading.batches as batches; batches.BATCH_BYTES = 1;"
     killed(
         f"{small_batches} virtual_mdp.build({str(config)!r})",
-        "_evidence.tables",
+        "_storage.disk.cache_tables",
         "Table.add",
         after=3 * (1 + 15),
     )

@@ -15,7 +15,7 @@ from tests.support.statistics import assert_exact
 from tests.support.tools import VMDP, run, vmdp, watch_reads
 from virtual_mdp import build, open_dataset
 from virtual_mdp._building import publishing
-from virtual_mdp._evidence.survey import Survey
+from virtual_mdp._integrity.chunks.working_ledger import WorkingLedger
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
@@ -28,7 +28,7 @@ def config(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("refusal", [None, errno.ENOSYS, errno.ENOLCK])
-@pytest.mark.parametrize(("owner", "step"), [(Survey, "write_ledger"), (publishing, "write_manifest")])
+@pytest.mark.parametrize(("owner", "step"), [(WorkingLedger, "write_ledger"), (publishing, "write_manifest")])
 def test_builds_that_overlap_without_a_lock(config, monkeypatch, refusal, owner, step):
     def flock(descriptor, operation):
         """Lustre grants it to every node under `localflock`, and refuses it under `noflock`."""

@@ -14,14 +14,14 @@ from virtual_mdp._core.arrays import as_array
 from virtual_mdp._core.digests import mix
 from virtual_mdp._core.tasks import open_runner
 from virtual_mdp._datastore.opening import open_datastore
-from virtual_mdp._evidence.guards import source_names
-from virtual_mdp._evidence.outline import all_features, plan_outline
-from virtual_mdp._evidence.survey import Survey
+from virtual_mdp._integrity.chunks.damage import DamageSearch
+from virtual_mdp._integrity.chunks.ledger_checks import source_names
+from virtual_mdp._integrity.chunks.plan_checksums import all_features, plan_checksum
+from virtual_mdp._integrity.chunks.working_ledger import WorkingLedger
 from virtual_mdp._operations.take import take
 from virtual_mdp._plan.features import Computation, Feature, FieldIds, IndexMap, Stored
 from virtual_mdp._plan.runs.step_links import StepLinks
 from virtual_mdp._plan.statistic_origins import StatisticKey
-from virtual_mdp._reading.damage import Inspection
 from virtual_mdp._reading.reader import Reader
 from virtual_mdp._statistics.compute import compute
 from virtual_mdp._storage.disk.cache import open_cache
@@ -129,9 +129,9 @@ def summed(path, lag=2):
 
 def std_of(plan, directory):
     with open_cache(directory / "cache", True) as cache, open_runner(None) as runner:
-        survey = Survey(cache, runner)
-        survey.add(all_features(plan), source_names(all_features(plan)))
-        return compute(plan, plan.categories["state"], [0, 1], False, survey)[StatisticKey("train", "std")]
+        ledger = WorkingLedger(cache, runner)
+        ledger.add(all_features(plan), source_names(all_features(plan)))
+        return compute(plan, plan.categories["state"], [0, 1], False, ledger)[StatisticKey("train", "std")]
 
 
 def test_it_is_read_and_cut_and_decodes_each_chunk_once(base):
@@ -145,7 +145,7 @@ def test_it_is_read_and_cut_and_decodes_each_chunk_once(base):
 
 def test_it_has_an_identity_and_cached_statistics(base, tmp_path):
     path, values = base
-    assert plan_outline(summed(path)) == plan_outline(summed(path)) != plan_outline(summed(path, lag=1))
+    assert plan_checksum(summed(path)) == plan_checksum(summed(path)) != plan_checksum(summed(path, lag=1))
     for lag, is_new in ((2, True), (1, True), (2, False)):
         with watch_reads() as reads:
             found = std_of(summed(path, lag), tmp_path)
@@ -170,7 +170,7 @@ def test_a_run_that_mixes_points(base, tmp_path):
 def test_damage_is_traced_to_the_steps_that_it_spoils(base):
     (base[0] / "state/c/3/0/0").unlink()
     plan = summed(base[0])
-    damages = Inspection().damage(all_features(plan))
+    damages = DamageSearch().damage(all_features(plan))
     assert {damage.feature: list(damage.causes) for damage in damages} == {"a": [1, 3], "b": [1, 3]}
     with pytest.raises(VirtualMDPError, match=r"Cannot read state a, b at 2020-01-01T15:00: .*c/3/0/0"):
         Reader.of(plan, "state").read({"time": range(3, 4)})

@@ -11,14 +11,14 @@ from .._core import settings
 from .._core.arrays import Array
 from .._core.tasks import open_runner
 from .._datastore.datastore import Datastore
-from .._evidence.guards import source_names
-from .._evidence.outline import all_features
-from .._evidence.survey import Survey
+from .._integrity.chunks.field_ids import FieldIdentifier
+from .._integrity.chunks.ledger_checks import source_names
+from .._integrity.chunks.plan_checksums import all_features
+from .._integrity.chunks.working_ledger import WorkingLedger
 from .._plan.features import Category, Feature
 from .._plan.plan import Plan
 from .._reading.reader import Reader
 from .._statistics.cached_moments import look_up, summarise
-from .._statistics.field_ids import Identifier
 from .._statistics.passes import unbroken_steps
 from .._storage.disk.cache import open_cache
 from .._storage.urls import is_url
@@ -39,12 +39,12 @@ def cache_directories(datastore: Datastore) -> list[Path]:
 def audit(plan: Plan, caches: Sequence[Path], scheduler: object = None) -> list[FeatureReport]:
     """Report on every feature. What the caches lack takes one pass, and is kept in the first of them."""
     reports = []
-    with _surveying(plan, caches, scheduler) as survey:
+    with _working_ledger(plan, caches, scheduler) as ledger:
         for category, reader, unbroken in _readers(plan):
             along = reader.features[0].along
             needs = [(order, np.flatnonzero(unbroken >= order)) for order in ((0, 1) if along else (0,))]
             report = partial(_report, plan, category, unbroken)
-            reports += summarise(reader, needs, unbroken, survey, report)
+            reports += summarise(reader, needs, unbroken, ledger, report)
     return reports
 
 
@@ -59,25 +59,25 @@ def audit_what_is_cached(plan: Plan, caches: Sequence[Path]) -> Iterator[Feature
     """Report on the fields whose moments are known, and read no chunk."""
     if not any(cache.is_dir() for cache in caches):
         return
-    with _surveying(plan, caches) as survey:
+    with _working_ledger(plan, caches) as ledger:
         for category, reader, unbroken in _readers(plan):
-            identifier = Identifier(reader.sizes, reader.features[0].along, survey)
+            identifier = FieldIdentifier(reader.sizes, reader.features[0].along, ledger)
             for feature in reader.features:
                 fields = identifier.fields(feature)
-                values, is_known = look_up(survey.cache, fields, 0)
+                values, is_known = look_up(ledger.cache, fields, 0)
                 if len(steps := np.flatnonzero(is_known)):
-                    changes, has_change = look_up(survey.cache, fields, 1)
+                    changes, has_change = look_up(ledger.cache, fields, 1)
                     has_change &= (unbroken >= 1) & np.roll(is_known, 1)
                     measured = Measured(steps, values[steps], changes[steps], has_change[steps])
                     yield report_on(plan, category, feature, measured)
 
 
 @contextlib.contextmanager
-def _surveying(plan: Plan, caches: Sequence[Path], scheduler: object = None) -> Iterator[Survey]:
+def _working_ledger(plan: Plan, caches: Sequence[Path], scheduler: object = None) -> Iterator[WorkingLedger]:
     with open_cache(caches[0], other_roots=caches[1:]) as cache, open_runner(scheduler) as runner:
-        survey, features = Survey(cache, runner), all_features(plan)
-        survey.add(features, source_names(features))
-        yield survey
+        ledger, features = WorkingLedger(cache, runner), all_features(plan)
+        ledger.add(features, source_names(features))
+        yield ledger
 
 
 def _readers(plan: Plan) -> Iterator[tuple[Category, Reader, Array]]:

@@ -9,8 +9,8 @@ from .._datastore.builds.build_directory import LEDGER, Build
 from .._datastore.builds.manifest import BuildContent
 from .._datastore.builds.stored_features import flattened, open_stored, stored_source_names
 from .._datastore.datastore import Datastore
-from .._evidence.guards import source_names
-from .._evidence.survey import Survey
+from .._integrity.chunks.ledger_checks import source_names
+from .._integrity.chunks.working_ledger import WorkingLedger
 from .._plan.features import Feature
 from .._storage.disk.cache import Cache
 from .publishing import Workplace, write_manifest
@@ -43,10 +43,10 @@ class Builder(ABC):
     def write(self, workplace: Workplace) -> BuildContent:
         """Write a build, and return the entries for its manifest."""
 
-    def _survey(self, features: Sequence[Feature], earlier: Build | None) -> Survey:
-        survey = Survey(self._cache, self._runner, earlier.ledger if earlier else None)
-        survey.add(features, source_names(features))
-        return survey
+    def _working_ledger(self, features: Sequence[Feature], earlier: Build | None) -> WorkingLedger:
+        working = WorkingLedger(self._cache, self._runner, earlier.ledger if earlier else None)
+        working.add(features, source_names(features))
+        return working
 
     def _confirm(self, build: Build, features: Sequence[Feature], renewed: Mapping[str, object]) -> bool:
         """Tell whether the bytes behind `features`, and those that the build stores, are as it recorded.
@@ -55,23 +55,25 @@ class Builder(ABC):
         """
         if build.ledger is None:
             return False
-        survey = self._survey(features, build)
+        working = self._working_ledger(features, build)
         stored = open_stored(build.root, build.manifest["stored"], None)
-        survey.add(flattened(stored), stored_source_names(stored))
-        if build.manifest["libraries"] != libraries(features, survey) or not survey.agrees_with(build.ledger):
+        working.add(flattened(stored), stored_source_names(stored))
+        if build.manifest["libraries"] != libraries(features, working) or not working.agrees_with(
+            build.ledger
+        ):
             return False
         # Each file is replaced in one step, and is right whether or not the other is. A build that is not
         # this user's to write stays usable: reading then compares checksums.
         with contextlib.suppress(OSError):
-            if not survey.has_the_seals_of(build.ledger):
-                survey.write_ledger(build.directory / LEDGER)
+            if not working.has_the_stamps_of(build.ledger):
+                working.write_ledger(build.directory / LEDGER)
             if not build.records(renewed):
                 write_manifest(build.directory, {**build.manifest, **renewed})
         return True
 
 
-def libraries(features: Sequence[Feature], survey: Survey) -> list[str]:
+def libraries(features: Sequence[Feature], working: WorkingLedger) -> list[str]:
     """Return the versions of those packages whose upgrade might change the computed or decoded values."""
     runs = (run for feature in features for run in feature.all_runs())
     of_functions = {run.library for run in runs}
-    return sorted((of_functions | survey.libraries) - {""})
+    return sorted((of_functions | working.libraries) - {""})

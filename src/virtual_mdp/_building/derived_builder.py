@@ -12,8 +12,8 @@ from .._datastore.datastore import Datastore
 from .._datastore.unbuilt import Unbuilt
 from .._datastore.virtual_opening import open_virtual
 from .._datastore.write_protection import refuse_overlap
-from .._evidence.outline import all_features, files_outline
 from .._formats.zarr.zarr_group import open_small
+from .._integrity.chunks.plan_checksums import all_features, file_list_checksum
 from .._plan.notes import LINEAGE_ATTRIBUTE
 from .._plan.plan import Plan
 from .._reading.lazy_dataset import small_variables
@@ -53,7 +53,9 @@ class DerivedBuilder(Builder):
         """Return them as JSON gives them back, so that they compare equal with those of a manifest."""
         unbuilt = self._unbuilt
         entries = BaseEntries(
-            made_from=unbuilt.made_from, lineage=list(unbuilt.lineage), revisions=unbuilt.revisions
+            made_from=unbuilt.made_from,
+            lineage=list(unbuilt.lineage),
+            revisions=unbuilt.base_stamp_hashes,
         )
         as_read_back: BaseEntries = json.loads(json.dumps(entries))
         return as_read_back
@@ -72,12 +74,12 @@ class DerivedBuilder(Builder):
     def write(self, workplace: Workplace) -> BuildContent:
         unbuilt, directory = self._unbuilt, workplace.directory
         features = all_features(unbuilt.plan)
-        survey = self._survey(features, workplace.previous)
-        stored_entries, stored = store_features(unbuilt.plan, workplace, survey)
-        plan = with_computed(with_stored(unbuilt.plan, stored), unbuilt.unmeasured, unbuilt.like_mdp, survey)
-        withheld = compute_withheld(plan, unbuilt.withheld, unbuilt.like_mdp, survey)
+        ledger = self._working_ledger(features, workplace.previous)
+        stored_entries, stored = store_features(unbuilt.plan, workplace, ledger)
+        plan = with_computed(with_stored(unbuilt.plan, stored), unbuilt.unmeasured, unbuilt.like_mdp, ledger)
+        withheld = compute_withheld(plan, unbuilt.withheld, unbuilt.like_mdp, ledger)
         measured = with_withheld(plan, withheld, unbuilt.withheld)
-        survey.write_ledger(directory / LEDGER)
+        ledger.write_ledger(directory / LEDGER)
         self._write_statistics(measured, directory / STATISTICS)
         _, checksum = open_small(directory / STATISTICS)
         base_entries = self._base_entries()
@@ -85,9 +87,9 @@ class DerivedBuilder(Builder):
             "made_from": base_entries["made_from"],
             "lineage": base_entries["lineage"],
             "revisions": base_entries["revisions"],
-            "outline": unbuilt.outline,
-            "files_outline": files_outline(features),
-            "libraries": libraries(features, survey),
+            "outline": unbuilt.plan_checksum,
+            "files_outline": file_list_checksum(features),
+            "libraries": libraries(features, ledger),
             "stored": stored_entries,
             "checksum": checksum,
         }

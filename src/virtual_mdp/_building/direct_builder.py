@@ -29,12 +29,12 @@ from .._direct.cropping import crop
 from .._direct.parsed_config import parse, refuse_idle_keys
 from .._direct.range_selection import input_ranges
 from .._direct.run_index import read_runs, write_runs
-from .._direct.sources.scanning import Scanner, renewed_testimony
+from .._direct.sources.scanning import Scanner, renewed_scan_checksum
 from .._direct.sources.source_files import FoundFile
-from .._evidence.outline import all_features
-from .._evidence.survey import Survey
 from .._formats.bases.mdp_dataset import open_mdp_dataset
 from .._formats.file_series import FileList, SeriesName, SourceFile
+from .._integrity.chunks.plan_checksums import all_features
+from .._integrity.chunks.working_ledger import WorkingLedger
 from .._plan.kinds.records import kind_records
 from .._plan.plan import Plan
 from .._statistics.compute import with_computed
@@ -86,7 +86,7 @@ class DirectBuilder(Builder):
         """Scan for what a build of 0.1 lacks. Return its new manifest entries, or None if it is wrong."""
         with tempfile.TemporaryDirectory(prefix="vmdp-") as directory:
             whole = assemble(self._config, self._parsed, self._files, self._scanner, Path(directory))
-            if series_to_mask(whole, self._survey(all_features(whole), build)):
+            if series_to_mask(whole, self._working_ledger(all_features(whole), build)):
                 return None
         return {**FOUND_RIGHT, "kinds": kind_records(whole)}
 
@@ -216,17 +216,17 @@ class DirectBuilder(Builder):
         config, directory = self._config, workplace.directory
         whole = assemble(config, self._parsed, self._files, self._scanner, directory / INDEX)
         check_requests(whole)
-        survey = self._survey(all_features(whole), workplace.previous)
-        if masked := series_to_mask(whole, survey):
+        ledger = self._working_ledger(all_features(whole), workplace.previous)
+        if masked := series_to_mask(whole, ledger):
             whole = assemble(config, self._parsed, self._files, self._scanner, directory / INDEX, masked)
-            survey = self._survey(all_features(whole), workplace.previous)
+            ledger = self._working_ledger(all_features(whole), workplace.previous)
         if workplace.previous:
             keep_earlier_points(workplace.previous)
-        plan, stored_entries = self._measure_and_store(whole, workplace, survey)
-        survey.write_ledger(directory / LEDGER)
+        plan, stored_entries = self._measure_and_store(whole, workplace, ledger)
+        ledger.write_ledger(directory / LEDGER)
         plan = replace(plan, coords=plan.coords.assign_attrs(self._dataset_attrs()))
         surroundings = self._surroundings()
-        content = digest(content_digest(made_from(config), whole, survey), surroundings["interior_grid"])
+        content = digest(content_digest(made_from(config), whole, ledger), surroundings["interior_grid"])
         fingerprint = self._fingerprint(workplace, plan, masked, content)
         write_runs(plan, whole if self._interior else None, directory / INDEX)
         write_skeleton(plan, notes_of(plan, fingerprint), directory / DATASET, None)
@@ -241,28 +241,28 @@ class DirectBuilder(Builder):
             "coords_from": surroundings["coords_from"],
             "code": code_of(config),
             "expanded_paths": expanded_paths(config),
-            "libraries": libraries(all_features(whole), survey),
+            "libraries": libraries(all_features(whole), ledger),
             "index": sorted(path.name for path in (directory / INDEX).iterdir()),
             "stored": stored_entries,
             "checksum": open_mdp_dataset(DirectoryStore(str(directory / DATASET), {})).fingerprint,
         }
 
     def _measure_and_store(
-        self, whole: Plan, workplace: Workplace, survey: Survey
+        self, whole: Plan, workplace: Workplace, ledger: WorkingLedger
     ) -> tuple[Plan, dict[str, StoredEntry]]:
         """Return the Plan, cropped and with its statistics, and the entries of its stored features."""
         like_mdp = self._config.keys.statistics == "recompute_like_mdp"
         if self._interior_plan:
             # As in mdp, the statistics are of the whole grid.
-            measured = with_computed(whole, all_columns(whole), like_mdp, survey)
+            measured = with_computed(whole, all_columns(whole), like_mdp, ledger)
             cropped, warnings = crop(measured, self._interior_plan, self._parsed.output.domain_cropping)
             for message in warnings:
                 warn(f"{self._config.path}: output.{message}")
-            stored_entries, _ = store_features(cropped, workplace, survey)
+            stored_entries, _ = store_features(cropped, workplace, ledger)
             return cropped, stored_entries
         # Storing comes first, so that the statistics read the stored values and nothing is computed twice.
-        stored_entries, stored = store_features(whole, workplace, survey)
-        measured = with_computed(with_stored(whole, stored), all_columns(whole), like_mdp, survey)
+        stored_entries, stored = store_features(whole, workplace, ledger)
+        measured = with_computed(with_stored(whole, stored), all_columns(whole), like_mdp, ledger)
         return _with_statistics_of(whole, measured), stored_entries
 
     def _dataset_attrs(self) -> dict[str, str]:
@@ -287,8 +287,10 @@ def _renewed_records(listed: FileList, found: list[FoundFile]) -> list[SourceFil
         return None
 
     def renew(number: int) -> SourceFile | None:
-        testimony = renewed_testimony(listed[number].testimony or {}, found[number], listed.options)
-        return found[number].record._replace(testimony=testimony) if testimony else None
+        scan_checksum = renewed_scan_checksum(
+            listed[number].scan_checksum or {}, found[number], listed.options
+        )
+        return found[number].record._replace(scan_checksum=scan_checksum) if scan_checksum else None
 
     records = []
     for record in looking_at(renew, range(len(found))):

@@ -24,13 +24,13 @@ from .._datastore.builds.stored_features import (
     open_stored,
     stored_source_names,
 )
-from .._evidence.survey import Survey
+from .._integrity.chunks.damage import DamageSearch
+from .._integrity.chunks.field_ids import FieldIdentifier
+from .._integrity.chunks.working_ledger import WorkingLedger
 from .._operations.take import take_features
 from .._plan.features import GRID
 from .._plan.plan import Plan
-from .._reading.damage import Inspection
 from .._reading.reader import Reader
-from .._statistics.field_ids import Identifier
 from .._storage.disk.npz import read_npz, write_npz
 from .._writing.copying import copy_chunks
 from .._writing.layout import Layout, training_layout
@@ -42,17 +42,17 @@ Block = tuple[int, int]
 
 
 def store_features(
-    plan: Plan, workplace: Workplace, survey: Survey
+    plan: Plan, workplace: Workplace, ledger: WorkingLedger
 ) -> tuple[dict[str, StoredEntry], StoredFeatures]:
     """Write one dataset per category and add it to the survey. Return its manifest entry and its features."""
-    previous = workplace.previous if survey.cache.is_trusted else None
+    previous = workplace.previous if ledger.cache.is_trusted else None
     entries = {}
     for number, (name, category) in enumerate(plan.categories.items()):
         if columns := columns_to_store(category):
-            writer = _CategoryWriter(_only(plan, name, columns), name, survey)
+            writer = _CategoryWriter(_only(plan, name, columns), name, ledger)
             entries[name] = writer.write(workplace.stored_path(number), workplace.directory, previous)
     stored = open_stored(workplace.directory.parent, entries, None)
-    survey.add(flattened(stored), stored_source_names(stored))
+    ledger.add(flattened(stored), stored_source_names(stored))
     return entries, stored
 
 
@@ -84,8 +84,8 @@ class _EarlierDataset(NamedTuple):
 class _CategoryWriter:
     """Writes the stored features of one category. The Plan holds only those."""
 
-    def __init__(self, plan: Plan, name: str, survey: Survey) -> None:
-        self._plan, self._category, self._survey = plan, plan.categories[name], survey
+    def __init__(self, plan: Plan, name: str, ledger: WorkingLedger) -> None:
+        self._plan, self._category, self._ledger = plan, plan.categories[name], ledger
         self._reader = Reader.of(plan, name)
         self._along = self._category.features[0].along
         self._layout: Layout = training_layout(plan, self._category)
@@ -102,7 +102,7 @@ class _CategoryWriter:
         block_ids: dict[Block, int] = {}
         if earlier:
             # Only then is it worth a look at all the inputs before anything is computed.
-            self._survey.complete(self._category.features)
+            self._ledger.complete(self._category.features)
             block_ids = dict(np.ndenumerate(self._block_ids()))
         if earlier and earlier.block_ids == block_ids and earlier.entry["labels"] == self._labels:
             entry = earlier.entry
@@ -113,7 +113,7 @@ class _CategoryWriter:
             linked = self._link_unchanged(earlier, block_ids, target) if earlier else set()
             array_path, parts = target / self._category.name, self._parts_without(linked)
             copy_chunks(
-                self._reader, array_path, self._layout, self._survey.runner, parts, self._survey.record
+                self._reader, array_path, self._layout, self._ledger.runner, parts, self._ledger.record
             )
         write_npz(_ids_path(build_directory, entry), None, {"ids": self._block_ids()})
         return entry
@@ -135,7 +135,7 @@ class _CategoryWriter:
 
     def _ids_by_step_and_feature(self) -> Array:
         """A feature may have several fields at one time step, such as one per member. They get one id."""
-        identifier = Identifier(self._reader.sizes, self._along, self._survey)
+        identifier = FieldIdentifier(self._reader.sizes, self._along, self._ledger)
         by_feature = []
         for feature in self._category.features:
             fields = identifier.fields(feature)
@@ -154,7 +154,7 @@ class _CategoryWriter:
             ids = read_npz(_ids_path(previous.directory, entry))[1]["ids"]
             features = open_stored(previous.root, {name: entry}, previous.ledger)[name]
             damaged_steps = {
-                step for damage in Inspection("stamps").damage(features) for step in damage.causes
+                step for damage in DamageSearch("stamps").damage(features) for step in damage.causes
             }
         except (VirtualMDPError, ValueError, KeyError):
             return None

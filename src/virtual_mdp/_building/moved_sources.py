@@ -10,27 +10,27 @@ import numpy as np
 from .._core.digests import digest
 from .._core.errors import VirtualMDPError
 from .._datastore.builds.build_directory import DATASET, INDEX, LEDGER, Build
-from .._evidence.outline import all_features, plan_outline
-from .._evidence.survey import Survey
 from .._formats.bases.mdp_dataset import open_mdp_dataset
 from .._formats.cf.default_fill import without_unused_masking
+from .._integrity.chunks.plan_checksums import all_features, plan_checksum
+from .._integrity.chunks.slab_numbers import used_runs
+from .._integrity.chunks.working_ledger import WorkingLedger
 from .._operations.label_arrays import same_labels
 from .._plan.plan import Plan
-from .._reading.footprints import used_runs
 from .._storage.disk.build_files import read_build_file
 from .._storage.stores.store import DirectoryStore
 
 _KEYS_OF_PLACES = ("path", "storage_options", "coords_from", "interior_dataset_config_path")
 
 
-def content_digest(made_from: object, plan: Plan, survey: Survey) -> str:
+def content_digest(made_from: object, plan: Plan, ledger: WorkingLedger) -> str:
     """Hash the config without its paths, and the labels, units and stored bytes of every field."""
     features = all_features(plan)
     fields = [
-        digest(survey.field_ids(used.run, used.leading, used.steps).ids) for used in used_runs(features)
+        digest(ledger.field_ids(used.run, used.leading, used.steps).ids) for used in used_runs(features)
     ]
     units = [feature.attrs.get("units") for feature in features]
-    return digest(_without_paths(made_from), plan_outline(plan), units, fields)
+    return digest(_without_paths(made_from), plan_checksum(plan), units, fields)
 
 
 def is_of_the_same_data(previous: Build, made_from: object, plan: Plan, directory: Path) -> bool:

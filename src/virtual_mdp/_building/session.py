@@ -20,8 +20,8 @@ from .._datastore.direct_opening import open_direct
 from .._datastore.opening import OpeningWalk, open_datastore
 from .._datastore.unbuilt import Unbuilt, apply_config
 from .._datastore.write_protection import refuse_overlap
-from .._evidence.outline import all_features
-from .._reading.damage import Inspection
+from .._integrity.chunks.damage import DamageSearch
+from .._integrity.chunks.plan_checksums import all_features
 from .._storage.disk.cache import Cache, open_cache
 from .._views.virtual_config import VirtualConfig
 from . import publishing
@@ -181,6 +181,6 @@ def _open_if_sound(open_last: Callable[[], Datastore]) -> Datastore | None:
     with contextlib.suppress(VirtualMDPError):
         datastore = open_last()
         has_its_build = datastore.build or datastore.kind == "view"
-        if has_its_build and not any(Inspection("stamps").damage(all_features(datastore.plan))):
+        if has_its_build and not any(DamageSearch("stamps").damage(all_features(datastore.plan))):
             return datastore
     return None

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.arrays import Array
-from .._core.checksums import checksum, combined_checksum
 from .._core.errors import DataError
+from .._integrity.checksums import checksum, combined_checksum
 from .._storage.blobs import Blob, TableCache, merge_spans
 from .._storage.disk.atomic import unique_name
 from .._storage.files import AbsentError, Bytes, Span

@@ -9,10 +9,10 @@ import numpy as np
 
 from .._core import limits
 from .._core.arrays import Array
-from .._core.checksums import checksum
 from .._core.errors import DataError
 from .._core.text import size_text
 from .._core.type_aliases import Json, JsonObject
+from .._integrity.checksums import checksum
 from .._storage.blobs import Blob, merge_spans
 from .._storage.files import MemoryFile, Span
 

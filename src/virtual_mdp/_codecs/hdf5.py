@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import Array
-from .._core.checksums import checksum, combined_checksum
 from .._core.type_aliases import Json, JsonObject
+from .._integrity.checksums import checksum, combined_checksum
 from .._storage.files import Span
 from .choice import Chain, codec_for
 from .codec import Codec, Configs, Fetched

@@ -84,7 +84,7 @@ class Datastore:
         return self.graph_path or self.home or Path.cwd()
 
     @cached_property
-    def revision(self) -> str:
+    def stamp_hash(self) -> str:
         """A hash that changes when a dataset's metadata is written or a build is replaced.
 
         It says nothing of the values, which may be the same afterwards.
@@ -92,7 +92,7 @@ class Datastore:
         root = self.dataset.root_stamp if self.dataset else None
         stamp = root and (root.size, root.version, root.inode)
         build = self.build.directory.name if self.build else None
-        return digest(self.fingerprint, stamp, build, [base.revision for base in self.bases])
+        return digest(self.fingerprint, stamp, build, [base.stamp_hash for base in self.bases])
 
     @property
     def described_plan(self) -> Plan:

@@ -9,8 +9,8 @@ from .._core.errors import DataError, StaleBuildError
 from .._core.function_lookup import code_digest, running_code
 from .._direct.run_index import read_runs
 from .._direct.sources.scanning import Scanner
-from .._evidence.guards import guard_plan
 from .._formats.bases.mdp_dataset import open_mdp_dataset
+from .._integrity.chunks.ledger_checks import plan_with_ledger
 from .._plan.kinds.records import with_recorded_kinds
 from .._plan.plan import Plan
 from .._storage.stores.store import DirectoryStore
@@ -67,7 +67,7 @@ def _plan_of(config: MdpConfig, build: Build, scanner: Scanner | None) -> Plan:
             raise stale(config.path, "an environment variable in an input's path changed")
     plan = checked_plan(config, build, plan, scanner)
     if build.ledger:
-        plan = guard_plan(plan, build.ledger)
+        plan = plan_with_ledger(plan, build.ledger)
         refuse_if_built_from_lost_chunks(config.path, build, plan)
     return with_stored(plan, open_stored(build.root, build.manifest["stored"], build.ledger))
 

@@ -8,7 +8,7 @@ from .._config.references import BASE, Use
 from .._core.digests import digest
 from .._core.errors import ConfigError, listing
 from .._core.function_lookup import code_digest
-from .._evidence.outline import plan_outline
+from .._integrity.chunks.plan_checksums import plan_checksum
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat, StatisticsRequest
@@ -67,9 +67,9 @@ class Unbuilt:
         return {key: base.fingerprint for key, base in self.bases.items()}
 
     @cached_property
-    def outline(self) -> str:
+    def plan_checksum(self) -> str:
         """A hash of what the build has to read and compute."""
-        parts = [plan_outline(self.plan), self.unmeasured, self.like_mdp and bool(self.unmeasured)]
+        parts = [plan_checksum(self.plan), self.unmeasured, self.like_mdp and bool(self.unmeasured)]
         # The recipe is the same with `statistics: inherit` as without, so only this tells their builds apart.
         withheld = {
             key.variable_name(name): list(columns)
@@ -79,9 +79,9 @@ class Unbuilt:
         return digest(*parts, withheld, self.like_mdp) if withheld else digest(*parts)
 
     @property
-    def revisions(self) -> dict[str, str]:
-        """The revisions of the bases whose data it reads."""
-        return {key: self.bases[key].revision for key in self.config.keys_for(Use.VALUES)}
+    def base_stamp_hashes(self) -> dict[str, str]:
+        """The stamp hashes of the bases whose data it reads."""
+        return {key: self.bases[key].stamp_hash for key in self.config.keys_for(Use.VALUES)}
 
     @property
     def needed_for(self) -> str | None:

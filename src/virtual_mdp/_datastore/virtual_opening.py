@@ -7,9 +7,9 @@ import xarray as xr
 
 from .._config.references import Use
 from .._core.errors import BuildNeededError, DataError, StaleBuildError, listing
-from .._evidence.guards import first_known_change, guard_plan
-from .._evidence.outline import all_features, files_outline
 from .._formats.zarr.zarr_group import open_small
+from .._integrity.chunks.ledger_checks import first_known_change, plan_with_ledger
+from .._integrity.chunks.plan_checksums import all_features, file_list_checksum
 from .._plan.features import Category
 from .._plan.plan import Plan
 from .._plan.statistic_origins import statistics_in
@@ -19,7 +19,7 @@ from .builds.build_directory import STATISTICS, Build, damaged, fresh_build, sta
 from .builds.stored_features import open_stored, with_stored
 from .datastore import Datastore
 from .unbuilt import Unbuilt
-from .version_0_1.earlier_views import refuse_known_faults, why_outlines_differ
+from .version_0_1.earlier_views import refuse_known_faults, why_plans_differ
 from .version_0_1.lost_chunks import refuse_if_built_from_lost_chunks
 
 
@@ -77,7 +77,7 @@ def _with_build(unbuilt: Unbuilt, build: Build) -> Plan:
     """Return the unbuilt datastore's Plan with the build's ledger, stored features and statistics."""
     plan = unbuilt.plan
     if build.ledger is not None:
-        plan = guard_plan(plan, build.ledger)
+        plan = plan_with_ledger(plan, build.ledger)
         _refuse_known_change(unbuilt, build, plan)
         refuse_if_built_from_lost_chunks(unbuilt.config.entry, build, plan)
     dataset, checksum = open_small(build.directory / STATISTICS)
@@ -108,16 +108,18 @@ def _of_columns(array: xr.DataArray, category: Category, columns: Sequence[int])
     return array.sel({category.feature_dim: [category.features[column].name for column in columns]}).variable
 
 
-def _refuse_known_change(unbuilt: Unbuilt, build: Build, guarded: Plan) -> None:
+def _refuse_known_change(unbuilt: Unbuilt, build: Build, with_ledger: Plan) -> None:
     """Raise StaleBuildError if it shows, without a read of the data, that the build does not fit."""
     config, manifest = unbuilt.config.entry, build.manifest
     revised = [
-        key for key, revision in unbuilt.revisions.items() if manifest["revisions"].get(key) != revision
+        key
+        for key, stamp_hash in unbuilt.base_stamp_hashes.items()
+        if manifest["revisions"].get(key) != stamp_hash
     ]
     base_changed = f"the base ({listing(revised)}) changed"
-    if manifest["outline"] != unbuilt.outline:
+    if manifest["outline"] != unbuilt.plan_checksum:
         recorded, present = manifest["made_from"].get("bases", {}), unbuilt.made_from["bases"]
-        if recorded == present and (error := why_outlines_differ(unbuilt, build)):
+        if recorded == present and (error := why_plans_differ(unbuilt, build)):
             raise error
         if revised:
             raise stale(config, base_changed)
@@ -128,8 +130,8 @@ def _refuse_known_change(unbuilt: Unbuilt, build: Build, guarded: Plan) -> None:
             raise stale(config, "the code of a derived feature changed")
         raise stale(config, "what it selects or inherits from its base changed")
     if revised:
-        features = all_features(guarded)
-        if manifest["files_outline"] != files_outline(features):
+        features = all_features(with_ledger)
+        if manifest["files_outline"] != file_list_checksum(features):
             raise stale(config, base_changed)
         if place := first_known_change(features):
             raise stale(config, f"{base_changed}, in {place}")

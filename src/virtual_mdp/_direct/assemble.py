@@ -104,7 +104,7 @@ def _scanned(
     scanned = scanner.scan(name, found, listed.options, request)
     listed.write(
         [
-            file.record._replace(testimony=result.testimony)
+            file.record._replace(scan_checksum=result.scan_checksum)
             for file, result in zip(found, scanned, strict=True)
         ]
     )

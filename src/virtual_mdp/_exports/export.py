@@ -14,20 +14,20 @@ from .._datastore.datastore import Datastore
 from .._datastore.graph_roots import as_trained_on, graph_root
 from .._datastore.opening import open_datastore
 from .._datastore.write_protection import refuse_overlap, refuse_overlaps
-from .._evidence.outline import all_features
+from .._integrity.chunks.damage import DamageSearch
+from .._integrity.chunks.plan_checksums import all_features
+from .._integrity.metadata.metadata_checks import MetadataCheck
 from .._plan.chunking.stated_constants import confirm_constants
 from .._plan.notes import Notes
 from .._plan.plan import Plan
-from .._reading.damage import Inspection
 from .._reading.reader import Reader
 from .._storage.disk.atomic import disk_bytes, writing_to
-from .._storage.pins import Pin
 from .._storage.remote.remote_files import RemoteFile
 from .._storage.urls import is_url
 from .._writing.copying import copy_chunks
 from .._writing.skeleton import notes_of, write_skeleton
 from .arranging.alignment import Arrangement, arrange
-from .arranging.chunk_references import pins_of
+from .arranging.chunk_references import metadata_checks_of
 from .arranging.copy_arrangement import arrange_copy
 from .companion_config import behind_a_link, companion_config_text, objection_to_config, replacing_config
 from .overwriting import check_replaceable
@@ -73,16 +73,18 @@ def export(config: object, target_name: str, options: Options, scheduler: object
             _refuse_cuts(datastore, format_name, arrangements)
         _refuse_changed_data(datastore)
         confirm_constants(plan.runs())
-    pins = pins_of(arrangements)
+    metadata_checks = metadata_checks_of(arrangements)
 
     with writing_to(target), staging_for(target) as staging, open_runner(scheduler) as runner:
         has_config = yaml_path is not None and _may_have_config(plan, target, staging.directory)
-        staged = Staged(target, staging.directory / "dataset", arrangements, _remote_options(pins))
-        notes = _export_notes(datastore, plan, arrangements, [] if export_format.is_plain_zarr else pins)
+        staged = Staged(target, staging.directory / "dataset", arrangements, _remote_options(metadata_checks))
+        notes = _export_notes(
+            datastore, plan, arrangements, [] if export_format.is_plain_zarr else metadata_checks
+        )
         _write_staged_dataset(staged, plan, notes, export_format, runner)
         written = export_format.write(staged)
-        for pin in pins:
-            pin.check()
+        for check in metadata_checks:
+            check.run()
         size = size_text(_unshared_bytes(written))
         # This is checked again because an export may take hours, in which others can put files there.
         check_replaceable(target, yaml_path, format_name, options.overwrite)
@@ -160,7 +162,10 @@ def _arrange_categories(plan: Plan, export_format: Format, options: Options) -> 
 
 
 def _export_notes(
-    datastore: Datastore, plan: Plan, arrangements: Mapping[str, Arrangement], pins: Sequence[Pin]
+    datastore: Datastore,
+    plan: Plan,
+    arrangements: Mapping[str, Arrangement],
+    metadata_checks: Sequence[MetadataCheck],
 ) -> Notes:
     blocks = (block for arrangement in arrangements.values() for block in arrangement.blocks)
     return notes_of(
@@ -170,7 +175,7 @@ def _export_notes(
         own_grid=datastore.own_grid,
         n_boundary_points=datastore.n_boundary_points,
         fill_missing=any(block.fill_missing for block in blocks),
-        refers_to=[pin.to_json() for pin in pins],
+        refers_to=[check.to_json() for check in metadata_checks],
     )
 
 
@@ -210,12 +215,16 @@ def _refuse_cuts(datastore: Datastore, format_name: str, arrangements: Mapping[s
 
 def _refuse_changed_data(datastore: Datastore) -> None:
     """Look for changed chunks now, since references are made without the reads that would show them."""
-    if damage := next(Inspection("stamps").damage(all_features(datastore.plan)), None):
+    if damage := next(DamageSearch("stamps").damage(all_features(datastore.plan)), None):
         raise ChangedError(
             f"{datastore.name} cannot be exported: {next(iter(damage.causes.values()))}.",
             f"Restore it, or run {command_text('vmdp', 'build', datastore.name)} to take in the change.",
         )
 
 
-def _remote_options(pins: Sequence[Pin]) -> dict[str, Mapping[str, Any]]:
-    return {pin.file.protocol: pin.file.options for pin in pins if isinstance(pin.file, RemoteFile)}
+def _remote_options(metadata_checks: Sequence[MetadataCheck]) -> dict[str, Mapping[str, Any]]:
+    return {
+        check.file.protocol: check.file.options
+        for check in metadata_checks
+        if isinstance(check.file, RemoteFile)
+    }

@@ -18,22 +18,22 @@ from .._core.arrays import Array
 from .._core.process import PerProcess
 from .._core.text import command_text
 from .._core.type_aliases import JsonObject, StorageOptions
+from .._integrity.metadata.metadata_checks import MetadataCheck
+from .._integrity.metadata.metadata_checksums import StoreChecksum
+from .._integrity.metadata.scan_checksums import ScanChecksum
+from .._integrity.stamps import Stamp
 from .._plan.chunking.stored_arrays import ArrayName, ChunkedArray, Locator, Source
 from .._storage.blobs import Blob
 from .._storage.disk.build_files import read_build_file
 from .._storage.disk.npz import write_npz
 from .._storage.files import AbsentError, File
-from .._storage.pins import Pin
-from .._storage.stamps import Stamp
 from .._storage.stores.store import Store
 from .._storage.urls import is_url, real_place, restore_secrets
-from .._storage.witnesses import StoreWitness
 from .cf.default_fill import refusing, unmasked_spans, unused_masking
 from .registry import open_source, source_array
 from .scan import ScannedVariable
 from .source_format import ScannedArray
-from .testimony import Testimony
-from .zarr.zarr_pins import metadata_pins
+from .zarr.zarr_checks import array_metadata_checks, is_unchanged_or_longer
 
 #: The member of a cell that no file has.
 NO_MEMBER = -1
@@ -46,7 +46,7 @@ class SourceFile(NamedTuple):
     metadata_key: str | None  # of a zarr store
     size: int
     version: int | str | None
-    testimony: JsonObject | None = None  # builds of format 1 have none
+    scan_checksum: JsonObject | None = None  # builds of format 1 have none
 
     @property
     def stamp(self) -> Stamp:
@@ -69,8 +69,8 @@ class SeriesMember(NamedTuple):
 class _OpenFile(NamedTuple):
     source: Store | File
     place: str  # its real path, or its URL without credentials
-    pin: Pin
-    testimony: Testimony | None
+    check: MetadataCheck
+    scan_checksum: ScanChecksum | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,14 +128,21 @@ class FileList:
         else:
             anchor = source
         remedy = f"Restore it, or run {command_text('vmdp', 'build', self.config)} to take in the change."
-        testimony = Testimony.from_json(file.testimony) if file.testimony else None
-        if testimony:
-            pin = Pin(anchor, None, source.name, remedy, functools.partial(testimony.still_serves, source))
+        scan_checksum = ScanChecksum.from_json(file.scan_checksum) if file.scan_checksum else None
+        if scan_checksum:
+            checksums = scan_checksum.metadata_checksum, scan_checksum.prefix_checksum
+            check = MetadataCheck(
+                anchor,
+                None,
+                source.name,
+                remedy,
+                functools.partial(is_unchanged_or_longer, source, *checksums),
+            )
         else:
             # A build of format 1 has only stamps. That of Icechunk is its snapshot, with no size.
             stamp = Stamp(anchor.stamp().size, file.version) if file.size == 0 else file.stamp
-            pin = Pin(anchor, stamp, source.name, remedy)
-        return _OpenFile(source, real_place(location), pin, testimony)
+            check = MetadataCheck(anchor, stamp, source.name, remedy)
+        return _OpenFile(source, real_place(location), check, scan_checksum)
 
 
 @dataclass(frozen=True, eq=False)
@@ -240,7 +247,9 @@ def _hole(series: FileSeries) -> tuple[ChunkedArray, tuple[int, ...]]:
     """Return an array without any chunk, to stand in for the files that an archive lacks."""
     array, axes = _member(replace(series, refused={}), 0)
     name = ArrayName(*[f"a hole in {series.variable}"] * 3)
-    blank = replace(array, dtype=np.dtype(np.float32), fill=np.nan, packing=None, pins=(), growing_axis=None)
+    blank = replace(
+        array, dtype=np.dtype(np.float32), fill=np.nan, packing=None, metadata_checks=(), growing_axis=None
+    )
     return replace(blank, name=name, locator=_Nowhere(), whole_files=None), axes
 
 
@@ -250,17 +259,19 @@ def _member(series: FileSeries, member: int) -> tuple[ChunkedArray, tuple[int, .
         return _hole(series)
     layouts, columns = series._load()
     layout, file_number = json.loads(layouts[columns["layouts"][member]]), int(columns["files"][member])
-    source, place, pin, testimony = series.files.open(file_number)
-    shown, pins = source.name, [pin]
+    source, place, check, scan_checksum = series.files.open(file_number)
+    shown, metadata_checks = source.name, [check]
     if isinstance(source, Store):
         shown = f"{source.name}/{layout['array']}"
-        if testimony and isinstance(testimony.witness, StoreWitness):
-            pins += metadata_pins(source, testimony.witness, layout["array"], pin, {})
+        if scan_checksum and isinstance(scan_checksum.metadata_checksum, StoreChecksum):
+            metadata_checks += array_metadata_checks(
+                source, scan_checksum.metadata_checksum, layout["array"], check, {}
+            )
     label = f"{series.variable} #{layout['variant']}" if layout.get("variant") else series.variable
     name = ArrayName(shown, f"{series.files[file_number].path} {label}", f"{place} {label}")
     table = columns["chunks"][columns["rows"][member] :]
     shape = tuple(size for _, size in layout["sizes"])
-    array = source_array(source, ScannedArray(name, shape, layout, table, tuple(pins)))
+    array = source_array(source, ScannedArray(name, shape, layout, table, tuple(metadata_checks)))
     if masking := series.refused.get(file_number):
         array = refusing(array, masking, series.files.config)
     axes = tuple(series.dims.index(dim) for dim, _ in layout["sizes"])

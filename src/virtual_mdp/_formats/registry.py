@@ -10,16 +10,18 @@ from typing import NamedTuple
 
 from .._core.errors import ChangedError, DataError, VirtualMDPError
 from .._core.type_aliases import JsonObject, StorageOptions
+from .._integrity.metadata.metadata_checksums import FileChecksum
+from .._integrity.metadata.scan_checksums import ScanChecksum
+from .._integrity.stamps import Stamp, settle
 from .._plan.chunking.stored_arrays import ArrayName, ChunkedArray
 from .._storage.containers import TAR, container_of
 from .._storage.files import AbsentError, File, RefusedError
+from .._storage.recording_file import RecordingFile
 from .._storage.remote.remote_files import open_file
-from .._storage.stamps import Stamp, settle
 from .._storage.stores.icechunk_store import IcechunkStore
 from .._storage.stores.store import Store
 from .._storage.stores.store_kinds import open_store
 from .._storage.urls import is_url, redact
-from .._storage.witnesses import Transcript
 from .bases.anemoi_dataset import ANEMOI_DATASET
 from .bases.base_kind import BaseKind, OpenedBase
 from .bases.mdp_dataset import MDP_DATASET
@@ -28,7 +30,6 @@ from .grib.grib_source import GribFormat
 from .netcdf.netcdf_source import NetCdfFormat
 from .scan import Scan, ScanRequest
 from .source_format import FileFormat, ScannedArray
-from .testimony import Testimony
 from .zarr.zarr_source import ZarrFormat
 from .zarr.zarr_view import find_root
 
@@ -98,19 +99,19 @@ def open_source(location: str, is_store: bool, options: StorageOptions) -> Store
 
 def scan_source(
     location: str, is_store: bool, options: StorageOptions, request: ScanRequest
-) -> tuple[Scan, Testimony]:
+) -> tuple[Scan, ScanChecksum]:
     """Scan a source of any format. Whatever is wrong with it, the error names it and has a remedy."""
     try:
         source = open_source(location, is_store, options)
         if isinstance(source, Store):
-            scan, testimony = _STORE_FORMAT.scan(source, request)
+            scan, scan_checksum = _STORE_FORMAT.scan(source, request)
         else:
-            scan, testimony = _scan_file(source, request)
-        if testimony.renewed(source) is None:
+            scan, scan_checksum = _scan_file(source, request)
+        if scan_checksum.renewed(source) is None:
             raise ChangedError(
                 f"{source.name} changed while it was scanned.", "Build again once it is fully written."
             )
-        return scan, testimony
+        return scan, scan_checksum
     except DataError as error:
         if error.remedy:
             raise
@@ -129,14 +130,14 @@ def _unusable(location: str, reason: str) -> DataError:
     )
 
 
-def _scan_file(file: File, request: ScanRequest) -> tuple[Scan, Testimony]:
-    transcript = Transcript(file)
-    settle([transcript.stamp()])
-    file_format, start = _format_of(transcript)
+def _scan_file(file: File, request: ScanRequest) -> tuple[Scan, ScanChecksum]:
+    recording = RecordingFile(file)
+    settle([recording.stamp()])
+    file_format, start = _format_of(recording)
     if request.group and not file_format.may_have_groups(start):
         raise no_such_group(file.name, request.group, ())
-    scan = file_format.scan(transcript, start, request)
-    return scan, Testimony(file_format.name, file_format.decoder_state, transcript.witness())
+    scan = file_format.scan(recording, start, request)
+    return scan, ScanChecksum(file_format.name, file_format.decoder_state, FileChecksum.of(recording))
 
 
 def _format_of(file: File) -> tuple[FileFormat, bytes]:
@@ -164,18 +165,18 @@ def _format_of(file: File) -> tuple[FileFormat, bytes]:
     raise DataError(f"it is not {titles} or {_STORE_FORMAT.title}" if start else "it is empty")
 
 
-def renew_testimony(testimony: Testimony, source: Store | File) -> Testimony | None:
-    """Return it with the source's present seal, or None if a new scan might find something else.
+def renew_scan_checksum(scan_checksum: ScanChecksum, source: Store | File) -> ScanChecksum | None:
+    """Return it with the source's present stamp hash, or None if a new scan might find something else.
 
     That is so if the bytes that the scan read have changed, or the software that made sense of them.
     """
-    renewed = testimony.renewed(source)
+    renewed = scan_checksum.renewed(source)
     if renewed is None:
         return None
     source_format = (
-        _STORE_FORMAT if isinstance(source, Store) else _FILE_FORMATS_BY_NAME[testimony.file_format]
+        _STORE_FORMAT if isinstance(source, Store) else _FILE_FORMATS_BY_NAME[scan_checksum.file_format]
     )
-    return renewed if testimony.decoder == source_format.decoder_state else None
+    return renewed if scan_checksum.decoder == source_format.decoder_state else None
 
 
 def source_array(source: Store | File, scanned: ScannedArray) -> ChunkedArray:

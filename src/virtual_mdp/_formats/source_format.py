@@ -14,11 +14,11 @@ from typing import NamedTuple
 from .._codecs.packing import Packing
 from .._core.arrays import Array
 from .._core.type_aliases import JsonObject
+from .._integrity.metadata.metadata_checks import MetadataCheck
 from .._plan.chunking.stored_arrays import ArrayName, ChunkedArray, Locator
 from .._storage.blobs import Blob
 from .._storage.files import AbsentError, File
-from .._storage.pins import Pin
-from .._storage.witnesses import Transcript
+from .._storage.recording_file import RecordingFile
 from .scan import Scan, ScanRequest, chunk_counts
 
 
@@ -29,7 +29,7 @@ class ScannedArray(NamedTuple):
     shape: tuple[int, ...]
     layout: JsonObject  # as in `ScannedVariable`
     table: Array  # as in `ScannedVariable`, but the rows of other files may follow
-    pins: tuple[Pin, ...]
+    metadata_checks: tuple[MetadataCheck, ...]
 
     @property
     def packing(self) -> Packing | None:
@@ -72,7 +72,7 @@ class FileFormat(SourceFormat):
         return False
 
     @abstractmethod
-    def scan(self, file: Transcript, start: bytes, request: ScanRequest) -> Scan:
+    def scan(self, file: RecordingFile, start: bytes, request: ScanRequest) -> Scan:
         """Find the requested variables, and give each a layout whose `format` is this format's name.
 
         `start` is what `recognises` was given. All else that the result depends on has to be read through

@@ -20,9 +20,9 @@ import numpy as np
 import xarray as xr
 
 from .._core.arrays import Array, Indices
+from .._integrity.ledger import LedgerCheck
 from .chunking.stored_arrays import ChunkedArray, Source
 from .kinds.kind import Kind
-from .ledger import Guard
 from .runs.step_links import StepLinks
 from .runs.weights import Weights
 from .statistic_origins import Origin, StatisticKey
@@ -219,7 +219,9 @@ class Stored:
     source: Source
     axes: tuple[IndexMap | int, ...]
     fill_missing: bool = False
-    guards: tuple[Guard, ...] = ()  # one for each build that was made from these values, the oldest first
+    ledger_checks: tuple[
+        LedgerCheck, ...
+    ] = ()  # one for each build that was made from these values, the oldest first
     #: If a build stored these values, what it computed or copied them from. It spans just this run.
     made_from: Feature | None = None
 

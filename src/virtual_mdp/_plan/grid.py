@@ -10,9 +10,9 @@ import pandas as pd
 import xarray as xr
 
 from .._core.arrays import Array
-from .._core.checksums import values_checksum
 from .._core.digests import digest
 from .._core.errors import ConfigError
+from .._integrity.checksums import values_checksum
 from .features import GRID
 from .geography import USUAL_NAMES, find_lat_lon, in_degrees, is_in_radians
 

@@ -5,54 +5,54 @@ from collections.abc import Sequence
 
 from .._codecs.codec import Fetched
 from .._core.errors import ChangedError, DataError, listing
+from .._integrity.chunks.chunk import Chunk, ChunkChecksums
+from .._integrity.metadata.metadata_checks import GoneError
 from .._plan.chunking.absent_chunks import absence_is_fill, explained
-from .._storage.pins import GoneError
-from .chunks import Chunk, Sighting
 from .requests import Job, ReadRequest
 from .schedule import Schedule
 
 
-def fetch(job: Job, sightings: list[Sighting] | None = None) -> Fetched | None:
+def fetch(job: Job, checksums_read: list[ChunkChecksums] | None = None) -> Fetched | None:
     """None stands for a chunk that is all fill value. What was read is added to any `sightings`."""
     try:
-        return _fetch(job, sightings)
+        return _fetch(job, checksums_read)
     except DataError:
         # An append may have rewritten the chunk since its offset table or shard index was read. Only
         # where that is expected, or checksums will judge the result, is it right to look again.
-        if not job.guards and not job.array.filled_steps(job.chunk):
+        if not job.ledger_checks and not job.array.filled_steps(job.chunk):
             raise
-    return _fetch(job, sightings)
+    return _fetch(job, checksums_read)
 
 
-def _fetch(job: Job, sightings: list[Sighting] | None) -> Fetched | None:
+def _fetch(job: Job, checksums_read: list[ChunkChecksums] | None) -> Fetched | None:
     chunk = Chunk(job.array, job.chunk)
-    if sightings is not None:
-        return _fetch_and_sight(job, chunk, sightings)
-    return _fetch_and_check(job, chunk) if job.guards else _stored_bytes(job, chunk, job.spans())
+    if checksums_read is not None:
+        return _fetch_and_sight(job, chunk, checksums_read)
+    return _fetch_and_check(job, chunk) if job.ledger_checks else _stored_bytes(job, chunk, job.spans())
 
 
-def _fetch_and_sight(job: Job, chunk: Chunk, sightings: list[Sighting]) -> Fetched | None:
+def _fetch_and_sight(job: Job, chunk: Chunk, checksums_read: list[ChunkChecksums]) -> Fetched | None:
     """Checksums are of whole pieces, so this may fetch more than the job decodes."""
     array, spans = job.array, job.spans()
-    pieces = array.pieces_in(spans)
-    fetched = _stored_bytes(job, chunk, array.spans_of(pieces))
-    if job.guards:
-        chunk.compare(job.guards, fetched, pieces)
-    sightings.append(chunk.sighting(fetched, pieces))
+    slabs = array.slabs_in(spans)
+    fetched = _stored_bytes(job, chunk, array.spans_of(slabs))
+    if job.ledger_checks:
+        chunk.compare(job.ledger_checks, fetched, slabs)
+    checksums_read.append(chunk.sighting(fetched, slabs))
     return fetched and array.codec.narrowed(fetched, spans)
 
 
 def _fetch_and_check(job: Job, chunk: Chunk) -> Fetched | None:
     array, spans = job.array, job.spans()
-    pieces = array.pieces_in(spans)
+    slabs = array.slabs_in(spans)
     # The stamp is taken after the read, so that it also shows a write during the read.
     fetched = _stored_bytes(job, chunk, spans)
-    if fetched is not None and not fetched.covers(array.spans_of(pieces)):
-        read_again = chunk.check(job.guards, pieces)
+    if fetched is not None and not fetched.covers(array.spans_of(slabs)):
+        read_again = chunk.check(job.ledger_checks, slabs)
         return array.codec.narrowed(read_again, spans) if read_again else fetched
     # Hashing bytes that are at hand costs less than asking a server for their stamp.
-    if fetched is None or chunk.is_remote or not chunk.has_its_seal(job.guards, chunk.look()):
-        chunk.compare(job.guards, fetched, pieces)
+    if fetched is None or chunk.is_remote or not chunk.has_recorded_stamp(job.ledger_checks, chunk.stamp()):
+        chunk.compare(job.ledger_checks, fetched, slabs)
     return fetched
 
 
@@ -65,7 +65,7 @@ def _stored_bytes(job: Job, chunk: Chunk, spans: Sequence[tuple[int, int]]) -> F
     return fetched
 
 
-def check_origins(requests: Sequence[ReadRequest]) -> None:
+def check_stored_inputs(requests: Sequence[ReadRequest]) -> None:
     """Raise if what some stored features were made from has changed.
 
     Features are stored to do without a source that is far away or will be purged, so only a dataset that
@@ -77,7 +77,7 @@ def check_origins(requests: Sequence[ReadRequest]) -> None:
         for job in schedule.jobs:
             try:
                 with contextlib.suppress(GoneError):
-                    _check_origin(job)
+                    _check_input(job)
             except ChangedError as error:
                 names = listing(dict.fromkeys(feature.name for feature, _ in job.fields()), most=8)
                 raise ChangedError(
@@ -85,14 +85,14 @@ def check_origins(requests: Sequence[ReadRequest]) -> None:
                 ) from None
             except DataError:
                 continue
-        check_origins(schedule.origins)
+        check_stored_inputs(schedule.stored_inputs)
 
 
-def _check_origin(job: Job) -> None:
+def _check_input(job: Job) -> None:
     if job.array.is_remote:
         return
-    for pin in job.array.pins:
-        pin.check()
+    for check in job.array.metadata_checks:
+        check.run()
     chunk = Chunk(job.array, job.chunk)
     if not chunk.is_remote:
-        chunk.check(job.guards, job.array.pieces_in(job.spans()))
+        chunk.check(job.ledger_checks, job.array.slabs_in(job.spans()))

@@ -15,13 +15,13 @@ from .._core import settings
 from .._core.arrays import Array, Indices, compact
 from .._core.errors import ChangedError, DataError, listing
 from .._core.process import NETWORK_THREADS, network_pool, share_out
+from .._integrity.chunks.chunk import ChunkChecksums
 from .._plan.axis import Axis
 from .._plan.chunking.stated_constants import confirm_constants
 from .._plan.features import Feature
 from .._plan.plan import Plan
 from .._storage.files import AbsentError
-from .chunks import Sighting
-from .fetching import check_origins, fetch
+from .fetching import check_stored_inputs, fetch
 from .requests import Job, Outputs, ReadRequest
 from .scatter import evaluate, place_of_all, scatter
 from .schedule import Schedule
@@ -69,11 +69,11 @@ class Reader:
         by_feature: bool = False,
         dtype: DTypeLike | None = None,
         threads: int | None = None,
-        sightings: list[Sighting] | None = None,
+        checksums_read: list[ChunkChecksums] | None = None,
     ) -> Array:
         """Return values with the features last. `by_feature` keeps that shape, with each field contiguous.
 
-        A build passes `sightings`, to which the checksums of all the bytes that were used are added.
+        A build passes `checksums_read`, to which the checksums of all the bytes that were used are added.
         """
         request = self.request(selection, columns)
         shape = (*map(len, request.selection.values()), len(request.features))
@@ -84,7 +84,9 @@ class Reader:
             out = np.empty((*shape[:-2], shape[-1], shape[-2]), dtype).swapaxes(-1, -2)
         else:
             out = np.empty(shape, dtype)
-        self._fill({request: out}, threads or settings.read_threads(), partial(fetch, sightings=sightings))
+        self._fill(
+            {request: out}, threads or settings.read_threads(), partial(fetch, checksums_read=checksums_read)
+        )
         return out
 
     def read_into(self, outputs: Outputs, threads: int, stop: threading.Event) -> None:
@@ -107,7 +109,7 @@ class Reader:
             return
         outputs = {**wanted, **{operand: _column_by_column(operand) for operand in operands}}
         self._run(schedule.jobs, outputs, threads, fetch_job)
-        check_origins(schedule.origins)
+        check_stored_inputs(schedule.stored_inputs)
         confirm_constants(schedule.stored)
         for _, evaluations in sorted(schedule.evaluations.items(), reverse=True):
             is_large = sum(operand.nbytes for operand in operands) >= _SMALLEST_SHARED_BYTES * len(
@@ -120,9 +122,9 @@ class Reader:
             )
 
     def _run(self, jobs: list[Job], outputs: Outputs, threads: int, fetch_job: _FetchJob) -> None:
-        pins = list(dict.fromkeys(pin for job in jobs for pin in job.array.pins))
-        remote = [pin for pin in pins if pin.file.remote]
-        checks = [network_pool().submit(pin.check) for pin in remote]
+        metadata_checks = list(dict.fromkeys(check for job in jobs for check in job.array.metadata_checks))
+        remote = [check for check in metadata_checks if check.file.remote]
+        remote_results = [network_pool().submit(check.run) for check in remote]
         try:
             if sum(job.array.chunk_bytes for job in jobs) < _SMALLEST_SHARED_BYTES * len(jobs):
                 threads = 1
@@ -132,11 +134,11 @@ class Reader:
             share_out(pending, lambda item: self._finish(outputs, *item), min(threads, len(jobs)))
         finally:
             # Checked after the read, even a failed one: a rebuilt base explains a lost chunk.
-            for pin in pins:
-                if not pin.file.remote:
-                    pin.check()
-            for check in checks:
-                check.result()
+            for check in metadata_checks:
+                if not check.file.remote:
+                    check.run()
+            for future in remote_results:
+                future.result()
 
     def _finish(self, outputs: Outputs, job: Job, get_bytes: _GetBytes) -> None:
         array = job.array

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._core.arrays import Array, Indices, compose
+from .._integrity.ledger import LedgerCheck
 from .._plan.chunking.stored_arrays import ChunkedArray
 from .._plan.features import Computation, Feature, Selection
-from .._plan.ledger import Guard
 from .._storage.files import Span
 from .tiles import Tile
 
@@ -72,7 +72,7 @@ class Job:
     array: ChunkedArray
     chunk: int
     writes: list[Write]
-    guards: tuple[Guard, ...]
+    ledger_checks: tuple[LedgerCheck, ...]
 
     def spans(self) -> list[Span]:
         """List the bytes that are wanted of the decoded chunk."""

@@ -23,10 +23,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.arrays import Indices, as_array, compact, compose
+from .._integrity.ledger import LedgerCheck
 from .._plan.chunking.addressing import Placement, Segment
 from .._plan.chunking.stored_arrays import ChunkedArray
 from .._plan.features import Computation, Feature, Run, Selection, Stored
-from .._plan.ledger import Guard
 from .requests import Destination, Evaluation, Job, ReadRequest, Write
 from .tiles import Tile, tiles
 
@@ -70,7 +70,7 @@ class Schedule:
         self.operands: list[ReadRequest] = []  # the requests that the caller's have led to
         #: By depth: those of the caller's features, then those of their operands, and so on.
         self.evaluations: dict[int, list[Evaluation]] = defaultdict(list)
-        self.origins: list[ReadRequest] = []  # what the stored features among them were made from
+        self.stored_inputs: list[ReadRequest] = []  # what the stored features among them were made from
         self.stored: list[Stored] = []  # the runs that are read
         self._jobs: dict[tuple[ChunkedArray, int], Job] = {}
         for request in requests:
@@ -100,7 +100,7 @@ class Schedule:
                     for need in _needs_of(run, evaluation, share):
                         needs[need.likeness].append(need)
                 else:
-                    likeness = (work.source, work.shared_axes, work.fill_missing, work.guards)
+                    likeness = (work.source, work.shared_axes, work.fill_missing, work.ledger_checks)
                     read_together[span, likeness][column] = work
         for (span, _), runs in read_together.items():
             self._add_stored(request, runs, shares[span])
@@ -120,8 +120,8 @@ class Schedule:
     def _add_stored(self, request: ReadRequest, runs: dict[int, Stored], share: _Share) -> None:
         """`runs` are by column, and differ only in the indices that pick their features."""
         self.stored += runs.values()
-        if origins := [run.made_from for run in runs.values() if run.made_from]:
-            self.origins.append(ReadRequest(origins, share.selection))
+        if stored_inputs := [run.made_from for run in runs.values() if run.made_from]:
+            self.stored_inputs.append(ReadRequest(stored_inputs, share.selection))
         along = request.features[0].along
         steps = share.selection[along] if along else range(1)
         for segment in Placement(next(iter(runs.values())), along, steps, share.selection).segments():
@@ -148,16 +148,18 @@ class Schedule:
             for (chunk, offsets), tile in itertools.product(offsets_by_chunk.items(), field_tiles):
                 starts = [lead_offset + offset + tile.start for offset in offsets.values()]
                 write = Write(request, place, tile, starts, list(offsets), model.fill_missing)
-                self._add_write(segment.array, lead_chunk + chunk + tile.chunk, write, model.guards)
+                self._add_write(segment.array, lead_chunk + chunk + tile.chunk, write, model.ledger_checks)
 
-    def _add_write(self, array: ChunkedArray, chunk: int, write: Write, guards: tuple[Guard, ...]) -> None:
+    def _add_write(
+        self, array: ChunkedArray, chunk: int, write: Write, ledger_checks: tuple[LedgerCheck, ...]
+    ) -> None:
         job = self._jobs.get((array, chunk))
         if job is None:
-            self._jobs[array, chunk] = Job(array, chunk, [write], guards)
+            self._jobs[array, chunk] = Job(array, chunk, [write], ledger_checks)
             return
         job.writes.append(write)
-        if job.guards is not guards:
-            job.guards = tuple(dict.fromkeys((*job.guards, *guards)))
+        if job.ledger_checks is not ledger_checks:
+            job.ledger_checks = tuple(dict.fromkeys((*job.ledger_checks, *ledger_checks)))
 
 
 def _needs_of(run: Run, evaluation: Evaluation, share: _Share) -> Iterator[_Need]:

@@ -8,11 +8,11 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import ConfigError, DataError
-from .._evidence.survey import Survey
+from .._integrity.chunks.field_ids import FieldIdentifier, Fields
+from .._integrity.chunks.working_ledger import WorkingLedger
 from .._plan.features import Feature
 from .._reading.reader import Reader
 from .._storage.disk.cache import Cache
-from .field_ids import Fields, Identifier
 from .passes import fill_cache, moments_table
 
 _ALWAYS_CACHED_ORDER = 2
@@ -33,7 +33,7 @@ def summarise(
     reader: Reader,
     needs: Sequence[tuple[int, Array]],
     unbroken: Array,
-    survey: Survey,
+    ledger: WorkingLedger,
     summary_of: Callable[[Feature, Mapping[int, Array]], Summary],
 ) -> list[Summary]:
     """Give `summary_of` each feature with its moments by order of difference, one feature at a time.
@@ -42,13 +42,13 @@ def summarise(
     many come before it without a gap.
     """
     along, orders = reader.features[0].along, sorted({order for order, _ in needs})
-    identifier, summaries = Identifier(reader.sizes, along, survey), dict[int, Summary]()
+    identifier, summaries = FieldIdentifier(reader.sizes, along, ledger), dict[int, Summary]()
 
     def take_in(column: int) -> _Lack | None:
         feature = reader.features[column]
         fields, tables, is_cached = identifier.fields(feature), {}, {}
         for order in orders:
-            tables[order], is_cached[order] = look_up(survey.cache, fields, order)
+            tables[order], is_cached[order] = look_up(ledger.cache, fields, order)
         if all(is_cached[order][steps].all() for order, steps in needs):
             summaries[column] = summary_of(feature, tables)
             return None
@@ -62,7 +62,7 @@ def summarise(
 
     lacking = take_in_what_is_cached()
     if _recognise_copies(
-        reader, {column: lack.fields for column, lack in lacking.items()}, identifier, survey
+        reader, {column: lack.fields for column, lack in lacking.items()}, identifier, ledger
     ):
         lacking = take_in_what_is_cached()
     # More than one pass is for a cache that was deleted meanwhile, or cannot be read back.
@@ -70,10 +70,10 @@ def summarise(
         if not lacking:
             break
         if not passes_left:
-            survey.cache.give_up("loses what is written to it")
+            ledger.cache.give_up("loses what is written to it")
         highest_order = max(*orders, _ALWAYS_CACHED_ORDER) if along else 0
         missing = {column: lack.is_missing for column, lack in lacking.items()}
-        fill_cache(reader, missing, identifier, unbroken, highest_order, survey)
+        fill_cache(reader, missing, identifier, unbroken, highest_order, ledger)
         lacking = take_in_what_is_cached()
     if lacking:
         raise ConfigError(
@@ -83,7 +83,7 @@ def summarise(
 
 
 def _recognise_copies(
-    reader: Reader, by_column: Mapping[int, Fields], identifier: Identifier, survey: Survey
+    reader: Reader, by_column: Mapping[int, Fields], identifier: FieldIdentifier, ledger: WorkingLedger
 ) -> bool:
     """Chunks under new stamps may be a copy of measured data, whose checksums lead to its moments.
 
@@ -94,7 +94,7 @@ def _recognise_copies(
     for column, fields in by_column.items():
         unknown = np.flatnonzero(~fields.is_known)
         if len(unknown) and not all(
-            moments_table(survey.cache, name, 0).is_empty() for name, _ in fields.series
+            moments_table(ledger.cache, name, 0).is_empty() for name, _ in fields.series
         ):
             samples[column] = np.unique(unknown[np.linspace(0, len(unknown) - 1, _SAMPLED_STEPS).astype(int)])
     if not samples:
@@ -102,12 +102,12 @@ def _recognise_copies(
     # The pass runs into any damage too, and can name the feature and the time.
     with contextlib.suppress(DataError):
         features = {column: reader.features[column] for column in samples}
-        survey.complete(list(features.values()), np.unique(np.concatenate(list(samples.values()))))
-        survey.complete(
+        ledger.complete(list(features.values()), np.unique(np.concatenate(list(samples.values()))))
+        ledger.complete(
             [
                 feature
                 for column, feature in features.items()
-                if look_up(survey.cache, identifier.fields(feature, samples[column]), 0)[1].any()
+                if look_up(ledger.cache, identifier.fields(feature, samples[column]), 0)[1].any()
             ]
         )
     return True

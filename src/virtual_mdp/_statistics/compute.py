@@ -7,11 +7,11 @@ import numpy as np
 import xarray as xr
 
 from .._core.arrays import Array, as_indexer
-from .._evidence.survey import Survey
+from .._integrity.chunks.slab_numbers import leading_dims
+from .._integrity.chunks.working_ledger import WorkingLedger
 from .._plan.features import Category, Feature
 from .._plan.plan import Plan
 from .._plan.statistic_origins import METHOD_ATTRIBUTE, ORDER_ATTRIBUTE, Origin, StatisticKey
-from .._reading.footprints import leading_dims
 from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
 from . import moments
@@ -27,7 +27,7 @@ def compute(
     category: Category,
     columns: Sequence[int],
     like_mdp: bool,
-    survey: Survey,
+    ledger: WorkingLedger,
 ) -> dict[StatisticKey, xr.Variable]:
     """Compute the statistics that `plan.requests` ask for, of some of a category's features."""
     reader = Reader.of(plan, category.name, [category.features[column] for column in columns])
@@ -35,7 +35,7 @@ def compute(
     unbroken = unbroken_steps(plan.size(along), plan.gaps) if along else np.zeros(1, int)
     wanted = list(wanted_of(plan, category, along, unbroken, like_mdp))
     mergeable = [statistic for statistic in wanted if _follows_from_moments(statistic, category, along)]
-    merged = _from_moments(reader, mergeable, unbroken, survey) if mergeable and columns else {}
+    merged = _from_moments(reader, mergeable, unbroken, ledger) if mergeable and columns else {}
     if not mergeable:
         # Otherwise the pass that fills the cache has tried the derived features.
         check_pointwise(reader)
@@ -47,7 +47,7 @@ def compute(
         elif statistic.key in merged:
             values = merged[statistic.key]
         else:
-            values = by_plain_pass(reader, category, statistic, survey.runner)
+            values = by_plain_pass(reader, category, statistic, ledger.runner)
         if values.dtype.kind == "f" and category.dtype.kind == "f":
             values = values.astype(category.dtype)
         attrs = {METHOD_ATTRIBUTE: method, ORDER_ATTRIBUTE: statistic.order}
@@ -67,7 +67,7 @@ def _follows_from_moments(statistic: WantedStatistic, category: Category, along:
 
 
 def _from_moments(
-    reader: Reader, wanted: list[WantedStatistic], unbroken: Array, survey: Survey
+    reader: Reader, wanted: list[WantedStatistic], unbroken: Array, ledger: WorkingLedger
 ) -> dict[StatisticKey, Array]:
     """Merge the moments of fields into the `wanted` statistics. The features lie along their last axis."""
 
@@ -78,7 +78,7 @@ def _from_moments(
         }
 
     needs = [(statistic.order, statistic.steps) for statistic in wanted]
-    by_column = summarise(reader, needs, unbroken, survey, merge_all)
+    by_column = summarise(reader, needs, unbroken, ledger, merge_all)
     return {
         statistic.key: np.stack([values[statistic.key] for values in by_column], -1) for statistic in wanted
     }
@@ -123,16 +123,18 @@ def _overlaid(
     return whole
 
 
-def with_computed(plan: Plan, columns: Mapping[str, Sequence[int]], like_mdp: bool, survey: Survey) -> Plan:
+def with_computed(
+    plan: Plan, columns: Mapping[str, Sequence[int]], like_mdp: bool, ledger: WorkingLedger
+) -> Plan:
     computed = {
-        name: compute(plan, plan.categories[name], chosen, like_mdp, survey)
+        name: compute(plan, plan.categories[name], chosen, like_mdp, ledger)
         for name, chosen in columns.items()
     }
     return with_statistics(plan, computed, columns, like_mdp)
 
 
 def compute_withheld(
-    plan: Plan, withheld: Withheld, like_mdp: bool, survey: Survey
+    plan: Plan, withheld: Withheld, like_mdp: bool, ledger: WorkingLedger
 ) -> dict[str, dict[StatisticKey, xr.Variable]]:
     """Compute each withheld statistic, for just the features that lack it."""
     computed: dict[str, dict[StatisticKey, xr.Variable]] = {}
@@ -140,7 +142,7 @@ def compute_withheld(
         category, splits = plan.categories[name], {key.split for key in by_key}
         columns = sorted({column for positions in by_key.values() for column in positions})
         requests = {split: request for split, request in plan.requests.items() if split in splits}
-        found = compute(replace(plan, requests=requests), category, columns, like_mdp, survey)
+        found = compute(replace(plan, requests=requests), category, columns, like_mdp, ledger)
         computed[name] = {
             key: found[key].isel(
                 {category.feature_dim: np.searchsorted(columns, positions)}, missing_dims="ignore"

@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._core.arrays import Array
-from .._evidence.survey import Survey
-from .._evidence.tables import Table
+from .._integrity.chunks.chunk import ChunkChecksums
+from .._integrity.chunks.field_ids import FieldIdentifier, Fields
+from .._integrity.chunks.working_ledger import WorkingLedger
 from .._reading.batches import Batching, batchings, in_stored_order, narrowed
-from .._reading.chunks import Sighting
 from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
 from .._storage.disk.cache import Cache
+from .._storage.disk.cache_tables import Table
 from . import moments
-from .field_ids import Fields, Identifier
 
 # A task is what a kill can lose. Each reads the steps before its first again, for their differences.
 _MOST_BATCHES_PER_TASK = 256
@@ -49,13 +49,13 @@ def unbroken_steps(length: int, gaps: Array) -> Array:
 def fill_cache(
     reader: Reader,
     missing: Mapping[int, Array],
-    identifier: Identifier,
+    identifier: FieldIdentifier,
     unbroken: Array,
     highest_order: int,
-    survey: Survey,
+    ledger: WorkingLedger,
 ) -> None:
     """`missing` says, by column, which time steps lack moments."""
-    features, runner = tuple(reader.features[column] for column in missing), survey.runner
+    features, runner = tuple(reader.features[column] for column in missing), ledger.runner
     reader = replace(reader, features=features)
     check_pointwise(reader)
     # Moments do not depend on the order of the points, and the stored one spares a transposition.
@@ -76,14 +76,14 @@ def fill_cache(
         unit="fields",
         weight=lambda task: len(task.columns) * (len(task.steps) - task.repeated),
     )
-    for task, (found, sightings) in results:
+    for task, (found, checksums_read) in results:
         # Moments are named by the checksums of the very bytes that they were taken from.
-        survey.record(sightings)
+        ledger.record(checksums_read)
         read_before = unbroken_steps(len(task.steps), np.flatnonzero(np.diff(task.steps) > 1))
         history = np.minimum(read_before, unbroken[task.steps])
         for position, column in enumerate(task.columns):
             _keep(
-                found[:, :, position], identifier.fields(features[column], task.steps), history, survey.cache
+                found[:, :, position], identifier.fields(features[column], task.steps), history, ledger.cache
             )
 
 
@@ -117,20 +117,20 @@ def _tasks(
         )
 
 
-def _moments_of(task: _MomentsTask) -> tuple[Array, list[Sighting]]:
+def _moments_of(task: _MomentsTask) -> tuple[Array, list[ChunkChecksums]]:
     """The moments are shaped (order, time, feature, other leading dimensions..., 5), and ignore gaps."""
     reader, along = task.reader, task.reader.features[0].along
     shape = tuple(size for dim, size in reader.sizes.items() if dim != along)
     count = len(task.columns)
     found = np.empty((task.highest_order + 1, len(task.steps), count, *shape[:-1], 5))
     stream = moments.Stream((count, *shape), reader.features[0].dtype, task.highest_order)
-    start, sightings = 0, list[Sighting]()
+    start, checksums_read = 0, list[ChunkChecksums]()
     for length in task.batch_lengths:
         selection = {along: range(start, start + length)} if along else None
-        values = reader.read(selection, by_feature=True, threads=1, sightings=sightings)
+        values = reader.read(selection, by_feature=True, threads=1, checksums_read=checksums_read)
         values = np.moveaxis(values if along else values[None], -1, 1)
         with np.errstate(all="ignore"):
             for step in range(length):
                 stream.add(values[step], found[:, start + step])
         start += length
-    return found, sightings
+    return found, checksums_read

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from .._core.checksums import checksum
 from .._core.errors import DataError
-from .stamps import Stamp
+from .._integrity.checksums import checksum
+from .._integrity.stamps import Stamp
 
 Span: TypeAlias = tuple[int, int]
 Bytes: TypeAlias = bytes | memoryview

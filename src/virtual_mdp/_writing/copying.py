@@ -11,8 +11,8 @@ import zarr
 
 from .._core.arrays import Array, stretches
 from .._core.tasks import Runner
+from .._integrity.chunks.chunk import ChunkChecksums
 from .._reading.batches import MOST_BATCH_BYTES, Batching, batch_bytes, batchings, narrowed
-from .._reading.chunks import Sighting
 from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
 from .layout import Layout
@@ -36,7 +36,7 @@ def copy_chunks(
     layout: Layout,
     runner: Runner,
     parts: Sequence[tuple[Array, Array]] | None = None,
-    record: Callable[[list[Sighting]], None] | None = None,
+    record: Callable[[list[ChunkChecksums]], None] | None = None,
 ) -> None:
     """Fill the array in `directory`, or only the given `parts` of it.
 
@@ -64,9 +64,9 @@ def copy_chunks(
         unit="fields",
         weight=lambda task: task.columns.size * task.steps.size,
     )
-    for _, sightings in finished:
+    for _, checksums_read in finished:
         if record:
-            record(sightings)
+            record(checksums_read)
 
 
 def _batches(reader: Reader, layout: Layout, columns: Array, steps: Array) -> Iterator[tuple[Array, Array]]:
@@ -103,10 +103,12 @@ def _feature_dim(reader: Reader, layout: Layout) -> str:
     return next(dim for dim in layout.dims if dim not in reader.sizes)
 
 
-def _copy(task: _CopyTask) -> list[Sighting]:
+def _copy(task: _CopyTask) -> list[ChunkChecksums]:
     reader, layout = task.reader, task.layout
-    sightings: list[Sighting] = []
-    values = reader.read(by_feature=True, threads=1, sightings=sightings if task.takes_checksums else None)
+    checksums_read: list[ChunkChecksums] = []
+    values = reader.read(
+        by_feature=True, threads=1, checksums_read=checksums_read if task.takes_checksums else None
+    )
     feature_dim, time_dim = _feature_dim(reader, layout), reader.features[0].along
     dims_as_read = [*reader.sizes, feature_dim]
     values = values.transpose([dims_as_read.index(dim) for dim in layout.dims])
@@ -119,7 +121,7 @@ def _copy(task: _CopyTask) -> list[Sighting]:
     for array_columns, value_columns in _slice_pairs(task.columns):
         for array_steps, value_steps in _slice_pairs(task.steps):
             array[indexer(array_columns, array_steps)] = values[indexer(value_columns, value_steps)]
-    return sightings
+    return checksums_read
 
 
 def _slice_pairs(positions: Array) -> Iterator[tuple[slice, slice]]:

@@ -9,13 +9,13 @@ import numpy as np
 from ..._core.arrays import Array
 from ..._core.digests import mix
 from ..._core.tasks import Runner
+from ..._integrity.chunks.chunk_index import ChunkIndex
+from ..._integrity.chunks.field_ids import FieldIdentifier
+from ..._integrity.chunks.slab_numbers import LeadingDims, used_runs
 from ..._plan.features import Feature, FieldIds, Stored
 from ..._plan.plan import Plan
 from ..._reading.batches import batchings, narrowed
-from ..._reading.footprints import LeadingDims, used_runs
-from ..._reading.inventory import Inventory
 from ..._reading.reader import Reader
-from ..._statistics.field_ids import Identifier
 
 
 class Difference(NamedTuple):
@@ -46,14 +46,14 @@ class _Places:
     """Tells stored fields apart by where their chunks lie, which takes no look at any."""
 
     def __init__(self, features: Sequence[Feature]) -> None:
-        self._inventory = inventory = Inventory()
-        inventory.add(used_runs(features))
-        places = map(inventory.place, range(len(inventory)))
+        self._chunk_index = chunk_index = ChunkIndex()
+        chunk_index.add(used_runs(features))
+        places = map(chunk_index.place, range(len(chunk_index)))
         addresses = [array.chunk_address(array.chunk_indices(number)) for array, number in places]
-        self._by_piece = mix(inventory.by_piece(np.array(addresses, np.uint64)), inventory.pieces)
+        self._by_slab = mix(chunk_index.by_slab(np.array(addresses, np.uint64)), chunk_index.slabs)
 
     def field_ids(self, run: Stored, leading: LeadingDims, steps: Array) -> FieldIds:
-        return self._inventory.field_ids(self._by_piece, run, leading, steps)
+        return self._chunk_index.field_ids(self._by_slab, run, leading, steps)
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,9 @@ class Comparison:
             return Reader.of(plan, category, [by_name[name] for name in names])
 
         readers = reader_of(first), reader_of(second)
-        namers = [Identifier(each.sizes, each.features[0].along, _Places(each.features)) for each in readers]
+        namers = [
+            FieldIdentifier(each.sizes, each.features[0].along, _Places(each.features)) for each in readers
+        ]
         is_in_doubt = [
             (namers[0].fields(one).ids != namers[1].fields(other).ids).reshape(one.length, -1).any(1)
             | (one.dtype != other.dtype)

@@ -14,10 +14,10 @@ from ..._datastore.interiors import files_by_input
 from ..._direct.assemble import assemble
 from ..._direct.parsed_config import parse
 from ..._direct.sources.scanning import Scanner
-from ..._evidence.outline import all_features
 from ..._formats.file_series import FileSeries
+from ..._integrity.chunks.damage import DamageSearch
+from ..._integrity.chunks.plan_checksums import all_features
 from ..._plan.features import GRID, Feature, Stored
-from ..._reading.damage import Inspection
 from ..._reading.reader import Reader
 
 
@@ -34,7 +34,7 @@ def try_draft(text: str, path: Path, scanner: Scanner) -> list[str]:
         plan = assemble(config, parse(config), files_by_input(config), scanner, Path(directory))
         features = {feature.name: feature for feature in all_features(plan)}
         unfilled = [feature.map_stored(_without_filling) for feature in features.values()]
-        with_holes = list(dict.fromkeys(damage.feature for damage in Inspection().damage(unfilled)))
+        with_holes = list(dict.fromkeys(damage.feature for damage in DamageSearch().damage(unfilled)))
         _refuse_losses([features[name].map_stored(_filled_only_by_nan) for name in with_holes])
         for category in plan.categories:
             reader = Reader.of(plan, category)
@@ -54,5 +54,5 @@ def _filled_only_by_nan(run: Stored) -> Stored:
 
 
 def _refuse_losses(features: list[Feature]) -> None:
-    for damage in Inspection().damage(features):
+    for damage in DamageSearch().damage(features):
         raise DataError(next(iter(damage.causes.values())))

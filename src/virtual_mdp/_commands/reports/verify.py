@@ -13,10 +13,10 @@ from ..._core.text import command_text
 from ..._datastore.datastore import Datastore
 from ..._datastore.opening import open_datastore
 from ..._datastore.version_0_1.earlier_builds import check_all_values
-from ..._evidence.outline import all_features
+from ..._integrity.chunks.damage import Damage, DamageSearch, Depth
+from ..._integrity.chunks.plan_checksums import all_features
 from ..._plan.features import stored_runs
 from ..._plan.plan import Plan
-from ..._reading.damage import Damage, Depth, Inspection
 from ..._reading.reader import Reader
 from .statistics_notes import absence_lines
 
@@ -55,7 +55,7 @@ def verify(given: str, deep: bool) -> Verdict:
         return Verdict("\n".join([f"{datastore.name} is damaged:", *_shortened(lines), remedy]), False)
     if outdated:
         return Verdict("\n".join(outdated), False)
-    has_checksums = all(run.guards for run in stored_runs(all_features(datastore.plan)))
+    has_checksums = all(run.ledger_checks for run in stored_runs(all_features(datastore.plan)))
     notes = [
         f"The build of {build.config} has no checksums, so a changed chunk may go unnoticed. "
         f"Run {command_text('vmdp', 'build', build.config)} to add them."
@@ -95,10 +95,10 @@ def _inspect(plan: Plan, depth: Depth, built_at: int | None) -> tuple[list[str],
             counts.append(chunks)
             advance(chunks)
 
-        inspection = Inspection(depth, built_at, note_progress)
+        search = DamageSearch(depth, built_at, note_progress)
         for name in plan.categories:
             reader = Reader.of(plan, name)
-            lines += _summary(reader, inspection.damage(reader.features))
+            lines += _summary(reader, search.damage(reader.features))
     return lines, sum(counts)
 
 

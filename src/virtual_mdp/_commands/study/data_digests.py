@@ -13,11 +13,11 @@ from ..._core.errors import ConfigError, in_file
 from ..._core.tasks import open_runner
 from ..._datastore.datastore import Datastore
 from ..._datastore.opening import open_datastore
-from ..._evidence.guards import source_names
-from ..._evidence.outline import all_features
-from ..._evidence.survey import Survey
+from ..._integrity.chunks.field_ids import FieldIdentifier
+from ..._integrity.chunks.ledger_checks import source_names
+from ..._integrity.chunks.plan_checksums import all_features
+from ..._integrity.chunks.working_ledger import WorkingLedger
 from ..._reading.reader import Reader
-from ..._statistics.field_ids import Identifier
 from ..._storage.disk.cache import open_cache
 
 
@@ -56,13 +56,13 @@ def _data_digest(datastore: Datastore) -> str:
     # Labels, units and statistics are all among these.
     parts = {str(name): digest(variable.values) for name, variable in plan.coords.variables.items()}
     with open_cache(own_cache, other_roots=other_caches) as cache, open_runner(None) as runner:
-        survey, features = Survey(cache, runner), all_features(plan)
-        survey.add(features, source_names(features))
-        survey.complete()
+        ledger, features = WorkingLedger(cache, runner), all_features(plan)
+        ledger.add(features, source_names(features))
+        ledger.complete()
         for name, category in plan.categories.items():
             if category.features:
                 reader = Reader.of(plan, name)
-                identifier = Identifier(reader.sizes, reader.features[0].along, survey)
+                identifier = FieldIdentifier(reader.sizes, reader.features[0].along, ledger)
                 fields = [digest(identifier.fields(feature).ids) for feature in reader.features]
                 parts[name] = digest(category.names, fields)
     return digest(parts, dict(plan.splits), plan.extra.get("projection"), datastore.n_boundary_points)

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..._core.errors import BuildNeededError, StaleBuildError, VirtualMDPError, listing
 from ..._core.text import command_text
-from ..._plan.ledger import Ledger
+from ..._integrity.ledger import Ledger
 from .manifest import MadeFrom, Manifest
 
 FORMAT_VERSION = 3

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..._core.arrays import Array
-from ..._core.checksums import values_checksum
 from ..._core.digests import digest
 from ..._geometry.sphere import Places
+from ..._integrity.checksums import values_checksum
 from ..._storage.disk.npz import read_npz, write_npz
 
 _PATTERN = "geometry-" + "[0-9a-f]" * 32 + ".npz"

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ..._evidence.guards import guard_features
 from ..._formats.bases.mdp_dataset import open_mdp_dataset
+from ..._integrity.chunks.ledger_checks import features_with_ledger
+from ..._integrity.ledger import Ledger
 from ..._plan.chunking.stored_arrays import Source
 from ..._plan.features import Category, Feature, Stored, stored_runs
-from ..._plan.ledger import Ledger
 from ..._plan.plan import Plan
 from ..._storage.stores.store import DirectoryStore
 from ..._storage.urls import real_place
@@ -26,12 +26,12 @@ def open_stored(root: Path, entries: Mapping[str, StoredEntry], ledger: Ledger |
     """Open the datasets that a manifest lists. With a ledger, their reads are checked against it."""
     stored = {}
     for category, entry in entries.items():
-        # One build links to another's unchanged chunks, which then keep their seals.
+        # One build links to another's unchanged chunks, which then keep their stamps.
         place = f"{real_place(str(root))}/stored"
         dataset = open_mdp_dataset(DirectoryStore(str(root / entry["name"]), {}), place=place)
         features = list(dataset.plan.categories[category].features)
         if ledger:
-            features = guard_features(features, ledger, stored_source_names({category: features}))
+            features = features_with_ledger(features, ledger, stored_source_names({category: features}))
         stored[category] = features
     return stored
 
@@ -67,4 +67,4 @@ def _reading_from(copy: Feature, feature: Feature) -> Feature:
     assert isinstance(run, Stored)
     original = replace(feature, store=False)
     # Only a ledger can tell whether the original still has the values that were stored.
-    return replace(original, runs=(replace(run, made_from=original if run.guards else None),))
+    return replace(original, runs=(replace(run, made_from=original if run.ledger_checks else None),))

@@ -12,10 +12,10 @@ import numpy as np
 
 from ..._codecs.packing import Packing
 from ..._core.arrays import Array
-from ..._evidence.outline import all_features
-from ..._evidence.survey import Survey
 from ..._formats.cf.default_fill import UnwrittenValueError
 from ..._formats.file_series import FileSeries, SeriesName
+from ..._integrity.chunks.plan_checksums import all_features
+from ..._integrity.chunks.working_ledger import WorkingLedger
 from ..._plan.chunking.stored_arrays import Source
 from ..._plan.features import Feature, Stored, stored_runs
 from ..._plan.plan import Plan
@@ -36,7 +36,7 @@ def doubtful_series(plan: Plan) -> list[FileSeries]:
     return [series for series in file_series_of(plan) if series.refused or series.unmasked_spans()]
 
 
-def series_to_mask(plan: Plan, survey: Survey) -> set[SeriesName]:
+def series_to_mask(plan: Plan, ledger: WorkingLedger) -> set[SeriesName]:
     """The extremes of the fields tell where to look. They are cached, and the statistics need them anyway."""
     found = set()
     spans = {series: series.unmasked_spans() for series in doubtful_series(plan)}
@@ -44,7 +44,7 @@ def series_to_mask(plan: Plan, survey: Survey) -> set[SeriesName]:
         along = reader.features[0].along
         unbroken = unbroken_steps(plan.size(along), plan.gaps) if along else np.zeros(1, int)
         needs = [(0, np.arange(len(unbroken)))]
-        by_feature = summarise(reader, needs, unbroken, survey, partial(_steps_that_reach, spans))
+        by_feature = summarise(reader, needs, unbroken, ledger, partial(_steps_that_reach, spans))
         for feature, steps in zip(reader.features, by_feature, strict=True):
             name = _series_of(feature).name
             if name not in found and _holds_default_fill(replace(reader, features=(feature,)), steps):

@@ -27,10 +27,10 @@ from ..._direct.cropping import crop
 from ..._direct.parsed_config import parse
 from ..._direct.sources.scanning import Scanner
 from ..._direct.sources.source_files import FoundFile
-from ..._evidence.outline import all_features
 from ..._formats.bases.mdp_dataset import open_mdp_dataset
 from ..._formats.cf.default_fill import default_fill
 from ..._formats.file_series import FileList, FileSeries
+from ..._integrity.chunks.plan_checksums import all_features
 from ..._operations.label_arrays import nearly_same, same_labels
 from ..._plan.chunking.stored_arrays import ChunkedArray
 from ..._plan.features import GRID
@@ -263,7 +263,7 @@ def _are_all_there(lists: Mapping[str, FileList]) -> bool:
     try:
         for listed in lists.values():
             for number in range(len(listed)):
-                listed.open(number).pin.check()
+                listed.open(number).check.run()
     except VirtualMDPError:
         return False
     return True

@@ -19,7 +19,7 @@ _FAULTS_BY_KEY = {
 
 
 def refuse_known_faults(unbuilt: Unbuilt, build: Build) -> None:
-    """Raise for those faults that the build's outline does not show."""
+    """Raise for those faults that the Plan checksum does not show."""
     if not build.is_of_version_0_1:
         return
     if unbuilt.withheld:
@@ -29,7 +29,7 @@ def refuse_known_faults(unbuilt: Unbuilt, build: Build) -> None:
         raise stale(unbuilt.config.entry, f"virtual-mdp 0.1 got this wrong: {listing(faults)}")
 
 
-def why_outlines_differ(unbuilt: Unbuilt, build: Build) -> StaleBuildError | None:
+def why_plans_differ(unbuilt: Unbuilt, build: Build) -> StaleBuildError | None:
     """Name what the keys of the config, and those of its bases, did otherwise in version 0.1."""
     keys = {key for entry in unbuilt.lineage for key in entry}
     derived = (feature for entry in unbuilt.lineage for feature in entry.get("derived_features", {}).values())

@@ -13,9 +13,9 @@ from ..._core.errors import DataError
 from ..._core.process import looking_at
 from ..._core.tasks import Runner
 from ..._core.type_aliases import Json, JsonObject, StorageOptions
-from ..._formats.registry import open_source, renew_testimony, scan_source
+from ..._formats.registry import open_source, renew_scan_checksum, scan_source
 from ..._formats.scan import FRAME, Scan, ScannedVariable, ScanRequest
-from ..._formats.testimony import Testimony
+from ..._integrity.metadata.scan_checksums import ScanChecksum
 from ..._storage.disk.cache import Cache
 from ..._storage.disk.npz import read_npz, write_npz
 from .source_files import FoundFile, named_from
@@ -30,7 +30,7 @@ _SHARED_BYTES = 2048
 
 class ScannedFile(NamedTuple):
     scan: Scan
-    testimony: JsonObject
+    scan_checksum: JsonObject
 
 
 class _ScanTask(NamedTuple):
@@ -40,17 +40,19 @@ class _ScanTask(NamedTuple):
     request: ScanRequest
 
 
-def renewed_testimony(testimony: JsonObject, file: FoundFile, options: StorageOptions) -> JsonObject | None:
-    """Return it with the file's present seal, or None if a new scan might find something else."""
+def renewed_scan_checksum(
+    scan_checksum: JsonObject, file: FoundFile, options: StorageOptions
+) -> JsonObject | None:
+    """Return it with the file's present stamp hash, or None if a new scan might find something else."""
     try:
         source = open_source(file.location, file.is_store, options)
-        recorded = Testimony.from_json(testimony)
-        renewed = renew_testimony(recorded, source)
+        recorded = ScanChecksum.from_json(scan_checksum)
+        renewed = renew_scan_checksum(recorded, source)
     except DataError:
         return None
     if renewed is None:
         return None
-    return testimony if renewed == recorded else renewed.to_json()
+    return scan_checksum if renewed == recorded else renewed.to_json()
 
 
 class Scanner:
@@ -121,18 +123,18 @@ class Scanner:
             },
             "refused": scan.refused,
             "groups": scan.groups,
-            "testimony": scanned.testimony,
+            "testimony": scanned.scan_checksum,
         }
         self._write(entry, document, small_arrays)
-        return ScannedFile(self._scan_from_json(document, small_arrays), scanned.testimony)
+        return ScannedFile(self._scan_from_json(document, small_arrays), scanned.scan_checksum)
 
     def _load(self, entry: str, file: FoundFile, options: StorageOptions) -> ScannedFile | None:
         for path in self._cache.candidates(entry):
             try:
                 document, small_arrays = read_npz(path)
                 recorded = document["testimony"]
-                if testimony := recorded and renewed_testimony(recorded, file, options):
-                    return ScannedFile(self._scan_from_json(document, small_arrays), testimony)
+                if scan_checksum := recorded and renewed_scan_checksum(recorded, file, options):
+                    return ScannedFile(self._scan_from_json(document, small_arrays), scan_checksum)
             except ValueError:
                 continue
         return None
@@ -196,9 +198,9 @@ def _shared_entry(array_hash: str) -> str:
 
 def _scan(task: _ScanTask) -> ScannedFile:
     try:
-        scan, testimony = scan_source(task.file.location, task.file.is_store, task.options, task.request)
+        scan, scan_checksum = scan_source(task.file.location, task.file.is_store, task.options, task.request)
     except DataError as error:
         if not task.request.all_variables:
             raise
         return ScannedFile(Scan({}, {}, (), {FRAME: error.finding}), {})
-    return ScannedFile(scan, testimony.to_json())
+    return ScannedFile(scan, scan_checksum.to_json())

@@ -12,10 +12,10 @@ import numpy as np
 
 from ..._core.errors import DataError
 from ..._core.process import network_pool
+from ..._integrity.metadata.metadata_checks import MetadataCheck
 from ..._plan.chunking.absent_chunks import absence_is_fill, explained
 from ..._plan.chunking.stored_arrays import ChunkedArray
 from ..._storage.files import AbsentError, MemoryFile
-from ..._storage.pins import Pin
 from .alignment import Arrangement, Block
 
 _AT_ONCE = 256
@@ -105,6 +105,6 @@ def _all_fill(array: ChunkedArray) -> bytes:
     return bytes(data)
 
 
-def pins_of(arrangements: Mapping[str, Arrangement]) -> list[Pin]:
+def metadata_checks_of(arrangements: Mapping[str, Arrangement]) -> list[MetadataCheck]:
     blocks = (block for arrangement in arrangements.values() for block in arrangement.blocks)
-    return list(dict.fromkeys(pin for block in blocks for pin in block.array.pins))
+    return list(dict.fromkeys(check for block in blocks for check in block.array.metadata_checks))

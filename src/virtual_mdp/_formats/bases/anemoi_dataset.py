@@ -9,14 +9,14 @@ import numpy as np
 from ..._core import times
 from ..._core.digests import digest
 from ..._core.type_aliases import JsonObject
+from ..._integrity.metadata.metadata_checks import MetadataCheck
+from ..._integrity.metadata.prefix_checksums import meaning_of
 from ..._plan.chunking.stored_arrays import ArrayName, ChunkedArray
 from ..._storage.files import AbsentError, RefusedError
-from ..._storage.pins import Pin
 from ..._storage.stores.store import DirectoryStore, Store
 from ..._storage.urls import real_place
-from ..zarr.growth import meaning_of
 from ..zarr.zarr_array import zarr_array
-from ..zarr.zarr_pins import index_pin
+from ..zarr.zarr_checks import index_check
 from ..zarr.zarr_view import StampedFile, ZarrView, find_root
 from .anemoi_metadata import (
     DATA,
@@ -58,11 +58,11 @@ def open_anemoi_dataset(store: Store, config: JsonObject | None, fill_missing: b
     # The stamps are taken before anything is read, so that a rewrite during the opening shows later.
     anchors = _anchors(store, keys)
     view = ZarrView(store)
-    with view.recording(takes_stamps=False) as transcript:
+    with view.recording(takes_stamps=False) as recording:
         metadata = read_metadata(view, keys, fill_missing)
     slots = len(metadata.dates)
     opening = _Opening(store, keys, fill_missing, slots, _relied_on(metadata, slots))
-    array = _data_array(store, metadata, _pins(opening, anchors, transcript.contents))
+    array = _data_array(store, metadata, _metadata_checks(opening, anchors, recording.contents))
     plan = anemoi_plan(store.name, metadata, array, fill_missing)
     root_stamp = anchors[keys.root].stamp if anchors else None
     has_every_slot = not len(times.gaps(times.ticks(metadata.dates), plan.time_step))
@@ -75,9 +75,11 @@ ANEMOI_DATASET = BaseKind(
 )
 
 
-def _data_array(store: Store, metadata: AnemoiMetadata, pins: tuple[Pin, ...]) -> ChunkedArray:
+def _data_array(
+    store: Store, metadata: AnemoiMetadata, metadata_checks: tuple[MetadataCheck, ...]
+) -> ChunkedArray:
     name = ArrayName(f"{store.name}/{DATA}", DATA, f"{real_place(store.location)}/{DATA}")
-    array = zarr_array(store, DATA, metadata.data, name, None, pins)
+    array = zarr_array(store, DATA, metadata.data, name, None, metadata_checks)
     # anemoi writes every chunk of a date that it has, so an absent one is lost even if zarr would read zeros.
     shards = array.whole_files and replace(array.whole_files, fill=np.nan)
     return replace(array, fill=np.nan, whole_files=shards, growing_axis=0)
@@ -115,12 +117,14 @@ def _anchors(store: Store, keys: MetadataKeys) -> dict[str, StampedFile]:
     return {key: StampedFile(file, file.stamp()) for key, file in files.items()}
 
 
-def _pins(
+def _metadata_checks(
     opening: _Opening, anchors: Mapping[str, StampedFile], contents: Mapping[str, bytes | None]
-) -> tuple[Pin, ...]:
+) -> tuple[MetadataCheck, ...]:
     store = opening.store
     return tuple(
-        index_pin(store, anchor, _REMEDY)
-        or Pin(anchor.file, anchor.stamp, store.name, _REMEDY, opening.still_holds, digest(contents[key]))
+        index_check(store, anchor, _REMEDY)
+        or MetadataCheck(
+            anchor.file, anchor.stamp, store.name, _REMEDY, opening.still_holds, digest(contents[key])
+        )
         for key, anchor in anchors.items()
     )

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..._core.type_aliases import JsonObject
+from ..._integrity.stamps import Stamp
 from ..._plan.notes import Notes
 from ..._plan.plan import Plan
-from ..._storage.stamps import Stamp
 from ..._storage.stores.store import Store
 
 

@@ -13,6 +13,7 @@ from ..._config.yaml_values import plain
 from ..._core.digests import digest
 from ..._core.errors import ConfigError, DataError
 from ..._core.type_aliases import JsonObject
+from ..._integrity.metadata.metadata_checks import MetadataCheck
 from ..._plan.chunking.stored_arrays import ChunkedArray
 from ..._plan.features import Category, Feature, IndexMap, Stored, feature_attrs, ordered_dims
 from ..._plan.grid import find_axes
@@ -20,10 +21,9 @@ from ..._plan.kinds.records import with_recorded_kinds
 from ..._plan.notes import NOTES_ATTRIBUTE, Notes
 from ..._plan.plan import Plan, time_step_of
 from ..._plan.statistic_origins import StatisticKey, statistics_in
-from ..._storage.pins import Pin
 from ..._storage.stores.store import Store
+from ..zarr.zarr_checks import checks_by_array
 from ..zarr.zarr_group import ZarrGroup, open_recorded_group
-from ..zarr.zarr_pins import pins_by_array
 from .base_kind import BaseKind, OpenedBase
 from .mdp_kinds import with_clocks
 from .mdp_lost_chunks import refuse_lost_small_chunks, with_expectation
@@ -60,9 +60,9 @@ def open_mdp_dataset(
     """Read a dataset's metadata, coordinates and statistics. Only an absent statistic makes it read data.
 
     `config` is the mdp config beside it, for what a dataset older than mdp 0.6 does not say itself.
-    `place` stands for the dataset's real path in the seals of its chunks.
+    `place` stands for the dataset's real path in the stamp hashes of its chunks.
     """
-    with open_recorded_group(store) as (group, transcript):
+    with open_recorded_group(store) as (group, recording):
         notes = Notes.read(group.raw.attrs, store.name)
         fill_missing = fill_missing or bool(notes and notes.fill_missing)
         feature_dims = _feature_dims(group.raw)
@@ -74,9 +74,9 @@ def open_mdp_dataset(
             )
         loaded = _load_small_arrays(group, feature_dims, notes, fill_missing)
         fingerprint, dataset = _fingerprint(group.raw, loaded), group.decoded()
-        beginning = group.beginning(loaded, feature_dims)
-    pins = pins_by_array(group, transcript, beginning, feature_dims, _REMEDY)
-    referenced_pins = _pins_of_referenced(notes, store)
+        prefix_checksum = group.prefix_checksum(loaded, feature_dims)
+    metadata_checks = checks_by_array(group, recording, prefix_checksum, feature_dims, _REMEDY)
+    referenced_checks = _checks_of_referenced(notes, store)
 
     creation_config = {} if notes else creation_config_of(dataset) or config or {}
     layouts = _layouts(dataset, feature_dims, notes)
@@ -92,7 +92,7 @@ def open_mdp_dataset(
         feature_names = _feature_names(frame, layout.feature_dim)
         runs: list[tuple[Stored, ...]] = [()] * len(feature_names)
         if name in feature_dims:
-            array = group.array(name, (*pins[name], *referenced_pins), frame.time_dim, place)
+            array = group.array(name, (*metadata_checks[name], *referenced_checks), frame.time_dim, place)
             array = with_expectation(array, statistics[name], layout.dims, layout.feature_dim)
             runs = [(run,) for run in _stored_runs(frame, array, layout, index_maps, fill_missing)]
         categories[name] = _category(
@@ -281,11 +281,14 @@ def _category(
     return Category(name, dims, feature_dim, dtype, features, dict(layout.attrs), variables)
 
 
-def _pins_of_referenced(notes: Notes | None, store: Store) -> list[Pin]:
+def _checks_of_referenced(notes: Notes | None, store: Store) -> list[MetadataCheck]:
     """An export of references lists the files that show whether its data is still the same."""
     remedy = f"The export {store.name} refers to it. Restore it, or export again."
-    pins = [Pin.from_json(entry, store.data_options, remedy) for entry in (notes.refers_to if notes else ())]
-    for pin in pins:
-        pin.check()
+    metadata_checks = [
+        MetadataCheck.from_json(entry, store.data_options, remedy)
+        for entry in (notes.refers_to if notes else ())
+    ]
+    for check in metadata_checks:
+        check.run()
     # Source files, of which there may be thousands, are checked this once; a dataset on every read.
-    return [pin for pin in pins if pin.digest]
+    return [check for check in metadata_checks if check.digest]

@@ -22,11 +22,12 @@ from ..._core.errors import listing, require
 from ..._core.process import process_lock
 from ..._core.text import jsonable
 from ..._core.type_aliases import JsonObject
+from ..._integrity.metadata.metadata_checksums import FileChecksum
 from ..._plan.chunking.stored_arrays import ChunkedArray
 from ..._storage import suffixes
 from ..._storage.blobs import open_stream
 from ..._storage.files import File, LocalFile
-from ..._storage.witnesses import Transcript
+from ..._storage.recording_file import RecordingFile
 from ..scan import (
     FRAME,
     PRESENT,
@@ -73,14 +74,16 @@ class GribFormat(FileFormat):
         # A bulletin's header may come before the first message.
         return bool(_START_OF_A_MESSAGE.search(start))
 
-    def scan(self, file: Transcript, start: bytes, request: ScanRequest) -> Scan:
+    def scan(self, file: RecordingFile, start: bytes, request: ScanRequest) -> Scan:
         cfgrib = require("cfgrib", "grib", f"Reading {file.name}")
         library()  # which silences ecCodes before cfgrib calls it
         logging.getLogger("cfgrib").setLevel(logging.ERROR)
         # Following messages with several fields is a setting of the whole process.
         with _on_disk(file) as path, process_lock("eccodes"):
-            witness = file.witness()
-            return _GribFile(cfgrib, path, request, (witness.seal, witness.checksum)).scan()
+            metadata_checksum = FileChecksum.of(file)
+            return _GribFile(
+                cfgrib, path, request, (metadata_checksum.stamp_hash, metadata_checksum.checksum)
+            ).scan()
 
     def array(self, file: File, scanned: ScannedArray) -> ChunkedArray:
         chunks = tuple(scanned.layout["chunks"])
@@ -93,7 +96,7 @@ class GribFormat(FileFormat):
             codec=GribCodec(scanned.layout["row_length"], scanned.layout.get("is_reordered", False)),
             locator=ChunkTable.of(file, scanned, chunks),
             fill=np.nan,
-            pins=scanned.pins,
+            metadata_checks=scanned.metadata_checks,
         )
 
 
@@ -127,7 +130,7 @@ def _known(content: Hashable, keys: tuple[str, ...]) -> _Known:
 
 
 @contextmanager
-def _on_disk(file: Transcript) -> Iterator[str]:
+def _on_disk(file: RecordingFile) -> Iterator[str]:
     """Give a local path to the file, since cfgrib reads no other way."""
     if not file.remote:
         file.read_through()

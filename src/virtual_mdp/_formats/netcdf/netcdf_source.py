@@ -13,7 +13,7 @@ from ..._plan.chunking.stored_arrays import ChunkedArray, Locator
 from ..._storage import suffixes
 from ..._storage.blobs import Blob
 from ..._storage.files import AbsentError, File
-from ..._storage.witnesses import Transcript
+from ..._storage.recording_file import RecordingFile
 from ..scan import Scan, ScanRequest
 from ..source_format import ChunkTable, FileFormat, ScannedArray
 from .netcdf3 import scan_netcdf3
@@ -37,7 +37,7 @@ class NetCdfFormat(FileFormat):
     def may_have_groups(self, start: bytes) -> bool:
         return not start.startswith(_NETCDF3_SIGNATURES)
 
-    def scan(self, file: Transcript, start: bytes, request: ScanRequest) -> Scan:
+    def scan(self, file: RecordingFile, start: bytes, request: ScanRequest) -> Scan:
         if start.startswith(_NETCDF3_SIGNATURES):
             return scan_netcdf3(file, request)
         return scan_netcdf4(file, find_hdf5(file, start) or 0, request)
@@ -58,7 +58,7 @@ class NetCdfFormat(FileFormat):
             locator=ChunkTable.of(file, scanned, chunks),
             fill=layout["fill"],
             packing=scanned.packing,
-            pins=scanned.pins,
+            metadata_checks=scanned.metadata_checks,
             amendments=tuple(layout.get("amendments", ())),
         )
         if UNWRITTEN not in array.amendments:

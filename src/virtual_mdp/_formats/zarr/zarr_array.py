@@ -15,9 +15,9 @@ from ..._core.errors import DataError
 from ..._core.library_internals import dtype_and_fill_value
 from ..._core.type_aliases import Json, JsonObject
 from ..._core.warning_filters import quiet_libraries
+from ..._integrity.metadata.metadata_checks import MetadataCheck
 from ..._plan.chunking.stored_arrays import ArrayName, ChunkedArray, Locator
 from ..._storage.blobs import Blob
-from ..._storage.pins import Pin
 from ..._storage.stores.store import DirectoryStore, Store
 from ..._storage.stores.zarr_keys import ChunkNaming, chunk_shape
 from ..._storage.urls import is_url
@@ -67,7 +67,7 @@ def zarr_array(
     metadata: JsonObject,
     array_name: ArrayName,
     packing: Packing | None,
-    pins: tuple[Pin, ...],
+    metadata_checks: tuple[MetadataCheck, ...],
 ) -> ChunkedArray:
     """Describe the array at `path` from its `zarr.json` or `.zarray`, without reading anything."""
     name, shape = array_name.shown, tuple(metadata["shape"])
@@ -89,7 +89,7 @@ def zarr_array(
         locator=KeyLocator(store, f"{path}/{naming.prefix}", naming.separator),
         fill=0 if fill_value is None else fill_value,
         packing=packing,
-        pins=pins,
+        metadata_checks=metadata_checks,
     )
     if is_format_2:
         array = _with_format_2_codecs(uncompressed, metadata)

@@ -9,20 +9,20 @@ from pathlib import Path
 
 import xarray as xr
 
-from ..._core.checksums import values_checksum
 from ..._core.digests import digest
 from ..._core.errors import DataError, VirtualMDPError
 from ..._core.type_aliases import JsonObject
 from ..._core.warning_filters import quiet_libraries
+from ..._integrity.checksums import values_checksum
+from ..._integrity.metadata.metadata_checks import MetadataCheck
+from ..._integrity.metadata.metadata_checksums import StoreRecording
+from ..._integrity.metadata.prefix_checksums import PrefixChecksum, meaning_of
 from ..._plan.chunking.stored_arrays import ArrayName, ChunkedArray
-from ..._storage.pins import Pin
 from ..._storage.stores.store import DirectoryStore, Store
 from ..._storage.stores.zarr_keys import chunk_shape
-from ..._storage.witnesses import StoreTranscript
 from ..cf.decoding import decode, packing_of
 from ..cf.groups import no_such_group, with_inherited
 from ..scan import chunk_counts
-from .growth import Beginning, meaning_of
 from .small_chunks import labels_may_be_fill
 from .zarr_array import zarr_array
 from .zarr_hierarchy import Hierarchy
@@ -92,20 +92,20 @@ class ZarrGroup:
     def array(
         self,
         name: str,
-        pins: tuple[Pin, ...],
+        metadata_checks: tuple[MetadataCheck, ...],
         time_dim: str | None,
         place: str | None = None,
     ) -> ChunkedArray:
-        """Describe an array for our own read path. `place` replaces the dataset's real path in seals."""
+        """Describe an array for our own read path. `place` replaces the dataset's real path in stamps."""
         path = self.paths[name]
         names = ArrayName(f"{self.store.name}/{path}", path, f"{place or self.store.place}/{path}")
         variable = self.raw.variables[name]
         packing = packing_of(variable)
-        array = zarr_array(self.store, path, self.metadata[name], names, packing, pins)
+        array = zarr_array(self.store, path, self.metadata[name], names, packing, metadata_checks)
         growing_axis = variable.dims.index(time_dim) if time_dim in variable.dims else None
         return replace(array, growing_axis=growing_axis)
 
-    def beginning(self, loaded: Iterable[str], others: Iterable[str]) -> Beginning:
+    def prefix_checksum(self, loaded: Iterable[str], others: Iterable[str]) -> PrefixChecksum:
         """Note what is relied on: the values of the `loaded` arrays, and the metadata of the `others` too."""
         checksums = {name: values_checksum(self.raw.variables[name].values) for name in loaded}
         arrays = {}
@@ -116,7 +116,7 @@ class ZarrGroup:
                 meaning_of(metadata, self.attributes[name]),
                 checksums.get(name),
             ]
-        return Beginning(arrays, group=self.path)
+        return PrefixChecksum(arrays, group=self.path)
 
     def all_groups(self) -> tuple[str, ...]:
         """List the paths of the store's groups, but for its root."""
@@ -127,15 +127,15 @@ class ZarrGroup:
 @contextmanager
 def open_recorded_group(
     store: Store, takes_stamps: bool = False, path: str = ""
-) -> Iterator[tuple[ZarrGroup, StoreTranscript]]:
-    """Open a group, with a transcript of all that is read from it until the block ends.
+) -> Iterator[tuple[ZarrGroup, StoreRecording]]:
+    """Open a group, with a recording of all that is read from it until the block ends.
 
-    The group can be used after that too. `takes_stamps` is for a transcript whose witness is to be stored.
+    The group can be used after that too. `takes_stamps` is for a recording whose checksum is to be stored.
     Raises AbsentError if there is no zarr dataset. `path` names a group below the root.
     """
     view = ZarrView(store)
-    with view.recording(takes_stamps) as transcript:
-        yield _open_group(view, path), transcript
+    with view.recording(takes_stamps) as recording:
+        yield _open_group(view, path), recording
 
 
 def _open_group(view: ZarrView, path: str) -> ZarrGroup:

@@ -32,7 +32,7 @@ class ShardLocator(Locator):
         shard_position, position_in_shard = zip(*map(divmod, chunk, self.counts), strict=True)
         shard = self.shards.locate(shard_position)
         # With the stamp in the key, an index is never used for a later file of the same name. A remote
-        # archive is not asked again for each chunk: it is pinned, and the key holds this very opening.
+        # archive is not asked again for each chunk: reads check it, and the key holds this very opening.
         try:
             stamp = None if shard.length is not None and shard.file.remote else shard.file.stamp()
         except AbsentError as error:

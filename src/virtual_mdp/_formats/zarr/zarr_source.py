@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 
 from ..._core.errors import DataError
 from ..._core.type_aliases import JsonObject
+from ..._integrity.metadata.metadata_checks import MetadataCheck
+from ..._integrity.metadata.scan_checksums import ScanChecksum
+from ..._integrity.stamps import Stamp
 from ..._plan.chunking.stored_arrays import ChunkedArray, Locator
 from ..._storage import suffixes
 from ..._storage.blobs import Blob
-from ..._storage.pins import Pin
-from ..._storage.stamps import Stamp
 from ..._storage.stores.store import Store
 from ..cf.default_fill import zarr_layout_entry
 from ..cf.groups import in_group
 from ..scan import Scan, ScanRequest, scan_dataset
 from ..source_format import ScannedArray, SourceFormat
-from ..testimony import Testimony
 from .zarr_array import zarr_array
 from .zarr_group import open_recorded_group
 
@@ -24,12 +24,12 @@ class ZarrFormat(SourceFormat):
     title = "zarr"
     suffixes = suffixes.STORES
 
-    def scan(self, store: Store, request: ScanRequest) -> tuple[Scan, Testimony]:
-        with open_recorded_group(store, takes_stamps=True, path=request.group) as (group, transcript):
+    def scan(self, store: Store, request: ScanRequest) -> tuple[Scan, ScanChecksum]:
+        with open_recorded_group(store, takes_stamps=True, path=request.group) as (group, recording):
 
             def locate(name: str) -> tuple[JsonObject, None]:
                 # Making the array refuses, already now, one that could not be read later.
-                group.array(name, pins=(), time_dim=None)
+                group.array(name, metadata_checks=(), time_dim=None)
                 layout = {"format": self.name, "array": group.paths[name], "metadata": group.metadata[name]}
                 return in_group(
                     {**layout, **zarr_layout_entry(group.raw.variables[name])}, request.group
@@ -43,19 +43,21 @@ class ZarrFormat(SourceFormat):
                 if name in group.metadata
             )
             arrays = [name for name in scan.variables if name in group.metadata]
-            beginning = group.beginning(coordinates, arrays)
+            prefix_checksum = group.prefix_checksum(coordinates, arrays)
             if lost := next(filter(None, map(group.lost_labels, coordinates)), None):
                 raise DataError(
                     f"{lost}, so those labels would all read as the fill value.",
                     "Restore it. If they are all that value, write them with `write_empty_chunks=True`.",
                 )
-        return scan, Testimony(self.name, self.decoder_state, transcript.witness(), beginning)
+        return scan, ScanChecksum(
+            self.name, self.decoder_state, recording.metadata_checksum(), prefix_checksum
+        )
 
     def array(self, store: Store, scanned: ScannedArray) -> ChunkedArray:
         """Return the array that a scan described, without reading anything."""
         layout = scanned.layout
         array = zarr_array(
-            store, layout["array"], layout["metadata"], scanned.name, scanned.packing, scanned.pins
+            store, layout["array"], layout["metadata"], scanned.name, scanned.packing, scanned.metadata_checks
         )
         if layout.get("targets"):
             return replace(array, locator=_StampCheckingLocator(array.locator, layout["targets"]))
@@ -73,5 +75,5 @@ class _StampCheckingLocator(Locator):
         blob = self.inner.locate(chunk)
         if blob.name in self.stamps:
             remedy = "Write the references to it again, then run `vmdp build`."
-            Pin(blob.file, Stamp(*self.stamps[blob.name]), blob.name, remedy).check()
+            MetadataCheck(blob.file, Stamp(*self.stamps[blob.name]), blob.name, remedy).run()
         return blob

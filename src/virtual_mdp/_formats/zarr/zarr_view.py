@@ -13,12 +13,12 @@ from zarr.abc.store import Store as ZarrStore
 from ..._core import limits
 from ..._core.errors import DataError
 from ..._core.type_aliases import JsonObject
+from ..._integrity.metadata.metadata_checksums import StoreRecording
+from ..._integrity.stamps import Stamp
 from ..._storage.files import AbsentError, File, RefusedError
-from ..._storage.stamps import Stamp
 from ..._storage.stores.store import DirectoryStore, Store
 from ..._storage.stores.zarr_keys import ARRAY_METADATA, GROUP_METADATA, ROOT_KEYS
 from ..._storage.urls import is_url
-from ..._storage.witnesses import StoreTranscript
 from .small_chunks import lost_chunk_error
 
 
@@ -35,23 +35,23 @@ class ZarrView(ZarrStore):
         self.complete_arrays: set[str] = set()
         #: By key, what was found of each chunk of the other arrays that was asked for and is absent.
         self.absences: dict[str, str] = {}
-        self._transcript: StoreTranscript | None = None
+        self._recording: StoreRecording | None = None
 
     def __eq__(self, other: object) -> bool:
         return self is other
 
     @contextmanager
-    def recording(self, takes_stamps: bool) -> Iterator[StoreTranscript]:
+    def recording(self, takes_stamps: bool) -> Iterator[StoreRecording]:
         """Note all that is read within the block, and meanwhile read each key only once."""
-        self._transcript = StoreTranscript(self.store, takes_stamps)
+        self._recording = StoreRecording(self.store, takes_stamps)
         try:
-            yield self._transcript
+            yield self._recording
         finally:
-            self._transcript = None
+            self._recording = None
 
     def fetch(self, key: str) -> bytes | None:
         """Return the content of `key`, or None if it is absent."""
-        return self._transcript.fetch(key, self._read) if self._transcript else self._read(key)
+        return self._recording.fetch(key, self._read) if self._recording else self._read(key)
 
     def _read(self, key: str) -> bytes | None:
         try:
@@ -86,7 +86,7 @@ class ZarrView(ZarrStore):
         return await asyncio.to_thread(self.fetch, key) is not None
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        for name in await asyncio.to_thread((self._transcript or self.store).names_in, prefix.strip("/")):
+        for name in await asyncio.to_thread((self._recording or self.store).names_in, prefix.strip("/")):
             yield name
 
     def _unsupported(self, *arguments: object, **keywords: object) -> NoReturn:

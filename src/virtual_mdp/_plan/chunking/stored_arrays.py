@@ -12,14 +12,14 @@ import numpy as np
 from ..._codecs.codec import Codec
 from ..._codecs.packing import Packing
 from ..._core.arrays import Array
-from ..._core.checksums import text_checksum
 from ..._core.digests import digest_number
+from ..._integrity.checksums import text_checksum
+from ..._integrity.metadata.metadata_checks import MetadataCheck
 from ..._storage.blobs import Blob
 from ..._storage.files import Span
-from ..._storage.pins import Pin
 
-# Part of the format of builds, whose checksums are by piece.
-_SMALLEST_PIECE_BYTES = 2**16
+# Part of the format of builds, whose checksums are by slab.
+_SMALLEST_SLAB_BYTES = 2**16
 
 Index = TypeVar("Index", int, Array)
 
@@ -74,8 +74,8 @@ class Expectation(NamedTuple):
 class ChunkedArray(Source):
     """A stored array.
 
-    Checksums are taken by *piece*. A piece is a whole chunk or, under a codec that decodes parts of one,
-    a slab of it, such as one of the features in a chunk of mdp's.
+    Checksums are taken by *slab*. A slab is a whole chunk or, under a codec that decodes parts of one,
+    a stretch of it, such as one of the features in a chunk of mdp's.
     """
 
     name: ArrayName
@@ -87,7 +87,7 @@ class ChunkedArray(Source):
     locator: Locator
     fill: Any  # what an absent chunk holds, as stored
     packing: Packing | None = None
-    pins: tuple[Pin, ...] = ()
+    metadata_checks: tuple[MetadataCheck, ...] = ()
     #: zarr 3's codec list, where it cannot be told from `codec` and `order`.
     zarr_codecs: Sequence[Mapping[str, Any]] | None = None
     #: If sharded, the same array with its shards as the chunks.
@@ -105,7 +105,7 @@ class ChunkedArray(Source):
 
     @property
     def is_remote(self) -> bool:
-        return any(pin.file.remote for pin in self.pins)
+        return any(check.file.remote for check in self.metadata_checks)
 
     @cached_property
     def decoding(self) -> int:
@@ -163,26 +163,26 @@ class ChunkedArray(Source):
         return left if left < room else 0
 
     @cached_property
-    def piece_length(self) -> int:
-        """The elements in one piece."""
+    def slab_length(self) -> int:
+        """The elements in one slab."""
         whole = math.prod(self.chunks)
-        slabs = (stride for stride in self.strides if stride * self.dtype.itemsize >= _SMALLEST_PIECE_BYTES)
+        slabs = (stride for stride in self.strides if stride * self.dtype.itemsize >= _SMALLEST_SLAB_BYTES)
         return whole if self.codec.granule is None else min(slabs, default=whole)
 
     @cached_property
-    def pieces_per_chunk(self) -> int:
-        return math.prod(self.chunks) // self.piece_length
+    def slabs_per_chunk(self) -> int:
+        return math.prod(self.chunks) // self.slab_length
 
-    def pieces_in(self, spans: Iterable[Span]) -> list[int]:
-        """List the pieces that some byte spans of a decoded chunk lie in."""
-        if self.pieces_per_chunk == 1:
+    def slabs_in(self, spans: Iterable[Span]) -> list[int]:
+        """List the slabs that some byte spans of a decoded chunk lie in."""
+        if self.slabs_per_chunk == 1:
             return [0]
-        size = self.piece_length * self.dtype.itemsize
-        return sorted({piece for start, stop in spans for piece in range(start // size, -(-stop // size))})
+        size = self.slab_length * self.dtype.itemsize
+        return sorted({slab for start, stop in spans for slab in range(start // size, -(-stop // size))})
 
-    def spans_of(self, pieces: Iterable[int]) -> list[Span]:
-        size = self.piece_length * self.dtype.itemsize
-        return [(piece * size, (piece + 1) * size) for piece in pieces]
+    def spans_of(self, slabs: Iterable[int]) -> list[Span]:
+        size = self.slab_length * self.dtype.itemsize
+        return [(slab * size, (slab + 1) * size) for slab in slabs]
 
     def unpack(self, values: Array) -> Array:
         return self.packing.unpack(values) if self.packing else values

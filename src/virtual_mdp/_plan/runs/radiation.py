@@ -12,8 +12,8 @@ import numpy as np
 import xarray as xr
 
 from ..._core.arrays import Array
-from ..._core.checksums import values_checksum
 from ..._core.function_lookup import MDP_FUNCTIONS
+from ..._integrity.checksums import values_checksum
 
 _SOLAR_CONSTANT, _TILT_DEGREES = 1366, 23.45
 # With the cosines of all 24 hours, a larger grid would keep over 200 MB.

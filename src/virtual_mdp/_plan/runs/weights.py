@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from ..._core.arrays import Array, Indices, as_indexer, compact
-from ..._core.checksums import combined_checksum, values_checksum
+from ..._integrity.checksums import combined_checksum, values_checksum
 from ..kinds.blends import Blend
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 
 from ..._core.type_aliases import Json
+from ..._integrity.stamps import Stamp
 from ..disk.atomic import write_file
-from ..stamps import Stamp
 
 
 class CachedCopy:

@@ -14,8 +14,8 @@ from ..._core.errors import DataError, VirtualMDPError, require
 from ..._core.library_internals import FileSystem, coroutine_of, path_of_cached_copy, path_within
 from ..._core.process import PerProcess, process_lock
 from ..._core.type_aliases import JsonObject, StorageOptions
+from ..._integrity.stamps import Stamp
 from ..files import AbsentError, File, LocalFile, RefusedError, Span
-from ..stamps import Stamp
 from ..urls import is_url, redact
 from .cached_copies import CachedCopy
 from .request_failures import (

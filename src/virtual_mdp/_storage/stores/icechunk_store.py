@@ -9,9 +9,9 @@ from ..._core.errors import DataError, VirtualMDPError, require
 from ..._core.library_internals import run_in_zarr_loop
 from ..._core.process import PerProcess
 from ..._core.type_aliases import StorageOptions
+from ..._integrity.stamps import Stamp
 from ..blobs import Blob
 from ..files import AbsentError, File, Span
-from ..stamps import Stamp
 from .store import Store
 
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ from ..._core.type_aliases import JsonObject, StorageOptions
 from .. import suffixes
 from ..blobs import Blob
 from ..files import AbsentError, File, MemoryFile
+from ..recording_file import RecordingFile
 from ..remote.remote_files import open_file
 from ..urls import child, is_url, redact, with_protocol
-from ..witnesses import FileWitness, Transcript
 from .store import Store
 from .zarr_keys import names_among
 
@@ -24,7 +24,7 @@ from .zarr_keys import names_among
 class _LoadedReferences(NamedTuple):
     #: By key: a URL with an optional offset and length, or the content itself.
     references: JsonObject
-    witness: FileWitness
+    recording: RecordingFile
     are_generated: bool
 
 
@@ -83,8 +83,8 @@ class ReferenceStore(Store):
         keys = parquet_metadata_keys(references) if self._is_parquet else references
         return names_among(keys, group)
 
-    def index_witness(self) -> FileWitness:
-        return self._loaded.witness
+    def recorded_index(self) -> RecordingFile:
+        return self._loaded.recording
 
     def _resolve(self, url: str) -> str:
         """Look for a relative reference beside the index, and then, like fsspec, in the working directory."""
@@ -101,15 +101,15 @@ class ReferenceStore(Store):
         return self._references.get(self._load)
 
     def _load(self) -> _LoadedReferences:
-        index = Transcript(self.anchor())
+        index = RecordingFile(self.anchor())
         text = index.head()
         if self._is_parquet:
             require("fastparquet", "parquet", f"Reading {self.name}")
             references = open_parquet_references(self.location, self.options)
-            return _LoadedReferences(references, index.witness(), are_generated=False)
+            return _LoadedReferences(references, index, are_generated=False)
         try:
             document = json.loads(text)
-            return _LoadedReferences(self._plain(document), index.witness(), bool(document.get("gen")))
+            return _LoadedReferences(self._plain(document), index, bool(document.get("gen")))
         except (ValueError, LookupError, AttributeError, TypeError, OverflowError) as error:
             raise DataError(
                 f"{self.name} does not hold kerchunk references that can be used ({redact(str(error))}).",

@@ -9,9 +9,9 @@ from ..._core.process import PerProcess
 from ..._core.type_aliases import StorageOptions
 from ..blobs import Blob
 from ..files import AbsentError, File
+from ..recording_file import RecordingFile
 from ..remote.remote_files import RemoteFile, open_file
 from ..urls import child, real_place, redact
-from ..witnesses import FileWitness
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +63,8 @@ class Store(ABC):
         """Return the file that is written anew whenever the dataset is; None if the store cannot change."""
         return self._file
 
-    def index_witness(self) -> FileWitness | None:
-        """If the anchor lists where all keys lie, return the witness of that list as it was read."""
+    def recorded_index(self) -> RecordingFile | None:
+        """If the anchor lists where all keys lie, return it with checksums of what was read of it."""
         return None
 
 

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from ..._core.errors import DataError, listing, suggest
 from ..._core.process import PerProcess
 from ..._core.text import printable
+from ..._integrity.stamps import Stamp
 from .. import suffixes
 from ..blobs import Blob, open_stream
 from ..containers import container_of
 from ..files import AbsentError, File, MemoryFile
-from ..stamps import Stamp
-from ..witnesses import FileWitness, Transcript
+from ..recording_file import RecordingFile
 from .store import Store
 from .zarr_keys import ROOT_KEYS, names_among
 
@@ -27,7 +27,7 @@ _UNPACK = "Unpack it, for instance by `unzip`, and name the files that it held."
 
 class _ZipDirectory(NamedTuple):
     entries: dict[str, zipfile.ZipInfo]
-    witness: FileWitness
+    recording: RecordingFile
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,16 +50,16 @@ class ZipStore(Store):
     def names_in(self, group: str) -> list[str]:
         return names_among(self._directory.get(self._list).entries, group)
 
-    def index_witness(self) -> FileWitness:
-        return self._directory.get(self._list).witness
+    def recorded_index(self) -> RecordingFile:
+        return self._directory.get(self._list).recording
 
     def _list(self) -> _ZipDirectory:
-        transcript = Transcript(self._file)
+        recording = RecordingFile(self._file)
         try:
-            with zipfile.ZipFile(open_stream(transcript)) as archive:
+            with zipfile.ZipFile(open_stream(recording)) as archive:
                 entries = {entry.filename: entry for entry in archive.infolist() if not entry.is_dir()}
         except zipfile.BadZipFile as error:
-            start = transcript.head(_BYTES_TO_RECOGNISE)
+            start = recording.head(_BYTES_TO_RECOGNISE)
             container = container_of(start)
             if container and not start.startswith(b"PK"):
                 raise DataError(
@@ -79,7 +79,7 @@ class ZipStore(Store):
         by_key = {
             name.removeprefix(prefix): entry for name, entry in entries.items() if name.startswith(prefix)
         }
-        return _ZipDirectory(by_key, transcript.witness())
+        return _ZipDirectory(by_key, recording)
 
     def prefix_among(self, names: Collection[str]) -> str:
         """Find what comes before the dataset's keys in the archive's entries. `zip -r` puts a directory."""

@@ -5,36 +5,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._codecs.codec import Fetched
-from .._core.checksums import text_checksum, values_checksum
-from .._core.errors import ChangedError
-from .._core.text import command_text
-from .._plan.chunking.stored_arrays import ChunkedArray
-from .._plan.ledger import Entry, Guard
-from .._storage.blobs import Blob
-from .._storage.files import AbsentError, Span
-from .._storage.stamps import Seal, Stamp
+from ..._codecs.codec import Fetched
+from ..._core.errors import ChangedError
+from ..._core.text import command_text
+from ..._plan.chunking.stored_arrays import ChunkedArray
+from ..._storage.blobs import Blob
+from ..._storage.files import AbsentError, Span
+from ..checksums import text_checksum, values_checksum
+from ..ledger import LedgerCheck, LedgerRow
+from ..stamps import Stamp, StampHash
 
 #: The checksum of each piece of a chunk that has no stored bytes.
 ABSENT = text_checksum("absent")
 
 
-class Look(NamedTuple):
+class ChunkStamp(NamedTuple):
     """What shows of a chunk without reading it."""
 
-    seal: Seal
+    stamp_hash: StampHash
     stamp: Stamp | None  # of its file; None if there is none
     size: int
     is_absent: bool  # it has no file, and no index promises one
 
 
-class Sighting(NamedTuple):
+class ChunkChecksums(NamedTuple):
     """The checksums of the very bytes that a read used, and the seal that they had afterwards."""
 
     name: str
     address: int
-    seal: Seal
-    pieces: list[int]
+    stamp_hash: StampHash
+    slabs: list[int]
     checksums: list[int]
 
 
@@ -71,7 +71,7 @@ class Chunk:
             self.absence = error
             return None
 
-    def look(self) -> Look:
+    def stamp(self) -> ChunkStamp:
         blob, place, stamp = self.blob, str(self.address), None
         if blob is not None:
             try:
@@ -84,69 +84,78 @@ class Chunk:
         size = 0
         if blob and stamp:
             size = stamp.size if blob.length is None else blob.length
-        return Look(Seal.of(place, [stamp]), stamp, size, stamp is None and not (blob and blob.promised))
+        return ChunkStamp(
+            StampHash.of(place, [stamp]), stamp, size, stamp is None and not (blob and blob.promised)
+        )
 
-    def checksums(self, fetched: Fetched | None, pieces: Sequence[int]) -> list[int]:
+    def checksums(self, fetched: Fetched | None, slabs: Sequence[int]) -> list[int]:
         if fetched is None:
-            return [ABSENT] * len(pieces)
-        return self.array.codec.checksums(fetched, self.array.spans_of(pieces))
+            return [ABSENT] * len(slabs)
+        return self.array.codec.checksums(fetched, self.array.spans_of(slabs))
 
-    def sighting(self, fetched: Fetched | None, pieces: list[int]) -> Sighting:
-        return Sighting(self.name, self.address, self.look().seal, pieces, self.checksums(fetched, pieces))
+    def sighting(self, fetched: Fetched | None, slabs: list[int]) -> ChunkChecksums:
+        return ChunkChecksums(
+            self.name, self.address, self.stamp().stamp_hash, slabs, self.checksums(fetched, slabs)
+        )
 
-    def values_checksums(self, fetched: Fetched | None, pieces: Sequence[int], steps: int) -> list[int]:
+    def values_checksums(self, fetched: Fetched | None, slabs: Sequence[int], steps: int) -> list[int]:
         """Return for each piece a checksum of its decoded values in the chunk's first `steps` time steps."""
         array, axis = self.array, self.array.growing_axis
         assert axis is not None
         decoded = None if fetched is None else array.codec.decode(fetched)
         checksums = []
-        for start, _ in array.spans_of(pieces):
+        for start, _ in array.spans_of(slabs):
             if fetched is None or decoded is None:
-                values = np.full(array.piece_length, array.fill, array.dtype)
+                values = np.full(array.slab_length, array.fill, array.dtype)
             else:
-                values = np.frombuffer(decoded, array.dtype, array.piece_length, fetched.position(start))
+                values = np.frombuffer(decoded, array.dtype, array.slab_length, fetched.position(start))
             # Otherwise the piece lies within one time step.
-            if array.strides[axis] < array.piece_length:
+            if array.strides[axis] < array.slab_length:
                 values = values.reshape(-1, array.chunks[axis], array.strides[axis])[:, :steps]
             checksums.append(values_checksum(values))
         return checksums
 
-    def holds(self, entry: Entry, fetched: Fetched | None, pieces: Sequence[int]) -> bool:
+    def holds(self, entry: LedgerRow, fetched: Fetched | None, slabs: Sequence[int]) -> bool:
         """Tell whether the fetched pieces are as recorded, but for time steps that were appended to them."""
-        recorded = [piece for piece in pieces if piece in entry.checksums]
-        if self.checksums(fetched, recorded) == [entry.checksums[piece] for piece in recorded]:
+        recorded = [slab for slab in slabs if slab in entry.checksums]
+        if self.checksums(fetched, recorded) == [entry.checksums[slab] for slab in recorded]:
             return True
         return entry.filled_steps > 0 and self.values_checksums(fetched, recorded, entry.filled_steps) == [
-            entry.values[piece] for piece in recorded
+            entry.values[slab] for slab in recorded
         ]
 
-    def compare(self, guards: Sequence[Guard], fetched: Fetched | None, pieces: Sequence[int]) -> None:
+    def compare(
+        self, ledger_checks: Sequence[LedgerCheck], fetched: Fetched | None, slabs: Sequence[int]
+    ) -> None:
         """Raise unless the fetched pieces are what each build was made from."""
         key = self.array.chunk_key(self.indices)
         # The latest build is named first, since building it also builds its bases.
-        for guard in reversed(guards):
-            entry, config = guard.entry(key), guard.ledger.config
-            if entry is None or not self.holds(entry, fetched, pieces):
+        for check in reversed(ledger_checks):
+            entry, config = check.entry(key), check.ledger.config
+            if entry is None or not self.holds(entry, fetched, slabs):
                 raise ChangedError(
                     f"{self.name} has changed since {config} was built.",
                     f"Restore it, or run {command_text('vmdp', 'build', config)} to take in the change.",
                 )
 
-    def has_its_seal(self, guards: Sequence[Guard], look: Look) -> bool:
+    def has_recorded_stamp(self, ledger_checks: Sequence[LedgerCheck], look: ChunkStamp) -> bool:
         key = self.array.chunk_key(self.indices)
-        return all(look.seal.matches(guard.seal(key) or 0) for guard in guards)
+        return all(look.stamp_hash.matches(check.stamp_hash(key) or 0) for check in ledger_checks)
 
-    def check(self, guards: Sequence[Guard], pieces: Sequence[int]) -> Fetched | None:
+    def check(self, ledger_checks: Sequence[LedgerCheck], slabs: Sequence[int]) -> Fetched | None:
         """Raise if the pieces have changed. If they had to be read to tell, they are returned."""
-        look = self.look()
-        if self.has_its_seal(guards, look):
+        look = self.stamp()
+        if self.has_recorded_stamp(ledger_checks, look):
             return None
-        finding, confirmed = (look.seal.with_ctime, *guards, *pieces), guards[-1].ledger.confirmed
+        finding, confirmed = (
+            (look.stamp_hash.with_ctime, *ledger_checks, *slabs),
+            ledger_checks[-1].ledger.confirmed,
+        )
         if finding in confirmed:
             return None
         is_settled = look.stamp is None or not look.stamp.seconds_to_settle
-        fetched = self.fetch(self.array.spans_of(pieces))
-        self.compare(guards, fetched, pieces)
-        if is_settled and look.seal.is_telling:
+        fetched = self.fetch(self.array.spans_of(slabs))
+        self.compare(ledger_checks, fetched, slabs)
+        if is_settled and look.stamp_hash.is_telling:
             confirmed.add(finding)
         return fetched

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._core.errors import ChangedError, DataError
-from .._plan.chunking.stored_arrays import Source
-from .._plan.features import Feature, Stored, stored_runs
-from .._plan.ledger import Guard, Ledger
-from .._plan.plan import Plan
-from .._reading.chunks import Chunk
-from .._reading.footprints import Footprints, UsedRun, used_runs
-from .._reading.inventory import Inventory
-from .outline import all_features
+from ..._core.errors import ChangedError, DataError
+from ..._plan.chunking.stored_arrays import Source
+from ..._plan.features import Feature, Stored, stored_runs
+from ..._plan.plan import Plan
+from ..ledger import Ledger, LedgerCheck
+from .chunk import Chunk
+from .chunk_index import ChunkIndex
+from .plan_checksums import all_features
+from .slab_numbers import SlabNumbering, UsedRun, used_runs
 
 _SAMPLED_STEPS = 4
 
@@ -24,19 +24,21 @@ def source_names(features: Sequence[Feature]) -> dict[Source, str]:
     return {source: str(number) for number, source in enumerate(sources)}
 
 
-def guard_features(features: Sequence[Feature], ledger: Ledger, names: Mapping[Source, str]) -> list[Feature]:
-    guards = {source: Guard(ledger, name) for source, name in names.items()}
+def features_with_ledger(
+    features: Sequence[Feature], ledger: Ledger, names: Mapping[Source, str]
+) -> list[Feature]:
+    ledger_checks = {source: LedgerCheck(ledger, name) for source, name in names.items()}
 
-    def guarded(run: Stored) -> Stored:
-        return replace(run, guards=(*run.guards, guards[run.source]))
+    def checked(run: Stored) -> Stored:
+        return replace(run, ledger_checks=(*run.ledger_checks, ledger_checks[run.source]))
 
-    return [feature.map_stored(guarded) for feature in features]
+    return [feature.map_stored(checked) for feature in features]
 
 
-def guard_plan(plan: Plan, ledger: Ledger) -> Plan:
+def plan_with_ledger(plan: Plan, ledger: Ledger) -> Plan:
     features = all_features(plan)
-    guarded = iter(guard_features(features, ledger, source_names(features)))
-    return plan.map_features(lambda _: next(guarded))
+    checked = iter(features_with_ledger(features, ledger, source_names(features)))
+    return plan.map_features(lambda _: next(checked))
 
 
 def first_known_change(features: Sequence[Feature]) -> str | None:
@@ -45,25 +47,25 @@ def first_known_change(features: Sequence[Feature]) -> str | None:
     Where the base has a ledger of its own, the two are compared. Otherwise a few chunks are tried, since a
     base that was replaced differs in all of them. Reads still check every chunk that they use.
     """
-    by_guards: dict[tuple[Guard, ...], list[UsedRun]] = {}
+    by_checks: dict[tuple[LedgerCheck, ...], list[UsedRun]] = {}
     for used in used_runs(features):
-        by_guards.setdefault(used.run.guards, []).append(used)
+        by_checks.setdefault(used.run.ledger_checks, []).append(used)
     changes = (
-        _between_ledgers(runs, guards[-1], guards[-2])
-        if len(guards) > 1
-        else _among_a_few(runs[0], guards[0])
-        for guards, runs in by_guards.items()
+        _between_ledgers(runs, ledger_checks[-1], ledger_checks[-2])
+        if len(ledger_checks) > 1
+        else _among_a_few(runs[0], ledger_checks[0])
+        for ledger_checks, runs in by_checks.items()
     )
     return next(filter(None, changes), None)
 
 
-def _between_ledgers(runs: Sequence[UsedRun], guard: Guard, of_base: Guard) -> str | None:
-    inventory = Inventory()
-    inventory.add(runs)
-    for row in range(len(inventory)):
-        array, number = inventory.place(row)
+def _between_ledgers(runs: Sequence[UsedRun], check: LedgerCheck, of_base: LedgerCheck) -> str | None:
+    chunk_index = ChunkIndex()
+    chunk_index.add(runs)
+    for row in range(len(chunk_index)):
+        array, number = chunk_index.place(row)
         key = array.chunk_key(array.chunk_indices(number))
-        then, now = guard.entry(key), of_base.entry(key)
+        then, now = check.entry(key), of_base.entry(key)
         if then is None or now is None:
             return array.name.shown
         # Appending rewrites a chunk that had room left, and only its values can tell.
@@ -72,19 +74,19 @@ def _between_ledgers(runs: Sequence[UsedRun], guard: Guard, of_base: Guard) -> s
     return None
 
 
-def _among_a_few(used: UsedRun, guard: Guard) -> str | None:
-    footprints, steps = Footprints(), used.steps
+def _among_a_few(used: UsedRun, check: LedgerCheck) -> str | None:
+    footprints, steps = SlabNumbering(), used.steps
     sampled = np.unique(steps[np.linspace(0, len(steps) - 1, _SAMPLED_STEPS).astype(int)])
     for footprint in footprints.of(used.run, used.leading, sampled):
         for unit in footprint.units.reshape(len(footprint.where), -1)[:, 0].tolist():
             member = next(member for member in reversed(footprints.members) if member.first_unit <= unit)
-            number, piece = divmod(unit - member.first_unit, member.array.pieces_per_chunk)
+            number, slab = divmod(unit - member.first_unit, member.array.slabs_per_chunk)
             try:
                 chunk = Chunk(member.array, number)
-                entry = guard.entry(member.array.chunk_key(chunk.indices))
+                entry = check.entry(member.array.chunk_key(chunk.indices))
                 # A copy has the same sizes, so opening one reads no chunk.
-                if entry is None or chunk.look().size not in (entry.size, 0):
-                    chunk.check([guard], [piece])
+                if entry is None or chunk.stamp().size not in (entry.size, 0):
+                    chunk.check([check], [slab])
             except ChangedError:
                 return chunk.name
             except DataError:

@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Array, as_array
-from .._core.digests import digest_number, mix
-from .._plan.chunking.addressing import Addresses, Placement, Segment
-from .._plan.chunking.stored_arrays import ChunkedArray, Source
-from .._plan.features import Feature, IndexMap, Stored
-from .._plan.runs.step_links import StepLinks
+from ..._core.arrays import Array, as_array
+from ..._core.digests import digest_number, mix
+from ..._plan.chunking.addressing import Addresses, Placement, Segment
+from ..._plan.chunking.stored_arrays import ChunkedArray, Source
+from ..._plan.features import Feature, IndexMap, Stored
+from ..._plan.runs.step_links import StepLinks
 
 #: The dimensions that tell fields apart: that of the runs (None without one), then any others.
 LeadingDims = tuple[str | None, ...]
@@ -69,7 +69,7 @@ class Member(NamedTuple):
     signature: int  # a hash of how it decodes, and of its order of axes
 
 
-class Footprint(NamedTuple):
+class FieldSlabs(NamedTuple):
     """The share of some time steps that lies in members of one geometry.
 
     It has a row per time step or, where files tile other dimensions too, per cell.
@@ -83,7 +83,7 @@ class Footprint(NamedTuple):
     rows: tuple[Array | slice, ...]
 
 
-class Footprints:
+class SlabNumbering:
     def __init__(self) -> None:
         self.members: list[Member] = []  # in the order of their units
         self._members: dict[tuple[Source, int], Member] = {}
@@ -91,7 +91,7 @@ class Footprints:
         self._tile_units: dict[Hashable, Array] = {}
         self._unit_count = 0
 
-    def of(self, run: Stored, leading: LeadingDims, steps: Array) -> Iterator[Footprint]:
+    def of(self, run: Stored, leading: LeadingDims, steps: Array) -> Iterator[FieldSlabs]:
         """`steps` count from the start of the run. Files that are laid out alike are taken at once."""
         placement = Placement(run, leading[0], steps)
         numbers, member_of_cell = np.unique(placement.members.ravel(), return_inverse=True)
@@ -111,7 +111,7 @@ class Footprints:
                 zip((*placement.dims, *untiled), (*placement.members.shape, *units.shape[1:]), strict=True)
             )
             rows = dict(zip(placement.dims, cells, strict=True))
-            yield Footprint(
+            yield FieldSlabs(
                 where=cells[0],
                 units=units[..., None] + self._units_of_tiles(run, segment, leading, geometry),
                 placement=mix(signatures[chosen].reshape(by_row), fields.offsets),
@@ -122,12 +122,12 @@ class Footprints:
     def _member(self, source: Source, number: int) -> Member:
         if (source, number) not in self._members:
             array, axes = source.member(number)
-            layout = (array.shape, array.chunks, array.order, array.piece_length, axes)
+            layout = (array.shape, array.chunks, array.order, array.slab_length, axes)
             geometry = self._geometries.setdefault(layout, len(self._geometries))
             signature = digest_number(array.decoding, array.codec.library, axes)
             self.members.append(Member(source, array, self._unit_count, geometry, signature))
             self._members[source, number] = self.members[-1]
-            self._unit_count += math.prod(array.chunk_counts) * array.pieces_per_chunk
+            self._unit_count += math.prod(array.chunk_counts) * array.slabs_per_chunk
         return self._members[source, number]
 
     def _units_of_tiles(self, run: Stored, segment: Segment, leading: LeadingDims, geometry: int) -> Array:
@@ -153,7 +153,7 @@ def _addresses_of_fields(segment: Segment, leading: list[str]) -> Addresses:
 
 
 def _units(array: ChunkedArray, found: Addresses) -> Array:
-    return np.asarray(found.chunks * array.pieces_per_chunk + found.offsets // array.piece_length)
+    return np.asarray(found.chunks * array.slabs_per_chunk + found.offsets // array.slab_length)
 
 
 def distinct(numbers: Array) -> Array:

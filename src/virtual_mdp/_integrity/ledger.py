@@ -16,15 +16,15 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.arrays import Array
-from .._core.checksums import text_checksum
 from .._core.process import PerProcess
 from .._storage.disk.build_files import read_build_file
+from .checksums import text_checksum
 
 
-class Entry(NamedTuple):
+class LedgerRow(NamedTuple):
     """What a build recorded of one chunk."""
 
-    seal: int
+    stamp_hash: int
     size: int  # in bytes, as stored
     checksums: dict[int, int]  # by piece
     #: If appending would rewrite the chunk: the time steps that it held, and by piece their checksum.
@@ -52,38 +52,40 @@ class Ledger:
 
 
 @dataclass(frozen=True, eq=False)
-class Guard:
+class LedgerCheck:
     """One source's share of a ledger."""
 
     ledger: Ledger
     source: str  # tells the sources of one datastore apart
 
     @cached_property
-    def _salt(self) -> int:
-        return source_salt(self.source)
+    def _source_key(self) -> int:
+        return source_key(self.source)
 
-    def seal(self, chunk_key: int) -> int | None:
+    def stamp_hash(self, chunk_key: int) -> int | None:
         row = self._row(chunk_key)
         return None if row is None else int(self.ledger.columns["seals"][row])
 
-    def entry(self, chunk_key: int) -> Entry | None:
+    def entry(self, chunk_key: int) -> LedgerRow | None:
         row, columns = self._row(chunk_key), self.ledger.columns
         if row is None:
             return None
         rows = slice(*columns["starts"][row : row + 2].tolist())
-        pieces = columns["pieces"][rows].tolist()
+        slabs = columns["pieces"][rows].tolist()
         checksums, values = (
-            dict(zip(pieces, columns[name][rows].tolist(), strict=True)) for name in ("checksums", "values")
+            dict(zip(slabs, columns[name][rows].tolist(), strict=True)) for name in ("checksums", "values")
         )
-        seal, size, filled_steps = (int(columns[name][row]) for name in ("seals", "sizes", "filled_steps"))
-        return Entry(seal, size, checksums, filled_steps, values)
+        stamp_hash, size, filled_steps = (
+            int(columns[name][row]) for name in ("seals", "sizes", "filled_steps")
+        )
+        return LedgerRow(stamp_hash, size, checksums, filled_steps, values)
 
     def _row(self, chunk_key: int) -> int | None:
-        keys, key = self.ledger.columns["keys"], np.uint64(chunk_key ^ self._salt)
+        keys, key = self.ledger.columns["keys"], np.uint64(chunk_key ^ self._source_key)
         row = int(keys.searchsorted(key))
         return row if row < len(keys) and keys[row] == key else None
 
 
-def source_salt(source: str) -> int:
+def source_key(source: str) -> int:
     """A ledger's key for a chunk is the chunk's own key, exclusive-or this."""
     return text_checksum(source)

@@ -11,14 +11,10 @@ import numpy as np
 import zarr
 
 from ..._codecs.packing import ATTRIBUTES as PACKING_ATTRIBUTES
-from ..._core.checksums import values_checksum
 from ..._core.digests import digest
-from ..._core.errors import VirtualMDPError
 from ..._core.library_internals import array_metadata
 from ..._core.type_aliases import Json, JsonObject
-from ..._core.warning_filters import quiet_libraries
-from ..._storage.stores.store import Store
-from .zarr_view import ZarrView, check_safe_to_read, consolidated_for, find_root
+from ..checksums import values_checksum
 
 _MEANINGFUL_ATTRIBUTES = (*PACKING_ATTRIBUTES, "units", "calendar", "_ARRAY_DIMENSIONS")
 
@@ -29,7 +25,7 @@ def meaning_of(metadata: JsonObject, attributes: JsonObject) -> str:
 
 
 @dataclass(frozen=True)
-class Beginning:
+class PrefixChecksum:
     """What a dataset must still begin with. Builds store this as JSON, under the names of its fields."""
 
     #: For each array: its shape, its `meaning_of`, and the checksum of its values if they were loaded.
@@ -50,25 +46,3 @@ def _begins_with(array: object, shape: Sequence[int], meaning: str, checksum: in
     if len(array.shape) != len(shape) or any(np.less(array.shape, shape)):
         return False
     return checksum is None or values_checksum(np.asarray(array[tuple(map(slice, shape))])) == checksum
-
-
-def has_only_grown(store: Store, beginning: Beginning) -> bool:
-    """Whether the dataset in `store` still has that beginning. A damaged one does not."""
-    zarr_format = find_root(store).zarr_format
-    try:
-        with quiet_libraries():
-            group = zarr.open_group(
-                ZarrView(store),
-                mode="r",
-                zarr_format=zarr_format,
-                use_consolidated=consolidated_for(store, beginning.group),
-            )
-            for name in beginning.arrays:
-                if isinstance(array := group.get(name), zarr.Array):
-                    check_safe_to_read(f"{store.name}/{name}", array_metadata(array))
-            return beginning.is_kept_by(group)
-    except VirtualMDPError:
-        raise
-    except Exception:
-        # zarr raises all sorts of things on metadata or coordinates that are damaged.
-        return False

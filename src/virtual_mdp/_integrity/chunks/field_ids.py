@@ -10,13 +10,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import xarray as xr
 
-from .._core import times
-from .._core.arrays import Array, as_array
-from .._core.checksums import values_checksum
-from .._core.digests import digest, digest_number, mix
-from .._plan.features import Feature, FieldIds, IndexMap, Run, Stored
-from .._plan.runs.weights import Weights
-from .._reading.footprints import LeadingDims
+from ..._core import times
+from ..._core.arrays import Array, as_array
+from ..._core.digests import digest, digest_number, mix
+from ..._plan.features import Feature, FieldIds, IndexMap, Run, Stored
+from ..._plan.runs.weights import Weights
+from ..checksums import values_checksum
+from .slab_numbers import LeadingDims
 
 
 class Fields(NamedTuple):
@@ -43,7 +43,7 @@ class _HashedCoordinate(NamedTuple):
     variable: xr.Variable  # holding on to it keeps its id from being reused
 
 
-class Identifier:
+class FieldIdentifier:
     """Names the fields of features that share their dimensions. It is a `Describer` and a `FieldNamer`."""
 
     def __init__(self, sizes: Mapping[str, int], along: str | None, stored: StoredFieldNamer) -> None:

@@ -8,27 +8,27 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 import xarray as xr
 
-from .._core.arrays import Indices, compact
-from .._core.checksums import values_checksum
-from .._core.digests import digest, digest_number
-from .._plan.chunking.addressing import Placement
-from .._plan.chunking.stored_arrays import ChunkedArray
-from .._plan.features import GRID, Feature, IndexMap, Stored, stored_runs
-from .._plan.plan import Plan
-from .._plan.runs.weights import Weights
+from ..._core.arrays import Indices, compact
+from ..._core.digests import digest, digest_number
+from ..._plan.chunking.addressing import Placement
+from ..._plan.chunking.stored_arrays import ChunkedArray
+from ..._plan.features import GRID, Feature, IndexMap, Stored, stored_runs
+from ..._plan.plan import Plan
+from ..._plan.runs.weights import Weights
+from ..checksums import values_checksum
 
 
 def all_features(plan: Plan) -> list[Feature]:
     return [feature for _, feature in plan.features()]
 
 
-def plan_outline(plan: Plan) -> str:
+def plan_checksum(plan: Plan) -> str:
     """It leaves out which files a series is made of, which only the series' index can tell."""
-    outliner = _Outliner()
+    describer = _PlanDescriber()
     features = {
         name: [
             category.dims,
-            *([feature.name, feature.store, outliner.feature(feature)] for feature in category.features),
+            *([feature.name, feature.store, describer.feature(feature)] for feature in category.features),
         ]
         for name, category in plan.categories.items()
     }
@@ -39,17 +39,17 @@ def plan_outline(plan: Plan) -> str:
     return digest(features, labels, plan.time_step, requests)
 
 
-class _Outliner:
+class _PlanDescriber:
     """The `Describer` for which all of a run counts. It hashes each shared map and coordinate once."""
 
     def __init__(self) -> None:
-        self._outlines: dict[int, tuple[object, object]] = {}
+        self._descriptions: dict[int, tuple[object, object]] = {}
 
     def feature(self, feature: Feature) -> object:
         return [feature.dtype.name, *([run.length, *run.recipe(self)] for run in feature.runs)]
 
     def index_map(self, index_map: IndexMap) -> object:
-        return self._once(index_map, lambda: [index_map.dim, _indices_outline(index_map.indices)])
+        return self._once(index_map, lambda: [index_map.dim, _described_indices(index_map.indices)])
 
     def coordinate(self, variable: xr.Variable) -> object:
         return self._once(variable, lambda: [list(map(str, variable.dims)), values_checksum(variable.values)])
@@ -58,20 +58,20 @@ class _Outliner:
         return weights.checksum
 
     def _once(self, subject: object, outline: Callable[[], object]) -> object:
-        if id(subject) not in self._outlines:
+        if id(subject) not in self._descriptions:
             # Holding on to the subject keeps its id from being reused.
-            self._outlines[id(subject)] = outline(), subject
-        return self._outlines[id(subject)][0]
+            self._descriptions[id(subject)] = outline(), subject
+        return self._descriptions[id(subject)][0]
 
 
-def _indices_outline(indices: Indices) -> object:
+def _described_indices(indices: Indices) -> object:
     indices = compact(indices)
     if isinstance(indices, range):
         return [indices.start, len(indices), indices.step if len(indices) > 1 else 1]
     return values_checksum(indices.astype(np.int64))
 
 
-def files_outline(features: Sequence[Feature]) -> str:
+def file_list_checksum(features: Sequence[Feature]) -> str:
     """Hash, for each cell that is read from a series, its file, its index there, and how it decodes."""
     known: dict[Hashable, list[int]] = {}
     outlines = []
@@ -79,12 +79,12 @@ def files_outline(features: Sequence[Feature]) -> str:
         if not isinstance(run.source, ChunkedArray):
             key = (run.source, *(run.axes[axis] for axis in run.source.series_axes))
             if key not in known:
-                known[key] = _series_outline(run)
+                known[key] = _series_checksums(run)
             outlines.append(known[key])
     return digest(outlines)
 
 
-def _series_outline(run: Stored) -> list[int]:
+def _series_checksums(run: Stored) -> list[int]:
     placement = Placement(run, None, range(1))
     used, member_of_cell = np.unique(placement.members.ravel(), return_inverse=True)
     members = map(run.source.member, used.tolist())

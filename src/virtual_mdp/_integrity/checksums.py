@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import xxhash
 
-from .arrays import Array
-from .digests import digest_number
+from .._core.arrays import Array
+from .._core.digests import digest_number
 
 #: This stands in a table for a checksum that has not been taken. No checksum has this value.
 UNKNOWN = 0

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .._core.checksums import UNKNOWN, text_checksum
+from .checksums import UNKNOWN, text_checksum
 
 _SECOND = 10**9
 # A file system's clock advances in ticks of some milliseconds or, as on Lustre, of a whole second.
@@ -46,7 +46,7 @@ def settle(stamps: Iterable[Stamp | None]) -> None:
         time.sleep(seconds)
 
 
-class Seal(NamedTuple):
+class StampHash(NamedTuple):
     """A place and the stamps found there, as one number to record and compare.
 
     Of a file that was written moments ago, the ctime counts too, since whatever wrote it may go on and put
@@ -58,7 +58,7 @@ class Seal(NamedTuple):
     is_recent: bool
 
     @classmethod
-    def of(cls, place: str, stamps: Sequence[Stamp | None]) -> "Seal":
+    def of(cls, place: str, stamps: Sequence[Stamp | None]) -> "StampHash":
         """A stamp of None is that of a file which is absent."""
         lasting, ctimes, is_recent = [place], [], False
         for stamp in stamps:

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .._core.digests import digest
-from .._core.errors import ChangedError
-from .._core.type_aliases import JsonObject, StorageOptions
-from .files import AbsentError, File
-from .remote.remote_files import open_file
-from .stamps import Stamp
+from ..._core.digests import digest
+from ..._core.errors import ChangedError
+from ..._core.type_aliases import JsonObject, StorageOptions
+from ..._storage.files import AbsentError, File
+from ..._storage.remote.remote_files import open_file
+from ..stamps import Stamp
 
 
 class GoneError(ChangedError):
@@ -16,7 +16,7 @@ class GoneError(ChangedError):
 
 
 @dataclass(eq=False)
-class Pin:
+class MetadataCheck:
     """The stamp of a file with metadata, held against that file on every read.
 
     Another stamp need not be a change: people copy datasets, append to them, and `touch` them to keep a
@@ -33,17 +33,17 @@ class Pin:
 
     def to_json(self) -> JsonObject:
         """Describe it for an export, whose readers have no way to ask whether its base is still the same."""
-        self.check()
+        self.run()
         assert self.stamp is not None
         stamp = [self.stamp.size, self.stamp.version]
         return {"file": self.file.name, "stamp": stamp, "subject": self.subject, "digest": self.digest}
 
     @classmethod
-    def from_json(cls, entry: JsonObject, options: StorageOptions, remedy: str) -> "Pin":
+    def from_json(cls, entry: JsonObject, options: StorageOptions, remedy: str) -> "MetadataCheck":
         file = open_file(entry["file"], options)
         return cls(file, Stamp(*entry["stamp"]), entry["subject"], remedy, digest=entry["digest"])
 
-    def check(self, deep: bool = False) -> None:
+    def run(self, deep: bool = False) -> None:
         """Raise ChangedError unless what was opened is still there. `deep` trusts no stamp."""
         try:
             now = self.file.stamp()

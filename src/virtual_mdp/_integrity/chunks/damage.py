@@ -7,20 +7,20 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .._core import settings
-from .._core.arrays import as_array
-from .._core.errors import DataError
-from .._core.process import looking_at, thread_pool
-from .._plan.chunking.absent_chunks import absence_is_fill, explained
-from .._plan.chunking.stated_constants import StatedConstant, confirm_constants
-from .._plan.chunking.stored_arrays import Source
-from .._plan.features import Feature
-from .._plan.ledger import Guard
-from .._storage.files import AbsentError, LocalFile
-from .._storage.pins import GoneError, Pin
-from .chunks import Chunk, Look
-from .footprints import UsedRun, used_runs
-from .inventory import Inventory
+from ..._core import settings
+from ..._core.arrays import as_array
+from ..._core.errors import DataError
+from ..._core.process import looking_at, thread_pool
+from ..._plan.chunking.absent_chunks import absence_is_fill, explained
+from ..._plan.chunking.stated_constants import StatedConstant, confirm_constants
+from ..._plan.chunking.stored_arrays import Source
+from ..._plan.features import Feature
+from ..._storage.files import AbsentError, LocalFile
+from ..ledger import LedgerCheck
+from ..metadata.metadata_checks import GoneError, MetadataCheck
+from .chunk import Chunk, ChunkStamp
+from .chunk_index import ChunkIndex
+from .slab_numbers import UsedRun, used_runs
 
 #: `stamps` only asks whether builds still fit, `headers` also looks at chunks that no build vouches for,
 #: and `values` decodes every chunk and trusts no stamp.
@@ -39,37 +39,37 @@ class _Use(NamedTuple):
     """How some runs use their source. Each chunk is checked once for each use."""
 
     source: Source
-    guards: tuple[Guard, ...]
+    ledger_checks: tuple[LedgerCheck, ...]
     fill_missing: bool
-    is_origin: bool  # of stored features, which do without it once it is gone
+    is_input: bool  # of stored features, which do without it once it is gone
 
 
 @dataclass
-class Inspection:
+class DamageSearch:
     depth: Depth = "headers"
     #: When a build that has no checksums read the data, in nanoseconds.
     built_at: int | None = None
     #: It is told the number of chunks in each batch that is done.
     progress: Callable[[int], None] = lambda count: None
-    _pin_errors: dict[Pin, DataError | None] = field(default_factory=dict)
+    _metadata_errors: dict[MetadataCheck, DataError | None] = field(default_factory=dict)
 
-    def damage(self, features: Sequence[Feature], are_origins: bool = False) -> Iterator[Damage]:
+    def damage(self, features: Sequence[Feature], are_inputs: bool = False) -> Iterator[Damage]:
         """What stored features were made from is checked too, as far as it is still there."""
         by_use: dict[_Use, list[UsedRun]] = defaultdict(list)
         for used in used_runs(features):
             if isinstance(used.run, StatedConstant) and self.depth != "stamps":
                 yield from self._damage_to_constant(used)
-            if used.run.guards or self.depth != "stamps":
-                by_use[_Use(used.run.source, used.run.guards, used.run.fill_missing, are_origins)].append(
-                    used
-                )
+            if used.run.ledger_checks or self.depth != "stamps":
+                by_use[
+                    _Use(used.run.source, used.run.ledger_checks, used.run.fill_missing, are_inputs)
+                ].append(used)
         for use, runs in by_use.items():
-            inventory = Inventory()
-            inventory.add(runs)
-            if causes := self._causes(inventory, use):
-                damages = (_damage_to(used, inventory, causes) for used in runs)
+            chunk_index = ChunkIndex()
+            chunk_index.add(runs)
+            if causes := self._causes(chunk_index, use):
+                damages = (_damage_to(used, chunk_index, causes) for used in runs)
                 yield from (damage for damage in damages if damage.causes)
-            yield from self._damage_to_origins(runs)
+            yield from self._damage_to_inputs(runs)
 
     def _damage_to_constant(self, used: UsedRun) -> Iterator[Damage]:
         try:
@@ -77,87 +77,95 @@ class Inspection:
         except DataError as error:
             yield _passed_on(used, dict.fromkeys(used.steps.tolist(), error.finding))
 
-    def _damage_to_origins(self, runs: Sequence[UsedRun]) -> Iterator[Damage]:
+    def _damage_to_inputs(self, runs: Sequence[UsedRun]) -> Iterator[Damage]:
         # They are named by their position, since a view may have renamed what was stored.
         origins = [
             replace(used.run.made_from, name=str(position))
             for position, used in enumerate(runs)
             if used.run.made_from
         ]
-        for position, causes in self.damage(origins, are_origins=True):
+        for position, causes in self.damage(origins, are_inputs=True):
             yield _passed_on(runs[int(position)], causes)
 
-    def _causes(self, inventory: Inventory, use: _Use) -> dict[int, str]:
+    def _causes(self, chunk_index: ChunkIndex, use: _Use) -> dict[int, str]:
         """Return the cause for each damaged chunk, by its row in the inventory."""
-        pins = (pin for member in inventory.footprints.members for pin in member.array.pins)
-        unchecked = list(dict.fromkeys(pin for pin in pins if pin not in self._pin_errors))
-        self._pin_errors.update(zip(unchecked, looking_at(self._pin_error, unchecked), strict=True))
+        metadata_checks = (
+            check for member in chunk_index.footprints.members for check in member.array.metadata_checks
+        )
+        unchecked = list(
+            dict.fromkeys(check for check in metadata_checks if check not in self._metadata_errors)
+        )
+        self._metadata_errors.update(zip(unchecked, looking_at(self._metadata_error, unchecked), strict=True))
 
         def cause_at(row: int) -> str | None:
-            return self._cause(inventory, row, use)
+            return self._cause(chunk_index, row, use)
 
         causes: dict[int, str] = {}
         decoders = thread_pool("verify", settings.task_workers())
-        is_decoding = self.depth == "values" and not inventory.member(0).array.is_remote
-        for start in range(0, len(inventory), _CHUNKS_AT_ONCE):
-            rows = range(start, min(start + _CHUNKS_AT_ONCE, len(inventory)))
+        is_decoding = self.depth == "values" and not chunk_index.member(0).array.is_remote
+        for start in range(0, len(chunk_index), _CHUNKS_AT_ONCE):
+            rows = range(start, min(start + _CHUNKS_AT_ONCE, len(chunk_index)))
             found = decoders.map(cause_at, rows) if is_decoding else looking_at(cause_at, rows)
             causes.update((row, cause) for row, cause in zip(rows, found, strict=True) if cause)
             self.progress(len(rows))
         return causes
 
-    def _pin_error(self, pin: Pin) -> DataError | None:
+    def _metadata_error(self, check: MetadataCheck) -> DataError | None:
         try:
-            pin.check(deep=self.depth == "values")
+            check.run(deep=self.depth == "values")
         except DataError as error:
             return error
         return None
 
-    def _cause(self, inventory: Inventory, row: int, use: _Use) -> str | None:
-        errors = [error for pin in inventory.member(row).array.pins if (error := self._pin_errors[pin])]
+    def _cause(self, chunk_index: ChunkIndex, row: int, use: _Use) -> str | None:
+        errors = [
+            error
+            for check in chunk_index.member(row).array.metadata_checks
+            if (error := self._metadata_errors[check])
+        ]
         if not errors:
             try:
-                self._check(inventory.chunk(row), inventory.pieces_of(row), use)
+                self._check(chunk_index.chunk(row), chunk_index.slabs_of(row), use)
             except DataError as error:
                 errors.append(error)
-        is_purged = use.is_origin and any(isinstance(error, GoneError) for error in errors)
+        is_purged = use.is_input and any(isinstance(error, GoneError) for error in errors)
         return errors[0].finding if errors and not is_purged else None
 
-    def _check(self, chunk: Chunk, pieces: list[int], use: _Use) -> None:
-        array, look = chunk.array, chunk.look()
+    def _check(self, chunk: Chunk, slabs: list[int], use: _Use) -> None:
+        array, look = chunk.array, chunk.stamp()
         if look.is_absent and not absence_is_fill(array, chunk.indices, use.fill_missing):
             raise explained(array, chunk.absence or AbsentError(f"{chunk.name} is missing"))
         if self.depth == "values":
             fetched = chunk.fetch([(0, array.chunk_bytes)])
             if fetched:
                 array.codec.decode(fetched)
-            chunk.compare(use.guards, fetched, pieces)
-        elif use.guards:
-            if not chunk.has_its_seal(use.guards, look):
-                chunk.check(use.guards, pieces)
+            chunk.compare(use.ledger_checks, fetched, slabs)
+        elif use.ledger_checks:
+            if not chunk.has_recorded_stamp(use.ledger_checks, look):
+                chunk.check(use.ledger_checks, slabs)
         elif chunk.blob and not look.is_absent:
             array.codec.inspect(chunk.blob, array.chunk_bytes)
-        if self.built_at and not use.guards and _was_written_after(self.built_at, chunk, look):
+        if self.built_at and not use.ledger_checks and _was_written_after(self.built_at, chunk, look):
             raise DataError(f"{chunk.name} was written after the build")
 
 
-def _was_written_after(built_at: int, chunk: Chunk, look: Look) -> bool:
+def _was_written_after(built_at: int, chunk: Chunk, look: ChunkStamp) -> bool:
     """Where the metadata is newer too, the dataset was copied or touched as a whole, which does not count."""
     if not (look.stamp and chunk.blob and isinstance(chunk.blob.file, LocalFile)):
         return False
     described, written = (
-        next((pin.stamp.version for pin in chunk.array.pins if pin.stamp), None),
+        next((check.stamp.version for check in chunk.array.metadata_checks if check.stamp), None),
         look.stamp.version,
     )
     return isinstance(written, int) and isinstance(described, int) and described <= built_at < written
 
 
-def _damage_to(used: UsedRun, inventory: Inventory, causes: Mapping[int, str]) -> Damage:
-    is_damaged, steps = np.zeros(len(inventory), bool), used.steps
+def _damage_to(used: UsedRun, chunk_index: ChunkIndex, causes: Mapping[int, str]) -> Damage:
+    is_damaged, steps = np.zeros(len(chunk_index), bool), used.steps
     is_damaged[list(causes)] = True
     by_step: dict[int, str] = {}
-    for footprint in inventory.footprints.of(used.run, used.leading, steps):
-        rows = inventory.chunk_rows(inventory.rows_of(footprint)).reshape(len(footprint.where), -1)
+    for footprint in chunk_index.footprints.of(used.run, used.leading, steps):
+        rows = chunk_index.chunk_rows(chunk_index.rows_of(footprint)).reshape(len(footprint.where), -1)
         for position in np.flatnonzero(is_damaged[rows].any(1)).tolist():
             first_damaged = rows[position][is_damaged[rows[position]]][0]
             by_step[int(steps[footprint.where[position]])] = causes[int(first_damaged)]

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .._core.arrays import Array
-from .._core.errors import VirtualMDPError
-from .._storage.disk.atomic import unique_name, write_file
-from .._storage.disk.cache import Cache
+from ..._core.arrays import Array
+from ..._core.errors import VirtualMDPError
+from .atomic import unique_name, write_file
+from .cache import Cache
 
 _MOST_FILES = 16  # before they are merged; clusters limit the number of files
 # Reading a table merges its files too, unless they are so few and small that this would cost more.
