@@ -28,7 +28,7 @@ def config(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("refusal", [None, errno.ENOSYS, errno.ENOLCK])
-@pytest.mark.parametrize(("owner", "step"), [(WorkingLedger, "write_ledger"), (publishing, "write_manifest")])
+@pytest.mark.parametrize(("owner", "step"), [(WorkingLedger, "write"), (publishing, "write_manifest")])
 def test_builds_that_overlap_without_a_lock(config, monkeypatch, refusal, owner, step):
     def flock(descriptor, operation):
         """Lustre grants it to every node under `localflock`, and refuses it under `noflock`."""

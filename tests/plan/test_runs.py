@@ -15,11 +15,11 @@ from virtual_mdp._core.digests import mix
 from virtual_mdp._core.tasks import open_runner
 from virtual_mdp._datastore.opening import open_datastore
 from virtual_mdp._integrity.chunks.damage import DamageSearch
-from virtual_mdp._integrity.chunks.ledger_checks import source_names
-from virtual_mdp._integrity.chunks.plan_checksums import all_features, plan_checksum
+from virtual_mdp._integrity.chunks.plan_checksums import plan_checksum
 from virtual_mdp._integrity.chunks.working_ledger import WorkingLedger
 from virtual_mdp._operations.take import take
 from virtual_mdp._plan.features import Computation, Feature, FieldIds, IndexMap, Stored
+from virtual_mdp._plan.plan import all_features
 from virtual_mdp._plan.runs.step_links import StepLinks
 from virtual_mdp._plan.statistic_origins import StatisticKey
 from virtual_mdp._reading.reader import Reader
@@ -130,7 +130,7 @@ def summed(path, lag=2):
 def std_of(plan, directory):
     with open_cache(directory / "cache", True) as cache, open_runner(None) as runner:
         ledger = WorkingLedger(cache, runner)
-        ledger.add(all_features(plan), source_names(all_features(plan)))
+        ledger.add(all_features(plan))
         return compute(plan, plan.categories["state"], [0, 1], False, ledger)[StatisticKey("train", "std")]
 
 

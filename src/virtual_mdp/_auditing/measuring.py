@@ -12,11 +12,9 @@ from .._core.arrays import Array
 from .._core.tasks import open_runner
 from .._datastore.datastore import Datastore
 from .._integrity.chunks.field_ids import FieldIdentifier
-from .._integrity.chunks.ledger_checks import source_names
-from .._integrity.chunks.plan_checksums import all_features
 from .._integrity.chunks.working_ledger import WorkingLedger
 from .._plan.features import Category, Feature
-from .._plan.plan import Plan
+from .._plan.plan import Plan, all_features
 from .._reading.reader import Reader
 from .._statistics.cached_moments import look_up, summarise
 from .._statistics.passes import unbroken_steps
@@ -76,7 +74,7 @@ def audit_what_is_cached(plan: Plan, caches: Sequence[Path]) -> Iterator[Feature
 def _working_ledger(plan: Plan, caches: Sequence[Path], scheduler: object = None) -> Iterator[WorkingLedger]:
     with open_cache(caches[0], other_roots=caches[1:]) as cache, open_runner(scheduler) as runner:
         ledger, features = WorkingLedger(cache, runner), all_features(plan)
-        ledger.add(features, source_names(features))
+        ledger.add(features)
         yield ledger
 
 

@@ -9,7 +9,6 @@ from .._datastore.builds.build_directory import LEDGER, Build
 from .._datastore.builds.manifest import BuildContent
 from .._datastore.builds.stored_features import flattened, open_stored, stored_source_names
 from .._datastore.datastore import Datastore
-from .._integrity.chunks.ledger_checks import source_names
 from .._integrity.chunks.working_ledger import WorkingLedger
 from .._plan.features import Feature
 from .._storage.disk.cache import Cache
@@ -45,7 +44,7 @@ class Builder(ABC):
 
     def _working_ledger(self, features: Sequence[Feature], earlier: Build | None) -> WorkingLedger:
         working = WorkingLedger(self._cache, self._runner, earlier.ledger if earlier else None)
-        working.add(features, source_names(features))
+        working.add(features)
         return working
 
     def _confirm(self, build: Build, features: Sequence[Feature], renewed: Mapping[str, object]) -> bool:
@@ -66,7 +65,7 @@ class Builder(ABC):
         # this user's to write stays usable: reading then compares checksums.
         with contextlib.suppress(OSError):
             if not working.has_the_stamps_of(build.ledger):
-                working.write_ledger(build.directory / LEDGER)
+                working.write(build.directory / LEDGER)
             if not build.records(renewed):
                 write_manifest(build.directory, {**build.manifest, **renewed})
         return True

@@ -13,9 +13,9 @@ from .._datastore.unbuilt import Unbuilt
 from .._datastore.virtual_opening import open_virtual
 from .._datastore.write_protection import refuse_overlap
 from .._formats.zarr.zarr_group import open_small
-from .._integrity.chunks.plan_checksums import all_features, file_list_checksum
+from .._integrity.chunks.plan_checksums import file_list_checksum
 from .._plan.notes import LINEAGE_ATTRIBUTE
-from .._plan.plan import Plan
+from .._plan.plan import Plan, all_features
 from .._reading.lazy_dataset import small_variables
 from .._statistics.compute import compute_withheld, with_computed, with_withheld
 from .._storage.disk.cache import Cache
@@ -79,7 +79,7 @@ class DerivedBuilder(Builder):
         plan = with_computed(with_stored(unbuilt.plan, stored), unbuilt.unmeasured, unbuilt.like_mdp, ledger)
         withheld = compute_withheld(plan, unbuilt.withheld, unbuilt.like_mdp, ledger)
         measured = with_withheld(plan, withheld, unbuilt.withheld)
-        ledger.write_ledger(directory / LEDGER)
+        ledger.write(directory / LEDGER)
         self._write_statistics(measured, directory / STATISTICS)
         _, checksum = open_small(directory / STATISTICS)
         base_entries = self._base_entries()

@@ -33,10 +33,10 @@ from .._direct.sources.scanning import Scanner, renewed_scan_checksum
 from .._direct.sources.source_files import FoundFile
 from .._formats.bases.mdp_dataset import open_mdp_dataset
 from .._formats.file_series import FileList, SeriesName, SourceFile
-from .._integrity.chunks.plan_checksums import all_features
 from .._integrity.chunks.working_ledger import WorkingLedger
+from .._integrity.fingerprints import as_fingerprint
 from .._plan.kinds.records import kind_records
-from .._plan.plan import Plan
+from .._plan.plan import Plan, all_features
 from .._statistics.compute import with_computed
 from .._statistics.wanted import check_requests
 from .._storage.disk.build_files import read_build_file
@@ -165,7 +165,7 @@ class DirectBuilder(Builder):
         if previous is None or (
             is_in_doubt(previous) and self._corrections(masked) and (masked or not self._opens())
         ):
-            return f"v1-{content[:16]}"
+            return as_fingerprint(content)
         manifest, old_records = previous.manifest, self._previous_records(previous)
         has_the_same_stamps = old_records and all(
             _same_files(old_records[name], [file.record for file in found])
@@ -183,7 +183,7 @@ class DirectBuilder(Builder):
             is_kept = is_placed_alike and is_of_the_same_data(
                 previous, made_from(self._config), plan, workplace.directory
             )
-        return str(manifest["fingerprint"]) if is_kept else f"v1-{content[:16]}"
+        return str(manifest["fingerprint"]) if is_kept else as_fingerprint(content)
 
     def check(self) -> None:
         config = self._config
@@ -223,7 +223,7 @@ class DirectBuilder(Builder):
         if workplace.previous:
             keep_earlier_points(workplace.previous)
         plan, stored_entries = self._measure_and_store(whole, workplace, ledger)
-        ledger.write_ledger(directory / LEDGER)
+        ledger.write(directory / LEDGER)
         plan = replace(plan, coords=plan.coords.assign_attrs(self._dataset_attrs()))
         surroundings = self._surroundings()
         content = digest(content_digest(made_from(config), whole, ledger), surroundings["interior_grid"])

@@ -12,11 +12,11 @@ from .._core.errors import VirtualMDPError
 from .._datastore.builds.build_directory import DATASET, INDEX, LEDGER, Build
 from .._formats.bases.mdp_dataset import open_mdp_dataset
 from .._formats.cf.default_fill import without_unused_masking
-from .._integrity.chunks.plan_checksums import all_features, plan_checksum
-from .._integrity.chunks.slab_numbers import used_runs
+from .._integrity.chunks.plan_checksums import plan_checksum
 from .._integrity.chunks.working_ledger import WorkingLedger
 from .._operations.label_arrays import same_labels
-from .._plan.plan import Plan
+from .._plan.plan import Plan, all_features
+from .._plan.used_runs import used_runs
 from .._storage.disk.build_files import read_build_file
 from .._storage.stores.store import DirectoryStore
 

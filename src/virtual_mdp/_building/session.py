@@ -21,7 +21,7 @@ from .._datastore.opening import OpeningWalk, open_datastore
 from .._datastore.unbuilt import Unbuilt, apply_config
 from .._datastore.write_protection import refuse_overlap
 from .._integrity.chunks.damage import DamageSearch
-from .._integrity.chunks.plan_checksums import all_features
+from .._plan.plan import all_features
 from .._storage.disk.cache import Cache, open_cache
 from .._views.virtual_config import VirtualConfig
 from . import publishing

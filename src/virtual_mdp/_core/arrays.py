@@ -49,6 +49,12 @@ def spans_spelled_out(starts: Array, counts: Array) -> Array:
     return indices
 
 
+def distinct(numbers: Array) -> Array:
+    """Like `np.unique`, but much faster on numbers that already come in long rising stretches."""
+    ordered = np.sort(numbers, axis=None, kind="stable")
+    return np.compress(np.diff(ordered, prepend=-1) != 0, ordered)
+
+
 def stretches(indices: Array) -> list[Array]:
     """Split rising indices wherever one is skipped."""
     return np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1) if len(indices) else []

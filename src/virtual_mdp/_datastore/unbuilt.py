@@ -9,6 +9,7 @@ from .._core.digests import digest
 from .._core.errors import ConfigError, listing
 from .._core.function_lookup import code_digest
 from .._integrity.chunks.plan_checksums import plan_checksum
+from .._integrity.fingerprints import as_fingerprint
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat, StatisticsRequest
@@ -104,7 +105,7 @@ class Unbuilt:
 
     @property
     def fingerprint(self) -> str:
-        return f"v1-{digest(self.made_from)[:16]}"
+        return as_fingerprint(digest(self.made_from))
 
     @property
     def lineage(self) -> tuple[LineageEntry, ...]:

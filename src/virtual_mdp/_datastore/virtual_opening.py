@@ -9,9 +9,9 @@ from .._config.references import Use
 from .._core.errors import BuildNeededError, DataError, StaleBuildError, listing
 from .._formats.zarr.zarr_group import open_small
 from .._integrity.chunks.ledger_checks import first_known_change, plan_with_ledger
-from .._integrity.chunks.plan_checksums import all_features, file_list_checksum
+from .._integrity.chunks.plan_checksums import file_list_checksum
 from .._plan.features import Category
-from .._plan.plan import Plan
+from .._plan.plan import Plan, all_features
 from .._plan.statistic_origins import statistics_in
 from .._statistics.compute import with_statistics, with_withheld
 from .._views.steps import categories

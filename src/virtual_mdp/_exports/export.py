@@ -15,11 +15,10 @@ from .._datastore.graph_roots import as_trained_on, graph_root
 from .._datastore.opening import open_datastore
 from .._datastore.write_protection import refuse_overlap, refuse_overlaps
 from .._integrity.chunks.damage import DamageSearch
-from .._integrity.chunks.plan_checksums import all_features
 from .._integrity.metadata.metadata_checks import MetadataCheck
 from .._plan.chunking.stated_constants import confirm_constants
 from .._plan.notes import Notes
-from .._plan.plan import Plan
+from .._plan.plan import Plan, all_features
 from .._reading.reader import Reader
 from .._storage.disk.atomic import disk_bytes, writing_to
 from .._storage.remote.remote_files import RemoteFile

@@ -66,7 +66,7 @@ class LedgerCheck:
         row = self._row(chunk_key)
         return None if row is None else int(self.ledger.columns["seals"][row])
 
-    def entry(self, chunk_key: int) -> LedgerRow | None:
+    def row(self, chunk_key: int) -> LedgerRow | None:
         row, columns = self._row(chunk_key), self.ledger.columns
         if row is None:
             return None

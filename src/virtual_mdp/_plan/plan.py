@@ -137,5 +137,9 @@ class Plan:
         return Origin(self.name, frozenset(keys), like_mdp, self.time_step, periods, labels, caveats)
 
 
+def all_features(plan: Plan) -> list[Feature]:
+    return [feature for _, feature in plan.features()]
+
+
 def time_step_of(values: Array) -> int | None:
     return times.usual_step(times.ticks(values)) if times.is_temporal(values) else None

@@ -7,11 +7,11 @@ import numpy as np
 import xarray as xr
 
 from .._core.arrays import Array, as_indexer
-from .._integrity.chunks.slab_numbers import leading_dims
 from .._integrity.chunks.working_ledger import WorkingLedger
 from .._plan.features import Category, Feature
 from .._plan.plan import Plan
 from .._plan.statistic_origins import METHOD_ATTRIBUTE, ORDER_ATTRIBUTE, Origin, StatisticKey
+from .._plan.used_runs import leading_dims
 from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
 from . import moments

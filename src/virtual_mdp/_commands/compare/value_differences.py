@@ -11,9 +11,9 @@ from ..._core.digests import mix
 from ..._core.tasks import Runner
 from ..._integrity.chunks.chunk_index import ChunkIndex
 from ..._integrity.chunks.field_ids import FieldIdentifier
-from ..._integrity.chunks.slab_numbers import LeadingDims, used_runs
 from ..._plan.features import Feature, FieldIds, Stored
 from ..._plan.plan import Plan
+from ..._plan.used_runs import LeadingDims, used_runs
 from ..._reading.batches import batchings, narrowed
 from ..._reading.reader import Reader
 

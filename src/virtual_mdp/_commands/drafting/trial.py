@@ -16,8 +16,8 @@ from ..._direct.parsed_config import parse
 from ..._direct.sources.scanning import Scanner
 from ..._formats.file_series import FileSeries
 from ..._integrity.chunks.damage import DamageSearch
-from ..._integrity.chunks.plan_checksums import all_features
 from ..._plan.features import GRID, Feature, Stored
+from ..._plan.plan import all_features
 from ..._reading.reader import Reader
 
 

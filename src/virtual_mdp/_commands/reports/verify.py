@@ -14,9 +14,8 @@ from ..._datastore.datastore import Datastore
 from ..._datastore.opening import open_datastore
 from ..._datastore.version_0_1.earlier_builds import check_all_values
 from ..._integrity.chunks.damage import Damage, DamageSearch, Depth
-from ..._integrity.chunks.plan_checksums import all_features
 from ..._plan.features import stored_runs
-from ..._plan.plan import Plan
+from ..._plan.plan import Plan, all_features
 from ..._reading.reader import Reader
 from .statistics_notes import absence_lines
 

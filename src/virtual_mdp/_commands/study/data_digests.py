@@ -14,9 +14,8 @@ from ..._core.tasks import open_runner
 from ..._datastore.datastore import Datastore
 from ..._datastore.opening import open_datastore
 from ..._integrity.chunks.field_ids import FieldIdentifier
-from ..._integrity.chunks.ledger_checks import source_names
-from ..._integrity.chunks.plan_checksums import all_features
 from ..._integrity.chunks.working_ledger import WorkingLedger
+from ..._plan.plan import all_features
 from ..._reading.reader import Reader
 from ..._storage.disk.cache import open_cache
 
@@ -57,7 +56,7 @@ def _data_digest(datastore: Datastore) -> str:
     parts = {str(name): digest(variable.values) for name, variable in plan.coords.variables.items()}
     with open_cache(own_cache, other_roots=other_caches) as cache, open_runner(None) as runner:
         ledger, features = WorkingLedger(cache, runner), all_features(plan)
-        ledger.add(features, source_names(features))
+        ledger.add(features)
         ledger.complete()
         for name, category in plan.categories.items():
             if category.features:

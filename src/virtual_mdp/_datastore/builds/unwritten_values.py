@@ -14,11 +14,10 @@ from ..._codecs.packing import Packing
 from ..._core.arrays import Array
 from ..._formats.cf.default_fill import UnwrittenValueError
 from ..._formats.file_series import FileSeries, SeriesName
-from ..._integrity.chunks.plan_checksums import all_features
 from ..._integrity.chunks.working_ledger import WorkingLedger
 from ..._plan.chunking.stored_arrays import Source
 from ..._plan.features import Feature, Stored, stored_runs
-from ..._plan.plan import Plan
+from ..._plan.plan import Plan, all_features
 from ..._reading.batches import batchings
 from ..._reading.reader import Reader
 from ..._statistics.cached_moments import summarise

@@ -30,12 +30,11 @@ from ..._direct.sources.source_files import FoundFile
 from ..._formats.bases.mdp_dataset import open_mdp_dataset
 from ..._formats.cf.default_fill import default_fill
 from ..._formats.file_series import FileList, FileSeries
-from ..._integrity.chunks.plan_checksums import all_features
 from ..._operations.label_arrays import nearly_same, same_labels
 from ..._plan.chunking.stored_arrays import ChunkedArray
 from ..._plan.features import GRID
 from ..._plan.geography import is_in_radians
-from ..._plan.plan import Plan
+from ..._plan.plan import Plan, all_features
 from ..._plan.runs.computed_run import Computed
 from ..._storage.disk.atomic import write_file
 from ..._storage.disk.cache import open_cache

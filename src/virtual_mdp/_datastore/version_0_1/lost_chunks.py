@@ -6,10 +6,9 @@ import numpy as np
 
 from ..._integrity.chunks.chunk import ABSENT
 from ..._integrity.chunks.chunk_index import ChunkIndex
-from ..._integrity.chunks.plan_checksums import all_features
-from ..._integrity.chunks.slab_numbers import UsedRun, used_runs
 from ..._integrity.ledger import LedgerCheck
-from ..._plan.plan import Plan
+from ..._plan.plan import Plan, all_features
+from ..._plan.used_runs import UsedRun, used_runs
 from ..builds.build_directory import Build, stale
 
 
@@ -27,7 +26,7 @@ def refuse_if_built_from_lost_chunks(config: Path, build: Build, plan: Plan) -> 
         chunk_index.add(runs)
         for row in range(len(chunk_index)):
             array, number = chunk_index.place(row)
-            entry = check.entry(array.chunk_key(array.chunk_indices(number)))
+            entry = check.row(array.chunk_key(array.chunk_indices(number)))
             # Under NaN, an absent chunk was an error already.
             was_filled = entry and ABSENT in entry.checksums.values() and np.isfinite(array.fill_value)
             if was_filled and chunk_index.is_lost_if_absent(row):

@@ -9,6 +9,7 @@ import numpy as np
 from ..._core import times
 from ..._core.digests import digest
 from ..._core.type_aliases import JsonObject
+from ..._integrity.fingerprints import as_fingerprint
 from ..._integrity.metadata.metadata_checks import MetadataCheck
 from ..._integrity.metadata.prefix_checksums import meaning_of
 from ..._plan.chunking.stored_arrays import ArrayName, ChunkedArray
@@ -66,7 +67,7 @@ def open_anemoi_dataset(store: Store, config: JsonObject | None, fill_missing: b
     plan = anemoi_plan(store.name, metadata, array, fill_missing)
     root_stamp = anchors[keys.root].stamp if anchors else None
     has_every_slot = not len(times.gaps(times.ticks(metadata.dates), plan.time_step))
-    fingerprint = f"v1-{metadata.identity(slots)[:16]}"
+    fingerprint = as_fingerprint(metadata.identity(slots))
     return OpenedBase(plan, fingerprint, None, store, root_stamp, declares_gaps=has_every_slot)
 
 

@@ -13,6 +13,7 @@ from ..._config.yaml_values import plain
 from ..._core.digests import digest
 from ..._core.errors import ConfigError, DataError
 from ..._core.type_aliases import JsonObject
+from ..._integrity.fingerprints import as_fingerprint
 from ..._integrity.metadata.metadata_checks import MetadataCheck
 from ..._plan.chunking.stored_arrays import ChunkedArray
 from ..._plan.features import Category, Feature, IndexMap, Stored, feature_attrs, ordered_dims
@@ -155,7 +156,9 @@ def _fingerprint(raw: xr.Dataset, small: list[str]) -> str:
         for name in small
         for part in (raw.variables[name].values, raw.variables[name].attrs.get("units"))
     ]
-    return f"v1-{digest(raw.attrs.get('created_on'), raw.attrs.get(NOTES_ATTRIBUTE), layout, *values)[:16]}"
+    return as_fingerprint(
+        digest(raw.attrs.get("created_on"), raw.attrs.get(NOTES_ATTRIBUTE), layout, *values)
+    )
 
 
 def _stored_form(variable: xr.Variable) -> list[object]:

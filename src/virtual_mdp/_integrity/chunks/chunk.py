@@ -131,7 +131,7 @@ class Chunk:
         key = self.array.chunk_key(self.indices)
         # The latest build is named first, since building it also builds its bases.
         for check in reversed(ledger_checks):
-            entry, config = check.entry(key), check.ledger.config
+            entry, config = check.row(key), check.ledger.config
             if entry is None or not self.holds(entry, fetched, slabs):
                 raise ChangedError(
                     f"{self.name} has changed since {config} was built.",

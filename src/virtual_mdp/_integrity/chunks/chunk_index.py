@@ -4,13 +4,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..._core.arrays import Array
+from ..._core.arrays import Array, distinct
 from ..._core.digests import mix
 from ..._plan.chunking.absent_chunks import absence_is_fill
 from ..._plan.chunking.stored_arrays import ChunkedArray
 from ..._plan.features import FieldIds, Stored
+from ..._plan.used_runs import LeadingDims, UsedRun
 from .chunk import ABSENT, Chunk
-from .slab_numbers import FieldSlabs, LeadingDims, Member, SlabNumbering, UsedRun, distinct
+from .slab_numbers import FieldSlabs, Member, SlabNumbering
 
 
 class ChunkIndex:

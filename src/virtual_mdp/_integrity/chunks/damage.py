@@ -15,12 +15,12 @@ from ..._plan.chunking.absent_chunks import absence_is_fill, explained
 from ..._plan.chunking.stated_constants import StatedConstant, confirm_constants
 from ..._plan.chunking.stored_arrays import Source
 from ..._plan.features import Feature
+from ..._plan.used_runs import UsedRun, used_runs
 from ..._storage.files import AbsentError, LocalFile
 from ..ledger import LedgerCheck
 from ..metadata.metadata_checks import GoneError, MetadataCheck
 from .chunk import Chunk, ChunkStamp
 from .chunk_index import ChunkIndex
-from .slab_numbers import UsedRun, used_runs
 
 #: `stamps` only asks whether builds still fit, `headers` also looks at chunks that no build vouches for,
 #: and `values` decodes every chunk and trusts no stamp.

@@ -15,8 +15,8 @@ from ..._core.arrays import Array, as_array
 from ..._core.digests import digest, digest_number, mix
 from ..._plan.features import Feature, FieldIds, IndexMap, Run, Stored
 from ..._plan.runs.weights import Weights
+from ..._plan.used_runs import LeadingDims
 from ..checksums import values_checksum
-from .slab_numbers import LeadingDims
 
 
 class Fields(NamedTuple):

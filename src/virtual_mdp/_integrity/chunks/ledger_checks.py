@@ -8,12 +8,12 @@ import numpy as np
 from ..._core.errors import ChangedError, DataError
 from ..._plan.chunking.stored_arrays import Source
 from ..._plan.features import Feature, Stored, stored_runs
-from ..._plan.plan import Plan
+from ..._plan.plan import Plan, all_features
+from ..._plan.used_runs import UsedRun, used_runs
 from ..ledger import Ledger, LedgerCheck
 from .chunk import Chunk
 from .chunk_index import ChunkIndex
-from .plan_checksums import all_features
-from .slab_numbers import SlabNumbering, UsedRun, used_runs
+from .slab_numbers import SlabNumbering
 
 _SAMPLED_STEPS = 4
 
@@ -65,7 +65,7 @@ def _between_ledgers(runs: Sequence[UsedRun], check: LedgerCheck, of_base: Ledge
     for row in range(len(chunk_index)):
         array, number = chunk_index.place(row)
         key = array.chunk_key(array.chunk_indices(number))
-        then, now = check.entry(key), of_base.entry(key)
+        then, now = check.row(key), of_base.row(key)
         if then is None or now is None:
             return array.name.shown
         # Appending rewrites a chunk that had room left, and only its values can tell.
@@ -83,7 +83,7 @@ def _among_a_few(used: UsedRun, check: LedgerCheck) -> str | None:
             number, slab = divmod(unit - member.first_unit, member.array.slabs_per_chunk)
             try:
                 chunk = Chunk(member.array, number)
-                entry = check.entry(member.array.chunk_key(chunk.indices))
+                entry = check.row(member.array.chunk_key(chunk.indices))
                 # A copy has the same sizes, so opening one reads no chunk.
                 if entry is None or chunk.stamp().size not in (entry.size, 0):
                     chunk.check([check], [slab])

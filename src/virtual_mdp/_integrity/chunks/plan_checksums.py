@@ -18,10 +18,6 @@ from ..._plan.runs.weights import Weights
 from ..checksums import values_checksum
 
 
-def all_features(plan: Plan) -> list[Feature]:
-    return [feature for _, feature in plan.features()]
-
-
 def plan_checksum(plan: Plan) -> str:
     """It leaves out which files a series is made of, which only the series' index can tell."""
     describer = _PlanDescriber()

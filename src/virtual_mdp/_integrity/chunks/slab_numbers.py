@@ -9,54 +9,17 @@ other leading dimensions, plus those of the tiles that one field lies in.
 """
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._core.arrays import Array, as_array
+from ..._core.arrays import Array, distinct
 from ..._core.digests import digest_number, mix
 from ..._plan.chunking.addressing import Addresses, Placement, Segment
 from ..._plan.chunking.stored_arrays import ChunkedArray, Source
-from ..._plan.features import Feature, IndexMap, Stored
-from ..._plan.runs.step_links import StepLinks
-
-#: The dimensions that tell fields apart: that of the runs (None without one), then any others.
-LeadingDims = tuple[str | None, ...]
-
-
-def leading_dims(feature: Feature) -> LeadingDims:
-    return (feature.along, *(dim for dim in feature.dims[:-1] if dim != feature.along))
-
-
-class UsedRun(NamedTuple):
-    """A stored run that a feature is read or made from."""
-
-    run: Stored
-    leading: LeadingDims  # of the feature that the run itself belongs to
-    feature: Feature
-    links: StepLinks  # from the feature's time steps to the run's
-
-    @property
-    def steps(self) -> Array:
-        """Those of the run's time steps that are in use."""
-        return distinct(as_array(self.links.used))
-
-
-def used_runs(features: Iterable[Feature]) -> Iterator[UsedRun]:
-    for feature in features:
-        yield from _used_runs(feature, feature, StepLinks.step_for_step(feature.length))
-
-
-def _used_runs(served: Feature, feature: Feature, links: StepLinks) -> Iterator[UsedRun]:
-    for start, run in feature.runs_with_starts():
-        to_run = links if len(feature.runs) == 1 else links.within(start, run.length)
-        if not len(to_run.used):
-            continue
-        if isinstance(run, Stored):
-            yield UsedRun(run, leading_dims(feature), served, to_run)
-        for name, operand in run.operands.items():
-            yield from _used_runs(served, operand, to_run.followed_by(run.step_links(name)))
+from ..._plan.features import IndexMap, Stored
+from ..._plan.used_runs import LeadingDims
 
 
 class Member(NamedTuple):
@@ -154,9 +117,3 @@ def _addresses_of_fields(segment: Segment, leading: list[str]) -> Addresses:
 
 def _units(array: ChunkedArray, found: Addresses) -> Array:
     return np.asarray(found.chunks * array.slabs_per_chunk + found.offsets // array.slab_length)
-
-
-def distinct(numbers: Array) -> Array:
-    """This is `np.unique`, but much faster on numbers that are already in long rising stretches."""
-    ordered = np.sort(numbers, axis=None, kind="stable")
-    return np.compress(np.diff(ordered, prepend=-1) != 0, ordered)

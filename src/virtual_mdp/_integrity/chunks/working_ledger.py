@@ -20,6 +20,7 @@ from ..._core.process import looking_at, network_pool
 from ..._core.tasks import Runner
 from ..._plan.chunking.stored_arrays import ChunkedArray, Source
 from ..._plan.features import Feature, FieldIds, Stored
+from ..._plan.used_runs import LeadingDims, used_runs
 from ..._storage.disk.cache import Cache
 from ..._storage.disk.cache_tables import Table, positions_in
 from ..._storage.disk.npz import write_npz
@@ -28,7 +29,7 @@ from ..ledger import Ledger, LedgerCheck, source_key
 from ..stamps import Stamp, settle
 from .chunk import ABSENT, Chunk, ChunkChecksums
 from .chunk_index import ChunkIndex
-from .slab_numbers import LeadingDims, used_runs
+from .ledger_checks import source_names
 
 _BY_CHUNK = np.dtype(
     [
@@ -54,11 +55,12 @@ class WorkingLedger:
         self._checksums = np.empty(0, np.uint64)  # by piece
         self._values = np.empty(0, np.uint64)  # by piece, in chunks that have room for more time steps
 
-    def add(self, features: Sequence[Feature], source_names: Mapping[Source, str]) -> None:
+    def add(self, features: Sequence[Feature], names: Mapping[Source, str] | None = None) -> None:
         """Look at the stamps of all the chunks behind `features`, whose sources must be new to the survey."""
         runs, first_chunk, first_slab = list(used_runs(features)), len(self.chunk_index), len(self._checksums)
-        self._source_names.update(source_names)
-        self._source_keys.update({source: source_key(name) for source, name in source_names.items()})
+        names = source_names(features) if names is None else names
+        self._source_names.update(names)
+        self._source_keys.update({source: source_key(name) for source, name in names.items()})
         self.chunk_index.add(runs)
         unsettled: list[Stamp] = []
         looks = looking_at(lambda row: self._look(row, unsettled), range(first_chunk, len(self.chunk_index)))
@@ -295,7 +297,7 @@ class WorkingLedger:
 
     def _was_appended_to(self, row: int, ledger: Ledger) -> bool:
         array, number = self.chunk_index.place(row)
-        entry = LedgerCheck(ledger, self._source_names[self.chunk_index.member(row).source]).entry(
+        entry = LedgerCheck(ledger, self._source_names[self.chunk_index.member(row).source]).row(
             array.chunk_key(array.chunk_indices(number))
         )
         if entry is None or not entry.filled_steps:
@@ -310,7 +312,7 @@ class WorkingLedger:
         recorded = ledger.columns["seals"][positions_in(ledger.columns["keys"], self._chunks["key"])]
         return bool(((recorded == self._chunks["lasting"]) | (recorded == self._chunks["with_ctime"])).all())
 
-    def write_ledger(self, path: Path) -> None:
+    def write(self, path: Path) -> None:
         self.complete()
         self._complete_values()
         order = np.argsort(self._chunks["key"])
