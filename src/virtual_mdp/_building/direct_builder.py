@@ -20,12 +20,11 @@ from .._datastore.builds.stored_features import with_stored
 from .._datastore.builds.unwritten_values import series_to_mask
 from .._datastore.datastore import Datastore
 from .._datastore.direct_opening import code_of, expanded_paths, made_from, open_direct
-from .._datastore.interiors import files_by_input, interior_config, interior_plan
+from .._datastore.interiors import crop, files_by_input, interior_config, interior_plan
 from .._datastore.unbuilt import all_columns
 from .._datastore.version_0_1.earlier_builds import FOUND_RIGHT, is_in_doubt, keep_earlier_points
 from .._datastore.write_protection import refuse_overlap_with
 from .._direct.assemble import adopted_points, assemble, file_list
-from .._direct.cropping import crop
 from .._direct.parsed_config import parse, refuse_idle_keys
 from .._direct.range_selection import input_ranges
 from .._direct.run_index import read_runs, write_runs
@@ -257,7 +256,7 @@ class DirectBuilder(Builder):
             measured = with_computed(whole, all_columns(whole), like_mdp, ledger)
             cropped, warnings = crop(measured, self._interior_plan, self._parsed.output.domain_cropping)
             for message in warnings:
-                warn(f"{self._config.path}: output.{message}")
+                warn(f"{self._config.path}: {message}")
             stored_entries, _ = store_features(cropped, workplace, ledger)
             return cropped, stored_entries
         # Storing comes first, so that the statistics read the stored values and nothing is computed twice.

@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 from .._config.mdp_config import MdpConfig, entries
 from .._core.errors import ConfigError, in_file
 from .._direct.assemble import assemble
-from .._direct.cropping import crop
 from .._direct.parsed_config import parse
 from .._direct.sources.locations import find_one
 from .._direct.sources.scanning import Scanner
 from .._direct.sources.source_files import FoundFile, find_files
 from .._formats.registry import open_base
+from .._operations.spatial.cropping import Cropping, CroppingKeys, crop_around
 from .._plan.plan import Plan
 from .config_loading import load_config
 from .copies import existing_copy
@@ -37,6 +37,11 @@ def interior_config(config: MdpConfig, parsed: ParsedByMdp) -> MdpConfig | None:
             f"{key} is {interior.path}, which is not an mdp config.", "Name the interior dataset's."
         )
     return interior
+
+
+def crop(plan: Plan, interior: Plan, keys: CroppingKeys) -> Cropping:
+    """Apply an mdp config's `domain_cropping`. Its build stores the points, so no geometry is kept."""
+    return crop_around(plan, interior, keys, "output.domain_cropping", lambda _, __, work_out: work_out())
 
 
 def interior_plan(config: MdpConfig, scanner: Scanner, chain: tuple[Path, ...] = ()) -> Plan:

@@ -31,7 +31,6 @@ ParsedInput: TypeAlias = Any
 ParsedOutput: TypeAlias = Any
 ParsedDimMapping: TypeAlias = Any
 ParsedDerivedVariable: TypeAlias = Any
-ParsedCropping: TypeAlias = Any
 
 
 def parse(config: MdpConfig) -> ParsedConfig:

@@ -23,7 +23,6 @@ from ..._core.errors import DataError, StaleBuildError, VirtualMDPError, Virtual
 from ..._core.function_lookup import MDP_FUNCTIONS
 from ..._core.tasks import open_runner
 from ..._direct.assemble import assemble, file_list
-from ..._direct.cropping import crop
 from ..._direct.parsed_config import parse
 from ..._direct.sources.scanning import Scanner
 from ..._direct.sources.source_files import FoundFile
@@ -48,7 +47,7 @@ from ..builds.unwritten_values import (
     refusing_default_fill,
 )
 from ..datastore import Datastore
-from ..interiors import interior_config, interior_plan
+from ..interiors import crop, interior_config, interior_plan
 
 #: What `vmdp build` adds to the manifest of a build that it has found right.
 FOUND_RIGHT = {"found_right_by": "0.2"}

@@ -150,11 +150,3 @@ class Window:
     op: WindowOp
     over: int
     resets: int | None  # the period after which totals start again
-
-
-@dataclass(frozen=True)
-class Ring:
-    """Keep the points that are within a margin around another grid, and perhaps those inside it."""
-
-    margin_degrees: float
-    with_interior: bool

@@ -1,6 +1,7 @@
-"""`domain_cropping`: the points around another datastore."""
+"""Cropping a grid to the points around another one, for `domain_cropping` in views and in mdp configs."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,12 +11,26 @@ from ..._geometry.hull import Hull, NoHullError
 from ..._geometry.sphere import Places
 from ..._plan.features import GRID
 from ..._plan.plan import Plan
-from ..selecting.selectors import Ring
 from ..take import take
 from .placing import Geometry, places_of
 
-# A base with no point beyond this share of the margin falls short of it.
+# If no point of the base lies beyond this share of the margin, the user is warned that the ring is narrower.
 _INNER_MARGIN = 0.8
+
+
+class CroppingKeys(Protocol):
+    """The keys under `domain_cropping`, which a virtual config and an mdp config spell alike."""
+
+    margin_width_degrees: float
+    include_interior_points: bool
+
+
+@dataclass(frozen=True)
+class Ring:
+    """Which points to keep. Its repr goes into the names of stored geometry files, so it must not change."""
+
+    margin_degrees: float
+    with_interior: bool
 
 
 class Cropping(NamedTuple):
@@ -23,9 +38,13 @@ class Cropping(NamedTuple):
     warnings: list[str]  # The caller passes them on to the user.
 
 
-def crop_around(plan: Plan, interior: Plan, ring: Ring, geometry: Geometry) -> Cropping:
+def crop_around(plan: Plan, interior: Plan, keys: CroppingKeys, key: str, geometry: Geometry) -> Cropping:
     """Keep the points within a margin of the interior's convex hull, measured along great circles."""
-    key = "domain_cropping"
+    ring = Ring(float(keys.margin_width_degrees), keys.include_interior_points)
+    if not 0 <= ring.margin_degrees <= 180:
+        raise ConfigError(
+            f"{key}.margin_width_degrees is {ring.margin_degrees:g}.", "It takes 0 to 180 degrees of arc."
+        )
     places, domain = places_of(plan, key), places_of(interior, key)
     question = f"{ring!r} along great circles"
     try:

@@ -10,7 +10,6 @@ from ..._config.schema import (
     Keys,
 )
 from ..._core.errors import warn
-from ..._operations.selecting.selectors import Ring
 from ..._operations.spatial.cropping import crop_around
 from ..._plan.plan import Plan
 from ..lazy_values import with_grid_loaded
@@ -19,24 +18,23 @@ from ..step import Context, NamesDatastores, Step
 _INTERIOR = "interior_dataset_config_path"
 
 
-class CroppingKeys(Keys):
+class DomainCroppingKeys(Keys):
     interior_dataset_config_path: EntryKeys
     margin_width_degrees: Annotated[float, Field(ge=0, le=180)]
     include_interior_points: bool = False
 
 
-def _apply(plan: Plan, keys: CroppingKeys, context: Context) -> Plan:
-    interior = context.plans[f"domain_cropping.{_INTERIOR}"]
-    ring = Ring(float(keys.margin_width_degrees), keys.include_interior_points)
-    cropped = crop_around(with_grid_loaded(plan), with_grid_loaded(interior), ring, context.geometry)
+def _apply(plan: Plan, keys: DomainCroppingKeys, context: Context) -> Plan:
+    interior = with_grid_loaded(context.plans[f"{STEP.key}.{_INTERIOR}"])
+    cropped = crop_around(with_grid_loaded(plan), interior, keys, STEP.key, context.geometry)
     for message in cropped.warnings:
         warn(f"{context.path}: {message}")
     return cropped.plan
 
 
-STEP = Step(
+STEP: Step[DomainCroppingKeys] = Step(
     "domain_cropping",
-    CroppingKeys,
+    DomainCroppingKeys,
     _apply,
     paths=NamesDatastores(Use.GRID, under=_INTERIOR),
     recipe=lambda keys, _: keys.model_dump(exclude={_INTERIOR}),
