@@ -9,6 +9,7 @@ import xarray as xr
 from tests.support.data import mdp_like, view, zarr_of
 from tests.support.tools import unwarned, watch_reads
 from virtual_mdp import VirtualMDPError, open_dataset, to_gridded
+from virtual_mdp._reading.gridded import to_gridded as on_axes
 
 
 def unstacked(dataset, category, name):
@@ -111,3 +112,14 @@ def test_reordered_points_give_rising_axes():
     for axis in "xy":
         np.testing.assert_array_equal(gridded[axis], np.unique(base[axis]))
     np.testing.assert_array_equal(gridded.b, unstacked(base, "state", "b"))
+
+
+@pytest.mark.parametrize(
+    ("x", "y"), [("x", "y"), ("i", "j"), ("easting", "northing"), ("RLON", "RLAT"), ("x", "line")]
+)
+@pytest.mark.parametrize("is_x_slowest", [True, False])
+def test_y_comes_before_x_however_they_are_stacked(x, y, is_x_slowest):
+    field = xr.DataArray(np.arange(6.0).reshape(2, 3), {y: [0, 1], x: [0, 1, 2]}, (y, x))
+    axes = (x, y) if is_x_slowest else (y, x)
+    found = on_axes(field.stack(grid_index=axes).to_dataset(name="field"), axes)
+    xr.testing.assert_equal(found.field, field)

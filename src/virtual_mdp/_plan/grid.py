@@ -1,9 +1,8 @@
 """The geometry behind `grid_index`, from coordinates alone."""
 
 import math
-import re
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -15,17 +14,10 @@ from .._core.errors import ConfigError
 from .._integrity.checksums import values_checksum
 from .features import GRID
 from .geography import USUAL_NAMES, find_lat_lon, in_degrees, is_in_radians
+from .xy_axes import USUAL_AXES, Attributes, xy_order
 
 #: The coordinate that marks the points which a `cutout` has added.
 IS_OUTER = "is_outer"
-_USUAL_AXES = (
-    ("x", "y"),
-    ("rlon", "rlat"),
-    ("grid_longitude", "grid_latitude"),
-    ("longitude", "latitude"),
-    ("lon", "lat"),
-)
-_COUNTS_ROWS = re.compile("n?[jy]|rows?|.*[_ ][jy]|nlat|eta.*|north.*", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +111,15 @@ class Grid:
         """Whether its two axes are its latitudes and longitudes."""
         return self.lat_lon is not None and set(self.axes) == set(self.lat_lon)
 
+    @property
+    def axis_attrs(self) -> dict[str, Attributes]:
+        return {axis: self.coords[axis].attrs for axis in self.axes}
+
+    @property
+    def xy_axes(self) -> tuple[str, str]:
+        """Its two axes with x first. If nothing tells them apart, x is the slower one, as is usual in mdp."""
+        return self.lat_lon[::-1] if self.lat_lon and self.follows_meridians else xy_order(self.axis_attrs)
+
     def degrees(self, name: str) -> Array:
         """Give one of `lat_lon` for each point, in degrees."""
         variable = self.coords.variables[name].to_base_variable()
@@ -164,7 +165,7 @@ def find_axes(coords: xr.Dataset, stated: tuple[str, ...] | None) -> tuple[str, 
 
     if stated is not None:
         return stated if on_grid(stated) else ()
-    for pair in filter(on_grid, _USUAL_AXES):
+    for pair in filter(on_grid, USUAL_AXES):
         if _are_stacked(coords, pair):
             return tuple(sorted(pair, key=lambda name: np.count_nonzero(np.diff(coords[name].values))))
     return ()
@@ -179,27 +180,3 @@ def _are_stacked(coords: xr.Dataset, pair: tuple[str, ...]) -> bool:
         if math.prod(shape) > 16 * size:
             return False
     return min(shape) < size
-
-
-def horizontal_first(coords: xr.Dataset, axes: tuple[str, ...]) -> tuple[str, str]:
-    """Tell a grid's x from its y by their names or attributes. Failing that, x is the slower, as is usual."""
-    first, second = axes
-    is_swapped = _is_y(coords, first) and not _is_y(coords, second)
-    return (second, first) if is_swapped else (first, second)
-
-
-def _is_y(coords: xr.Dataset, name: str) -> bool:
-    attrs = coords[name].attrs
-    is_usual = name in (pair[1] for pair in _USUAL_AXES) or name.lower().startswith(("south_north", "y"))
-    return is_usual or attrs.get("axis") == "Y" or attrs.get("units") == "degrees_north"
-
-
-def named_axes(coords: xr.Dataset, axes: tuple[str, ...]) -> tuple[str, ...] | None:
-    """Return x and y if anything says which is which.
-
-    It knows more names than `horizontal_first`, whose order stored graphs rely on.
-    """
-    for is_y in (partial(_is_y, coords), _COUNTS_ROWS.fullmatch):
-        if sum(bool(is_y(axis)) for axis in axes) == 1:
-            return axes[::-1] if is_y(axes[0]) else axes
-    return None

@@ -12,7 +12,7 @@ from .._core.arrays import Array
 from .._core.errors import ConfigError, listing
 from .._core.library_internals import index_by_axis, lazily_indexed
 from .._plan.features import GRID, feature_attrs, ordered_dims
-from .._plan.grid import Grid, find_axes, horizontal_first
+from .._plan.grid import Grid, find_axes
 from .._plan.statistic_origins import StatisticKey
 
 _FEATURE = "_feature"
@@ -66,7 +66,7 @@ def to_gridded(dataset: xr.Dataset, stated_axes: tuple[str, ...] | None) -> xr.D
     axes = find_axes(coords, stated_axes) or find_axes(coords, None)
     grid = Grid(coords, axes)
     grid.require_axes("to_gridded", "the dataset", "Put it on a regular grid with `regrid` first.")
-    x_name, y_name = horizontal_first(coords, axes)
+    x_name, y_name = grid.xy_axes
     labels, points = _cells(grid, y_name, x_name)
     has_holes = bool((points < 0).any())
 

@@ -12,7 +12,7 @@ from .._core.errors import ConfigError
 from .._geometry.edges import is_near_edge
 from .._geometry.sphere import Places, around, central_longitude
 from .._plan.features import GRID
-from .._plan.grid import IS_OUTER, Grid, horizontal_first
+from .._plan.grid import IS_OUTER, Grid
 
 if TYPE_CHECKING:
     from cartopy.crs import Projection
@@ -62,7 +62,7 @@ class Nodes:
         if self.grid.lat_lon:
             latitudes, longitudes = map(self.grid.degrees, self.grid.lat_lon)
             return Places(longitudes, latitudes)
-        names = horizontal_first(self.grid.coords, self.grid.axes) if self.has_axes else ("x", "y")
+        names = self.grid.xy_axes if self.has_axes else ("x", "y")
         if not all(name in self.grid.coords for name in names):
             raise ConfigError(
                 f"{self.owner} has neither two grid axes nor latitudes and longitudes to place its points.",

@@ -12,6 +12,7 @@ from ..._formats.scan import FRAME, ScannedVariable
 from ..._formats.traits import Traits, differing_aspect, shared_traits
 from ..._operations.label_arrays import nearly_same
 from ..._plan.geography import find_lat_lon
+from ..._plan.xy_axes import x_or_y, xy_order
 from .sources import Sources
 
 _LISTS_OF_POINTS = (
@@ -26,8 +27,6 @@ _LISTS_OF_POINTS = (
     "station",
     "grid_index",
 )
-_X_AXES = ("x", "lon", "longitude", "rlon", "grid_longitude", "west_east")
-_Y_AXES = ("y", "lat", "latitude", "rlat", "grid_latitude", "south_north")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +40,15 @@ class SourceGrid:
             find_lat_lon({name: labels for name, labels in variable.coords.items() if labels.ndim}) or ()
         )
         dims = [dim for dim in variable.sizes if not _is_of_forecast(dim, variable)]
+        attrs = {dim: variable.coords[dim].attrs if dim in variable.coords else {} for dim in dims}
         if lat_lon:
             dims = [dim for dim in dims if any(dim in variable.coords[name].dims for name in lat_lon)]
-        elif len(axes := [dim for dim in dims if _is_x(dim, variable) or _is_y(dim, variable)]) == 2:
+        elif len(axes := [dim for dim in dims if x_or_y(dim, attrs[dim])]) == 2:
             dims = axes
         dims = dims[-1:] if dims and dims[-1].lower() in _LISTS_OF_POINTS else dims[-2:]
-        if dims and not _is_y(dims[-1], variable):
-            dims.reverse()
+        if len(dims) == 2:
+            # Files usually store x last.
+            dims = list(xy_order({dim: attrs[dim] for dim in reversed(dims)}))
         names = [name for name in (*dims, *lat_lon) if name in variable.coords]
         coords = {
             name: variable.coords[name] for name in names if set(variable.coords[name].dims) <= set(dims)
@@ -72,16 +73,6 @@ def _is_of_forecast(dim: str, variable: ScannedVariable) -> bool:
         times.is_temporal(labels.data) or is_lead(name, labels) or is_member(name, labels)
         for name, labels in on_it.items()
     )
-
-
-def _is_x(dim: str, variable: ScannedVariable) -> bool:
-    attrs = variable.coords[dim].attrs if dim in variable.coords else {}
-    return dim.lower() in _X_AXES or attrs.get("axis") == "X"
-
-
-def _is_y(dim: str, variable: ScannedVariable) -> bool:
-    attrs = variable.coords[dim].attrs if dim in variable.coords else {}
-    return dim.lower() in _Y_AXES or attrs.get("axis") == "Y" or attrs.get("standard_name") == "latitude"
 
 
 @dataclass(eq=False)

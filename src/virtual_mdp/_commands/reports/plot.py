@@ -75,10 +75,7 @@ def _plane(plan: Plan, along: tuple[str, str] | None = None, centre: float | Non
 
 def _usual_names(plan: Plan) -> tuple[str, str]:
     if len(plan.grid_axes) == 2:
-        first, second = plan.grid_axes
-        return (
-            (second, first) if plan.grid.is_longitude(second) or second in ("x", "rlon") else (first, second)
-        )
+        return plan.grid.xy_axes
     if plan.grid.lat_lon is None:
         raise ConfigError(
             f"{plan.name} has neither two grid axes nor latitudes and longitudes.",

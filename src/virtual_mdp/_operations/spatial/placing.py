@@ -10,8 +10,8 @@ from ..._core.digests import digest
 from ..._core.errors import ConfigError
 from ..._geometry.lattice import Lattice, NoProjectionError
 from ..._geometry.sphere import Places, western_edge
-from ..._plan.grid import named_axes
 from ..._plan.plan import Plan
+from ..._plan.xy_axes import named_xy
 
 #: Takes a question, the points that it is about, and a function that works out the answer. It may know it.
 Geometry: TypeAlias = Callable[[str, Sequence[Places], Callable[[], Sequence[Array]]], Sequence[Array]]
@@ -73,6 +73,6 @@ def _lattice_of(plan: Plan, key: str, remedy: str) -> Lattice:
             )
         return rising, ranks[line_of_point]
 
-    named = named_axes(plan.coords, plan.grid_axes)
+    named = named_xy(grid.axis_attrs)
     (x, columns), (y, rows) = map(lines, named or plan.grid_axes)
     return Lattice(places, x, y, columns, rows, is_named=named is not None)
