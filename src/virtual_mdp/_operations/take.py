@@ -50,6 +50,12 @@ def clip_splits(plan: Plan, before: Plan) -> Plan:
     return replace(plan, splits=splits)
 
 
+def take_named(plan: Plan, category_name: str, names: Sequence[str]) -> Plan:
+    """Keep the features of a category that have these names, in this order. It must have them all."""
+    present = plan.categories[category_name].names
+    return take_features(plan, category_name, [present.index(name) for name in names])
+
+
 def take_features(plan: Plan, category_name: str, positions: Sequence[int]) -> Plan:
     """Keep these features of a category, in this order.
 

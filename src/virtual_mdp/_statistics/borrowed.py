@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 
-import numpy as np
-import pandas as pd
-
 from .._core.errors import ConfigError, listing
 from .._core.units import same_units
-from .._operations.take import take, take_features
+from .._operations.combining.matching import match_labels
+from .._operations.take import take, take_named
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
 from .suitability import recompute_key
@@ -47,19 +45,18 @@ def _matching(plan: Plan, category: Category, lender: Plan, recompute: str) -> P
             f"statistics.from: {lender.name} lacks the {category.name} features {listing(lacking)}.",
             f"Name a datastore that has them under these names, or use {recompute}.",
         )
-    lender = take_features(lender, category.name, [names.index(name) for name in category.names])
+    lender = take_named(lender, category.name, category.names)
     kept = {
         str(dim) for variable in lender.categories[category.name].statistics.values() for dim in variable.dims
     }
     for dim in sorted(kept - {category.feature_dim}):
         if dim in category.dims and lender.label_digest(dim) == plan.label_digest(dim):
             continue
-        labels = pd.Index(lender.coords[dim].values)
-        positions = labels.get_indexer(plan.coords[dim].values) if dim in category.dims else [-1]
-        if min(positions) < 0 or dim == GRID:
+        positions = match_labels(plan, lender, dim) if dim in category.dims and dim != GRID else None
+        if positions is None or (positions < 0).any():
             raise ConfigError(
                 f"statistics.from: those of {lender.name} are per {dim}, and it has other {dim} labels.",
                 f"Use {recompute}.",
             )
-        lender = take(lender, dim, np.asarray(positions))
+        lender = take(lender, dim, positions)
     return lender

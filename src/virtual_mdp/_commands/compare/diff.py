@@ -8,11 +8,12 @@ from ..._core.errors import listing
 from ..._core.tasks import open_runner
 from ..._core.text import table_text
 from ..._datastore.opening import open_datastore
+from ..._operations.take import take
 from ..._plan.features import GRID
 from ..._plan.plan import Plan
 from ..reports.verify import Verdict
 from . import label_differences
-from .common_labels import Match, cut_to, match
+from .label_differences import Match
 from .value_differences import Comparison, Differences
 
 
@@ -32,7 +33,7 @@ class _Table:
 def diff(first_path: object, second_path: object, with_values: bool) -> Verdict:
     datastores = open_datastore(first_path), open_datastore(second_path)
     first, second = (datastore.plan for datastore in datastores)
-    matches = {dim: match(first, second, dim) for dim in first.dims if dim in second.dims}
+    matches = {dim: Match.along(dim, first, second) for dim in first.dims if dim in second.dims}
     table = _Table()
     for name in dict.fromkeys([*first.categories, *second.categories]):
         table.add(name, label_differences.in_features(first, second, name))
@@ -49,7 +50,7 @@ def diff(first_path: object, second_path: object, with_values: bool) -> Verdict:
         else:
             table.add(dim, label_differences.in_labels(first, second, dim, matches[dim]))
     table.add("splits", label_differences.in_splits(first, second))
-    common = cut_to(first, second, matches)
+    common = _common_parts(first, second, matches)
     _add_statistics(table, *common)
     table.add("convention", label_differences.in_convention(first, second))
     _add_values(table, list(_comparisons(*common, matches)), with_values)
@@ -57,6 +58,14 @@ def diff(first_path: object, second_path: object, with_values: bool) -> Verdict:
         (side, datastore.name) for side, datastore in zip(label_differences.SIDES, datastores, strict=True)
     ]
     return Verdict(f"{table_text(names)}\n{table_text(table.rows, indent=2)}", not table.has_difference)
+
+
+def _common_parts(first: Plan, second: Plan, matches: dict[str, Match]) -> tuple[Plan, Plan]:
+    """Cut both Plans to the labels that they share. A dimension with no shared label stays as it is."""
+    for dim, found in matches.items():
+        if len(found.first):
+            first, second = take(first, dim, found.first), take(second, dim, found.second)
+    return first, second
 
 
 def _add_statistics(table: _Table, first: Plan, second: Plan) -> None:

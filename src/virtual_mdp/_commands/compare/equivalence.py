@@ -4,7 +4,6 @@ import contextlib
 import itertools
 
 import numpy as np
-import pandas as pd
 
 from ..._config.yaml_values import YamlValue
 from ..._core import times
@@ -12,7 +11,7 @@ from ..._core.arrays import Array
 from ..._core.errors import ConfigError
 from ..._core.tasks import Runner
 from ..._core.units import same_units
-from ..._operations.label_arrays import label_kind
+from ..._operations.combining.matching import match_labels
 from ..._operations.selecting import labels
 from ..._plan.axis import Axis
 from ..._plan.features import GRID, Category
@@ -66,35 +65,13 @@ def _is_part_of(part: Category, whole: Category) -> bool:
 
 def _positions_in_base(copy: Plan, base: Plan, dim: str) -> Array | None:
     """Return where the base has the copy's labels, or None if no view of the base can have just those."""
-    positions = (
-        _point_positions(copy, base) if dim == GRID else _label_positions(copy.axis(dim), base.axis(dim))
-    )
-    # pandas gives -1 for a label that it does not find.
-    if positions is None or positions.min() < 0:
+    positions = match_labels(copy, base, dim, exact=True)
+    if positions.min() < 0:
         return None
     # A view cannot change the order of points or times.
     if dim in (GRID, copy.time_dim) and (np.diff(positions) <= 0).any():
         return None
     return positions
-
-
-def _label_positions(copy_axis: Axis, base_axis: Axis) -> Array | None:
-    index = pd.Index(base_axis.numbers)
-    if label_kind(copy_axis.values) != label_kind(base_axis.values) or not index.is_unique:
-        return None
-    return np.asarray(index.get_indexer(copy_axis.numbers))
-
-
-def _point_positions(copy: Plan, base: Plan) -> Array | None:
-    names = copy.grid.identifying
-    if set(names) != set(base.grid.identifying):
-        return None
-    if copy.grid.digest == base.grid.digest:
-        return np.arange(base.grid.size)
-    copy_points, base_points = (
-        pd.MultiIndex.from_arrays([plan.coords[name].values for name in names]) for plan in (copy, base)
-    )
-    return np.asarray(base_points.get_indexer(copy_points)) if base_points.is_unique else None
 
 
 def _grid_selection(base: Plan, positions: Array) -> dict[str, YamlValue]:

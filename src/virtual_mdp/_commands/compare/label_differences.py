@@ -1,6 +1,7 @@
 """How two Plans differ in all but their values. Each function yields a sentence for each difference."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -9,15 +10,28 @@ from ..._core import times
 from ..._core.arrays import Array, stretches
 from ..._core.errors import listing
 from ..._core.units import same_units
+from ..._operations.combining.matching import in_float32, match_labels, shared_coordinates
 from ..._plan.features import GRID, Category, Feature
 from ..._plan.plan import Plan
 from ..._plan.statistic_origins import StatisticKey
 from ..._statistics.suitability import difference_orders, difference_text
-from .common_labels import Match, rounded, shared_coordinates
 
 SIDES = ("A", "B")
 #: mdp sums its statistics in float32, and a build in float64. They then differ by less than this share.
 _ROUNDING = 1e-5
+
+
+class Match(NamedTuple):
+    """Where each of two Plans has the labels that both have along a dimension, in the order of the first."""
+
+    first: Array
+    second: Array
+
+    @classmethod
+    def along(cls, dim: str, first: Plan, second: Plan) -> "Match":
+        are_equal = first.label_digest(dim) == second.label_digest(dim)
+        positions = np.arange(first.size(dim)) if are_equal else match_labels(first, second, dim)
+        return cls(np.flatnonzero(positions >= 0), positions[positions >= 0])
 
 
 def in_features(first: Plan, second: Plan, name: str) -> Iterator[str]:
@@ -66,7 +80,7 @@ def in_places(first: Plan, second: Plan, found: Match) -> Iterator[str]:
     """Compare the coordinates of the points that both have."""
     for name in shared_coordinates(first, second):
         one, other = first.coords[name].values[found.first], second.coords[name].values[found.second]
-        if one.dtype.kind == "f" and not np.array_equal(rounded(one), rounded(other), equal_nan=True):
+        if one.dtype.kind == "f" and not np.array_equal(in_float32(one), in_float32(other), equal_nan=True):
             yield f"{name} differs at the same points, by up to {np.nanmax(np.abs(one - other)):.3g}"
 
 

@@ -5,15 +5,15 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from ..._core.errors import ConfigError, listing
 from ..._plan.features import GRID, Category
 from ..._plan.plan import Plan
 from ..._plan.statistic_origins import StatisticKey
-from ..label_arrays import label_kind, same_labels, side_by_side
+from ..label_arrays import same_labels, side_by_side
 from ..take import take, take_times
+from .matching import match_labels
 from .same_grid import check_same_grid
 
 
@@ -25,11 +25,9 @@ def coordinates_to_compare(first: Plan, other: Plan) -> list[str]:
 def on_common_times(first: Plan, other: Plan, key: str) -> tuple[Plan, Plan]:
     """Cut both Plans to the times, and the lead times, that they share."""
     for dim in (dim for dim in (first.time_dim, first.lead_dim) if dim and dim in other.dims):
-        axes = first.axis(dim), other.axis(dim)
-        mine, theirs = (axis.comparable for axis in axes)
-        positions = pd.Index(theirs).get_indexer(mine)
+        positions = match_labels(first, other, dim)
         kept = np.flatnonzero(positions >= 0)
-        if not len(kept) or label_kind(axes[0].values) != label_kind(axes[1].values):
+        if not len(kept):
             raise ConfigError(
                 f"{key} has no {dim} label ({_extent_text(other, dim)}) in common with the base "
                 f"({_extent_text(first, dim)}).",

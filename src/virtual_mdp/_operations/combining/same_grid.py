@@ -11,6 +11,7 @@ from ..._plan.features import GRID
 from ..._plan.geography import in_degrees
 from ..._plan.plan import Plan
 from ..label_arrays import nearly_same
+from .matching import shared_coordinates
 
 
 def check_same_grid(first: Plan, other: Plan, key: str) -> None:
@@ -25,7 +26,7 @@ def _difference(first: Plan, other: Plan) -> str | None:
     """Equal labels are the same places only in the same projection, so latitudes have the last word."""
     other_grid = f"another grid ({other.grid.text}) or order of points than the base ({first.grid.text})"
     mine, theirs = first.coords.variables, other.coords.variables
-    shared = [name for name in first.grid.identifying if name in other.grid.identifying]
+    shared = shared_coordinates(first, other)
     labels = [name for name in shared if name not in (first.grid.lat_lon or ())]
     if not all(nearly_same(mine[name], theirs[name]) for name in labels):
         return other_grid

@@ -6,14 +6,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from ..._core.arrays import Array
 from ..._core.errors import ConfigError, listing
+from ..._plan.axis import Axis
 from ..._plan.features import GRID
 from ..._plan.geography import ATTRIBUTES, DIRECTIONS, find_lat_lon, in_degrees
 from ..._plan.plan import Plan
+from ..combining.matching import match_axes
 from ..label_arrays import nearly_same
 
 _KEY = "coords_from"
@@ -141,8 +142,8 @@ def _positions(points: _Places, dim: str, wanted: Array) -> Array:
         labels is None or nearly_same(xr.Variable(dim, labels), xr.Variable(dim, wanted))
     ):
         return np.arange(length)
-    if labels is not None and pd.Index(labels).is_unique and (length == len(wanted) or not only_counts):
-        positions: Array = pd.Index(labels).get_indexer(wanted)
+    if labels is not None and (length == len(wanted) or not only_counts):
+        positions = match_axes(Axis(dim, wanted), Axis(dim, labels))
         if (positions >= 0).all():
             return positions
     if length == len(wanted) and only_counts:

@@ -18,7 +18,7 @@ from ..._core.errors import ConfigError, listing
 from ..._operations.combining.combine import check_dims, check_labels, coordinates_to_compare
 from ..._operations.combining.common_kinds import check_units, with_common_kinds, with_resets_at_the_seams
 from ..._operations.label_arrays import label_kind
-from ..._operations.take import take_features
+from ..._operations.take import take_named
 from ..._plan.features import Category
 from ..._plan.plan import Plan, time_step_of
 from ..lazy_values import read_static_field, with_loaded
@@ -117,8 +117,7 @@ def _matched_to(first: Plan, other: Plan, key: str) -> Plan:
             other = other.with_category(category)
             continue
         check_dims(category, other.categories[name], key)
-        other_names = other.categories[name].names
-        other = take_features(other, name, [other_names.index(feature) for feature in category.names])
+        other = take_named(other, name, category.names)
     check_units(first, other, key)
     return other
 

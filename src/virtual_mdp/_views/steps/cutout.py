@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from ..._config.references import Use
@@ -19,11 +18,12 @@ from ..._geometry.hull import Hull, NoHullError
 from ..._geometry.sphere import Places
 from ..._operations.combining.combine import check_dims
 from ..._operations.combining.common_kinds import check_units, with_common_kinds
+from ..._operations.combining.matching import match_labels
 from ..._operations.label_arrays import label_kind
 from ..._operations.reshaping import reshaped, with_new_dim
 from ..._operations.spatial.placing import Geometry, places_of
 from ..._operations.spatial.turning import turn_vectors
-from ..._operations.take import take, take_features
+from ..._operations.take import take, take_named
 from ..._plan.features import GRID, Category
 from ..._plan.geography import ATTRIBUTES, DIRECTIONS
 from ..._plan.grid import IS_OUTER
@@ -122,8 +122,7 @@ def _with_the_features_of(plan: Plan, other: Plan) -> Plan:
     )
     for category in categories:
         check_dims(category, other.categories[category.name], _KEY)
-        names = other.categories[category.name].names
-        other = take_features(other, category.name, [names.index(name) for name in category.names])
+        other = take_named(other, category.name, category.names)
     check_units(plan, other, _KEY)
     return other
 
@@ -142,7 +141,7 @@ def _positions(plan: Plan, other: Plan, dim: str) -> Array:
             f"{_KEY} has {dim} labels of another kind or calendar than the base.",
             "Only such data can be combined.",
         )
-    positions: Array = pd.Index(theirs.comparable).get_indexer(mine.comparable)
+    positions = match_labels(plan, other, dim)
     if len(lacking := np.flatnonzero(positions < 0)):
         finer = ", or name a view of it with `interpolate`" if mine.is_temporal else ""
         raise ConfigError(
