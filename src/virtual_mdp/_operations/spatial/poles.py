@@ -28,16 +28,20 @@ def with_vectors_mended(result: Plan, source: Plan, weights: Weights, key: str) 
     # Along a parallel, components change smoothly with the longitude, so only a mean around the pole fails.
     if source.grid.follows_meridians and (result.grid.follows_meridians or weights.reduction != "mean"):
         return result
-    rows, points = weights.row_of_term, weights.matrix.indices
-    latitudes, longitudes = (result.grid.degrees(name)[rows] for name in result.grid.lat_lon)
-    turns = around(longitudes - source.grid.degrees(source.grid.lat_lon[1])[points], 0) * np.sign(latitudes)
-    terms = np.flatnonzero(np.abs(latitudes) > _NEAR_A_POLE)
-    if np.abs(turns[terms]).max(initial=0) <= _ANOTHER_NORTH:
+    latitudes, longitudes = map(result.grid.degrees, result.grid.lat_lon)
+    is_near_a_pole = np.abs(latitudes) > _NEAR_A_POLE
+    if not is_near_a_pole.any():
+        return result
+    terms = np.flatnonzero(is_near_a_pole[weights.row_of_term])
+    rows, points = weights.row_of_term[terms], weights.matrix.indices
+    source_longitudes = source.grid.degrees(source.grid.lat_lon[1])[points[terms]]
+    turns = around(longitudes[rows] - source_longitudes, 0) * np.sign(latitudes[rows])
+    if np.abs(turns).max(initial=0) <= _ANOTHER_NORTH:
         return result
 
     # Each of those terms becomes a further point of the source, which holds its vector turned.
     count, cutter = source.grid.size, Cutter(GRID)
-    angles = np.concatenate([np.zeros(count), np.radians(turns[terms], dtype=float)])
+    angles = np.concatenate([np.zeros(count), np.radians(turns, dtype=float)])
     turning = turning_weights(np.concatenate([np.arange(count), points[terms]]), angles, count)
     points = points.astype(np.int64)
     points[terms] = count + np.arange(len(terms))
