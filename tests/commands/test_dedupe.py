@@ -249,3 +249,22 @@ def test_only_an_earlier_dedupes_files_are_overwritten(base, part, views):
     (views / "part.statistics.zarr").unlink()
     (views / "part.yaml").write_text("learning_rate: 0.001\n")
     assert_refused("part.yaml")
+
+
+def test_the_sign_of_a_zero_keeps_a_copy_though_diff_finds_it_equal(views, tmp_path):
+    def saved(name, zero):
+        values = np.ones((8, 12, 5), "f4")
+        values[1, 2, 3], values[[5, 7], 4, [2, 0]] = np.nan, zero
+        return save(mdp_like(values=values), tmp_path / name)
+
+    base, copy = saved("base.zarr", 0.0), saved("copy.zarr", -0.0)
+    assert "c at time 2020-01-01T15:00, grid_index 4 is -0.0, against 0.0" in why_kept(views, base, copy)
+    vmdp("diff", base, copy, "--values")
+    assert_replaced(views, base, saved("equal.zarr", 0.0))
+
+
+def test_labels_that_are_only_close_make_no_subset(base, views, tmp_path):
+    part = mdp_like().isel(time=slice(4))
+    later = save(part.assign_coords(time=part.time + np.timedelta64(1, "ms")), tmp_path / "later.zarr")
+    beside = save(part.assign_coords(x=part.x + 1e-6), tmp_path / "beside.zarr")
+    assert vmdp("dedupe", base, later, beside, "-o", views).count("is not a subset of another") == 3

@@ -17,8 +17,8 @@ from ..._views.virtual_config import virtual_config
 from ..reports.verify import Verdict
 from .dedupe_inputs import location_of, open_each_once, stored_dataset
 from .dedupe_outputs import Replacement, check_outputs, view_document, write_replacement
+from .dedupe_proof import first_difference
 from .dedupe_safety import doubt_of_distinctness, uncompared_content
-from .equivalence import first_difference
 
 
 def dedupe(paths: Sequence[str], directory: Path, overwrite: bool) -> Verdict:

@@ -17,7 +17,7 @@ from ..._storage.safety.replaceable import dataset_at, refuse_unless_written_by,
 from ..._storage.urls import without_secrets
 from ..._writing.skeleton import notes_of, write_skeleton
 from ..drafting.init import base_keys
-from .equivalence import selection_of
+from .dedupe_selection import selection_of
 
 _HEADER = """\
 # Written by `vmdp dedupe`, after it compared every value of this view with the copy of the same name.

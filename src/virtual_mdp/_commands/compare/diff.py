@@ -53,7 +53,7 @@ def diff(first_path: object, second_path: object, with_values: bool) -> Verdict:
     common = _common_parts(first, second, matches)
     _add_statistics(table, *common)
     table.add("convention", label_differences.in_convention(first, second))
-    _add_values(table, list(_comparisons(*common, matches)), with_values)
+    _add_values(table, common[0], list(_comparisons(*common, matches)), with_values)
     names = [
         (side, datastore.name) for side, datastore in zip(label_differences.SIDES, datastores, strict=True)
     ]
@@ -87,10 +87,10 @@ def _comparisons(first: Plan, second: Plan, matches: dict[str, Match]) -> Iterat
             continue
         names = [feature for feature in category.names if feature in other.names]
         if names and all(len(matches[dim].first) for dim in category.dims):
-            yield Comparison.of(first, second, name, names)
+            yield Comparison.by_value(first, second, name, names)
 
 
-def _add_values(table: _Table, comparisons: list[Comparison], with_values: bool) -> None:
+def _add_values(table: _Table, plan: Plan, comparisons: list[Comparison], with_values: bool) -> None:
     if not comparisons:
         table.rows.append(("values", "not compared, since no field is in both"))
         return
@@ -105,18 +105,22 @@ def _add_values(table: _Table, comparisons: list[Comparison], with_values: bool)
     else:
         with open_runner() as runner:
             found = [(comparison, comparison.differences(runner)) for comparison in comparisons]
-        if texts := [text for comparison, each in found if each for text in _texts(comparison, each)]:
+        if texts := [text for comparison, each in found if each for text in _texts(plan, comparison, each)]:
             table.add("values", texts)
         else:
             table.rows.append(("values", f"the same{scope}"))
 
 
-def _texts(comparison: Comparison, found: Differences) -> list[str]:
+def _texts(plan: Plan, comparison: Comparison, found: Differences) -> list[str]:
     reader = comparison.readers[0]
     names = listing(reader.features[column].name for column in sorted(found.columns))
     size = found.largest.size
+    first, largest = (
+        f"{comparison.place_text(plan, one, plan.grid.axes)}: {one.texts[0]} in A, {one.texts[1]} in B"
+        for one in (found.first, found.largest)
+    )
     return [
         f"{reader.category}: {found.value_count:,} differ, in {names}",
-        f"first: {found.first.text}",
-        f"largest{f', by {size:.6g}' if math.isfinite(size) else ''}: {found.largest.text}",
+        f"first: {first}",
+        f"largest{f', by {size:.6g}' if math.isfinite(size) else ''}: {largest}",
     ]

@@ -1,6 +1,6 @@
 """Finding the labels of one datastore among those of another, along one dimension.
 
-Each function gives a position for every wanted label, or -1 where there is none. Nothing is found among labels
+Each search gives a position for every wanted label, or -1 where there is none. Nothing is found among labels
 of another kind or calendar, or among labels that repeat. Unless `exact` is set, the rounding that another
 format or program leaves is forgiven.
 """

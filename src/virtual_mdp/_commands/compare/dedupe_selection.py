@@ -1,7 +1,6 @@
-"""Telling whether one dataset is a subset of another: first by its labels, then by all its values."""
+"""Finding the `subsetting` of a base that has just the labels of a copy. No values are read."""
 
 import contextlib
-import itertools
 
 import numpy as np
 
@@ -9,15 +8,11 @@ from ..._config.yaml_values import YamlValue
 from ..._core import times
 from ..._core.arrays import Array
 from ..._core.errors import ConfigError
-from ..._core.tasks import Runner
-from ..._core.units import same_units
 from ..._operations.combining.matching import match_labels
 from ..._operations.selecting import labels
 from ..._plan.axis import Axis
 from ..._plan.features import GRID, Category
 from ..._plan.plan import Plan
-from ..._reading.batches import batchings, narrowed
-from ..._reading.reader import Reader
 from ..._views.label_parsing import parse_labels
 
 
@@ -115,87 +110,3 @@ def _label(axis: Axis, position: int) -> str | float:
         # Going through the text keeps a float32 label as short as it prints.
         return float(axis.text(position))
     return int(axis.values[position])
-
-
-def first_difference(copy: Plan, view: Plan, runner: Runner) -> str | None:
-    """Compare every value, bit for bit, and all that labels them. Describe the first difference, if any."""
-    if difference := _difference_in_features(copy, view) or _difference_in_coords(copy, view):
-        return difference
-    for category in copy.categories:
-        if difference := _difference_in_values(copy, view, category, runner):
-            return difference
-    return None
-
-
-def _difference_in_features(copy: Plan, view: Plan) -> str | None:
-    for name, category in copy.categories.items():
-        if category.dtype != view.categories[name].dtype:
-            return f"{name} is {category.dtype}, against {view.categories[name].dtype}"
-        for feature, counterpart in zip(category.features, view.categories[name].features, strict=True):
-            copy_units, view_units = feature.attrs.get("units"), counterpart.attrs.get("units")
-            if not same_units(copy_units, view_units):
-                return f"{name} {feature.name} has the units '{copy_units}', against '{view_units}'"
-    return None
-
-
-def _difference_in_coords(copy: Plan, view: Plan) -> str | None:
-    ignored = _labels_that_may_differ(copy)
-    for name, variable in copy.coords.variables.items():
-        if name in ignored:
-            continue
-        if name not in view.coords.variables:
-            return f"its variable {name} is not in the base"
-        if not variable.equals(view.coords.variables[name]):
-            return f"its variable {name} differs"
-    return None
-
-
-def _labels_that_may_differ(copy: Plan) -> set[str]:
-    """mdp numbers the grid points anew in each dataset, and words these two labels after its config."""
-    feature_dims = [category.feature_dim for category in copy.categories.values()]
-    return {GRID, *(f"{dim}_{label}" for dim in feature_dims for label in ("long_name", "source_dataset"))}
-
-
-def _difference_in_values(copy: Plan, view: Plan, category: str, runner: Runner) -> str | None:
-    copy_reader, view_reader = Reader.of(copy, category), Reader.of(view, category)
-    features = copy_reader.features
-    if not features:
-        return None
-    columns, along = list(range(len(features))), features[0].along
-    steps = np.arange(copy_reader.sizes[along] if along else 1)
-
-    def compare(batch: Array) -> str | None:
-        copy_values, view_values = (
-            narrowed(reader, columns, batch).read(by_feature=True, threads=1)
-            for reader in (copy_reader, view_reader)
-        )
-        index = _first_unequal(copy_values, view_values)
-        if index is None:
-            return None
-        place = ", ".join(
-            f"{dim} {copy.axis(dim).text(int(batch[position]) if dim == along else position)}"
-            for dim, position in zip(copy_reader.sizes, index, strict=False)
-        )
-        feature = features[index[-1]].name
-        return f"{category} {feature} at {place} is {copy_values[index]!s}, against {view_values[index]!s}"
-
-    # No batch starts after a difference is found. Those under way finish, so the earliest is among them.
-    differences_by_step: dict[int, str] = {}
-    all_batches = batchings(copy_reader, together=True)[0].batches(steps)
-    batches = itertools.takewhile(lambda _: not differences_by_step, all_batches)
-    for batch, difference in runner.run(
-        compare, batches, title=f"Comparing {category}", total=len(steps), unit="steps", weight=len
-    ):
-        if difference:
-            differences_by_step[int(batch[0])] = difference
-    return differences_by_step[min(differences_by_step)] if differences_by_step else None
-
-
-def _first_unequal(left: Array, right: Array) -> tuple[int, ...] | None:
-    """Return the first index at which the bits differ. All NaNs count as equal."""
-    as_bits = f"u{left.itemsize}"
-    both_nan = (left != left) & (right != right)
-    differs = (left.view(as_bits) != right.view(as_bits)) & ~both_nan
-    if not differs.any():
-        return None
-    return tuple(int(position) for position in np.unravel_index(differs.argmax(), differs.shape))
