@@ -45,7 +45,10 @@ def has_sentinel(series: Series) -> Array:
 
 
 def _is_sentinel(extremes: Array, series: Series) -> Array:
-    """A pressure may well be 99999 Pa, so a number counts only if the other fields stay away from it."""
+    """Mark the minima or maxima that stand for a missing value.
+
+    A pressure may well be 99999 Pa, so a number counts only if the other fields stay away from it.
+    """
     is_huge = series.is_finite & (np.abs(extremes) >= _HUGE)
     is_listed = np.isin(extremes.astype(np.float32), np.array(_SENTINELS, np.float32))
     others = extremes[series.is_finite & ~is_listed & ~is_huge]
@@ -66,16 +69,21 @@ def _is_sentinel(extremes: Array, series: Series) -> Array:
 
 
 def has_spike(series: Series, is_judged: Array) -> Array:
-    """`is_judged` leaves out the fields with other faults, which must not widen the usual range."""
+    """Mark the fields whose minimum or maximum lies far beyond those of the others.
+
+    `is_judged` leaves out the fields with other faults, which must not widen the usual range.
+    """
     is_judged = is_judged & series.is_varied
     is_spike = np.zeros(len(series), bool)
     if series.is_static:
-        return np.asarray(is_judged & _rests_on_one_point(series))
+        return np.asarray(is_judged & _has_one_outlier(series))
     if is_judged.sum() > 1:
         lowest, highest = series.lowest[is_judged], series.highest[is_judged]
         hours = series.hour_of_day[is_judged]
         for tops, bottoms in ((highest, lowest), (-lowest, -highest)):
-            factor = _SPIKE_FACTOR_OF_RAIN if series.is_patchy and _is_open(tops, bottoms) else _SPIKE_FACTOR
+            factor = (
+                _SPIKE_FACTOR_OF_RAIN if series.is_patchy and _is_unbounded(tops, bottoms) else _SPIKE_FACTOR
+            )
             is_spike[is_judged] |= _is_far_above(tops, bottoms, hours, factor)
         # Codes, as for the type of precipitation, are far apart without meaning anything by it.
         is_of_codes = (lowest % 1 == 0) & (highest % 1 == 0) & (lowest >= 0) & (highest < _HIGHEST_CODE)
@@ -84,13 +92,16 @@ def has_spike(series: Series, is_judged: Array) -> Array:
     return is_spike
 
 
-def _is_open(highest: Array, lowest: Array) -> bool:
-    """Tell whether a patchy feature is free to rise. Rain stays above zero, and cloud cover below one."""
+def _is_unbounded(highest: Array, lowest: Array) -> bool:
+    """Tell whether a patchy feature has no bound above, as rain has none. Cloud cover has one."""
     return bool(np.median(highest) > -np.median(lowest) and not is_capped(highest))
 
 
 def _is_far_above(highest: Array, lowest: Array, hours: Array, factor: float) -> Array:
-    """Real extremes thin out by degrees. So from the middle upwards, look for the first wide leap."""
+    """Mark the maxima that lie beyond a wide leap, since real extremes thin out by degrees.
+
+    It is the first such leap in the sorted maxima, from the median upwards.
+    """
     rising = np.sort(highest)[(len(highest) - 1) // 2 :]
     bottom = np.sort(lowest)[len(lowest) // 4]
     for leap in np.flatnonzero(np.diff(rising) > factor * (rising[:-1] - bottom)):
@@ -101,8 +112,11 @@ def _is_far_above(highest: Array, lowest: Array, hours: Array, factor: float) ->
     return np.zeros(len(highest), bool)
 
 
-def _rests_on_one_point(series: Series) -> Array:
-    """A static field has no others to be held against. Here one point makes nearly all of its variance."""
+def _has_one_outlier(series: Series) -> Array:
+    """Tell whether one point makes nearly all of a field's variance.
+
+    This is the rule for a static field, which has no others to be compared with.
+    """
     counts, means = series.counts, series.means
     farthest = np.maximum(series.highest - means, means - series.lowest)
     nearest = np.minimum(series.highest - means, means - series.lowest)

@@ -1,4 +1,4 @@
-"""From the rules' marks on a feature's fields to findings, each of a stretch of time."""
+"""Running the rules on a feature's moments, and turning the steps that they mark into findings."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -129,7 +129,7 @@ def _along_lead_times(verdicts: list[_Verdict], values: Array, axis: int) -> lis
 def _findings_of(
     kind: Kind, verdicts: list[_Verdict], steps: Array, plan: Plan, category: Category
 ) -> Iterator[Finding]:
-    """A verdict has a row for each of `steps`."""
+    """Yield a finding for each stretch of `steps` that some verdict marks with `kind`."""
     marks = np.stack([verdict.marks[kind] for verdict in verdicts], 1)
     marked_rows = np.flatnonzero(marks.any(1))
     for stretch in stretches(steps[marked_rows]):

@@ -84,7 +84,7 @@ def _may_recur_by_chance(series: Series) -> Array:
 
 
 def _first_with_the_same_moments(series: Series, is_judged: Array) -> Array:
-    """Fields that agree in all five moments are taken for the same."""
+    """Give for each field the first earlier step with the same five moments, or -1 for none."""
     steps, twins = np.flatnonzero(is_judged), np.full(len(series), -1)
     # Few fields share their M2, which spares comparing all of the rest.
     steps = steps[pd.Index(series.moments[steps, M2]).duplicated(keep=False)]
@@ -97,7 +97,7 @@ def _first_with_the_same_moments(series: Series, is_judged: Array) -> Array:
 
 
 def repeats_the_lead_time_before(moments: Array, axis: int) -> Array:
-    """`moments` are those of a forecast, with its lead times along `axis`."""
+    """Mark a forecast's fields that equal those of the lead time before, which is along `axis`."""
     by_lead = np.moveaxis(moments, axis, 0)
     earlier, later = by_lead[:-1], by_lead[1:]
     is_varied = later[..., MIN] < later[..., MAX]

@@ -15,7 +15,7 @@ HOURS_PER_YEAR = 365.25 * HOURS_PER_DAY
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """A field for each time step. Each lead time and member of a feature is a series of its own."""
+    """The moments of one field per time step. Each lead time and member of a feature is a series."""
 
     moments: Array  # (step, 5)
     #: The moments of each field less the one before. They count no point where there is none before it.
@@ -91,7 +91,7 @@ def happens_daily(is_marked: Array, hour_of_day: Array) -> Array:
 
 
 def is_capped(highest: Array) -> bool:
-    """Tell whether many fields reach the very same top, as cloud cover does."""
+    """Tell whether many fields have the very same maximum, as those of cloud cover do."""
     top = np.quantile(highest, 0.9, method="lower")
     return bool(np.count_nonzero(highest == top) >= max(4, len(highest) / 4))
 

@@ -42,12 +42,15 @@ class _UsualRange(NamedTuple):
         return max(self.low - value, value - self.high) / (self.high - self.low)
 
     def has_within(self, value: float) -> bool:
-        """Wind is on both sides of zero, so it never rests there."""
+        """Tell whether a value is well inside the range, as zero is for wind. No feature rests there."""
         return self.distance(value) < -0.02
 
 
 def is_oddly_constant(series: Series, is_judged: Array) -> Array:
-    """`is_judged` leaves out the fields with other faults."""
+    """Mark the fields that have one value everywhere, unless that is normal for the feature.
+
+    `is_judged` leaves out the fields with other faults.
+    """
     is_constant, is_varied = series.is_constant & is_judged, series.is_varied & is_judged
     if not is_constant.any():
         return np.asarray(is_constant)
@@ -109,7 +112,7 @@ def _is_daytime(series: Series, is_at_rest: Array, is_twilight: Array) -> Array:
 
 
 def _is_implausible(series: Series, is_at_rest: Array) -> Array:
-    """No dry season lasts a year, and no snowpack is gone at once and then back at once."""
+    """Mark rests that last a year, as no dry season does, or begin and end with a jump, as no thaw does."""
     firsts, lasts = stretch_ends(is_at_rest)
     is_odd = series.hours[lasts] - series.hours[firsts] >= HOURS_PER_YEAR - 2 * HOURS_PER_DAY
     sizes = series.change_sizes
@@ -121,7 +124,10 @@ def _is_implausible(series: Series, is_at_rest: Array) -> Array:
 
 
 def may_rest_at_a_lead_time(value: float, is_first: bool, all_series: Sequence[Series]) -> bool:
-    """A forecast's totals are always zero at its start, and its radiation at the leads that fall at night."""
+    """Tell whether it is normal that a forecast is `value` everywhere at one lead time of all runs.
+
+    Totals are zero at the start, and radiation at the lead times that fall at night.
+    """
     lowest = np.concatenate([series.lowest[series.is_varied] for series in all_series])
     highest = np.concatenate([series.highest[series.is_varied] for series in all_series])
     if not len(lowest):

@@ -365,7 +365,7 @@ def dedupe(
 
 def _require_neural_lam(purpose: str) -> None:
     require("neural_lam", "neural-lam", purpose)
-    from ..neural_lam._fit import require_fit
+    from ..neural_lam._compatibility import require_fit
 
     require_fit()
 

@@ -91,7 +91,7 @@ def _check_size(table: _OffsetTable, size: int) -> None:
 
 @contextmanager
 def _blaming(blob: Blob) -> Iterator[None]:
-    """Put the blob's name before errors about "it"."""
+    """Make a DataError that is raised in the block say which blob is damaged."""
     try:
         yield
     except DataError as error:
@@ -99,7 +99,7 @@ def _blaming(blob: Blob) -> Iterator[None]:
 
 
 def _is_one_block(block: Bytes) -> bool:
-    """A block is a chain of length-prefixed parts. One cut out by a wrong table does not add up."""
+    """Tell whether the lengths of a block's parts add up, as they do not if a wrong table cut it out."""
     position = 0
     while position + 4 < len(block):
         (length,) = _LENGTH.unpack_from(block, position)
@@ -110,7 +110,7 @@ def _is_one_block(block: Bytes) -> bool:
 
 
 def _fetch_uncompressed(blob: Blob, table: _OffsetTable, spans: list[Span]) -> Fetched:
-    """Blosc stores data that does not compress as it is, right behind the header."""
+    """Fetch spans of a frame that did not compress, whose values lie right behind its header."""
     parts = blob.read([(start + _HEADER.size, stop + _HEADER.size) for start, stop in spans])
     size = sum(map(len, parts))
     header = _HEADER.pack(*table.prefix, size, min(size, table.block_size), size + _HEADER.size)

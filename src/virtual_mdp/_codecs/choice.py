@@ -36,7 +36,7 @@ class Chain(Codec):
 
 
 class Zstd(Chain):
-    """zarr's default. zstandard decodes it faster than numcodecs, and tells its size beforehand."""
+    """zarr's default codec. zstandard decodes it faster than numcodecs, and tells its size beforehand."""
 
     def _decode(self, data: bytes, size: int) -> Array:
         import zstandard
@@ -54,7 +54,7 @@ class Zstd(Chain):
 
 
 def codec_for(configs: Iterable[JsonObject]) -> Codec:
-    """`configs` are in encoding order."""
+    """Return the fastest codec for numcodecs' descriptions, which are in encoding order."""
     chain = tuple(configs)
     if not chain:
         return Uncompressed()

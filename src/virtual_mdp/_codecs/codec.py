@@ -22,7 +22,7 @@ _SELF_DESCRIBING = ("blosc", "zstd", "gzip", "zlib", "bz2", "lz4")
 
 
 class Fetched:
-    """Encoded bytes that decode to the `spans` of a chunk, laid end to end."""
+    """Stored bytes that are yet to be decoded. They give the `spans` of a chunk, laid end to end."""
 
     def __init__(self, blob: Blob, data: bytes, spans: list[Span]) -> None:
         self.blob, self.data = blob, data
@@ -49,7 +49,7 @@ class Fetched:
 
 
 class _Narrowed(Fetched):
-    """A part of what was fetched, which still takes the chunk's own offsets."""
+    """A part of what was fetched. `position` still takes offsets in the whole chunk."""
 
     def __init__(self, whole: Fetched, part: Fetched) -> None:
         super().__init__(whole.blob, part.data, part.spans)
@@ -115,7 +115,7 @@ class Codec(ABC):
         return decoded
 
     def _decode_fetched(self, fetched: Fetched) -> Array:
-        """A codec that can decode into `fetched.destination` returns that."""
+        """Return the decoded bytes. A codec that can decode into `fetched.destination` returns that."""
         return self._decode(fetched.data, fetched.size)
 
     def inspect(self, blob: Blob, size: int) -> None:

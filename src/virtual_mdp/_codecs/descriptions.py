@@ -1,4 +1,4 @@
-"""Between numcodecs' descriptions of a codec, which zarr format 2 uses, and those of format 3."""
+"""Translating between numcodecs' descriptions of codecs, which zarr format 2 uses, and those of format 3."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -18,7 +18,7 @@ _FLETCHER32_BYTES = 4
 
 
 def codec_for_filters(filters: Sequence[JsonObject]) -> Codec:
-    """`filters` are numcodecs' descriptions, in encoding order."""
+    """Return the codec for HDF5's filters, given as numcodecs' descriptions in encoding order."""
     for position, config in enumerate(filters):
         if config["id"] == "shuffle" and not _leave_whole_elements(filters[:position], config["elementsize"]):
             return _UnevenShuffle(tuple(filters))
@@ -33,9 +33,10 @@ def _leave_whole_elements(filters: Sequence[JsonObject], element_size: int) -> b
 
 @dataclass(frozen=True)
 class _UnevenShuffle(Codec):
-    """HDF5's shuffle leaves the bytes after the last whole element in place, where numcodecs' fails.
+    """Decodes filters in which a shuffle may get bytes that do not fill a whole element.
 
-    It has no `configs`, so that no export hands such chunks to zarr.
+    HDF5 leaves those in place, where numcodecs fails. It has no `configs`, so that no export hands such
+    chunks to zarr.
     """
 
     filters: Configs

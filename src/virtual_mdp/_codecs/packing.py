@@ -15,7 +15,7 @@ ATTRIBUTES = (*MISSING_ATTRIBUTES, "scale_factor", "add_offset", "_Unsigned")
 
 @dataclass(frozen=True)
 class Packing:
-    """Builds store this as JSON, under the names of its fields, and hash it in their order."""
+    """How stored numbers become values. Builds store its fields by name, and hash them in their order."""
 
     stored: str  # the dtype to see the stored numbers as, which `_Unsigned` can change
     decoded: str
@@ -28,17 +28,17 @@ class Packing:
 
     @property
     def hashed(self) -> tuple[object, ...]:
-        """Builds from before there was `valid` keep their hashes."""
+        """The fields that go into a hash. An unset `valid` does not, so that older builds keep theirs."""
         return astuple(self) if self.valid else astuple(self)[:-1]
 
     @classmethod
     def of_nothing(cls, dtype: DTypeLike) -> "Packing":
-        """Return the one that leaves numbers of this type as they are."""
+        """Return the packing that leaves numbers of this type as they are."""
         return cls(np.dtype(dtype).name, np.dtype(dtype).name, (), None, None)
 
     @classmethod
     def from_attributes(cls, attrs: JsonObject, stored: DTypeLike, decoded: DTypeLike) -> "Packing | None":
-        """Return None if the values are not packed. `decoded` is the dtype that xarray gives them."""
+        """Read CF attributes, or return None if they pack nothing. `decoded` is xarray's dtype for them."""
         stored, decoded = np.dtype(stored).newbyteorder("="), np.dtype(decoded).newbyteorder("=")
         seen_as = stored
         if stored.kind in "iu" and attrs.get("_Unsigned") in ("true", "false"):
@@ -85,7 +85,7 @@ def _missing_values(attrs: JsonObject, stored: np.dtype[Any], seen_as: np.dtype[
 
 
 def _number_and_dtype(attribute: Any) -> tuple[float, str] | None:
-    """The dtype is empty for a plain Python number, such as one that was read from JSON."""
+    """Split a scale or an offset. The dtype is empty for a Python number, such as one from JSON."""
     if attribute is None:
         return None
     return np.ravel(attribute)[0].item(), attribute.dtype.name if isinstance(attribute, np.generic) else ""

@@ -1,1 +1,1 @@
-"""Datastores in forms that open without virtual-mdp."""
+"""Exports: writing a datastore in a form that opens without virtual-mdp."""

@@ -57,6 +57,7 @@ def _unevenness(plan: Plan) -> str | None:
 
 
 def behind_a_link(written: Written, target: Path) -> Written:
+    """Return the export as a symlink, with its dataset in a new directory beside the target."""
     directory, link = new_data_directory(target), written.path.with_name("link")
     link.symlink_to(directory.name)
     return written._replace(path=link, beside={directory: written.path})
@@ -70,13 +71,13 @@ def replacing_config(target: Path, text: str | None) -> Iterator[None]:
     """
     path = target.with_suffix(".yaml")
     is_earlier = target.suffix.lower() == suffixes.ZARR and is_written_by("vmdp export", path)
-    old_text, old_export = path.read_text("utf-8") if is_earlier else None, _identity(target)
+    old_text, old_export = path.read_text("utf-8") if is_earlier else None, _inode(target)
     try:
         if is_earlier and old_text != text:
             path.unlink()
         yield
     finally:
-        is_replaced = _identity(target) not in (None, old_export)
+        is_replaced = _inode(target) not in (None, old_export)
         if (wanted := text if is_replaced else old_text) and (is_replaced or not path.exists()):
             write_file(path, wanted.encode())
             # neural-lam warns of a dataset that is older than its config.
@@ -84,12 +85,12 @@ def replacing_config(target: Path, text: str | None) -> Iterator[None]:
                 os.utime(target)
 
 
-def _identity(path: Path) -> int | None:
+def _inode(path: Path) -> int | None:
     return path.lstat().st_ino if os.path.lexists(path) else None
 
 
 def companion_config_text(plan: Plan) -> str:
-    """Write no more than mdp's config classes demand and neural-lam reads."""
+    """Return the config, with no more than mdp's classes demand and neural-lam reads."""
     first_category = next(iter(plan.categories.values()))
     output: dict[str, object] = {
         "variables": {

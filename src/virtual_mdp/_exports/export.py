@@ -114,7 +114,7 @@ def _advice_on_moving(target: Path) -> str:
 
 
 def _advice_on_graphs(datastore: Datastore, target: Path) -> str | None:
-    """neural-lam looks for graphs beside the export, which is seldom where they are."""
+    """Say how to keep using the datastore's graphs, unless they lie beside the export already."""
     graphs = graph_root(datastore, as_trained_on(datastore.plan).grid) / "graph"
     if graphs == target.with_name("graph"):
         return None

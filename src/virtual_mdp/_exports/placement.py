@@ -43,19 +43,22 @@ def staging_for(target: Path) -> Iterator[Staging]:
 
 def _clear(directory: Path, target: Path) -> None:
     bring_back(directory / _OLD_EXPORT, target)
-    _take_back_unused_data(directory, target)
+    _remove_unused_data(directory, target)
     remove(directory)
 
 
 def _record_swap(link: Path, target: Path, staging: Path) -> None:
-    """Note the two data directories, one of which a kill during the swap leaves behind."""
+    """Record the old and the new data directory, so that the one which a kill leaves unused is found."""
     old = data_directory_of(target)
     record = {"link": link.name, "new": os.readlink(link), "old": old and old.name}
     write_file(staging / _SWAP_RECORD, json.dumps(record).encode())
 
 
-def _take_back_unused_data(staging: Path, target: Path) -> None:
-    """A link that is still staged was never seen by anyone. One that is gone has replaced the old link."""
+def _remove_unused_data(staging: Path, target: Path) -> None:
+    """Move the data directory that a swap left unused into `staging`, to be deleted with that.
+
+    It is the new one if the new link is still in `staging`, and else the old one.
+    """
     try:
         record = json.loads((staging / _SWAP_RECORD).read_bytes())
     except FileNotFoundError:

@@ -35,7 +35,10 @@ def data_directory_of(target: Path) -> Path | None:
 
 
 def side_directories_of(target: Path) -> list[Path]:
-    """List those that the export at `target` uses. One of a like name may be that of a renamed export."""
+    """List the directories that the export at `target` uses.
+
+    A name that fits is not enough, since that directory may belong to an export that was renamed.
+    """
     if data_directory := data_directory_of(target):
         return [data_directory]
     candidates = siblings(target, f"{target.name}.chunks-") if os.path.lexists(target) else []
@@ -43,7 +46,7 @@ def side_directories_of(target: Path) -> list[Path]:
 
 
 def is_linked_to(directory: Path) -> bool:
-    """Tell whether a link beside it leads to it, as the one that `cp -r` makes of an export's link does."""
+    """Tell whether any link beside a directory leads to it. `cp -r` of an export makes a second one."""
     links = (path for path in _beside(directory) if path.is_symlink())
     return any(os.path.realpath(link) == os.path.realpath(directory) for link in links)
 

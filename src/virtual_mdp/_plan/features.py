@@ -84,7 +84,7 @@ class Feature:
             yield int(self.run_edges[number]), self.runs[number]
 
     def all_runs(self) -> Iterator["Run"]:
-        """Yield its own runs, and those of all that it is made from."""
+        """Yield its own runs and those of its operands, at any depth."""
         for run in self.runs:
             yield run
             for operand in run.operands.values():
@@ -104,7 +104,7 @@ class Computation(NamedTuple):
 
 
 class FieldIds(NamedTuple):
-    """A number for each of some fields, which follows from the stored bytes and the code behind it."""
+    """A hash for each of some fields, of the stored bytes and the code that its values come from."""
 
     ids: Array  # shaped to broadcast to (time, other leading dimensions...)
     is_known: Array  # by time step; an id is void while the checksums behind it are not known
@@ -125,7 +125,7 @@ class PartCutter(Protocol):
 
 
 class Describer(Protocol):
-    """Turns the large parts of a recipe into JSON. It chooses how much of them counts."""
+    """Turns the large parts of a run into JSON for its `recipe`. It chooses how much of each counts."""
 
     def feature(self, feature: Feature) -> object: ...
 
@@ -137,7 +137,7 @@ class Describer(Protocol):
 
 
 class FieldNamer(Protocol):
-    """Gives the ids of what a run is made from, at some rising time steps."""
+    """Gives the `FieldIds` of each sort of part that a run may have, at some rising time steps."""
 
     #: The dimensions of the ids: that of the runs (None without one), then any others.
     leading: tuple[str | None, ...]
@@ -150,7 +150,7 @@ class FieldNamer(Protocol):
 
 
 class BreakFinder(Protocol):
-    """Gives the breaks of what a run is made from. A feature without time has one."""
+    """Gives the `breaks` of each sort of part that a run may have. A feature without time has one."""
 
     def of_stored(self, run: "Stored") -> Array: ...
 
@@ -158,7 +158,7 @@ class BreakFinder(Protocol):
 
 
 class Run(Protocol):
-    """An immutable value that pickles, and is hashed by its identity."""
+    """What every kind of run offers. A run is immutable, pickles, and is hashed by its identity."""
 
     @property
     def length(self) -> int:
@@ -194,7 +194,7 @@ class Run(Protocol):
         """List, as JSON, all that decides its values other than the stored bytes. Builds store its hash."""
 
     def field_ids(self, namer: FieldNamer, steps: Array) -> FieldIds:
-        """Tell its fields apart. Two with the same recipe and id must have the same values."""
+        """Return the ids of its fields at `steps`. Equal recipes and ids must mean equal values."""
 
     # Where its chunks break
 
@@ -258,7 +258,7 @@ class Stored:
         raise KeyError(operand)
 
     def recipe(self, describer: Describer) -> list[object]:
-        """Which files of a series it reads is left out, since only the series' index can tell."""
+        """Leave out which files of a series it reads, since telling that would load the series' index."""
         source = self.source
         axes = [describer.index_map(index) if isinstance(index, IndexMap) else index for index in self.axes]
         for axis in source.series_axes:

@@ -1,4 +1,4 @@
-"""Gaps in time as spans, each a row of two ticks: the step before it, and the step after it."""
+"""Comparing the gaps in time of several Plans. A gap's *span* is the ticks of the steps on its two sides."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ from .plan import Plan
 
 
 def gap_spans(plan: Plan) -> Array:
+    """Return the span of each gap, shaped (gap, 2)."""
     ticks = _ticks(plan)
     return np.stack([ticks[plan.gaps], ticks[plan.gaps + 1]], 1)
 

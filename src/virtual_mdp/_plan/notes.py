@@ -15,7 +15,7 @@ _VERSION = 2
 
 @dataclass(frozen=True)
 class Notes:
-    """Takes the place of mdp's `creation_config`, which describes the base and not this subset."""
+    """The metadata of an export or a build. It replaces mdp's `creation_config`, which describes the base."""
 
     content: str  # the identity of what was written
     time_dim: str | None

@@ -1,4 +1,4 @@
-"""What statistics were asked for, and what data the ones at hand describe."""
+"""Names and requests of statistics, and their *origin*: a description of the data they were taken from."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -38,7 +38,7 @@ class StatisticKey(NamedTuple):
 
     @property
     def is_of_statistics(self) -> bool:
-        """With several splits, mdp also writes statistics of its statistics, such as `mean__val__std`."""
+        """Whether it is a statistic of a statistic, such as the `mean__val__std` that mdp writes."""
         return SEPARATOR in self.op
 
 
@@ -63,10 +63,13 @@ class StatisticsRequest(NamedTuple):
 
     @property
     def mdp_differs(self) -> bool:
+        """Whether mdp 0.7 differences the data more often for some op than its name says."""
         return list(self.differenced(True)) != list(self.differenced(False))
 
 
 class Period(NamedTuple):
+    """The first and the last time of a split, as in `Axis.numbers`, and the number of its steps."""
+
     first: float
     last: float
     steps: int

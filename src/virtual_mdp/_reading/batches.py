@@ -57,7 +57,7 @@ def _time_steps(reader: Reader) -> int:
 
 
 def _values_in_a_step(reader: Reader) -> int:
-    """Count those of one feature or, if it is made from more, as a coarsened one is, those of its input."""
+    """Count one feature's values in a time step, or its input's if that has more, as before `coarsen`."""
     along, counts = reader.features[0].along, [math.prod(reader.sizes.values()) // _time_steps(reader)]
     for run in stored_runs(reader.features):
         sizes = {index.dim: len(index.indices) for index in run.axes if isinstance(index, IndexMap)}
@@ -130,7 +130,7 @@ def _sharing_chunks(reader: Reader) -> list[list[int]]:
 
 
 def _is_decoded_whole(array: ChunkedArray) -> bool:
-    """A chunk that fits one read is as well decoded whole. A larger one is only if its codec demands it."""
+    """Tell whether a pass decodes whole chunks: if they fit one read, or if the codec can do no less."""
     return array.codec.granule is None or array.chunk_bytes <= BATCH_BYTES
 
 

@@ -1,4 +1,4 @@
-"""A dataset in mdp's layout, as a lazy variable for each feature over the grid's two axes."""
+"""`to_gridded`: unstacking a dataset in mdp's layout into a lazy variable per feature, over y and x."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
@@ -28,7 +28,7 @@ class _Field(NamedTuple):
 
 
 class _GriddedArray(BackendArray):
-    """One feature. `points` is shaped (y, x), with each cell's place along `grid_index`, or -1 for none."""
+    """One feature, unstacked on reading. `points` has each (y, x) cell's `grid_index`, or -1 for none."""
 
     def __init__(self, field: xr.Variable, points: Array, has_holes: bool) -> None:
         self._field, self._points = field, points
@@ -55,7 +55,7 @@ class _GriddedArray(BackendArray):
 
 
 def to_gridded(dataset: xr.Dataset, stated_axes: tuple[str, ...] | None) -> xr.Dataset:
-    """`stated_axes` are the stacked coordinates as the dataset's attributes name them, if they do."""
+    """Unstack the grid. `stated_axes` are the stacked coordinates, if the dataset's attributes name them."""
     if dataset.sizes.get(GRID, 0) == 0:
         raise ConfigError(
             f"The dataset has no points along {GRID}.", "Give one in mdp's layout, as `open_dataset` returns."
@@ -151,7 +151,7 @@ def _fields(dataset: xr.Dataset) -> Iterator[_Field]:
 
 
 def _feature_dim(array: xr.DataArray) -> str | None:
-    """Once a single feature is selected, only the array's name or attributes can tell."""
+    """Name the array's dimension of features. If selecting one has dropped it, find its coordinate."""
     among_dims = (str(dim) for dim in array.dims if str(dim).endswith(_FEATURE))
     candidates = (*among_dims, f"{array.name}{_FEATURE}", array.attrs.get("variables_mapping_dim"))
     return next((dim for dim in candidates if dim in array.coords), None)

@@ -92,7 +92,10 @@ Filler: TypeAlias = Callable[[Sequence[Fill], int, threading.Event], None]
 
 
 def filler_of(variable: xr.Variable) -> Filler:
-    """For one of our arrays, or a slice of one, it makes one read of all the fills and bypasses xarray."""
+    """Return a function that reads parts of `variable` into given arrays.
+
+    For one of our lazy arrays, or a slice of one, it bypasses xarray and makes one read of all the parts.
+    """
     array, selection = unwrap_lazily_indexed(variable) or (None, ())
     slices = [indexer for indexer in selection if isinstance(indexer, slice)]
     if isinstance(array, _LazyArray) and len(slices) == len(selection):

@@ -1,4 +1,4 @@
-"""Carrying out a read."""
+"""The Reader, through which all values are read: it schedules, fetches, decodes and computes them."""
 
 import threading
 from collections import deque
@@ -23,7 +23,7 @@ from .._plan.plan import Plan
 from .._storage.files import AbsentError
 from .fetching import check_stored_inputs, fetch
 from .requests import Job, Outputs, ReadRequest
-from .scatter import evaluate, place_of_all, scatter
+from .scatter import direct_destination, evaluate, scatter
 from .schedule import Schedule
 
 # Below this, handing a chunk to another thread takes longer than decoding it.
@@ -71,9 +71,10 @@ class Reader:
         threads: int | None = None,
         checksums_read: list[ChunkChecksums] | None = None,
     ) -> Array:
-        """Return values with the features last. `by_feature` keeps that shape, with each field contiguous.
+        """Return the `selection` of the features in `columns`, with those along the last axis.
 
-        A build passes `checksums_read`, to which the checksums of all the bytes that were used are added.
+        With `by_feature` the shape is the same, but each field is contiguous in memory. A build passes
+        `sightings`, to which the checksums of all the bytes that were used are added.
         """
         request = self.request(selection, columns)
         shape = (*map(len, request.selection.values()), len(request.features))
@@ -122,6 +123,7 @@ class Reader:
             )
 
     def _run(self, jobs: list[Job], outputs: Outputs, threads: int, fetch_job: _FetchJob) -> None:
+        """Carry out the jobs on some threads, and check that their datasets' metadata has not changed."""
         metadata_checks = list(dict.fromkeys(check for job in jobs for check in job.array.metadata_checks))
         remote = [check for check in metadata_checks if check.file.remote]
         remote_results = [network_pool().submit(check.run) for check in remote]
@@ -141,11 +143,12 @@ class Reader:
                 future.result()
 
     def _finish(self, outputs: Outputs, job: Job, get_bytes: _GetBytes) -> None:
+        """Decode a job's chunk into the outputs. An absent chunk that is no damage gives its fill value."""
         array = job.array
         try:
             fetched = get_bytes()
             if fetched is not None:
-                fetched.destination = place_of_all(job, fetched, outputs)
+                fetched.destination = direct_destination(job, fetched, outputs)
             decoded = None if fetched is None else array.codec.decode(fetched)
         except DataError as error:
             raise self._explain(job, error) from None
@@ -194,7 +197,10 @@ def _column_by_column(request: ReadRequest) -> Array:
 
 
 def _is_worth_halving(requests: Sequence[ReadRequest], operands: Sequence[ReadRequest]) -> bool:
-    """A small result may be made from more than fits in memory, as many years of a coarse grid are."""
+    """Tell whether to split a read in time, because its operands would take too much memory.
+
+    Even a small result may need that, such as many years of a coarsened grid.
+    """
     if sum(operand.nbytes for operand in operands) <= _MOST_OPERAND_BYTES:
         return False
     # The halves of a few steps of a long window would each need nearly all of its inputs.
@@ -203,7 +209,10 @@ def _is_worth_halving(requests: Sequence[ReadRequest], operands: Sequence[ReadRe
 
 
 def _prefetched(jobs: list[Job], fetch_job: _FetchJob) -> Iterator[tuple[Job, _GetBytes]]:
-    """Keep many requests to a server under way, whatever the number of threads that decode."""
+    """Yield each job with a function that gives its bytes, while later ones are being fetched.
+
+    So many requests to a server are under way, however few threads decode.
+    """
     ahead: deque[tuple[Job, _GetBytes]] = deque()
     for job in jobs:
         ahead.append((job, network_pool().submit(fetch_job, job).result))

@@ -14,7 +14,7 @@ from .tiles import Tile
 
 
 class Destination(NamedTuple):
-    """One feature's share of a request."""
+    """The place in a request's output for one feature, at some time steps."""
 
     request: "ReadRequest"
     column: int
@@ -55,7 +55,7 @@ Outputs = Mapping[ReadRequest, Array]
 
 
 class Write(NamedTuple):
-    """Some features' share of one tile, at one position of the leading dimensions."""
+    """One copy from a chunk to an output: a tile of some features, at one leading position."""
 
     request: ReadRequest
     lead: tuple[int, ...]  # that position, in the request's output

@@ -16,8 +16,11 @@ _BLOCK_BYTES = 1 << 18
 _MANY_COLUMNS = 8
 
 
-def place_of_all(job: Job, fetched: Fetched, outputs: Outputs) -> Array | None:
-    """Return the bytes of the output that equal all of the decoded ones, if there are such."""
+def direct_destination(job: Job, fetched: Fetched, outputs: Outputs) -> Array | None:
+    """Return the stretch of the output that a chunk can be decoded straight into, if there is one.
+
+    That spares a copy. The job must want all the decoded bytes, unchanged and in their stored order.
+    """
     write, array = job.writes[0], job.array
     tile, field_bytes = write.tile, write.tile.length * array.dtype.itemsize
     if len(job.writes) > 1 or array.packing or len(write.columns) * field_bytes != fetched.size:
@@ -45,7 +48,7 @@ def place_of_all(job: Job, fetched: Fetched, outputs: Outputs) -> Array | None:
 
 
 def scatter(write: Write, out: Array, array: ChunkedArray, decoded: Array, offsets: Sequence[int]) -> None:
-    """Carry out a write. `out` is `(point, column)`, at the write's lead.
+    """Copy a write's values from a decoded chunk into `out`, which is `(point, column)`.
 
     `offsets` has, for each of the write's columns, the byte of `decoded` at which its tile starts.
     """

@@ -32,7 +32,7 @@ from .tiles import Tile, tiles
 
 
 class _Share(NamedTuple):
-    """The part of a request that a run holds."""
+    """The part of a request that falls within one run."""
 
     steps: Indices | None  # positions in the output; None for a feature without time
     selection: Selection  # with time counted from the start of the run
@@ -118,7 +118,7 @@ class Schedule:
         self._add(request, depth)
 
     def _add_stored(self, request: ReadRequest, runs: dict[int, Stored], share: _Share) -> None:
-        """`runs` are by column, and differ only in the indices that pick their features."""
+        """Add the jobs of stored runs, by column, which differ only in the indices that pick a feature."""
         self.stored += runs.values()
         if stored_inputs := [run.made_from for run in runs.values() if run.made_from]:
             self.stored_inputs.append(ReadRequest(stored_inputs, share.selection))
@@ -193,7 +193,7 @@ def _leads(segment: Segment, dim: str, positions: Indices, places: Indices) -> l
 
 
 def _placed(tile: Tile, places: Indices) -> Tile:
-    """Only a field that spans time, in a category without a grid, can cover just a part of the output."""
+    """Point a tile at `places` in the output. That matters only without a grid, where a field spans time."""
     if isinstance(places, range) and (places.start, places.step) == (0, 1):
         return tile
     return replace(tile, target=as_array(places)[tile.target])

@@ -31,14 +31,14 @@ class Tile:
 
 @dataclass(frozen=True)
 class _Chunking:
-    """An array that equals any other that is chunked alike, so that a series of files shares its tiles."""
+    """A key for the cache of tiles. Arrays that are chunked alike, as in a series of files, are equal."""
 
     array: ChunkedArray = field(compare=False)
     likeness: tuple[object, ...]
 
 
 def tiles(array: ChunkedArray, maps: AxisMaps, points: Indices) -> list[Tile]:
-    """`maps` are those of the axes that the field spans, and `points` the positions that are wanted."""
+    """Split the wanted `points` of a field by chunk. `maps` are those of the axes that the field spans."""
     if not isinstance(points, range):
         return _find_tiles(array, maps, points)
     likeness = tuple(

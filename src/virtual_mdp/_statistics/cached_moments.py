@@ -85,10 +85,10 @@ def summarise(
 def _recognise_copies(
     reader: Reader, by_column: Mapping[int, Fields], identifier: FieldIdentifier, ledger: WorkingLedger
 ) -> bool:
-    """Chunks under new stamps may be a copy of measured data, whose checksums lead to its moments.
+    """Take the checksums of data that is a copy of measured data, so that its moments are found.
 
-    For new data that would read all of it twice, so a few time steps are tried first. Returns whether
-    any checksum was taken.
+    For new data that would read everything twice, so a few time steps are tried first. Returns whether any
+    checksum was taken.
     """
     samples = {}
     for column, fields in by_column.items():

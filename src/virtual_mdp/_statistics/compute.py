@@ -56,7 +56,7 @@ def compute(
 
 
 def _follows_from_moments(statistic: WantedStatistic, category: Category, along: str | None) -> bool:
-    """Moments are kept by field, so they give only what reduces whole fields and keeps features apart."""
+    """Tell whether moments give a statistic: it must reduce whole fields, and keep features apart."""
     field_dim = category.dims[-1]
     return (
         statistic.reduction in moments.REDUCTIONS
@@ -118,6 +118,7 @@ def with_statistics(
 def _overlaid(
     category: Category, key: StatisticKey, part: xr.Variable, positions: Sequence[int]
 ) -> xr.Variable:
+    """Return a copy of a category's statistic, with `part` for the features at `positions`."""
     whole = category.statistics[key].copy(deep=True)
     whole[{category.feature_dim: list(positions)}] = part
     return whole

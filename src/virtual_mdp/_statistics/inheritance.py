@@ -1,4 +1,4 @@
-"""Settling inherited statistics that do not fit: they are withheld until a build has them, or else kept.
+"""Dealing with inherited statistics that do not fit a view: withholding them until a build, or keeping them.
 
 Either way their origins then count as fitting, so a view of the result judges only what it changes itself.
 """
@@ -25,7 +25,7 @@ class Withholding(NamedTuple):
 
 
 def withhold_misfits(plan: Plan, like_mdp: bool, requested_splits: Collection[str] = ()) -> Withholding:
-    """Make absent the statistics that do not fit, and all those of the splits that a config requests anew.
+    """Withhold the statistics that do not fit, and all those of the splits that a config requests anew.
 
     `like_mdp` is the convention in which they are going to be computed.
     """
@@ -83,7 +83,7 @@ def _computable(plan: Plan, category: Category, like_mdp: bool) -> list[Statisti
 
 
 def _reasons(plan: Plan, category: Category, origin: Origin | None) -> dict[StatisticKey, str]:
-    """Say for each statistic that this Plan has to compute itself why that is."""
+    """Return the statistics of this origin that cannot be inherited, each with the reason."""
     if origin is None:
         return {}
     beyond_the_base = {

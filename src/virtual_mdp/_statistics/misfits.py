@@ -20,7 +20,10 @@ class Misfit(NamedTuple):
 
 
 def misfits(plan: Plan, category: Category, origin: Origin) -> list[Misfit]:
-    """Those that a base has yet to compute are judged too, so the result is the same once it has."""
+    """List the reasons why statistics of this origin would be wrong here, each with those it concerns.
+
+    Statistics that a base has yet to compute are judged too, so the result is the same once it has.
+    """
     if plan.time_dim not in category.dims:
         return []
     keys = {key for key in category.statistics if key in origin.keys or key in origin.absent}
@@ -74,7 +77,7 @@ def _changed_time_step(plan: Plan, origin: Origin) -> str | None:
 
 
 def _is_differenced(plan: Plan, origin: Origin, key: StatisticKey) -> bool:
-    """In mdp's convention, even a `mean` is of differences if a `diff_` op comes before it."""
+    """Tell whether a statistic is of differences in time. In mdp, even a `mean` after a `diff_` op is."""
     request = plan.requests.get(key.split)
     ops = request.differenced(origin.like_mdp) if request else ()
     return key.is_of_differences or any(op == key.op and order for op, _, order in ops)
@@ -87,14 +90,17 @@ def _steps_at_origin(plan: Plan, origin: Origin, split: str) -> range:
 
 
 def _redefined_splits(plan: Plan, origin: Origin) -> Iterator[str]:
-    """A split that a selection in time has only cut short is not redefined."""
+    """Yield the held-out splits that now have other time steps. Being cut short does not count."""
     for split in plan.splits:
         if split != TRAIN and plan.split_steps(split) != _steps_at_origin(plan, origin, split):
             yield split
 
 
 def _overlaps(plan: Plan, origin: Origin, split: str, held_out: str) -> bool:
-    """mdp's own splits often touch or overlap, so steps that both had, and still have, do not count."""
+    """Tell whether the statistics of `split` were taken from steps that are now in `held_out`.
+
+    mdp's own splits often touch or overlap, so steps that both had, and still have, do not count.
+    """
     shared = _common(_steps_at_origin(plan, origin, split), plan.split_steps(held_out))
     still_in_split = plan.split_steps(split) if split in plan.splits else range(0)
     excused = _common(_steps_at_origin(plan, origin, held_out), still_in_split)

@@ -1,4 +1,7 @@
-"""Count, mean, M2, min and max per field, in float64, and how they merge. NaN is skipped."""
+"""The moments of a field, and merging those of many fields into a statistic. NaN is skipped.
+
+They are five float64 numbers: count, mean, M2 (the sum of squared deviations), min and max.
+"""
 
 import math
 from collections import deque
@@ -39,7 +42,7 @@ class Stream:
         self._squares = np.empty((orders, *leading, row_count), self._dtype)
 
     def add(self, values: Array, out: Array) -> None:
-        """`out` is shaped (order, feature, other leading dimensions..., 5)."""
+        """Take the next step's fields, and put their moments in `out`: (order, feature, others..., 5)."""
         self._values.append(values.astype(self._dtype, copy=False))
         earlier_totals = self._totals.copy()
         for group, earlier in zip(self._groups, self._earlier, strict=True):

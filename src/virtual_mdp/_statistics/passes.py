@@ -54,7 +54,7 @@ def fill_cache(
     highest_order: int,
     ledger: WorkingLedger,
 ) -> None:
-    """`missing` says, by column, which time steps lack moments."""
+    """Read fields and cache their moments. `missing` marks, by column, the time steps that lack them."""
     features, runner = tuple(reader.features[column] for column in missing), ledger.runner
     reader = replace(reader, features=features)
     check_pointwise(reader)
@@ -88,7 +88,7 @@ def fill_cache(
 
 
 def _keep(found: Array, fields: Fields, history: Array, cache: Cache) -> None:
-    """Cache one feature's moments. A difference counts only if enough steps of `history` led up to it."""
+    """Cache one feature's moments, but for differences that reach further back than a step's `history`."""
     assert fields.is_known.all()
     for order, (series, rows) in itertools.product(range(len(found)), fields.series):
         if len(kept := rows.start + np.flatnonzero(history[rows] >= order)):
@@ -98,6 +98,7 @@ def _keep(found: Array, fields: Fields, history: Array, cache: Cache) -> None:
 def _tasks(
     reader: Reader, batching: Batching, steps: Array, unbroken: Array, order: int, share: int
 ) -> Iterator[_MomentsTask]:
+    """Cut the `steps` of one batching into tasks, at least `share` of them if there are enough batches."""
     batches = list(batching.batches(steps))
     batch_bytes = batching.step_bytes * len(steps) // len(batches)
     size = min(_MOST_BATCHES_PER_TASK, max(_FEWEST_BATCHES_PER_TASK, _TASK_BYTES // batch_bytes))
@@ -118,7 +119,10 @@ def _tasks(
 
 
 def _moments_of(task: _MomentsTask) -> tuple[Array, list[ChunkChecksums]]:
-    """The moments are shaped (order, time, feature, other leading dimensions..., 5), and ignore gaps."""
+    """Read a task's fields, and return their moments and the checksums of what was read.
+
+    The moments are shaped (order, time, feature, other leading dimensions..., 5), and ignore gaps.
+    """
     reader, along = task.reader, task.reader.features[0].along
     shape = tuple(size for dim, size in reader.sizes.items() if dim != along)
     count = len(task.columns)

@@ -1,4 +1,4 @@
-"""How statistics that were taken from other data differ from this data's own."""
+"""The caveats of inherited statistics, and which difference in time their `diff_std` is of."""
 
 from collections.abc import Iterable, Iterator
 
@@ -34,6 +34,7 @@ def difference_text(orders: Iterable[int]) -> str:
 
 
 def caveats(plan: Plan) -> list[Caveat]:
+    """List the ways in which the Plan's data differs from the data that its statistics were taken from."""
     found = [
         caveat
         for category in plan.categories.values()

@@ -25,6 +25,7 @@ class WantedStatistic:
 
 
 def check_requests(plan: Plan) -> None:
+    """Raise ConfigError if a split asks for an unknown op or dimension."""
     reductions = (*moments.REDUCTIONS, *_PLAIN_REDUCTIONS)
     ops = [*reductions, *(f"diff_{name}" for name in reductions)]
     dims = [*plan.dims, *(category.feature_dim for category in plan.categories.values())]
@@ -49,7 +50,7 @@ def wanted_of(
 
 
 def over_all_times(values: Array, steps: Array, length: int) -> Array:
-    """A statistic that keeps the time dimension is NaN outside its split, as in mdp."""
+    """Pad a statistic that keeps the time dimension with NaN outside its split, as mdp does."""
     whole = np.full((length, *values.shape[1:]), np.nan)
     whole[steps] = values
     return whole

@@ -1,1 +1,1 @@
-"""Writing zarr: a Plan's small variables, and copies of its data."""
+"""Writing files: zarr datasets of a Plan's small variables and its data, and pictures."""

@@ -1,4 +1,4 @@
-"""What all pictures share: names stay text, and the suffix of the file chooses the format."""
+"""Making a matplotlib figure and writing it, in the format that the file's suffix names."""
 
 import contextlib
 import io

@@ -7,20 +7,20 @@ from .._core.errors import require
 
 require("neural_lam", "neural-lam", "virtual_mdp.neural_lam")
 
-from . import _fit  # noqa: E402
+from . import _compatibility  # noqa: E402
 
 __all__ = ["FastDataLoader", "FastWeatherDataset", "VirtualMDPDatastore", "for_checkpoint"]
 
 try:
-    _fit.require_fit()
+    _compatibility.require_fit()
 except _VirtualMDPError:
     # The rest of neural-lam is left as it is, and only a use of ours is an error.
     with _contextlib.suppress(_VirtualMDPError):
-        _fit.member("datastore", "DATASTORES")[_fit.RefusedDatastore.SHORT_NAME] = _fit.RefusedDatastore
+        _compatibility.register(_compatibility.RefusedDatastore)
 
     def __getattr__(name: str) -> object:
         if name in __all__:
-            _fit.require_fit()
+            _compatibility.require_fit()
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 else:
     from ._batches.loader import FastDataLoader

@@ -1,4 +1,4 @@
-"""Telling whether a graph was made for a datastore's grid, and having any such graph work."""
+"""Checking that a graph was made for a datastore's grid, and letting a mesh reach beyond that grid."""
 
 import json
 from collections.abc import Callable
@@ -57,9 +57,10 @@ def mismatch(datastore: BaseDatastore, directory: Path) -> str | None:
 def count_every_receiver(
     stock: Callable[..., Any], layer: Any, send_rep: Any, rec_rep: Any, *arguments: Any, **keywords: Any
 ) -> Any:
-    """A layer takes the last node with an edge for the last node, but a mesh may reach beyond the grid.
+    """Wrap a layer's `forward`, to correct its count of receivers if the last ones have no edge.
 
-    It numbers the senders after the receivers, so those move up by the nodes that it missed.
+    That happens where a mesh reaches beyond the grid. Senders are numbered after the receivers, so they move
+    up by the nodes that were missed.
     """
     if (missed := rec_rep.shape[-2] - int(layer.num_rec)) > 0:
         with torch.inference_mode(False):

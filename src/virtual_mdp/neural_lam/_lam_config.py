@@ -61,7 +61,10 @@ def load_config_and_datastore(config_path: str, stock_loader: Callable[[str], Lo
 
 
 def _in_the_installed_form(entries: Sequence[LamEntry]) -> dict[str, Any]:
-    """Our kind opens an entry with subsetting by its address, so neural-lam need not know that key."""
+    """Return the config's sections on datastores, under the keys that the installed neural-lam has.
+
+    An entry with inline `subsetting` is given by its address, so neural-lam never sees that key.
+    """
     sections = {
         entry.name: {"kind": entry.kind, "config_path": str(entry.opened_by), **plain(entry.stock_keys)}
         for entry in entries

@@ -148,7 +148,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
 
     @functools.cached_property
     def step_length(self) -> datetime.timedelta:
-        """This is the most common step, which may not be the first one if there are gaps."""
+        """The most common time step, which may not be the first one if there are gaps."""
         dim = _LEAD_DIM if self.is_forecast else str(self._time_dim)
         is_axis_of_plan = dim == self._time_dim and self._ds.sizes[dim] == self._plan.size(dim)
         step = (
@@ -251,7 +251,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         return mask.set_index(grid_index=self.spatial_coordinates) if self._nodes.has_axes else mask
 
     def get_lat_lon(self, category: str) -> Array:
-        """Despite its name, it gives each point's longitude first."""
+        """Return each point's longitude and latitude, in that order despite the name."""
         places = self._nodes.places(lambda: self.coords_projection)
         return np.stack([places.longitudes, places.latitudes], 1)
 
@@ -268,7 +268,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         return xy if stacked else xy.reshape(*self._grid.shape, 2)
 
     def __getstate__(self) -> dict[str, Any]:
-        """All that is as large as the grid follows from the Plan, whose axes and index maps compress well."""
+        """Leave out all that is as large as the grid, since it follows from the compressed Plan."""
         left_out = ["_plan", "_grid", "_nodes", "_dataset_of_the_plan", "boundary_mask"]
         if self._ds is self._dataset_of_the_plan:
             left_out.append("_ds")

@@ -19,7 +19,7 @@ from ._checks.setup_checks import run_checks
 from ._checks.speed import measure_speed
 from ._checks.training_options import OUR_FLAGS, TrainingOptions, parse_training_options
 from ._checks.verdicts import Finding, error_finding
-from ._fit import member
+from ._compatibility import member
 from ._lam_config import LamConfig, Loaded, datastores_in, read_lam_config
 from ._lam_datastore import VirtualMDPDatastore, statistics_unneeded
 from ._training import checkpoint_scaling, checkpoints, patches, trainer

@@ -52,30 +52,30 @@ def draw_audit(output: Path, title: str, plan: Plan, reports: Sequence[FeatureRe
 
 def _draw_over_time(axes: "Axes", plan: Plan, report: FeatureReport) -> None:
     axis = plan.axis(str(report.feature.along))
-    moments = axis.numbers.astype(float) if axis.is_ordered else np.arange(len(axis.values), dtype=float)
+    positions = axis.numbers.astype(float) if axis.is_ordered else np.arange(len(axis.values), dtype=float)
     half_step = (plan.time_step or 1) / 2
     # A sentinel would flatten all the rest, so the sound fields set the scale.
     is_shown = ~report.is_bad if not report.is_bad.all() else np.isfinite(report.means)
-    for steps in np.split(np.arange(len(moments)), plan.gaps + 1):
-        _draw_range(axes, moments, report, steps[is_shown[steps]], math.ceil(len(moments) / _MOST_STEPS))
+    for steps in np.split(np.arange(len(positions)), plan.gaps + 1):
+        _draw_range(axes, positions, report, steps[is_shown[steps]], math.ceil(len(positions) / _MOST_STEPS))
     for before in plan.gaps.tolist():
         axes.axvspan(
-            moments[before] + half_step, moments[before + 1] - half_step, color=_GAP_COLOUR, label="gap"
+            positions[before] + half_step, positions[before + 1] - half_step, color=_GAP_COLOUR, label="gap"
         )
     for kind in KINDS:
         found = [finding.steps for finding in report.findings if finding.kind == kind]
         if found:
-            starts, ends = (moments[[steps[end] for steps in found]] for end in (0, -1))
+            starts, ends = (positions[[steps[end] for steps in found]] for end in (0, -1))
             bars = list(zip(starts - half_step, ends - starts + 2 * half_step, strict=True))
             style: dict[str, Any] = {"color": _KIND_COLOURS[kind], "transform": axes.get_xaxis_transform()}
             axes.broken_barh(bars, (0, 1), alpha=0.3, **style)
             axes.plot((starts + ends) / 2, [0.9] * len(found), _MARKERS[kind], label=kind, **style)
-    marks = np.unique(np.linspace(0, len(moments) - 1, 3).astype(int))
-    axes.set_xticks(moments[marks], [axis.text(mark) for mark in marks.tolist()])
-    axes.set_xlim(moments[0] - half_step, moments[-1] + half_step)
+    marks = np.unique(np.linspace(0, len(positions) - 1, 3).astype(int))
+    axes.set_xticks(positions[marks], [axis.text(mark) for mark in marks.tolist()])
+    axes.set_xlim(positions[0] - half_step, positions[-1] + half_step)
 
 
-def _draw_range(axes: "Axes", moments: Array, report: FeatureReport, steps: Array, group: int) -> None:
+def _draw_range(axes: "Axes", positions: Array, report: FeatureReport, steps: Array, group: int) -> None:
     if not len(steps):
         return
     starts = np.arange(0, len(steps), group)
@@ -84,7 +84,7 @@ def _draw_range(axes: "Axes", moments: Array, report: FeatureReport, steps: Arra
         np.fmax.reduceat(report.highest[steps], starts),
     )
     means = np.add.reduceat(report.means[steps], starts) / np.diff(starts, append=len(steps))
-    places = moments[steps[starts]]
+    places = positions[steps[starts]]
     axes.fill_between(places, lowest, highest, color=COLOURS[0], alpha=0.25, linewidth=0.5)
     axes.plot(places, means, "." if len(places) == 1 else "-", color=COLOURS[0], linewidth=0.8)
 

@@ -80,6 +80,7 @@ def amplification(datastore: Datastore) -> list[dict[str, Any]]:
 
 
 def _groups(datastore: Datastore, category: Category) -> dict[str | None, list[int]]:
+    """Group a category's columns by their mdp input. Unless the datastore is direct, all are under None."""
     groups: dict[str | None, list[int]] = {}
     inputs = (
         datastore.plan.coords.get(f"{category.feature_dim}_source_dataset")

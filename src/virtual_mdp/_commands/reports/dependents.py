@@ -44,7 +44,7 @@ def dependents(given: str, directories: Sequence[Path]) -> str:
 
 
 class _Search:
-    """Follows what each file names, also to files outside the directories."""
+    """Finds out which files need a base, by following the paths in each, wherever those lead."""
 
     def __init__(self, base: str) -> None:
         self.unchecked: list[str] = []
@@ -55,7 +55,7 @@ class _Search:
         self._is_base = self._test_of_url(base) if path is None else self._test_of_path(Path(path))
 
     def _test_of_path(self, base: Path) -> Callable[[str], bool]:
-        """To name a config is to name its data too."""
+        """Return a test of whether a location touches `base` or, if that is a config, its build or copy."""
         needs = self._needs_of(base) if base.is_file() else None
         touches = touching([base, *(needs.parts if needs else [])])
         return lambda location: bool((path := local_path(location)) and touches(path))
@@ -98,7 +98,7 @@ class _Search:
     def builds_of(
         self, found: dict[Path, tuple[str, str]], directories: Sequence[Path]
     ) -> dict[Path, tuple[str, str]]:
-        """A direct build that `build_path` has put elsewhere does not say whose it is."""
+        """Add the builds of the configs in `found`. One that `build_path` put elsewhere names no config."""
         needs_by_path = {path: needs for path in found if (needs := self._needs[path])}
         return {
             part: ("build", f"through {path}")
@@ -120,7 +120,7 @@ class _Search:
 
 
 def _may_be_ours(path: Path) -> bool:
-    """Other programs' YAML files may be lists, or hold tags, and are none of our concern."""
+    """Tell whether a file that failed to parse may be a config, and not another program's YAML."""
     try:
         with path.open("rb") as file:
             start = file.read(2**20).replace(b"\0", b"")

@@ -155,7 +155,7 @@ def _statistics_info(plan: Plan) -> _StatisticsInfo:
 
 
 def _statistic_values(category: Category) -> dict[str, dict[str, float | None]]:
-    """Give those that are a single number for each feature."""
+    """Return by feature and name the statistics that are a single number."""
     values: dict[str, dict[str, float | None]] = {name: {} for name in category.names}
     for key, variable in category.statistics.items():
         if variable.dims == (category.feature_dim,) and not key.is_of_statistics:
@@ -190,7 +190,7 @@ def info_text(info: DatastoreInfo) -> str:
 
 
 def _rows_by_feature(info: DatastoreInfo) -> list[list[str]]:
-    """Show the statistics that neural-lam uses."""
+    """Make the table with a row per feature: its units, the statistics that neural-lam uses, its kind."""
     values = info["statistics"]["values"]
     keys = [
         key

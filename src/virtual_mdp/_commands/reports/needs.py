@@ -1,4 +1,4 @@
-"""What a config, a build or an export needs, as it says itself. No base is opened, so any may be gone."""
+"""Reading which paths a config, a build or an export depends on. No base is opened, so any may be gone."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -34,7 +34,10 @@ class Needs(NamedTuple):
 
 
 def needs_of(path: Path) -> Needs | None:
-    """Return None for anything that is not a config, a build or a dataset. Raises VirtualMDPError."""
+    """Return what `path` depends on, or None unless it is a config, a build or a dataset.
+
+    Raises VirtualMDPError if it cannot be read.
+    """
     if (path / POINTER).is_file():
         return _of_build(path)
     if format_at(path):
@@ -82,7 +85,7 @@ def _sources(config: MdpConfig) -> Iterator[str]:
 
 
 def _of_build(root: Path) -> Needs:
-    """A build needs its config. A derived one also names its bases, for when that config is gone."""
+    """Return the config that a build needs or, if that is gone, the bases that a derived build names."""
     build = current_build(root, root)
     lineage = build.manifest.get("lineage", []) if build else []
     configs = [root.with_suffix(suffix) for suffix in (".yaml", ".yml")]
@@ -95,7 +98,7 @@ def _of_build(root: Path) -> Needs:
 
 
 def _of_dataset(path: Path) -> Needs:
-    """A copy needs nothing, and nor do hard links."""
+    """Return the files that an export refers to. A copy has none, and nor do hard links."""
     notes = Notes.read(root_attributes(path), str(path))
     if notes:
         return Needs("export", [entry["subject"] for entry in notes.refers_to], [])

@@ -65,7 +65,10 @@ class _Plane(NamedTuple):
 
 
 def _plane(plan: Plan, along: tuple[str, str] | None = None, centre: float | None = None) -> _Plane:
-    """By default it is along the grid's axes. Longitudes are taken around `centre`, or the grid's own."""
+    """Place the points by the coordinates `along`, or else by the grid's axes.
+
+    Longitudes are wrapped around `centre`, or else around the grid's own.
+    """
     names = along or _usual_names(plan)
     x, y = (plan.coords[name].values for name in names)
     if plan.grid.is_longitude(names[0]):
@@ -136,7 +139,7 @@ def _draw_field(axes: "Axes", plan: Plan, wanted: str | None, time: str | None) 
 
 
 def _draw_domain(axes: "Axes", plan: Plan, base: Plan, keys: set[str]) -> None:
-    """`keys` are those of the configs that lead from the base to the Plan."""
+    """Draw the Plan's points on top of the base's. `keys` are those of the configs between the two."""
     from matplotlib.colors import ListedColormap
 
     # After `regrid` or `cutout`, only their latitudes and longitudes relate the two grids.

@@ -67,7 +67,10 @@ def verify(given: str, deep: bool) -> Verdict:
 
 
 def _outdated_statistics(datastore: Datastore, deep: bool, built_at: int | None) -> list[str]:
-    """Look behind the builds that its statistics come from, whose data it may read in part or not at all."""
+    """Return lines that say so, if data changed under a build that its statistics come from.
+
+    The datastore itself may read only a part of that data, or none.
+    """
     for source in dict.fromkeys(datastore.statistics_sources()):
         if source.build is None:
             continue

@@ -64,9 +64,9 @@ def ablate(
     baseline_text = dump_yaml(
         _training_on(relocated, interior, path_for_config(str(interior.opened_by), directory))
     )
-    baseline = _place_of_shared(directory / "baseline.yaml", baseline_text, overwrite, config)
+    baseline = _shared_file_path(directory / "baseline.yaml", baseline_text, overwrite, config)
     run_text = script_text([baseline.stem, *by_stem])
-    script = _place_of_shared(directory / "run.sh", run_text, overwrite, config)
+    script = _shared_file_path(directory / "run.sh", run_text, overwrite, config)
     shared = {
         path: text for path, text in ((baseline, baseline_text), (script, run_text)) if not _holds(path, text)
     }
@@ -87,8 +87,11 @@ def ablate(
     )
 
 
-def _place_of_shared(wanted: Path, text: str, overwrite: bool, config: Path) -> Path:
-    """A later call may add to a study. Its script, and its baseline if that is another, get a number."""
+def _shared_file_path(wanted: Path, text: str, overwrite: bool, config: Path) -> Path:
+    """Return where to write the study's script or baseline: at `wanted`, or else with a number.
+
+    A later call may add to a study, and must not replace a file that has other content.
+    """
     numbered = (wanted.with_stem(f"{wanted.stem}_{number}") for number in itertools.count(2))
     return next(
         path
@@ -143,7 +146,7 @@ def _with_entries_from(document: YamlMapping, found: Sequence[LamEntry], directo
 def _training_on(
     document: YamlMapping, interior: LamEntry, view_path: str, dropped: Sequence[str] = ()
 ) -> YamlMapping:
-    """Return a copy that trains on the view. neural-lam would refuse settings for a dropped feature."""
+    """Return a copy that trains on the view, without the settings for features that it has dropped."""
     copy: dict[str, YamlValue] = plain(document)
     copy.get(MAPPING, copy)[interior.name] = {"kind": KIND, "config_path": view_path}
     for keys in _SETTINGS_BY_FEATURE:

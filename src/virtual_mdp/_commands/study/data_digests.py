@@ -38,7 +38,7 @@ def contents_of(config: Path) -> Contents:
 
 
 def graph_digest(directory: Path) -> str:
-    """Digest the numbers of edges. Unlike the bytes, they stay if the same options make it again."""
+    """Digest a graph's numbers of edges. Unlike its bytes, they stay if the same options make it again."""
     sizes = {}
     for path in directory.glob("*_edge_index.pt"):
         try:

@@ -22,7 +22,7 @@ BASELINE = "baseline"
 
 
 class Row(NamedTuple):
-    """A feature is the same in two runs only if its units are."""
+    """One feature at one lead time. Two runs share a row only if their units are the same too."""
 
     feature: str
     units: str
@@ -49,7 +49,7 @@ class Results(NamedTuple):
 
     @property
     def rows(self) -> list[Row]:
-        """Features are in the order in which they first come, each with its lead times rising."""
+        """The rows of all runs: features in the order in which they first come, with lead times rising."""
         rows = list(dict.fromkeys(row for run in self.runs for row in run.errors))
         order = {feature: place for place, feature in enumerate(dict.fromkeys(row[:2] for row in rows))}
         return sorted(rows, key=lambda row: (order[row[:2]], row.lead_seconds))
@@ -63,7 +63,10 @@ class Results(NamedTuple):
 
 
 def read_results(given: Sequence[Path], metric: str, baseline: Path | None) -> Results:
-    """The baseline is the one asked for by name or path, or else the run `baseline`, or else the first."""
+    """Read the runs at the `given` paths, and put the baseline first.
+
+    That is the one asked for by name or path, or else the run named `baseline`, or else the first.
+    """
     named = [directory for path in given for directory in _runs_at(path)]
     if baseline:
         by_name = [directory for directory in named if directory.name == str(baseline)]
@@ -83,7 +86,7 @@ def read_results(given: Sequence[Path], metric: str, baseline: Path | None) -> R
 
 
 def _refuse_mixed_study(directories: Sequence[Path]) -> None:
-    """The runs of one study may differ only as their configs do. Each notes its baseline's data."""
+    """Raise if two runs of one study were trained on other data, with other arguments or graphs."""
     records = {run: record for run in directories if (record := run_record.read_record(run))}
     for (run, record), (other, theirs) in itertools.combinations(records.items(), 2):
         if run.parent.resolve() != other.parent.resolve() or record["baseline"] != theirs["baseline"]:
@@ -118,7 +121,7 @@ def _with_one_spelling(runs: Sequence[Run]) -> list[Run]:
 
 
 def _runs_at(path: Path) -> list[Path]:
-    """A path is a run, a CSV file of one, a directory of runs, or a study with such a directory."""
+    """List the evaluated runs at a path: a run, its CSV file, a directory of runs, or a study."""
     is_csv = path.is_file() and path.match("test_*.csv")
     if run_record.is_unfinished(run := path.parent if is_csv else path):
         raise ConfigError(f"{run} is not finished.", "Run its study's script again, which resumes it.")
@@ -182,6 +185,7 @@ def _read(directory: Path, name: str, metric: str) -> Run:
 
 
 def _unlike(record: Evaluation, baseline: Evaluation) -> Iterator[str]:
+    """Yield in words how a run's evaluation differs from the baseline's: in its times, or its points."""
     if record["period"] != baseline["period"]:
         periods = ("{} to {}, {} steps".format(*each["period"]) for each in (record, baseline))
         yield "other times ({}, against the baseline's {})".format(*periods)

@@ -62,7 +62,7 @@ def _csv_text(found: Results) -> str:
 
 
 def _as_text(name: str) -> str:
-    """A spreadsheet would take `=a` for a formula, `1e5` for a number and `1-2` for a date."""
+    """Quote a name that a spreadsheet would take for a formula (`=a`), a number (`1e5`) or a date (`1-2`)."""
     could_be_a_value = name[:1] in tuple("=+-@") or name[:1].isspace() or _is_number_or_date(name)
     return f"'{name}" if could_be_a_value else name
 

@@ -16,13 +16,16 @@ _START_ANEW = "Move that directory away to train it anew."
 
 
 def last_checkpoint(run: Path) -> Path | None:
-    """Within the first epoch there is only what Lightning saves when SLURM asks it to requeue."""
+    """Return the checkpoint to resume from. In the first epoch, only a requeue by SLURM leaves one."""
     last = run / "checkpoints/last.ckpt"
     return last if last.exists() else _highest_numbered(run, "hpc_ckpt_")
 
 
 def best_checkpoint(run: Path) -> Path | None:
-    """With fewer epochs than --val_interval, none is best. Lightning numbers one whose name is taken."""
+    """Return the checkpoint with the lowest validation loss, or the last if nothing was validated.
+
+    Lightning numbers a checkpoint whose name is taken, so the highest number is the latest.
+    """
     return _highest_numbered(run / "checkpoints", "min_val_loss") or last_checkpoint(run)
 
 

@@ -14,7 +14,7 @@ _VERSION = 1
 
 
 class RunRecord(TypedDict):
-    """This is a stored format, so its keys must stay as they are."""
+    """What a run is trained on. It is stored, so its keys must stay as they are."""
 
     arguments: list[str]  # for train_model
     settings: str  # a digest of its neural-lam config

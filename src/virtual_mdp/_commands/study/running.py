@@ -49,7 +49,7 @@ class _Study:
 
 @contextlib.contextmanager
 def _exiting_on_sigterm() -> Iterator[None]:
-    """Python's default is to die at once, which would leave a training running."""
+    """Turn SIGTERM into SystemExit. By default Python dies at once, and leaves a training running."""
     earlier = signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
     try:
         yield
@@ -95,13 +95,13 @@ def run_study(
 
 
 def _is_given(flag: str, arguments: Sequence[str]) -> bool:
-    """argparse also takes the start of a flag."""
+    """Tell whether a flag is among the arguments, whole or shortened as argparse allows."""
     starts = (given for given in run_progress.options_in(arguments) if len(given) > len("--e"))
     return flag in arguments or any(map(flag.startswith, starts))
 
 
 def _prepare_baseline(config: Path) -> None:
-    """Build it, and have the variants share its cache."""
+    """Build the baseline, and have the variants share its cache."""
     _build(config)
     caches = cache_directories(_interior(config))
     os.environ["VMDP_CACHE_DIR"] = str(next(filter(Path.is_dir, caches), caches[0]))

@@ -29,7 +29,7 @@ exec vmdp lam run_study --script "$0" \\
 
 
 def script_text(names: Sequence[str]) -> str:
-    """`names` are those of the configs, with the baseline first."""
+    """Return the script for the configs with these `names`, of which the first is the baseline."""
     lines = (f"    --name {shlex.quote(name)} \\\n" for name in names)
     return _SCRIPT.format(last=len(names) - 1, names="".join(lines))
 

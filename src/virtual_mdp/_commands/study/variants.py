@@ -61,7 +61,10 @@ def _without(plan: Plan, label: str, candidates: Sequence[_Candidate], base: str
 
 
 def _left_out_alone(plan: Plan, features: Sequence[str], groups: Sequence[str]) -> list[_Candidate]:
-    """Without any choice, every feature is left out in turn, unless it is the only one of the state."""
+    """List the features that each get a variant without them.
+
+    By default those are all, but for a state that has only one.
+    """
     if features or groups:
         return _matching(plan, features, "--feature")
     return [
@@ -121,7 +124,10 @@ def _has_the_same_labels(plan: Plan, baseline: Plan) -> bool:
 
 
 def _needs_own_statistics(plan: Plan, baseline: Plan) -> bool:
-    """Statistics that fit the baseline no better are left alone, or they would be a second change."""
+    """Tell whether the inherited statistics have caveats here that they do not have in the baseline.
+
+    If not, they are left alone, since new ones would be a second change.
+    """
     return "train" in plan.splits and not set(caveats(plan)) <= set(caveats(baseline))
 
 

@@ -1,4 +1,8 @@
-"""Which chunks of an exported array can be a stored chunk as it is, and which are cut."""
+"""Finding the chunks of an export that equal a stored chunk, so that it can refer to them.
+
+All others are *cut*: the selection takes only a part of a stored chunk, or changes it. Those have to be
+copied.
+"""
 
 import itertools
 import math
@@ -86,7 +90,7 @@ class _Arranger:
             except CutError as cut:
                 reasons.append(str(cut))
                 continue
-            arrangement = self._under(layout)
+            arrangement = self._with_layout(layout)
             if arrangement.blocks:
                 return arrangement
             reasons += arrangement.reasons
@@ -97,7 +101,8 @@ class _Arranger:
         size = math.prod(layout.shape) * layout.dtype.itemsize
         return Arrangement(layout, [], everything, list(dict.fromkeys(reasons)), size)
 
-    def _under(self, layout: Layout) -> Arrangement:
+    def _with_layout(self, layout: Layout) -> Arrangement:
+        """Find which chunks can be referred to, and which are cut, if the export has this layout."""
         features, width = self._category.features, layout.extent(self._category.feature_dim)
         blocks: list[Block] = []
         reasons: list[str] = []
@@ -158,11 +163,11 @@ class _Arranger:
         key = (segment.array, *axes.values())
         if key not in self._layouts:
             layout = layout_of(segment.array, axes, self._sizes, self._category.dtype, self._needs)
-            self._ask_the_format(segment)
+            self._check_location(segment)
             self._layouts[key] = layout
         return self._layouts[key]
 
-    def _ask_the_format(self, segment: Segment) -> None:
+    def _check_location(self, segment: Segment) -> None:
         """Raise if the format cannot refer to the place where the segment's first chunk lies."""
         terms = (int(segment.addresses(dim, range(1)).chunks[0]) for dim in self._category.dims)
         try:
@@ -208,7 +213,10 @@ class _Arranger:
         return _Covering(Block(segment.array, first.fill_missing, per_dim), steps, share)
 
     def _all_or_none(self, segment: Segment, dim: str, extent: int, stride: int) -> WholeChunks:
-        """Only time steps and features can be copied in part, so any other dimension has to be whole."""
+        """Return the whole chunks along `dim`, or none if any is cut.
+
+        Only time steps and features can be copied in part.
+        """
         array, size = segment.array, self._sizes[dim]
         key = (dim, segment.maps(dim), array.chunks, array.chunk_counts, array.order)
         if key not in self._whole:

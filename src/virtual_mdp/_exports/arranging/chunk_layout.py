@@ -32,7 +32,10 @@ class CutError(Exception):
 def layout_of(
     array: ChunkedArray, axes: AxesByDim, sizes: Mapping[str, int], dtype: np.dtype[np.generic], needs: Needs
 ) -> Layout:
-    """Raises CutError if there is no such layout. `sizes` and `dtype` are the exported array's."""
+    """Return the layout of an exported array that can use the chunks of `array`, or raise CutError.
+
+    `sizes` and `dtype` are the exported array's.
+    """
     if array.packing:
         raise CutError("the stored values are packed or masked")
     if array.dtype.newbyteorder("=") != dtype:
@@ -60,7 +63,10 @@ def strides_by_dim(array: ChunkedArray, axes: AxesByDim) -> dict[str, int]:
 def _encoding(
     array: ChunkedArray, axes: AxesByDim, in_memory: list[str], zarr_format: int
 ) -> tuple[tuple[str, ...], Mapping[str, object]]:
-    """Choose our order of dimensions if the format can present the chunks in it, and else the stored one."""
+    """Return the exported array's order of dimensions, and its codecs.
+
+    The order is ours if the zarr format can present the chunks in it, and else the stored one.
+    """
     dims, configs = tuple(axes), array.codec.configs
     in_our_order = [dim for dim in dims if dim in in_memory]
     is_ours = in_memory == in_our_order

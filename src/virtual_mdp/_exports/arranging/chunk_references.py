@@ -33,7 +33,7 @@ class ChunkReference(NamedTuple):
 def references(
     name: str, arrangement: Arrangement, *, spell_out_fill: bool = False, in_order: bool = False
 ) -> Iterator[ChunkReference]:
-    """Yield them one by one, so that a million take no more memory than a few.
+    """Yield a reference for each chunk of the blocks, lazily, since there may be millions.
 
     A chunk that zarr omitted is left out too or, with `spell_out_fill`, given as bytes.
     """

@@ -1,4 +1,4 @@
-"""Plain zarr directories: `copy`, and the two whose chunks share their bytes with the base."""
+"""The formats that are plain zarr directories: `copy`, and the two `linked` ones, which share bytes."""
 
 import errno
 import fcntl
@@ -48,7 +48,7 @@ def _as_staged(staged: Staged) -> Written:
 
 
 def _with_clones(staged: Staged) -> Written:
-    """A clone shares its blocks with the original only until one of the two is written."""
+    """Add the chunks as copy-on-write clones, or as copies if cloning fails and they are small."""
     cloned_bytes = copied_bytes = 0
     for source, link, size in _files_to_share(staged):
         if _cloned(source, link):

@@ -62,7 +62,7 @@ class _ReferencedFiles:
         return [_plain_prefix(root) for root in self._roots.values()]
 
     def wait_out_last_second(self) -> None:
-        """A file that is rewritten within the last second of its checksum would pass for the old one."""
+        """Sleep until a rewritten file would get a later mtime, in Icechunk's whole seconds."""
         time.sleep(min(1, max(0, self._newest_mtime_ns // 10**9 + 1.05 - time.time())))
 
 
@@ -86,7 +86,7 @@ def _write(staged: Staged) -> Written:
 
 
 async def _add_staged_files(store: Any, staged: Staged) -> None:
-    """Icechunk needs a group before its arrays, and an array's metadata before its chunks."""
+    """Copy the staged files in, in the order that Icechunk needs: the group, arrays, and then chunks."""
     paths = {key: path for key, path, _ in staged.files()}
     for key in sorted(paths, key=lambda key: (paths[key].name != "zarr.json", key.count("/"))):
         data = paths[key].read_bytes()
@@ -117,7 +117,7 @@ def _add_references(
 
 
 def _plain_prefix(root: str) -> str:
-    """Icechunk does not match a prefix that has escaped characters, so it stops before them."""
+    """Cut a prefix off before any escaped character, which Icechunk would not match."""
     plain = root[: root.partition("%")[0].rfind("/") + 1]
     return unquote(root) if plain == "file:///" else plain
 

@@ -32,7 +32,7 @@ def _objection(blob: Blob) -> str | None:
 
 
 def _entries(staged: Staged, copies_directory: Path, in_order: bool) -> Iterator[_KerchunkEntry]:
-    """Give the metadata first, which Parquet needs to place the rest. All paths are absolute."""
+    """Yield every key with its content or absolute location. Metadata comes first, as Parquet needs."""
     for key, path, is_copied in sorted(staged.files(), key=lambda file: not file.path.name.startswith(".z")):
         yield key, [str(copies_directory / key)] if is_copied else path.read_bytes()
     for name, arrangement in staged.arrangements.items():

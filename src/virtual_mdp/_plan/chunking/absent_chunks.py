@@ -40,7 +40,10 @@ def absence_is_fill(array: ChunkedArray, chunk: tuple[int, ...], fill_missing: b
 
 
 def _feature_axes(array: ChunkedArray) -> tuple[int, ...]:
-    """A source does not name them, so there they are all axes but time and the last two, such as levels."""
+    """Return the axes that tell features apart, such as levels.
+
+    A source file does not name them, so there they are all but time and the last two.
+    """
     if array.expectation:
         return (array.expectation.feature_axis,)
     return tuple(axis for axis in range(len(array.shape) - 2) if axis != (array.growing_axis or 0))
@@ -63,7 +66,10 @@ def _feature_places(array: ChunkedArray, chunk: tuple[int, ...]) -> Iterator[tup
 
 
 def _is_likely_throughout(array: ChunkedArray, place: tuple[int, ...]) -> bool:
-    """Judge the features at one place by the dataset's statistics, or else by their other chunks."""
+    """Tell whether the fill value is likely for all the features at one place on the feature axes.
+
+    The dataset's statistics decide, or else a sample of those features' other chunks.
+    """
     if array.expectation:
         extent = array.chunks[array.expectation.feature_axis]
         verdicts = array.expectation.fill_is_likely[place[0] * extent :][:extent]
@@ -102,7 +108,7 @@ def _samples(array: ChunkedArray, place: dict[int, int]) -> list[Array]:
 
 
 def explained(array: ChunkedArray, absence: AbsentError) -> AbsentError:
-    """Say why the absence is not taken for a fill value that zarr would read in silence."""
+    """Add to the error why the absent chunk is not read as its fill value, as zarr would read it."""
     if np.isnan(array.fill_value):
         return absence
     return AbsentError(

@@ -51,7 +51,7 @@ def addresses(array: ChunkedArray, maps: AxisMaps, positions: Indices) -> Addres
 
 @dataclass(frozen=True)
 class Segment:
-    """Those of some cells of a run that lie in one array. Its positions count just those."""
+    """The cells of a run that lie in one array of its source. Positions count only those cells."""
 
     array: ChunkedArray
     where: Array  # which of the time steps that were asked for
@@ -83,7 +83,7 @@ class Segment:
 
 
 class Placement:
-    """Where some time steps of a stored run lie. Any number of its source's axes may follow time."""
+    """Finds which array of its source holds each of some time steps of a stored run, and where in it."""
 
     def __init__(
         self, run: Stored, along: str | None, steps: Indices, selection: Selection | None = None
@@ -130,7 +130,7 @@ class Placement:
                 yield from (self._segment(list(cell[:, None])) for cell in np.transpose(cells))
 
     def _segment(self, block: Sequence[Array]) -> Segment:
-        """`block` has the places along each of `dims`, and all their combinations lie in one array."""
+        """Make the segment of a block of cells in one array, given by their places along each of `dims`."""
         first = tuple(int(places[0]) for places in block)
         in_member: dict[int, IndexMap | int] = {}
         for axis, indices in self.indices.items():
@@ -145,14 +145,17 @@ class Placement:
         return self._in_array(int(self.members[first]), block[0], places, in_member)
 
     def in_a_row(self, cells: tuple[Array, ...]) -> Segment:
-        """Take any cells as if they were time steps. Their arrays must be laid out like the first one's."""
+        """Make one segment of any cells, lined up as if they were time steps.
+
+        Their arrays must be laid out like that of the first.
+        """
         in_member = {axis: IndexMap(self.dims[0], indices[cells]) for axis, indices in self.indices.items()}
         return self._in_array(int(self.members[cells][0]), cells[0], {}, in_member)
 
     def _in_array(
         self, member: int, where: Array, places: Mapping[str, Array], indices: Mapping[int, IndexMap | int]
     ) -> Segment:
-        """`indices` are by the source's axis, on which several of the array's axes may lie."""
+        """Make a segment from `indices` by the source's axis. Several of the array's axes may share one."""
         array, source_axes = self._run.source.member(member)
         in_member: dict[int, IndexMap | int] = {}
         for source_axis, index in indices.items():

@@ -1,4 +1,4 @@
-"""A plain look into one chunk, for judging an array by a few of its values. No build's checksum is asked."""
+"""Reading a sample of values from one chunk, outside the read path and with no check of checksums."""
 
 from collections.abc import Mapping, Sequence
 

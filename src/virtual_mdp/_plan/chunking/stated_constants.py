@@ -26,6 +26,8 @@ _LOCAL_BUDGET, _REMOTE_BUDGET = (8192, 2**30), (256, 2**26)
 
 @dataclass(frozen=True, eq=False)
 class StatedConstants:
+    """The variables of one array that are said to be constant, and the means to check that."""
+
     array: ChunkedArray  # over (date, variable, member, point)
     names: Mapping[int, str]  # by their index on the array's second axis
     dates: Array  # of every index on its first axis
@@ -35,7 +37,7 @@ class StatedConstants:
     _confirmed: set[tuple[int, bool]] = field(default_factory=set, repr=False)
 
     def confirm(self, variables: Iterable[int], thoroughly: bool = False) -> None:
-        """Raise if one changes. Unless `thoroughly`, a large dataset is tried at evenly spread dates."""
+        """Raise if a variable changes. Unless `thoroughly`, a large dataset is tried at only some dates."""
         unconfirmed = sorted({number for number in variables if (number, thoroughly) not in self._confirmed})
         if not unconfirmed:
             return
@@ -52,7 +54,7 @@ class StatedConstants:
         self._confirmed.update((number, thoroughly) for number in unconfirmed)
 
     def affordable(self, dates: Array, most_dates: int, most_bytes: int) -> Array:
-        """Choose among the dates evenly, and always the last."""
+        """Return as many of the dates as the limits allow, evenly spread and with the last among them."""
         date_bytes = self.array.shape[_MEMBER] * self.array.shape[_POINT] * self.array.dtype.itemsize
         count = min(len(dates), most_dates, max(1, most_bytes // date_bytes))
         chosen: Array = dates[np.linspace(len(dates) - 1, 0, count).round().astype(int)[::-1]]
@@ -84,7 +86,10 @@ class StatedConstants:
     def _fields(
         self, dates: Sequence[int], numbers: Sequence[int], members: int, points: int
     ) -> dict[tuple[int, int], Array]:
-        """Read from one chunk. A lost or damaged one gives nothing: a view may leave its date out."""
+        """Read some variables and dates from one chunk.
+
+        A lost or damaged chunk gives nothing and no error, since a view may leave its date out.
+        """
         date_extent, variable_extent = self.array.chunks[:_MEMBER]
         chunk = (dates[0] // date_extent, numbers[0] // variable_extent, members, points)
         pairs = [(number, date) for date in dates for number in numbers]

@@ -53,7 +53,7 @@ class Source(ABC):
         """
 
     def find(self, indices: Sequence[Array]) -> tuple[Array, list[Array]]:
-        """Take indices for each series axis, which broadcast. Return their members and the indices there."""
+        """Take an index array for each series axis, and return the members there and the indices in those."""
         return np.zeros((), int), list(indices)
 
 
@@ -148,15 +148,15 @@ class ChunkedArray(Source):
         return self.locator.locate(self.chunk_indices(number))
 
     def chunk_key(self, indices: tuple[int, ...]) -> int:
-        """Names a chunk and its decoding, in a way that stays when the array is moved or appended to."""
+        """Hash a chunk and its decoding, in a way that stays when the array is moved or appended to."""
         return text_checksum(f"{self.name.label} {self.decoding} {indices}")
 
     def chunk_address(self, indices: tuple[int, ...]) -> int:
-        """Names a chunk and its decoding by where it is, whichever datastore reads it."""
+        """Hash a chunk and its decoding by where it lies, whichever datastore reads it."""
         return text_checksum(f"{self.name.place} {self.decoding} {indices}")
 
     def filled_steps(self, number: int) -> int:
-        """Count the time steps in a chunk that has room for more, which appending rewrites. Else it is 0."""
+        """Count the time steps in a last chunk that appending would rewrite. Any other chunk gives 0."""
         if self.growing_axis is None or (room := self.chunks[self.growing_axis]) == 1:
             return 0
         left = self.shape[self.growing_axis] - self.chunk_indices(number)[self.growing_axis] * room
@@ -189,7 +189,7 @@ class ChunkedArray(Source):
 
     @cached_property
     def sampled_verdicts(self) -> dict[tuple[int, ...], bool]:
-        """Where `missing_chunks.py` keeps what it has learnt by reading other chunks."""
+        """The cache in which `absent_chunks.py` keeps what it has learnt from sampling chunks."""
         return {}
 
     @cached_property

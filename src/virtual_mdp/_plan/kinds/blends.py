@@ -1,4 +1,4 @@
-"""How weights combine the values of those kinds for which a weighted sum would be wrong."""
+"""Combining values for which a weighted sum would be wrong: directions, codes and running totals."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -24,12 +24,12 @@ class Blend(Hashable, Protocol):
         """List, as JSON, what makes its values differ from those of a weighted sum."""
 
     def combine(self, values: Array, matrix: "csr_array", linear: Linear) -> Array:
-        """`values` have the matrix's columns along their first axis, and the result has its rows there."""
+        """Combine `values` along their first axis, from one per column of the matrix into one per row."""
 
 
 @dataclass(frozen=True)
 class UnitVectors:
-    """The direction of the weighted mean of unit vectors. Where those cancel out, it is the first one's."""
+    """Averages directions as unit vectors. Where those cancel out, the first direction is kept."""
 
     full_turn: float
 
@@ -48,7 +48,7 @@ class UnitVectors:
 
 @dataclass(frozen=True)
 class ShorterWay:
-    """From the first direction of a row towards its last, as far as the weight of that says."""
+    """Interpolates between two directions, along the shorter way round the circle."""
 
     full_turn: float
 
@@ -65,7 +65,7 @@ class ShorterWay:
 
 @dataclass(frozen=True)
 class SmallestTurn:
-    """For differences of directions: from 350 to 10 degrees is 20."""
+    """Takes differences of directions: from 350 to 10 degrees is 20."""
 
     full_turn: float
 
@@ -79,7 +79,7 @@ class SmallestTurn:
 
 @dataclass(frozen=True)
 class HeaviestCode:
-    """The code with the most weight in its row, and the smallest of those on a tie."""
+    """Picks the code with the most weight, and on a tie the smallest."""
 
     @property
     def recipe(self) -> list[object]:
@@ -107,9 +107,10 @@ class HeaviestCode:
 
 @dataclass(frozen=True)
 class WithoutReset:
-    """A weighted sum of two steps of a running total whose source does not say when it starts again.
+    """Takes a weighted sum of two steps of a running total, and raises if it was reset between them.
 
-    A reset shows as a field that loses much of its size at once. Packing alone makes small losses.
+    It is for sources that do not say when they reset. A reset shows as a field that loses much of its size at
+    once, whereas packing makes only small losses.
     """
 
     feature: str
@@ -143,7 +144,7 @@ def _within_half_a_turn(angles: Array, full_turn: float) -> Array:
 
 
 def _in_the_range_of(values: Array, matrix: "csr_array", angles: Array, full_turn: float) -> Array:
-    """An angle runs from -180 to 180 degrees if one that it is made from is negative, and else from 0."""
+    """Wrap each angle into -180 to 180 degrees if one of its inputs is negative, and else 0 to 360."""
     from_zero = angles % full_turn
     # What is just short of north would be rounded to 360.
     from_zero[from_zero.astype(np.float32) >= np.float32(full_turn)] = 0

@@ -1,4 +1,4 @@
-"""Between a computed run and the formula of a clock feature, which can be computed for any times."""
+"""Clock features, such as the hour of the day: finding their formula, and computing it for other times."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,7 +15,7 @@ from .kind import Coordinate, Formula, Kind
 
 
 def clock_kind(plan: Plan, run: Computed, steps: slice, operands: Mapping[str, Kind]) -> Kind | None:
-    """Return None unless the run changes with nothing but the time.
+    """Return the kind of a run whose only changing input is the time, or None for any other run.
 
     `steps` are the Plan's time steps that it spans, and `operands` the kinds of its operands.
     """

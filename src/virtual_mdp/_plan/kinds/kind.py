@@ -25,7 +25,7 @@ NO_PARTNER = ""
 
 @dataclass(frozen=True)
 class Component:
-    """One half of a horizontal vector. What is None is not known."""
+    """One component, or *half*, of a horizontal vector. A field that is None is not known."""
 
     axis: Literal["x", "y"]
     frame: Frame | None = None
@@ -64,7 +64,7 @@ class Kind:
     is_of_valid_time: bool | None = None
 
     def with_partner(self, name: str | None) -> "Kind":
-        """None leaves it to be found by name, as for a derived feature whose other half is yet to come."""
+        """Name the vector's other component. With None it is later found by name, once it exists."""
         if self.component is None or self.component.partner == NO_PARTNER:
             return self
         return replace(self, component=replace(self.component, partner=name))
@@ -75,7 +75,7 @@ class Kind:
 
     @property
     def text(self) -> str:
-        """As a config spells it."""
+        """The kind as a config spells it."""
         if self.is_undecided:
             return "unknown"
         if self.component is None:

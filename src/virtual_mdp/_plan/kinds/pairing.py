@@ -1,4 +1,4 @@
-"""Finding the other half of a vector by its name."""
+"""Pairing the two components of a vector by their names, such as u10m with v10m."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ _SWAPS = (("u", "v"), ("x", "y"), ("east", "north"), ("zonal", "meridional"))
 
 
 def paired(features: Sequence[Feature], further: Sequence[Feature] = ()) -> Iterator[Feature]:
-    """Give each half without a partner the one that it has among `features`, or else among `further`."""
+    """Yield `features`, each component with its partner's name. It is sought in them, then in `further`."""
     halves = [(one, one.kind.component) for one in dict.fromkeys((*features, *further)) if one.kind.component]
     for feature in features:
         half = feature.kind.component
@@ -41,7 +41,7 @@ def _partner(feature: Feature, half: Component, candidates: Sequence[Feature]) -
 
 
 def _swapped(name: str, half: Component) -> Iterator[str]:
-    """Yield what swapping a u for a v, or the like, makes of a name: at any one place, and at all."""
+    """Yield the names that a partner may have: with u for v or the like, at any one place or at all."""
     for pair in _SWAPS:
         for case in (str.lower, str.upper, str.capitalize):
             own, other = map(case, pair if half.axis == "x" else pair[::-1])

@@ -1,4 +1,4 @@
-"""What the periods over which a field was summed up say about its kind."""
+"""Telling a total from a running total, by the periods over which its values are summed."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from .kind import Kind, Resets
 
 
 def summed_over(kind: Kind, starts: Array, ends: Array) -> Kind:
-    """Say what a field is whose values, in order of time, are summed over these periods."""
+    """Return `kind` as a total or a running total, given each value's period in ticks, in order of time."""
     lengths = np.unique(ends - starts)
     if len(lengths) == 1 and lengths[0] > 0:
         return replace(kind, name="total", period=int(lengths[0]))

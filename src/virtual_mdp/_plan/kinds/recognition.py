@@ -82,7 +82,7 @@ def words_of(*names: str) -> str:
 
 
 def named(words: str, units: str, kind: Kind) -> Kind:
-    """Give `kind` its name."""
+    """Return `kind` with the name that a feature's words and units point to."""
     if _is_code(words, units):
         return replace(kind, name="code")
     if name := _name_of_an_angle(words, units):
@@ -95,7 +95,10 @@ def named(words: str, units: str, kind: Kind) -> Kind:
 
 
 def with_stated_period(words: str, amount: Kind) -> Kind:
-    """Go by a name such as ECMWF's "Total precipitation in the last 6 hours"."""
+    """Make an amount a total or a running total, if its words say over what time it is summed.
+
+    An example is ECMWF's "Total precipitation in the last 6 hours".
+    """
     if _SINCE_THE_START.search(words):
         return replace(amount, name="running_total")
     if hours := _HOURS_OF_A_TOTAL.search(words):
@@ -126,6 +129,7 @@ def is_a_measure(words: str) -> bool:
 
 
 def _may_add_up(words: str, units: str) -> bool:
+    """Tell whether a feature may be summed over time, as rain is, and is not a stock, as snow depth is."""
     is_water, is_energy = bool(_FLOW_OF_WATER.search(words)), bool(_FLOW_OF_ENERGY.search(words))
     is_stock = bool(_STOCK.search(words)) and not re.search("accumulat|precipitation|fall", words)
     is_no_flow = _STOCK_UNLESS_IT_FLOWS.search(words) or _STATE_OF_THE_AIR.search(words)
@@ -152,7 +156,10 @@ def component_in(words: str) -> Component | None:
 
 
 def recognised_component(name: str, words: str, units: str) -> Component | None:
-    """A name such as u10m or 10v counts only for what may be a velocity or a stress."""
+    """Return the component of a vector that a feature's names show it to be, if any.
+
+    A short name such as u10m or 10v counts only if the feature may be a velocity or a stress.
+    """
     if stated := component_in(words):
         return stated
     found = _LETTER_OF_A_COMPONENT.search(name) or _USUAL_NAME_OF_A_COMPONENT.search(words_of(name))
@@ -166,7 +173,7 @@ def recognised_component(name: str, words: str, units: str) -> Component | None:
 
 
 def formula_of_mdp(long_name: str, units: str) -> Formula | None:
-    """mdp's functions give their results long names that nothing else has."""
+    """Return the formula of one of mdp's time or radiation features, which their long names give away."""
     if (long_name, units) == _MDP_RADIATION:
         function = f"{MDP_FUNCTIONS}.calculate_toa_radiation"
         return Formula(function, {"lat": "latitude", "lon": "longitude", "time": "time"})

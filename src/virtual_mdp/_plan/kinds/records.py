@@ -26,7 +26,9 @@ def _adapter() -> pydantic.TypeAdapter[_Kinds]:
 def kind_records(plan: Plan) -> KindRecords:
     kinds = {
         name: {
-            feature.name: _as_data(feature.kind) for feature in category.features if feature.kind != Kind()
+            feature.name: _without_user_code(feature.kind)
+            for feature in category.features
+            if feature.kind != Kind()
         }
         for name, category in plan.categories.items()
     }
@@ -44,15 +46,15 @@ def with_recorded_kinds(plan: Plan, records: KindRecords) -> Plan:
     for name, category in plan.categories.items():
         recorded = kinds.get(name, {})
         features = tuple(
-            replace(feature, kind=_as_data(recorded.get(feature.name, feature.kind)))
+            replace(feature, kind=_without_user_code(recorded.get(feature.name, feature.kind)))
             for feature in category.features
         )
         plan = plan.with_category(replace(category, features=features))
     return plan
 
 
-def _as_data(kind: Kind) -> Kind:
-    """Only a config may name a user's function, so a record neither keeps nor gives one."""
+def _without_user_code(kind: Kind) -> Kind:
+    """Drop a formula that calls a user's function. Only a config may name one, never stored data."""
     return kind if kind.formula is None or _is_built_in(kind.formula) else replace(kind, formula=None)
 
 

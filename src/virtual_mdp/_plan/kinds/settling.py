@@ -1,6 +1,6 @@
-"""Completing the kinds of a Plan's features, where neither a source nor a config has stated them.
+"""Working out the kind of each feature for which neither its source nor a config states one.
 
-It is left to the steps that need it, because reading units takes a library that is slow to import.
+Only the steps that need kinds do this, because reading units takes a library that is slow to import.
 """
 
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ _RATES = ("m s-1", "kg m-2 s-1", "W m-2", "N m-2")
 
 
 def settled(plan: Plan) -> Plan:
-    """Give every feature's kind a name, and each half of a vector the other's name if that is there."""
+    """Return the Plan with every feature's kind decided, and the two components of each vector paired."""
     named = plan.map_features(lambda one: one if one.kind.name else replace(one, kind=_kind_of(plan, one)))
     if plan.grid.follows_meridians:
         named = named.map_features(_towards_east_and_north)
@@ -43,7 +43,10 @@ def _towards_east_and_north(feature: Feature) -> Feature:
 
 
 def with_periods(plan: Plan) -> Plan:
-    """Note the present step as the period of any total, before a selection makes the step longer."""
+    """Record the time step as the period of each feature that has none, in case it is a total.
+
+    Call it before a selection makes the step longer.
+    """
     step = step_of_the_weather(plan)
 
     def noted(feature: Feature) -> Feature:
@@ -64,7 +67,10 @@ def step_of_the_weather(plan: Plan) -> int | None:
 
 
 def _kind_of(plan: Plan, feature: Feature, first_step: int = 0) -> Kind:
-    """`first_step` is the Plan's time step at which an operand of one run begins."""
+    """Work out a feature's kind from its runs if they agree, and else from its names and units.
+
+    For an operand, `first_step` is the Plan's time step at which it begins.
+    """
     if feature.kind.name is not None:
         return feature.kind
     recognised = recognised_kind(feature.name, feature.attrs, feature.kind)
@@ -91,7 +97,7 @@ def recognised_kind(name: str, attrs: Mapping[str, str], kind: Kind) -> Kind:
 
 
 def _of_run(plan: Plan, run: Run, start: int, feature: Feature, recognised: Kind) -> Kind:
-    """What a function gives depends on what it takes."""
+    """Return the kind of one run's values, which for a function follows from the kinds of its inputs."""
     if isinstance(run, Stored) and run.made_from:
         return _kind_of(plan, replace(feature, runs=run.made_from.runs), start)
     if not isinstance(run, Computed):
@@ -111,6 +117,7 @@ def _of_run(plan: Plan, run: Run, start: int, feature: Feature, recognised: Kind
 
 
 def _rescaled(kind: Kind, run: Computed, feature: Feature, recognised: Kind) -> Kind:
+    """Return the kind of what `rescale` makes of a feature of this `kind`."""
     has_offset = float(str(run.kwargs.get("offset", 0))) != 0
     if kind.name == "direction" and recognised.name != "direction":
         return replace(kind, name="angle")

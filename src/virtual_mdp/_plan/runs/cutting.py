@@ -21,7 +21,10 @@ def cut_features(features: Sequence[Feature], dim: str, indices: Indices) -> tup
 
 
 class Cutter:
-    """It remembers what it has cut, so that features which shared a map or a coordinate still do."""
+    """Keeps some positions of one dimension. Its subclasses change the dimension in other ways.
+
+    It remembers its results, so that features which shared a map or a coordinate still do afterwards.
+    """
 
     def __init__(self, dim: str) -> None:
         self.dim = dim
@@ -52,7 +55,7 @@ class Cutter:
         return self.once(id(variable), indices, lambda: variable.isel(indexer, missing_dims="ignore"))
 
     def weighted(self, weights: Weights, inputs: Sequence[Feature], indices: Indices) -> WeightedInputs:
-        """Along the weights' own dimension, keep their rows, and of the inputs only what those use."""
+        """Cut a weighted run. Along the weights' dimension, keep some rows and the inputs that they use."""
         narrowed = self.once(weights, indices, lambda: self._narrowed(weights, indices))
         if narrowed is None:
             return weights, tuple(self.feature(operand, indices) for operand in inputs)
@@ -85,7 +88,7 @@ def _stretches_by_run(edges: Array, indices: Indices) -> list[tuple[int, Indices
 
 
 class Dropper(Cutter):
-    """It keeps one position, and the features lose the dimension."""
+    """Removes a dimension, by keeping one of its positions."""
 
     def feature(self, feature: Feature, indices: Indices) -> Feature:
         if self.dim not in feature.dims:
@@ -102,7 +105,7 @@ class Dropper(Cutter):
         return self.once(id(variable), indices, lambda: variable.isel(indexer, missing_dims="ignore"))
 
     def weighted(self, weights: Weights, inputs: Sequence[Feature], indices: Indices) -> WeightedInputs:
-        """Each position that the one row uses becomes an input of its own."""
+        """If the weights lose their dimension, each position that their one row uses becomes an input."""
         if weights.dim != self.dim:
             return super().weighted(weights, inputs, indices)
         row, kept = weights.narrowed(indices)
@@ -115,7 +118,7 @@ class Dropper(Cutter):
 
 
 class Repeater(Cutter):
-    """It gives features a dimension that they lack. No axis follows it, so each position reads the same."""
+    """Adds a dimension. No stored axis follows it, so all its positions read the same values."""
 
     def __init__(self, dim: str, time_dim: str | None) -> None:
         super().__init__(dim)
@@ -134,7 +137,7 @@ class Repeater(Cutter):
 
 
 class Merger(Cutter):
-    """It makes one time dimension of a forecast's two. Its indices are *cells*, as `cells` gives them."""
+    """Merges a forecast's start times and lead times into one dimension. Its indices come from `cells`."""
 
     _PER_STEP = 2**28  # more than any dimension is long
 
@@ -144,7 +147,7 @@ class Merger(Cutter):
 
     @classmethod
     def cells(cls, steps: Array, leads: Array) -> Array:
-        """Number pairs of a time step and a lead time."""
+        """Return one number for each pair of a time step and a lead time."""
         return steps.astype(np.int64) * cls._PER_STEP + leads
 
     def dims(self, dims: Sequence[str]) -> tuple[str, ...]:
@@ -176,7 +179,7 @@ class Merger(Cutter):
         return self.once(id(variable), indices, merged)
 
     def _narrowed(self, weights: Weights, indices: Indices) -> Narrowed | None:
-        """A term's cell is that of its row, moved along the dimension of the weights."""
+        """Move weights to the merged dimension. A term keeps its row's position along the other one."""
         if weights.dim is None or weights.dim not in self._old_dims:
             return None
         of_rows, dim = self._positions(indices), weights.dim

@@ -11,7 +11,10 @@ from ..geography import in_degrees
 
 
 def arguments_for(function: str, arguments: Mapping[str, object]) -> Mapping[str, object]:
-    """They get degrees, and the valid time in place of a `lead_time`. For others nothing changes."""
+    """Return the arguments to call `function` with. Only those of mdp's functions are changed.
+
+    They get latitudes and longitudes in degrees, and the valid time in place of `time` and `lead_time`.
+    """
     if not function.startswith(f"{MDP_FUNCTIONS}."):
         return arguments
     changed = dict(arguments)

@@ -22,7 +22,7 @@ _FEWEST_POINTS, _MOST_POINTS = 1000, 1_000_000
 
 @dataclass(frozen=True)
 class _Grid:
-    """It equals any other with the same points."""
+    """A key for the caches below. Two are equal if their points are."""
 
     latitudes: Array = field(compare=False)
     longitudes: Array = field(compare=False)
@@ -47,7 +47,10 @@ def is_radiation(function: str) -> bool:
 
 
 def quick_radiation(arguments: Mapping[str, object]) -> xr.DataArray | None:
-    """Return None unless the arguments are a grid of some size, and times that are the same all over it."""
+    """Compute the radiation, or return None to leave it to mdp's function.
+
+    That is so unless the arguments are a grid of medium size, and times that are the same all over it.
+    """
     latitude, longitude, time = (arguments.get(name) for name in ("lat", "lon", "time"))
     if not (
         isinstance(latitude, xr.DataArray)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class StepLinks(NamedTuple):
-    """Which time steps are made from which: step `users[i]` depends on step `used[i]`. `users` never fall."""
+    """Pairs of time steps: step `users[i]` is made from step `used[i]`. `users` is sorted."""
 
     users: Indices
     used: Indices
@@ -27,7 +27,7 @@ class StepLinks(NamedTuple):
         return StepLinks(as_array(self.users)[is_kept], used[is_kept] - start)
 
     def followed_by(self, further: "StepLinks") -> "StepLinks":
-        """Link each user to all that its used steps depend on in turn."""
+        """Chain two sets of links: if a is made from b, and b from c, then a is made from c."""
         if isinstance(self.used, range) or isinstance(further.used, range) or not len(further.used):
             first, stop = (
                 np.searchsorted(as_array(further.users), self.used, side) for side in ("left", "right")

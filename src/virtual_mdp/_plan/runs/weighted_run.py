@@ -31,9 +31,10 @@ from .weights import Weights
 
 @dataclass(frozen=True, eq=False)
 class Weighted:
-    """Its inputs have its own dimensions, with their own positions along that of the weights.
+    """Applies `weights` to its `inputs`, which differ from it in size only along the weights' dimension.
 
-    Each of those positions is in use, so that no build or check looks at a chunk that no value comes from.
+    The inputs keep only the positions that some weight uses, so that no build or check looks at a chunk that
+    no value comes from.
     """
 
     length: int

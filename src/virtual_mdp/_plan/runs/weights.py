@@ -39,7 +39,10 @@ class Narrowed(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """No row is empty, and no stored weight is zero, so a NaN spoils only what is really made from it."""
+    """A matrix, and how to combine the terms of each of its rows.
+
+    No row is empty, and no stored weight is zero, so a NaN spoils only what is really made from it.
+    """
 
     #: None if the result has lost the dimension. There is then one row, and one column for each operand.
     dim: str | None
@@ -58,7 +61,7 @@ class Weights:
         widths: Sequence[int],
         reduction: Reduction = "sum",
     ) -> "Weights":
-        """`columns` is shaped (row, term), and `weights` broadcasts to that."""
+        """Make weights with equally long rows. `columns` is (row, term), and `weights` broadcasts to that."""
         values = np.broadcast_to(np.asarray(weights, np.float64), columns.shape)
         is_used = values != 0
         starts = np.concatenate([[0], np.cumsum(is_used.sum(1))])
@@ -68,7 +71,7 @@ class Weights:
 
     @classmethod
     def of_means(cls, dim: str, starts: Array, columns: Array, shares: Array, width: int) -> "Weights":
-        """For rows of uneven lengths. `starts` says where each begins, and its `shares` add up to 1."""
+        """Make means with rows of any length. A row begins at its `starts`, and its `shares` add up to 1."""
         return cls(dim, _matrix(shares, columns, starts, width), (width,), "mean")
 
     @property
@@ -76,7 +79,10 @@ class Weights:
         return int(self.matrix.shape[0])
 
     def blended(self, blend: Blend | None) -> "Weights":
-        """Equal blends give the same object, so that features of one kind are cut and read together."""
+        """Return these weights with a blend.
+
+        Equal blends give the same object, so that features of one kind are cut and read together.
+        """
         return self._by_blend.setdefault(blend, replace(self, blend=blend)) if blend else self
 
     @cached_property
@@ -101,11 +107,15 @@ class Weights:
         return terms, columns[terms] - first
 
     def narrowed(self, rows: Indices) -> Narrowed:
+        """Do as `renumbered`, with a cache for evenly spaced rows."""
         rows = compact(rows)
         return _remembered(self, rows) if isinstance(rows, range) else self.renumbered(rows)
 
     def renumbered(self, rows: Indices, locate: Callable[[Array, Array], Array] | None = None) -> Narrowed:
-        """Keep some rows. `locate` gives the terms other positions, from their new rows and old positions."""
+        """Keep some rows, and only the columns that those use.
+
+        `locate` first moves the terms: it takes their new rows and old positions, and gives new positions.
+        """
         is_all = isinstance(rows, range) and rows == range(self.length)
         chosen = self if is_all else replace(self, matrix=self.matrix[as_indexer(rows)])
         columns, kept = np.empty(chosen.matrix.nnz, np.int64), dict[int, Indices]()
@@ -169,7 +179,7 @@ class Weights:
 
 @functools.lru_cache(maxsize=16)
 def _remembered(weights: Weights, rows: range) -> Narrowed:
-    """The features of a read share their weights, and most reads want the same points."""
+    """Cache the result: the features of a read share their weights, and most reads want the same points."""
     return weights.renumbered(rows)
 
 

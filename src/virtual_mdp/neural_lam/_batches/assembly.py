@@ -84,7 +84,7 @@ class Assembly:
         return fields
 
     def _state_fills(self, fields: dict[Step, Array]) -> list[Fill]:
-        """Each new step goes straight to the first place that wants it, which is noted in `fields`."""
+        """Plan to read each new step straight into the first place that wants it, noted in `fields`."""
         fills = []
         for steps, rows in self._state_rows():
             are_new = [step not in fields for step in steps]
@@ -99,7 +99,7 @@ class Assembly:
         return fills
 
     def _forcing_fills(self, fields: dict[Step, Array]) -> list[Fill]:
-        """All the new steps of a series make one fill, so that a computed forcing's function runs once."""
+        """Plan one fill for all new steps of a series, so that a computed forcing's function runs once."""
         by_series: dict[Step, list[Step]] = defaultdict(list)
         for step in sorted({step for sample in self.samples for step in sample.forcings} - fields.keys()):
             by_series[step._replace(step=0)].append(step)

@@ -43,22 +43,22 @@ class FastDataModule(weather_dataset.WeatherDataModule):  # type: ignore[misc]
             weather_dataset.WeatherDataset = stock_sampler
 
     def train_dataloader(self) -> FastDataLoader:
-        return _like(super().train_dataloader)
+        return _as_fast_loader(super().train_dataloader)
 
     def val_dataloader(self) -> FastDataLoader:
-        return _like(super().val_dataloader)
+        return _as_fast_loader(super().val_dataloader)
 
     def test_dataloader(self) -> FastDataLoader:
-        return _like(super().test_dataloader)
+        return _as_fast_loader(super().test_dataloader)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        """The fields travel as they lie, and are interleaved on the device, where that is nearly free."""
+        """Move a batch as it lies in memory, and make it contiguous on the device, where that is quick."""
         moved = super().transfer_batch_to_device(batch, device, dataloader_idx)
         return [part.contiguous() for part in moved] if isinstance(moved, list) else moved
 
 
 def refuse_steps_across_gaps(stock: Callable[..., Any], module: Any) -> Any:
-    """Wrap a method of the stock data module that makes a loader. Its sampler does not look at the times."""
+    """Wrap a stock method that makes a loader, to raise if its samples would span a gap in time."""
     loader = stock(module)
     dataset = loader.dataset
     if type(dataset) is _StockDataset and _may_have_gaps(dataset.datastore):
@@ -78,7 +78,8 @@ def _may_have_gaps(datastore: object) -> bool:
     )
 
 
-def _like(make_stock: Callable[[], DataLoader]) -> FastDataLoader:
+def _as_fast_loader(make_stock: Callable[[], DataLoader]) -> FastDataLoader:
+    """Return a FastDataLoader with the dataset and the settings of the loader that neural-lam makes."""
     with warnings.catch_warnings():
         # That loader is never run, so it starts none of the processes that torch warns of.
         warnings.filterwarnings("ignore", "This DataLoader will create")

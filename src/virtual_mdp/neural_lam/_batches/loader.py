@@ -42,7 +42,7 @@ class FastDataLoader(DataLoader):  # type: ignore[misc]
         self._has_run, self._buffers = False, _Buffers()
 
     def check_worker_number_rationality(self) -> None:
-        """torch warns of more workers than cores. Here there are never more threads than that."""
+        """Silence torch's warning of more workers than cores. There are never more threads than cores."""
 
     def __iter__(self) -> Iterator[Any]:
         source = source_of(self.dataset)
@@ -71,7 +71,7 @@ class _Buffers:
         self._free: deque[Array] = deque(maxlen=_BATCHES_AT_ONCE + 2)
 
     def take(self, size: int, gpu: int | None) -> torch.Tensor:
-        """The memory is pinned for `gpu`. Left to itself, a new thread would pin it for the first."""
+        """Return `size` floats, pinned for `gpu` if given. By default a new thread pins for the first."""
         if gpu is not None:
             # torch's own pool of pinned memory also knows when a copy to the GPU has finished.
             with torch.cuda.device(gpu):
@@ -98,21 +98,21 @@ class _Planned(NamedTuple):
 
 
 class _Carry:
-    """Steps that one batch leaves to the following ones. The next reads a category once its part is set."""
+    """The steps that one batch has read and later ones need too, as a future for each category."""
 
     def __init__(self, steps: frozenset[Step]) -> None:
         self.steps = steps
         self.fields: dict[str, Future[Fields]] = {"state": Future(), "forcing": Future()}
 
     def close(self) -> None:
-        """Leave nothing of what is not set yet, so that the next batch reads that for itself."""
+        """Give every pending future an empty result, so that the next batch reads those steps itself."""
         for fields in self.fields.values():
             if not fields.done():
                 fields.set_result({})
 
 
 class _Epoch:
-    """One pass over the sampler. Only the thread that iterates draws from that."""
+    """Iterates over the batches of one epoch, reading ahead. Only the caller's thread uses the sampler."""
 
     def __init__(
         self,
@@ -173,7 +173,7 @@ class _Epoch:
             self._under_way.append(self._pool.submit(_assemble, assembly, inherited, self._carry))
 
     def _plan_ahead(self) -> bool:
-        """Look as far as the next window of the same ensemble member. Tell whether a batch is left."""
+        """Draw batches from the sampler up to the same member's next window. Tell whether any is left."""
         batches = 1 + math.ceil(self._source.member_count / (self._loader.batch_size or 1))
         for indices in islice(self._indices, max(0, batches - len(self._planned))):
             try:
@@ -187,6 +187,7 @@ class _Epoch:
 
 
 def _assemble(assembly: Assembly, inherited: _Carry, bequest: _Carry) -> list[torch.Tensor]:
+    """Read a batch. It takes over the `inherited` steps, and leaves those of `bequest` to the next."""
     fields: dict[Step, Array] = {}
     with contextlib.closing(bequest):
         for category, left in bequest.fields.items():
@@ -200,6 +201,6 @@ def _assemble(assembly: Assembly, inherited: _Carry, bequest: _Carry) -> list[to
 
 
 def _shut_down(pool: ThreadPoolExecutor, stop: threading.Event) -> None:
-    """Batches that are under way end at their next chunk."""
+    """Stop the threads. Batches that are under way end at their next chunk."""
     stop.set()
     pool.shutdown(wait=False)

@@ -61,7 +61,7 @@ class FastWeatherDataset(WeatherDataset):  # type: ignore[misc]
         }
 
     def _count_stock_parts(self) -> int:
-        """Have the installed neural-lam make a sample of one point of zeros, which reads no chunk."""
+        """Count the parts of the installed neural-lam's samples, on one point of zeros and with no read."""
 
         def stand_in(array: xr.DataArray | None) -> xr.DataArray | None:
             point = None if array is None else array.isel(grid_index=slice(1))
@@ -127,7 +127,7 @@ class FastWeatherDataset(WeatherDataset):  # type: ignore[misc]
         return values
 
     def __getstate__(self) -> dict[str, Any]:
-        """The arrays hold several copies of the coordinates, and a virtual datastore can make them again."""
+        """Leave out the arrays if the datastore can make them again, as they copy the coordinates."""
         is_remade = isinstance(self.datastore, VirtualMDPDatastore) and self._knows_the_sample
         left_out = ("_fillers", "da_state", "da_forcing") if is_remade else ("_fillers",)
         return {name: value for name, value in vars(self).items() if name not in left_out}
@@ -168,7 +168,7 @@ class SampleSource(NamedTuple):
 
 
 def source_of(dataset: object) -> SampleSource | None:
-    """Return None unless its samples are just those of a FastWeatherDataset, or of a Subset of one."""
+    """Return the source of a FastWeatherDataset's own samples, or of a Subset of those, and else None."""
     # This is not a method, so that the public class gains no name.
     if type(dataset) is torch.utils.data.Subset:
         subset: Any = dataset

@@ -146,6 +146,7 @@ def _check_scaling(datastore: VirtualMDPDatastore, internals: DatastoreInternals
 
 
 def _check_convention(plan: Plan, base: DifferenceConvention | None) -> Iterator[Finding]:
+    """Warn if `diff_std` is of another difference in time than the base's."""
     orders = set(difference_orders(plan).values())
     if not orders:
         return

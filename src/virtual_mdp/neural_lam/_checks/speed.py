@@ -13,7 +13,7 @@ _SECONDS = 5
 
 
 def measure_speed(datastore: VirtualMDPDatastore, options: TrainingOptions) -> Finding:
-    """Take batches as training would, for some seconds or one epoch. A second would come from memory."""
+    """Time the loader for some seconds. It stops after one epoch, since a second would be cached."""
     module = (WeatherDataModule if options.stock_sampler else FastDataModule)(
         datastore=datastore,
         ar_steps_train=options.ar_steps_train,

@@ -12,7 +12,7 @@ OUR_FLAGS = {
 
 @dataclass(frozen=True)
 class TrainingOptions:
-    """Each field is named after its flag."""
+    """The parsed arguments. Each field is named after its flag."""
 
     config_path: str | None
     graph: str | None
@@ -31,7 +31,7 @@ class TrainingOptions:
 
     @property
     def splits(self) -> list[str]:
-        """Those that the run reads."""
+        """The splits that the run reads."""
         return [self.eval] if self.eval else ["train", "val"]
 
 
@@ -42,7 +42,7 @@ def parse_training_options(command: str, arguments: list[str]) -> TrainingOption
 
 
 def _parser(command: str) -> argparse.ArgumentParser:
-    """The defaults here are those of train_model."""
+    """Make a parser with the same defaults as train_model's."""
     parser = argparse.ArgumentParser(
         f"vmdp lam {command}", description="Takes train_model's arguments.", add_help=command == "check"
     )

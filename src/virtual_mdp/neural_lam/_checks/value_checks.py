@@ -41,7 +41,7 @@ def check_statistics(datastore: VirtualMDPDatastore) -> Iterator[Finding]:
 def _unusable_statistics(
     datastore: VirtualMDPDatastore, internals: DatastoreInternals, category: str
 ) -> Iterator[Finding]:
-    """neural-lam subtracts the means and divides by the deviations, so each feature needs one of each."""
+    """Yield an error for means and deviations that neural-lam could not standardise a category with."""
     names = np.array(datastore.get_vars_names(category))
     if not len(names):
         return
@@ -89,7 +89,10 @@ def _audit_command(datastore: VirtualMDPDatastore) -> str:
 
 
 def check_fields(datastore: VirtualMDPDatastore, splits: Sequence[str]) -> Iterator[Finding]:
-    """A field that would make the loss NaN is an error in `splits`. Any other finding is a warning."""
+    """Report the bad fields that cached moments show.
+
+    One that lies in `splits` and would make the loss NaN is an error. Any other is a warning.
+    """
     internals = internals_of(datastore)
     plan, audit = internals.plan, _audit_command(datastore)
     # A subclass may have replaced the values, and the moments then say nothing of them.

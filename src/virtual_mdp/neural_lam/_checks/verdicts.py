@@ -1,4 +1,4 @@
-"""What a check before training gives."""
+"""The result of one check before training: a line of text, and how serious it is."""
 
 from typing import Literal, NamedTuple, TypeAlias
 

@@ -18,7 +18,7 @@ _INITIAL, _FORCING = 0, 2
 def on_after_batch_transfer(
     stock: Callable[..., Any], model: Any, batch: Any, *arguments: Any, **keywords: Any
 ) -> Any:
-    """The check runs on the model's device and after standardising, so it also sees what overflows there."""
+    """Raise for a batch that is not finite. It is checked after standardising, which may overflow."""
     standardised = stock(model, batch, *arguments, **keywords)
     if isinstance(model.datastore, VirtualMDPDatastore):
         fields = [
@@ -53,7 +53,7 @@ def _explain(
         # It has a window of steps for each feature, around the step of its target.
         offset += column % width - _past_forcing_steps(model)
     first_target = np.datetime64(int(batch[-1][sample, 0]), "ns")
-    moment = np.datetime_as_string(first_target + offset * np.timedelta64(datastore.step_length), "m")
+    date = np.datetime_as_string(first_target + offset * np.timedelta64(datastore.step_length), "m")
     name = names[column // width]
     others = {
         names[other // width] for other in is_bad[part].flatten(0, -2).any(0).nonzero().ravel().tolist()
@@ -62,7 +62,7 @@ def _explain(
         f" That batch also has such values in {listing(sorted(others - {name}))}." if len(others) > 1 else ""
     )
     return NonFiniteBatchError(
-        f"{category} {name} has the value {value:.6g} at {moment}, which would make the loss NaN.{more}",
+        f"{category} {name} has the value {value:.6g} at {date}, which would make the loss NaN.{more}",
         remedy,
         where=config,
     )

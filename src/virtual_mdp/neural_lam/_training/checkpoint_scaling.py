@@ -27,7 +27,7 @@ _CLAMPING = re.compile(r"\.(\w+_lims|clamp_\w+_idx)$")
 
 @dataclass(frozen=True)
 class _Statistics:
-    """It takes the place of a datastore's method. Unlike a closure, it can be sent to a loader's workers."""
+    """Replaces a datastore's `get_standardization_dataarray`. Unlike a closure, it can be pickled."""
 
     by_category: Mapping[str, xr.Dataset]
 
@@ -82,7 +82,10 @@ def check(record: Record | None, datastore: BaseDatastore) -> None:
 
 
 def _check_without_record(datastore: BaseDatastore) -> None:
-    """neural-lam alone trains with the statistics in a dataset, so those of a build are surely others."""
+    """Warn of a checkpoint that plain neural-lam wrote, or refuse it if a build made our statistics.
+
+    neural-lam alone trains with the statistics in a dataset, so it cannot have used those of a build.
+    """
     if not isinstance(datastore, VirtualMDPDatastore):
         return
     internals = internals_of(datastore)

@@ -37,7 +37,7 @@ class _Statistic(TypedDict):
 
 
 class Record(TypedDict):
-    """This is stored in checkpoints, so its keys must stay as they are. It holds only JSON's types."""
+    """What a checkpoint was trained on, in JSON's types. It is stored, so its keys must stay as they are."""
 
     features: dict[str, list[str]]
     lineage: list[dict[str, Any]]
@@ -98,7 +98,7 @@ def add_record(checkpoint: dict[str, Any], datastore: "BaseDatastore") -> None:
 
 
 def record_in(checkpoint: Mapping[str, Any]) -> Record | None:
-    """A checkpoint that neural-lam wrote by itself has none."""
+    """Return a checkpoint's record, or None if plain neural-lam wrote it."""
     record: Record | None = checkpoint.get(_CHECKPOINT_KEY)
     if record and record.get("format_version", 1) > _VERSION:
         raise ConfigError("The checkpoint was written by a later virtual-mdp.", "Upgrade virtual-mdp.")
@@ -193,7 +193,7 @@ def _has_the_statistics(path: str, record: Record) -> bool:
 
 
 def allow_loading() -> None:
-    """A checkpoint holds neural-lam's arguments and config, and torch loads only classes that it knows."""
+    """Let torch load the classes of neural-lam's arguments and config, which a checkpoint holds."""
     config_members = vars(importlib.import_module("neural_lam.config")).values()
     torch.serialization.add_safe_globals(
         [argparse.Namespace, *filter(dataclasses.is_dataclass, config_members)]
@@ -216,7 +216,7 @@ def _read(path: Path, weights_only: bool | None) -> dict[str, Any]:
 
 
 def read_record(path: Path) -> Record | None:
-    """The file is about to be loaded, so it is trusted just as far as torch's settings say."""
+    """Read the record of a checkpoint that is about to be loaded, with as much trust as torch is set to."""
     return record_in(_read(path, weights_only=None))
 
 

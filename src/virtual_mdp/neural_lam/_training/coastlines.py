@@ -14,7 +14,7 @@ from ..._core.errors import warn
 
 class _FeatureOnDisk(NaturalEarthFeature):  # type: ignore[misc]
     def geometries(self) -> Any:
-        """The scale, and so the file, is known only when the map is drawn."""
+        """Return the shapes if their file is on disk, and else warn. Only now is the file's scale known."""
         downloader = Downloader.from_config(
             ("shapefiles", "natural_earth", self.scale, self.category, self.name)
         )
@@ -33,7 +33,7 @@ class _FeatureOnDisk(NaturalEarthFeature):  # type: ignore[misc]
 
 @contextmanager
 def without_downloads(axes: Any) -> Iterator[None]:
-    """Whatever of Natural Earth is added to `axes` meanwhile will not be downloaded."""
+    """Within the block, Natural Earth features that are added to `axes` use only files on disk."""
 
     def add_feature(feature: Any, **style: Any) -> Any:
         if isinstance(feature, NaturalEarthFeature):

@@ -26,7 +26,7 @@ def _describe(model: Any, run: Path) -> evaluation_record.Evaluation:
     datastore = model.datastore
     split = str(getattr(model.trainer.datamodule, "eval_split", "test"))
     state = datastore.get_dataarray("state", split)
-    moments = np.datetime_as_string(state["analysis_time" if datastore.is_forecast else "time"].values, "m")
+    dates = np.datetime_as_string(state["analysis_time" if datastore.is_forecast else "time"].values, "m")
     is_interior = datastore.boundary_mask.values == 0
     row_count = len(evaluation_record.metric_path(run, "rmse").read_bytes().splitlines())
     return {
@@ -34,7 +34,7 @@ def _describe(model: Any, run: Path) -> evaluation_record.Evaluation:
         "units": list(datastore.get_vars_units("state")),
         "lead_seconds": [datastore.step_length.total_seconds() * (row + 1) for row in range(row_count)],
         "split": split,
-        "period": [str(moments[0]), str(moments[-1]), len(moments)],
+        "period": [str(dates[0]), str(dates[-1]), len(dates)],
         "points": digest(np.asarray(datastore.get_xy("state", stacked=True), np.float32)[is_interior]),
         "point_count": int(is_interior.sum()),
         "checksums": evaluation_record.checksums_in(run),

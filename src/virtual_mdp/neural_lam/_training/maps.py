@@ -1,4 +1,4 @@
-"""neural-lam's maps take every grid for a rectangle whose axes rise."""
+"""Making neural-lam's maps safe for any grid. They take each for a rectangle whose axes rise."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +28,7 @@ def plot_examples(stock: Callable[..., None], model: Any, *arguments: Any, **key
 def plot_spatial_error(
     stock: Callable[..., Any], error: Any, datastore: object, *arguments: Any, **keywords: Any
 ) -> Any:
-    """Its caller saves a figure whatever happens, so that holds the note."""
+    """Draw the map, or a note of why there is none, since the caller saves a figure either way."""
     if not cannot_draw(datastore):
         return stock(error, datastore, *arguments, **keywords)
     from matplotlib.figure import Figure
@@ -41,7 +41,7 @@ def plot_spatial_error(
 def plot_on_axis(
     stock: Callable[..., Any], ax: Any, da: Any, datastore: object, *arguments: Any, **keywords: Any
 ) -> Any:
-    """Unstacking sorts a field along each axis, but it is drawn at places that are in the points' order."""
+    """Draw a field in the order of the grid's points. Unstacking has sorted it, but not its positions."""
     if isinstance(datastore, VirtualMDPDatastore) and isinstance(da, xr.DataArray):
         grid = internals_of(datastore).grid
         if set(da.dims) == set(grid.axes):

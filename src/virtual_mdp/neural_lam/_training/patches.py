@@ -11,7 +11,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from .. import _graphs
 from .._batches.data_module import FastDataModule, refuse_steps_across_gaps
-from .._fit import member
+from .._compatibility import member, register
 from .._lam_config import Loaded, load_config_and_datastore
 from .._lam_datastore import VirtualMDPDatastore
 from . import batch_guard, checkpoint_scaling, checkpoints, evaluations, maps, trainer
@@ -19,7 +19,7 @@ from . import batch_guard, checkpoint_scaling, checkpoints, evaluations, maps, t
 
 def install() -> None:
     """Register our kind of datastore, and hook into configs, batches, checkpoints, results and maps."""
-    member("datastore", "DATASTORES")[VirtualMDPDatastore.SHORT_NAME] = VirtualMDPDatastore
+    register(VirtualMDPDatastore)
     _replace_config_loader()
     # The class that trains has had several names.
     for model in pytorch_lightning.LightningModule.__subclasses__():
@@ -51,7 +51,7 @@ def _wrap(owner: object, name: str, wrapper: Callable[..., object]) -> None:
 
 
 def _replace_config_loader() -> None:
-    """The stock loader drops inline `subsetting`, and any other key that it does not know, without a word."""
+    """Put our loader of configs in place of neural-lam's, which silently drops keys like `subsetting`."""
     stock_loader = member("config", "load_config_and_datastore")
 
     @functools.wraps(stock_loader)

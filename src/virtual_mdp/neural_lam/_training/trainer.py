@@ -40,7 +40,7 @@ def trainer_settings(asked: dict[str, Any], is_evaluation: bool) -> dict[str, An
 
 
 class _RanksStopAtOnce(Callback):  # type: ignore[misc]
-    """On SIGTERM, Lightning has the ranks talk in the midst of a step, which hangs or crashes."""
+    """Ends all ranks on SIGTERM. Lightning would have them talk in mid-step, which hangs or crashes."""
 
     def on_train_start(self, trainer: Any, model: Any) -> None:
         def stop(*_: object) -> None:
@@ -57,7 +57,7 @@ class _RanksStopAtOnce(Callback):  # type: ignore[misc]
 
 
 class _WholeCheckpoints(TorchCheckpointIO):  # type: ignore[misc]
-    """Lightning copies a checkpoint in from the temporary directory, so a kill could leave half of it."""
+    """Saves checkpoints by a rename. Lightning copies them in, so a kill could leave half of one."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         if is_url(str(path)):
@@ -69,7 +69,7 @@ class _WholeCheckpoints(TorchCheckpointIO):  # type: ignore[misc]
 
 
 def follow_moved_run(stock: Callable[..., None], model: Any, checkpoint: dict[str, Any]) -> None:
-    """Lightning forgets the best loss so far if a run is resumed at another path, as in a copied study."""
+    """Update the paths in a checkpoint whose run has moved, or Lightning forgets its best loss so far."""
     stock(model, checkpoint)
     try:
         trainer = model.trainer
@@ -92,7 +92,7 @@ def _move_paths(state: dict[str, Any], directory: str) -> None:
 
 
 def refuse_repeated_samples(stock: Callable[..., None], model: Any) -> None:
-    """A script has a trainer of its own, which may have several ranks."""
+    """Raise if a script's own trainer evaluates on several ranks, and would score a sample twice."""
     ranks, loader = model.trainer.world_size, model.trainer.test_dataloaders
     if ranks > 1 and hasattr(loader, "dataset") and (count := len(loader.dataset)) % ranks:
         raise ConfigError(

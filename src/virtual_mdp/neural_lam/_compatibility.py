@@ -1,4 +1,7 @@
-"""Whether the installed neural-lam has what this adapter needs. Its version says little about a checkout."""
+"""Checking that the installed neural-lam has what this adapter needs.
+
+It goes by names and not by the version, which says little about a checkout.
+"""
 
 import importlib
 from typing import Any
@@ -20,6 +23,7 @@ _NEEDED = (
 
 
 def member(module: str, name: str) -> Any:
+    """Return `neural_lam.<module>.<name>`, or raise an error that says which neural-lam to install."""
     try:
         found = importlib.import_module(f"neural_lam.{module}")
         for part in name.split("."):
@@ -38,8 +42,13 @@ def require_fit() -> None:
         member(module, name)
 
 
+def register(datastore_class: type) -> None:
+    """Have neural-lam make an instance of this class for `kind: virtual-mdp`."""
+    member("datastore", "DATASTORES")[KIND] = datastore_class
+
+
 class RefusedDatastore:
-    """It stands for our kind where we do not fit, so that a config which asks for it is told why."""
+    """Is registered as our kind in a neural-lam that does not fit, so that a config is told why."""
 
     SHORT_NAME = KIND
 
