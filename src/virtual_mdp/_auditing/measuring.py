@@ -37,7 +37,7 @@ def cache_directories(datastore: Datastore) -> list[Path]:
 def audit(plan: Plan, caches: Sequence[Path], scheduler: object = None) -> list[FeatureReport]:
     """Report on every feature. What the caches lack takes one pass, and is kept in the first of them."""
     reports = []
-    with _working_ledger(plan, caches, scheduler) as ledger:
+    with open_ledger(plan, caches, scheduler) as ledger:
         for category, reader, unbroken in _readers(plan):
             along = reader.features[0].along
             needs = [(order, np.flatnonzero(unbroken >= order)) for order in ((0, 1) if along else (0,))]
@@ -57,7 +57,7 @@ def audit_what_is_cached(plan: Plan, caches: Sequence[Path]) -> Iterator[Feature
     """Report on the fields whose moments are known, and read no chunk."""
     if not any(cache.is_dir() for cache in caches):
         return
-    with _working_ledger(plan, caches) as ledger:
+    with open_ledger(plan, caches) as ledger:
         for category, reader, unbroken in _readers(plan):
             identifier = FieldIdentifier(reader.sizes, reader.features[0].along, ledger)
             for feature in reader.features:
@@ -71,7 +71,8 @@ def audit_what_is_cached(plan: Plan, caches: Sequence[Path]) -> Iterator[Feature
 
 
 @contextlib.contextmanager
-def _working_ledger(plan: Plan, caches: Sequence[Path], scheduler: object = None) -> Iterator[WorkingLedger]:
+def open_ledger(plan: Plan, caches: Sequence[Path], scheduler: object = None) -> Iterator[WorkingLedger]:
+    """Provide a ledger of the Plan's chunks. It looks in all the `caches`, and writes to the first."""
     with open_cache(caches[0], other_roots=caches[1:]) as cache, open_runner(scheduler) as runner:
         ledger, features = WorkingLedger(cache, runner), all_features(plan)
         ledger.add(features)
@@ -83,5 +84,5 @@ def _readers(plan: Plan) -> Iterator[tuple[Category, Reader, Array]]:
     for category in plan.categories.values():
         if category.features:
             along = category.features[0].along
-            unbroken = unbroken_steps(plan.size(along), plan.gaps) if along else np.zeros(1, int)
+            unbroken = unbroken_steps(plan, along)
             yield category, Reader.of(plan, category.name), unbroken

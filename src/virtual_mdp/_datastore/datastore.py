@@ -73,6 +73,12 @@ class Datastore:
             waiting += [base for base in bases if base not in seen]
             seen.update(bases)
 
+    def ancestors(self) -> Iterator["Datastore"]:
+        """Yield its first base, that one's first base, and so on down to the datastore that has none."""
+        if self.bases:
+            yield self.bases[0]
+            yield from self.bases[0].ancestors()
+
     def bases_by_key(self, use: Use | None = None) -> dict[str, "Datastore"]:
         """Return its bases under the keys of its config's references. With `use`, those that give it that."""
         references = self.config.references if isinstance(self.config, VirtualConfig) else {}

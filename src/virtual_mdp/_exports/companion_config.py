@@ -93,9 +93,7 @@ def companion_config_text(plan: Plan) -> str:
     """Return the config, with no more than mdp's classes demand and neural-lam reads."""
     first_category = next(iter(plan.categories.values()))
     output: dict[str, object] = {
-        "variables": {
-            name: [*category.dims, category.feature_dim] for name, category in plan.categories.items()
-        }
+        "variables": {name: list(category.array_dims) for name, category in plan.categories.items()}
     }
     if plan.splits:
         splits = {name: {"start": start, "end": end} for name, (start, end) in plan.splits.items()}

@@ -292,6 +292,10 @@ class Category:
     statistics: Mapping[StatisticKey, xr.Variable] = field(default_factory=dict)
 
     @property
+    def array_dims(self) -> tuple[str, ...]:
+        return (*self.dims, self.feature_dim)
+
+    @property
     def names(self) -> list[str]:
         return [feature.name for feature in self.features]
 

@@ -12,7 +12,7 @@ counts time from its own start. Only index maps know a source's indices; `addres
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -26,7 +26,7 @@ from .._core.digests import digest
 from .axis import Axis
 from .features import GRID, LEAD, Category, Feature, Run
 from .grid import Grid
-from .statistic_origins import Caveat, Origin, Period, StatisticKey, StatisticsRequest
+from .statistic_origins import Caveat, Origin, Period, StatisticsRequest
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +61,11 @@ class Plan:
     def dims(self) -> list[str]:
         """The dimensions of the data, other than those of features."""
         return list(dict.fromkeys(dim for category in self.categories.values() for dim in category.dims))
+
+    @property
+    def array_dims(self) -> list[str]:
+        """The dimensions of the data, and then those of its features."""
+        return [*self.dims, *(category.feature_dim for category in self.categories.values())]
 
     @property
     def lead_dim(self) -> str | None:
@@ -125,16 +130,21 @@ class Plan:
             return None
         return Period(self._time.numbers[steps[0]].item(), self._time.numbers[steps[-1]].item(), len(steps))
 
+    def periods(self) -> dict[str, Period]:
+        """Return the period of each split that has a time step."""
+        return {split: period for split in self.splits if (period := self.period(split))}
+
+    def mdp_differs(self) -> bool:
+        """Tell whether mdp 0.7's convention gives other statistics than ours, for what the splits request."""
+        return any(request.mdp_differs for request in self.requests.values())
+
     def label_digest(self, dim: str) -> str:
         return self.grid.checksum if dim == GRID else digest(self.coords[dim].values)
 
-    def origin(
-        self, keys: Iterable[StatisticKey], like_mdp: bool, caveats: tuple[Caveat, ...] = ()
-    ) -> Origin:
-        """Return the origin of statistics that were taken from this very data."""
-        periods = {split: period for split in self.splits if (period := self.period(split))}
+    def origin(self, like_mdp: bool, caveats: tuple[Caveat, ...] = ()) -> Origin:
+        """Return the origin of statistics that are taken from this very data. It lists none of them yet."""
         labels = {dim: self.label_digest(dim) for dim in self.dims if dim != self.time_dim}
-        return Origin(self.name, frozenset(keys), like_mdp, self.time_step, periods, labels, caveats)
+        return Origin(self.name, frozenset(), like_mdp, self.time_step, self.periods(), labels, caveats)
 
 
 def all_features(plan: Plan) -> list[Feature]:

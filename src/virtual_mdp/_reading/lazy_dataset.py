@@ -54,7 +54,7 @@ def _positions(indexer: _Indexer, size: int) -> Indices:
 def lazy_variable(reader: Reader, category: Category) -> xr.Variable:
     data = lazily_indexed(_LazyArray(reader, category.dtype))
     encoding = {"preferred_chunks": dict.fromkeys(category.dims[:-1], 1)}
-    return xr.Variable((*category.dims, category.feature_dim), data, dict(category.attrs), encoding)
+    return xr.Variable(category.array_dims, data, dict(category.attrs), encoding)
 
 
 def small_variables(plan: Plan) -> xr.Dataset:

@@ -32,7 +32,7 @@ def compute(
     """Compute the statistics that `plan.requests` ask for, of some of a category's features."""
     reader = Reader.of(plan, category.name, [category.features[column] for column in columns])
     along = plan.time_dim if plan.time_dim in category.dims else None
-    unbroken = unbroken_steps(plan.size(along), plan.gaps) if along else np.zeros(1, int)
+    unbroken = unbroken_steps(plan, along)
     wanted = list(wanted_of(plan, category, along, unbroken, like_mdp))
     mergeable = [statistic for statistic in wanted if _follows_from_moments(statistic, category, along)]
     merged = _from_moments(reader, mergeable, unbroken, ledger) if mergeable and columns else {}
@@ -41,7 +41,7 @@ def compute(
         check_pointwise(reader)
     statistics, method = {}, "recompute_like_mdp" if like_mdp else "recompute"
     for statistic in wanted:
-        dims = [dim for dim in (*category.dims, category.feature_dim) if dim not in statistic.reduced]
+        dims = [dim for dim in category.array_dims if dim not in statistic.reduced]
         if not columns:
             values = np.empty([reader.sizes.get(dim, 0) for dim in dims])
         elif statistic.key in merged:
@@ -97,7 +97,7 @@ def with_statistics(
     like_mdp: bool,
 ) -> Plan:
     """Give some `columns` of each category statistics that were taken from this very data."""
-    origin = plan.origin((), like_mdp and any(request.mdp_differs for request in plan.requests.values()))
+    origin = plan.origin(like_mdp and plan.mdp_differs())
     for name, positions in columns.items():
         category, statistics = plan.categories[name], dict(computed.get(name, {}))
         if len(positions) < len(category.features):

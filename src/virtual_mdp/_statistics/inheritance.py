@@ -96,7 +96,7 @@ def _reasons(plan: Plan, category: Category, origin: Origin | None) -> dict[Stat
 
 
 def _placeholder(plan: Plan, category: Category, key: StatisticKey) -> xr.Variable:
-    sizes = dict(zip((*category.dims, category.feature_dim), plan.shape(category), strict=True))
+    sizes = dict(zip(category.array_dims, plan.shape(category), strict=True))
     kept = {dim: size for dim, size in sizes.items() if dim not in plan.requests[key.split].dims}
     dtype = category.dtype if category.dtype.kind == "f" else np.dtype(float)
     return xr.Variable(list(kept), np.full(list(kept.values()), np.nan, dtype))
@@ -120,7 +120,7 @@ def _with_absent(
         origin = replace(origin, caveats=tuple(each for each in origin.caveats if not is_of_a_misfit(each)))
     if not absent:
         return origin
-    fresh = plan.origin((), like_mdp and any(request.mdp_differs for request in plan.requests.values()))
+    fresh = plan.origin(like_mdp and plan.mdp_differs())
     inherited = {*origin.keys, *origin.absent}.intersection(existing) - absent.keys() if origin else set()
     absent = {key: absence for key, absence in absent.items() if key in existing}
     if origin is None or not inherited:
@@ -161,7 +161,7 @@ def keep_misfits(plan: Plan) -> Keeping:
             return origin
         added = [Caveat(reason, serious=False) for reason in dict.fromkeys(reasons)]
         overruled.update(added)
-        periods = {split: period for split in plan.splits if (period := plan.period(split))}
+        periods = plan.periods()
         periods |= {split: period for split, period in origin.periods.items() if split == TRAIN}
         mild = [caveat for caveat in origin.caveats if not caveat.serious]
         return replace(origin, time_step=spacing_of(plan), periods=periods, caveats=(*mild, *added))

@@ -11,6 +11,7 @@ from .._core.arrays import Array
 from .._integrity.chunks.chunk import ChunkChecksums
 from .._integrity.chunks.field_ids import FieldIdentifier, Fields
 from .._integrity.chunks.working_ledger import WorkingLedger
+from .._plan.plan import Plan
 from .._reading.batches import Batching, batchings, in_stored_order, narrowed
 from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
@@ -38,8 +39,12 @@ def moments_table(cache: Cache, series: str, order: int) -> Table:
     return Table(cache, f"moments/{series}-{order}", "<f8", 5)
 
 
-def unbroken_steps(length: int, gaps: Array) -> Array:
-    """Count, for each time step, how many come before it without a gap."""
+def unbroken_steps(plan: Plan, along: str | None) -> Array:
+    """Count, for each time step, how many come before it without a gap. Without time there is one step."""
+    return _steps_since_a_gap(plan.size(along), plan.gaps) if along else np.zeros(1, int)
+
+
+def _steps_since_a_gap(length: int, gaps: Array) -> Array:
     starts = np.zeros(length, int)
     starts[gaps + 1] = gaps + 1
     lengths: Array = np.arange(length) - np.maximum.accumulate(starts)
@@ -79,7 +84,7 @@ def fill_cache(
     for task, (found, checksums_read) in results:
         # Moments are named by the checksums of the very bytes that they were taken from.
         ledger.record(checksums_read)
-        read_before = unbroken_steps(len(task.steps), np.flatnonzero(np.diff(task.steps) > 1))
+        read_before = _steps_since_a_gap(len(task.steps), np.flatnonzero(np.diff(task.steps) > 1))
         history = np.minimum(read_before, unbroken[task.steps])
         for position, column in enumerate(task.columns):
             _keep(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
-from .._plan.statistic_origins import Caveat, Origin, StatisticKey
+from .._plan.statistic_origins import TRAIN, Caveat, Origin, StatisticKey
 
 _ORDINALS = {1: "first", 2: "second", 3: "third"}
 
@@ -20,12 +20,12 @@ def recompute_key(plan: Plan) -> str:
 
 def difference_orders(plan: Plan) -> dict[str, int]:
     """By state feature, how often the data was differenced in time for the train split's `diff_std`."""
-    request = plan.requests.get("train")
+    request = plan.requests.get(TRAIN)
     orders_like_mdp = {op: order for op, _, order in request.differenced(like_mdp=True)} if request else {}
     return {
         feature.name: orders_like_mdp.get("diff_std", 2) if feature.origin.like_mdp else 1
         for feature in (plan.categories["state"].features if "state" in plan.categories else ())
-        if feature.origin and StatisticKey("train", "diff_std") in feature.origin.keys
+        if feature.origin and StatisticKey(TRAIN, "diff_std") in feature.origin.keys
     }
 
 

@@ -28,7 +28,7 @@ def check_requests(plan: Plan) -> None:
     """Raise ConfigError if a split asks for an unknown op or dimension."""
     reductions = (*moments.REDUCTIONS, *_PLAIN_REDUCTIONS)
     ops = [*reductions, *(f"diff_{name}" for name in reductions)]
-    dims = [*plan.dims, *(category.feature_dim for category in plan.categories.values())]
+    dims = plan.array_dims
     for split, request in plan.requests.items():
         for name, given, known in (("ops", request.ops, ops), ("dims", request.dims, dims)):
             for unknown in (text for text in given if text not in known):

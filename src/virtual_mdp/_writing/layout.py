@@ -91,7 +91,7 @@ def new_layout(
     """Lay out a category. By default a chunk is one field, and shards are rounded up to whole chunks."""
     if codec not in CODECS:
         raise ConfigError(f"the codec '{codec}' is not known.", suggest(codec, CODECS))
-    dims, shape = (*category.dims, category.feature_dim), plan.shape(category)
+    dims, shape = category.array_dims, plan.shape(category)
     one_field = {**dict.fromkeys(dims, 1), category.dims[-1]: WHOLE_DIMENSION}
     chunk_shape = _clipped({**one_field, **(chunks or {})}, dims, shape)
     one_chunk = dict(zip(dims, chunk_shape, strict=True))

@@ -61,7 +61,7 @@ def write_skeleton(
     if layouts is None:
         absent_arrays = {
             name: {
-                "dims": (*category.dims, category.feature_dim),
+                "dims": category.array_dims,
                 "feature_dim": category.feature_dim,
                 "dtype": category.dtype.name,
                 "attrs": category.attrs,

@@ -14,9 +14,7 @@ class DifferenceConvention(NamedTuple):
 
 def base_convention(datastore: Datastore) -> DifferenceConvention | None:
     """Return the convention of the lowest base with a `diff_std`, as a view above it may have changed it."""
-    convention = None
-    while datastore.bases:
-        datastore = datastore.bases[0]
-        if orders := frozenset(difference_orders(datastore.plan).values()):
-            convention = DifferenceConvention(datastore.name, orders, recompute_key(datastore.plan))
-    return convention
+    for base in reversed(list(datastore.ancestors())):
+        if orders := frozenset(difference_orders(base.plan).values()):
+            return DifferenceConvention(base.name, orders, recompute_key(base.plan))
+    return None

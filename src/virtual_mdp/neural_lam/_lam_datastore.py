@@ -28,10 +28,10 @@ from .._datastore.datastore import Datastore
 from .._datastore.graph_roots import as_trained_on, graph_root
 from .._datastore.opening import open_datastore
 from .._operations.time_axis import with_leads_as_durations
-from .._plan.features import GRID
+from .._plan.features import GRID, LEAD
 from .._plan.grid import Grid
 from .._plan.plan import Plan
-from .._plan.statistic_origins import Caveat, StatisticKey
+from .._plan.statistic_origins import TRAIN, Caveat, StatisticKey
 from .._reading.lazy_dataset import to_dataset
 from .._statistics.suitability import recompute_key
 from .._storage.urls import without_secrets
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 _DEFAULT_BOUNDARY_POINTS = 30
 _WITHOUT_A_RECTANGLE = "Use `vmdp lam create_graph_with_wmg`, which needs none."
-_LEAD_DIM, _MEMBER_DIM = "elapsed_forecast_duration", "ensemble_member"
+_MEMBER_DIM = "ensemble_member"
 _needs_statistics = ContextVar("needs_statistics", default=True)
 
 
@@ -55,6 +55,12 @@ def statistics_unneeded() -> Iterator[None]:
         yield
     finally:
         _needs_statistics.reset(token)
+
+
+def scaling_statistics(category: str) -> dict[str, str]:
+    """Return by op the names of the variables with which neural-lam scales a category."""
+    ops = ("mean", "std", "diff_mean", "diff_std") if category == "state" else ("mean", "std")
+    return {op: StatisticKey(TRAIN, op).variable_name(category) for op in ops}
 
 
 class _LoggableConfig(dict[str, Any]):
@@ -101,7 +107,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
             self._ds[name].dims if name in self._ds else () for name in ("state", "forcing")
         )
         self.is_ensemble, self.has_ensemble_forcing = _MEMBER_DIM in state_dims, _MEMBER_DIM in forcing_dims
-        self.is_forecast = {"analysis_time", _LEAD_DIM} <= set(state_dims or forcing_dims)
+        self.is_forecast = {"analysis_time", LEAD} <= set(state_dims or forcing_dims)
 
         self._root_path = graph_root(opened, self._grid)
         self._config = self._loggable_config(opened)
@@ -149,7 +155,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
     @functools.cached_property
     def step_length(self) -> datetime.timedelta:
         """The most common time step, which may not be the first one if there are gaps."""
-        dim = _LEAD_DIM if self.is_forecast else str(self._time_dim)
+        dim = LEAD if self.is_forecast else str(self._time_dim)
         is_axis_of_plan = dim == self._time_dim and self._ds.sizes[dim] == self._plan.size(dim)
         step = (
             self._plan.time_step if is_axis_of_plan else times.usual_step(times.ticks(self._ds[dim].values))
@@ -195,8 +201,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         return slice(*self._ds["splits"].sel(split_name=split).values.tolist())
 
     def get_standardization_dataarray(self, category: str) -> xr.Dataset:
-        ops = ["mean", "std", "diff_mean", "diff_std"] if category == "state" else ["mean", "std"]
-        if lacking := [op for op in ops if StatisticKey("train", op).variable_name(category) not in self._ds]:
+        if lacking := [op for op, name in scaling_statistics(category).items() if name not in self._ds]:
             raise ConfigError(
                 f"{self._config_path} has no {listing(lacking)} of {category} for the train split.",
                 f"Ask for them under `splitting`, set `statistics: {recompute_key(self._plan)}`, "

@@ -20,6 +20,8 @@ from . import costs
 _Row: TypeAlias = tuple[str, str]
 _JsonObject: TypeAlias = Mapping[str, Any]
 
+_SHOWN_STATISTICS = ("train__mean", "train__std", "train__diff_std")
+
 
 class _TimeInfo(TypedDict):
     dim: str
@@ -192,20 +194,12 @@ def info_text(info: DatastoreInfo) -> str:
 def _rows_by_feature(info: DatastoreInfo) -> list[list[str]]:
     """Make the table with a row per feature: its units, the statistics that neural-lam uses, its kind."""
     values = info["statistics"]["values"]
-    keys = [
-        key
-        for key in map("train__{}".format, ("mean", "std", "diff_std"))
-        if key in info["statistics"]["names"]
-    ]
+    keys = [key for key in _SHOWN_STATISTICS if key in info["statistics"]["names"]]
 
     def cell(of_feature: Mapping[str, float | None], key: str) -> str:
-        return (
-            ""
-            if key not in of_feature
-            else "not finite"
-            if of_feature[key] is None
-            else f"{of_feature[key]:.6g}"
-        )
+        if key not in of_feature:
+            return ""
+        return "not finite" if of_feature[key] is None else f"{of_feature[key]:.6g}"
 
     return [
         ["category", "feature", "units", *(key.replace("__", " ") for key in keys), "kind"],

@@ -41,9 +41,8 @@ def plot(given: str, output: Path, feature: str | None, time: str | None) -> Non
     """Write the picture to `output`. By default it shows the first feature at the first time step."""
     datastore = open_datastore(given).warn()
     refuse_overlap(output, datastore, "The output")
-    root, keys = datastore, set[str]()
-    while root.bases:
-        root, keys = root.bases[0], keys | root.lineage[-1].keys()
+    *views, root = datastore, *datastore.ancestors()
+    keys = {key for view in views for key in view.lineage[-1]}
     plan, base = with_degrees(datastore.plan), with_degrees(root.plan)
     with picture(output, 10, 6.5) as figure:
         axes = figure.subplot_mosaic(

@@ -4,20 +4,16 @@ import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._auditing.measuring import cache_directories
+from ..._auditing.measuring import cache_directories, open_ledger
 from ..._config.lam_entries import KIND, MAPPING, lam_entries
 from ..._config.yaml_text import read_yaml
 from ..._config.yaml_values import plain
 from ..._core.digests import digest
 from ..._core.errors import ConfigError, in_file
-from ..._core.tasks import open_runner
 from ..._datastore.datastore import Datastore
 from ..._datastore.opening import open_datastore
 from ..._integrity.chunks.field_ids import FieldIdentifier
-from ..._integrity.chunks.working_ledger import WorkingLedger
-from ..._plan.plan import all_features
 from ..._reading.reader import Reader
-from ..._storage.disk.cache import open_cache
 
 
 class Contents(NamedTuple):
@@ -51,12 +47,10 @@ def graph_digest(directory: Path) -> str:
 
 
 def _data_digest(datastore: Datastore) -> str:
-    plan, (own_cache, *other_caches) = datastore.plan, cache_directories(datastore)
+    plan = datastore.plan
     # Labels, units and statistics are all among these.
     parts = {str(name): digest(variable.values) for name, variable in plan.coords.variables.items()}
-    with open_cache(own_cache, other_roots=other_caches) as cache, open_runner(None) as runner:
-        ledger, features = WorkingLedger(cache, runner), all_features(plan)
-        ledger.add(features)
+    with open_ledger(plan, cache_directories(datastore)) as ledger:
         ledger.complete()
         for name, category in plan.categories.items():
             if category.features:

@@ -41,7 +41,7 @@ def series_to_mask(plan: Plan, ledger: WorkingLedger) -> set[SeriesName]:
     spans = {series: series.unmasked_spans() for series in doubtful_series(plan)}
     for reader in _doubtful_readers(plan, fill_missing=not plan.requests):
         along = reader.features[0].along
-        unbroken = unbroken_steps(plan.size(along), plan.gaps) if along else np.zeros(1, int)
+        unbroken = unbroken_steps(plan, along)
         needs = [(0, np.arange(len(unbroken)))]
         by_feature = summarise(reader, needs, unbroken, ledger, partial(_steps_that_reach, spans))
         for feature, steps in zip(reader.features, by_feature, strict=True):

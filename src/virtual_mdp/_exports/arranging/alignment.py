@@ -77,7 +77,7 @@ class _Arranger:
         self._plan, self._category, self._needs = plan, category, needs
         self._along = plan.time_dim if plan.time_dim in category.dims else None
         self._length = plan.size(self._along) if self._along else 1
-        self._sizes = dict(zip((*category.dims, category.feature_dim), plan.shape(category), strict=True))
+        self._sizes = dict(zip(category.array_dims, plan.shape(category), strict=True))
         self._whole: dict[Hashable, WholeChunks] = {}
         self._layouts: dict[Hashable, Layout] = {}
 

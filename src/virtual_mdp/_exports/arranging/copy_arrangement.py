@@ -32,7 +32,7 @@ def arrange_copy(
 
 
 def _check_sizes(plan: Plan, option: str, sizes: Mapping[str, int]) -> None:
-    dims = [*plan.dims, *(category.feature_dim for category in plan.categories.values())]
+    dims = plan.array_dims
     for dim, size in sizes.items():
         if dim not in dims:
             raise ConfigError(f"{option} names '{dim}', which is not a dimension.", suggest(dim, dims))

@@ -146,7 +146,7 @@ def _feature_labels(features: Sequence[Feature], feature_dim: str) -> dict[str, 
 
 def _with_origins(plan: Plan) -> Plan:
     """Record that the statistics describe this very data, so that a view can tell when they no longer do."""
-    origin = plan.origin((), like_mdp=False)
+    origin = plan.origin(like_mdp=False)
 
     def described(category: Category) -> Category:
         category_origin = replace(origin, keys=frozenset(category.statistics))

@@ -16,10 +16,10 @@ def with_statistic_origins(plan: Plan, creation_config: JsonObject, notes: Notes
         requests = {
             split: StatisticsRequest(tuple(ops), tuple(dims)) for split, (ops, dims) in notes.requests.items()
         }
-        origin = plan.origin((), notes.like_mdp, tuple(Caveat(*caveat) for caveat in notes.caveats))
+        origin = plan.origin(notes.like_mdp, tuple(Caveat(*caveat) for caveat in notes.caveats))
     else:
         requests = _requests(plan, creation_config)
-        origin = plan.origin((), any(request.mdp_differs for request in requests.values()))
+        origin = plan.origin(any(request.mdp_differs for request in requests.values()))
     for category in plan.categories.values():
         category_origin = replace(origin, keys=frozenset(category.statistics))
         features = tuple(replace(feature, origin=category_origin) for feature in category.features)

@@ -9,9 +9,8 @@ from ..._auditing.measuring import audit_what_is_cached
 from ..._core.errors import listing
 from ..._core.text import command_text
 from ..._plan.plan import Plan
-from ..._plan.statistic_origins import StatisticKey
 from ..._statistics.suitability import recompute_key
-from .._lam_datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
+from .._lam_datastore import DatastoreInternals, VirtualMDPDatastore, internals_of, scaling_statistics
 from .verdicts import Finding, Level
 
 # The square of this is close to the largest float32.
@@ -46,8 +45,7 @@ def _unusable_statistics(
     if not len(names):
         return
     datastore.get_standardization_dataarray(category)  # This raises if a statistic is missing.
-    ops = ("mean", "std", "diff_mean", "diff_std") if category == "state" else ("mean", "std")
-    statistics = {op: internals.dataset[StatisticKey("train", op).variable_name(category)] for op in ops}
+    statistics = {op: internals.dataset[name] for op, name in scaling_statistics(category).items()}
     recompute = f"`statistics: {recompute_key(internals.plan)}`"
     if unreduced := {
         dim for each in statistics.values() for dim in each.dims if dim != f"{category}_feature"
