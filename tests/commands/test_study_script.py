@@ -1,5 +1,6 @@
 """A study's script. `neural_lam/test_stopping.py` runs it with real trainings."""
 
+import json
 import os
 import shutil
 import signal
@@ -158,6 +159,23 @@ def test_only_runs_of_the_same_data_count_wherever_the_study_is(study, tmp_path)
     calls = here(study, status=1)
     assert f"The config has changed since {study}/runs/baseline" in calls
     assert f"The data has changed since {study}/runs/without_a" in calls
+
+
+@pytest.mark.slow
+def test_only_runs_that_were_scaled_with_the_same_statistics_count(study):
+    here(study)
+    zarr.open_array(study.with_name("base.zarr") / "state__train__diff_std")[1] = 99
+    assert here(study, status=1).count("The statistics have changed since") == 2
+    shutil.rmtree(study / "runs/baseline")
+    here(study, SLURM_ARRAY_TASK_ID="0")
+    assert "statistics changed between the runs" in vmdp("lam", "results", study, status=2)
+
+    # A record may lack these keys. Its run then counts as before.
+    path = study / "runs/without_a/vmdp-run.json"
+    record = json.loads(path.read_text())
+    del record["statistics"], record["baseline_statistics"]
+    path.write_text(json.dumps(record))
+    assert here(study).count("is done") == 2
 
 
 @pytest.mark.slow

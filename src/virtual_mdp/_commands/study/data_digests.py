@@ -13,24 +13,29 @@ from ..._core.errors import ConfigError, in_file
 from ..._datastore.datastore import Datastore
 from ..._datastore.opening import open_datastore
 from ..._integrity.chunks.field_ids import FieldIdentifier
+from ..._plan.plan import Plan
+from ..._plan.statistic_origins import TRAIN
 from ..._reading.reader import Reader
 
 
 class Contents(NamedTuple):
     settings: str
     data: str
+    statistics: str
 
 
 def contents_of(config: Path) -> Contents:
     """Digest a neural-lam config. Chunks whose checksums no build or cache has are read once."""
     document = read_yaml(config)
-    settings, data = plain(document), []
+    settings, datastores = plain(document), []
     with in_file(config):
         for entry in lam_entries(document, config):
             if entry.kind == KIND:
                 settings.get(MAPPING, settings)[entry.name] = plain(entry.stock_keys)
-                data.append(_data_digest(open_datastore(entry.address)))
-    return Contents(digest(settings), digest(data))
+                datastores.append(open_datastore(entry.address))
+        data = list(map(_data_digest, datastores))
+    statistics = [_statistics_digest(datastore.plan) for datastore in datastores]
+    return Contents(digest(settings), digest(data), digest(statistics))
 
 
 def graph_digest(directory: Path) -> str:
@@ -46,9 +51,21 @@ def graph_digest(directory: Path) -> str:
     return digest(sizes)
 
 
+def _statistics_digest(plan: Plan) -> str:
+    """Digest the train split's statistics, which scale a model's inputs and its loss."""
+    return digest(
+        {
+            key.variable_name(name): digest(variable.values)
+            for name, category in plan.categories.items()
+            for key, variable in category.statistics.items()
+            if key.split == TRAIN and not category.lacking(key)
+        }
+    )
+
+
 def _data_digest(datastore: Datastore) -> str:
     plan = datastore.plan
-    # Labels, units and statistics are all among these.
+    # Labels and units are among these.
     parts = {str(name): digest(variable.values) for name, variable in plan.coords.variables.items()}
     with open_ledger(plan, cache_directories(datastore)) as ledger:
         ledger.complete()

@@ -91,11 +91,12 @@ def _refuse_mixed_study(directories: Sequence[Path]) -> None:
     for (run, record), (other, theirs) in itertools.combinations(records.items(), 2):
         if run.parent.resolve() != other.parent.resolve() or record["baseline"] != theirs["baseline"]:
             continue
-        if len({record["baseline_data"], theirs["baseline_data"]} - {None}) > 1:
-            raise ConfigError(
-                f"The study's data changed between the runs {run} and {other.name}.",
-                "Run the study's script again. It names the runs that have to be trained anew.",
-            )
+        for what in ("data", "statistics"):
+            if len({record.get(f"baseline_{what}"), theirs.get(f"baseline_{what}")} - {None}) > 1:
+                raise ConfigError(
+                    f"The study's {what} changed between the runs {run} and {other.name}.",
+                    "Run the study's script again. It names the runs that have to be trained anew.",
+                )
         changed = changed_options(record["arguments"], theirs["arguments"])
         if share_a_graph(record, theirs) and record["graph"] != theirs["graph"]:
             changed.append("their graph")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..._core.errors import ConfigError, listing
 from . import run_record
+from .data_digests import Contents
 from .run_record import TRAINED, RunRecord
 
 #: These say where a training runs and what it logs. With any other option changed, it is another experiment.
@@ -44,9 +45,14 @@ def record_start(run: Path, present: RunRecord, all_runs: Sequence[Path]) -> Non
                 "data, or whether it was cut short.",
                 f"{_START_ANEW} `vmdp lam results` still reads it there, if it was evaluated.",
             )
-        refuse_other_contents(run, recorded, present["settings"], present["data"])
+        contents = Contents(present["settings"], present["data"], present["statistics"])
+        refuse_other_contents(run, recorded, contents)
         _refuse_other_training(run, recorded, present, is_same_graph=True)
-        present = {**present, "baseline_data": present["baseline_data"] or recorded["baseline_data"]}
+        present = {
+            **present,
+            "baseline_data": present["baseline_data"] or recorded["baseline_data"],
+            "baseline_statistics": present["baseline_statistics"] or recorded.get("baseline_statistics"),
+        }
         if (run / TRAINED).exists():
             present["arguments"] = recorded["arguments"]
     if not (run / TRAINED).exists():
@@ -82,10 +88,12 @@ def _refuse_other_training(run: Path, recorded: RunRecord, present: RunRecord, i
         )
 
 
-def refuse_other_contents(run: Path, recorded: RunRecord, settings: str, data: str) -> None:
-    if recorded["data"] != data:
+def refuse_other_contents(run: Path, recorded: RunRecord, contents: Contents) -> None:
+    if recorded["data"] != contents.data:
         raise ConfigError(f"The data has changed since {run} began to train.", _START_ANEW)
-    if recorded["settings"] != settings:
+    if recorded.get("statistics", contents.statistics) != contents.statistics:
+        raise ConfigError(f"The statistics have changed since {run} began to train.", _START_ANEW)
+    if recorded["settings"] != contents.settings:
         raise ConfigError(f"The config has changed since {run} began to train.", _START_ANEW)
 
 

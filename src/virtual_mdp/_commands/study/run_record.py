@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from ..._core.errors import ConfigError
 from ..._storage.disk.atomic import write_file, writing_to
@@ -18,12 +18,15 @@ class RunRecord(TypedDict):
 
     arguments: list[str]  # for train_model
     settings: str  # a digest of its neural-lam config
-    data: str  # a digest of all that its datastores hold
+    data: str  # a digest of the values and labels of its datastores
     baseline: str  # the name of its study's baseline
     #: The baseline's `data` when this run's own was last found unchanged, if it could be read then.
     baseline_data: str | None
     graph: str  # a digest of its graph's size
     shares_graph: bool  # with the baseline
+    #: As `data` and `baseline_data`, for the statistics. They are not compared where a record lacks them.
+    statistics: NotRequired[str]
+    baseline_statistics: NotRequired[str | None]
 
 
 def write_record(run: Path, record: RunRecord) -> None:

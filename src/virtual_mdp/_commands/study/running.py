@@ -145,7 +145,7 @@ def _run(study: _Study, name: str) -> None:
             )
         (run / TRAINED).touch()
         _call([*train_model, "--eval", "test", "--load", best])
-        run_progress.refuse_other_contents(run, record, *contents_of(config))
+        run_progress.refuse_other_contents(run, record, contents_of(config))
         (run / EVALUATED).touch()
 
 
@@ -154,12 +154,12 @@ def _present_record(study: _Study, name: str) -> RunRecord:
     config, run, baseline = study.config(name), study.run(name), study.names[0]
     graph_name = run_progress.options_in(study.arguments).get("--graph", ["multiscale"])
     graphs = _graphs_of(config)
-    settings, data = contents_of(config)
-    baseline_data, shares_graph = (data, True) if name == baseline else (None, False)
+    contents = contents_of(config)
+    of_baseline, shares_graph = (contents, True) if name == baseline else (None, False)
     if name != baseline:
         # It is digested anew for each run, as the data may be repaired while the script is under way.
         with contextlib.suppress(VirtualMDPError):
-            baseline_data = contents_of(study.config(baseline)).data
+            of_baseline = contents_of(study.config(baseline))
             shares_graph = graphs == _graphs_of(study.config(baseline))
     if (run / EVALUATED).exists() and (done := run_record.read_record(run)):
         graph, shares_graph = done["graph"], done["shares_graph"]
@@ -168,12 +168,14 @@ def _present_record(study: _Study, name: str) -> RunRecord:
         graph = graph_digest(graphs.joinpath(*graph_name))
     return RunRecord(
         arguments=study.arguments,
-        settings=settings,
-        data=data,
+        settings=contents.settings,
+        data=contents.data,
         baseline=baseline,
-        baseline_data=baseline_data,
+        baseline_data=of_baseline.data if of_baseline else None,
         graph=graph,
         shares_graph=shares_graph,
+        statistics=contents.statistics,
+        baseline_statistics=of_baseline.statistics if of_baseline else None,
     )
 
 
