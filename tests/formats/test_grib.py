@@ -26,7 +26,7 @@ from tests.support.grib import (
 )
 from tests.support.tools import VMDP, run, vmdp
 from virtual_mdp._core.process import process_lock
-from virtual_mdp._formats.grib.grib_library import is_thread_safe
+from virtual_mdp._formats.file_formats.grib.grib_library import is_thread_safe
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 

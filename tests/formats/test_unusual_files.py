@@ -18,7 +18,7 @@ from tests.support.netcdf import RECORDS, assert_holds, config_of, new_netcdf
 from tests.support.tools import vmdp
 from virtual_mdp import VirtualMDPError, build
 from virtual_mdp._formats import registry
-from virtual_mdp._formats.netcdf import netcdf3
+from virtual_mdp._formats.file_formats.netcdf import netcdf3
 from virtual_mdp._storage.files import LocalFile
 
 pytestmark = pytest.mark.slow

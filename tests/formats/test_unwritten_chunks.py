@@ -9,7 +9,7 @@ from tests.support.direct import direct
 from tests.support.netcdf import RECORDS, assert_holds, config_of, new_netcdf
 from tests.support.tools import vmdp
 from virtual_mdp import VirtualMDPError, build
-from virtual_mdp._formats.netcdf.hdf5_chunks import HdfVariable
+from virtual_mdp._formats.file_formats.netcdf.hdf5_chunks import HdfVariable
 from virtual_mdp._formats.registry import source_array
 from virtual_mdp._formats.source_format import ScannedArray
 from virtual_mdp._plan.chunking.stored_arrays import ArrayName, ChunkedArray

@@ -13,7 +13,7 @@ from .._config.references import BaseReference, Use
 from .._core import limits
 from .._core.errors import BuildNeededError, ChangedError, ConfigError, MissingBaseError, StaleBuildError
 from .._core.text import command_text
-from .._storage import suffixes
+from .._formats.registry import SOURCE_FILE_SUFFIXES
 from .._views.virtual_config import VirtualConfig
 from .builds.build_directory import current_build
 from .config_loading import Config, load_config
@@ -133,7 +133,7 @@ def follow_reference(reference: BaseReference, fill_missing: bool = False) -> Da
             f"{reference.key} is {reference.config}, which does not exist.",
             "Correct it. A relative path starts at the directory of the file that names it.",
         )
-    if reference.key and reference.config.name.lower().endswith((*suffixes.NETCDF, *suffixes.GRIB)):
+    if reference.key and reference.config.name.lower().endswith(SOURCE_FILE_SUFFIXES):
         raise ConfigError(
             f"{reference.key} is {reference.config}, which is a source file and no datastore.",
             "Draft a config for it with `vmdp init`, build that, and name it here.",

@@ -9,6 +9,7 @@ from .._core.errors import ConfigError
 from .._direct.assemble import file_list
 from .._direct.sources.locations import stated_paths
 from .._formats.file_series import FileList
+from .._formats.registry import SINGLE_FILE_SUFFIXES
 from .._storage.safety.lookalikes import datasets_touched_by, may_be_the_same
 from .._storage.safety.path_overlap import first_overlap
 from .._storage.safety.places import local_path
@@ -86,7 +87,7 @@ def _refuse_lookalike(target: Path, datastore: Datastore, what: str) -> None:
     """A base that is read from a server may be the very dataset that lies at `target`."""
     for path in datasets_touched_by(target):
         for location, options in _data_locations(datastore):
-            if may_be_the_same(path, location, options):
+            if may_be_the_same(path, location, options, SINGLE_FILE_SUFFIXES):
                 raise ConfigError(
                     f"{what} is {target}, but {path} cannot be told from {redact(location)}, "
                     "and may be that very dataset under another name.",

@@ -1,1 +1,1 @@
-"""Formats, one module each. Nothing else knows them."""
+"""Reading the metadata of source files and of bases, whatever their format. `registry` is the way in."""

@@ -1,8 +1,6 @@
-"""The one list of source formats and of kinds of base, and the ways in to them.
+"""The lists of source formats and of kinds of base, and the functions that hand data to the right one.
 
-To add a format, subclass `source_format.FileFormat` in a new module, name its suffixes in
-`_storage.suffixes`, and list it in `_FILE_FORMATS`. To add a kind of base, make a `base_kind.BaseKind` in a
-new module, and list it in `_BASE_KINDS`.
+`source_format.py` says how to add a format, and `bases/base_kind.py` how to add a kind of base.
 """
 
 import os
@@ -14,6 +12,7 @@ from .._integrity.metadata.metadata_checksums import FileChecksum
 from .._integrity.metadata.scan_checksums import ScanChecksum
 from .._integrity.stamps import Stamp, settle
 from .._plan.chunking.stored_arrays import ArrayName, ChunkedArray
+from .._storage import suffixes
 from .._storage.containers import TAR, container_of
 from .._storage.files import AbsentError, File, RefusedError
 from .._storage.recording_file import RecordingFile
@@ -26,8 +25,8 @@ from .bases.anemoi_dataset import ANEMOI_DATASET
 from .bases.base_kind import BaseKind, OpenedBase
 from .bases.mdp_dataset import MDP_DATASET
 from .cf.groups import no_such_group
-from .grib.grib_source import GribFormat
-from .netcdf.netcdf_source import NetCdfFormat
+from .file_formats.grib.grib_source import GribFormat
+from .file_formats.netcdf.netcdf_source import NetCdfFormat
 from .scan import Scan, ScanRequest
 from .source_format import FileFormat, ScannedArray
 from .zarr.zarr_source import ZarrFormat
@@ -35,13 +34,17 @@ from .zarr.zarr_view import find_root
 
 # In both lists, the first that recognises the data gets it. GRIB may begin anywhere in a file's first bytes,
 # and any store passes for an mdp dataset, so those two stay last.
-_FILE_FORMATS: tuple[FileFormat, ...] = (NetCdfFormat(), GribFormat())
+_FILE_FORMATS: tuple[FileFormat, ...] = (
+    NetCdfFormat(),
+    GribFormat(),
+)
 _BASE_KINDS: tuple[BaseKind, ...] = (ANEMOI_DATASET, MDP_DATASET)
 # Every source that is a store is read as zarr.
 _STORE_FORMAT = ZarrFormat()
 
-_FILE_FORMATS_BY_NAME = {file_format.name: file_format for file_format in _FILE_FORMATS}
-_FILE_SUFFIXES = tuple(suffix for file_format in _FILE_FORMATS for suffix in file_format.suffixes)
+SOURCE_FILE_SUFFIXES = tuple(suffix for file_format in _FILE_FORMATS for suffix in file_format.suffixes)
+#: A name that ends in one of these is never that of a directory.
+SINGLE_FILE_SUFFIXES = (*SOURCE_FILE_SUFFIXES, suffixes.KERCHUNK_JSON, suffixes.ZIP)
 _BYTES_TO_RECOGNISE = 4096
 _MOST_BYTES_TO_RECOGNISE = 2**20 + _BYTES_TO_RECOGNISE
 
@@ -56,6 +59,12 @@ def open_base(
 
     `config_document` is the config that made it, for what an older dataset does not say itself.
     """
+    if location.lower().endswith(SOURCE_FILE_SUFFIXES) and os.path.isfile(location):
+        raise DataError(
+            f"{location} is a source file, and no dataset.",
+            "Draft a config for it with `vmdp init`, build that, and name it as "
+            "`base_datastore_config_path`.",
+        )
     store = open_store(location, options)
     kind = next(kind for kind in _BASE_KINDS if kind.recognises(store))
     return kind.open(store, config_document, fill_missing)
@@ -74,7 +83,7 @@ def identify(location: str, options: StorageOptions) -> SourceIdentity:
         or name.startswith(("reference:", "zip:"))
         or os.path.isdir(location)
     )
-    may_be_store = is_url(location) and not name.endswith(_FILE_SUFFIXES)
+    may_be_store = is_url(location) and not name.endswith(SOURCE_FILE_SUFFIXES)
     if must_be_store or may_be_store:
         store = open_store(location, options)
         try:
@@ -173,9 +182,7 @@ def renew_scan_checksum(scan_checksum: ScanChecksum, source: Store | File) -> Sc
     renewed = scan_checksum.renewed(source)
     if renewed is None:
         return None
-    source_format = (
-        _STORE_FORMAT if isinstance(source, Store) else _FILE_FORMATS_BY_NAME[scan_checksum.file_format]
-    )
+    source_format = _STORE_FORMAT if isinstance(source, Store) else _named(scan_checksum.file_format)
     return renewed if scan_checksum.decoder == source_format.decoder_state else None
 
 
@@ -187,4 +194,8 @@ def source_array(source: Store | File, scanned: ScannedArray) -> ChunkedArray:
         scanned = scanned._replace(name=ArrayName(shown, f"{label} in {group}", f"{place} in {group}"))
     if isinstance(source, Store):
         return _STORE_FORMAT.array(source, scanned)
-    return _FILE_FORMATS_BY_NAME[scanned.layout["format"]].array(source, scanned)
+    return _named(scanned.layout["format"]).array(source, scanned)
+
+
+def _named(name: str) -> FileFormat:
+    return {file_format.name: file_format for file_format in _FILE_FORMATS}[name]

@@ -1,7 +1,28 @@
-"""What a module has to provide so that its format can be an input of a direct datastore.
+"""What a source format has to provide, so that its files can be the inputs of an mdp config.
 
-A build *scans* each source once, and keeps what it found as JSON. Reading later turns that back into an
-array, without parsing the source again. `registry` lists the formats.
+`vmdp build` *scans* each file once: it reads the coordinates, and finds the byte range of each variable's
+chunks. The build stores that, and a read turns it back into an array without parsing the file again.
+Lining up many files, statistics, checksums, remote files and `vmdp init` are the same for all formats.
+
+To add a format:
+
+1. Make a folder in `file_formats/`, with a subclass of `FileFormat`. It needs `name`, `title`, `suffixes`,
+   `recognises`, `scan` and `array`. `tests/formats/test_new_format.py` has a whole one in 40 lines.
+2. Import it in `registry.py`, and list it in `_FILE_FORMATS`.
+
+Most of `scan` is done by `scan.scan_dataset`. Give that the file as an undecoded `xarray.Dataset`, whose data
+variables may be lazy or stand-ins, and a function that gives each variable a *layout* and a *table*:
+
+- The layout is any JSON that `array` needs later, such as the dtype and the shape of a chunk. Its key
+  `format` has to hold the format's `name`.
+- The table has a row for each chunk, in C order: offset, length and 0. An absent chunk has the offset -1.
+  `scan.contiguous` makes the table of an array that is stored in one piece.
+
+`array` returns a `ChunkedArray` whose locator is `ChunkTable.of(...)`, and which passes on the `name`,
+`shape`, `packing` and `metadata_checks` that it is given. Its codec is `Uncompressed()`, one from `codec_for`
+for whatever numcodecs decodes, or a subclass of `Codec`, as GRIB's is.
+
+Import an optional library with `errors.require` inside the methods, and give it an extra in `pyproject.toml`.
 """
 
 import functools
@@ -37,20 +58,23 @@ class ScannedArray(NamedTuple):
 
 
 class SourceFormat(ABC):
+    """What the formats of single files have in common with zarr, whose sources are whole stores."""
+
     #: Builds and the cache store this name, so it must never change.
     name: str
     #: What messages call the format.
     title: str
-    #: These spare requests to a server. It is the content that decides the format of a source.
+    #: In lower case, with the dot. They tell a file from a store or a config without opening it. Which
+    #: format a file has is decided by its content alone.
     suffixes: tuple[str, ...]
 
     @functools.cached_property
     def decoder_state(self) -> str:
-        """Names all the software that decides what a scan finds. If it changes, sources are scanned again."""
+        """The versions of the software that a scan depends on. If they change, sources are scanned again."""
         return ", ".join([f"xarray {importlib.metadata.version('xarray')}", *self.other_decoders()])
 
     def other_decoders(self) -> list[str]:
-        """Describe any software besides xarray that belongs in `decoder_state`."""
+        """Name any library besides xarray that a scan depends on, with its version."""
         return []
 
 
@@ -65,18 +89,20 @@ class FileFormat(SourceFormat):
         """
 
     def begins_later(self, file: File, start: bytes) -> bool:
-        """Whether the format is sure to begin after other content, which might pass for another format."""
+        """Whether the file is surely of this format, behind a prefix such as HDF5's user block."""
         return False
 
     def may_have_groups(self, start: bytes) -> bool:
+        """Whether `scan` heeds the request's `group`. If not, an input that names one is refused."""
         return False
 
     @abstractmethod
     def scan(self, file: RecordingFile, start: bytes, request: ScanRequest) -> Scan:
         """Find the requested variables, and give each a layout whose `format` is this format's name.
 
-        `start` is what `recognises` was given. All else that the result depends on has to be read through
-        `file`. A DataError's cause is a clause about "it", to which the registry adds a name and a remedy.
+        `start` is what `recognises` was given. Read all else through `file`, or `blobs.open_stream(file)`:
+        a later change to the file is noticed by the bytes that were read here. For a bad file, raise
+        DataError with a clause such as "it is cut short". The registry adds the file's name and a remedy.
         """
 
     @abstractmethod

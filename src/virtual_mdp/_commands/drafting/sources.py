@@ -19,7 +19,7 @@ from ..._direct.sources.globbing import LocalPaths
 from ..._direct.sources.locations import expand, has_wildcards
 from ..._direct.sources.scanning import Scanner
 from ..._direct.sources.source_files import FoundFile, found_file
-from ..._formats.registry import identify, scan_source
+from ..._formats.registry import SINGLE_FILE_SUFFIXES, identify, scan_source
 from ..._formats.scan import FRAME, Scan, ScanRequest
 from ..._storage import suffixes
 from ..._storage.disk.cache import open_cache
@@ -41,13 +41,13 @@ def is_store(location: str) -> bool:
         return identify(location, {}).metadata_key is not None
     except DataError:
         # A server that refuses or fails is for opening to explain.
-        is_a_file = location.lower().endswith(suffixes.SINGLE_FILES)
+        is_a_file = location.lower().endswith(SINGLE_FILE_SUFFIXES)
         return is_url(location) and not is_a_file and not has_wildcards(location)
 
 
 def is_config_file(location: str) -> bool:
     """A config need not end in .yaml."""
-    if not os.path.isfile(location) or location.lower().endswith((*suffixes.SINGLE_FILES, *suffixes.STORES)):
+    if not os.path.isfile(location) or location.lower().endswith((*SINGLE_FILE_SUFFIXES, *suffixes.STORES)):
         return False
     try:
         return bool(read_yaml(Path(location)))
@@ -116,7 +116,7 @@ def _is_passed_over(name: str) -> bool:
 def _sources_at_url(url: str) -> Iterator[str]:
     """A bucket has directories. A web server's pages of links are not taken for any."""
     file = RemoteFile(url, {})
-    is_no_directory = url.startswith("http") or "::" in url or url.lower().endswith(suffixes.SINGLE_FILES)
+    is_no_directory = url.startswith("http") or "::" in url or url.lower().endswith(SINGLE_FILE_SUFFIXES)
     if is_no_directory or not file.is_directory() or is_store(url):
         yield url
         return

@@ -16,8 +16,8 @@ from ..._datastore.builds.build_directory import POINTER, current_build
 from ..._datastore.copies import existing_copy
 from ..._direct.sources.globbing import LocalPaths
 from ..._direct.sources.locations import expand, stated_paths
+from ..._formats.registry import SINGLE_FILE_SUFFIXES
 from ..._plan.notes import Notes
-from ..._storage import suffixes
 from ..._storage.safety.places import local_path
 from ..._storage.safety.replaceable import format_at, root_attributes
 from ..._storage.stores.store_kinds import open_store
@@ -42,7 +42,7 @@ def needs_of(path: Path) -> Needs | None:
         return _of_build(path)
     if format_at(path):
         return _of_dataset(path)
-    if not path.is_file() or path.suffix.lower() in (*suffixes.SINGLE_FILES, ".npy", ".txt"):
+    if not path.is_file() or path.suffix.lower() in (*SINGLE_FILE_SUFFIXES, ".npy", ".txt"):
         return None
     document = read_yaml(path) if paths.is_yaml(path.name) else {}
     with in_file(path):

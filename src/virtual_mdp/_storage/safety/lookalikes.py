@@ -4,10 +4,10 @@ Nothing says where a server keeps its files. So the same content is taken for th
 """
 
 import os
+from collections.abc import Container
 from pathlib import Path
 
 from ..._core.type_aliases import StorageOptions
-from .. import suffixes
 from ..blobs import Blob
 from ..files import AbsentError, LocalFile, RefusedError
 from ..remote.remote_files import open_file
@@ -25,8 +25,13 @@ def datasets_touched_by(target: Path) -> list[Path]:
     return [path for path in (real, *real.parents) if os.path.isfile(path) or _description_of(path)]
 
 
-def may_be_the_same(path: Path, location: str, options: StorageOptions) -> bool:
-    """`path` is one of `datasets_touched_by`, and `options` are the storage options of `location`."""
+def may_be_the_same(
+    path: Path, location: str, options: StorageOptions, file_suffixes: Container[str]
+) -> bool:
+    """`path` is one of `datasets_touched_by`, and `options` are the storage options of `location`.
+
+    A location with one of the `file_suffixes` is known not to be a directory.
+    """
     if local := local_path(location):
         if not os.path.exists(local) or are_proven_distinct(path.stat(), os.stat(local)):
             return False
@@ -35,7 +40,7 @@ def may_be_the_same(path: Path, location: str, options: StorageOptions) -> bool:
     # The suffixes spare a request for each of what may be thousands of source files.
     suffix = Path(redact(location)).suffix.lower()
     if key := _description_of(path):
-        may_be_directory = suffix not in suffixes.SINGLE_FILES
+        may_be_directory = suffix not in file_suffixes
         return may_be_directory and _have_same_content(path / key, child(location, key), options)
     return suffix == path.suffix.lower() and _have_same_content(path, location, options)
 

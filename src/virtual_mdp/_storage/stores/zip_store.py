@@ -11,7 +11,6 @@ from ..._core.errors import DataError, listing, suggest
 from ..._core.process import PerProcess
 from ..._core.text import printable
 from ..._integrity.stamps import Stamp
-from .. import suffixes
 from ..blobs import Blob, open_stream
 from ..containers import container_of
 from ..files import AbsentError, File, MemoryFile
@@ -65,12 +64,6 @@ class ZipStore(Store):
                 raise DataError(
                     f"{self._file.name} is {container.title}, and cannot be read in place.",
                     f"Unpack it, for instance by `{container.command}`. Only zip archives are read.",
-                ) from None
-            if self._file.name.lower().endswith((*suffixes.NETCDF, *suffixes.GRIB)):
-                raise DataError(
-                    f"{self._file.name} is a source file, and no dataset.",
-                    "Draft a config for it with `vmdp init`, build that, and name it as "
-                    "`base_datastore_config_path`.",
                 ) from None
             raise DataError(
                 f"{self._file.name} is not a whole zip archive ({error}).", "Copy or zip it again."

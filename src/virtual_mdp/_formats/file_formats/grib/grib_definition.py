@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ..._core.type_aliases import JsonObject
+from ...._core.type_aliases import JsonObject
 from .grib_library import UNDEFINED, Handle, library, value_of, values_of
 
 # These keys of a product definition do not tell fields apart by themselves.

@@ -8,14 +8,14 @@ import numpy as np
 import xarray as xr
 from xarray.backends import BackendArray
 
-from ..._core.arrays import Array
-from ..._core.errors import DataError
-from ..._core.library_internals import index_by_axis, lazily_indexed
-from ..._core.type_aliases import JsonObject
-from ..._storage.blobs import Blob, open_stream
-from ..._storage.files import File
-from ..cf.default_fill import layout_entry, without_default_fills
-from ..scan import Scan, ScanRequest, check_lengths, chunk_counts, contiguous, scan_dataset
+from ...._core.arrays import Array
+from ...._core.errors import DataError
+from ...._core.library_internals import index_by_axis, lazily_indexed
+from ...._core.type_aliases import JsonObject
+from ...._storage.blobs import Blob, open_stream
+from ...._storage.files import File
+from ...cf.default_fill import layout_entry, without_default_fills
+from ...scan import Scan, ScanRequest, check_lengths, chunk_counts, contiguous, scan_dataset
 from .unwritten_planes import UNWRITTEN, without_unwritten_planes
 
 # By the numbers that the header gives them.

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from ..._core.type_aliases import JsonObject
-from ..traits import Traits, shared_traits
+from ...._core.type_aliases import JsonObject
+from ...traits import Traits, shared_traits
 from .grib_definition import Definition
 from .grib_labels import BOTTOM, END_HOURS, LEVEL, START_HOURS
 from .grib_library import UNDEFINED

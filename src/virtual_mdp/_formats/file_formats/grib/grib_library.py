@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from ..._core.errors import require
-from ..._core.process import process_lock
+from ...._core.errors import require
+from ...._core.process import process_lock
 
 #: ecCodes' number for a message that it holds in memory.
 Handle: TypeAlias = int

@@ -8,14 +8,14 @@ from typing import Any
 
 import xarray as xr
 
-from ..._core.arrays import Array
-from ..._core.errors import require
-from ..._core.type_aliases import JsonObject
-from ..._storage.blobs import open_stream
-from ..._storage.files import File
-from ..cf.default_fill import AmendedValues, label_dims, layout_entry, never_written, without_default_fills
-from ..cf.groups import in_group, no_such_group, with_inherited
-from ..scan import Scan, ScanRequest, check_lengths, scan_dataset
+from ...._core.arrays import Array
+from ...._core.errors import require
+from ...._core.type_aliases import JsonObject
+from ...._storage.blobs import open_stream
+from ...._storage.files import File
+from ...cf.default_fill import AmendedValues, label_dims, layout_entry, never_written, without_default_fills
+from ...cf.groups import in_group, no_such_group, with_inherited
+from ...scan import Scan, ScanRequest, check_lengths, scan_dataset
 from .hdf5_chunks import HdfVariable
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"

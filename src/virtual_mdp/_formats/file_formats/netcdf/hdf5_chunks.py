@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..._core.arrays import Array
-from ..._core.errors import DataError
-from ..._core.type_aliases import JsonObject
-from ..._storage.files import File
-from ..scan import check_chunk_count, chunk_counts, contiguous, table_of_absent_chunks
+from ...._core.arrays import Array
+from ...._core.errors import DataError
+from ...._core.type_aliases import JsonObject
+from ...._storage.files import File
+from ...scan import check_chunk_count, chunk_counts, contiguous, table_of_absent_chunks
 from .unwritten_planes import UNWRITTEN, without_unwritten_planes
 
 #: An `h5py.Dataset`. h5py ships no types.

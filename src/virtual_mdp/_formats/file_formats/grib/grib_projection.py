@@ -6,8 +6,8 @@ message's first grid point, whichever corner that is. It has no points for a pol
 
 import numpy as np
 
-from ..._core.arrays import Array
-from ..._core.errors import DataError
+from ...._core.arrays import Array
+from ...._core.errors import DataError
 from .grib_library import Handle, library, value_of
 
 _SPACING_KEYS = {

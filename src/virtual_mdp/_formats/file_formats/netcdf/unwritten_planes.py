@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.arrays import Array
-from ..._storage.files import File
-from ..cf.default_fill import default_fill
+from ...._core.arrays import Array
+from ...._storage.files import File
+from ...cf.default_fill import default_fill
 
 #: In a layout's `amendments`: absent chunks are missing values, which the file's fill value does not say.
 UNWRITTEN = "unwritten"

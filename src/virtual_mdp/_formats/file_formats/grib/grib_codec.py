@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._codecs.codec import Codec, Fetched
-from ..._core.arrays import Array
-from ..._core.errors import DataError
-from ..._core.type_aliases import Json
-from ..._storage.blobs import Blob
-from ..._storage.files import Span
+from ...._codecs.codec import Codec, Fetched
+from ...._core.arrays import Array
+from ...._core.errors import DataError
+from ...._core.type_aliases import Json
+from ...._storage.blobs import Blob
+from ...._storage.files import Span
 from .grib_grid import point_order, turn_alternate_rows
 from .grib_library import library, opened, value_of
 

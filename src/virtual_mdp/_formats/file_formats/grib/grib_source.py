@@ -16,19 +16,18 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 import xarray as xr
 
-from ..._core.arrays import Array
-from ..._core.digests import digest
-from ..._core.errors import listing, require
-from ..._core.process import process_lock
-from ..._core.text import jsonable
-from ..._core.type_aliases import JsonObject
-from ..._integrity.metadata.metadata_checksums import FileChecksum
-from ..._plan.chunking.stored_arrays import ChunkedArray
-from ..._storage import suffixes
-from ..._storage.blobs import open_stream
-from ..._storage.files import File, LocalFile
-from ..._storage.recording_file import RecordingFile
-from ..scan import (
+from ...._core.arrays import Array
+from ...._core.digests import digest
+from ...._core.errors import listing, require
+from ...._core.process import process_lock
+from ...._core.text import jsonable
+from ...._core.type_aliases import JsonObject
+from ...._integrity.metadata.metadata_checksums import FileChecksum
+from ...._plan.chunking.stored_arrays import ChunkedArray
+from ...._storage.blobs import open_stream
+from ...._storage.files import File, LocalFile
+from ...._storage.recording_file import RecordingFile
+from ...scan import (
     FRAME,
     PRESENT,
     Scan,
@@ -38,7 +37,7 @@ from ..scan import (
     frame_dims_of,
     table_of_absent_chunks,
 )
-from ..source_format import ChunkTable, FileFormat, ScannedArray
+from ...source_format import ChunkTable, FileFormat, ScannedArray
 from . import grib_variants
 from .grib_codec import GribCodec
 from .grib_definition import Definition, definition_of
@@ -65,7 +64,7 @@ _ROTATION_KEYS = (
 class GribFormat(FileFormat):
     name = "grib"
     title = "GRIB"
-    suffixes = suffixes.GRIB
+    suffixes = (".grib", ".grib1", ".grib2", ".grb", ".grb2")
 
     def other_decoders(self) -> list[str]:
         return [_eccodes_state()]

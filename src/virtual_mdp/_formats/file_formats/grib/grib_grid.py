@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from ..._core.arrays import Array
-from ..._core.errors import DataError
-from ..._core.type_aliases import JsonObject
-from ..._plan.geography import ATTRIBUTES
+from ...._core.arrays import Array
+from ...._core.errors import DataError
+from ...._core.type_aliases import JsonObject
+from ...._plan.geography import ATTRIBUTES
 from .grib_library import Handle, library, value_of
 from .grib_projection import is_misplaced_by_eccodes, is_projected, proj_string, stored_points
 

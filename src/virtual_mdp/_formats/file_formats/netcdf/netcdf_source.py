@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..._codecs.hdf5 import ChunkPart, codec_for_filters
-from ..._core.digests import digest_number
-from ..._core.errors import DataError
-from ..._plan.chunking.stored_arrays import ChunkedArray, Locator
-from ..._storage import suffixes
-from ..._storage.blobs import Blob
-from ..._storage.files import AbsentError, File
-from ..._storage.recording_file import RecordingFile
-from ..scan import Scan, ScanRequest
-from ..source_format import ChunkTable, FileFormat, ScannedArray
+from ...._codecs.hdf5 import ChunkPart, codec_for_filters
+from ...._core.digests import digest_number
+from ...._core.errors import DataError
+from ...._plan.chunking.stored_arrays import ChunkedArray, Locator
+from ...._storage.blobs import Blob
+from ...._storage.files import AbsentError, File
+from ...._storage.recording_file import RecordingFile
+from ...scan import Scan, ScanRequest
+from ...source_format import ChunkTable, FileFormat, ScannedArray
 from .netcdf3 import scan_netcdf3
 from .netcdf4 import HDF5_SIGNATURE, find_hdf5, scan_netcdf4
 from .unwritten_planes import UNWRITTEN
@@ -26,7 +25,7 @@ _NETCDF3_SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 class NetCdfFormat(FileFormat):
     name = "netcdf"
     title = "NetCDF"
-    suffixes = suffixes.NETCDF
+    suffixes = (".nc", ".nc4", ".cdf", ".h5")
 
     def recognises(self, start: bytes) -> bool:
         return start.startswith((*_NETCDF3_SIGNATURES, HDF5_SIGNATURE))
