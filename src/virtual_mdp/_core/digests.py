@@ -31,7 +31,7 @@ def digest_number(*parts: object) -> int:
 
 
 def _canonical_bytes(part: object) -> list[bytes | memoryview]:
-    """Return them in pieces, so that a large array is not copied."""
+    """Return the bytes to hash for a value. They come as a list, so that a large array is not copied."""
     if isinstance(part, bytes):
         return [part]
     if not isinstance(part, np.ndarray):

@@ -1,4 +1,4 @@
-"""Fast 64-bit checksums. Builds store them, so their definition must never change."""
+"""Fast 64-bit checksums (XXH3) of bytes and arrays. Builds store them, so they must never change."""
 
 from collections.abc import Iterable
 

@@ -1,10 +1,15 @@
-"""A build's ledger: the seal and the checksums of every chunk that the build was made from.
+"""Reading a build's ledger: the stamp hash and the checksums of every chunk that the build was made from.
 
-The file is part of the build's format. It has a row per chunk, sorted by `keys`, and a row per piece:
+`WorkingLedger` writes it. These columns of `ledger.npz` are part of the format of builds:
 
-    keys, seals, sizes, filled_steps    by chunk
-    starts                              by chunk, and one more: where its pieces begin
-    pieces, checksums, values           by piece
+    by chunk    keys            the chunk's key, exclusive-or its source's; the rows are sorted by this
+                seals           its stamp hash
+                sizes           its stored bytes
+                filled_steps    the time steps in it if appending would rewrite it, else 0
+                starts          the row of its first slab; a last entry gives the number of slabs
+    by slab     pieces          the slab's number in its chunk
+                checksums       of its stored bytes
+                values          a checksum of its decoded values, where `filled_steps` is not 0
 """
 
 from collections.abc import Hashable
@@ -26,15 +31,15 @@ class LedgerRow(NamedTuple):
 
     stamp_hash: int
     size: int  # in bytes, as stored
-    checksums: dict[int, int]  # by piece
-    #: If appending would rewrite the chunk: the time steps that it held, and by piece their checksum.
+    checksums: dict[int, int]  # by slab
+    #: If appending would rewrite the chunk: the time steps that it held, and their checksum by slab.
     filled_steps: int
     values: dict[int, int]
 
 
 @dataclass(frozen=True, eq=False)
 class Ledger:
-    """It is loaded by the first read, so opening costs the same for any number of chunks."""
+    """A ledger's file. The first read loads it, so opening costs the same for any number of chunks."""
 
     path: Path
     config: Path
@@ -47,27 +52,27 @@ class Ledger:
 
     @property
     def confirmed(self) -> set[Hashable]:
-        """The chunks that this process found to have another seal, but the recorded checksums."""
+        """The chunks that this process found to have a new stamp but the recorded checksums."""
         return self._confirmed.get(set)
 
 
 @dataclass(frozen=True, eq=False)
 class LedgerCheck:
-    """One source's share of a ledger."""
+    """What a stored run carries to look its chunks up in a ledger. `Chunk.check` does the comparing."""
 
     ledger: Ledger
-    source: str  # tells the sources of one datastore apart
+    source: str  # the name of the run's source in that ledger; see `source_names`
 
     @cached_property
     def _source_key(self) -> int:
         return source_key(self.source)
 
     def stamp_hash(self, chunk_key: int) -> int | None:
-        row = self._row(chunk_key)
+        row = self._position(chunk_key)
         return None if row is None else int(self.ledger.columns["seals"][row])
 
     def row(self, chunk_key: int) -> LedgerRow | None:
-        row, columns = self._row(chunk_key), self.ledger.columns
+        row, columns = self._position(chunk_key), self.ledger.columns
         if row is None:
             return None
         rows = slice(*columns["starts"][row : row + 2].tolist())
@@ -80,12 +85,12 @@ class LedgerCheck:
         )
         return LedgerRow(stamp_hash, size, checksums, filled_steps, values)
 
-    def _row(self, chunk_key: int) -> int | None:
+    def _position(self, chunk_key: int) -> int | None:
         keys, key = self.ledger.columns["keys"], np.uint64(chunk_key ^ self._source_key)
         row = int(keys.searchsorted(key))
         return row if row < len(keys) and keys[row] == key else None
 
 
 def source_key(source: str) -> int:
-    """A ledger's key for a chunk is the chunk's own key, exclusive-or this."""
+    """Return the number that keeps the keys of one source's chunks apart from another's in a ledger."""
     return text_checksum(source)

@@ -1,4 +1,4 @@
-"""Stamps: the cheap signs that a file has changed. As in git's index, a checksum has the last word."""
+"""Stamps: a file's size, mtime and inode, which show without reading it whether it may have changed."""
 
 import os
 import time
@@ -34,7 +34,7 @@ class Stamp(NamedTuple):
 
     @property
     def seconds_to_settle(self) -> float:
-        """For so long, another write could still fall in the same tick and leave this stamp as it is."""
+        """How long a further write could still fall in the same clock tick, and so leave the stamp as is."""
         tick = _FINE_TICK if self.touched_ns % _SECOND else _COARSE_TICK
         ahead = self.touched_ns - time.time_ns()
         return 0 if ahead > _RECENTLY else min(tick, max(0, ahead + tick)) / _SECOND
@@ -47,41 +47,41 @@ def settle(stamps: Iterable[Stamp | None]) -> None:
 
 
 class StampHash(NamedTuple):
-    """A place and the stamps found there, as one number to record and compare.
+    """A hash of some stamps and the place where they were found, both without and with the files' ctimes.
 
-    Of a file that was written moments ago, the ctime counts too, since whatever wrote it may go on and put
-    its mtime back. Of an older file it does not, or a `chmod` would have all of a dataset read again.
+    For a file that was written moments ago, the one with the ctime is recorded, since the writer may go on
+    and put the mtime back. For an older file it is not, or a `chmod` would have a whole dataset read again.
     """
 
-    lasting: int
+    without_ctime: int
     with_ctime: int
     is_recent: bool
 
     @classmethod
     def of(cls, place: str, stamps: Sequence[Stamp | None]) -> "StampHash":
-        """A stamp of None is that of a file which is absent."""
-        lasting, ctimes, is_recent = [place], [], False
+        """Hash the stamps found at `place`, where None stands for an absent file."""
+        parts, ctimes, is_recent = [place], [], False
         for stamp in stamps:
             if stamp is None:
-                lasting.append("absent")
+                parts.append("absent")
                 continue
             if stamp.version is None:
                 return cls(UNKNOWN, UNKNOWN, False)
-            lasting.append(f"{stamp.size} {stamp.version} {stamp.inode}")
+            parts.append(f"{stamp.size} {stamp.version} {stamp.inode}")
             if isinstance(stamp.version, int):
                 ctimes.append(stamp.touched_ns)
                 is_recent = is_recent or stamp.version > time.time_ns() - _RECENTLY
-        text = " ".join(lasting)
+        text = " ".join(parts)
         return cls(text_checksum(text), text_checksum(f"{text} {ctimes}"), is_recent)
 
     @property
-    def is_telling(self) -> bool:
-        """False if a server gives neither ETag nor date. Then only checksums can tell."""
-        return self.lasting != UNKNOWN
+    def is_known(self) -> bool:
+        """Whether it can show a change. It cannot if a server gives neither ETag nor date."""
+        return self.without_ctime != UNKNOWN
 
     @property
     def to_record(self) -> int:
-        return self.with_ctime if self.is_recent else self.lasting
+        return self.with_ctime if self.is_recent else self.without_ctime
 
     def matches(self, recorded: int) -> bool:
-        return recorded != UNKNOWN and recorded in (self.lasting, self.with_ctime)
+        return recorded != UNKNOWN and recorded in (self.without_ctime, self.with_ctime)

@@ -1,4 +1,4 @@
-"""Getting the stored bytes of a job, and making sure that they are those that its builds were made from."""
+"""Fetching the stored bytes that a job needs, and checking them against the ledgers of its builds."""
 
 import contextlib
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from .schedule import Schedule
 
 
 def fetch(job: Job, checksums_read: list[ChunkChecksums] | None = None) -> Fetched | None:
-    """None stands for a chunk that is all fill value. What was read is added to any `sightings`."""
+    """Return a job's bytes, or None for a chunk of fill values. Add their checksums to `checksums_read`."""
     try:
         return _fetch(job, checksums_read)
     except DataError:
@@ -27,18 +27,18 @@ def fetch(job: Job, checksums_read: list[ChunkChecksums] | None = None) -> Fetch
 def _fetch(job: Job, checksums_read: list[ChunkChecksums] | None) -> Fetched | None:
     chunk = Chunk(job.array, job.chunk)
     if checksums_read is not None:
-        return _fetch_and_sight(job, chunk, checksums_read)
+        return _fetch_with_checksums(job, chunk, checksums_read)
     return _fetch_and_check(job, chunk) if job.ledger_checks else _stored_bytes(job, chunk, job.spans())
 
 
-def _fetch_and_sight(job: Job, chunk: Chunk, checksums_read: list[ChunkChecksums]) -> Fetched | None:
-    """Checksums are of whole pieces, so this may fetch more than the job decodes."""
+def _fetch_with_checksums(job: Job, chunk: Chunk, checksums_read: list[ChunkChecksums]) -> Fetched | None:
+    """Checksums are of whole slabs, so this may fetch more than the job decodes."""
     array, spans = job.array, job.spans()
     slabs = array.slabs_in(spans)
     fetched = _stored_bytes(job, chunk, array.spans_of(slabs))
     if job.ledger_checks:
         chunk.compare(job.ledger_checks, fetched, slabs)
-    checksums_read.append(chunk.sighting(fetched, slabs))
+    checksums_read.append(chunk.stamped_checksums(fetched, slabs))
     return fetched and array.codec.narrowed(fetched, spans)
 
 
@@ -66,7 +66,7 @@ def _stored_bytes(job: Job, chunk: Chunk, spans: Sequence[tuple[int, int]]) -> F
 
 
 def check_stored_inputs(requests: Sequence[ReadRequest]) -> None:
-    """Raise if what some stored features were made from has changed.
+    """Raise if the inputs from which a build made its stored features have changed.
 
     Features are stored to do without a source that is far away or will be purged, so only a dataset that
     is still on this file system is looked at. A chunk that it lacks is a change: zarr deletes a chunk when it

@@ -94,7 +94,7 @@ def _recognise_copies(
     for column, fields in by_column.items():
         unknown = np.flatnonzero(~fields.is_known)
         if len(unknown) and not all(
-            moments_table(ledger.cache, name, 0).is_empty() for name, _ in fields.series
+            moments_table(ledger.cache, name, 0).is_empty() for name, _ in fields.families
         ):
             samples[column] = np.unique(unknown[np.linspace(0, len(unknown) - 1, _SAMPLED_STEPS).astype(int)])
     if not samples:
@@ -116,7 +116,7 @@ def _recognise_copies(
 def look_up(cache: Cache, fields: Fields, order: int) -> tuple[Array, Array]:
     """Return the moments of every field, and for each time step whether all of its fields have them."""
     ids = fields.of_differences(order)
-    found = [moments_table(cache, series, order).find(ids[rows]) for series, rows in fields.series]
+    found = [moments_table(cache, series, order).find(ids[rows]) for series, rows in fields.families]
     known = np.concatenate([known for _, known in found])
     table = found[0][0] if len(found) == 1 else np.concatenate([table for table, _ in found])
     return table, np.asarray(known.reshape(len(known), -1).all(1))

@@ -95,7 +95,7 @@ def fill_cache(
 def _keep(found: Array, fields: Fields, history: Array, cache: Cache) -> None:
     """Cache one feature's moments, but for differences that reach further back than a step's `history`."""
     assert fields.is_known.all()
-    for order, (series, rows) in itertools.product(range(len(found)), fields.series):
+    for order, (series, rows) in itertools.product(range(len(found)), fields.families):
         if len(kept := rows.start + np.flatnonzero(history[rows] >= order)):
             moments_table(cache, series, order).add(fields.of_differences(order)[kept], found[order, kept])
 

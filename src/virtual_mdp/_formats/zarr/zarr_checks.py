@@ -1,4 +1,4 @@
-"""The pins by which a read notices that a zarr dataset is no longer the one that was opened."""
+"""Making the metadata checks of a zarr dataset, by which a read notices that it was rewritten."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -25,51 +25,45 @@ from .zarr_view import StampedFile, ZarrView, check_safe_to_read, consolidated_f
 
 
 def checks_by_array(
-    group: ZarrGroup,
-    recording: StoreRecording,
-    prefix_checksum: PrefixChecksum,
-    arrays: Iterable[str],
-    remedy: str,
+    group: ZarrGroup, recording: StoreRecording, prefix: PrefixChecksum, arrays: Iterable[str], remedy: str
 ) -> dict[str, tuple[MetadataCheck, ...]]:
-    """Give each of `arrays` the pins that its reads are to check. `transcript` is of the group's opening."""
+    """Return the metadata checks for each of `arrays`. `recording` has what was read to open the group."""
     store = group.store
     if group.root.anchor is None:
         return dict.fromkeys(arrays, ())
     file, stamp = group.root.anchor
     if check := index_check(store, group.root.anchor, remedy):
         return dict.fromkeys(arrays, (check,))
-    metadata_checksum, contents = recording.metadata_checksum(), recording.contents
-    prefix_checksum = replace(prefix_checksum, created_on=group.raw.attrs.get("created_on"))
-    proof = partial(is_unchanged_or_longer, store, metadata_checksum, prefix_checksum)
+    metadata, contents = recording.metadata_checksum(), recording.contents
+    prefix = replace(prefix, created_on=group.raw.attrs.get("created_on"))
+    still_holds = partial(is_unchanged_or_longer, store, metadata, prefix)
     root_check = MetadataCheck(
-        file, stamp, store.name, remedy, proof, digest(contents[group.root.metadata_key])
+        file, stamp, store.name, remedy, still_holds, digest(contents[group.root.metadata_key])
     )
     return {
-        name: (root_check, *array_metadata_checks(store, metadata_checksum, name, root_check, contents))
+        name: (root_check, *array_metadata_checks(store, metadata, name, root_check, contents))
         for name in arrays
     }
 
 
 def index_check(store: Store, anchor: StampedFile, remedy: str) -> MetadataCheck | None:
-    """An archive or a file of references is unchanged as long as its list of keys is. Others give None."""
+    """Return a check of the list of keys in an archive or a file of references. Other stores have none."""
     if not (index := store.recorded_index()):
         return None
     content_digest = None if store.holds_its_bytes else digest(anchor.file.head())
-    proof = partial(is_unchanged_or_longer, anchor.file, FileChecksum.of(index), None)
-    return MetadataCheck(anchor.file, anchor.stamp, store.name, remedy, proof, content_digest)
+    still_holds = partial(is_unchanged_or_longer, anchor.file, FileChecksum.of(index), None)
+    return MetadataCheck(anchor.file, anchor.stamp, store.name, remedy, still_holds, content_digest)
 
 
 def array_metadata_checks(
     store: Store,
-    metadata_checksum: StoreChecksum,
+    metadata: StoreChecksum,
     array: str,
     root_check: MetadataCheck,
     contents: Mapping[str, bytes | None],
 ) -> list[MetadataCheck]:
-    """Pin an array's own metadata, which can change without the root's unless it is consolidated there."""
-    if not isinstance(store, DirectoryStore) or not (
-        metadata_checksum.was_listed or metadata_checksum.listed_groups
-    ):
+    """Return checks of an array's own metadata, which can change alone if it is not consolidated."""
+    if not isinstance(store, DirectoryStore) or not (metadata.was_listed or metadata.listed_groups):
         return []
     names = ["zarr.json"] if root_check.file.name.endswith("zarr.json") else [".zarray", ".zattrs"]
     return [
@@ -92,8 +86,8 @@ def is_unchanged_or_longer(
     return isinstance(source, Store) and prefix is not None and _has_only_grown(source, prefix)
 
 
-def _has_only_grown(store: Store, prefix_checksum: PrefixChecksum) -> bool:
-    """Whether the dataset in `store` still has that beginning. A damaged one does not."""
+def _has_only_grown(store: Store, prefix: PrefixChecksum) -> bool:
+    """Tell whether the dataset in `store` still begins with that prefix. A damaged one does not."""
     zarr_format = find_root(store).zarr_format
     try:
         with quiet_libraries():
@@ -101,12 +95,12 @@ def _has_only_grown(store: Store, prefix_checksum: PrefixChecksum) -> bool:
                 ZarrView(store),
                 mode="r",
                 zarr_format=zarr_format,
-                use_consolidated=consolidated_for(store, prefix_checksum.group),
+                use_consolidated=consolidated_for(store, prefix.group),
             )
-            for name in prefix_checksum.arrays:
+            for name in prefix.arrays:
                 if isinstance(array := group.get(name), zarr.Array):
                     check_safe_to_read(f"{store.name}/{name}", array_metadata(array))
-            return prefix_checksum.is_kept_by(group)
+            return prefix.is_kept_by(group)
     except VirtualMDPError:
         raise
     except Exception:

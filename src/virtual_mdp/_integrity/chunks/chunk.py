@@ -1,4 +1,4 @@
-"""One stored chunk: its bytes, its seal, its checksums, and whether those are what a build recorded."""
+"""One stored chunk: fetching its bytes, taking its stamp and checksums, and comparing those with ledgers."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,21 +15,21 @@ from ..checksums import text_checksum, values_checksum
 from ..ledger import LedgerCheck, LedgerRow
 from ..stamps import Stamp, StampHash
 
-#: The checksum of each piece of a chunk that has no stored bytes.
+#: The checksum of each slab of a chunk that has no stored bytes.
 ABSENT = text_checksum("absent")
 
 
 class ChunkStamp(NamedTuple):
-    """What shows of a chunk without reading it."""
+    """What the storage says of a chunk without reading it."""
 
     stamp_hash: StampHash
-    stamp: Stamp | None  # of its file; None if there is none
-    size: int
+    of_file: Stamp | None  # None if there is no file
+    size: int  # of the chunk's stored bytes
     is_absent: bool  # it has no file, and no index promises one
 
 
 class ChunkChecksums(NamedTuple):
-    """The checksums of the very bytes that a read used, and the seal that they had afterwards."""
+    """The checksums of the very bytes that a read used of one chunk, and its stamp hash after that read."""
 
     name: str
     address: int
@@ -39,7 +39,7 @@ class ChunkChecksums(NamedTuple):
 
 
 class Chunk:
-    """It is located once, so that all that is asked of it is about the same bytes."""
+    """A chunk of an array. It is located only once, so that its stamp and its bytes belong together."""
 
     def __init__(self, array: ChunkedArray, number: int) -> None:
         self.array, self.number, self.indices = array, number, array.chunk_indices(number)
@@ -62,7 +62,7 @@ class Chunk:
         return self.blob is not None and self.blob.file.remote
 
     def fetch(self, spans: Sequence[Span]) -> Fetched | None:
-        """Return None if the chunk is absent; `absence` then says how."""
+        """Fetch what is needed to decode `spans`. Return None if the chunk is absent, and set `absence`."""
         if self.blob is None:
             return None
         try:
@@ -84,22 +84,21 @@ class Chunk:
         size = 0
         if blob and stamp:
             size = stamp.size if blob.length is None else blob.length
-        return ChunkStamp(
-            StampHash.of(place, [stamp]), stamp, size, stamp is None and not (blob and blob.promised)
-        )
+        is_absent = stamp is None and not (blob and blob.promised)
+        return ChunkStamp(StampHash.of(place, [stamp]), stamp, size, is_absent)
 
     def checksums(self, fetched: Fetched | None, slabs: Sequence[int]) -> list[int]:
         if fetched is None:
             return [ABSENT] * len(slabs)
         return self.array.codec.checksums(fetched, self.array.spans_of(slabs))
 
-    def sighting(self, fetched: Fetched | None, slabs: list[int]) -> ChunkChecksums:
+    def stamped_checksums(self, fetched: Fetched | None, slabs: list[int]) -> ChunkChecksums:
         return ChunkChecksums(
             self.name, self.address, self.stamp().stamp_hash, slabs, self.checksums(fetched, slabs)
         )
 
     def values_checksums(self, fetched: Fetched | None, slabs: Sequence[int], steps: int) -> list[int]:
-        """Return for each piece a checksum of its decoded values in the chunk's first `steps` time steps."""
+        """Return for each slab a checksum of its decoded values in the chunk's first `steps` time steps."""
         array, axis = self.array, self.array.growing_axis
         assert axis is not None
         decoded = None if fetched is None else array.codec.decode(fetched)
@@ -109,53 +108,48 @@ class Chunk:
                 values = np.full(array.slab_length, array.fill, array.dtype)
             else:
                 values = np.frombuffer(decoded, array.dtype, array.slab_length, fetched.position(start))
-            # Otherwise the piece lies within one time step.
+            # Otherwise the slab lies within one time step.
             if array.strides[axis] < array.slab_length:
                 values = values.reshape(-1, array.chunks[axis], array.strides[axis])[:, :steps]
             checksums.append(values_checksum(values))
         return checksums
 
-    def holds(self, entry: LedgerRow, fetched: Fetched | None, slabs: Sequence[int]) -> bool:
-        """Tell whether the fetched pieces are as recorded, but for time steps that were appended to them."""
-        recorded = [slab for slab in slabs if slab in entry.checksums]
-        if self.checksums(fetched, recorded) == [entry.checksums[slab] for slab in recorded]:
+    def holds(self, recorded: LedgerRow, fetched: Fetched | None, slabs: Sequence[int]) -> bool:
+        """Tell whether the fetched slabs are as recorded, but for time steps that were appended to them."""
+        slabs = [slab for slab in slabs if slab in recorded.checksums]
+        if self.checksums(fetched, slabs) == [recorded.checksums[slab] for slab in slabs]:
             return True
-        return entry.filled_steps > 0 and self.values_checksums(fetched, recorded, entry.filled_steps) == [
-            entry.values[slab] for slab in recorded
-        ]
+        steps, values = recorded.filled_steps, [recorded.values[slab] for slab in slabs]
+        return steps > 0 and self.values_checksums(fetched, slabs, steps) == values
 
-    def compare(
-        self, ledger_checks: Sequence[LedgerCheck], fetched: Fetched | None, slabs: Sequence[int]
-    ) -> None:
-        """Raise unless the fetched pieces are what each build was made from."""
+    def compare(self, checks: Sequence[LedgerCheck], fetched: Fetched | None, slabs: Sequence[int]) -> None:
+        """Raise unless the fetched slabs are what each build was made from."""
         key = self.array.chunk_key(self.indices)
         # The latest build is named first, since building it also builds its bases.
-        for check in reversed(ledger_checks):
-            entry, config = check.row(key), check.ledger.config
-            if entry is None or not self.holds(entry, fetched, slabs):
+        for check in reversed(checks):
+            recorded, config = check.row(key), check.ledger.config
+            if recorded is None or not self.holds(recorded, fetched, slabs):
                 raise ChangedError(
                     f"{self.name} has changed since {config} was built.",
                     f"Restore it, or run {command_text('vmdp', 'build', config)} to take in the change.",
                 )
 
-    def has_recorded_stamp(self, ledger_checks: Sequence[LedgerCheck], look: ChunkStamp) -> bool:
+    def has_recorded_stamp(self, checks: Sequence[LedgerCheck], found: ChunkStamp) -> bool:
         key = self.array.chunk_key(self.indices)
-        return all(look.stamp_hash.matches(check.stamp_hash(key) or 0) for check in ledger_checks)
+        return all(found.stamp_hash.matches(check.stamp_hash(key) or 0) for check in checks)
 
-    def check(self, ledger_checks: Sequence[LedgerCheck], slabs: Sequence[int]) -> Fetched | None:
-        """Raise if the pieces have changed. If they had to be read to tell, they are returned."""
-        look = self.stamp()
-        if self.has_recorded_stamp(ledger_checks, look):
+    def check(self, checks: Sequence[LedgerCheck], slabs: Sequence[int]) -> Fetched | None:
+        """Raise if the slabs have changed. Under a new stamp they are read to tell, and then returned."""
+        found = self.stamp()
+        if self.has_recorded_stamp(checks, found):
             return None
-        finding, confirmed = (
-            (look.stamp_hash.with_ctime, *ledger_checks, *slabs),
-            ledger_checks[-1].ledger.confirmed,
-        )
+        finding = (found.stamp_hash.with_ctime, *checks, *slabs)
+        confirmed = checks[-1].ledger.confirmed
         if finding in confirmed:
             return None
-        is_settled = look.stamp is None or not look.stamp.seconds_to_settle
+        is_settled = found.of_file is None or not found.of_file.seconds_to_settle
         fetched = self.fetch(self.array.spans_of(slabs))
-        self.compare(ledger_checks, fetched, slabs)
-        if is_settled and look.stamp_hash.is_telling:
+        self.compare(checks, fetched, slabs)
+        if is_settled and found.stamp_hash.is_known:
             confirmed.add(finding)
         return fetched

@@ -1,4 +1,4 @@
-"""Checking the chunks that a read would use: are they there, whole, and what the builds were made from?"""
+"""Searching the chunks behind some features for those that are lost, corrupt, or changed since a build."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ from ..metadata.metadata_checks import GoneError, MetadataCheck
 from .chunk import Chunk, ChunkStamp
 from .chunk_index import ChunkIndex
 
-#: `stamps` only asks whether builds still fit, `headers` also looks at chunks that no build vouches for,
+#: `stamps` only asks whether builds still fit, `headers` also inspects the chunks that are in no ledger,
 #: and `values` decodes every chunk and trusts no stamp.
 Depth = Literal["stamps", "headers", "values"]
 _CHUNKS_AT_ONCE = 4096
@@ -41,33 +41,33 @@ class _Use(NamedTuple):
     source: Source
     ledger_checks: tuple[LedgerCheck, ...]
     fill_missing: bool
-    is_input: bool  # of stored features, which do without it once it is gone
+    is_input: bool  # whether stored features were made from it; they do without it once it is gone
 
 
 @dataclass
 class DamageSearch:
+    """One search, which may cover several sets of features. It runs each metadata check only once."""
+
     depth: Depth = "headers"
     #: When a build that has no checksums read the data, in nanoseconds.
     built_at: int | None = None
-    #: It is told the number of chunks in each batch that is done.
+    #: Is called with the number of chunks in each batch that is done.
     progress: Callable[[int], None] = lambda count: None
     _metadata_errors: dict[MetadataCheck, DataError | None] = field(default_factory=dict)
 
     def damage(self, features: Sequence[Feature], are_inputs: bool = False) -> Iterator[Damage]:
-        """What stored features were made from is checked too, as far as it is still there."""
+        """Yield the damage to `features`, and to the inputs of stored ones, where those are still there."""
         by_use: dict[_Use, list[UsedRun]] = defaultdict(list)
         for used in used_runs(features):
-            if isinstance(used.run, StatedConstant) and self.depth != "stamps":
+            run = used.run
+            if isinstance(run, StatedConstant) and self.depth != "stamps":
                 yield from self._damage_to_constant(used)
-            if used.run.ledger_checks or self.depth != "stamps":
-                by_use[
-                    _Use(used.run.source, used.run.ledger_checks, used.run.fill_missing, are_inputs)
-                ].append(used)
+            if run.ledger_checks or self.depth != "stamps":
+                by_use[_Use(run.source, run.ledger_checks, run.fill_missing, are_inputs)].append(used)
         for use, runs in by_use.items():
-            chunk_index = ChunkIndex()
-            chunk_index.add(runs)
-            if causes := self._causes(chunk_index, use):
-                damages = (_damage_to(used, chunk_index, causes) for used in runs)
+            index = ChunkIndex(runs)
+            if causes := self._causes(index, use):
+                damages = (_damage_to(used, index, causes) for used in runs)
                 yield from (damage for damage in damages if damage.causes)
             yield from self._damage_to_inputs(runs)
 
@@ -79,32 +79,28 @@ class DamageSearch:
 
     def _damage_to_inputs(self, runs: Sequence[UsedRun]) -> Iterator[Damage]:
         # They are named by their position, since a view may have renamed what was stored.
-        origins = [
+        inputs = [
             replace(used.run.made_from, name=str(position))
             for position, used in enumerate(runs)
             if used.run.made_from
         ]
-        for position, causes in self.damage(origins, are_inputs=True):
+        for position, causes in self.damage(inputs, are_inputs=True):
             yield _passed_on(runs[int(position)], causes)
 
-    def _causes(self, chunk_index: ChunkIndex, use: _Use) -> dict[int, str]:
-        """Return the cause for each damaged chunk, by its row in the inventory."""
-        metadata_checks = (
-            check for member in chunk_index.footprints.members for check in member.array.metadata_checks
-        )
-        unchecked = list(
-            dict.fromkeys(check for check in metadata_checks if check not in self._metadata_errors)
-        )
+    def _causes(self, index: ChunkIndex, use: _Use) -> dict[int, str]:
+        """Return the cause for each damaged chunk, by its row in the index."""
+        checks = (check for member in index.numbering.members for check in member.array.metadata_checks)
+        unchecked = list(dict.fromkeys(check for check in checks if check not in self._metadata_errors))
         self._metadata_errors.update(zip(unchecked, looking_at(self._metadata_error, unchecked), strict=True))
 
         def cause_at(row: int) -> str | None:
-            return self._cause(chunk_index, row, use)
+            return self._cause(index, row, use)
 
         causes: dict[int, str] = {}
         decoders = thread_pool("verify", settings.task_workers())
-        is_decoding = self.depth == "values" and not chunk_index.member(0).array.is_remote
-        for start in range(0, len(chunk_index), _CHUNKS_AT_ONCE):
-            rows = range(start, min(start + _CHUNKS_AT_ONCE, len(chunk_index)))
+        is_decoding = self.depth == "values" and not index.member(0).array.is_remote
+        for start in range(0, len(index), _CHUNKS_AT_ONCE):
+            rows = range(start, min(start + _CHUNKS_AT_ONCE, len(index)))
             found = decoders.map(cause_at, rows) if is_decoding else looking_at(cause_at, rows)
             causes.update((row, cause) for row, cause in zip(rows, found, strict=True) if cause)
             self.progress(len(rows))
@@ -117,23 +113,20 @@ class DamageSearch:
             return error
         return None
 
-    def _cause(self, chunk_index: ChunkIndex, row: int, use: _Use) -> str | None:
-        errors = [
-            error
-            for check in chunk_index.member(row).array.metadata_checks
-            if (error := self._metadata_errors[check])
-        ]
+    def _cause(self, index: ChunkIndex, row: int, use: _Use) -> str | None:
+        checks = index.member(row).array.metadata_checks
+        errors = [error for check in checks if (error := self._metadata_errors[check])]
         if not errors:
             try:
-                self._check(chunk_index.chunk(row), chunk_index.slabs_of(row), use)
+                self._check(index.chunk(row), index.slabs_of(row), use)
             except DataError as error:
                 errors.append(error)
         is_purged = use.is_input and any(isinstance(error, GoneError) for error in errors)
         return errors[0].finding if errors and not is_purged else None
 
     def _check(self, chunk: Chunk, slabs: list[int], use: _Use) -> None:
-        array, look = chunk.array, chunk.stamp()
-        if look.is_absent and not absence_is_fill(array, chunk.indices, use.fill_missing):
+        array, found = chunk.array, chunk.stamp()
+        if found.is_absent and not absence_is_fill(array, chunk.indices, use.fill_missing):
             raise explained(array, chunk.absence or AbsentError(f"{chunk.name} is missing"))
         if self.depth == "values":
             fetched = chunk.fetch([(0, array.chunk_bytes)])
@@ -141,34 +134,32 @@ class DamageSearch:
                 array.codec.decode(fetched)
             chunk.compare(use.ledger_checks, fetched, slabs)
         elif use.ledger_checks:
-            if not chunk.has_recorded_stamp(use.ledger_checks, look):
+            if not chunk.has_recorded_stamp(use.ledger_checks, found):
                 chunk.check(use.ledger_checks, slabs)
-        elif chunk.blob and not look.is_absent:
+        elif chunk.blob and not found.is_absent:
             array.codec.inspect(chunk.blob, array.chunk_bytes)
-        if self.built_at and not use.ledger_checks and _was_written_after(self.built_at, chunk, look):
+        if self.built_at and not use.ledger_checks and _was_written_after(self.built_at, chunk, found):
             raise DataError(f"{chunk.name} was written after the build")
 
 
-def _was_written_after(built_at: int, chunk: Chunk, look: ChunkStamp) -> bool:
-    """Where the metadata is newer too, the dataset was copied or touched as a whole, which does not count."""
-    if not (look.stamp and chunk.blob and isinstance(chunk.blob.file, LocalFile)):
+def _was_written_after(built_at: int, chunk: Chunk, found: ChunkStamp) -> bool:
+    """Tell whether a chunk is newer than the build while the metadata is not, as it would be in a copy."""
+    if not (found.of_file and chunk.blob and isinstance(chunk.blob.file, LocalFile)):
         return False
-    described, written = (
-        next((check.stamp.version for check in chunk.array.metadata_checks if check.stamp), None),
-        look.stamp.version,
-    )
+    described = next((check.stamp.version for check in chunk.array.metadata_checks if check.stamp), None)
+    written = found.of_file.version
     return isinstance(written, int) and isinstance(described, int) and described <= built_at < written
 
 
-def _damage_to(used: UsedRun, chunk_index: ChunkIndex, causes: Mapping[int, str]) -> Damage:
-    is_damaged, steps = np.zeros(len(chunk_index), bool), used.steps
+def _damage_to(used: UsedRun, index: ChunkIndex, causes: Mapping[int, str]) -> Damage:
+    is_damaged, steps = np.zeros(len(index), bool), used.steps
     is_damaged[list(causes)] = True
     by_step: dict[int, str] = {}
-    for footprint in chunk_index.footprints.of(used.run, used.leading, steps):
-        rows = chunk_index.chunk_rows(chunk_index.rows_of(footprint)).reshape(len(footprint.where), -1)
+    for fields in index.numbering.of(used.run, used.leading, steps):
+        rows = index.chunk_rows(index.rows_of(fields)).reshape(len(fields.where), -1)
         for position in np.flatnonzero(is_damaged[rows].any(1)).tolist():
             first_damaged = rows[position][is_damaged[rows[position]]][0]
-            by_step[int(steps[footprint.where[position]])] = causes[int(first_damaged)]
+            by_step[int(steps[fields.where[position]])] = causes[int(first_damaged)]
     return _passed_on(used, by_step)
 
 

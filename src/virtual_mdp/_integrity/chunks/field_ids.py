@@ -1,7 +1,8 @@
-"""Naming a field by the stored bytes and the code that it comes from, never by where it is.
+"""Field ids: naming each field by the stored bytes and the code that it comes from, never by where it is.
 
-A field's id has two parts. Its *series* is a hash of what all the fields of a run have in common, and names
-the table in which their moments are kept. The run itself then tells its fields apart.
+An id is mixed from two parts. The *family* is a hash of what all the fields of a run have in common, such as
+its function and its points, and names the table in the cache that has their moments. The second part tells
+the run's fields apart, by their checksums or by the ids of their operands.
 """
 
 from collections.abc import Mapping
@@ -24,15 +25,15 @@ class Fields(NamedTuple):
 
     ids: Array
     is_known: Array  # by time step; an id is void while the checksums behind it are not known
-    series: list[tuple[str, slice]]  # for each run: its series, and its rows
+    families: list[tuple[str, slice]]  # for each run: its family, and its rows
 
     def of_differences(self, order: int) -> Array:
-        """A difference is named by all its times. The first `order` steps have none: their ids are void."""
+        """Return the ids of the differences in time of this order. Those of the first `order` are void."""
         return mix(*(np.roll(self.ids, lag, 0) for lag in range(order + 1))) if order else self.ids
 
 
 class StoredFieldNamer(Protocol):
-    """What tells stored fields apart. A `Survey` does so by their checksums."""
+    """What gives stored fields their ids. A `WorkingLedger` does so by their checksums."""
 
     def field_ids(self, run: Stored, leading: LeadingDims, steps: Array) -> FieldIds: ...
 
@@ -44,50 +45,50 @@ class _HashedCoordinate(NamedTuple):
 
 
 class FieldIdentifier:
-    """Names the fields of features that share their dimensions. It is a `Describer` and a `FieldNamer`."""
+    """Gives the field ids of features with the same dimensions. It is a `Describer` and a `FieldNamer`."""
 
     def __init__(self, sizes: Mapping[str, int], along: str | None, stored: StoredFieldNamer) -> None:
         *leading, field_dim = sizes
         self._stored, self._points = stored, sizes[field_dim]
         self.leading = (along, *(dim for dim in leading if dim != along))
         self._other_sizes = tuple(sizes[str(dim)] for dim in self.leading[1:])
-        self._series: dict[Run, str] = {}
+        self._families: dict[Run, str] = {}
         self._map_hashes: dict[IndexMap, int] = {}
         self._coordinates: dict[int, _HashedCoordinate] = {}
 
     def fields(self, feature: Feature, steps: Array | None = None) -> Fields:
-        """`steps` rise, and are by default all."""
-        ids, is_known, series = self._fields(feature, steps)
+        """Return the ids of a feature's fields at some rising time steps, by default at all."""
+        ids, is_known, families = self._fields(feature, steps)
         return Fields(
-            np.ascontiguousarray(np.broadcast_to(ids, (len(ids), *self._other_sizes))), is_known, series
+            np.ascontiguousarray(np.broadcast_to(ids, (len(ids), *self._other_sizes))), is_known, families
         )
 
     def _fields(self, feature: Feature, steps: Array | None) -> Fields:
-        """The ids are left to broadcast, since an operand may have other sizes than what is made from it."""
+        """Like `fields`, but not broadcast, since an operand may have other sizes than its result."""
         if steps is None or feature.along is None:
             steps = np.arange(feature.length)
-        ids, is_known, series = [], [], []
+        ids, is_known, families = [], [], []
         for start, run in feature.runs_at(steps):
             rows = slice(*np.searchsorted(steps, [start, start + run.length]).tolist())
-            name, of_run = self._series_of(run), run.field_ids(self, steps[rows] - start)
+            name, of_run = self._family_of(run), run.field_ids(self, steps[rows] - start)
             by_step = np.full((rows.stop - rows.start, *[1] * len(self._other_sizes)), int(name[:15], 16))
             ids.append(mix(by_step, of_run.ids))
             is_known.append(np.broadcast_to(of_run.is_known, len(by_step)))
-            series.append((name, rows))
+            families.append((name, rows))
         shape = np.broadcast_shapes(*(part.shape[1:] for part in ids))
         ids = [np.broadcast_to(part, (len(part), *shape)) for part in ids]
-        return Fields(np.concatenate(ids), np.concatenate(is_known), series)
+        return Fields(np.concatenate(ids), np.concatenate(is_known), families)
 
-    def _series_of(self, run: Run) -> str:
-        if run not in self._series:
+    def _family_of(self, run: Run) -> str:
+        if run not in self._families:
             # For a field that is the same at every point, nothing else tells how many points there are.
-            self._series[run] = digest(self._points, run.library, run.recipe(self))
-        return self._series[run]
+            self._families[run] = digest(self._points, run.library, run.recipe(self))
+        return self._families[run]
 
     # What the fields of a run have in common
 
     def feature(self, feature: Feature) -> object:
-        return [self._series_of(feature.runs[0]), _as_an_argument(feature)]
+        return [self._family_of(feature.runs[0]), _as_an_argument(feature)]
 
     def index_map(self, index_map: IndexMap) -> object:
         if index_map.dim in self.leading:
@@ -121,6 +122,7 @@ class FieldIdentifier:
         return self._coordinates[id(variable)]
 
     def _hash(self, variable: xr.Variable) -> tuple[str, Array]:
+        """Return what all fields share of a coordinate, and a hash of what each has of it."""
         leading, values = tuple(str(dim) for dim in variable.dims if dim in self.leading), variable.values
         if not leading:
             return str(values_checksum(values)), mix(0)

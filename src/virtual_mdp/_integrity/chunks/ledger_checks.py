@@ -1,4 +1,4 @@
-"""Putting a build's ledger on a Plan, and what can be told from it without reading a chunk."""
+"""Giving the stored runs of a Plan their ledger checks, and running a quick sample of them on opening."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ _SAMPLED_STEPS = 4
 
 
 def source_names(features: Sequence[Feature]) -> dict[Source, str]:
-    """Sources are numbered as they come, so that a base may move or be renamed."""
+    """Name each source for a ledger. They are numbered as they come, so a base may move or be renamed."""
     sources = dict.fromkeys(run.source for run in stored_runs(features))
     return {source: str(number) for number, source in enumerate(sources)}
 
@@ -27,10 +27,11 @@ def source_names(features: Sequence[Feature]) -> dict[Source, str]:
 def features_with_ledger(
     features: Sequence[Feature], ledger: Ledger, names: Mapping[Source, str]
 ) -> list[Feature]:
-    ledger_checks = {source: LedgerCheck(ledger, name) for source, name in names.items()}
+    """Return the features with one more ledger check on each stored run. `names` are those of the ledger."""
+    checks = {source: LedgerCheck(ledger, name) for source, name in names.items()}
 
     def checked(run: Stored) -> Stored:
-        return replace(run, ledger_checks=(*run.ledger_checks, ledger_checks[run.source]))
+        return replace(run, ledger_checks=(*run.ledger_checks, checks[run.source]))
 
     return [feature.map_stored(checked) for feature in features]
 
@@ -42,50 +43,46 @@ def plan_with_ledger(plan: Plan, ledger: Ledger) -> Plan:
 
 
 def first_known_change(features: Sequence[Feature]) -> str | None:
-    """Name a chunk that shows the last guard to be stale, for a base that was written, moved or rebuilt.
+    """Name a chunk or array that differs from the latest ledger, if a quick search finds one.
 
-    Where the base has a ledger of its own, the two are compared. Otherwise a few chunks are tried, since a
-    base that was replaced differs in all of them. Reads still check every chunk that they use.
+    Opening asks this when a base was written, moved or rebuilt. Where the base has a ledger of its own, the
+    two are compared. Otherwise a few chunks are tried, since a base that was replaced differs in all of
+    them. Reads still check every chunk that they use.
     """
     by_checks: dict[tuple[LedgerCheck, ...], list[UsedRun]] = {}
     for used in used_runs(features):
         by_checks.setdefault(used.run.ledger_checks, []).append(used)
     changes = (
-        _between_ledgers(runs, ledger_checks[-1], ledger_checks[-2])
-        if len(ledger_checks) > 1
-        else _among_a_few(runs[0], ledger_checks[0])
-        for ledger_checks, runs in by_checks.items()
+        _between_ledgers(runs, checks[-1], checks[-2])
+        if len(checks) > 1
+        else _among_a_few(runs[0], checks[0])
+        for checks, runs in by_checks.items()
     )
     return next(filter(None, changes), None)
 
 
 def _between_ledgers(runs: Sequence[UsedRun], check: LedgerCheck, of_base: LedgerCheck) -> str | None:
-    chunk_index = ChunkIndex()
-    chunk_index.add(runs)
-    for row in range(len(chunk_index)):
-        array, number = chunk_index.place(row)
-        key = array.chunk_key(array.chunk_indices(number))
+    index = ChunkIndex(runs)
+    for row in range(len(index)):
+        key = index.key(row)
         then, now = check.row(key), of_base.row(key)
-        if then is None or now is None:
-            return array.name.shown
         # Appending rewrites a chunk that had room left, and only its values can tell.
-        if not then.filled_steps and not then.checksums.items() <= now.checksums.items():
-            return array.name.shown
+        if not (then and now and (then.filled_steps or then.checksums.items() <= now.checksums.items())):
+            return index.member(row).array.name.shown
     return None
 
 
 def _among_a_few(used: UsedRun, check: LedgerCheck) -> str | None:
-    footprints, steps = SlabNumbering(), used.steps
+    numbering, steps = SlabNumbering(), used.steps
     sampled = np.unique(steps[np.linspace(0, len(steps) - 1, _SAMPLED_STEPS).astype(int)])
-    for footprint in footprints.of(used.run, used.leading, sampled):
-        for unit in footprint.units.reshape(len(footprint.where), -1)[:, 0].tolist():
-            member = next(member for member in reversed(footprints.members) if member.first_unit <= unit)
-            number, slab = divmod(unit - member.first_unit, member.array.slabs_per_chunk)
+    for fields in numbering.of(used.run, used.leading, sampled):
+        for serial in fields.serials.reshape(len(fields.where), -1)[:, 0].tolist():
+            array, number, slab = numbering.place(serial)
             try:
-                chunk = Chunk(member.array, number)
-                entry = check.row(member.array.chunk_key(chunk.indices))
+                chunk = Chunk(array, number)
+                recorded = check.row(array.chunk_key(chunk.indices))
                 # A copy has the same sizes, so opening one reads no chunk.
-                if entry is None or chunk.stamp().size not in (entry.size, 0):
+                if recorded is None or chunk.stamp().size not in (recorded.size, 0):
                     chunk.check([check], [slab])
             except ChangedError:
                 return chunk.name

@@ -1,6 +1,6 @@
-"""Hashes of what a Plan reads and computes, whatever the bytes. With a ledger, they say all that it holds.
+"""Checksums of what a Plan reads and computes. They leave out the stored bytes, which a ledger covers.
 
-Builds store them and opening compares them, so their definition is part of the build's format.
+A manifest has them as `outline` and `files_outline`, and opening compares them. So they must never change.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -19,7 +19,7 @@ from ..checksums import values_checksum
 
 
 def plan_checksum(plan: Plan) -> str:
-    """It leaves out which files a series is made of, which only the series' index can tell."""
+    """Hash a Plan's features, runs, labels and splits. `file_list_checksum` adds the files of its series."""
     describer = _PlanDescriber()
     features = {
         name: [
@@ -36,7 +36,7 @@ def plan_checksum(plan: Plan) -> str:
 
 
 class _PlanDescriber:
-    """The `Describer` for which all of a run counts. It hashes each shared map and coordinate once."""
+    """A `Describer` that leaves nothing out. It hashes each shared index map and coordinate only once."""
 
     def __init__(self) -> None:
         self._descriptions: dict[int, tuple[object, object]] = {}
@@ -53,10 +53,10 @@ class _PlanDescriber:
     def weights(self, weights: Weights) -> object:
         return weights.checksum
 
-    def _once(self, subject: object, outline: Callable[[], object]) -> object:
+    def _once(self, subject: object, describe: Callable[[], object]) -> object:
         if id(subject) not in self._descriptions:
             # Holding on to the subject keeps its id from being reused.
-            self._descriptions[id(subject)] = outline(), subject
+            self._descriptions[id(subject)] = describe(), subject
         return self._descriptions[id(subject)][0]
 
 
@@ -70,14 +70,14 @@ def _described_indices(indices: Indices) -> object:
 def file_list_checksum(features: Sequence[Feature]) -> str:
     """Hash, for each cell that is read from a series, its file, its index there, and how it decodes."""
     known: dict[Hashable, list[int]] = {}
-    outlines = []
+    by_run = []
     for run in stored_runs(features):
         if not isinstance(run.source, ChunkedArray):
             key = (run.source, *(run.axes[axis] for axis in run.source.series_axes))
             if key not in known:
                 known[key] = _series_checksums(run)
-            outlines.append(known[key])
-    return digest(outlines)
+            by_run.append(known[key])
+    return digest(by_run)
 
 
 def _series_checksums(run: Stored) -> list[int]:

@@ -1,8 +1,8 @@
-"""A build's survey of the chunks that it uses: every seal as it is now, and the checksums under those seals.
+"""The ledger that is being made: each chunk's present stamp, and its checksums as they become known.
 
-A checksum is taken from an earlier build or from the cache if the chunk still has the seal that it had
-then. The others come with the pass that measures the data, which so reads each chunk once, or else from a
-pass of their own that decodes nothing.
+A checksum is taken from an earlier ledger or from the cache, if the chunk still has the stamp that it had
+then. The others come from the pass that measures or copies the data, so that each chunk is read only once.
+Any that are left come from a pass of their own, which decodes nothing.
 """
 
 import itertools
@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..._core.arrays import Array, as_array
+from ..._codecs.codec import Fetched
+from ..._core.arrays import Array, as_array, spans_spelled_out
 from ..._core.digests import digest, mix
 from ..._core.errors import ChangedError, DataError, StaleBuildError
 from ..._core.process import looking_at, network_pool
@@ -33,7 +34,7 @@ from .ledger_checks import source_names
 
 _BY_CHUNK = np.dtype(
     [
-        *((name, "<u8") for name in ("key", "address", "lasting", "with_ctime", "seal")),
+        *((name, "<u8") for name in ("key", "address", "without_ctime", "with_ctime", "stamp_hash")),
         *((name, "<i8") for name in ("size", "filled_steps")),
         ("is_absent", "?"),
     ]
@@ -41,73 +42,75 @@ _BY_CHUNK = np.dtype(
 _TASK_BYTES, _TASK_CHUNKS = 2**29, 2048
 _FIRST_SAMPLE = 16
 
-_ChunkSlabs = tuple[ChunkedArray, int, list[int]]
+_ChunkSlabs = tuple[ChunkedArray, int, list[int]]  # an array, a chunk's number, and some of its slabs
 
 
 class WorkingLedger:
+    """A build writes it as its ledger. `audit` and studies make one just for its field ids."""
+
     def __init__(self, cache: Cache, runner: Runner, earlier: Ledger | None = None) -> None:
         """`earlier` is the ledger of the build that this one is to replace."""
-        self.cache, self.runner, self.chunk_index = cache, runner, ChunkIndex()
-        self._earlier = earlier
+        self.cache, self.runner = cache, runner
+        self._index, self._earlier = ChunkIndex(), earlier
         self._source_names: dict[Source, str] = {}
         self._source_keys: dict[Source, int] = {}
+        # These have the rows of the index.
         self._chunks = np.empty(0, _BY_CHUNK)
-        self._checksums = np.empty(0, np.uint64)  # by piece
-        self._values = np.empty(0, np.uint64)  # by piece, in chunks that have room for more time steps
+        self._checksums = np.empty(0, np.uint64)  # by slab
+        self._values = np.empty(0, np.uint64)  # by slab, in chunks that have room for more time steps
 
     def add(self, features: Sequence[Feature], names: Mapping[Source, str] | None = None) -> None:
-        """Look at the stamps of all the chunks behind `features`, whose sources must be new to the survey."""
-        runs, first_chunk, first_slab = list(used_runs(features)), len(self.chunk_index), len(self._checksums)
+        """Take the stamps of all the chunks behind `features`, and look up the checksums known under them.
+
+        None of their sources may have been added before. `names` are by default the `source_names`.
+        """
+        runs, first_chunk, first_slab = list(used_runs(features)), len(self._index), len(self._checksums)
         names = source_names(features) if names is None else names
         self._source_names.update(names)
         self._source_keys.update({source: source_key(name) for source, name in names.items()})
-        self.chunk_index.add(runs)
+        self._index.add(runs)
         unsettled: list[Stamp] = []
-        looks = looking_at(lambda row: self._look(row, unsettled), range(first_chunk, len(self.chunk_index)))
-        self._chunks = np.concatenate([self._chunks, np.fromiter(looks, _BY_CHUNK)])
+        stamped = looking_at(lambda row: self._stamp(row, unsettled), range(first_chunk, len(self._index)))
+        self._chunks = np.concatenate([self._chunks, np.fromiter(stamped, _BY_CHUNK)])
         settle(unsettled)
         self.__dict__.pop("_rows_by_address", None)
 
-        is_absent = self.chunk_index.by_slab(self._chunks["is_absent"])[first_slab:]
+        is_absent = self._index.by_slab(self._chunks["is_absent"])[first_slab:]
         self._checksums = np.concatenate([self._checksums, np.where(is_absent, np.uint64(ABSENT), UNKNOWN)])
         self._values = np.concatenate([self._values, np.zeros(len(is_absent), np.uint64)])
         of_bases = (check.ledger for used in runs for check in used.run.ledger_checks)
         ledgers = filter(None, dict.fromkeys([self._earlier, *of_bases])) if self.cache.is_trusted else ()
         self._recall(list(ledgers), first_slab)
 
-    def _look(self, row: int, unsettled: list[Stamp]) -> tuple[int, ...]:
-        (source, array, *_), number = self.chunk_index.member(row), self.chunk_index.number(row)
-        filled_steps, salt = array.filled_steps(number), self._source_keys[source]
+    def _stamp(self, row: int, unsettled: list[Stamp]) -> tuple[int, ...]:
+        """Return a chunk's row of `_BY_CHUNK`. If its file was written just now, add to `unsettled`."""
+        array, number = self._index.place(row)
+        filled_steps, of_source = (
+            array.filled_steps(number),
+            self._source_keys[self._index.member(row).source],
+        )
         try:
             chunk = Chunk(array, number)
             stamp_hash, stamp, size, is_absent = chunk.stamp()
         except DataError:
             # The read that follows fails too, and can name the feature and the time.
             indices = array.chunk_indices(number)
-            key, address = array.chunk_key(indices) ^ salt, array.chunk_address(indices)
+            key, address = array.chunk_key(indices) ^ of_source, array.chunk_address(indices)
             return key, address, UNKNOWN, UNKNOWN, UNKNOWN, 0, filled_steps, False
         if stamp and stamp.seconds_to_settle:
             unsettled.append(stamp)
-        key = array.chunk_key(chunk.indices) ^ salt
-        return (
-            key,
-            chunk.address,
-            stamp_hash.lasting,
-            stamp_hash.with_ctime,
-            stamp_hash.to_record,
-            size,
-            filled_steps,
-            is_absent,
-        )
+        hashes = stamp_hash.without_ctime, stamp_hash.with_ctime, stamp_hash.to_record
+        key = array.chunk_key(chunk.indices) ^ of_source
+        return key, chunk.address, *hashes, size, filled_steps, is_absent
 
-    # What was known before
+    # Looking up the checksums that were taken before
 
     def _recall(self, ledgers: Sequence[Ledger], first_slab: int) -> None:
-        """Take the checksums that ledgers and the cache have under the chunks' present seals.
+        """Take over the checksums that ledgers and the cache have under the chunks' present stamps.
 
-        They disagree once a forced build has met other bytes under an old stamp. Such a piece is read again.
+        They disagree once a forced build has met other bytes under an old stamp. Such a slab is read again.
         """
-        has_stamp = self.chunk_index.by_slab(self._chunks["seal"]) != UNKNOWN
+        has_stamp = self._index.by_slab(self._chunks["stamp_hash"]) != UNKNOWN
         rows = first_slab + np.flatnonzero(((self._checksums == UNKNOWN) & has_stamp)[first_slab:])
         if not len(rows):
             return
@@ -119,83 +122,76 @@ class WorkingLedger:
             self._checksums[known_rows] = checksums
         self._checksums[is_disputed] = UNKNOWN
 
-    def _stamped_ids(self, slab_rows: Array, column: str = "seal") -> Array:
-        return mix(
-            self._chunks[column][self.chunk_index.chunk_rows(slab_rows)], self.chunk_index.slabs[slab_rows]
-        )
-
     def _in_ledger(self, ledger: Ledger, rows: Array) -> Iterator[tuple[Array, Array]]:
-        """Yield some of the pieces' rows, with their checksums. A damaged ledger has none."""
+        """Yield those of the slabs' rows that a ledger has, with their checksums. A damaged one has none."""
         try:
             columns = ledger.columns
         except StaleBuildError:
             return
-        for positions in positions_in(_by_slab_ids(columns, "seals"), self._ids_under_either_hash(rows)):
+        for positions in positions_in(_slab_ids(columns, "seals"), self._ids_under_either_hash(rows)):
             yield rows[positions >= 0], columns["checksums"][positions[positions >= 0]]
 
     def _in_cache(self, slab_rows: Array) -> Iterator[tuple[Array, Array]]:
-        for table, rows in self._by_table(slab_rows).items():
+        for table, rows in self._by_table(slab_rows):
             for checksums, is_found in zip(*table.find(self._ids_under_either_hash(rows)), strict=True):
                 yield rows[is_found], checksums[is_found, 0]
 
-    def _ids_under_either_hash(self, slab_rows: Array) -> Array:
-        return np.stack(
-            [self._stamped_ids(slab_rows, stamp_hash) for stamp_hash in ("lasting", "with_ctime")]
-        )
+    def _stamped_ids(self, slab_rows: Array, column: str) -> Array:
+        """Return the ids under which checksums are kept: a hash of the chunk's stamp hash and the slab."""
+        return mix(self._chunks[column][self._index.chunk_rows(slab_rows)], self._index.slabs[slab_rows])
 
-    def _by_table(self, slab_rows: Array) -> dict[Table, Array]:
-        """A table per variable keeps a look-up from loading the checksums of unrelated data."""
-        members = self.chunk_index.footprints.members
+    def _ids_under_either_hash(self, slab_rows: Array) -> Array:
+        return np.stack([self._stamped_ids(slab_rows, column) for column in ("without_ctime", "with_ctime")])
+
+    def _by_table(self, slab_rows: Array) -> Iterator[tuple[Table, Array]]:
+        """Split the rows among the cache's tables. With one per variable, no look-up loads unrelated data."""
+        members = self._index.numbering.members
         names = list(dict.fromkeys(source.variable_name for source in self._source_names))
         numbers = {source: names.index(source.variable_name) for source in self._source_names}
-        first_units = self.chunk_index.first_units
-        member_rows = np.searchsorted(first_units, self.chunk_index.units[slab_rows], "right") - 1
-        used, inverse = np.unique(member_rows, return_inverse=True)
-        table_numbers = np.array([numbers[members[row].source] for row in used.tolist()], int)[inverse]
-        return {
-            Table(self.cache, f"checksums/{digest(names[number])}", "<u8", 1): slab_rows[
-                table_numbers == number
-            ]
-            for number in np.unique(table_numbers).tolist()
-        }
+        member_numbers = self._index.member_numbers[self._index.chunk_rows(slab_rows)]
+        used, inverse = np.unique(member_numbers, return_inverse=True)
+        table_numbers = np.array([numbers[members[each].source] for each in used.tolist()], int)[inverse]
+        for number in np.unique(table_numbers).tolist():
+            table = Table(self.cache, f"checksums/{digest(names[number])}", "<u8", 1)
+            yield table, slab_rows[table_numbers == number]
 
     # Taking checksums
 
     @cached_property
     def _rows_by_address(self) -> dict[int, list[int]]:
-        """Two inputs may read the same chunk."""
+        """The rows of each chunk. It has several if several inputs read it."""
         rows = defaultdict(list)
         for row, address in enumerate(self._chunks["address"].tolist()):
             rows[address].append(row)
         return rows
 
     def record(self, checksums_read: Iterable[ChunkChecksums]) -> None:
-        """Take in what a read saw. Raises if that is not what the survey saw, or knew."""
+        """Take in the checksums from a read, and cache them. Raise if a stamp or a known checksum differs."""
         learnt = [
             slab_row
-            for sighting in checksums_read
-            for chunk_row in self._rows_by_address[sighting.address]
-            for slab_row in self._take_in(sighting, chunk_row)
+            for read in checksums_read
+            for chunk_row in self._rows_by_address[read.address]
+            for slab_row in self._take_in(read, chunk_row)
         ]
-        for table, rows in self._by_table(np.array(learnt, int)).items():
-            table.add(self._stamped_ids(rows), self._checksums[rows])
+        for table, rows in self._by_table(np.array(learnt, int)):
+            table.add(self._stamped_ids(rows, "stamp_hash"), self._checksums[rows])
 
-    def _take_in(self, sighting: ChunkChecksums, chunk_row: int) -> list[int]:
-        """Return the rows of the pieces whose checksums are new, and can be cached under a seal."""
-        stamp_hash = int(self._chunks["seal"][chunk_row])
-        if stamp_hash != UNKNOWN and not sighting.stamp_hash.matches(stamp_hash):
+    def _take_in(self, read: ChunkChecksums, chunk_row: int) -> list[int]:
+        """Record one chunk's checksums. Return the rows of those that are new and can be cached."""
+        stamp_hash = int(self._chunks["stamp_hash"][chunk_row])
+        if stamp_hash != UNKNOWN and not read.stamp_hash.matches(stamp_hash):
             raise ChangedError(
-                f"{sighting.name} changed during the build.", "Build again once it is fully written."
+                f"{read.name} changed during the build.", "Build again once it is fully written."
             )
-        seen, learnt = dict(zip(sighting.slabs, sighting.checksums, strict=True)), []
-        first_row = int(self.chunk_index.starts[chunk_row])
-        for slab_row, slab in enumerate(self.chunk_index.slabs_of(chunk_row), first_row):
+        seen, learnt = dict(zip(read.slabs, read.checksums, strict=True)), []
+        first_row = int(self._index.starts[chunk_row])
+        for slab_row, slab in enumerate(self._index.slabs_of(chunk_row), first_row):
             known = int(self._checksums[slab_row])
             if slab not in seen or seen[slab] == known:
                 continue
             if known != UNKNOWN:
                 raise ChangedError(
-                    f"{sighting.name} has other bytes than before, under the same size and mtime: it "
+                    f"{read.name} has other bytes than before, under the same size and mtime: it "
                     "is damaged, or its mtime was put back.",
                     "Restore it or, to take it as it is, run `vmdp build` with --force.",
                 )
@@ -214,14 +210,13 @@ class WorkingLedger:
             if steps is not None and used.feature.along:
                 wanted = np.unique(as_array(used.links.used)[np.isin(used.links.users, steps)])
             if len(wanted):
-                footprints = self.chunk_index.footprints.of(used.run, used.leading, wanted)
-                rows += [
-                    self._chunks_lacking(self.chunk_index.rows_of(footprint)) for footprint in footprints
-                ]
+                for fields in self._index.numbering.of(used.run, used.leading, wanted):
+                    rows.append(self._chunks_lacking(self._index.rows_of(fields)))
         self._take_checksums(np.unique(np.concatenate(rows)))
 
     def _chunks_lacking(self, slab_rows: Array) -> Array:
-        return np.unique(self.chunk_index.chunk_rows(slab_rows[self._checksums[slab_rows] == UNKNOWN]))
+        """Return the rows of the chunks in which one of these slabs has no checksum yet."""
+        return np.unique(self._index.chunk_rows(slab_rows[self._checksums[slab_rows] == UNKNOWN]))
 
     def _take_checksums(self, chunk_rows: Array) -> None:
         if not len(chunk_rows):
@@ -230,57 +225,66 @@ class WorkingLedger:
         longest = min(_TASK_CHUNKS, -(-len(chunk_rows) // self.runner.workers))
         edges = np.flatnonzero(np.diff(by_bytes + np.arange(len(chunk_rows)) // longest)) + 1
         tasks = (
-            [(*self.chunk_index.place(row), self.chunk_index.slabs_of(row)) for row in rows.tolist()]
+            [(*self._index.place(row), self._index.slabs_of(row)) for row in rows.tolist()]
             for rows in np.split(chunk_rows, edges)
         )
         for _, checksums_read in self.runner.run(
-            _sight_all, tasks, title="Checksums", total=len(chunk_rows), unit="chunks", weight=len
+            _checksums_of_all, tasks, title="Checksums", total=len(chunk_rows), unit="chunks", weight=len
         ):
             self.record(checksums_read)
 
+    def _fetch_and_record(self, chunk_row: int) -> tuple[Chunk, Fetched | None, list[int]]:
+        """Return a chunk, the bytes of its slabs that are in use, and those slabs."""
+        chunk, slabs = self._index.chunk(chunk_row), self._index.slabs_of(chunk_row)
+        fetched = chunk.fetch(chunk.array.spans_of(slabs))
+        self.record([chunk.stamped_checksums(fetched, slabs)])
+        return chunk, fetched, slabs
+
     def _complete_values(self) -> None:
-        """Appending rewrites a chunk that has room left, so of those few the values are hashed too."""
+        """Take checksums of the decoded values of the few chunks with room left, which appending rewrites."""
         table = Table(self.cache, "values", "<u8", 1)
-        has_room = self.chunk_index.by_slab(self._chunks["filled_steps"]) > 0
+        has_room = self._index.by_slab(self._chunks["filled_steps"]) > 0
         if not len(rows := np.flatnonzero(has_room & (self._values == UNKNOWN))):
             return
-        chunk_rows = self.chunk_index.chunk_rows(rows)
-        signatures = np.array([self.chunk_index.member(row).signature for row in chunk_rows.tolist()])
+        chunk_rows = self._index.chunk_rows(rows)
+        signatures = np.array([self._index.member(row).signature for row in chunk_rows.tolist()])
         filled_steps = self._chunks["filled_steps"][chunk_rows]
-        ids = mix(self._checksums[rows], signatures, self.chunk_index.slabs[rows], filled_steps)
+        ids = mix(self._checksums[rows], signatures, self._index.slabs[rows], filled_steps)
         values, found = table.find(ids)
         self._values[rows[found]] = values[found, 0]
         for row in np.unique(chunk_rows[~found]).tolist():
-            chunk, slabs = self.chunk_index.chunk(row), self.chunk_index.slabs_of(row)
-            fetched = chunk.fetch(chunk.array.spans_of(slabs))
-            self.record([chunk.sighting(fetched, slabs)])
+            chunk, fetched, slabs = self._fetch_and_record(row)
             steps = chunk.array.filled_steps(chunk.number)
-            self._values[self.chunk_index.slab_rows(row)] = chunk.values_checksums(fetched, slabs, steps)
+            self._values[self._index.slab_rows(row)] = chunk.values_checksums(fetched, slabs, steps)
         if not found.all():
             table.add(ids[~found], self._values[rows[~found]])
 
-    # What follows from the checksums
+    # Using the checksums
 
     def field_ids(self, run: Stored, leading: LeadingDims, steps: Array) -> FieldIds:
-        """Give each field a number that follows from its stored bytes."""
-        return self.chunk_index.field_ids(self._checksums, run, leading, steps)
+        """Return the ids of a stored run's fields, as far as their checksums are known."""
+        return self._index.field_ids(self._checksums, run, leading, steps)
 
     @property
     def libraries(self) -> set[str]:
-        return {member.array.codec.library for member in self.chunk_index.footprints.members} - {""}
+        """The versions of those packages that decode its chunks and whose upgrade might change the values."""
+        return {member.array.codec.library for member in self._index.numbering.members} - {""}
 
     def agrees_with(self, ledger: Ledger) -> bool:
-        """Tell whether every piece is what the ledger's build was made from. It stops at the first change."""
-        columns, chunk_index = ledger.columns, self.chunk_index
-        ids = mix(chunk_index.by_slab(self._chunks["key"]), chunk_index.slabs)
-        theirs = positions_in(_by_slab_ids(columns, "keys"), ids)
+        """Tell whether every slab is as `ledger` recorded it, or was only appended to.
+
+        Chunks with new stamps are read in ever larger batches, so that a change is usually found early.
+        """
+        columns, index = ledger.columns, self._index
+        ids = mix(index.by_slab(self._chunks["key"]), index.slabs)
+        theirs = positions_in(_slab_ids(columns, "keys"), ids)
         if (theirs < 0).any():
             return False
         recorded = columns["checksums"][theirs]
         lacking, sample, passed = self._chunks_lacking(np.arange(len(theirs))), _FIRST_SAMPLE, set[int]()
         while True:
             differing = np.flatnonzero((self._checksums != recorded) & (self._checksums != UNKNOWN))
-            for row in set(chunk_index.chunk_rows(differing).tolist()) - passed:
+            for row in set(index.chunk_rows(differing).tolist()) - passed:
                 if not self._was_appended_to(row, ledger):
                     return False
                 passed.add(row)
@@ -290,61 +294,60 @@ class WorkingLedger:
             lacking, sample = lacking[sample:], 16 * sample
         filled_steps = np.repeat(columns["filled_steps"], np.diff(columns["starts"]))[theirs]
         is_same = (self._checksums == recorded) & (
-            filled_steps == chunk_index.by_slab(self._chunks["filled_steps"])
+            filled_steps == index.by_slab(self._chunks["filled_steps"])
         )
         self._values[is_same] = columns["values"][theirs[is_same]]
         return True
 
     def _was_appended_to(self, row: int, ledger: Ledger) -> bool:
-        array, number = self.chunk_index.place(row)
-        entry = LedgerCheck(ledger, self._source_names[self.chunk_index.member(row).source]).row(
-            array.chunk_key(array.chunk_indices(number))
-        )
-        if entry is None or not entry.filled_steps:
+        check = LedgerCheck(ledger, self._source_names[self._index.member(row).source])
+        recorded = check.row(self._index.key(row))
+        if recorded is None or not recorded.filled_steps:
             return False
-        chunk, slabs = self.chunk_index.chunk(row), self.chunk_index.slabs_of(row)
-        fetched = chunk.fetch(array.spans_of(slabs))
-        self.record([chunk.sighting(fetched, slabs)])
-        return chunk.holds(entry, fetched, slabs)
+        chunk, fetched, slabs = self._fetch_and_record(row)
+        return chunk.holds(recorded, fetched, slabs)
 
     def has_the_stamps_of(self, ledger: Ledger) -> bool:
-        """Tell whether a ledger that the survey agrees with also has the chunks' present seals."""
-        recorded = ledger.columns["seals"][positions_in(ledger.columns["keys"], self._chunks["key"])]
-        return bool(((recorded == self._chunks["lasting"]) | (recorded == self._chunks["with_ctime"])).all())
+        """Tell whether a ledger that this one agrees with also has the chunks' present stamps."""
+        chunks = self._chunks
+        recorded = ledger.columns["seals"][positions_in(ledger.columns["keys"], chunks["key"])]
+        return bool(((recorded == chunks["without_ctime"]) | (recorded == chunks["with_ctime"])).all())
 
     def write(self, path: Path) -> None:
+        """Take the remaining checksums, and write the file that `Ledger` reads."""
         self.complete()
         self._complete_values()
         order = np.argsort(self._chunks["key"])
-        chunks, counts = self._chunks[order], np.diff(self.chunk_index.starts)[order]
+        chunks, counts = self._chunks[order], np.diff(self._index.starts)[order]
         starts = np.concatenate([[0], np.cumsum(counts)])
-        slab_order = np.repeat(self.chunk_index.starts[order] - starts[:-1], counts) + np.arange(starts[-1])
+        slab_order = spans_spelled_out(self._index.starts[order], counts)
         columns = {
             "keys": chunks["key"],
-            "seals": chunks["seal"],
+            "seals": chunks["stamp_hash"],
             "sizes": chunks["size"],
             "filled_steps": chunks["filled_steps"],
             "starts": starts,
-            "pieces": self.chunk_index.slabs[slab_order].astype(np.uint32),
+            "pieces": self._index.slabs[slab_order].astype(np.uint32),
             "checksums": self._checksums[slab_order],
             "values": self._values[slab_order],
         }
         write_npz(path, None, columns)
 
 
-def _by_slab_ids(columns: Mapping[str, Array], by_chunk: str) -> Array:
+def _slab_ids(columns: Mapping[str, Array], by_chunk: str) -> Array:
+    """Give each slab of a stored ledger an id, from its number and its chunk's value in one column."""
     return mix(np.repeat(columns[by_chunk], np.diff(columns["starts"])), columns["pieces"])
 
 
-def _sight_all(chunks: Sequence[_ChunkSlabs]) -> list[ChunkChecksums]:
-    return list((network_pool().map if chunks[0][0].is_remote else map)(_sight, chunks))
+def _checksums_of_all(chunks: Sequence[_ChunkSlabs]) -> list[ChunkChecksums]:
+    return list((network_pool().map if chunks[0][0].is_remote else map)(_checksums_of, chunks))
 
 
-def _sight(wanted: _ChunkSlabs) -> ChunkChecksums:
+def _checksums_of(wanted: _ChunkSlabs) -> ChunkChecksums:
     array, number, slabs = wanted
     try:
         chunk = Chunk(array, number)
-        return chunk.sighting(chunk.fetch(array.spans_of(slabs)), slabs)
+        return chunk.stamped_checksums(chunk.fetch(array.spans_of(slabs)), slabs)
     except DataError as error:
         raise DataError(
             f"Cannot read {array.name.shown}: {error.finding}.",

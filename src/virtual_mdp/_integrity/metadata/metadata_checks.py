@@ -1,4 +1,4 @@
-"""Noticing that a dataset or source file is no longer the one that was opened."""
+"""Noticing during a read that a dataset or source file is no longer the one that was opened."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,22 +17,22 @@ class GoneError(ChangedError):
 
 @dataclass(eq=False)
 class MetadataCheck:
-    """The stamp of a file with metadata, held against that file on every read.
+    """A file with metadata, and the stamp that it had. Every read runs the checks of the arrays that it used.
 
-    Another stamp need not be a change: people copy datasets, append to them, and `touch` them to keep a
-    scratch disk from purging them. Then `proof` decides or, without one, the digest.
+    A new stamp need not mean a change: people copy datasets, append to them, and `touch` them to keep a
+    scratch disk from purging them. Then `still_holds` decides or, without that, the digest.
     """
 
     file: File
-    stamp: Stamp | None  # None until the proof has run once
-    subject: str
+    stamp: Stamp | None  # None until `still_holds` has been asked once
+    subject: str  # what errors call the dataset or file
     remedy: str
-    #: Whether all that was learnt on opening still holds. Its argument says to trust no stamp.
-    proof: Callable[[bool], bool] | None = None
+    #: Tells whether all that was learnt on opening is still true. Its argument says to trust no stamp.
+    still_holds: Callable[[bool], bool] | None = None
     digest: str | None = None  # of the file's content
 
     def to_json(self) -> JsonObject:
-        """Describe it for an export, whose readers have no way to ask whether its base is still the same."""
+        """Run the check, and describe it for an export, so that opening the export can check its base."""
         self.run()
         assert self.stamp is not None
         stamp = [self.stamp.size, self.stamp.version]
@@ -51,9 +51,9 @@ class MetadataCheck:
             raise GoneError(
                 f"{self.subject} is gone: it was moved or deleted, or is being rebuilt.", self.remedy
             ) from None
-        if self._is_unchanged(now) and not (deep and self.proof):
+        if self._is_unchanged(now) and not (deep and self.still_holds):
             return
-        if not (self.proof(deep) if self.proof else self._has_its_digest()):
+        if not (self.still_holds(deep) if self.still_holds else self._has_its_digest()):
             raise ChangedError(
                 f"{self.subject} has changed: it was rewritten, or is being written.", self.remedy
             )
@@ -62,8 +62,8 @@ class MetadataCheck:
     def _is_unchanged(self, now: Stamp) -> bool:
         if self.stamp is None:
             return False
-        # A pin without a proof was read from a file, which records only the size and the version.
-        has_same_stamp = self.stamp == now if self.proof else self.stamp.matches(now)
+        # A check without `still_holds` was read from a file, which records only the size and the version.
+        has_same_stamp = self.stamp == now if self.still_holds else self.stamp.matches(now)
         if not has_same_stamp:
             return False
         # Where a server gives neither ETag nor mtime, only the content can tell.

@@ -1,7 +1,7 @@
 """Telling a zarr dataset that was only appended to from one that was changed.
 
-Appending rewrites the metadata and the time coordinate. So what an opened dataset relies on is noted in a
-form that outlasts it: how each array decodes, its shape so far, and the labels within that shape.
+Appending rewrites the metadata and the time coordinate, so their checksums change. A prefix checksum covers
+only what appending leaves alone: how each array decodes, its shape so far, and the labels within that shape.
 """
 
 from collections.abc import Mapping, Sequence
@@ -26,15 +26,15 @@ def meaning_of(metadata: JsonObject, attributes: JsonObject) -> str:
 
 @dataclass(frozen=True)
 class PrefixChecksum:
-    """What a dataset must still begin with. Builds store this as JSON, under the names of its fields."""
+    """The arrays that a dataset must still begin with. Builds store it under the names of its fields."""
 
     #: For each array: its shape, its `meaning_of`, and the checksum of its values if they were loaded.
     arrays: Mapping[str, Sequence[Json]]
     created_on: Json = None
-    group: str = ""  # that was opened. The arrays are named from the root all the same
+    group: str = ""  # the path of the opened group; the names in `arrays` still start at the root
 
     def is_kept_by(self, group: zarr.Group) -> bool:
-        """Each array is judged alone, so that the answer is also yes in the midst of an append."""
+        """Tell whether `group` begins with them. Each is judged alone, so an append under way passes too."""
         if self.created_on is not None and group.attrs.get("created_on", self.created_on) != self.created_on:
             return False
         return all(_begins_with(group.get(name), *expected) for name, expected in self.arrays.items())

@@ -38,6 +38,8 @@ def positions_in(known: Array, wanted: Array) -> Array:
 
 @dataclass(frozen=True)
 class Table:
+    """A folder in the cache. Each file holds some ids, followed by a row of `width` numbers for each."""
+
     cache: Cache
     folder: str
     dtype: str  # of eight bytes
@@ -91,7 +93,7 @@ class Table:
         return ids, np.concatenate([np.empty((0, self.width), self.dtype), *(rows for _, rows in sound)])
 
     def _merge(self, contents: dict[Path, Rows | None]) -> None:
-        """Make the next look-up one read, and drop damaged files."""
+        """Replace these files by one, so that the next look-up is one read. Damaged ones are dropped."""
         ids, rows = self._joined(list(contents.values()))
         is_first = ~pd.Index(ids).duplicated()
         with contextlib.suppress(OSError, VirtualMDPError):
