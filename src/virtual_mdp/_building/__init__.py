@@ -1,1 +1,1 @@
-"""Making builds. It opens datastores, and nothing that opens one imports it."""
+"""`vmdp build`. session.py decides what to build, a builder writes it, and publishing.py makes it live."""

@@ -16,7 +16,7 @@ from .publishing import Workplace, write_manifest
 
 
 class Builder(ABC):
-    """The work for one config. The session decides when it is done, and publishes the result."""
+    """Writes the build of one config. The session decides whether to call it, and publishes the result."""
 
     def __init__(self, cache: Cache, runner: Runner) -> None:
         self._cache, self._runner = cache, runner
@@ -36,7 +36,7 @@ class Builder(ABC):
 
     @abstractmethod
     def check(self) -> None:
-        """Refuse or warn, before anything is written."""
+        """Raise or warn about whatever speaks against building, before anything is written."""
 
     @abstractmethod
     def write(self, workplace: Workplace) -> BuildContent:
@@ -50,7 +50,7 @@ class Builder(ABC):
     def _confirm(self, build: Build, features: Sequence[Feature], renewed: Mapping[str, object]) -> bool:
         """Tell whether the bytes behind `features`, and those that the build stores, are as it recorded.
 
-        If so, its ledger gets their present seals, and its manifest the `renewed` entries.
+        If so, its ledger gets their present stamps, and its manifest the `renewed` entries.
         """
         if build.ledger is None:
             return False
@@ -61,8 +61,8 @@ class Builder(ABC):
             build.ledger
         ):
             return False
-        # Each file is replaced in one step, and is right whether or not the other is. A build that is not
-        # this user's to write stays usable: reading then compares checksums.
+        # Each file is replaced in one step, and is right with or without the other. If this user may not
+        # write the build, it stays usable: reads then compare checksums.
         with contextlib.suppress(OSError):
             if not working.has_the_stamps_of(build.ledger):
                 working.write(build.directory / LEDGER)

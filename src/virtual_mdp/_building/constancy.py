@@ -18,7 +18,7 @@ from .._reading.reader import Reader
 from .._views.steps import categories, missing_chunks
 
 
-class _Claim(NamedTuple):
+class _MadeStatic(NamedTuple):
     """Some features that `categories` makes static: as a base has them, and as the view does."""
 
     plan: Plan  # of that base
@@ -39,10 +39,10 @@ class _Difference(NamedTuple):
 
 
 def check_constancy(unbuilt: Unbuilt, geometry: Geometry, runner: Runner) -> None:
-    """Read all their time steps and members, and raise ConfigError for the first that differs."""
+    """Read every time step and member of those features, and raise ConfigError at the first that differs."""
     confirm_constants(unbuilt.plan.runs())
-    for claim in _claims(unbuilt, geometry):
-        tasks, differences = list(_tasks(claim)), list[_Difference]()
+    for made_static in _made_static(unbuilt, geometry):
+        tasks, differences = list(_tasks(made_static)), list[_Difference]()
         # No more tasks start once one has found a difference. Those under way may find an earlier one.
         for _, difference in runner.run(
             _first_difference,
@@ -53,11 +53,11 @@ def check_constancy(unbuilt: Unbuilt, geometry: Geometry, runner: Runner) -> Non
         ):
             differences += [difference] if difference else []
         if differences:
-            raise _not_constant(claim, min(differences))
+            raise _not_constant(made_static, min(differences))
 
 
-def _claims(unbuilt: Unbuilt, geometry: Geometry) -> Iterator[_Claim]:
-    """Yield what the view takes on trust, in the base and in all that is concatenated to it."""
+def _made_static(unbuilt: Unbuilt, geometry: Geometry) -> Iterator[_MadeStatic]:
+    """Yield the features that are made static, for the base and for all that is concatenated to it."""
     choices = categories.STEP.value(unbuilt.config.keys)
     if not choices:
         return
@@ -70,11 +70,11 @@ def _claims(unbuilt: Unbuilt, geometry: Geometry) -> Iterator[_Claim]:
             if varying := [category.features[place.column] for place in places if place.category == name]:
                 by_name = {feature.name: feature for feature in moved.categories["static"].features}
                 static = Reader.of(moved, "static", [by_name[feature.name] for feature in varying])
-                yield _Claim(plan, Reader.of(plan, name, varying), static)
+                yield _MadeStatic(plan, Reader.of(plan, name, varying), static)
 
 
-def _tasks(claim: _Claim) -> Iterator[_Task]:
-    varying, static = claim.varying, claim.static
+def _tasks(made_static: _MadeStatic) -> Iterator[_Task]:
+    varying, static = made_static.varying, made_static.static
     along = varying.features[0].along
     broadcast = tuple(slice(None) if dim in static.sizes else None for dim in varying.sizes)
     for batching in batchings(varying):
@@ -96,13 +96,13 @@ def _first_difference(task: _Task) -> _Difference | None:
     return _Difference(position, reader.features[column].name)
 
 
-def _not_constant(claim: _Claim, difference: _Difference) -> ConfigError:
+def _not_constant(made_static: _MadeStatic, difference: _Difference) -> ConfigError:
     place = ", ".join(
-        f"{dim} {claim.plan.axis(dim).text(index)}"
-        for dim, index in zip(claim.varying.sizes, difference.position, strict=False)
+        f"{dim} {made_static.plan.axis(dim).text(index)}"
+        for dim, index in zip(made_static.varying.sizes, difference.position, strict=False)
     )
     return ConfigError(
         f"categories.static names {difference.feature}, which is not constant: "
-        f"in {claim.plan.name} at {place}, it differs from the base's first field.",
+        f"in {made_static.plan.name} at {place}, it differs from the base's first field.",
         "Move it to `forcing` instead, or use as the base a view in which it is constant.",
     )

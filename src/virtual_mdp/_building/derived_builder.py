@@ -50,7 +50,7 @@ class DerivedBuilder(Builder):
         return datastore if is_current else None
 
     def _base_entries(self) -> BaseEntries:
-        """Return them as JSON gives them back, so that they compare equal with those of a manifest."""
+        """Return the manifest's entries about the bases, passed through JSON to compare with stored ones."""
         unbuilt = self._unbuilt
         entries = BaseEntries(
             made_from=unbuilt.made_from,
@@ -95,7 +95,7 @@ class DerivedBuilder(Builder):
         }
 
     def _write_statistics(self, plan: Plan, path: Path) -> None:
-        # The build's own values of a statistic are needed later even if a base withholds the others now.
+        # Write every statistic, also one that is withheld for other features: a base may supply those later.
         dataset = small_variables(plan).assign(
             {
                 key.variable_name(name): variable

@@ -90,7 +90,7 @@ class DirectBuilder(Builder):
         return {**FOUND_RIGHT, "kinds": kind_records(whole)}
 
     def _confirm_index(self, build: Build) -> bool:
-        """Tell whether a new scan would give the build's index. If so, the index gets the present stamps."""
+        """Tell whether a new scan would give the build's index. If so, write the present stamps into it."""
         file_lists = self._file_lists(build)
         renewed = {name: _renewed_records(file_lists[name], found) for name, found in self._files.items()}
         if None in renewed.values():
@@ -100,7 +100,7 @@ class DirectBuilder(Builder):
             read_build_file(build.directory / INDEX / file_name, self._config.path)
         for name, records in renewed.items():
             if records and records != file_lists[name].records:
-                # A build that is not this user's to write stays usable.
+                # If this user may not write the build, it stays usable as it is.
                 with contextlib.suppress(OSError):
                     file_lists[name].write(records)
         return True
@@ -122,6 +122,7 @@ class DirectBuilder(Builder):
 
     @cached_property
     def _adopted_digest(self) -> str | None:
+        """A digest of the latitudes and longitudes that the inputs take by `coords_from`."""
         by_input = (adopted_points(self._config, name, self._scanner) for name in self._files)
         parts = [
             labels.values for points in by_input if points for labels in points.coords.values() if labels.ndim
@@ -159,7 +160,7 @@ class DirectBuilder(Builder):
     def _fingerprint(
         self, workplace: Workplace, plan: Plan, masked: Collection[SeriesName], content: str
     ) -> str:
-        """Name a build by its content. It keeps the previous one's name for the same data or stamps."""
+        """Return the previous fingerprint if the content or the stamps are the same, else a new one."""
         previous = workplace.previous
         if previous is None or (
             is_in_doubt(previous) and self._corrections(masked) and (masked or not self._opens())

@@ -1,4 +1,4 @@
-"""Writing the features that a build stores. Files whose fields are unchanged are only linked."""
+"""Writing the features that a build stores. Files with unchanged fields are linked from the last build."""
 
 import itertools
 import math
@@ -44,7 +44,7 @@ Block = tuple[int, int]
 def store_features(
     plan: Plan, workplace: Workplace, ledger: WorkingLedger
 ) -> tuple[dict[str, StoredEntry], StoredFeatures]:
-    """Write one dataset per category and add it to the survey. Return its manifest entry and its features."""
+    """Write a dataset per category and add it to the ledger. Return their manifest entries and features."""
     previous = workplace.previous if ledger.cache.is_trusted else None
     entries = {}
     for number, (name, category) in enumerate(plan.categories.items()):
@@ -78,7 +78,7 @@ class _EarlierDataset(NamedTuple):
     """What the previous build stored for a category."""
 
     entry: StoredEntry
-    block_ids: dict[Block, int]  # Only the blocks that are intact are listed.
+    block_ids: dict[Block, int]  # of the intact blocks only
 
 
 class _CategoryWriter:
@@ -101,7 +101,7 @@ class _CategoryWriter:
         earlier = self._earlier_dataset(previous)
         block_ids: dict[Block, int] = {}
         if earlier:
-            # Only then is it worth a look at all the inputs before anything is computed.
+            # Block ids need all the inputs' checksums. Taking them first pays only if blocks can be reused.
             self._ledger.complete(self._category.features)
             block_ids = dict(np.ndenumerate(self._block_ids()))
         if earlier and earlier.block_ids == block_ids and earlier.entry["labels"] == self._labels:
@@ -134,7 +134,7 @@ class _CategoryWriter:
         return by_block
 
     def _ids_by_step_and_feature(self) -> Array:
-        """A feature may have several fields at one time step, such as one per member. They get one id."""
+        """Return one id for all of a feature's fields at a time step, such as those of its members."""
         identifier = FieldIdentifier(self._reader.sizes, self._along, self._ledger)
         by_feature = []
         for feature in self._category.features:
@@ -145,7 +145,7 @@ class _CategoryWriter:
         return np.stack(by_feature, axis=1)
 
     def _earlier_dataset(self, previous: Build | None) -> _EarlierDataset | None:
-        """Return None unless the previous build has an intact block of this category."""
+        """Return what the previous build stored of this category, or None if no block of it is intact."""
         name = self._category.name
         if previous is None or previous.ledger is None or name not in previous.manifest["stored"]:
             return None
@@ -207,7 +207,7 @@ class _CategoryWriter:
 
 
 def _link_files(sources: list[Path], links: list[Path]) -> bool:
-    """Return False if a source is gone, so that the block has to be computed after all."""
+    """Hard-link or copy files. Return False if one is gone, and its block has to be computed after all."""
     for source, link in zip(sources, links, strict=True):
         link.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -1,8 +1,8 @@
-"""Writing into `<name>.vmdp/`, and clearing away what is no longer in use.
+"""Writing a new build into `<name>.vmdp/`, making it the live one, and clearing old ones away.
 
 The lock only spares a second build the work. It does not hold between the nodes of some cluster file
-systems, so nothing depends on it: a build writes only under new names, holds a claim while it does, and
-clears up only when no other build has one.
+systems, so nothing depends on it: a build writes only under new names, holds a claim (a file that it keeps
+touching) while it does, and clears up only when no other build has one.
 """
 
 import contextlib
@@ -122,8 +122,8 @@ def _make_live(build: Build, held: Claim) -> None:
 
 def _clear_up(root: Path, config: Path, spared: Sequence[Build | None]) -> None:
     """Clear away all but the live build and those that are `spared`, unless another build is at work."""
-    # The order matters. What is listed first is older than any claim that is missed next, and the pointer
-    # that is read last is newer than any claim that was already given up.
+    # The order matters. A build that starts after the claims are listed has nothing among `entries`. One that
+    # has ended by then has already moved the pointer, which is read last.
     entries = [path for path in root.iterdir() if _OURS.fullmatch(path.name)]
     claims = [
         path for path in root.iterdir() if path.name.startswith("claim-") and _OURS.fullmatch(path.name)
@@ -146,7 +146,7 @@ def _clear_away(path: Path) -> None:
 
 
 def _retire(directory: Path) -> None:
-    """Keep only what a job that opened this build long ago may still load."""
+    """Delete an old build, but for the files that a long job which has it open may still load."""
     retired = directory.rename(retired_path(directory))
     for path in retired.iterdir():
         if path.name not in _LOADED_LATE:

@@ -1,4 +1,4 @@
-"""`vmdp build`: doing the costly work of a config, as far as it is not done for the data as it is now."""
+"""One run of `vmdp build`: building a config and its bases, each only if its build is missing or stale."""
 
 import contextlib
 from collections.abc import Callable
@@ -33,7 +33,7 @@ from .direct_builder import DirectBuilder
 
 class Outcome(NamedTuple):
     datastore: Datastore
-    built: bool  # It is False if there was nothing to do.
+    built: bool  # False if there was nothing to do
 
 
 def build(given: object, scheduler: object = None, force: bool = False) -> Outcome:
@@ -75,7 +75,7 @@ class _Session(Walk):
         bases = self.bases(config, chain)
         geometry = GeometryFiles(config.build_path, is_trusted=not self._force)
         unbuilt = apply_config(config, bases, geometry)
-        # This is no part of the builder's work: a view has none, and an earlier build is no way around it.
+        # The builder cannot do this: it has to run for a view too, and also when the build is current.
         check_constancy(unbuilt, geometry, self._runner)
         _save_geometry(unbuilt, geometry)
         return DerivedBuilder(unbuilt, cache, self._runner)
@@ -87,11 +87,11 @@ class _Session(Walk):
         return self._caches[directory]
 
     def base(self, chain: Chain) -> Datastore:
-        """A base of which only the grid is used is not built."""
+        """Build and open a base. One that only gives its grid is just opened."""
         return OpeningWalk().base(chain) if chain[-1].reference.use is Use.GRID else super().base(chain)
 
     def may_lack_its_build(self, chain: Chain) -> bool:
-        """It may unless its statistics reach a borrower, or the config at the top of the chain."""
+        """Tell whether a base may stay unbuilt, since neither a borrower nor the top uses its statistics."""
         for link in reversed(chain):
             if link.reference.use is Use.STATISTICS:
                 return False
@@ -108,7 +108,7 @@ class _Session(Walk):
                     update=lambda: self._update(config, self._direct_builder(config)),
                     open_last=lambda: open_direct(config),
                 )
-            # The bases of this base have had their own chance to be used as they are.
+            # This stays outside `_or_last_build`, since each of its own bases has had that fallback.
             builder = self._derived_builder(config, chain)
             if builder.is_optional and self.may_lack_its_build(chain):
                 # Nothing would use what a first build computes, and that may take a pass over far more data.
@@ -147,7 +147,7 @@ class _Session(Walk):
 
 
 def _save_geometry(unbuilt: Unbuilt, geometry: GeometryFiles) -> None:
-    """It only makes opening quicker, so a config that is not this user's to build does without."""
+    """Store the geometry that was worked out. It only speeds up opening, so failing to is just a warning."""
     if not geometry.unsaved:
         return
     config = unbuilt.config
