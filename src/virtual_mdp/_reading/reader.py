@@ -74,7 +74,7 @@ class Reader:
         """Return the `selection` of the features in `columns`, with those along the last axis.
 
         With `by_feature` the shape is the same, but each field is contiguous in memory. A build passes
-        `sightings`, to which the checksums of all the bytes that were used are added.
+        `checksums_read`, to which the checksums of all the bytes that were used are added.
         """
         request = self.request(selection, columns)
         shape = (*map(len, request.selection.values()), len(request.features))

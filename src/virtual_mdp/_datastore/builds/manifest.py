@@ -29,7 +29,7 @@ class BaseEntries(TypedDict):
 
     made_from: MadeFrom
     lineage: list[LineageEntry]
-    revisions: dict[str, str]  # of the bases, by config key
+    revisions: dict[str, str]  # the stamp hash of each base, by config key
 
 
 class Surroundings(TypedDict):
@@ -52,8 +52,8 @@ class BuildContent(TypedDict):
     # Only a derived build has these. See also `BaseEntries`.
     lineage: NotRequired[list[LineageEntry]]
     revisions: NotRequired[dict[str, str]]
-    outline: NotRequired[str]  # a digest of what the build read and computed
-    files_outline: NotRequired[str]  # a digest of the files that it read
+    outline: NotRequired[str]  # the checksum of its Plan
+    files_outline: NotRequired[str]  # the checksum of its list of files
 
     # Only a direct build has these. See also `Surroundings`.
     fingerprint: NotRequired[str]
