@@ -1,11 +1,13 @@
 """The package as a whole: its public names, its version and its dependencies."""
 
 import ast
+import graphlib
 import importlib.metadata
 import re
 import sys
 import tomllib
 import warnings
+from collections import Counter
 
 import pytest
 
@@ -66,6 +68,28 @@ def test_every_imported_package_is_declared():
         if declared.isdisjoint(map(distribution_name, providers.get(package, [package])))
     ]
     assert undeclared == []
+
+
+def test_no_files_import_each_other_in_a_cycle():
+    """Imports within functions or only for type checking count too."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "src").rglob("*.py")
+    }
+    # What is imported is a module, or else a name in one.
+    graph = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports_of(path)}
+        for module, path in paths.items()
+    }
+    assert "src.virtual_mdp._plan.features" in graph["src.virtual_mdp._plan.plan"]
+    graphlib.TopologicalSorter(graph).prepare()  # Its error lists the cycle.
+
+
+def test_no_two_modules_have_one_name():
+    counts = Counter(
+        path.stem.removeprefix("_") for path in (ROOT / "src").rglob("*.py") if path.stem != "__init__"
+    )
+    assert [name for name, count in counts.items() if count > 1] == []
 
 
 def test_tests_share_code_only_through_support():
