@@ -235,7 +235,7 @@ class Stored:
 
     @property
     def shared_axes(self) -> tuple[IndexMap | int | None, ...]:
-        """Its axes without the fixed indices that only pick a feature. Runs that agree are read together."""
+        """`axes`, with None for each index that only picks a feature. Runs that agree are read together."""
         return tuple(
             index if isinstance(index, IndexMap) or axis in self.source.series_axes else None
             for axis, index in enumerate(self.axes)

@@ -27,10 +27,10 @@ Index = TypeVar("Index", int, Array)
 class Locator(ABC):
     @abstractmethod
     def locate(self, chunk: tuple[int, ...]) -> Blob:
-        """Where a chunk's bytes are. AbsentError comes from here or from reading the blob."""
+        """Find a chunk's bytes. If it is absent, this or reading the blob raises AbsentError."""
 
     def path_pattern(self, axes: int) -> str | None:
-        """If each chunk is a local file, the `%` format that gives its path."""
+        """Return the `%` format that gives a chunk's path, or None unless each is a local file."""
         return None
 
 
