@@ -68,7 +68,7 @@ class _Search:
         return lambda location: bare(location).startswith(bare(base)) or bare(base).startswith(bare(location))
 
     def route(self, path: Path) -> tuple[str, str] | None:
-        """Return what `path` is, such as a config, and through what it needs the base. None if it does not."""
+        """Return the kind of `path` and through what it needs the base, or None if it does not."""
         if path not in self._routes:
             self._routes[path] = None  # This ends a cycle.
             needs = self._needs_of(path)
