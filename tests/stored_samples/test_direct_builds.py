@@ -13,7 +13,7 @@ from tests.support.direct import direct
 from tests.support.samples import unpack
 from tests.support.tools import unwarned, vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, build, open_dataset
-from virtual_mdp._datastore.version_0_1 import earlier_builds
+from virtual_mdp._datastore.version_0_1 import direct_checks
 
 pytestmark = pytest.mark.slow
 
@@ -88,7 +88,7 @@ def test_a_right_build_stays_fresh(sample, name):
 
 
 def test_an_archive_too_large_to_read_on_opening_gives_no_wrong_value(tmp_path, monkeypatch):
-    monkeypatch.setattr(earlier_builds, "_MOST_VALUES_TO_READ", 0)
+    monkeypatch.setattr(direct_checks, "_MOST_VALUES_TO_READ", 0)
     unpack("v2-direct", tmp_path)
     with pytest.raises(VirtualMDPError, match=r"stale.*never written"):
         open_dataset(tmp_path / "floats.yaml")
@@ -105,7 +105,7 @@ def test_an_archive_too_large_to_read_on_opening_gives_no_wrong_value(tmp_path, 
 
 @pytest.mark.parametrize("most_values", [0, 2**26])
 def test_what_a_file_says_of_its_values_is_heeded(tmp_path, monkeypatch, most_values):
-    monkeypatch.setattr(earlier_builds, "_MOST_VALUES_TO_READ", most_values)
+    monkeypatch.setattr(direct_checks, "_MOST_VALUES_TO_READ", most_values)
     unpack("v2-conventions", tmp_path)
     for name, fault in {"invalid": "invalid", "meanings": "maximum", "times": "not rounded"}.items():
         with pytest.raises(VirtualMDPError, match=rf"(?s)stale.*{fault}.*vmdp build"):
@@ -117,7 +117,7 @@ def test_what_a_file_says_of_its_values_is_heeded(tmp_path, monkeypatch, most_va
 
 
 def test_an_archive_too_large_to_scan_on_opening_is_checked_by_a_build(tmp_path, monkeypatch):
-    monkeypatch.setattr(earlier_builds, "_MOST_FILES_TO_SCAN", 0)
+    monkeypatch.setattr(direct_checks, "_MOST_FILES_TO_SCAN", 0)
     config = unpack("v2-direct", tmp_path) / "whole.yaml"
     with pytest.raises(VirtualMDPError, match=r"(?s)too large to check.*vmdp build"):
         open_dataset(config)

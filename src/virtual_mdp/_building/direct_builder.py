@@ -3,11 +3,9 @@
 import contextlib
 import datetime
 import importlib.metadata
-import tempfile
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 from .._config.mdp_config import MdpConfig
 from .._core.digests import digest
@@ -20,16 +18,16 @@ from .._datastore.builds.stored_features import with_stored
 from .._datastore.builds.unwritten_values import series_to_mask
 from .._datastore.datastore import Datastore
 from .._datastore.direct_opening import code_of, expanded_paths, made_from, open_direct
-from .._datastore.interiors import crop, files_by_input, interior_config, interior_plan
+from .._datastore.interiors import crop, interior_config, interior_plan
 from .._datastore.unbuilt import all_columns
-from .._datastore.version_0_1.earlier_builds import FOUND_RIGHT, is_in_doubt, keep_earlier_points
+from .._datastore.version_0_1.direct_checks import FOUND_RIGHT, is_in_doubt, keep_earlier_points
 from .._datastore.write_protection import refuse_overlap_with
-from .._direct.assemble import adopted_points, assemble, file_list
+from .._direct.assemble import adopted_points, assemble, temporary_plan
+from .._direct.build_index import write_runs
 from .._direct.parsed_config import parse, refuse_idle_keys
 from .._direct.range_selection import input_ranges
-from .._direct.run_index import read_runs, write_runs
 from .._direct.sources.scanning import Scanner, renewed_scan_checksum
-from .._direct.sources.source_files import FoundFile
+from .._direct.sources.source_files import FoundFile, files_by_input
 from .._formats.bases.mdp_dataset import open_mdp_dataset
 from .._formats.file_series import FileList, SeriesName, SourceFile
 from .._integrity.chunks.working_ledger import WorkingLedger
@@ -75,7 +73,7 @@ class DirectBuilder(Builder):
         if not self._confirm_index(build):
             return None
         # The statistics are of the grid before cropping, so the ledger covers all of that.
-        measured = read_runs(datastore.plan, self._config, build.directory / INDEX, uncropped=True)
+        measured = build.index(self._config).with_runs(datastore.plan, uncropped=True)
         renewed = self._findings_on_earlier(build) if is_in_doubt(build) else {}
         if renewed is None or not self._confirm(build, all_features(measured), renewed):
             return None
@@ -83,15 +81,14 @@ class DirectBuilder(Builder):
 
     def _findings_on_earlier(self, build: Build) -> dict[str, object] | None:
         """Scan for what a build of 0.1 lacks. Return its new manifest entries, or None if it is wrong."""
-        with tempfile.TemporaryDirectory(prefix="vmdp-") as directory:
-            whole = assemble(self._config, self._parsed, self._files, self._scanner, Path(directory))
+        with temporary_plan(self._config, self._parsed, self._files, self._scanner) as whole:
             if series_to_mask(whole, self._working_ledger(all_features(whole), build)):
                 return None
         return {**FOUND_RIGHT, "kinds": kind_records(whole)}
 
     def _confirm_index(self, build: Build) -> bool:
         """Tell whether a new scan would give the build's index. If so, write the present stamps into it."""
-        file_lists = self._file_lists(build)
+        file_lists = build.index(self._config).file_lists()
         renewed = {name: _renewed_records(file_lists[name], found) for name, found in self._files.items()}
         if None in renewed.values():
             return False
@@ -104,9 +101,6 @@ class DirectBuilder(Builder):
                 with contextlib.suppress(OSError):
                     file_lists[name].write(records)
         return True
-
-    def _file_lists(self, build: Build) -> dict[str, FileList]:
-        return {name: file_list(self._config, name, build.directory / INDEX) for name in self._files}
 
     @cached_property
     def _interior_plan(self) -> Plan | None:
@@ -134,7 +128,9 @@ class DirectBuilder(Builder):
         if previous is None or digest(previous.manifest["made_from"]) != digest(made_from(self._config)):
             return {}
         try:
-            return {name: listed.records for name, listed in self._file_lists(previous).items()}
+            return {
+                name: listed.records for name, listed in previous.index(self._config).file_lists().items()
+            }
         except VirtualMDPError:
             return {}
 

@@ -7,7 +7,6 @@ from .._config.mdp_config import MdpConfig, entries, lookup
 from .._core.digests import digest
 from .._core.errors import DataError, StaleBuildError
 from .._core.function_lookup import code_digest, running_code
-from .._direct.run_index import read_runs
 from .._direct.sources.scanning import Scanner
 from .._formats.bases.mdp_dataset import open_mdp_dataset
 from .._integrity.chunks.ledger_checks import plan_with_ledger
@@ -16,12 +15,12 @@ from .._plan.plan import Plan
 from .._storage.stores.store import DirectoryStore
 from .._storage.urls import real_place, redact
 from .._views.steps.stated_kinds import with_all_kinds
-from .builds.build_directory import DATASET, INDEX, Build, damaged, fresh_build, stale
+from .builds.build_directory import DATASET, Build, damaged, fresh_build, stale
 from .builds.manifest import MadeFrom
 from .builds.stored_features import open_stored, with_stored
 from .copies import copy_beside
 from .datastore import Datastore
-from .version_0_1.earlier_builds import checked_plan
+from .version_0_1.direct_checks import checked_plan
 from .version_0_1.lost_chunks import refuse_if_built_from_lost_chunks
 
 
@@ -57,14 +56,13 @@ def _plan_of(config: MdpConfig, build: Build, scanner: Scanner | None) -> Plan:
     dataset = open_mdp_dataset(DirectoryStore(str(build.directory / DATASET), {}))
     if dataset.fingerprint != build.manifest["checksum"]:
         raise DataError(f"{build.directory / DATASET} was altered")
-    plan = read_runs(dataset.plan, config, build.directory / INDEX)
+    plan = build.index(config).with_runs(dataset.plan)
     plan = with_recorded_kinds(plan, build.manifest.get("kinds", {}))
-    if build.ledger:
-        if build.manifest["code"] != code_of(config):
-            raise stale(config.path, "the code of a derived variable changed")
-        recorded = build.manifest.get("expanded_paths", {})
-        if any(recorded.get(text, path) != path for text, path in expanded_paths(config).items()):
-            raise stale(config.path, "an environment variable in an input's path changed")
+    if build.ledger and build.manifest["code"] != code_of(config):
+        raise stale(config.path, "the code of a derived variable changed")
+    recorded = build.manifest.get("expanded_paths", {})
+    if any(recorded.get(text, path) != path for text, path in expanded_paths(config).items()):
+        raise stale(config.path, "an environment variable in an input's path changed")
     plan = checked_plan(config, build, plan, scanner)
     if build.ledger:
         plan = plan_with_ledger(plan, build.ledger)

@@ -1,31 +1,22 @@
 """Finding the interior dataset that an mdp config's `domain_cropping` names. Only its grid matters."""
 
-import tempfile
 from pathlib import Path
-from typing import Any, TypeAlias
 
-from .._config.mdp_config import MdpConfig, entries
+from .._config.mdp_config import MdpConfig
 from .._core.errors import ConfigError, in_file
-from .._direct.assemble import assemble
-from .._direct.parsed_config import parse
+from .._direct.assemble import temporary_plan
+from .._direct.parsed_config import ParsedConfig, parse
 from .._direct.sources.locations import find_one
 from .._direct.sources.scanning import Scanner
-from .._direct.sources.source_files import FoundFile, find_files
+from .._direct.sources.source_files import files_by_input
 from .._formats.registry import open_base
 from .._operations.spatial.cropping import Cropping, CroppingKeys, crop_around
 from .._plan.plan import Plan
 from .config_loading import load_config
 from .copies import existing_copy
 
-#: mdp's own `Config`, which has no types that can be checked.
-ParsedByMdp: TypeAlias = Any
 
-
-def files_by_input(config: MdpConfig) -> dict[str, list[FoundFile]]:
-    return {name: find_files(config, name) for name in entries(config.document, "inputs")}
-
-
-def interior_config(config: MdpConfig, parsed: ParsedByMdp) -> MdpConfig | None:
+def interior_config(config: MdpConfig, parsed: ParsedConfig) -> MdpConfig | None:
     """Load the interior's config, or return None if `config` crops nothing."""
     cropping = parsed.output.domain_cropping
     if cropping is None:
@@ -58,9 +49,14 @@ def interior_plan(config: MdpConfig, scanner: Scanner, chain: tuple[Path, ...] =
                 "Name another interior dataset.",
             )
         parsed = parse(config)
-        with tempfile.TemporaryDirectory() as directory:
-            plan = assemble(config, parsed, files_by_input(config), scanner, Path(directory))
-        if inner_config := interior_config(config, parsed):
-            inner_plan = interior_plan(inner_config, scanner, (*chain, config.path.resolve()))
-            return crop(plan, inner_plan, parsed.output.domain_cropping).plan
-        return plan
+        with temporary_plan(config, parsed, files_by_input(config), scanner) as whole:
+            return cropped_to_its_interior(whole, config, parsed, scanner, (*chain, config.path.resolve()))
+
+
+def cropped_to_its_interior(
+    plan: Plan, config: MdpConfig, parsed: ParsedConfig, scanner: Scanner, chain: tuple[Path, ...] = ()
+) -> Plan:
+    """Apply the config's `domain_cropping`, if it has any, without its warnings."""
+    if interior := interior_config(config, parsed):
+        return crop(plan, interior_plan(interior, scanner, chain), parsed.output.domain_cropping).plan
+    return plan

@@ -19,7 +19,7 @@ from .builds.build_directory import STATISTICS, Build, damaged, fresh_build, sta
 from .builds.stored_features import open_stored, with_stored
 from .datastore import Datastore
 from .unbuilt import Unbuilt
-from .version_0_1.earlier_views import refuse_known_faults, why_plans_differ
+from .version_0_1.derived_checks import refuse_known_faults, why_plans_differ
 from .version_0_1.lost_chunks import refuse_if_built_from_lost_chunks
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from .._config.lam_entries import split_address
 from .._config.mdp_config import MdpConfig
 from .._core.errors import ConfigError
-from .._direct.assemble import file_list
 from .._direct.sources.locations import stated_paths
 from .._formats.file_series import FileList
 from .._formats.registry import SINGLE_FILE_SUFFIXES
@@ -14,18 +13,17 @@ from .._storage.safety.lookalikes import datasets_touched_by, may_be_the_same
 from .._storage.safety.path_overlap import first_overlap
 from .._storage.safety.places import local_path
 from .._storage.urls import redact
-from .builds.build_directory import INDEX
 from .datastore import Datastore
 
 _REMEDY = "A base or source is never written to. Choose another place."
 
 
-def file_lists(datastore: Datastore) -> dict[str, FileList]:
+def _file_lists(datastore: Datastore) -> dict[str, FileList]:
     """Return the source files of a direct datastore, by input. Any other kind has none."""
     config, build = datastore.config, datastore.build
     if not (isinstance(config, MdpConfig) and build):
         return {}
-    return {name: file_list(config, name, build.directory / INDEX) for name in config.document["inputs"]}
+    return build.index(config).file_lists()
 
 
 def _data_locations(datastore: Datastore) -> Iterator[tuple[str, Mapping[str, object]]]:
@@ -36,7 +34,7 @@ def _data_locations(datastore: Datastore) -> Iterator[tuple[str, Mapping[str, ob
             yield store.location, store.options
             for entry in notes.refers_to if notes else ():
                 yield entry["subject"], store.data_options
-        for files in file_lists(member).values():
+        for files in _file_lists(member).values():
             for number in range(len(files)):
                 yield files.location(number), files.options
 

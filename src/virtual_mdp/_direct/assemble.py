@@ -1,15 +1,18 @@
 """Scanning all inputs of an mdp config and putting their Plan together."""
 
+import tempfile
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from .._config.mdp_config import MdpConfig, stacked_dims
 from .._core.errors import ConfigError, suggest
-from .._formats.file_series import FileList, SeriesName
+from .._formats.file_series import SeriesName
 from .._operations.spatial.adoption import Points
 from .._plan.plan import Plan
 from .._storage.urls import redact
+from .build_index import BuildIndex
 from .input_variables import InputVariables, ScannedInput
 from .inputs import InputBuilder, SharedParts, VariableFeatures
 from .merge import merge
@@ -19,16 +22,8 @@ from .series.likeness import check_one_projection
 from .sources.locations import find_one
 from .sources.points_file import POINTS_REQUEST, points_in
 from .sources.scanning import Scanner
-from .sources.source_files import FoundFile, found_file, stated_urls
+from .sources.source_files import FoundFile, found_file
 from .unmapped_dims import differ_in_unmapped_dims, warn_of_unmapped_dims
-
-
-def file_list(config: MdpConfig, name: str, directory: Path) -> FileList:
-    """Return the list of the input `name` in a build's index `directory`. Nothing is read yet."""
-    number = list(config.document["inputs"]).index(name)
-    return FileList(
-        directory / f"input-{number}.npz", config.path, stated_urls(config, name), config.input_options(name)
-    )
 
 
 def assemble(
@@ -81,6 +76,15 @@ def assemble(
     return plan
 
 
+@contextmanager
+def temporary_plan(
+    config: MdpConfig, parsed: ParsedConfig, files: Mapping[str, Sequence[FoundFile]], scanner: Scanner
+) -> Iterator[Plan]:
+    """Assemble a Plan without a build. Its values can be read only until the block ends."""
+    with tempfile.TemporaryDirectory(prefix="vmdp-") as directory:
+        yield assemble(config, parsed, files, scanner, Path(directory))
+
+
 def _check_output_ranges(parsed: ParsedConfig, inputs: Sequence[InputVariables]) -> None:
     for name in ranges_for_the_inputs(parsed.output):
         if name not in (known := {label for variables in inputs for label in variables.labels}):
@@ -99,7 +103,7 @@ def _scanned(
     directory: Path,
 ) -> ScannedInput:
     """Scan the files of one input, and write their list."""
-    keys, listed = config.input_keys(name), file_list(config, name, directory)
+    keys, listed = config.input_keys(name), BuildIndex(config, directory).file_list(name)
     request = scan_request(parsed.inputs[name], keys, time_dim_of(parsed))
     scanned = scanner.scan(name, found, listed.options, request)
     listed.write(

@@ -17,7 +17,7 @@ from .._codecs.packing import Packing
 from .._core.arrays import Array
 from .._core.process import PerProcess
 from .._core.text import command_text
-from .._core.type_aliases import JsonObject, StorageOptions
+from .._core.type_aliases import Json, JsonObject, StorageOptions
 from .._integrity.metadata.metadata_checks import MetadataCheck
 from .._integrity.metadata.metadata_checksums import StoreChecksum
 from .._integrity.metadata.scan_checksums import ScanChecksum
@@ -46,7 +46,7 @@ class SourceFile(NamedTuple):
     metadata_key: str | None  # of a zarr store
     size: int
     version: int | str | None
-    scan_checksum: JsonObject | None = None  # builds of format 1 have none
+    scan_checksum: JsonObject | None = None  # None until the file is scanned
 
     @property
     def stamp(self) -> Stamp:
@@ -66,7 +66,7 @@ class SeriesMember(NamedTuple):
     dims: tuple[str, ...]  # for each of its stored axes, the series' dimension
 
 
-class _OpenFile(NamedTuple):
+class OpenFile(NamedTuple):
     source: Store | File
     place: str  # its real path, or its URL without credentials
     check: MetadataCheck
@@ -82,7 +82,7 @@ class FileList:
     stated: Sequence[str] = field(repr=False)  # the config's own paths, which hold any credentials
     options: StorageOptions = field(repr=False)
     _records: PerProcess[list[SourceFile]] = field(default_factory=PerProcess, repr=False)
-    _opened: PerProcess[_OpenFile] = field(default_factory=PerProcess, repr=False)
+    _opened: PerProcess[OpenFile] = field(default_factory=PerProcess, repr=False)
 
     def write(self, files: Sequence[SourceFile]) -> None:
         write_npz(self.index, files, {})
@@ -92,11 +92,7 @@ class FileList:
         return self._records.get(self._load)
 
     def _load(self) -> list[SourceFile]:
-        # In format 1, the last column is a number that named the file in the cache.
-        return [
-            SourceFile(path, metadata_key, size, version, last if isinstance(last, dict) else None)
-            for path, metadata_key, size, version, last in read_build_file(self.index, self.config)[0]
-        ]
+        return [SourceFile(*fields) for fields in read_build_file(self.index, self.config)[0]]
 
     def __len__(self) -> int:
         return len(self.records)
@@ -116,10 +112,10 @@ class FileList:
             return restore_secrets(path, list(self.stated))
         return wrapper + chained + os.path.normpath(os.path.join(self._directory, rest))
 
-    def open(self, number: int) -> _OpenFile:
+    def open(self, number: int) -> OpenFile:
         return self._opened.get(lambda: self._open(number), number)
 
-    def _open(self, number: int) -> _OpenFile:
+    def _open(self, number: int) -> OpenFile:
         file, location = self[number], self.location(number)
         source = open_source(location, file.metadata_key is not None, self.options)
         if isinstance(source, Store):
@@ -128,21 +124,13 @@ class FileList:
         else:
             anchor = source
         remedy = f"Restore it, or run {command_text('vmdp', 'build', self.config)} to take in the change."
-        scan_checksum = ScanChecksum.from_json(file.scan_checksum) if file.scan_checksum else None
-        if scan_checksum:
+        scan_checksum, proof = None, None
+        if file.scan_checksum:
+            scan_checksum = ScanChecksum.from_json(file.scan_checksum)
             checksums = scan_checksum.metadata_checksum, scan_checksum.prefix_checksum
-            check = MetadataCheck(
-                anchor,
-                None,
-                source.name,
-                remedy,
-                functools.partial(is_unchanged_or_longer, source, *checksums),
-            )
-        else:
-            # A build of format 1 has only stamps. That of Icechunk is its snapshot, with no size.
-            stamp = Stamp(anchor.stamp().size, file.version) if file.size == 0 else file.stamp
-            check = MetadataCheck(anchor, stamp, source.name, remedy)
-        return _OpenFile(source, real_place(location), check, scan_checksum)
+            proof = functools.partial(is_unchanged_or_longer, source, *checksums)
+        check = MetadataCheck(anchor, None, source.name, remedy, proof)
+        return OpenFile(source, real_place(location), check, scan_checksum)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,8 +143,6 @@ class FileSeries(Source):
     - `chunks`: all members' tables of chunks, end to end;
     - `rows`: for each member, the row of `chunks` at which its table begins;
     - `cells`: the table that `write` takes, as steps along its first series axis, which compress well.
-
-    In place of `cells`, format 1 has `starts`: where each member begins on the one series axis.
     """
 
     files: FileList
@@ -196,8 +182,7 @@ class FileSeries(Source):
 
     def _read_index(self) -> tuple[list[str], dict[str, Array]]:
         layouts, columns = read_build_file(self.index, self.files.config)
-        if "cells" in columns:
-            columns["cells"] = np.cumsum(columns["cells"], axis=0)
+        columns["cells"] = np.cumsum(columns["cells"], axis=0)
         return layouts, columns
 
     @property
@@ -222,12 +207,8 @@ class FileSeries(Source):
         return {file: masking for file, layout in members if (masking := by_layout[layout])}
 
     def find(self, indices: Sequence[Array]) -> tuple[Array, list[Array]]:
-        columns = self._load()[1]
-        if "cells" in columns:
-            members, *within = np.moveaxis(columns["cells"][tuple(indices)], -1, 0)
-            return members, within
-        members = np.searchsorted(columns["starts"], indices[0], "right") - 1
-        return members, [indices[0] - columns["starts"][members]]
+        members, *within = np.moveaxis(self._load()[1]["cells"][tuple(indices)], -1, 0)
+        return members, within
 
     def member(self, number: int) -> tuple[ChunkedArray, tuple[int, ...]]:
         return _member(self, number)
@@ -236,6 +217,33 @@ class FileSeries(Source):
         """Yield every member, with the number of its file."""
         for member, file_number in enumerate(self._load()[1]["files"].tolist()):
             yield file_number, _member(self, member)[0]
+
+    def _layout_of(self, member: int) -> Json:
+        layouts, columns = self._load()
+        return json.loads(layouts[columns["layouts"][member]])
+
+    def _make_member(self, number: int) -> tuple[ChunkedArray, tuple[int, ...]]:
+        layout, columns = self._layout_of(number), self._load()[1]
+        file_number = int(columns["files"][number])
+        source, place, check, scan_checksum = self.files.open(file_number)
+        shown, metadata_checks = source.name, [check]
+        if isinstance(source, Store):
+            shown = f"{source.name}/{layout['array']}"
+            if scan_checksum and isinstance(scan_checksum.metadata_checksum, StoreChecksum):
+                metadata_checks += array_metadata_checks(
+                    source, scan_checksum.metadata_checksum, layout["array"], check, {}
+                )
+        label = f"{self.variable} #{layout['variant']}" if layout.get("variant") else self.variable
+        name = ArrayName(shown, f"{self.files[file_number].path} {label}", f"{place} {label}")
+        table = columns["chunks"][columns["rows"][number] :]
+        shape = tuple(size for _, size in layout["sizes"])
+        array = source_array(source, ScannedArray(name, shape, layout, table, tuple(metadata_checks)))
+        if masking := self.refused.get(file_number):
+            array = refusing(array, masking, self.files.config)
+        axes = tuple(self.dims.index(dim) for dim, _ in layout["sizes"])
+        if isinstance(source, Store) and self.series_axes and self.series_axes[0] in axes:
+            array = replace(array, growing_axis=axes.index(self.series_axes[0]))
+        return array, axes
 
 
 class _Nowhere(Locator):
@@ -255,26 +263,4 @@ def _hole(series: FileSeries) -> tuple[ChunkedArray, tuple[int, ...]]:
 
 @functools.lru_cache(maxsize=4096)
 def _member(series: FileSeries, member: int) -> tuple[ChunkedArray, tuple[int, ...]]:
-    if member == NO_MEMBER:
-        return _hole(series)
-    layouts, columns = series._load()
-    layout, file_number = json.loads(layouts[columns["layouts"][member]]), int(columns["files"][member])
-    source, place, check, scan_checksum = series.files.open(file_number)
-    shown, metadata_checks = source.name, [check]
-    if isinstance(source, Store):
-        shown = f"{source.name}/{layout['array']}"
-        if scan_checksum and isinstance(scan_checksum.metadata_checksum, StoreChecksum):
-            metadata_checks += array_metadata_checks(
-                source, scan_checksum.metadata_checksum, layout["array"], check, {}
-            )
-    label = f"{series.variable} #{layout['variant']}" if layout.get("variant") else series.variable
-    name = ArrayName(shown, f"{series.files[file_number].path} {label}", f"{place} {label}")
-    table = columns["chunks"][columns["rows"][member] :]
-    shape = tuple(size for _, size in layout["sizes"])
-    array = source_array(source, ScannedArray(name, shape, layout, table, tuple(metadata_checks)))
-    if masking := series.refused.get(file_number):
-        array = refusing(array, masking, series.files.config)
-    axes = tuple(series.dims.index(dim) for dim, _ in layout["sizes"])
-    if isinstance(source, Store) and series.series_axes and series.series_axes[0] in axes:
-        array = replace(array, growing_axis=axes.index(series.series_axes[0]))
-    return array, axes
+    return _hole(series) if member == NO_MEMBER else series._make_member(member)

@@ -8,7 +8,7 @@ reads chunks. Every other kind is made from *operands*, which are features again
 
 To add a kind of run, write one class in `runs/` that satisfies `Run`. Reading, subsetting, statistics,
 staleness and `verify` know a run only through those methods, and an export copies whatever is not `Stored`.
-Only a kind that an mdp config can ask for also needs a record in `_direct/run_index.py`.
+Only a kind that an mdp config can ask for also needs a record in `_direct/build_index.py`.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence

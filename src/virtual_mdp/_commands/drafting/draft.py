@@ -6,14 +6,14 @@ from pathlib import Path
 from ..._core.errors import ConfigError, DataError, listing
 from ..._core.text import command_text
 from ..._datastore.write_protection import refuse_overlap_with
-from ..._direct.sources.scanning import Scanner
+from ..._direct.sources.scanning import Scanner, temporary_scanner
 from ..._storage.disk.atomic import refuse_existing, write_new_text
 from ..._storage.urls import redact
 from .config_text import config_text, left_out_lines, notes_on
 from .field_choice import Choice, choose
 from .fields import Field, fields_of
 from .readings import Reading
-from .sources import Sources, scan_sources, temporary_scanner
+from .sources import Sources, scan_sources
 from .trial import try_draft
 
 _MOST_NOTES = 30

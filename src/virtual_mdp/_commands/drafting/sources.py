@@ -1,11 +1,9 @@
 """From the files, globs and directories on a command line to scanned sources, and back to short paths."""
 
-import contextlib
 import fnmatch
 import glob
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +11,6 @@ from typing import NamedTuple
 from ..._config.paths import is_yaml, locate, sibling
 from ..._config.yaml_text import read_yaml
 from ..._core.errors import ConfigError, DataError, VirtualMDPError
-from ..._core.tasks import open_runner
 from ..._core.type_aliases import JsonObject
 from ..._direct.sources.globbing import LocalPaths
 from ..._direct.sources.locations import expand, has_wildcards
@@ -22,7 +19,6 @@ from ..._direct.sources.source_files import FoundFile, found_file
 from ..._formats.registry import SINGLE_FILE_SUFFIXES, identify, scan_source
 from ..._formats.scan import FRAME, Scan, ScanRequest
 from ..._storage import suffixes
-from ..._storage.disk.cache import open_cache
 from ..._storage.remote.remote_files import RemoteFile
 from ..._storage.urls import child, is_url, path_for_config, redact
 
@@ -53,17 +49,6 @@ def is_config_file(location: str) -> bool:
         return bool(read_yaml(Path(location)))
     except VirtualMDPError:
         return False
-
-
-@contextlib.contextmanager
-def temporary_scanner() -> Iterator[Scanner]:
-    """Drafting writes nothing but the config, so its cache does not last."""
-    with (
-        tempfile.TemporaryDirectory(prefix="vmdp-") as directory,
-        open_runner() as runner,
-        open_cache(Path(directory)) as cache,
-    ):
-        yield Scanner(cache, runner)
 
 
 def scan_sources(given: Sequence[str], scanner: Scanner) -> Sources:

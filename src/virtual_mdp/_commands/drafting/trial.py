@@ -1,6 +1,5 @@
 """Trying a draft as a build will, short of its pass over the data."""
 
-import tempfile
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +9,10 @@ import numpy as np
 from ..._config.mdp_config import MdpConfig
 from ..._config.yaml_text import parse_yaml
 from ..._core.errors import DataError, VirtualMDPWarning
-from ..._datastore.interiors import files_by_input
-from ..._direct.assemble import assemble
+from ..._direct.assemble import temporary_plan
 from ..._direct.parsed_config import parse
 from ..._direct.sources.scanning import Scanner
+from ..._direct.sources.source_files import files_by_input
 from ..._formats.file_series import FileSeries
 from ..._integrity.chunks.damage import DamageSearch
 from ..._plan.features import GRID, Feature, Stored
@@ -28,10 +27,9 @@ def try_draft(text: str, path: Path, scanner: Scanner) -> list[str]:
     """
     config = MdpConfig(path, {**parse_yaml(text), "missing_chunks": "fill"})
     with (
-        tempfile.TemporaryDirectory(prefix="vmdp-") as directory,
         warnings.catch_warnings(action="ignore", category=VirtualMDPWarning),
+        temporary_plan(config, parse(config), files_by_input(config), scanner) as plan,
     ):
-        plan = assemble(config, parse(config), files_by_input(config), scanner, Path(directory))
         features = {feature.name: feature for feature in all_features(plan)}
         unfilled = [feature.map_stored(_without_filling) for feature in features.values()]
         with_holes = list(dict.fromkeys(damage.feature for damage in DamageSearch().damage(unfilled)))

@@ -12,7 +12,7 @@ from ..._core.progress import progress_bar
 from ..._core.text import command_text
 from ..._datastore.datastore import Datastore
 from ..._datastore.opening import open_datastore
-from ..._datastore.version_0_1.earlier_builds import check_all_values
+from ..._datastore.version_0_1.direct_checks import check_all_values
 from ..._integrity.chunks.damage import Damage, DamageSearch, Depth
 from ..._plan.features import stored_runs
 from ..._plan.plan import Plan, all_features

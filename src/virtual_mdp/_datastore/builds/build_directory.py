@@ -13,9 +13,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..._config.mdp_config import MdpConfig
 from ..._core.errors import BuildNeededError, StaleBuildError, VirtualMDPError, listing
 from ..._core.text import command_text
+from ..._direct.build_index import BuildIndex
 from ..._integrity.ledger import Ledger
+from ..version_0_1.format_1 import migrated
 from .manifest import MadeFrom, Manifest
 
 FORMAT_VERSION = 3
@@ -59,8 +62,13 @@ class Build:
 
     @cached_property
     def ledger(self) -> Ledger | None:
-        """Builds of format 1 have none."""
+        """The checksums of the data that it was built from. The oldest builds have none."""
         return Ledger(self.directory / LEDGER, self.config) if self.manifest["format_version"] > 1 else None
+
+    def index(self, config: MdpConfig) -> BuildIndex:
+        """Return where a direct build finds its values in the source files, whatever its format."""
+        index = BuildIndex(config, self.directory / INDEX)
+        return migrated(index) if self.is_of_version_0_1 else index
 
 
 def stale(config: Path, cause: str) -> StaleBuildError:
@@ -123,12 +131,10 @@ def fresh_build(root: Path, config: Path, made_from: MadeFrom, needed_for: str) 
         raise BuildNeededError(
             f"{config} needs a build, for {needed_for}.", f"Run {command_text('vmdp', 'build', config)}."
         )
-    recorded: dict[str, Any] = dict(build.manifest["made_from"])
+    # The bases do not count: their fingerprints change when they grow, and the ledger tells if data changed.
+    recorded: dict[str, Any] = {**build.manifest["made_from"], "bases": None}
     # The round trip turns tuples into lists, as writing the manifest did.
-    wanted = json.loads(json.dumps(made_from))
-    if build.ledger:
-        # Its ledger tells whether the data is the same. A base's fingerprint also changes when it grows.
-        recorded["bases"] = wanted["bases"] = None
+    wanted = json.loads(json.dumps({**made_from, "bases": None}))
     if changed := [_name_of_change(path) for path in _differences(recorded, wanted)]:
         raise stale(config, f"{listing(changed, most=6)} changed")
     # A feature is computed from those above it.
@@ -148,5 +154,5 @@ def _differences(old: object, new: object, path: tuple[str, ...] = ()) -> Iterat
 
 
 def _name_of_change(path: tuple[str, ...]) -> str:
-    section, key = path[0], ".".join(path[1:])
-    return {"bases": f"the base ({key})", "functions": f"the module of {key}"}.get(section, key)
+    key = ".".join(path[1:])
+    return f"the module of {key}" if path[0] == "functions" else key

@@ -42,7 +42,7 @@ class Surroundings(TypedDict):
 
 
 class BuildContent(TypedDict):
-    """The entries that a builder gives. Builds of format 1 lack those that came with the ledger."""
+    """The entries that a builder gives. A build without a ledger lacks those about its data."""
 
     made_from: MadeFrom
     libraries: list[str]  # the versions of the packages that computed or decoded the values

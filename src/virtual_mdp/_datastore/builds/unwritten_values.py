@@ -81,7 +81,7 @@ def _doubtful_readers(plan: Plan, fill_missing: bool) -> Iterator[Reader]:
     for name, category in plan.categories.items():
         reader, by_dims = Reader.of(plan, name), dict[tuple[object, ...], list[Feature]]()
         for feature in category.features:
-            # A direct datastore's feature has one run, or none if format 1 stored it.
+            # A direct datastore's feature has at most one run.
             operands = [operand for run in feature.runs for operand in run.operands.values()]
             for source in operands or [feature]:
                 run = next(iter(source.runs), None)

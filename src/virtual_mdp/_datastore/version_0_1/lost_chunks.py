@@ -13,7 +13,10 @@ from ..builds.build_directory import Build, stale
 
 
 def refuse_if_built_from_lost_chunks(config: Path, build: Build, plan: Plan) -> None:
-    """`plan` has the ledger checks. Only a ledger that lists an absent chunk makes this look further."""
+    """Raise StaleBuildError if the build's ledger lists a chunk as absent that today counts as lost.
+
+    `plan` must have the checks of that ledger. Only a ledger with an absent chunk makes this look further.
+    """
     ledger = build.ledger
     if not (build.is_of_version_0_1 and ledger and np.uint64(ABSENT) in ledger.columns["checksums"]):
         return

@@ -1,8 +1,10 @@
 """Scanning an input's files side by side, and remembering each scan in the cache."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import xarray as xr
@@ -11,12 +13,12 @@ from ..._core.arrays import Array
 from ..._core.digests import digest
 from ..._core.errors import DataError
 from ..._core.process import looking_at
-from ..._core.tasks import Runner
+from ..._core.tasks import Runner, open_runner
 from ..._core.type_aliases import Json, JsonObject, StorageOptions
 from ..._formats.registry import open_source, renew_scan_checksum, scan_source
 from ..._formats.scan import FRAME, Scan, ScannedVariable, ScanRequest
 from ..._integrity.metadata.scan_checksums import ScanChecksum
-from ..._storage.disk.cache import Cache
+from ..._storage.disk.cache import Cache, open_cache
 from ..._storage.disk.npz import read_npz, write_npz
 from .source_files import FoundFile, named_from
 
@@ -167,6 +169,17 @@ class Scanner:
             document["refused"],
             tuple(document["groups"]),
         )
+
+
+@contextlib.contextmanager
+def temporary_scanner(shows_progress: bool = True) -> Iterator[Scanner]:
+    """Give a Scanner whose cache is deleted afterwards, for work that must leave nothing behind."""
+    with (
+        tempfile.TemporaryDirectory(prefix="vmdp-") as directory,
+        open_runner() as runner,
+        open_cache(Path(directory)) as cache,
+    ):
+        yield Scanner(cache, runner, shows_progress)
 
 
 def _variable_to_json(variable: ScannedVariable, keep: Callable[[Array], str]) -> JsonObject:

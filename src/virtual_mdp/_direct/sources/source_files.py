@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._config.mdp_config import MdpConfig
+from ..._config.mdp_config import MdpConfig, entries
 from ..._config.paths import locate
 from ..._core.errors import ConfigError
 from ..._core.process import network_pool
@@ -35,7 +35,11 @@ def stated_urls(config: MdpConfig, name: str) -> list[str]:
     ]
 
 
-def find_files(config: MdpConfig, name: str) -> list[FoundFile]:
+def files_by_input(config: MdpConfig) -> dict[str, list[FoundFile]]:
+    return {name: _find_files(config, name) for name in entries(config.document, "inputs")}
+
+
+def _find_files(config: MdpConfig, name: str) -> list[FoundFile]:
     key, options = f"inputs.{name}.path", config.input_options(name)
     is_relative = input_locations(config, name)
 

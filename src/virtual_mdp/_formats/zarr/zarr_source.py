@@ -1,15 +1,12 @@
 """zarr as a source, in any kind of store."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..._core.errors import DataError
 from ..._core.type_aliases import JsonObject
-from ..._integrity.metadata.metadata_checks import MetadataCheck
 from ..._integrity.metadata.scan_checksums import ScanChecksum
-from ..._integrity.stamps import Stamp
-from ..._plan.chunking.stored_arrays import ChunkedArray, Locator
+from ..._plan.chunking.stored_arrays import ChunkedArray
 from ..._storage import suffixes
-from ..._storage.blobs import Blob
 from ..._storage.stores.store import Store
 from ..cf.default_fill import zarr_layout_entry
 from ..cf.groups import in_group
@@ -56,24 +53,6 @@ class ZarrFormat(SourceFormat):
     def array(self, store: Store, scanned: ScannedArray) -> ChunkedArray:
         """Return the array that a scan described, without reading anything."""
         layout = scanned.layout
-        array = zarr_array(
+        return zarr_array(
             store, layout["array"], layout["metadata"], scanned.name, scanned.packing, scanned.metadata_checks
         )
-        if layout.get("targets"):
-            return replace(array, locator=_StampCheckingLocator(array.locator, layout["targets"]))
-        return array
-
-
-@dataclass(frozen=True)
-class _StampCheckingLocator(Locator):
-    """Builds of format 1 have no checksums, and know a file that references point into by its stamp."""
-
-    inner: Locator
-    stamps: JsonObject  # the size and version of each file, by its name
-
-    def locate(self, chunk: tuple[int, ...]) -> Blob:
-        blob = self.inner.locate(chunk)
-        if blob.name in self.stamps:
-            remedy = "Write the references to it again, then run `vmdp build`."
-            MetadataCheck(blob.file, Stamp(*self.stamps[blob.name]), blob.name, remedy).run()
-        return blob

@@ -1,11 +1,12 @@
-"""A direct datastore's runs on disk. This is part of the build's format.
+"""The `index` directory of a direct build, which says where each feature's values lie in the source files.
 
-Runs share their index maps, coordinates and series of files. Each of those is listed once under `shared`,
-and a run names it by its number there. A direct datastore has only stored and computed runs.
+It has a list of files for each input, an index of chunks for each variable (see `FileSeries`), and the
+Plan's runs in `runs.npz`. Runs share their index maps, coordinates and series of files, so each of those is
+listed once under `shared`, and a run names it by its number there. All of this is part of the build's format.
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +17,57 @@ from .._config.mdp_config import MdpConfig
 from .._core.arrays import Array
 from .._core.function_lookup import running_code
 from .._core.text import jsonable
-from .._formats.file_series import FileSeries
+from .._formats.file_series import FileList, FileSeries
 from .._plan.features import Feature, IndexMap, Run, Stored
 from .._plan.plan import Plan
 from .._plan.runs.computed_run import Computed
 from .._storage.disk.npz import read_npz, write_npz
-from .assemble import file_list
+from .sources.source_files import stated_urls
 
 _NAME = "runs.npz"
 _Record = Mapping[str, Any]  # as JSON gives it
 _Shared = IndexMap | xr.Variable | FileSeries
 
 
+@dataclass(frozen=True)
+class BuildIndex:
+    config: MdpConfig
+    directory: Path
+
+    def file_list(self, name: str) -> FileList:
+        """Return the list of the files of one input. Nothing is read yet."""
+        config = self.config
+        path = self.directory / f"input-{list(config.document['inputs']).index(name)}.npz"
+        return FileList(path, config.path, stated_urls(config, name), config.input_options(name))
+
+    def file_lists(self) -> dict[str, FileList]:
+        return {name: self.file_list(name) for name in self.config.document["inputs"]}
+
+    def series(self, files: FileList, record: _Record) -> FileSeries:
+        """Return the variable that a record of `runs.npz` describes. Nothing is read yet."""
+        dims, series_axes = tuple(record["dims"]), tuple(record["series_axes"])
+        return FileSeries(files, self.directory / record["index"], record["variable"], dims, series_axes)
+
+    def with_runs(self, plan: Plan, uncropped: bool = False) -> Plan:
+        """Give the features of `plan` their runs. Raises ValueError if `runs.npz` is absent or damaged."""
+        document, arrays = self._read_runs()
+        decoder = _RunDecoder(document["shared"], arrays, self)
+        records = (uncropped and document["uncropped"]) or document["runs"]
+        for name, category in plan.categories.items():
+            described = zip(category.features, records[name], document["is_stored"][name], strict=True)
+            features = tuple(
+                replace(feature, runs=tuple(map(decoder.run, runs)), store=store)
+                for feature, runs, store in described
+            )
+            plan = plan.with_category(replace(category, features=features))
+        return plan
+
+    def _read_runs(self) -> tuple[_Record, dict[str, Array]]:
+        return read_npz(self.directory / _NAME)
+
+
 def write_runs(plan: Plan, uncropped: Plan | None, directory: Path) -> None:
-    """Under `domain_cropping` the statistics are of the `uncropped` Plan, so a later build needs that too."""
+    """Write `runs.npz`. Under `domain_cropping`, later builds check the `uncropped` Plan's data too."""
     encoder = _RunEncoder()
     is_stored = {
         name: [feature.store for feature in category.features] for name, category in plan.categories.items()
@@ -93,46 +131,15 @@ class _RunEncoder:
         return {"dim": part.dim}
 
 
-def read_runs(plan: Plan, config: MdpConfig, directory: Path, uncropped: bool = False) -> Plan:
-    """Give the features of `plan` their runs. Raises ValueError if the file is absent or damaged."""
-    document, arrays = read_npz(directory / _NAME)
-    decoder = _RunDecoder(document["shared"], arrays, config, directory)
-    for name, category in plan.categories.items():
-        by_feature = ((uncropped and document.get("uncropped")) or document["runs"])[name]
-        # In format 1, a feature that is stored has no runs.
-        is_stored = (
-            document["is_stored"][name] if "is_stored" in document else [runs is None for runs in by_feature]
-        )
-        features = tuple(
-            replace(feature, runs=tuple(map(decoder.run, runs or ())), store=store)
-            for feature, runs, store in zip(category.features, by_feature, is_stored, strict=True)
-        )
-        plan = plan.with_category(replace(category, features=features))
-    return plan
-
-
-def _series_axes(record: _Record) -> tuple[int, ...]:
-    """In format 1, a series has at most one."""
-    if "series_axes" in record:
-        return tuple(record["series_axes"])
-    return () if record["series_axis"] is None else (record["series_axis"],)
-
-
 class _RunDecoder:
-    def __init__(
-        self, shared: list[_Record], arrays: Mapping[str, Array], config: MdpConfig, directory: Path
-    ) -> None:
-        file_lists = (file_list(config, name, directory) for name in config.document["inputs"])
-        files = {listed.index.name: listed for listed in file_lists}
+    def __init__(self, shared: list[_Record], arrays: Mapping[str, Array], index: BuildIndex) -> None:
+        files = {listed.index.name: listed for listed in index.file_lists().values()}
         self._sources: dict[int, FileSeries] = {}
         self._coordinates: dict[int, xr.Variable] = {}
         self._maps: dict[int, IndexMap] = {}
         for number, record in enumerate(shared):
             if "variable" in record:
-                index, dims = directory / record["index"], tuple(record["dims"])
-                self._sources[number] = FileSeries(
-                    files[record["files"]], index, record["variable"], dims, _series_axes(record)
-                )
+                self._sources[number] = index.series(files[record["files"]], record)
             elif "coordinate" in record:
                 values = arrays[str(number)]
                 self._coordinates[number] = xr.Variable(record["coordinate"], values, record["attrs"])

@@ -1,10 +1,11 @@
-"""Saying why the build of a virtual config, if version 0.1 made it, holds wrong numbers."""
+"""Saying why a build that virtual-mdp 0.1 made of a virtual config holds wrong numbers."""
 
 from ..._core.errors import StaleBuildError, listing
 from ..._statistics.inheritance import absences
 from ..builds.build_directory import Build, stale
 from ..unbuilt import Unbuilt
-from .earlier_builds import radians_taken_for_degrees
+from .direct_checks import refuse_faults
+from .format_1_faults import changed_bases, radians_taken_for_degrees
 
 _AS_NUMBERS = "took directions and codes for plain numbers"
 _FAULTS_BY_KEY = {
@@ -19,18 +20,19 @@ _FAULTS_BY_KEY = {
 
 
 def refuse_known_faults(unbuilt: Unbuilt, build: Build) -> None:
-    """Raise for those faults that the Plan checksum does not show."""
+    """Raise StaleBuildError for the faults that comparing the build's Plan with today's would not show."""
     if not build.is_of_version_0_1:
         return
+    if keys := changed_bases(build, unbuilt.made_from["bases"]):
+        raise stale(unbuilt.config.entry, f"the base ({listing(keys)}) changed")
     if unbuilt.withheld:
         reasons = "; ".join(dict.fromkeys(absence.reason for absence in absences(unbuilt.plan).values()))
         raise stale(unbuilt.config.entry, f"virtual-mdp 0.1 kept the base's statistics, though {reasons}")
-    if build.ledger is None and (faults := radians_taken_for_degrees(unbuilt.plan, unbuilt.config.document)):
-        raise stale(unbuilt.config.entry, f"virtual-mdp 0.1 got this wrong: {listing(faults)}")
+    refuse_faults(build, radians_taken_for_degrees(build, unbuilt.plan, unbuilt.config.document))
 
 
 def why_plans_differ(unbuilt: Unbuilt, build: Build) -> StaleBuildError | None:
-    """Name what the keys of the config, and those of its bases, did otherwise in version 0.1."""
+    """Explain why 0.1 made another Plan of the same config and bases, if one of their keys can be why."""
     keys = {key for entry in unbuilt.lineage for key in entry}
     derived = (feature for entry in unbuilt.lineage for feature in entry.get("derived_features", {}).values())
     keys.update(key for feature in derived for key in feature)
