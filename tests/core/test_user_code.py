@@ -3,18 +3,20 @@
 import ast
 import importlib
 import importlib.metadata
-import os
 import py_compile
 import shutil
 import sys
 import types
 
 import pytest
+import xarray as xr
 
 from tests.support.tools import python, run
+from tests.support.user_modules import forget_modules, reload, user_modules
 from virtual_mdp import VirtualMDPError
 from virtual_mdp._core.digests import digest
 from virtual_mdp._core.function_lookup import code_digest, find_function, library_of, running_code
+from virtual_mdp._plan.runs.function_sample import FunctionSample
 
 NAME = "user_physics.scale"
 DOUBLE = "def scale(x):\n    return 2 * x\n"
@@ -22,35 +24,20 @@ DOUBLE = "def scale(x):\n    return 2 * x\n"
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
-    """Writes modules whose names start with `user_`, and forgets them after the test."""
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("VMDP_ALLOW_MODULES", "user_physics,user_notebook")
-
-    def write_module(name, text):
-        path = tmp_path / f"{name}.py"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-        # One mtime for all, as for edits within a second.
-        os.utime(path, (1e9, 1e9))
-        importlib.invalidate_caches()
-        return path
-
-    yield write_module
-    forget_modules()
+    with user_modules(tmp_path, monkeypatch) as write_module:
+        yield write_module
 
 
-def forget_modules():
-    for name in [name for name in sys.modules if name.startswith("user_")]:
-        del sys.modules[name]
-
-
-def reload(name):
-    importlib.reload(sys.modules[name])
+def opened(name=NAME):
+    """Check a function as opening does, and return all that it counts by."""
+    fingerprinted = code_digest(name)
+    sample = FunctionSample.take(name, {"x": xr.Variable("grid_index", [1.0])}, {})
+    return fingerprinted, running_code(name), sample.checksum
 
 
 def assert_refused(file_name, name=NAME):
     with pytest.raises(VirtualMDPError, match=rf"(?s){file_name} .*restart Python"):
-        code_digest(name)
+        opened(name)
 
 
 def test_built_in_functions_count_by_their_library(write):
@@ -81,13 +68,14 @@ def test_an_edit_is_refused_until_a_reload(write, monkeypatch, writes_bytecode):
 def test_a_broken_or_deleted_file_leaves_the_running_code(write):
     path = write("user_physics", DOUBLE)
     before = running_code(NAME)
+    path.unlink()
+    assert_refused("user_physics.py")
     write("user_physics", "def scale(")
+    assert_refused("user_physics.py")
+    assert running_code(NAME) == before
     with pytest.raises(SyntaxError):
         reload("user_physics")
     assert_refused("user_physics.py")
-    path.unlink()
-    assert_refused("user_physics.py")
-    assert running_code(NAME) == before
 
 
 def test_a_function_added_after_the_import_asks_for_a_restart(write):
@@ -115,9 +103,9 @@ def cached():
     return 6
 def scale(x, extra=7, *, more=8):
     CALLS["count"] += 1
-    if x:
+    if extra:
         pass
-    return combine(FACTOR * x, extra) + 0.5
+    return combine(FACTOR * x, extra) + 0.5 + TABLE[1] + Air().density * Air().weight()
 """
 
 
@@ -143,11 +131,9 @@ def test_an_edit_before_we_first_looked(write, monkeypatch, old, new):
     write("user_physics", RICH)
     importlib.import_module("user_physics")
     write("user_physics", RICH.replace(old, new))
-    before = running_code(NAME)
     assert_refused("user_physics.py")
     reload("user_physics")
-    assert code_digest(NAME)
-    assert running_code(NAME) != before
+    assert opened()[0] == digest(ast.unparse(ast.parse(RICH.replace(old, new))))
 
 
 @pytest.mark.parametrize("writes_bytecode", [False, True])
@@ -155,12 +141,12 @@ def test_comments_layout_and_a_functions_own_state_change_nothing(write, monkeyp
     monkeypatch.setattr(sys, "dont_write_bytecode", not writes_bytecode)
     write("user_physics", RICH)
     importlib.import_module("user_physics").scale(1)
-    write("user_physics", "# A comment.\n" + RICH.replace("if x:\n        pass", "if (\nx): pass"))
-    digests = code_digest(NAME), running_code(NAME)
+    write("user_physics", "# A comment.\n" + RICH.replace("if extra:\n        pass", "if (\nextra): pass"))
+    digests = opened()
     write("user_physics", RICH)
-    assert (code_digest(NAME), running_code(NAME)) == digests
+    assert opened() == digests
     reload("user_physics")
-    assert (code_digest(NAME), running_code(NAME)) == digests
+    assert opened() == digests
 
 
 @pytest.mark.parametrize(
@@ -175,7 +161,7 @@ def test_comments_layout_and_a_functions_own_state_change_nothing(write, monkeyp
 def test_an_edit_of_a_helper(write, text, copies):
     write("user_helper", DOUBLE)
     write("user_physics", text)
-    fingerprinted, before = code_digest(NAME), running_code(NAME)
+    fingerprinted, before, _ = opened()
     write("user_helper", DOUBLE.replace("2", "3"))
     assert (find_function(NAME)(1), running_code(NAME)) == (2, before)
     assert_refused("user_helper.py")
@@ -183,10 +169,8 @@ def test_an_edit_of_a_helper(write, text, copies):
     reload("user_helper")
     if copies:
         assert_refused("user_physics.py")
-        half_reloaded = running_code(NAME)
         reload("user_physics")
-        assert running_code(NAME) != half_reloaded
-    assert (find_function(NAME)(1), code_digest(NAME)) == (3, fingerprinted)
+    assert (find_function(NAME)(1), opened()[0]) == (3, fingerprinted)
     assert running_code(NAME) != before
 
 
@@ -232,13 +216,23 @@ def test_a_new_process_runs_the_source_and_not_an_old_pyc(write, tmp_path):
         write(module, DOUBLE.replace("2", "3"))
     write("user_physics", "from user_helper import scale as inner\ndef scale(x):\n    return inner(x)")
     printed = python(
-        "from virtual_mdp._core.function_lookup import *; import user_physics;"
-        f"print(user_physics.scale(1), find_function('{NAME}')(1), find_function('user_first.scale')(1));"
+        "from virtual_mdp._core.function_lookup import *;"
+        f"print(find_function('{NAME}')(1), find_function('user_first.scale')(1));"
         f"print(code_digest('{NAME}'), running_code('{NAME}'))",
         cwd=tmp_path,
         env={"VMDP_ALLOW_MODULES": "user_physics,user_first"},
     )
-    assert printed.split() == ["2", "3", "3", code_digest(NAME), running_code(NAME)]
+    assert printed.split() == ["3", "3", code_digest(NAME), running_code(NAME)]
+
+
+def test_an_old_pyc_that_the_user_imported_is_refused(write, monkeypatch):
+    monkeypatch.setattr("virtual_mdp._core.user_code.importing._process_start", lambda: float("inf"))
+    py_compile.compile(write("user_physics", DOUBLE))
+    write("user_physics", DOUBLE.replace("2", "3"))
+    assert importlib.import_module("user_physics").scale(1) == 2
+    assert_refused("user_physics.py")
+    reload("user_physics")
+    assert opened() and find_function(NAME)(1) == 3
 
 
 CELLS = """
@@ -269,12 +263,12 @@ def notebook(write):
 def test_a_function_without_a_file(notebook, old, new):
     name = "user_notebook.scale"
     notebook(CELLS)
-    before = running_code(name)
+    before = opened(name)
     notebook("# Run again.\n" + CELLS.replace(", 0, ", ", 1, "))
     find_function(name)(1)
-    assert code_digest(name) == running_code(name) == before
+    assert opened(name) == before
     notebook(CELLS.replace(old, new))
-    assert code_digest(name) == running_code(name) != before
+    assert opened(name) != before
 
 
 @pytest.mark.parametrize(
@@ -325,25 +319,24 @@ def test_a_scripts_function_counts_by_its_file_and_its_live_globals(tmp_path):
 
 def test_a_constant_that_is_set_in_this_process_counts(write):
     write("user_physics", RICH)
-    before = running_code(NAME)
+    before = opened()
     physics = sys.modules["user_physics"]
     physics.scale(1)
-    assert running_code(NAME) == before
+    assert opened() == before
     physics.FACTOR = 3
-    after_one = running_code(NAME)
-    physics.TABLE[0] = 0
-    assert len({before, after_one, running_code(NAME)}) == 3
-    physics.FACTOR, physics.TABLE[0] = 2, 4
-    assert running_code(NAME) == before
+    after_one = opened()
+    physics.TABLE[1] = 0
+    assert len({before, after_one, opened()}) == 3
+    physics.FACTOR, physics.TABLE[1] = 2, 5
+    assert opened() == before
 
 
 @pytest.mark.parametrize(
-    ("value", "edit"),
-    [("types.SimpleNamespace(k=1)", "settings.k = 2"), ("pandas.Series([1.0])", "settings[0] = 2")],
+    ("value", "part"), [("types.SimpleNamespace(k=1)", "settings.k"), ("pandas.Series([1.0])", "settings[0]")]
 )
-def test_a_notebooks_object_that_is_edited_in_place_counts(write, value, edit):
+def test_a_notebooks_object_that_is_edited_in_place_counts(write, value, part):
     notebook = sys.modules["user_notebook"] = type(sys)("user_notebook")
-    exec(f"import pandas, types\nsettings = {value}\ndef scale(x):\n    return settings, x", vars(notebook))
-    before = code_digest("user_notebook.scale")
-    exec(edit, vars(notebook))
-    assert code_digest("user_notebook.scale") != before
+    exec(f"import pandas, types\nsettings = {value}\ndef scale(x):\n    return {part} * x", vars(notebook))
+    before = opened("user_notebook.scale")
+    exec(f"{part} = 2", vars(notebook))
+    assert opened("user_notebook.scale") != before

@@ -7,6 +7,7 @@ from .._core.errors import ConfigError
 from .._core.tasks import Runner
 from .._datastore.builds.build_directory import LEDGER, STATISTICS
 from .._datastore.builds.manifest import BaseEntries, BuildContent
+from .._datastore.builds.recorded_samples import missing_sample_records, sample_records
 from .._datastore.builds.stored_features import with_stored
 from .._datastore.datastore import Datastore
 from .._datastore.unbuilt import Unbuilt
@@ -46,7 +47,9 @@ class DerivedBuilder(Builder):
         datastore = self.open()
         if datastore.build is None:
             return None
-        is_current = self._confirm(datastore.build, all_features(self._unbuilt.plan), self._base_entries())
+        plan = self._unbuilt.plan
+        renewed = {**self._base_entries(), **missing_sample_records(datastore.build, plan)}
+        is_current = self._confirm(datastore.build, all_features(plan), renewed)
         return datastore if is_current else None
 
     def _base_entries(self) -> BaseEntries:
@@ -90,6 +93,7 @@ class DerivedBuilder(Builder):
             "outline": unbuilt.plan_checksum,
             "files_outline": file_list_checksum(features),
             "libraries": libraries(features, ledger),
+            "samples": sample_records(unbuilt.plan),
             "stored": stored_entries,
             "checksum": checksum,
         }

@@ -14,6 +14,7 @@ from .._core.process import looking_at
 from .._core.tasks import Runner
 from .._datastore.builds.build_directory import DATASET, INDEX, LEDGER, Build, usable_build
 from .._datastore.builds.manifest import BuildContent, StoredEntry, Surroundings
+from .._datastore.builds.recorded_samples import missing_sample_records, sample_records
 from .._datastore.builds.stored_features import with_stored
 from .._datastore.builds.unwritten_values import series_to_mask
 from .._datastore.datastore import Datastore
@@ -75,7 +76,10 @@ class DirectBuilder(Builder):
         # The statistics are of the grid before cropping, so the ledger covers all of that.
         measured = build.index(self._config).with_runs(datastore.plan, uncropped=True)
         renewed = self._findings_on_earlier(build) if is_in_doubt(build) else {}
-        if renewed is None or not self._confirm(build, all_features(measured), renewed):
+        if renewed is None:
+            return None
+        renewed |= missing_sample_records(build, measured)
+        if not self._confirm(build, all_features(measured), renewed):
             return None
         return self.open() if renewed else datastore
 
@@ -236,6 +240,7 @@ class DirectBuilder(Builder):
             "mdp": surroundings["mdp"],
             "coords_from": surroundings["coords_from"],
             "code": code_of(config),
+            "samples": sample_records(whole),
             "expanded_paths": expanded_paths(config),
             "libraries": libraries(all_features(whole), ledger),
             "index": sorted(path.name for path in (directory / INDEX).iterdir()),

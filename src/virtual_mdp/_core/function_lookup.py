@@ -1,17 +1,27 @@
-"""Finding the functions that a config names. A config is data, so only listed modules may run."""
+"""Finding the functions that a config names, and telling when a user's function has changed.
+
+A config is data, so only listed modules may run. A user's function counts by:
+
+- the source of its module and of that module's helpers, and any constant of theirs that was set since;
+- or, if it has no file, its code and the constants and functions that it reads;
+- and in either case its results for made-up inputs (`_plan/runs/function_sample.py`), which show the rest.
+
+A file that was edited after this process imported it is refused.
+"""
 
 import functools
 import importlib.metadata
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import Any, TypeAlias
 
 from . import settings
 from .digests import digest
 from .errors import ConfigError, suggest
-from .user_code.importing import import_module
-from .user_code.live_description import LiveDescription, forget_library_objects
-from .user_code.program import Program, checked_program_of, program_of
+from .user_code.description import Description
+from .user_code.importing import Import, import_module, imports_behind, may_run_old_code, members, set_aside
+from .user_code.module_source import file_of, has_no_file, read_source
 
 #: A config may name a function of any signature.
 UserFunction: TypeAlias = Callable[..., Any]
@@ -36,45 +46,129 @@ def _require_allowed(name: str, module: str) -> None:
 
 def find_function(name: str) -> UserFunction:
     """Import the function with this dotted name. Raises ConfigError unless its module is allowed."""
-    function = _look_up(name)
-    if _checked_is_built_in(name):
-        return function
-    # This may reload a module that Python took from an old .pyc, so the function is looked up again.
-    program_of(_modules_of(name, function))
-    return _look_up(name)
+    module_name, _, attribute = name.rpartition(".")
+    names = vars(_import(name, module_name))
+    function: UserFunction | None = names.get(attribute)
+    if not callable(function) or attribute.startswith("_"):
+        # The function may have been added to the file after the import.
+        _refuse_edits(imports_behind([] if is_built_in(name) else [module_name], reread=True))
+        public_names = [key for key, value in names.items() if callable(value) and key[0] != "_"]
+        raise ConfigError(f"{module_name} has no function '{attribute}'.", suggest(attribute, public_names))
+    # An allowed module also holds whatever it imported.
+    _require_allowed(name, _defining_module(name, function))
+    _silence_mdp()
+    return function
 
 
 def code_digest(name: str) -> str:
     """Return a digest of the function's own module for fingerprints, or "" for a built-in function.
 
-    It changes when the module is edited, other than in comments and layout. Raises ConfigError if the module
-    or one of its helpers was edited after this process imported it.
+    Raises ConfigError if the module or one of its helpers was edited after this process imported it.
     """
     if _checked_is_built_in(name):
         return ""
-    forget_library_objects()
-    modules = _modules_of(name, _look_up(name, check_edits=True))
-    program = checked_program_of(modules)
-    defining_module = _defining_module(name, _look_up(name))
-    if defining_module in program.imports:
-        return program.imports[defining_module].source.digest
-    return _live_digest(name, checked_program_of)
+    imports = _imports_of(name, reread=True)
+    _refuse_edits(imports)
+    own = imports.get(_defining_module(name, find_function(name)))
+    return own.source.digest if own else running_code(name)
 
 
 def running_code(name: str) -> str:
     """Return a digest of the user's code that this process runs for the function, or "" if it is built in.
 
-    It covers helper modules, and is equal in every process that loaded the same sources, wherever they lie.
-    It is cheap enough for every read, and changes with a reload but not with an edit alone.
+    It covers helpers, and is equal in every process that loaded the same sources, wherever they lie. It is
+    cheap enough for every read, and changes with a reload but not with an edit alone.
     """
     if _checked_is_built_in(name):
         return ""
-    function = _look_up(name)
-    program = program_of(_modules_of(name, function))
-    defining_module = _defining_module(name, function)
-    if defining_module in program.imports and defining_module != "__main__":
-        return program.digest
-    return _live_digest(name, program_of)
+    function = find_function(name)
+    module = _defining_module(name, function)
+    if file_of(sys.modules.get(module)) and not has_no_file(module):
+        return _sources_digest(_imports_of(name))
+    description = Description(function)
+    return digest(description.text, _sources_digest(imports_behind(description.modules)))
+
+
+def _sources_digest(imports: Mapping[str, Import]) -> str:
+    sources = digest({name: imported.source.digest for name, imported in imports.items()})
+    changed = {
+        f"{name}.{constant}": Description(value).text
+        for name, imported in imports.items()
+        for constant, value in imported.changed_constants().items()
+    }
+    return digest(sources, changed) if changed else sources
+
+
+def _imports_of(name: str, reread: bool = False) -> dict[str, Import]:
+    """Return the imports of the module that the config names, the one that defines it, and their helpers."""
+    function = find_function(name)
+    module = _defining_module(name, function)
+    used = Description(function).modules if has_no_file(module) else set()
+    return imports_behind({name.rpartition(".")[0], module, *used}, reread)
+
+
+def _refuse_edits(imports: Mapping[str, Import]) -> None:
+    for imported in reversed(list(imports.values())):
+        if read_source(imported.name, imported.source.path).digest != imported.source.digest:
+            raise _old_code(imported, [imported])
+
+
+#: The functions, each with its imports, that `refuse_old_code` has let pass.
+_passed: set[tuple[str, tuple[Import, ...]]] = set()
+
+
+def refuse_old_code(name: str, gives_the_same: Callable[[UserFunction], bool]) -> None:
+    """Raise ConfigError if a module that may run old code differs from a new import of its source.
+
+    `gives_the_same` compares the results of the new import's function with those of the present one.
+    """
+    imports, loaded = _imports_of(name), _loaded_imports(name)
+    if (name, loaded) in _passed:
+        return
+    if doubted := [each for each in loaded if may_run_old_code(each, imports)]:
+        function, copies = _new_import(name, loaded)
+        differing = [each for each in loaded if _differs(each, copies.get(each.name))]
+        if differing or function is None or not gives_the_same(function):
+            to_reload = [each for each in loaded if each in doubted or each in differing]
+            raise _old_code((differing or doubted)[0], to_reload)
+    _passed.add((name, loaded))
+
+
+def as_imported(name: str) -> UserFunction | None:
+    """Return the function as a new process would have it, or None if its modules cannot be imported again."""
+    return _new_import(name, _loaded_imports(name))[0]
+
+
+def _loaded_imports(name: str) -> tuple[Import, ...]:
+    """Helpers come before the modules that use them."""
+    return tuple(each for each in reversed(_imports_of(name).values()) if each.module)
+
+
+@functools.lru_cache(maxsize=16)
+def _new_import(name: str, imports: tuple[Import, ...]) -> tuple[UserFunction | None, dict[str, ModuleType]]:
+    with set_aside(imports):
+        try:
+            return find_function(name), {each.name: import_module(each.name) for each in imports}
+        except Exception:
+            return None, {}
+
+
+def _differs(imported: Import, copy: ModuleType | None) -> bool:
+    """Compare the functions and constants of a module with those of its new copy."""
+    live, new = vars(imported.module), members(copy, imported.source) if copy else {}
+    return any(Description(value).text != Description(live.get(key)).text for key, value in new.items())
+
+
+def _old_code(culprit: Import, to_reload: Iterable[Import]) -> ConfigError:
+    reloads = " and then ".join(f"importlib.reload({each.name})" for each in to_reload)
+    can_reload = culprit.name != "__main__" and culprit.source.path.suffix == ".py"
+    return ConfigError(
+        f"{culprit.source.path} has changed since this process imported it, or a module that it uses has, "
+        "so old code would run.",
+        f"Either restart Python, or call {reloads}. If a restart does not help, delete its __pycache__."
+        if can_reload
+        else "You need to restart Python.",
+    )
 
 
 def library_of(name: str) -> str:
@@ -99,35 +193,8 @@ def _checked_is_built_in(name: str) -> bool:
 
 
 def _defining_module(name: str, function: UserFunction) -> str:
+    """It differs from the module that the config names if that only imports the function."""
     return getattr(function, "__module__", None) or name.rpartition(".")[0]
-
-
-def _modules_of(name: str, function: UserFunction) -> frozenset[str]:
-    """Return the module that the config names and the one that defines the function, which may differ."""
-    return frozenset((name.rpartition(".")[0], _defining_module(name, function)))
-
-
-def _live_digest(name: str, get_program: Callable[[frozenset[str]], Program]) -> str:
-    """Digest a function as it is in memory. This is for one without a file, as in a notebook."""
-    function = _look_up(name)
-    description = LiveDescription(function)
-    return digest(description.text, get_program(frozenset(description.modules)).digest)
-
-
-def _look_up(name: str, check_edits: bool = False) -> UserFunction:
-    module_name, _, attribute = name.rpartition(".")
-    members = vars(_import(name, module_name))
-    function: UserFunction | None = members.get(attribute)
-    if not callable(function) or attribute.startswith("_"):
-        if check_edits:
-            # The function may have been added to the file after the import.
-            checked_program_of(frozenset([module_name]))
-        public_names = [key for key, value in members.items() if callable(value) and key[0] != "_"]
-        raise ConfigError(f"{module_name} has no function '{attribute}'.", suggest(attribute, public_names))
-    # An allowed module also holds whatever it imported.
-    _require_allowed(name, _defining_module(name, function))
-    _silence_mdp()
-    return function
 
 
 def _import(name: str, module: str) -> ModuleType:

@@ -17,6 +17,7 @@ from .._storage.urls import real_place, redact
 from .._views.steps.stated_kinds import with_all_kinds
 from .builds.build_directory import DATASET, Build, damaged, fresh_build, stale
 from .builds.manifest import MadeFrom
+from .builds.recorded_samples import refuse_other_results
 from .builds.stored_features import open_stored, with_stored
 from .copies import copy_beside
 from .datastore import Datastore
@@ -63,6 +64,7 @@ def _plan_of(config: MdpConfig, build: Build, scanner: Scanner | None) -> Plan:
     recorded = build.manifest.get("expanded_paths", {})
     if any(recorded.get(text, path) != path for text, path in expanded_paths(config).items()):
         raise stale(config.path, "an environment variable in an input's path changed")
+    refuse_other_results(build, plan)
     plan = checked_plan(config, build, plan, scanner)
     if build.ledger:
         plan = plan_with_ledger(plan, build.ledger)

@@ -16,6 +16,7 @@ from .._plan.statistic_origins import statistics_in
 from .._statistics.compute import with_statistics, with_withheld
 from .._views.steps import categories
 from .builds.build_directory import STATISTICS, Build, damaged, fresh_build, stale
+from .builds.recorded_samples import refuse_other_results
 from .builds.stored_features import open_stored, with_stored
 from .datastore import Datastore
 from .unbuilt import Unbuilt
@@ -80,6 +81,7 @@ def _with_build(unbuilt: Unbuilt, build: Build) -> Plan:
         plan = plan_with_ledger(plan, build.ledger)
         _refuse_known_change(unbuilt, build, plan)
         refuse_if_built_from_lost_chunks(unbuilt.config.entry, build, plan)
+    refuse_other_results(build, plan)
     dataset, checksum = open_small(build.directory / STATISTICS)
     if checksum != build.manifest["checksum"]:
         raise DataError(f"{build.directory / STATISTICS} was altered")

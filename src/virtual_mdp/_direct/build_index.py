@@ -15,7 +15,6 @@ import xarray as xr
 
 from .._config.mdp_config import MdpConfig
 from .._core.arrays import Array
-from .._core.function_lookup import running_code
 from .._core.text import jsonable
 from .._formats.file_series import FileList, FileSeries
 from .._plan.features import Feature, IndexMap, Run, Stored
@@ -158,7 +157,7 @@ class _RunDecoder:
             for name, given in record["inputs"].items()
         }
         function, dtype = record["function"], np.dtype(record["dtype"])
-        return Computed(record["length"], function, inputs, record["kwargs"], dtype, running_code(function))
+        return Computed.of(record["length"], function, inputs, record["kwargs"], dtype)
 
     def _feature(self, record: _Record) -> Feature:
         runs, dtype = tuple(map(self.run, record["runs"])), np.dtype(record["dtype"])

@@ -10,7 +10,6 @@ import xarray as xr
 from .._core.arrays import Array, compact
 from .._core.digests import digest
 from .._core.errors import ConfigError
-from .._core.function_lookup import running_code
 from .._core.type_aliases import JsonObject
 from .._operations.label_arrays import nearly_same
 from .._plan.features import LEAD, Feature, IndexMap, Stored, feature_attrs, ordered_dims
@@ -190,9 +189,8 @@ class InputBuilder:
         }
         literals = {argument: text for argument, text in derived.kwargs.items() if argument not in inputs}
         try:
-            code = running_code(derived.function)
             # Only a trial of the function tells its dtype.
-            trial = Computed(self._length(mapped), derived.function, inputs, literals, np.dtype(float), code)
+            trial = Computed.of(self._length(mapped), derived.function, inputs, literals, np.dtype(float))
             result = probe(trial)
         except ConfigError as error:
             raise error.within(key) from error.__cause__

@@ -47,6 +47,7 @@ class BuildContent(TypedDict):
     made_from: MadeFrom
     libraries: list[str]  # the versions of the packages that computed or decoded the values
     stored: dict[str, StoredEntry]  # by category
+    samples: NotRequired[dict[str, str]]  # the results of users' functions for made-up inputs, by call
     checksum: str  # of the build's small dataset, which holds its statistics
 
     # Only a derived build has these. See also `BaseEntries`.

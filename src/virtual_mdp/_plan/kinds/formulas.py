@@ -35,7 +35,7 @@ def clock_kind(plan: Plan, run: Computed, steps: slice, operands: Mapping[str, K
         # They add it to the time, and a formula gets the valid time.
         inputs.pop("lead_time", None)
     known = {name: given for name, given in inputs.items() if given is not None}
-    formula = Formula(run.function, known, dict(run.kwargs), run.code) if known == inputs else None
+    formula = Formula(run.function, known, dict(run.kwargs)) if known == inputs else None
     is_of_valid_time = None if None in follows_lead else any(follows_lead)
     return Kind("clock", formula=formula, is_of_valid_time=is_of_valid_time)
 
@@ -90,5 +90,5 @@ def computed_from(
         for name, given in formula.inputs.items()
     }
     length = coordinates["time"].sizes.get(feature.along, 1)
-    run = Computed(length, formula.function, inputs, formula.kwargs, feature.dtype, formula.code)
+    run = Computed.of(length, formula.function, inputs, formula.kwargs, feature.dtype)
     return replace(feature, runs=(run,))

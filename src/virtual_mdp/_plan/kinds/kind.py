@@ -39,7 +39,6 @@ class Formula:
     function: str
     inputs: "dict[str, Coordinate | Formula]"  # by the function's argument
     kwargs: dict[str, Any] = field(default_factory=dict)
-    code: str = ""  # a digest of the user's code; it is empty for a built-in function
 
 
 @dataclass(frozen=True)

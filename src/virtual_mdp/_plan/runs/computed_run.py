@@ -11,7 +11,7 @@ import xarray as xr
 from ..._core.arrays import Array, Indices, as_indexer
 from ..._core.digests import mix
 from ..._core.errors import ChangedError, ConfigError, VirtualMDPError
-from ..._core.function_lookup import find_function, library_of, running_code
+from ..._core.function_lookup import find_function, is_built_in, library_of, running_code
 from ..features import (
     BreakFinder,
     Computation,
@@ -23,6 +23,7 @@ from ..features import (
     Selection,
     Stored,
 )
+from .function_sample import FunctionSample, one_point
 from .mdp_arguments import arguments_for
 from .radiation import is_radiation, quick_radiation
 from .step_links import StepLinks
@@ -36,7 +37,24 @@ class Computed:
     inputs: Mapping[str, Feature | xr.Variable]
     kwargs: Mapping[str, object]
     dtype: np.dtype[Any]
-    code: str  # a digest of the user's code, as it was on opening
+    #: For a user's function: a digest of its code, and a sample of its results, as they were on opening.
+    code: str = ""
+    sample: FunctionSample | None = None
+
+    @classmethod
+    def of(
+        cls,
+        length: int,
+        function: str,
+        inputs: Mapping[str, Feature | xr.Variable],
+        kwargs: Mapping[str, object],
+        dtype: np.dtype[Any],
+    ) -> "Computed":
+        """Make a run that holds a user's function to what it is now. Raises ConfigError if none may run."""
+        code = running_code(function)
+        points = {name: one_point(given) for name, given in inputs.items()}
+        sample = None if is_built_in(function) else FunctionSample.take(function, points, kwargs)
+        return cls(length, function, inputs, kwargs, dtype, code, sample)
 
     @property
     def operands(self) -> Mapping[str, Feature]:
@@ -77,10 +95,12 @@ class Computed:
         """Run the function. It gets DataArrays without coordinates, which broadcast by name."""
         arguments = {name: xr.DataArray(variable, name=name) for name, variable in inputs.items()}
         function = find_function(self.function)
-        if running_code(self.function) != self.code:
+        if running_code(self.function) != self.code or (self.sample and not self.sample.fits(function)):
             raise ChangedError(
-                f"The code of {self.function} has changed since its datastore was opened.",
-                "Restore it, or run `vmdp build` and open the datastore again.",
+                f"The code of {self.function} has changed since its datastore was opened, or gives other "
+                "results in this process.",
+                "Restore it, or run `vmdp build` and open the datastore again. Workers need the same code "
+                "and settings, and a restart after an edit.",
             )
         try:
             given = arguments_for(self.function, {**arguments, **self.kwargs})
@@ -121,7 +141,8 @@ class Computed:
         return [self.function, self.code, self.kwargs, self.dtype.name, inputs]
 
     def field_ids(self, namer: FieldNamer, steps: Array) -> FieldIds:
-        ids, is_known = mix(0), np.ones(len(steps), bool)
+        # With the sample in them, no cache serves the values of a function that now gives others.
+        ids, is_known = mix(self.sample.checksum if self.sample else 0), np.ones(len(steps), bool)
         for _, given in sorted(self.inputs.items()):
             if isinstance(given, Feature):
                 of_operand = namer.of_feature(given, steps)

@@ -16,7 +16,7 @@ from ..._config.schema import (
 )
 from ..._core import limits, times
 from ..._core.errors import ConfigError, listing, suggest
-from ..._core.function_lookup import code_digest, running_code
+from ..._core.function_lookup import code_digest
 from ..._operations.combining.combine import append_features
 from ..._operations.selecting.names import find_feature
 from ..._operations.selecting.selectors import CoordinateName, FeatureName, Window
@@ -134,10 +134,6 @@ def _input_name(text: str) -> FeatureName | CoordinateName:
 
 def _with_computed(plan: Plan, derived: DerivedFeature, function: str) -> Plan:
     """The feature's stated attributes win over those that the function itself sets."""
-    try:
-        code_digest(function)
-    except ConfigError as error:
-        raise error.within(f"{derived.key}.function") from error.__cause__
     category = _with_category(plan, derived).categories[derived.category]
     inputs = {
         argument: operand
@@ -146,7 +142,11 @@ def _with_computed(plan: Plan, derived: DerivedFeature, function: str) -> Plan:
         for argument, operand in _checked_inputs(plan, derived, category).items()
     }
     length = plan.size(along) if (along := _along(plan, category)) else 1
-    run = Computed(length, function, inputs, derived.kwargs, category.dtype, running_code(function))
+    try:
+        code_digest(function)
+        run = Computed.of(length, function, inputs, derived.kwargs, category.dtype)
+    except ConfigError as error:
+        raise error.within(f"{derived.key}.function") from error.__cause__
     # The function is tried out only if the config leaves an attribute to it.
     function_attrs = {} if derived.attrs.keys() == _ATTRIBUTES else describe(run)
     incomplete = frozenset[int]().union(*(operand.incomplete for operand in run.operands.values()))
