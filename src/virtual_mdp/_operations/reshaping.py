@@ -117,7 +117,7 @@ def with_new_dim(
     """Replace all that follows `old_dims` by the labels of `dim`, and the variables `along` it."""
     result = coords.drop_dims(old_dims, errors="ignore").drop_vars([dim, *along], errors="ignore")
     attrs = coords[dim].attrs if dim in coords.dims else {}
-    # Those of numbers would be taken for an encoding.
+    # xarray would take `units` on labels that are times for their encoding.
     attrs = {key: value for key, value in attrs.items() if key != "units" or labels.dtype.kind in "iuf"}
     result = result.assign_coords({dim: (dim, labels, attrs), **along})
     return result.reset_coords([name for name in along if name in coords.data_vars])

@@ -1,6 +1,5 @@
 """What the steps share that make one Plan of several: checking that they fit, and appending features."""
 
-import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
@@ -12,35 +11,12 @@ from ..._plan.features import GRID, Category
 from ..._plan.plan import Plan
 from ..._plan.statistic_origins import StatisticKey
 from ..label_arrays import same_labels, side_by_side
-from ..take import take, take_times
-from .matching import match_labels
 from .same_grid import check_same_grid
 
 
 def coordinates_to_compare(first: Plan, other: Plan) -> list[str]:
     """Name the coordinates whose values tell whether two Plans have the same grid."""
     return [*first.grid.identifying, *other.grid.identifying]
-
-
-def on_common_times(first: Plan, other: Plan, key: str) -> tuple[Plan, Plan]:
-    """Cut both Plans to the times, and the lead times, that they share."""
-    for dim in (dim for dim in (first.time_dim, first.lead_dim) if dim and dim in other.dims):
-        positions = match_labels(first, other, dim)
-        kept = np.flatnonzero(positions >= 0)
-        if not len(kept):
-            raise ConfigError(
-                f"{key} has no {dim} label ({_extent_text(other, dim)}) in common with the base "
-                f"({_extent_text(first, dim)}).",
-                "Join data of the same period and calendar.",
-            )
-        if dim == first.time_dim:
-            steps = [plan.time_step for plan in (first, other) if plan.time_step]
-            first = take_times(first, kept, math.lcm(*steps) if steps else None)
-        else:
-            first = take(first, dim, kept)
-        other = take(other, dim, positions[kept])
-        other = replace(other, coords=other.coords.assign_coords({dim: first.coords.variables[dim]}))
-    return first, other
 
 
 def append_features(plan: Plan, added: Category, added_coords: xr.Dataset) -> Plan:
@@ -62,7 +38,7 @@ def append_features(plan: Plan, added: Category, added_coords: xr.Dataset) -> Pl
         for key, statistic in category.statistics.items()
         if dim in statistic.dims
     }
-    # An origin lists the statistics that its features have, and features that shared one still do.
+    # An origin lists the statistics that its features have. Features that shared an origin share the new one.
     origins = {
         feature.origin: replace(feature.origin, keys=feature.origin.keys.intersection(usable))
         for feature in added.features
@@ -107,17 +83,17 @@ def check_labels(first: Plan, other: Plan, dims: Sequence[str], key: str) -> Non
     for dim in dims:
         if dim == GRID:
             check_same_grid(first, other, key)
-        if dim != GRID and not same_labels(first.coords[dim], other.coords.get(dim)):
+        elif not same_labels(first.coords[dim], other.coords.get(dim)):
             if dim == first.time_dim:
                 remedy = "Set `align: intersect` to keep the times that they share."
             raise ConfigError(
-                f"{key} has other {dim} labels ({_extent_text(other, dim)}) than the base "
-                f"({_extent_text(first, dim)}).",
+                f"{key} has other {dim} labels ({extent_text(other, dim)}) than the base "
+                f"({extent_text(first, dim)}).",
                 remedy,
             )
 
 
-def _extent_text(plan: Plan, dim: str) -> str:
+def extent_text(plan: Plan, dim: str) -> str:
     if dim not in plan.dims:
         return "none"
     axis = plan.axis(dim)

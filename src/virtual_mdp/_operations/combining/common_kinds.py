@@ -56,7 +56,7 @@ def with_common_kinds(plan: Plan, other: Plan, key: str) -> Plan:
             "Make them alike with `turn_vectors` or a `window` in a view of one, or correct its `kinds`.",
         )
     common = {mine: replace(mine, kind=_common(mine.kind, theirs.kind)) for _, mine, theirs in pairs}
-    # If those are totals, they are over different lengths of time.
+    # Amounts over different periods conflict if they are totals, so their kind must be known.
     refuse_undecided(
         (common[mine] for _, mine, theirs in pairs if _periods_differ(mine.kind, theirs.kind)), "amount", key
     )
@@ -100,17 +100,6 @@ def _common(first: Kind, second: Kind) -> Kind:
         else model.formula,
         is_of_valid_time=_if_equal(first.is_of_valid_time, second.is_of_valid_time),
     )
-
-
-def with_resets_at_the_seams(plan: Plan) -> Plan:
-    """A total that runs through one series of a `concat` may begin anew with the next."""
-
-    def marked(feature: Feature) -> Feature:
-        if feature.kind.resets != "never" or plan.lead_dim in feature.dims:
-            return feature
-        return replace(feature, kind=replace(feature.kind, resets="irregularly"))
-
-    return plan.map_features(marked)
 
 
 def _frame(kind: Kind) -> Frame | None:

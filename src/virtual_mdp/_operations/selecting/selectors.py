@@ -4,7 +4,7 @@ Labels stay text here, because only the axis can tell whether `2018` is a year, 
 """
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from ..._core.arrays import Array
 
@@ -74,79 +74,3 @@ class FeatureName:
     @property
     def feature(self) -> str:
         return self.text.partition(".")[2]
-
-
-@dataclass(frozen=True)
-class CoordinateName:
-    """A coordinate that a derived feature takes as an input."""
-
-    name: str
-
-    @property
-    def text(self) -> str:
-        return f"coords.{self.name}"
-
-
-@dataclass(frozen=True)
-class FeatureSelector:
-    """Select among the features of one category."""
-
-    category: str
-    names: LabelList
-
-
-@dataclass(frozen=True)
-class DimensionSelector:
-    """Select along a dimension of the data, such as `time`, `ensemble_member` or `grid_index`."""
-
-    dim: str
-    labels: LabelSelector
-
-
-@dataclass(frozen=True)
-class GridAxisSelector:
-    """Select grid points by one of the axes that were stacked into `grid_index`."""
-
-    axis: str
-    labels: LabelSelector
-
-
-@dataclass(frozen=True)
-class Area:
-    """Select the grid points within a box of latitudes and longitudes."""
-
-    north: str
-    west: str
-    south: str
-    east: str
-
-
-@dataclass(frozen=True)
-class Mask:
-    """Select the grid points at which a static feature lies within two bounds, both included."""
-
-    feature: FeatureName
-    minimum: float
-    maximum: float
-
-
-@dataclass(frozen=True)
-class TrimEdge:
-    """Select the grid points that are left when this many go from each side of both axes."""
-
-    width: int
-
-
-Selector: TypeAlias = FeatureSelector | DimensionSelector | GridAxisSelector | Area | Mask | TrimEdge
-
-
-WindowOp: TypeAlias = Literal["sum", "mean", "min", "max", "difference", "lag"]
-
-
-@dataclass(frozen=True)
-class Window:
-    """Combine the steps within a length of time before each. The lengths are in ticks."""
-
-    op: WindowOp
-    over: int
-    resets: int | None  # the period after which totals start again

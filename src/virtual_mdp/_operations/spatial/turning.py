@@ -28,7 +28,7 @@ _CAVEAT = Caveat("they are of vectors before those were turned", serious=False)
 
 
 def turn_vectors(
-    plan: Plan, frame: Frame, key: str, geometry: Geometry, wanted: Callable[[Plan], Plan], whole: Plan
+    plan: Plan, frame: Frame, key: str, geometry: Geometry, select: Callable[[Plan], Plan], whole: Plan
 ) -> Plan:
     """Bring the vectors into `frame`, and return the features that `wanted` selects.
 
@@ -36,7 +36,7 @@ def turn_vectors(
     selected from, which shows the axes better than a few of its points do.
     """
     plan = settled(plan)
-    kept = wanted(plan)
+    kept = select(plan)
     halves = [
         feature
         for _, feature in kept.features()
@@ -55,14 +55,6 @@ def turn_vectors(
         features = tuple(replace(feature, dtype=dtype) for feature in features)
         kept = kept.with_category(replace(category, dtype=dtype, features=features))
     return kept
-
-
-def refuse_without_vectors(plan: Plan) -> None:
-    if not any(feature.kind.component for _, feature in settled(plan).features()):
-        raise ConfigError(
-            f"turn_vectors finds no vector in {plan.name}.",
-            "Name the pairs, as in `kinds: {grid_vector: [[u, v]]}`, or remove the key.",
-        )
 
 
 def _component(feature: Feature) -> Component:

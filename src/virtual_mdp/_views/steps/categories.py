@@ -8,30 +8,21 @@ from typing import NamedTuple, TypeAlias
 
 import xarray as xr
 
-from ..._config.schema import (
-    Texts,
-)
+from ..._config.schema import Texts
 from ..._core.errors import ConfigError, listing, suggest
 from ..._operations.combining.combine import append_features
-from ..._operations.redimension import is_known_to_vary, with_dims
 from ..._operations.selecting.names import FeaturePlace, match_features
 from ..._operations.take import take_features
 from ..._plan.features import Category, ordered_dims
 from ..._plan.plan import Plan
 from ..step import Context, Step
+from .categories_dims import is_known_to_vary, with_dims
 
 #: By category, the names and globs of the features that go there. Each may start with a category.
 Choices: TypeAlias = Mapping[str, Sequence[str]]
 
 _STATE, _STATIC = "state", "static"
 _USUAL_CATEGORIES = (_STATE, "forcing", _STATIC)
-
-
-class _Part(NamedTuple):
-    """Some features on their way to another category, with their labels."""
-
-    category: Category
-    coords: xr.Dataset
 
 
 def _apply(plan: Plan, choices: Choices, context: Context) -> Plan:
@@ -117,6 +108,13 @@ def _matching(plan: Plan, pattern: str, key: str) -> list[FeaturePlace]:
 
 def _repeated(names: Sequence[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
+
+
+class _Part(NamedTuple):
+    """Some features on their way to another category, with their labels."""
+
+    category: Category
+    coords: xr.Dataset
 
 
 def _parts(plan: Plan, places: Sequence[FeaturePlace]) -> Iterator[_Part]:

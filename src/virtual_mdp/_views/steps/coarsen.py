@@ -56,9 +56,8 @@ def _coarsened(plan: Plan, factors: Mapping[str, int]) -> Plan:
     }
     coords = with_new_dim(plan.coords, [GRID], GRID, np.arange(len(blocks)), along)
     plan = settled(plan)
-    return with_vectors_mended(
-        with_weights(plan, weights, coords, _CAVEAT, "coarsen"), plan, weights, "coarsen"
-    )
+    means = with_weights(plan, weights, coords, _CAVEAT, "coarsen")
+    return with_vectors_mended(means, plan, weights, "coarsen")
 
 
 def _check(plan: Plan, factors: Mapping[str, int]) -> None:

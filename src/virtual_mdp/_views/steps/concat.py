@@ -8,18 +8,15 @@ import numpy as np
 import xarray as xr
 
 from ..._config.references import Use
-from ..._config.schema import (
-    Entries,
-    EntryKeys,
-)
+from ..._config.schema import Entries, EntryKeys
 from ..._core import times
 from ..._core.arrays import Array
 from ..._core.errors import ConfigError, listing
 from ..._operations.combining.combine import check_dims, check_labels, coordinates_to_compare
-from ..._operations.combining.common_kinds import check_units, with_common_kinds, with_resets_at_the_seams
+from ..._operations.combining.common_kinds import check_units, with_common_kinds
 from ..._operations.label_arrays import label_kind
 from ..._operations.take import take_named
-from ..._plan.features import Category
+from ..._plan.features import Category, Feature
 from ..._plan.plan import Plan, time_step_of
 from ..lazy_values import read_static_field, with_loaded
 from ..step import Context, NamesDatastores, Step, not_in_recipe
@@ -62,7 +59,7 @@ def _concatenated(first: Plan, others: Mapping[str, Plan]) -> Plan:
         raise ConfigError(f"concat cannot be used: {first.name} has no time dimension.", "Remove the key.")
     matched = {key: _matched_to(first, other, key) for key, other in others.items()}
     for key, other in matched.items():
-        first = with_resets_at_the_seams(with_common_kinds(first, other, key))
+        first = _with_resets_at_the_seams(with_common_kinds(first, other, key))
     plans = {"the base": first, **matched}
     pieces = _in_order_of_time(plans, dim)
     coords = _concat_coords(first, pieces, dim)
@@ -73,6 +70,17 @@ def _concatenated(first: Plan, others: Mapping[str, Plan]) -> Plan:
     known_step = next((plan.time_step for plan in plans.values() if plan.time_step), None)
     time_step = known_step or time_step_of(coords[dim].values)
     return replace(first, categories=categories, coords=coords, time_step=time_step)
+
+
+def _with_resets_at_the_seams(plan: Plan) -> Plan:
+    """A total that runs through one series of a `concat` may begin anew with the next."""
+
+    def marked(feature: Feature) -> Feature:
+        if feature.kind.resets != "never" or plan.lead_dim in feature.dims:
+            return feature
+        return replace(feature, kind=replace(feature.kind, resets="irregularly"))
+
+    return plan.map_features(marked)
 
 
 def _in_order_of_time(plans: Mapping[str, Plan], dim: str) -> list[Plan]:

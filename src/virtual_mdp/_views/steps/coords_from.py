@@ -1,8 +1,6 @@
 """`coords_from`: giving the grid the latitudes and longitudes that a file has."""
 
-from ..._config.schema import (
-    Text,
-)
+from ..._config.schema import Text
 from ..._direct.sources.points_file import read_points
 from ..._operations.spatial.adoption import adopt
 from ..._plan.plan import Plan

@@ -8,9 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ..._config.references import Use
-from ..._config.schema import (
-    EntryKeys,
-)
+from ..._config.schema import EntryKeys
 from ..._core.arrays import Array
 from ..._core.errors import ConfigError, listing
 from ..._geometry import locating
@@ -42,7 +40,7 @@ _CAVEAT = Caveat("they are of the inner grid, without the points that `cutout` a
 
 def _apply(plan: Plan, entry: EntryKeys, context: Context) -> Plan:
     other = with_grid_loaded(context.plans[_KEY])
-    # It is another model's, so what is known of it holds against what the config says of the base.
+    # `kinds` describes the base. The outer data is another model's, so it settles only what is open there.
     choices = stated_kinds.parse_kinds(stated_kinds.STEP.value(context.keys))
     if len(other.grid_axes) != 2:
         choices = [
@@ -130,11 +128,11 @@ def _with_the_features_of(plan: Plan, other: Plan) -> Plan:
 def _on_the_labels_of(plan: Plan, other: Plan) -> Plan:
     for dim in other.dims:
         if dim != GRID:
-            other = take(other, dim, _positions(plan, other, dim))
+            other = take(other, dim, _positions_in_other(plan, other, dim))
     return other
 
 
-def _positions(plan: Plan, other: Plan, dim: str) -> Array:
+def _positions_in_other(plan: Plan, other: Plan, dim: str) -> Array:
     mine, theirs = plan.axis(dim), other.axis(dim)
     if label_kind(mine.values) != label_kind(theirs.values):
         raise ConfigError(

@@ -3,25 +3,19 @@
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from ..._config.schema import (
-    Keys,
-    Literals,
-    Text,
-)
+from ..._config.schema import Keys, Literals, Text
 from ..._core import limits, times
 from ..._core.errors import ConfigError, listing, suggest
 from ..._core.function_lookup import code_digest
 from ..._operations.combining.combine import append_features
 from ..._operations.selecting.names import find_feature
-from ..._operations.selecting.selectors import CoordinateName, FeatureName, Window
+from ..._operations.selecting.selectors import FeatureName
 from ..._operations.take import take_features
-from ..._operations.windows import windowed
 from ..._plan.features import GRID, Category, Feature, Run, ordered_dims
 from ..._plan.kinds.kind import Kind
 from ..._plan.kinds.settling import settled, step_of_the_weather
@@ -31,13 +25,14 @@ from ..._reading.probing import describe
 from ..label_parsing import parse_length
 from ..step import Context, Step
 from . import stated_kinds
+from .derived_windows import Window, WindowOp, windowed
 
 #: All the attributes that a feature has.
 _ATTRIBUTES = frozenset({"units", "long_name"})
 
 
 class WindowKeys(Keys):
-    op: Literal["sum", "mean", "min", "max", "difference", "lag"]
+    op: WindowOp
     over: Text
     resets: Text | None = None
 
@@ -51,6 +46,36 @@ class DerivedFeatureKeys(Keys):
     attrs: dict[str, Text] = Field(default_factory=dict)
     replace: bool = False
     store: bool = False
+
+
+def _apply(plan: Plan, by_name: Mapping[str, DerivedFeatureKeys], context: Context) -> Plan:
+    choices = stated_kinds.parse_kinds(stated_kinds.STEP.value(context.keys))
+    # An entry of `kinds` that matches no feature of the bases is meant for derived ones. Any other applies to
+    # them only where their kind is undecided, so that `running_total: ["tp*"]` spares the differences of tp.
+    unmatched = [choice for choice in choices if not stated_kinds.matches_any(plan, choice)]
+    for name, keys in by_name.items():
+        derived = _parsed(name, keys)
+        if isinstance(derived.method, Window):
+            plan = _with_window(plan, derived, derived.method)
+        else:
+            plan = _with_computed(plan, derived, derived.method)
+        plan = stated_kinds.with_stated_kinds(plan, choices, only_undecided=True)
+        plan = stated_kinds.with_stated_kinds(plan, unmatched)
+    # By now all the features are there.
+    for choice in unmatched:
+        stated_kinds.refuse_unmatched(plan, choice)
+    return plan
+
+
+@dataclass(frozen=True)
+class CoordinateName:
+    """A coordinate that a derived feature takes as an input."""
+
+    name: str
+
+    @property
+    def text(self) -> str:
+        return f"coords.{self.name}"
 
 
 @dataclass(frozen=True)
@@ -69,25 +94,6 @@ class DerivedFeature:
     @property
     def key(self) -> str:
         return f"derived_features.{self.name}"
-
-
-def _apply(plan: Plan, by_name: Mapping[str, DerivedFeatureKeys], context: Context) -> Plan:
-    choices = stated_kinds.parse_kinds(stated_kinds.STEP.value(context.keys))
-    # Those that match none of the bases' features are meant for these. The others only settle doubts, so
-    # that `running_total: ["tp*"]` does not claim its own differences.
-    unmatched = [choice for choice in choices if not stated_kinds.matches_any(plan, choice)]
-    for name, keys in by_name.items():
-        derived = _parsed(name, keys)
-        if isinstance(derived.method, Window):
-            plan = _with_window(plan, derived, derived.method)
-        else:
-            plan = _with_computed(plan, derived, derived.method)
-        plan = stated_kinds.with_stated_kinds(plan, choices, only_undecided=True)
-        plan = stated_kinds.with_stated_kinds(plan, unmatched)
-    # By now all the features are there.
-    for choice in unmatched:
-        stated_kinds.refuse_unmatched(plan, choice)
-    return plan
 
 
 def _parsed(name: str, keys: DerivedFeatureKeys) -> DerivedFeature:

@@ -5,10 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from ..._config.references import Use
-from ..._config.schema import (
-    EntryKeys,
-    Keys,
-)
+from ..._config.schema import EntryKeys, Keys
 from ..._core.errors import warn
 from ..._operations.spatial.cropping import crop_around
 from ..._plan.plan import Plan

@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..._config.schema import (
-    Literals,
-)
+from ..._config.schema import Literals
 from ..._config.yaml_values import YamlValue
 from ..._plan.plan import Plan
 from ..step import Context, Step, not_in_recipe

@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._config.schema import (
-    Keys,
-    Text,
-)
+from ..._config.schema import Keys, Text
 from ..._core import limits, times
 from ..._core.arrays import Array, spans_spelled_out
 from ..._core.errors import ConfigError, warn
@@ -115,7 +112,7 @@ def _interpolated(plan: Plan, step: int | None, max_gap: int | None, kept: Colle
         name: mapped_variable(floats, steps.lines)
         for name, floats in floats_along(plan.coords, axis.dim).items()
     }
-    # The other statistics need no caveat: their period and time step show that they are of other data.
+    # Inherited statistics need no caveat: their period and time step show that they are of other data.
     finer = reshaped(
         plan, [axis.dim], mapped, with_new_dim(plan.coords, [axis.dim], axis.dim, labels, along), None
     )

@@ -1,24 +1,25 @@
 """`join`: more features, from datastores with the same times and grid. `align` says on which times."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Literal
 
+import numpy as np
 import xarray as xr
 
 from ..._config.references import Use
-from ..._config.schema import (
-    Entries,
-    EntryKeys,
-)
+from ..._config.schema import Entries, EntryKeys
 from ..._core.errors import ConfigError, listing, warn
 from ..._operations.combining.combine import (
     append_features,
     check_dims,
     check_labels,
     coordinates_to_compare,
-    on_common_times,
+    extent_text,
 )
+from ..._operations.combining.matching import match_labels
+from ..._operations.take import take, take_times
 from ..._plan.plan import Plan
 from ..lazy_values import with_loaded
 from ..step import Context, NamesDatastores, Step, not_in_recipe
@@ -31,11 +32,32 @@ def _apply(plan: Plan, entries: Sequence[EntryKeys], context: Context) -> Plan:
         warn(f"{context.path}: `align` has no effect without `join`. Remove the key.")
     for key, other in others.items():
         if intersects:
-            plan, other = on_common_times(plan, other, key)
+            plan, other = _on_common_times(plan, other, key)
         needed = coordinates_to_compare(plan, other)
         plan = _joined(with_loaded(plan, needed), with_loaded(other, needed), key)
     # The halves of a vector may come from two datastores, so `kinds` applies to the whole.
     return stated_kinds.STEP.applied(plan, context) if others else plan
+
+
+def _on_common_times(first: Plan, other: Plan, key: str) -> tuple[Plan, Plan]:
+    """Cut both Plans to the times, and the lead times, that they share."""
+    for dim in (dim for dim in (first.time_dim, first.lead_dim) if dim and dim in other.dims):
+        positions = match_labels(first, other, dim)
+        kept = np.flatnonzero(positions >= 0)
+        if not len(kept):
+            raise ConfigError(
+                f"{key} has no {dim} label ({extent_text(other, dim)}) in common with the base "
+                f"({extent_text(first, dim)}).",
+                "Join data of the same period and calendar.",
+            )
+        if dim == first.time_dim:
+            steps = [plan.time_step for plan in (first, other) if plan.time_step]
+            first = take_times(first, kept, math.lcm(*steps) if steps else None)
+        else:
+            first = take(first, dim, kept)
+        other = take(other, dim, positions[kept])
+        other = replace(other, coords=other.coords.assign_coords({dim: first.coords.variables[dim]}))
+    return first, other
 
 
 def _joined(first: Plan, other: Plan, key: str) -> Plan:

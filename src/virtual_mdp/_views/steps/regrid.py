@@ -1,21 +1,21 @@
 """`regrid`: the values at the points of another datastore."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
+import xarray as xr
 
 from ..._config.references import Use
-from ..._config.schema import (
-    EntryKeys,
-    Keys,
-)
+from ..._config.schema import EntryKeys, Keys
+from ..._core.arrays import Array
 from ..._core.errors import ConfigError
 from ..._geometry import locating
 from ..._geometry.shared_areas import shared_areas
 from ..._operations.reshaping import reshaped, with_new_dim, with_weights
 from ..._operations.spatial.degrees import with_degrees
-from ..._operations.spatial.placing import lattice_answer, places_of
+from ..._operations.spatial.placing import Geometry, lattice_answer, places_of
 from ..._operations.spatial.poles import with_vectors_mended
 from ..._plan.features import GRID, Category
 from ..._plan.kinds.settling import settled
@@ -40,7 +40,23 @@ def _apply(plan: Plan, keys: RegridKeys, context: Context) -> Plan:
     Its vectors point east and north by now.
     """
     plan, target = with_grid_loaded(plan), with_grid_loaded(context.plans["regrid.to"])
-    method, geometry = keys.method, context.geometry
+    weights, nearest = _weights(plan, target, keys.method, context.geometry)
+    coords = _coords_on(target, plan)
+    extra = {key: value for key, value in plan.extra.items() if key != "projection"}
+    extra |= {key: value for key, value in target.extra.items() if key == "projection"}
+    caveat = None if target.grid.checksum == plan.grid.checksum else _REGRIDDED
+    # Kinds are settled first: a clock feature is known by its inputs being the coordinates of its own grid.
+    source = settled(plan)
+    plan = replace(source, grid_axes=target.grid_axes, extra=extra)
+    if nearest is None:
+        result = with_weights(plan, weights, coords, caveat, "regrid")
+    else:
+        result = reshaped(plan, [GRID], partial(_at_points, points=nearest), coords, caveat)
+    return with_vectors_mended(result, source, weights, "regrid")
+
+
+def _weights(plan: Plan, target: Plan, method: str, geometry: Geometry) -> tuple[Weights, Array | None]:
+    """Return the weights from the Plan's points to the target's and, for `nearest`, the points it picks."""
     places, wanted = places_of(plan, "regrid"), places_of(target, "regrid.to")
     if method == "conservative":
         key, remedy = "regrid.method: conservative", "It needs to know each cell. Use `method: linear`."
@@ -56,31 +72,26 @@ def _apply(plan: Plan, keys: RegridKeys, context: Context) -> Plan:
             "Regrid to a smaller view of the target, by `area` or `trim_edge`, or widen the source."
             + (other_method if method == "linear" else ""),
         )
+    if method == "conservative":
+        starts, points, shares = answer
+        return Weights.of_means(GRID, starts, points, shares, len(places)), None
+    if method == "linear":
+        points, shares = answer
+        return Weights.of(GRID, points, shares, [len(places)]), None
+    (points,) = answer
+    return Weights.of(GRID, points[:, None], 1, [len(places)]), points.astype(np.int64)
+
+
+def _coords_on(target: Plan, plan: Plan) -> xr.Dataset:
+    """Return the Plan's coordinates, with the target's in place of those on the grid."""
     is_repeated = any(target.coords[name].ndim > 1 for name in target.grid.lat_lon or ())
     on_grid = (with_degrees(target) if is_repeated else target).coords.coords.variables
     along = {str(name): variable for name, variable in on_grid.items() if variable.dims == (GRID,)}
-    coords = with_new_dim(plan.coords, [GRID], GRID, along.pop(GRID).values, along)
-    extra = {key: value for key, value in plan.extra.items() if key != "projection"}
-    extra |= {key: value for key, value in target.extra.items() if key == "projection"}
-    caveat = None if target.grid.checksum == plan.grid.checksum else _REGRIDDED
-    # A clock feature's inputs show what it is only beside their own grid.
-    source = settled(plan)
-    plan = replace(source, grid_axes=target.grid_axes, extra=extra)
+    return with_new_dim(plan.coords, [GRID], GRID, along.pop(GRID).values, along)
 
-    def picked(category: Category) -> Category:
-        return replace(category, features=cut_features(category.features, GRID, answer[0].astype(np.int64)))
 
-    if method == "nearest":
-        weights = Weights.of(GRID, answer[0][:, None], 1, [len(places)])
-        result = reshaped(plan, [GRID], picked, coords, caveat)
-    else:
-        weights = (
-            Weights.of(GRID, answer[0], answer[1], [len(places)])
-            if method == "linear"
-            else Weights.of_means(GRID, answer[0], answer[1], answer[2], len(places))
-        )
-        result = with_weights(plan, weights, coords, caveat, "regrid")
-    return with_vectors_mended(result, source, weights, "regrid")
+def _at_points(category: Category, points: Array) -> Category:
+    return replace(category, features=cut_features(category.features, GRID, points))
 
 
 STEP = Step(

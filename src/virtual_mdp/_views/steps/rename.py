@@ -6,10 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._config.schema import (
-    Text,
-    check_keys,
-)
+from ..._config.schema import Text, check_keys
 from ..._core.errors import ConfigError, listing, suggest
 from ..._operations.selecting.names import categories_by_feature_dim
 from ..._plan.features import Feature
@@ -28,7 +25,7 @@ def _apply(plan: Plan, by_feature_dim: Mapping[str, Mapping[str, str]], context:
 
 def _renamed(plan: Plan, category_name: str, new_names: Mapping[str, str]) -> Plan:
     """Rename features all at once, so that two may swap their names. Statistics follow their features."""
-    # The old names may be all that tells what the features are.
+    # A feature's kind may be known only by its name, so kinds are settled before the names change.
     plan = _with_partners_renamed(settled(plan), category_name, new_names)
     category = plan.categories[category_name]
     dim = category.feature_dim
@@ -58,14 +55,14 @@ def _with_partners_renamed(plan: Plan, category_name: str, new_names: Mapping[st
         if feature.name in new_names
     }
 
-    def told(feature: Feature) -> Feature:
+    def with_partner_renamed(feature: Feature) -> Feature:
         half = feature.kind.component
         if half is None or (feature.name, half.partner) not in new_partners:
             return feature
         half = replace(half, partner=new_partners[feature.name, str(half.partner)])
         return replace(feature, kind=replace(feature.kind, component=half))
 
-    return plan.map_features(told)
+    return plan.map_features(with_partner_renamed)
 
 
 STEP = Step("rename", dict[str, dict[str, Text]], _apply)

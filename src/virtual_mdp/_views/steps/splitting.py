@@ -5,11 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ..._config.schema import (
-    Keys,
-    Text,
-    Texts,
-)
+from ..._config.schema import Keys, Text, Texts
 from ..._core.errors import ConfigError
 from ..._plan.plan import Plan
 from ..._plan.statistic_origins import SEPARATOR, StatisticsRequest

@@ -6,9 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
-from ..._config.schema import (
-    KindsKeys,
-)
+from ..._config.schema import KindsKeys
 from ..._core.errors import ConfigError
 from ..._operations.selecting.names import FeaturePlace, match_features
 from ..._plan.kinds.kind import AMOUNTS, CHOICES, Component, Frame, Kind, KindName
@@ -25,6 +23,11 @@ _KINDS_OF_ONE_FEATURE: tuple[KindName, ...] = (
     "clock",
 )
 _FRAMES: tuple[Frame, ...] = ("grid", "earth")
+
+
+def _apply(plan: Plan, keys: KindsKeys, context: Context) -> Plan:
+    """Names that match nothing yet may be meant for derived features, so that step refuses them."""
+    return with_stated_kinds(plan, parse_kinds(keys))
 
 
 @dataclass(frozen=True)
@@ -75,11 +78,6 @@ def parse_kinds(keys: KindsKeys | None) -> list[KindChoice | PairChoice]:
                 )
             choices.append(PairChoice(frame, tuple(pair)))
     return choices
-
-
-def _apply(plan: Plan, keys: KindsKeys, context: Context) -> Plan:
-    """Names that match nothing yet may be meant for derived features, so that step refuses them."""
-    return with_stated_kinds(plan, parse_kinds(keys))
 
 
 def with_all_kinds(plan: Plan, keys: KindsKeys | None) -> Plan:

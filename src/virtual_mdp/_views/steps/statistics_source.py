@@ -5,11 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from ..._config.references import Use
-from ..._config.schema import (
-    EntryKeys,
-    Keys,
-    validate,
-)
+from ..._config.schema import EntryKeys, Keys, validate
 from ..._config.yaml_values import YamlValue
 from ..._core.errors import ConfigError, suggest
 from ..step import NamesDatastores, Step

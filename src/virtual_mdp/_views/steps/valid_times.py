@@ -7,9 +7,7 @@ import numpy as np
 import xarray as xr
 
 from ..._config.label_files import with_digests
-from ..._config.schema import (
-    Keys,
-)
+from ..._config.schema import Keys
 from ..._config.yaml_values import YamlValue
 from ..._core import times
 from ..._core.errors import ConfigError, listing, warn
@@ -122,7 +120,7 @@ def _by_valid_time(plan: Plan, kept: Collection[FullName]) -> Plan:
     held = [feature for feature in _held_from_the_start(plan) if feature in features.values()]
     _refuse_held_totals(held)
     starts, leads = (ticks_of(plan, dim, _KEY) for dim in dims)
-    # If those are totals, their first values stand for nothing.
+    # If these features are totals, their first values cover no whole period, so their kind must be known.
     early = (one for one in features.values() if dims[1] in one.dims and leads.min() < (one.kind.period or 1))
     refuse_undecided(early if leads.any() else (), "amount", _KEY)
     shortest_first = np.argsort(leads, kind="stable")
@@ -132,7 +130,7 @@ def _by_valid_time(plan: Plan, kept: Collection[FullName]) -> Plan:
 
     resets = resets_of(ticks, starts[steps])
 
-    def strung(feature: Feature) -> Feature:
+    def as_series(feature: Feature) -> Feature:
         """Each run's running totals begin anew. They may also do so within it, for all that is known."""
         kind = feature.kind
         if kind.name in ("running_total", "amount") and resets != "never":
@@ -141,7 +139,7 @@ def _by_valid_time(plan: Plan, kept: Collection[FullName]) -> Plan:
 
     def merged(category: Category) -> Category:
         return replace(
-            category, dims=merger.dims(category.dims), features=tuple(map(strung, category.features))
+            category, dims=merger.dims(category.dims), features=tuple(map(as_series, category.features))
         )
 
     along = {

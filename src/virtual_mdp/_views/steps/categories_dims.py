@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import xarray as xr
 
-from .._plan.features import Category
-from .._plan.plan import Plan
-from .._plan.runs.cutting import Dropper, Repeater
-from .._plan.statistic_origins import Origin, StatisticKey
+from ..._plan.features import Category
+from ..._plan.plan import Plan
+from ..._plan.runs.cutting import Dropper, Repeater
+from ..._plan.statistic_origins import Origin, StatisticKey
 
 #: The reductions that give the same however often each value is repeated.
 _UNCHANGED_BY_REPEATS = frozenset({"mean", "std", "var", "min", "max", "median"})

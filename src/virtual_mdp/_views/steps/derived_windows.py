@@ -1,23 +1,42 @@
 """`window` features, and leaving out the steps at which a window is incomplete."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._core import limits, times
-from .._core.arrays import Array, compact
-from .._core.errors import ConfigError, listing
-from .._plan.features import Category, Feature
-from .._plan.kinds.blends import Blend
-from .._plan.plan import Plan
-from .._plan.runs.cutting import Cutter, Repeater
-from .._plan.runs.weighted_run import weighted_feature
-from .._plan.runs.weights import Reduction, Weights
-from .selecting.selectors import Window, WindowOp
-from .take import take, take_times
-from .time_axis import TimeAxis, ticks_of
-from .window_kinds import method_for
+from ..._core import limits, times
+from ..._core.arrays import Array, compact
+from ..._core.errors import ConfigError
+from ..._operations.asking import refuse_undecided
+from ..._operations.reshaping import blend_of_means, full_turn_of
+from ..._operations.time_axis import TimeAxis, ticks_of
+from ..._plan.features import Category, Feature
+from ..._plan.kinds.blends import Blend, SmallestTurn, WithoutReset
+from ..._plan.kinds.kind import AMOUNTS, NO_PARTNER, Kind
+from ..._plan.kinds.periods import resets_text
+from ..._plan.plan import Plan
+from ..._plan.runs.cutting import Cutter, Repeater
+from ..._plan.runs.weighted_run import weighted_feature
+from ..._plan.runs.weights import Reduction, Weights
+
+WindowOp: TypeAlias = Literal["sum", "mean", "min", "max", "difference", "lag"]
+
+
+_MEANINGLESS = {
+    "direction": ("sum", "min", "max"),
+    "code": ("sum", "difference"),
+    "running_total": ("sum",),
+}
+
+
+@dataclass(frozen=True)
+class Window:
+    """Combine the steps within a length of time before each. The lengths are in ticks."""
+
+    op: WindowOp
+    over: int
+    resets: int | None  # the period after which totals start again
 
 
 class _Terms(NamedTuple):
@@ -32,7 +51,7 @@ def windowed(plan: Plan, source: Feature, category: Category, window: Window, ke
     """Return the feature over all the Plan's steps. Where it is `incomplete`, its values mean nothing."""
     axis = TimeAxis.of(plan, f"{key}.window")
     _check_source(axis, source, key)
-    window, blend, kind = method_for(source, window, axis.step, f"{key}.window")
+    window, blend, kind = _method_for(source, window, axis.step, f"{key}.window")
     _check_lengths(plan, axis, window, key)
     source = replace(source, kind=kind)
     for dim in (dim for dim in category.dims if dim not in source.dims):
@@ -43,7 +62,7 @@ def windowed(plan: Plan, source: Feature, category: Category, window: Window, ke
         starts = ticks_of(plan, source.along, f"{key}.window.resets")
         phases, phase_of_run = np.unique(starts % window.resets, return_inverse=True)
     by_phase = [
-        _along(axis, source, category, _terms(axis, window, int(phase), key), blend) for phase in phases
+        _of_terms(axis, source, category, _terms(axis, window, int(phase), key), blend) for phase in phases
     ]
     if len(by_phase) == 1:
         return by_phase[0]
@@ -84,7 +103,7 @@ def _check_lengths(plan: Plan, axis: TimeAxis, window: Window, key: str) -> None
         )
 
 
-def _along(
+def _of_terms(
     axis: TimeAxis, source: Feature, category: Category, terms: _Terms, blend: Blend | None
 ) -> Feature:
     op, positions, weights = terms
@@ -139,29 +158,69 @@ def _all_steps_within(axis: TimeAxis, window: Window, key: str) -> _Terms:
     return _Terms(window.op, np.where(is_complete[:, None], positions, -1), weights)
 
 
-def without_incomplete(plan: Plan, kept: Plan) -> Plan:
-    """Leave out the steps at which a feature of `kept` is incomplete, and note that in the Plan."""
-    waiting = [feature for _, feature in kept.features() if feature.incomplete]
-    if any(feature.incomplete for _, feature in plan.features()):
-        plan = plan.map_features(lambda feature: replace(feature, incomplete=frozenset()))
-    if not waiting:
-        return plan
-    dim = str(plan.lead_dim or plan.time_dim)
-    ticks = ticks_of(plan, dim, "window")
-    by_feature = {feature.name: np.isin(ticks, list(feature.incomplete)) for feature in waiting}
-    is_incomplete = np.logical_or.reduce(list(by_feature.values()))
-    if not is_incomplete.any():
-        return plan
-    names, axis = listing(name for name, found in by_feature.items() if found.any()), plan.axis(dim)
-    if is_incomplete.all():
+class _Method(NamedTuple):
+    window: Window  # with the resets that the source knows of
+    blend: Blend | None
+    kind: Kind  # of the result
+
+
+def _method_for(source: Feature, window: Window, step: int, key: str) -> _Method:
+    """`step` is that of the axis along which the window runs."""
+    kind = source.kind
+    if window.op != "lag":
+        refuse_undecided([source], "angle", key)
+    if window.op in _MEANINGLESS.get(str(kind.name), ()):
         raise ConfigError(
-            f"derived_features: the window of {names} is incomplete at every {dim} step ({axis.span_text}).",
-            "Shorten the window, or select later steps.",
+            f"{key}.op is {window.op}, which has no meaning for {source.name}, a {kind.text}.",
+            "Choose another op. To treat its values as numbers even so, list it under `kinds.plain`.",
         )
-    dropped, steps = np.flatnonzero(is_incomplete), np.flatnonzero(~is_incomplete)
-    shown = listing(map(axis.text, dropped[:3].tolist())) + (", ..." if len(dropped) > 3 else "")
-    count = f"{len(dropped):,} {dim} {'step' if len(dropped) == 1 else 'steps'}"
-    plan = replace(
-        plan, left_out=(*plan.left_out, f"{count} at which the window of {names} is incomplete: {shown}")
+    blend = blend_of_means(source) if window.op == "mean" else None
+    if window.op == "sum" and kind.name in AMOUNTS and kind.period not in (None, step):
+        _refuse_other_period(source, step, key)
+    if window.op == "difference" and kind.name == "direction":
+        blend = SmallestTurn(full_turn_of(source))
+    if window.op == "difference" and kind.name in ("running_total", "amount") and window.resets is None:
+        window, blend = _across_resets(source, window, key)
+    return _Method(window, blend, _kind_of_result(kind, window))
+
+
+def _refuse_other_period(source: Feature, step: int, key: str) -> None:
+    refuse_undecided([source], "amount", key)
+    raise ConfigError(
+        f"{key} cannot add up {source.name}: each value is the amount in "
+        f"{times.duration_text(source.kind.period or 0)}, but the step is {times.duration_text(step)}.",
+        "Take the window where the steps are as far apart as that, and select other steps after it.",
     )
-    return take_times(plan, steps, plan.time_step) if dim == plan.time_dim else take(plan, dim, steps)
+
+
+def _across_resets(source: Feature, window: Window, key: str) -> tuple[Window, Blend | None]:
+    """A difference across a reset has to add the total that the reset closes."""
+    resets = source.kind.resets
+    if resets == "never":
+        return window, None
+    if resets is None:
+        remedy = f"Say when it does, with `resets` under {key}."
+        return window, WithoutReset(source.name, remedy)
+    refuse_undecided([source], "amount", key)
+    if isinstance(resets, int):
+        return replace(window, resets=resets), None
+    raise ConfigError(
+        f"{key} cannot take the running total {source.name} apart, which starts again {resets_text(resets)}.",
+        "Take the difference before those are strung together: in the config that has `valid_times`, or "
+        "in a view of each entry.",
+    )
+
+
+def _kind_of_result(kind: Kind, window: Window) -> Kind:
+    kind = replace(kind.with_partner(NO_PARTNER if window.op in ("min", "max") else None), formula=None)
+    if kind.name == "direction" and window.op == "difference":
+        return Kind("plain")
+    if kind.name not in AMOUNTS:
+        return kind
+    if window.op == "lag":
+        return replace(kind, resets=kind.resets if kind.resets in (None, "never") else "irregularly")
+    is_total = (
+        kind.name == "total" if window.op == "sum" else window.op == "difference" and kind.name != "total"
+    )
+    period = window.over if window.op in ("sum", "difference") else kind.period
+    return replace(kind, name="total" if is_total else "amount", period=period, resets=None)
