@@ -13,8 +13,8 @@ _HOLE_IF_EVEN = 1.4
 def holes(steps: Array, is_selected: Array | bool = False) -> Array:
     """Tell for each distance between neighbouring labels whether labels were left out there.
 
-    Three equal steps in a row are no holes, but a stretch with a spacing of its own, unless it is known
-    that they come of a selection.
+    Three equal distances in a row count as a part of the axis with a coarser spacing, unless `is_selected`
+    says that a selection made them.
     """
     if len(steps) < 3:
         return _is_long(steps) if len(steps) == 2 else np.zeros(len(steps), bool)
@@ -26,6 +26,7 @@ def holes(steps: Array, is_selected: Array | bool = False) -> Array:
 
 
 def _is_long(steps: Array) -> Array:
+    """Mark the steps that are a multiple of the shortest or, on an uneven axis, far above those beside."""
     multiples = steps / steps.min()
     if (np.abs(multiples - np.round(multiples)) < 0.02 * multiples).all():
         return np.asarray(multiples > 1.5)
@@ -51,7 +52,7 @@ def cell_bounds(centres: Array) -> Array:
 
 
 def latitude_bounds(latitudes: Array) -> Array:
-    """The outermost cells of a Gaussian grid reach the poles, though that is over half a step away."""
+    """Give `cell_bounds` for latitudes. The outermost cells of a Gaussian grid are extended to the poles."""
     bounds = cell_bounds(latitudes)
     is_at_a_pole = 90 - np.abs(bounds) < 0.4 * np.abs(np.diff(bounds))
     is_outermost = (bounds == bounds.min()) | (bounds == bounds.max())

@@ -1,4 +1,4 @@
-"""The cells of a grid with two axes, drawn as polygons in a plane that keeps areas."""
+"""The cells of a grid with two axes, as polygons in an equal-area projection."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +25,7 @@ class Cells:
 
     @classmethod
     def of(cls, lattice: Lattice, other: Lattice) -> "Cells":
-        """If both grids are labelled in one projection, the one with more points shows it better."""
+        """Return the cells of `lattice`. If `other` has the same projection and more points, use its fit."""
         if lattice.on_meridians:
             return cls(lattice, None)
         if len(other.places) > len(lattice.places) and not other.on_meridians:
@@ -42,7 +42,7 @@ class Cells:
 
     @cached_property
     def sides(self) -> list[float]:
-        """The longest along x and along y, in radians, as a few rows and columns show."""
+        """The longest side of a cell along x and along y, in radians, among a few rows and columns."""
         x, y = self.lattice.x, self.lattice.y
         some_x, some_y = (labels[[0, len(labels) // 2, -1]] for labels in (x, y))
         along_x = self._vectors_at(cell_bounds(x).ravel(), some_y)

@@ -1,4 +1,4 @@
-"""The edge of an unstructured grid. Distances are chords."""
+"""Finding the points near the edge of an unstructured grid. Distances are chords of the unit sphere."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _SAMPLED_POINTS, _SAMPLED_NEIGHBOURS, _SAMPLES_ON_A_SIDE = 20_000, 33, 33
 def is_near_edge(places: Places, spacings: int) -> Array:
     """Mark the points within `spacings` of the edge. A spacing is the median distance between neighbours.
 
-    The edge follows bays, and not holes. If a grid fits no hemisphere, all that it lacks is outside.
+    The edge follows bays, but not holes. On a grid that is larger than a hemisphere, holes have edges too.
     """
     from scipy.spatial import KDTree, QhullError
 
@@ -47,7 +47,10 @@ def _neighbour_distances(tree: Any, vectors: Array) -> Array:
 
 
 def _open_sides(tree: Any, vectors: Array, usual_reach: float, widest_reach: float) -> Array:
-    """Peel long triangles off from outside. Return the sides that then lie open, shaped (side, end, 3)."""
+    """Return the edge as sides of triangles, shaped (side, end, 3).
+
+    The points are triangulated, and triangles with a long side are peeled off from the outside.
+    """
     from scipy.spatial import ConvexHull, Delaunay
 
     mean = vectors.mean(0)
@@ -82,7 +85,7 @@ def _all_over_the_globe() -> Array:
 
 
 def _is_in_outer_band(plane: Array, cell: float) -> Array:
-    """Leave out the points deep inside, since triangulating millions would take minutes."""
+    """Mark the points that are not deep inside, since triangulating millions would take minutes."""
     from scipy import ndimage
 
     cell = max(cell, np.ptp(plane, axis=0).max() / np.sqrt(len(plane)))
@@ -96,6 +99,7 @@ def _is_in_outer_band(plane: Array, cell: float) -> Array:
 
 
 def _joined_to_the_last(is_long: Array, neighbours: Array) -> Array:
+    """Mark the long triangles that other long ones connect to the last, which stands for the outside."""
     from scipy.sparse import coo_array, csgraph
 
     triangles, sides = np.nonzero(is_long[:-1, None] & is_long[neighbours])

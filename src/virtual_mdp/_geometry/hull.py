@@ -11,11 +11,11 @@ _PAIRS_AT_ONCE = 2**20
 
 
 class NoHullError(ValueError):
-    """Its text completes a sentence about the points."""
+    """The points have no hull. The message completes a sentence about them."""
 
 
 class Hull:
-    """A point on an edge counts as within it. `SAME_PLACE` is allowed for, so that rounding never decides."""
+    """The hull of some points. Its edge, and all within `SAME_PLACE` of that, counts as inside."""
 
     def __init__(self, domain: Places) -> None:
         from scipy.spatial import ConvexHull, QhullError

@@ -20,7 +20,10 @@ class _Between(NamedTuple):
 
 
 def bilinear_corners(grid: Places, targets: Places) -> Corners | None:
-    """Return None unless it is such a grid. It may wrap round the globe, and be stored in any order."""
+    """Return the bilinear weights of each target, or None unless the grid follows parallels and meridians.
+
+    It may wrap round the globe, and be stored in any order.
+    """
     west = western_edge(grid.longitudes)
     meridians, columns = np.unique(_east_of(grid.longitudes, west), return_inverse=True)
     parallels, rows = np.unique(grid.latitudes.astype(float), return_inverse=True)
@@ -49,19 +52,20 @@ def bilinear_corners(grid: Places, targets: Places) -> Corners | None:
 
 
 def _east_of(longitudes: Array, west: float) -> Array:
-    """A point that rounding has put just west of the edge stays there, and does not go round the globe."""
+    """Return the degrees east of `west`. A point that rounding has put just west of it is not wrapped."""
     slack = np.degrees(SAME_PLACE)
     offsets: Array = (longitudes.astype(float) - west) % 360
     return np.where(offsets > 360 - slack, offsets - 360, offsets)
 
 
 def _has_whole_cells(is_present: Array) -> bool:
-    """In a reduced or a projected grid, hardly a point has both its neighbours on those lines."""
+    """Tell whether many cells have all four corners, as hardly any do in a reduced or a projected grid."""
     is_whole = is_present[1:, 1:] & is_present[1:, :-1] & is_present[:-1, 1:] & is_present[:-1, :-1]
     return bool(5 * is_whole.sum() >= is_present.sum())
 
 
 def _between(lines: Array, degrees: Array) -> _Between:
+    """Find the two neighbouring meridians, or parallels, around each point."""
     steps = np.diff(lines)
     lower = np.clip(np.searchsorted(lines, degrees, "right") - 1, 0, len(steps) - 1)
     share = (degrees - lines[lower]) / steps[lower]

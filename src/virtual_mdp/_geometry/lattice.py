@@ -23,7 +23,7 @@ _TOO_FEW = "are too few, or in too thin a line, to show their two axes"
 
 
 class NoProjectionError(Exception):
-    """The points do not lie as those of a projection do. It prints as a clause about them."""
+    """The points fit no map projection. The message completes a sentence about them."""
 
 
 class _Fit(NamedTuple):
@@ -93,7 +93,7 @@ class Lattice:
 
     @cached_property
     def _coefficients(self) -> Array:
-        """The degree rises as long as that pays. Beyond that, the fit would follow the rounding."""
+        """Fit Legendre polynomials. Their degree rises until a closer fit would only follow the rounding."""
         if len(self.places) <= max(len(self.x), len(self.y)):
             raise NoProjectionError(_TOO_FEW)
         count = min(len(self.places), _FITTED_POINTS)
@@ -141,9 +141,9 @@ def bearings(places: Places, directions: Array) -> Array:
 
 
 def turn_of_rows(places: Places) -> float:
-    """For a grid without axes: if its points are stored in straight rows, how far those are off the compass.
+    """Return the largest angle in radians between the compass and the rows of a grid without axes.
 
-    That is the largest angle in radians, and 0 for points that are in no such rows.
+    It is 0 unless the points are stored in straight rows.
     """
     steps = np.diff(places.vectors, axis=0)
     lengths = np.linalg.norm(steps, axis=1)

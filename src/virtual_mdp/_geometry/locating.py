@@ -1,4 +1,4 @@
-"""Where some target points lie in a grid."""
+"""Finding the points of a grid that surround each of some targets, or the one that is nearest to it."""
 
 import numpy as np
 
@@ -9,12 +9,12 @@ from .sphere import Corners, Places
 
 
 def corners(grid: Places, targets: Places) -> Corners:
-    """A target is inside if it lies in a cell or triangle of the grid, so not in a hole or a bay."""
+    """Return the weights of linear interpolation. A target in a hole or a bay of the grid is not inside."""
     return bilinear_corners(grid, targets) or Scattered(grid).triangle_corners(targets)
 
 
 def nearest(grid: Places, targets: Places) -> tuple[Array, Array]:
-    """Return the nearest points, and which targets are inside. That takes in the cells around the edge."""
+    """Return the nearest points, and which targets are inside, as those in the edge's cells still are."""
     scattered = Scattered(grid)
     is_inside = scattered.is_in_a_cell(targets)
     if len(doubtful := np.flatnonzero(~is_inside)):

@@ -51,7 +51,10 @@ class Scattered:
         return spacing
 
     def _query(self, targets: Places) -> tuple[Array, Array]:
-        """Find the nearest points. That is slow far from the grid, so there the distance is just inf."""
+        """Return the distances to the nearest points, and those. Far from the grid, the distance is inf.
+
+        Searching that far would be slow.
+        """
         bound = SAME_PLACE + 2 * self._widest_reach
         distances, points = self._tree.query(targets.vectors, distance_upper_bound=bound)
         return distances, np.where(np.isfinite(distances), points, 0)
@@ -79,14 +82,14 @@ class Scattered:
 
     @cached_property
     def _central_longitude(self) -> float | None:
-        """It is None if the grid cannot be spread out in longitude and latitude."""
+        """The middle of a regional grid, or None if it is too wide or too near a pole for a lat-lon plane."""
         west = western_edge(self._grid.longitudes)
         width = float(((self._grid.longitudes.astype(float) - west + 1e-3) % 360).max())
         is_regional = width < 270 and np.abs(self._grid.latitudes).max() <= _HIGHEST_LATITUDE
         return west + width / 2 if is_regional else None
 
     def _planes(self, targets: Places, chosen: Array) -> Iterator[tuple[Array, int]]:
-        """Deal targets out to planes: 0 is of longitude and latitude, 1 and -1 are around the poles."""
+        """Group targets by the plane to triangulate in: 0 for lat-lon, and 1 and -1 around the poles."""
         is_northern = targets.latitudes[chosen] >= 0
         by_pole = (
             {0: chosen}
@@ -111,7 +114,7 @@ class Scattered:
         return np.flatnonzero(np.isfinite(distances) & (pole * vectors[:, 2] > -0.8))
 
     def _in_triangles(self, targets: Places, distances: Array, pole: int) -> Corners:
-        """`distances` are from each target to its nearest point."""
+        """Find the triangle around each target. `distances` are from each to its nearest point."""
         from scipy.spatial import Delaunay, QhullError
 
         nearby = self._around(targets, pole)

@@ -1,4 +1,4 @@
-"""The areas that the cells of two grids have in common."""
+"""The areas that the cells of two grids have in common, which are the weights of conservative regridding."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -39,7 +39,10 @@ def shared_areas(source: Lattice, target: Lattice) -> SharedAreas:
 
 
 def _between_meridians(source: Lattice, target: Lattice) -> tuple["csr_array", Array]:
-    """A cell's area is its width in longitude times its height in the sine of the latitude."""
+    """Return the shared areas of two lat-lon grids, and which targets are inside the source.
+
+    A cell's area is its width in longitude times its height in the sine of the latitude.
+    """
     from scipy.sparse import csr_array, kron
 
     rounding = 360 * max(

@@ -57,7 +57,10 @@ def western_edge(longitudes: Array) -> float:
 
 
 def central_longitude(longitudes: Array) -> float:
-    """Around it, a region across either seam is in one piece. Any other keeps its own longitudes."""
+    """Return a centre for `around` that puts a region across 0 or 180 degrees into one piece.
+
+    Any other region keeps its own longitudes.
+    """
     rising = np.unique(longitudes)
     steps = np.diff(rising)
     if not len(steps) or steps.max() <= 1.5 * (360 - rising[-1] + rising[0]):

@@ -1,4 +1,4 @@
-"""Refusing a step whose numbers depend on a kind that is not known, with the lines that would state it."""
+"""Errors for a feature whose kind a step must know. They show the lines of `kinds:` that would state it."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -19,13 +19,14 @@ MEANINGS = {
 
 
 class Question(NamedTuple):
-    """Some features, as a list of `kinds:` would have them, and the kinds that they may be of."""
+    """The features to ask about, spelled as in a list under `kinds:`, and the kinds that they may have."""
 
     entries: str
     choices: Sequence[str]
 
 
 def questions_of_names(features: Iterable[Feature]) -> list[Question]:
+    """Ask about the features whose kind is undecided, with one question for each set of possible kinds."""
     names_by_choices: dict[Sequence[str], list[str]] = {}
     for feature in features:
         if choices := CHOICES.get(feature.kind.name):
@@ -34,7 +35,10 @@ def questions_of_names(features: Iterable[Feature]) -> list[Question]:
 
 
 def questions_of_frames(features: Iterable[Feature]) -> list[Question]:
-    """A half whose partner is not there is left out, as no line could name the pair."""
+    """Ask whether vectors follow the grid's axes or the compass.
+
+    A component whose partner is missing is left out, since no line could name the pair.
+    """
     pairs = []
     for feature in features:
         half = feature.kind.component
@@ -56,6 +60,7 @@ def refuse_undecided(features: Iterable[Feature], name: KindName | None, key: st
 
 
 def asking(cause: str, questions: Iterable[Question]) -> ConfigError:
+    """Return an error whose remedy is a `kinds:` block with a line for each possible answer."""
     lines = [
         f"  {choice}: [{question.entries}]   # {MEANINGS[choice]}"
         for question in questions

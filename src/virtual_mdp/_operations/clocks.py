@@ -14,7 +14,7 @@ from .selecting.names import FullName
 
 
 def with_clocks_computed(plan: Plan, names: Collection[FullName], key: str) -> Plan:
-    """Compute these features at the Plan's valid times."""
+    """Compute the named features anew from their formulas, at the Plan's valid times."""
     if not names:
         return plan
     coordinates: dict[Coordinate, xr.Variable] = {"time": valid_dates(plan)}

@@ -18,7 +18,7 @@ def label_kind(values: Array) -> str:
 
 
 def same_labels(first: xr.DataArray | xr.Variable | None, second: xr.DataArray | xr.Variable | None) -> bool:
-    """Tell whether both exist and are equal. Floats are compared in the coarser of their two dtypes."""
+    """Tell whether both arrays exist and are equal. Floats are compared in the coarser of their dtypes."""
     if first is None or second is None or first.shape != second.shape:
         return False
     left, right = first.values, second.values
@@ -75,6 +75,7 @@ def side_by_side(parts: Sequence[xr.Variable | None], dim: str, counts: Sequence
 
 
 def _blanks(model: xr.Variable, dim: str, count: int) -> Array:
+    """Return `count` missing values along `dim`, for an array like `model`."""
     shape = [count if name == dim else size for name, size in model.sizes.items()]
     if model.dtype.kind in "USOT":
         return np.full(shape, "", model.dtype)

@@ -1,4 +1,4 @@
-"""What the operations share that make new values along a dimension."""
+"""Making new values along a dimension, as regridding does, with coordinates and statistics to match."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
@@ -21,24 +21,24 @@ from .asking import refuse_undecided
 
 
 def float_dtype(category: Category) -> np.dtype[Any]:
-    """A mean of integers is no integer, so their category becomes one of floats."""
+    """Return the dtype for means of a category: its own, or a float if it holds integers."""
     return category.dtype if category.dtype.kind == "f" else np.result_type(category.dtype, np.float32)
 
 
 def full_turn_of(direction: Feature) -> float:
-    """A direction is in degrees, unless its units are of another angle."""
+    """Return a full circle in a direction's units, which are degrees unless they name another angle."""
     return full_turn_in(direction.units) or 360.0
 
 
 def blend_of_means(feature: Feature) -> Blend | None:
-    """Say how to take a mean of the feature's values, if a weighted sum is none."""
+    """Return the rule for averaging a direction or a code, and None where a weighted sum will do."""
     if feature.kind.name == "direction":
         return UnitVectors(full_turn_of(feature))
     return HeaviestCode() if feature.kind.name == "code" else None
 
 
 def with_weights(plan: Plan, weights: Weights, coords: xr.Dataset, caveat: Caveat | None, key: str) -> Plan:
-    """Map every feature on the grid as its kind demands. `coords` are those of the result."""
+    """Apply weights along the grid to every feature on it. `coords` are those of the result."""
     plan, cutter = settled(plan), Cutter(GRID)
     refuse_undecided((feature for _, feature in plan.features() if GRID in feature.dims), "angle", key)
 
@@ -54,6 +54,7 @@ def with_weights(plan: Plan, weights: Weights, coords: xr.Dataset, caveat: Cavea
 
 
 def with_caveat(feature: Feature, caveat: Caveat) -> Feature:
+    """Note on a feature why its inherited statistics no longer quite fit it."""
     origin = feature.origin and replace(feature.origin, caveats=(*feature.origin.caveats, caveat))
     return replace(feature, origin=origin)
 
@@ -65,7 +66,10 @@ def reshaped(
     coords: xr.Dataset,
     caveat: Caveat | None,
 ) -> Plan:
-    """Change the categories that have any of `dims`, and note in their statistics why they no longer fit."""
+    """Apply `change` to the categories that have any of `dims`, and give the Plan the new `coords`.
+
+    Their statistics stay, with the `caveat` that says why they no longer fit.
+    """
     categories = {
         name: category
         if set(dims).isdisjoint(category.dims)
@@ -78,7 +82,7 @@ def reshaped(
 def _with_inherited(
     category: Category, dims: Collection[str], coords: xr.Dataset, caveat: Caveat | None
 ) -> Category:
-    """A statistic that is given along one of `dims` cannot be inherited, so a build has to fill it in."""
+    """Add the caveat to a category's statistics, and blank those along `dims` for a build to fill in."""
     statistics, lost = dict(category.statistics), set()
     for key, statistic in category.statistics.items():
         if not set(dims).isdisjoint(statistic.dims):
@@ -114,7 +118,7 @@ def mapped_variable(variable: xr.Variable, weights: Weights) -> xr.Variable:
 def with_new_dim(
     coords: xr.Dataset, old_dims: Iterable[str], dim: str, labels: Array, along: Mapping[str, xr.Variable]
 ) -> xr.Dataset:
-    """Replace all that follows `old_dims` by the labels of `dim`, and the variables `along` it."""
+    """Drop all variables over `old_dims`, and add `dim` with its labels and the variables `along` it."""
     result = coords.drop_dims(old_dims, errors="ignore").drop_vars([dim, *along], errors="ignore")
     attrs = coords[dim].attrs if dim in coords.dims else {}
     # xarray would take `units` on labels that are times for their encoding.

@@ -36,7 +36,7 @@ def take_times(plan: Plan, steps: Indices, time_step: int | None) -> Plan:
 
 
 def clip_splits(plan: Plan, before: Plan) -> Plan:
-    """Move the ends that a selection in time cut off `before`. A split left without steps is dropped."""
+    """Shorten the splits to the time steps that are left of `before`. One without any is dropped."""
     axis = plan.axis(str(plan.time_dim))
     splits = {}
     for name, (start, end) in plan.splits.items():

@@ -1,4 +1,4 @@
-"""The axis along which the weather unfolds: time or, in a forecast, the lead time."""
+"""The axis that windows and interpolation run along: time or, in a forecast, the lead time."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ from .._plan.plan import Plan
 
 
 def with_leads_as_durations(plan: Plan) -> Plan:
-    """NetCDF files often give lead times as plain numbers, with units such as hours."""
+    """Turn lead times into durations if they are numbers with units, as NetCDF files often have them."""
     dim = plan.lead_dim
     if dim is None or plan.coords[dim].dtype.kind == "m":
         return plan
@@ -48,6 +48,7 @@ class TimeAxis:
 
 
 def ticks_of(plan: Plan, dim: str | None, key: str) -> Array:
+    """Return the dates or durations along `dim` as ticks. Raises ConfigError for any other labels."""
     axis = None if dim is None else with_leads_as_durations(plan).axis(dim)
     if axis is None or not axis.is_temporal:
         lack = "has no time dimension" if axis is None else f"labels {dim} with plain numbers"

@@ -27,11 +27,12 @@ class Axis:
 
     @cached_property
     def numbers(self) -> Array:
+        """The labels, with dates and durations as ticks."""
         return times.ticks(self.values) if self.is_temporal else self.values
 
     @property
     def comparable(self) -> Array:
-        """The labels, with times as ticks that are free of the microseconds which float units leave."""
+        """Like `numbers`, but with times rounded to whole seconds, as float units leave microseconds."""
         return times.whole_seconds(self.numbers) if self.is_temporal else self.values
 
     def text(self, position: int) -> str:
@@ -63,7 +64,7 @@ class Axis:
         return lows, highs
 
     def _with_slack(self, numbers: Array) -> tuple[Array, Array]:
-        """55.1 has to meet the label 55.1, in float32 and after the rounding of `arange`."""
+        """Return tight bounds on each number, so that 55.1 finds its label in float32 or after `arange`."""
         exact = numbers.astype(np.float64)
         if self.values.dtype.kind != "f":
             return exact, exact
@@ -73,6 +74,7 @@ class Axis:
         return exact - slack, exact + slack
 
     def step(self, text: str, key: str) -> float:
+        """Parse a distance along the axis, in the units of `numbers`."""
         if self.is_temporal:
             return 0 if text == "0" else times.duration(text, key)
         return as_number(text, key)

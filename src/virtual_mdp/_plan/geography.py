@@ -33,7 +33,7 @@ _ROTATED_NAMES = ("rlat", "rlon", "srlat", "srlon", "grid_latitude", "grid_longi
 
 
 def _rank(name: Hashable, variable: xr.Variable, direction: Direction) -> int | None:
-    """Say how surely a variable has this direction: the lower the surer, and None if it has not."""
+    """Rank the evidence that a variable holds latitudes, or longitudes: 0 is the best, and None is none."""
     standard_name = variable.attrs.get("standard_name")
     if standard_name == f"grid_{direction}":
         # ICON's grid files give their true coordinates this name, and no rotated grid is in radians.
@@ -50,7 +50,7 @@ def _rank(name: Hashable, variable: xr.Variable, direction: Direction) -> int | 
 
 
 def _is_called(direction: Direction, name: str, variable: xr.Variable) -> bool:
-    """Tell whether its name or its long name says so, and its units do not say otherwise."""
+    """Tell whether a variable is named like latitudes, or longitudes, and has no units but of an angle."""
     units, long_name = (str(variable.attrs.get(key, "")).strip() for key in ("units", "long_name"))
     is_angle = units.lower().startswith("deg") or is_in_radians(variable)
     if variable.dtype.kind != "f" or (units and not is_angle) or _NOT_THE_POINTS.search(name + long_name):

@@ -1,4 +1,4 @@
-"""The geometry behind `grid_index`, from coordinates alone."""
+"""The grid behind `grid_index`: its axes, its latitudes and longitudes, and its digest."""
 
 import math
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ IS_OUTER = "is_outer"
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """`axes` names the coordinates that were stacked, slowest first. An unstructured grid has none."""
+
     coords: xr.Dataset
     axes: tuple[str, ...]
 
@@ -34,7 +36,7 @@ class Grid:
         return self._factors[axis]
 
     def ranks(self, axis: str) -> Array:
-        """Number an axis's labels from one edge of the grid to the other, in their stored direction.
+        """Return the place of each of an axis's labels, counted from one edge of the grid to the other.
 
         That is their stored order, unless an area across the seam of the longitudes lies at both ends.
         """
@@ -80,6 +82,7 @@ class Grid:
 
     @property
     def is_regular(self) -> bool:
+        """Whether it has two axes, and a point for every pair of their labels."""
         return len(self.axes) == 2 and self._is_product
 
     @property
@@ -99,7 +102,7 @@ class Grid:
 
     @cached_property
     def lat_lon(self) -> tuple[str, str] | None:
-        """The names of the geographic coordinates. mdp's copy of WRF output repeats them over time."""
+        """The names of its latitudes and longitudes, if any. mdp's copy of WRF output has them over time."""
         variables = self.coords.variables
         on_grid = {name: variable for name, variable in variables.items() if variable.dims == (GRID,)}
         return find_lat_lon(on_grid) or find_lat_lon(
@@ -139,12 +142,15 @@ class Grid:
 
     @cached_property
     def digest(self) -> str:
-        """Graphs are kept under this. So that they stay found, it leaves out what only units make known."""
+        """A hash of the points' coordinates. Graphs are stored under it, so it must not change.
+
+        That is why it leaves out latitudes and longitudes that have no usual or standard name.
+        """
         return digest(*self._named_labels) if self.size else ""
 
     @cached_property
     def checksum(self) -> str:
-        """It tells grids apart as `digest` does, many times faster, and is never stored."""
+        """A hash that tells grids apart as `digest` does. It is many times faster, and is never stored."""
         return digest(*map(values_checksum, self._named_labels)) if self.size else ""
 
     @property
@@ -172,7 +178,7 @@ def find_axes(coords: xr.Dataset, stated: tuple[str, ...] | None) -> tuple[str, 
 
 
 def _are_stacked(coords: xr.Dataset, pair: tuple[str, ...]) -> bool:
-    """Stacked points share their labels, if only in part; the cells of an unstructured grid do not."""
+    """Tell whether two coordinates are axes: many points share each label, as no unstructured cells do."""
     size = coords.sizes[GRID]
     # The first few of a million cells already have too many labels, and are quicker to count.
     for count in (8 * math.isqrt(size), size):

@@ -12,6 +12,7 @@ from .suitability import recompute_key
 
 
 def borrow(plan: Plan, lender: Plan) -> Plan:
+    """Give the Plan the lender's statistics. That must have all its features, in the same units."""
     recompute = f"`statistics: {recompute_key(plan)}`"
     if not any(category.statistics for category in lender.categories.values()):
         raise ConfigError(
@@ -38,7 +39,7 @@ def borrow(plan: Plan, lender: Plan) -> Plan:
 
 
 def _matching(plan: Plan, category: Category, lender: Plan, recompute: str) -> Plan:
-    """The lender cut to the category's features, and to its labels wherever a statistic keeps a dimension."""
+    """Cut the lender to the category's features, and to its labels along any dimension of a statistic."""
     names = lender.categories[category.name].names if category.name in lender.categories else []
     if lacking := [name for name in category.names if name not in names]:
         raise ConfigError(

@@ -41,12 +41,15 @@ class Nodes:
 
     @cached_property
     def mirrored_axes(self) -> list[str]:
-        """`MDPDatastore` takes a falling axis for a rising one. If it is even, that is an exact mirror."""
+        """The axes that fall evenly. `MDPDatastore` takes them for rising, which mirrors them exactly."""
         axes = self.grid.axes if self.grid.is_regular else ()
         return [axis for axis in axes if _falls_symmetrically(self.grid.labels(axis)[0])]
 
     def xy_on_axes(self) -> Array:
-        """The columns are in the order of stacking, as `MDPDatastore` has them, and so may be y and x."""
+        """Return the graph's node positions, shaped (point, 2). Stored graphs rely on them.
+
+        The columns are in the order of stacking, as `MDPDatastore` has them, and so may be y and x.
+        """
         columns = [
             self.grid.labels(axis)[0][::-1][self.grid.labels(axis)[1]]
             if axis in self.mirrored_axes
@@ -56,7 +59,7 @@ class Nodes:
         return np.stack(columns, -1)
 
     def places(self, projection: Callable[[], "Projection"]) -> Places:
-        """Without latitudes and longitudes of their own, the points get them from the projection."""
+        """Return the points in degrees: from their latitudes and longitudes, or else by the projection."""
         import cartopy.crs
 
         if self.grid.lat_lon:
@@ -72,6 +75,7 @@ class Nodes:
         return Places(*cartopy.crs.PlateCarree().transform_points(projection(), x, y)[:, :2].T)
 
     def known_places(self, projection: Callable[[], "Projection"]) -> Places:
+        """Return `places`, and raise ConfigError if any is not finite."""
         places = self.places(projection)
         if len(lost := np.flatnonzero(~np.isfinite(places.longitudes + places.latitudes))):
             raise ConfigError(
@@ -82,6 +86,7 @@ class Nodes:
         return places
 
     def projected(self, places: Places, projection: "Projection") -> Array:
+        """Return x and y in the projection, shaped (point, 2), with a region across its seam in one piece."""
         import cartopy.crs
 
         degrees = (part.astype(float) for part in (places.longitudes, places.latitudes))
@@ -98,6 +103,7 @@ class Nodes:
         return xy
 
     def is_boundary(self, width: int, projection: Callable[[], "Projection"]) -> Array:
+        """Mark the points that a `cutout` added, or else those within `width` points of the edge."""
         if IS_OUTER in self.grid.coords:
             return np.asarray(self.grid.coords[IS_OUTER].values, bool)
         if not self.has_axes:
@@ -116,7 +122,7 @@ def _falls_symmetrically(labels: Array) -> bool:
 
 
 def default_projection(places: Places) -> "Projection":
-    """Keep areas around the middle of a region. A global grid stays in longitudes and latitudes."""
+    """Return an equal-area projection around a region's middle, or plate carrée for a global grid."""
     import cartopy.crs
 
     x, y, z = mean = places.vectors.mean(0)

@@ -24,7 +24,7 @@ from .dedupe_safety import doubt_of_distinctness, uncompared_content
 def dedupe(paths: Sequence[str], directory: Path, overwrite: bool) -> Verdict:
     """Write to `directory` a view for each dataset that equals a part of another one.
 
-    The verdict is not sound if a dataset has to stay although a view of another has all its labels.
+    The verdict is not sound if a dataset has to stay although another has all its labels.
     """
     # The largest comes first, and a copy only ever becomes a view of a dataset that stays.
     # So no two datasets can replace each other.
@@ -104,7 +104,7 @@ def _freed_bytes(copy: Datastore) -> int:
 
 
 def _real_place(copy: Datastore) -> str:
-    """Deleting a link, as an export with a config is, frees nothing."""
+    """Say where a copy really lies if it is a link, since deleting the link frees nothing."""
     path = Path(location_of(copy))
     return f", which lie in {path.resolve()}" if path.is_symlink() else ""
 
@@ -118,7 +118,7 @@ def _refuse_repeated_name(output: Path, replacements: Sequence[Replacement]) -> 
 
 
 def _first_difference_from_copy(candidate: Replacement) -> str | None:
-    """The config is dumped and parsed again, so that the proof is about the very text that is written."""
+    """Compare the copy with its view, opened from the very YAML text that would be written."""
     config = virtual_config(parse_yaml(dump_yaml(candidate.document)), candidate.output)
     view = apply_config(config, {"base": candidate.base})
     return first_difference(candidate.copy.plan, view.plan, Runner())

@@ -45,6 +45,6 @@ def _difference_in_coords(copy: Plan, view: Plan) -> str | None:
 
 
 def _labels_that_may_differ(copy: Plan) -> set[str]:
-    """mdp numbers the grid points anew in each dataset, and words these two labels after its config."""
+    """Name the labels that mdp makes anew for each dataset: `grid_index`, long names and source names."""
     feature_dims = [category.feature_dim for category in copy.categories.values()]
     return {GRID, *(f"{dim}_{label}" for dim in feature_dims for label in ("long_name", "source_dataset"))}

@@ -62,7 +62,7 @@ def _local_path_of(dataset: MdpDataset) -> Path | None:
 
 
 def _differ_in_metadata(first: MdpDataset, second: MdpDataset) -> bool:
-    """Compare only what is stored, so that neither a dataset's name nor its config makes a difference."""
+    """Tell whether the stored metadata differs. Neither a dataset's name nor its config counts."""
 
     def description(dataset: MdpDataset) -> str:
         stored_metadata = [dataset.fingerprint, dataset.group.raw.attrs, dataset.group.metadata]

@@ -31,6 +31,7 @@ class _Table:
 
 
 def diff(first_path: object, second_path: object, with_values: bool) -> Verdict:
+    """Compare two datastores. The verdict is sound if no difference is found."""
     datastores = open_datastore(first_path), open_datastore(second_path)
     first, second = (datastore.plan for datastore in datastores)
     matches = {dim: Match.along(dim, first, second) for dim in first.dims if dim in second.dims}
@@ -81,6 +82,7 @@ def _add_statistics(table: _Table, first: Plan, second: Plan) -> None:
 
 
 def _comparisons(first: Plan, second: Plan, matches: dict[str, Match]) -> Iterator[Comparison]:
+    """Yield a comparison for each category of which both Plans have some fields."""
     for name, category in first.categories.items():
         other = second.categories.get(name)
         if other is None or other.dims != category.dims:

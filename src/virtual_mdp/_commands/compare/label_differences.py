@@ -85,7 +85,7 @@ def in_places(first: Plan, second: Plan, found: Match) -> Iterator[str]:
 
 
 def in_boundary(widths: tuple[int | None, int | None], first: Plan, second: Plan) -> Iterator[str]:
-    """These are what else neural-lam takes from a datastore about its grid."""
+    """Compare the width of the boundary and the projection, which neural-lam takes from a datastore."""
     if widths[0] != widths[1]:
         texts = ["not set" if width is None else width for width in widths]
         yield f"n_boundary_points is {texts[0]} in A, {texts[1]} in B"
@@ -107,6 +107,7 @@ def _split_text(plan: Plan, split: str) -> str:
 
 
 def in_convention(first: Plan, second: Plan) -> Iterator[str]:
+    """Compare whether `diff_std` is of first differences in time or, as in mdp, of second ones."""
     orders = [set(difference_orders(plan).values()) for plan in (first, second)]
     if all(orders) and orders[0] != orders[1]:
         yield (
@@ -116,7 +117,7 @@ def in_convention(first: Plan, second: Plan) -> Iterator[str]:
 
 
 def in_statistics(first: Plan, second: Plan, name: str, tolerance: float = _ROUNDING) -> Iterator[str]:
-    """Compare them for the features that both have."""
+    """Compare the statistics of one category, for the features that both Plans have."""
     one, other = first.categories[name], second.categories[name]
     common = [feature for feature in one.names if feature in other.names]
     found = [_statistics_of(category, common) for category in (one, other)]

@@ -1,4 +1,4 @@
-"""What the steps share that make one Plan of several: checking that they fit, and appending features."""
+"""Appending features to a category, and checking that two Plans have the same dimensions and labels."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -79,6 +79,7 @@ def check_dims(category: Category, other: Category, key: str) -> None:
 
 
 def check_labels(first: Plan, other: Plan, dims: Sequence[str], key: str) -> None:
+    """Raise ConfigError unless both Plans have the same labels, in the same order, along each of `dims`."""
     remedy = "Use views that cut both to what they share."
     for dim in dims:
         if dim == GRID:
@@ -94,6 +95,7 @@ def check_labels(first: Plan, other: Plan, dims: Sequence[str], key: str) -> Non
 
 
 def extent_text(plan: Plan, dim: str) -> str:
+    """Describe the labels along a dimension, for a message."""
     if dim not in plan.dims:
         return "none"
     axis = plan.axis(dim)

@@ -68,6 +68,7 @@ def _periods_differ(first: Kind, second: Kind) -> bool:
 
 
 def _conflict(first: Kind, second: Kind) -> bool:
+    """Tell whether two kinds contradict each other, as a direction and a total do."""
     frames = {_frame(first), _frame(second)} - {None}
     # `plain` is also what is left when a source says nothing.
     names = {first.name, second.name} - {"plain", *CHOICES}
@@ -81,7 +82,7 @@ def _described(kind: Kind) -> str:
 
 
 def _common(first: Kind, second: Kind) -> Kind:
-    """A doubt about either is one about both."""
+    """Return the kind that holds for both. What either leaves undecided stays undecided."""
     model = min(first, second, key=lambda kind: (kind.name not in CHOICES, kind.name == "plain"))
     component = first.component or second.component
     if component:

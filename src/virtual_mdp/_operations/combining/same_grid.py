@@ -23,7 +23,11 @@ def check_same_grid(first: Plan, other: Plan, key: str) -> None:
 
 
 def _difference(first: Plan, other: Plan) -> str | None:
-    """Equal labels are the same places only in the same projection, so latitudes have the last word."""
+    """Say how the other grid differs from the first, or return None.
+
+    Equal x and y labels are the same places only in the same projection. So latitudes and longitudes decide
+    where both grids have them, and else the projections that they state.
+    """
     other_grid = f"another grid ({other.grid.text}) or order of points than the base ({first.grid.text})"
     mine, theirs = first.coords.variables, other.coords.variables
     shared = shared_coordinates(first, other)

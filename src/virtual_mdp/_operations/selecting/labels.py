@@ -84,6 +84,7 @@ class _Search:
         return kept
 
     def _passing(self, filters: Filtered, key: str) -> Array:
+        """Mark the labels that are not dropped, and that lie in the wanted months and hours."""
         passes = np.ones(len(self._numbers), bool)
         passes[self._listed(filters.drop, f"{key}.drop")] = False
         if filters.months:
@@ -93,7 +94,7 @@ class _Search:
         return passes
 
     def _listed(self, entries: Sequence[ListEntry], key: str) -> Array:
-        """A position stays where it first matched. Every entry has to match something."""
+        """Return the positions that a list matches, each once and in its order. Every entry has to match."""
         found = [np.empty(0, int)]
         for are_labels, neighbours in itertools.groupby(entries, lambda entry: isinstance(entry, str)):
             if are_labels:
@@ -117,7 +118,7 @@ class _Search:
         return positions
 
     def _of_labels(self, labels: Sequence[str] | Array, key: str) -> Array:
-        """One text may match many labels, as a date matches all the times of that day."""
+        """Return the positions of some labels. One may match many, as a date does the times of that day."""
         lows, highs = self.axis.bounds_of_each(labels, key)
         starts, stops = np.searchsorted(self._rising, lows), np.searchsorted(self._rising, highs, "right")
         if len(absent := np.flatnonzero(starts == stops)):
@@ -170,6 +171,7 @@ def _limits(axis: Axis, selector: LabelRange, key: str) -> tuple[float, float]:
 
 
 def _every_stride(numbers: Array, positions: Array, stride: int, spacing: float | None) -> Array:
+    """Keep every `stride`-th of the positions."""
     if spacing is None:
         return positions[::stride]
     # The stride is counted in time, so that the steps stay in phase after a gap.

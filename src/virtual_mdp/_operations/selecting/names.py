@@ -26,7 +26,7 @@ def by_full_name(plan: Plan) -> dict[FullName, Feature]:
 
 
 def match_features(plan: Plan, pattern: str, key: str) -> list[FeaturePlace]:
-    """A name or a glob matches in every category, unless it starts with one, as in `state.u*`."""
+    """Find the features that a name or a glob matches, in all categories or, as in `state.u*`, in one."""
     has_category = "." in pattern and pattern.partition(".")[0] in plan.categories
     names = {
         FeaturePlace(category.name, column): f"{category.name}.{name}" if has_category else name
@@ -50,7 +50,10 @@ def find_feature(plan: Plan, name: FeatureName, key: str) -> tuple[Category, int
 
 
 def match_names(selector: LabelList, names: Sequence[str], key: str, owner: str) -> list[int]:
-    """Return positions in `names`. An exact name beats a glob, and a name stays where it first matched."""
+    """Return the positions in `names` that a list keeps, each once and in the list's order.
+
+    An entry that is itself one of the names is not taken for a glob.
+    """
     positions = {name: position for position, name in enumerate(names)}
     matched: dict[int, None] = {}
     for pattern, place in _patterns(selector, key):

@@ -1,4 +1,4 @@
-"""What a selection or a window asks for, free of the way in which a config spells it.
+"""What a selection asks for along one dimension, free of the way in which a config spells it.
 
 Labels stay text here, because only the axis can tell whether `2018` is a year, a number or a name.
 """

@@ -21,7 +21,7 @@ _KEY = "coords_from"
 
 
 class _Places(NamedTuple):
-    """One pair of latitudes and longitudes."""
+    """One pair of latitude and longitude arrays from a file."""
 
     file_name: str
     #: Latitudes and longitudes along a first axis, and then over the file's own dimensions.
@@ -34,13 +34,13 @@ class _Places(NamedTuple):
 
 
 class Points(NamedTuple):
-    """The coordinates of a file, which may place cells, edges and staggered points."""
+    """The coordinates of a file. It may have several pairs: for cells, edges and staggered points."""
 
     file_name: str
     coords: Mapping[str, xr.Variable]
 
     def fitting(self, dims: Collection[str], size: int) -> _Places:
-        """Prefer the pair on these dimensions, and then one with this many points."""
+        """Choose the pair for a grid: one on the same dimensions, or else one with as many points."""
         coords = {name: labels for name, labels in self.coords.items() if labels.ndim}
         on_same_dims = (
             {name: labels for name, labels in coords.items() if set(labels.dims) == set(other.dims)}
@@ -68,13 +68,14 @@ class Points(NamedTuple):
 
 
 def with_points(coords: xr.Dataset, grid_dims: Sequence[str], points: Points) -> xr.Dataset:
-    """Place the points on the grid of a source. `grid_dims` are in its stored order."""
+    """Add the file's latitudes and longitudes to a source's coordinates. `grid_dims` are in stored order."""
     places = points.fitting(grid_dims, math.prod(coords.sizes[dim] for dim in grid_dims))
     degrees = _on_axes(places, {dim: coords[dim].values for dim in grid_dims}, is_order_known=True)
     return _with_degrees(coords, grid_dims, grid_dims, degrees)
 
 
 def adopt(plan: Plan, points: Points) -> Plan:
+    """Give a Plan the file's latitudes and longitudes, in place of any that it has."""
     grid = plan.grid
     if not grid.size:
         raise ConfigError(f"{_KEY} cannot be used: {plan.name} has no grid.", "Remove the key.")
@@ -114,7 +115,7 @@ def _with_degrees(coords: xr.Dataset, dims: Sequence[str], axes: Sequence[str], 
 
 
 def _on_axes(points: _Places, axes: Mapping[str, Array], is_order_known: bool) -> Array:
-    """Match the file's dimensions to `axes`: by name, or else by their lengths."""
+    """Return the degrees shaped (2, *axes). The file's dimensions are matched by name, or else by length."""
     sizes, shape = points.sizes, [len(labels) for labels in axes.values()]
     if sizes.keys() == axes.keys():
         positions = {dim: _positions(points, dim, labels) for dim, labels in axes.items()}
@@ -135,7 +136,10 @@ def _on_axes(points: _Places, axes: Mapping[str, Array], is_order_known: bool) -
 
 
 def _positions(points: _Places, dim: str, wanted: Array) -> Array:
-    """Go by labels if both have some. A file with more points could otherwise be of any part."""
+    """Find the grid's labels along one of the file's dimensions.
+
+    Without labels to go by, the lengths must be equal: the grid could be any part of a larger file.
+    """
     labels, length = points.labels.get(dim), points.sizes[dim]
     only_counts = np.array_equal(wanted, np.arange(len(wanted)))
     if length == len(wanted) and (

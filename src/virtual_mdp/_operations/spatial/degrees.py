@@ -1,4 +1,4 @@
-"""Finding the grid points that a selector means. Each search gives one boolean for every point."""
+"""Tidying the latitudes and longitudes of a Plan, for graphs, maps and regridding."""
 
 from dataclasses import replace
 

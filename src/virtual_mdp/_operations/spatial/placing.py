@@ -1,4 +1,4 @@
-"""What the operations share that go by where points are."""
+"""From a Plan's grid to the points and axes that `_geometry` works on, and the cache of its answers."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -13,11 +13,13 @@ from ..._geometry.sphere import Places, western_edge
 from ..._plan.plan import Plan
 from ..._plan.xy_axes import named_xy
 
-#: Takes a question, the points that it is about, and a function that works out the answer. It may know it.
+#: A cache of slow geometry. It takes a question as text, the points that it is about, and a function that
+#: works out the answer. Questions go into the names of stored files, so their wording must not change.
 Geometry: TypeAlias = Callable[[str, Sequence[Places], Callable[[], Sequence[Array]]], Sequence[Array]]
 
 
 def places_of(plan: Plan, key: str) -> Places:
+    """Return the Plan's points in degrees. Raises ConfigError if any has no latitude or longitude."""
     if plan.grid.lat_lon is None:
         raise ConfigError(
             f"{key} needs latitudes and longitudes, which {plan.name} does not have.",
@@ -40,7 +42,7 @@ def lattice_answer(
     geometry: Geometry,
     work_out: Callable[..., Sequence[Array]],
 ) -> Sequence[Array]:
-    """Ask `geometry` about the axes of some grids. `work_out` takes a Lattice for each."""
+    """Answer a question about grids with two axes, through `geometry`. `work_out` takes their Lattices."""
     lattices = [_lattice_of(plan, key, remedy) for plan in plans]
     labels = digest(*(part for one in lattices for part in (one.x, one.y, one.columns, one.rows)))
     are_named = [one.is_named for one in lattices]
@@ -63,7 +65,7 @@ def _lattice_of(plan: Plan, key: str, remedy: str) -> Lattice:
         labels, line_of_point = grid.labels(axis)
         numbers = labels.astype(float) if labels.dtype.kind in "iuf" else np.arange(len(labels))
         if grid.is_longitude(axis):
-            # Those of a region across their seam have to be in one piece.
+            # The longitudes of a region across their seam have to be in one piece.
             numbers = (numbers - (west := western_edge(numbers))) % 360 + west
         rising, ranks = np.unique(numbers, return_inverse=True)
         if len(rising) < len(numbers):

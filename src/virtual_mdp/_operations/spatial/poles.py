@@ -1,4 +1,4 @@
-"""Vectors near a pole, where the north of one point is not that of its neighbour."""
+"""Regridding vectors near a pole, where north differs much from one point to the next."""
 
 from dataclasses import replace
 
@@ -12,12 +12,15 @@ from ..._plan.runs.weighted_run import weighted_feature
 from ..._plan.runs.weights import Weights
 from .turning import partner_of, turning_weights
 
-# In degrees: the latitude from which it counts, and the angle between two norths that is worth mending.
+# In degrees: the latitude beyond which vectors are turned, and the smallest turn that is worth making.
 _NEAR_A_POLE, _ANOTHER_NORTH = 80, 2
 
 
 def with_vectors_mended(result: Plan, source: Plan, weights: Weights, key: str) -> Plan:
-    """Make anew the vectors that `weights` made of the source's, with each term in its target's frame."""
+    """Redo the vectors of `result`, which `weights` made from those of `source`, near the poles.
+
+    Each source vector is first turned to the north of the target point that it contributes to.
+    """
     halves = {
         (category.name, feature.name): (category, feature)
         for category, feature in source.features()

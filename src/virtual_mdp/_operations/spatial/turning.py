@@ -1,4 +1,4 @@
-"""`turn_vectors`: between components along a grid's axes and those towards the east and the north."""
+"""Turning vectors between components along a grid's axes and those towards the east and the north."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,7 +22,7 @@ from ..asking import asking, questions_of_frames
 from ..reshaping import float_dtype, with_caveat
 from .placing import Geometry, lattice_answer, places_of
 
-# Below the first, turning would only follow rounding. Below the second, the two frames count as one.
+# A grid turned by less than the first angle is not turned at all. Below the second, no frame need be stated.
 _NOT_TURNED, _HARDLY_TURNED = np.radians(0.05), np.radians(1)
 _CAVEAT = Caveat("they are of vectors before those were turned", serious=False)
 
@@ -30,10 +30,10 @@ _CAVEAT = Caveat("they are of vectors before those were turned", serious=False)
 def turn_vectors(
     plan: Plan, frame: Frame, key: str, geometry: Geometry, select: Callable[[Plan], Plan], whole: Plan
 ) -> Plan:
-    """Bring the vectors into `frame`, and return the features that `wanted` selects.
+    """Return the features that `select` keeps, with their vectors turned into `frame`.
 
-    The others may still serve as the second half of a pair. `whole` has the grid that the Plan's points were
-    selected from, which shows the axes better than a few of its points do.
+    A feature that it drops may still serve as the other component of a kept one. `whole` has the grid that
+    the Plan's points were selected from, which shows the axes better than a few of its points do.
     """
     plan = settled(plan)
     kept = select(plan)
@@ -63,6 +63,8 @@ def _component(feature: Feature) -> Component:
 
 
 class _Turning:
+    """Turns the vectors of one Plan. The angles are worked out once, and only if they are needed."""
+
     def __init__(self, plan: Plan, whole: Plan, frame: Frame, key: str, geometry: Geometry) -> None:
         self._plan, self._whole, self._frame, self._key, self._geometry = plan, whole, frame, key, geometry
         self._cutter = Cutter(GRID)
@@ -85,6 +87,7 @@ class _Turning:
         return angles
 
     def refuse_unknown(self, halves: list[Feature]) -> None:
+        """Raise for components of an unknown frame, unless both frames are nearly the same on this grid."""
         if not halves:
             return
         turn = self._largest_turn()
@@ -100,6 +103,7 @@ class _Turning:
         )
 
     def _largest_turn(self) -> float | None:
+        """Return the largest angle between north and the grid's y axis, or None if that cannot be told."""
         places = places_of(self._whole, self._key)
         if len(self._whole.grid_axes) != 2:
             return turn_of_rows(places)
@@ -124,9 +128,9 @@ class _Turning:
 
 
 def turning_weights(points: Array, angles: Array, count: int) -> dict[str, Weights]:
-    """Turn the vectors at some of a grid's `count` points clockwise, by an angle in radians for each.
+    """Return weights that turn the vectors at some of a grid's `count` points clockwise, in radians.
 
-    Return, by the axis of a half, the weights of that half itself and of the other one.
+    There is one set for the x component and one for y. Its operands are that component, and then the other.
     """
     columns = points[:, None] + [0, count]
     return {
@@ -136,6 +140,7 @@ def turning_weights(points: Array, angles: Array, count: int) -> dict[str, Weigh
 
 
 def partner_of(plan: Plan, category: Category, feature: Feature, key: str) -> Feature:
+    """Find the other component of a vector. Raises ConfigError if it is missing, or unlike this one."""
     half = _component(feature)
     counterpart = Component("y" if half.axis == "x" else "x", half.frame, feature.name)
     found = [

@@ -27,15 +27,15 @@ _USUAL_CATEGORIES = (_STATE, "forcing", _STATIC)
 
 def _apply(plan: Plan, choices: Choices, context: Context) -> Plan:
     moved = _moved(plan, choices) if choices else plan
-    # No later step keeps this in line with the times and points.
+    # Later steps would not cut `static_as_stored` to their times and points, so it ends here.
     return replace(moved, static_as_stored=None) if moved.static_as_stored else moved
 
 
 def _moved(plan: Plan, choices: Choices) -> Plan:
-    """Put each chosen feature last in its category, unless it is there already. Statistics follow.
+    """Put each chosen feature last in its new category, unless it is there already. Statistics follow.
 
-    Only `static` takes dimensions from a feature, and `made_static` names the features that it takes them
-    from. Any other category gains those that its new features have. A `state` that is left empty goes.
+    A feature that moves to `static` loses its other dimensions. Any other category gains those that its new
+    features have. A `state` that is left empty is removed.
     """
     moves = {
         target: elsewhere
@@ -58,7 +58,10 @@ def _moved(plan: Plan, choices: Choices) -> Plan:
 
 
 def made_static(plan: Plan, choices: Choices) -> list[FeaturePlace]:
-    """Find the features that are chosen for `static`, and that `plan.as_stored` has over more dimensions."""
+    """Find the features that are chosen for `static` but stored over more dimensions, such as time.
+
+    A build checks that they are constant along those.
+    """
     return [
         place
         for place in _chosen(plan, choices)[_STATIC]
@@ -67,7 +70,10 @@ def made_static(plan: Plan, choices: Choices) -> list[FeaturePlace]:
 
 
 def refuse_known_changes(base: Plan, choices: Choices) -> None:
-    """Without a build, which reads them, only their statistics can speak against features made static."""
+    """Raise if a feature that is made static has statistics that show it to change in time.
+
+    This is the check for a view without a build, since opening reads no values.
+    """
     for place in made_static(base, choices):
         if is_known_to_vary(base.as_stored.categories[place.category], place.column):
             raise ConfigError(
@@ -95,6 +101,7 @@ def _chosen(plan: Plan, choices: Choices) -> dict[str, list[FeaturePlace]]:
 
 
 def _matching(plan: Plan, pattern: str, key: str) -> list[FeaturePlace]:
+    """Find the features that a pattern matches. Raises ConfigError if two of them share a name."""
     places = match_features(plan, pattern, key)
     for name in _repeated([place.name_in(plan) for place in places]):
         spellings = [f"{place.category}.{name}" for place in places if place.name_in(plan) == name]
@@ -111,7 +118,7 @@ def _repeated(names: Sequence[str]) -> list[str]:
 
 
 class _Part(NamedTuple):
-    """Some features on their way to another category, with their labels."""
+    """Some features that move from one category to another, with their labels."""
 
     category: Category
     coords: xr.Dataset
@@ -124,6 +131,7 @@ def _parts(plan: Plan, places: Sequence[FeaturePlace]) -> Iterator[_Part]:
 
 
 def _with_parts(plan: Plan, target: str, parts: Sequence[_Part]) -> Plan:
+    """Append the moving features to the category `target`, which is made if there is none."""
     existing = plan.categories.get(target)
     dims = _dims_of(plan, target, [part.category for part in parts])
     feature_dim = existing.feature_dim if existing else f"{target}_feature"
@@ -143,6 +151,7 @@ def _with_parts(plan: Plan, target: str, parts: Sequence[_Part]) -> Plan:
 
 
 def _dims_of(plan: Plan, target: str, sources: Sequence[Category]) -> tuple[str, ...]:
+    """Return the dimensions that `target` has once it holds features from these categories."""
     existing = plan.categories.get(target)
     if target == _STATIC:
         return existing.dims if existing else sources[0].dims[-1:]
@@ -155,7 +164,10 @@ def _dims_of(plan: Plan, target: str, sources: Sequence[Category]) -> tuple[str,
 
 
 def _relabelled(part: _Part, name: str, feature_dim: str) -> _Part:
-    """Of the labels, only those that are named after the feature dimension can follow it."""
+    """Give features the name and the feature dimension of their new category.
+
+    Of their labels, only those named after the old dimension come along, such as `state_feature_units`.
+    """
     category, old_dim = part.category, part.category.feature_dim
 
     def renamed(variable: xr.Variable) -> xr.Variable:

@@ -1,4 +1,4 @@
-"""Giving a category other dimensions, for features that are the same all along them."""
+"""For `categories`: adding and dropping the dimensions of features that move, such as time."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -15,10 +15,10 @@ _UNCHANGED_BY_REPEATS = frozenset({"mean", "std", "var", "min", "max", "median"}
 
 
 def with_dims(plan: Plan, category: Category, dims: tuple[str, ...]) -> Category:
-    """Take the first position of each dimension that goes, and repeat the values along each that comes.
+    """Return the category over `dims`. A dropped dimension gives its first value, and a new one repeats it.
 
-    Statistics stay as far as they are still true. Nothing here can tell whether the values were the same
-    along a dimension that goes.
+    Statistics stay as far as they are still true. That the values were the same along a dropped dimension is
+    not checked here.
     """
     if dims == category.dims:
         return category
@@ -45,6 +45,7 @@ def with_dims(plan: Plan, category: Category, dims: tuple[str, ...]) -> Category
 def _statistics_still_true(
     plan: Plan, category: Category, dims: tuple[str, ...]
 ) -> Iterator[tuple[StatisticKey, xr.Variable]]:
+    """Yield the statistics that repeating or dropping equal values leaves as they are, over `dims`."""
     changed = set(dims).symmetric_difference(category.dims)
     like_mdp = any(feature.origin.like_mdp for feature in category.features if feature.origin)
     for split, request in plan.requests.items():
@@ -63,7 +64,7 @@ def _statistics_still_true(
 def _differences_of_constants(
     plan: Plan, statistics: Mapping[StatisticKey, xr.Variable]
 ) -> dict[StatisticKey, StatisticKey]:
-    """Name the Plan's statistics that are zero for a repeated feature, each with the mean of its split."""
+    """Name the statistics of time differences, which are zero for a constant, each with its split's mean."""
     return {
         key: mean
         for category in plan.categories.values()
@@ -75,7 +76,7 @@ def _differences_of_constants(
 
 
 def _with_keys(origin: Origin, bases: Mapping[StatisticKey, StatisticKey]) -> Origin:
-    """`bases` has, for each statistic, the one that it follows from."""
+    """List in an origin the statistics that it has now. `bases` maps each to the one that it follows from."""
     return replace(origin, keys=frozenset(key for key, base in bases.items() if base in origin.keys))
 
 

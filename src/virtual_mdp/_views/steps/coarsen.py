@@ -36,7 +36,7 @@ def _apply(plan: Plan, given: object, context: Context) -> Plan:
 
 
 def _coarsened(plan: Plan, factors: Mapping[str, int]) -> Plan:
-    """`factors` are by axis. Only whole blocks are kept, so a rest at any edge or hole goes."""
+    """Average blocks of `factors` points along each axis. Partial blocks at an edge or a hole are dropped."""
     _check(plan, factors)
     size = math.prod(factors.values())
     if size == 1:
@@ -92,7 +92,7 @@ def _whole_blocks(grid: Grid, factors: list[int]) -> Array:
 
 
 def _groups(grid: Grid, axis: str, factor: int) -> Array:
-    """Put the ranks along an axis into groups of neighbours, which start anew where rows were left out."""
+    """Group the rows along an axis by `factor`, as ranks. Groups start anew where rows were left out."""
     labels, line_of_point = grid.labels(axis)
     order = np.argsort(grid.ranks(axis))
     labels = labels[order]
@@ -110,6 +110,7 @@ def _groups(grid: Grid, axis: str, factor: int) -> Array:
 
 
 def _averaged(grid: Grid, name: str, blocks: Array, weights: Weights) -> xr.Variable:
+    """Return a coordinate for each block: the mean of numbers, and the first of any other labels."""
     variable = grid.coords.variables[name].to_base_variable()
     if variable.dtype.kind not in "biuf":
         return variable.isel({GRID: blocks[:, 0]})
@@ -123,7 +124,7 @@ def _averaged(grid: Grid, name: str, blocks: Array, weights: Weights) -> xr.Vari
 
 
 def _mean_longitudes(longitudes: Array, blocks: Array, period: float) -> Array:
-    """Average across the seam, and give the result in the range that the others use."""
+    """Average each block, also across the seam. The means stay in the input's range, such as 0 to 360."""
     by_block = longitudes[..., blocks].astype(float)
     means = around(by_block, by_block[..., :1], period).mean(-1)
     lowest = -period / 2 if longitudes.min() < 0 else 0

@@ -41,6 +41,7 @@ def _apply(plan: Plan, entries: Sequence[EntryKeys], context: Context) -> Plan:
 
 
 def _shared_along_time(first: Plan, others: Sequence[Plan]) -> list[str]:
+    """Name the variables over time that all the Plans have."""
     return [
         str(name)
         for name, variable in first.coords.variables.items()
@@ -73,7 +74,7 @@ def _concatenated(first: Plan, others: Mapping[str, Plan]) -> Plan:
 
 
 def _with_resets_at_the_seams(plan: Plan) -> Plan:
-    """A total that runs through one series of a `concat` may begin anew with the next."""
+    """Note that running totals may start again where one datastore ends and the next begins."""
 
     def marked(feature: Feature) -> Feature:
         if feature.kind.resets != "never" or plan.lead_dim in feature.dims:
@@ -96,7 +97,7 @@ def _in_order_of_time(plans: Mapping[str, Plan], dim: str) -> list[Plan]:
 
 
 def _concat_coords(first: Plan, pieces: Sequence[Plan], dim: str) -> xr.Dataset:
-    """A variable along time is left out unless every piece has it."""
+    """Concatenate the coordinates. A variable over time is left out unless every piece has it."""
     coords = first.coords.drop_dims(dim)
     for name in _shared_along_time(first, pieces):
         whole = xr.Variable.concat([piece.coords.variables[name].to_base_variable() for piece in pieces], dim)
@@ -131,7 +132,7 @@ def _matched_to(first: Plan, other: Plan, key: str) -> Plan:
 
 
 def _lacks_static(first: Plan, other: Plan, category: Category) -> bool:
-    """An entry may do without all the features that do not vary in time, which are the base's anyway."""
+    """Tell whether a category is static and the entry has none of it. That is allowed: the base's is used."""
     theirs = other.categories.get(category.name)
     return first.time_dim not in category.dims and not (theirs and theirs.features)
 
@@ -169,7 +170,7 @@ def _check_feature_names(first: Plan, other: Plan, key: str) -> None:
 
 
 def _refuse_other_static_fields(plan: Plan, other: Plan, key: str) -> None:
-    """`concat` serves the base's static fields at all times, so the entry has to have the same."""
+    """Raise if an entry's static fields differ from the base's, which `concat` serves at all times."""
     differing = [
         name
         for category in plan.categories.values()
@@ -188,7 +189,7 @@ def _refuse_other_static_fields(plan: Plan, other: Plan, key: str) -> None:
 
 
 def _have_same_statistics(category: Category, other: Category, name: str) -> bool:
-    """That spares a read, which counts with hundreds of entries."""
+    """Tell whether a feature has equal statistics in both. That spares reading it from each entry."""
     pairs = [
         [
             one.statistics[key].isel({one.feature_dim: one.names.index(name)}).values

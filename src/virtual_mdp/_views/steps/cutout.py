@@ -95,7 +95,7 @@ def _with_outer_points(plan: Plan, other: Plan, geometry: Geometry) -> Plan:
 
 
 def _inside(inner: Places, candidates: Places, is_masked: bool) -> Array:
-    """What a mask has taken out of a grid is still a part of its domain, and no boundary."""
+    """Mark the candidates that lie within the inner grid. A hole that a mask left counts as within it."""
     is_inside = locating.corners(inner, candidates).is_inside
     if is_masked:
         with contextlib.suppress(NoHullError):
@@ -126,6 +126,7 @@ def _with_the_features_of(plan: Plan, other: Plan) -> Plan:
 
 
 def _on_the_labels_of(plan: Plan, other: Plan) -> Plan:
+    """Cut `other` to the Plan's times, lead times and members, all of which it must have."""
     for dim in other.dims:
         if dim != GRID:
             other = take(other, dim, _positions_in_other(plan, other, dim))

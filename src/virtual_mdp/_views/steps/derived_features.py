@@ -80,7 +80,7 @@ class CoordinateName:
 
 @dataclass(frozen=True)
 class DerivedFeature:
-    """A feature that is made from others: point by point by a function, or along time by a window."""
+    """One entry, parsed: a feature made point by point by a function, or along time by a window."""
 
     name: str
     category: str
@@ -139,7 +139,7 @@ def _input_name(text: str) -> FeatureName | CoordinateName:
 
 
 def _with_computed(plan: Plan, derived: DerivedFeature, function: str) -> Plan:
-    """The feature's stated attributes win over those that the function itself sets."""
+    """Add a feature that a function computes. Attributes in the config win over those that it sets."""
     category = _with_category(plan, derived).categories[derived.category]
     inputs = {
         argument: operand
@@ -162,7 +162,7 @@ def _with_computed(plan: Plan, derived: DerivedFeature, function: str) -> Plan:
 
 
 def _with_window(plan: Plan, derived: DerivedFeature, window: Window) -> Plan:
-    """Unless it states others, the feature has the units of its input."""
+    """Add a feature that a window makes of its one input. By default it has the input's units."""
     plan = settled(plan)
     category = _with_category(plan, derived).categories[derived.category]
     source, *others = _checked_inputs(plan, derived, category).values()
@@ -290,7 +290,7 @@ def _check_arguments(derived: DerivedFeature) -> None:
 
 
 def _check_size(derived: DerivedFeature, inputs: Iterable[Feature | xr.Variable]) -> None:
-    """The runs may double with each level of derivation, so the count stops at the limit."""
+    """Refuse too long a chain of derived features. Runs may double at each level, so counting stops early."""
     runs = (run for operand in inputs if isinstance(operand, Feature) for run in operand.all_runs())
     if next(itertools.islice(runs, limits.DERIVATION_STEPS, None), None):
         raise ConfigError(

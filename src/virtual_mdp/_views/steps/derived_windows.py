@@ -1,4 +1,4 @@
-"""`window` features, and leaving out the steps at which a window is incomplete."""
+"""For `derived_features`: sums, means, extremes, differences and lags over a window in time."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
@@ -32,7 +32,7 @@ _MEANINGLESS = {
 
 @dataclass(frozen=True)
 class Window:
-    """Combine the steps within a length of time before each. The lengths are in ticks."""
+    """An operation on the steps within a length of time before each step. The lengths are in ticks."""
 
     op: WindowOp
     over: int
@@ -40,7 +40,7 @@ class Window:
 
 
 class _Terms(NamedTuple):
-    """What each step is made from. The arrays are shaped (step, term), or broadcast to that."""
+    """The steps that each window takes, and their weights. Both broadcast to the shape (step, term)."""
 
     op: WindowOp
     positions: Array  # -1 for a step that is not there
@@ -48,7 +48,7 @@ class _Terms(NamedTuple):
 
 
 def windowed(plan: Plan, source: Feature, category: Category, window: Window, key: str) -> Feature:
-    """Return the feature over all the Plan's steps. Where it is `incomplete`, its values mean nothing."""
+    """Return the window of `source` at all the Plan's steps. At `incomplete` ones, values mean nothing."""
     axis = TimeAxis.of(plan, f"{key}.window")
     _check_source(axis, source, key)
     window, blend, kind = _method_for(source, window, axis.step, f"{key}.window")
@@ -106,6 +106,7 @@ def _check_lengths(plan: Plan, axis: TimeAxis, window: Window, key: str) -> None
 def _of_terms(
     axis: TimeAxis, source: Feature, category: Category, terms: _Terms, blend: Blend | None
 ) -> Feature:
+    """Make the feature. A window is incomplete if it needs a step that is missing or itself incomplete."""
     op, positions, weights = terms
     is_sound = np.append(~np.isin(axis.ticks, list(source.incomplete)), False)
     is_complete = (is_sound[positions] | (weights == 0)).all(1)
@@ -121,7 +122,7 @@ def _of_terms(
 
 
 def _terms(axis: TimeAxis, window: Window, phase: int, key: str) -> _Terms:
-    """`phase` is the time of day at which the ticks are zero."""
+    """Find the terms of each window. `phase` is the time of day of lead time zero, for the resets."""
     ends, over = axis.ticks[:, None], window.over
     if window.op == "lag":
         return _Terms(window.op, axis.positions(ends - over), np.ones(1))
@@ -138,7 +139,7 @@ def _terms(axis: TimeAxis, window: Window, phase: int, key: str) -> _Terms:
 
 
 def _all_steps_within(axis: TimeAxis, window: Window, key: str) -> _Terms:
-    """A window is complete if no stretch of it is longer than a step without having one."""
+    """Find the terms for a sum, mean, min or max. A window that holds a gap in time is incomplete."""
     order = np.argsort(axis.ticks, kind="stable")
     rising, lasts = axis.ticks[order], np.argsort(order)
     firsts = np.searchsorted(rising, axis.ticks - window.over, "right")
@@ -165,7 +166,7 @@ class _Method(NamedTuple):
 
 
 def _method_for(source: Feature, window: Window, step: int, key: str) -> _Method:
-    """`step` is that of the axis along which the window runs."""
+    """Decide how to take the window of this kind of feature, on an axis with that `step`."""
     kind = source.kind
     if window.op != "lag":
         refuse_undecided([source], "angle", key)
@@ -194,7 +195,10 @@ def _refuse_other_period(source: Feature, step: int, key: str) -> None:
 
 
 def _across_resets(source: Feature, window: Window, key: str) -> tuple[Window, Blend | None]:
-    """A difference across a reset has to add the total that the reset closes."""
+    """Decide how to take differences of a running total, which may start again from zero.
+
+    Known resets go into the window. If none is known, reading checks that there is none.
+    """
     resets = source.kind.resets
     if resets == "never":
         return window, None
@@ -212,6 +216,7 @@ def _across_resets(source: Feature, window: Window, key: str) -> tuple[Window, B
 
 
 def _kind_of_result(kind: Kind, window: Window) -> Kind:
+    """Return the kind of a window's result. The difference of a running total is a total, for example."""
     kind = replace(kind.with_partner(NO_PARTNER if window.op in ("min", "max") else None), formula=None)
     if kind.name == "direction" and window.op == "difference":
         return Kind("plain")

@@ -68,7 +68,10 @@ def _apply(plan: Plan, keys: InterpolateKeys, context: Context) -> Plan:
 
 
 def _interpolated(plan: Plan, step: int | None, max_gap: int | None, kept: Collection[FullName]) -> Plan:
-    """A gap stays, unless it is within `max_gap`. Only the `kept` features are sure to be right."""
+    """Add steps, `step` apart, between the present ones. A gap longer than `max_gap` stays.
+
+    Only the `kept` features are treated by their kinds. The others are linear, as `subsetting` drops them.
+    """
     axis = TimeAxis.of(plan, _KEY)
     step, order = _checked_step(plan, axis, step), np.argsort(axis.ticks, kind="stable")
     lengths = np.append(np.diff(axis.ticks[order]), step)
@@ -128,7 +131,7 @@ def _interpolated(plan: Plan, step: int | None, max_gap: int | None, kept: Colle
 
 @dataclass(frozen=True, eq=False)
 class _NewSteps:
-    """The arrays have a row for each step of the result, which takes in those that there were."""
+    """Where each step of the result lies among the old ones. The arrays have a row for each, old or new."""
 
     axis: TimeAxis
     step: int
@@ -139,6 +142,7 @@ class _NewSteps:
 
     @cached_property
     def lines(self) -> Weights:
+        """The weights of linear interpolation."""
         shares = self.elapsed / self.lengths
         return Weights.of(
             self.axis.dim, self.ends, np.column_stack([1 - shares, shares]), [len(self.axis.ticks)]
@@ -152,6 +156,7 @@ class _NewSteps:
         return replace(result, kind=replace(feature.kind, period=self.step))
 
     def of_kind(self, feature: Feature, dtype: np.dtype[Any]) -> Feature:
+        """Interpolate a feature as its kind demands."""
         match feature.kind.name:
             case "direction":
                 return self.on_a_line(feature, dtype, ShorterWay(full_turn_of(feature)))
@@ -172,16 +177,17 @@ class _NewSteps:
 
     @cached_property
     def _even_parts(self) -> Weights:
-        """A total is of the time before it, so a new step takes its part from the old one after it."""
+        """Weights that split totals evenly. A total ends at its time, so a new step draws on the next one."""
         return self._one_end(self.elapsed > 0, self.step / self._bridged[0])
 
     def _one_end(self, is_later: Array, weight: float) -> Weights:
+        """Return weights that take just one of the two old steps around each step."""
         columns = np.where(is_later, self.ends[:, 1], self.ends[:, 0])[:, None]
         return Weights.of(self.axis.dim, columns, weight, [len(self.axis.ticks)])
 
     @cached_property
     def _bridged(self) -> Array:
-        """The distinct lengths of time that get new steps."""
+        """The distinct lengths of the intervals that get new steps."""
         return np.unique(self.lengths[self.elapsed > 0])
 
     def _check_period(self, total: Feature) -> None:

@@ -84,6 +84,7 @@ def _joined(first: Plan, other: Plan, key: str) -> Plan:
 
 
 def _coords_of_new_dims(first: Plan, other: Plan) -> dict[Hashable, xr.Variable]:
+    """Return the coordinates of `other` along the dimensions that only it has."""
     new_dims = {dim for dim in other.dims if dim not in first.dims}
     new_dims |= {
         category.feature_dim for name, category in other.categories.items() if name not in first.categories

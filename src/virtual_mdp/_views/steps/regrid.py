@@ -35,9 +35,9 @@ class RegridKeys(Keys):
 
 
 def _apply(plan: Plan, keys: RegridKeys, context: Context) -> Plan:
-    """Give the Plan the target's grid and projection. Raises ConfigError for a point outside its own.
+    """Give the Plan the target's grid and projection. Raises ConfigError for a point outside its own grid.
 
-    Its vectors point east and north by now.
+    `turn_vectors` has made its vectors point east and north by now.
     """
     plan, target = with_grid_loaded(plan), with_grid_loaded(context.plans["regrid.to"])
     weights, nearest = _weights(plan, target, keys.method, context.geometry)

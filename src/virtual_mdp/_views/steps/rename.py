@@ -48,6 +48,7 @@ def _renamed(plan: Plan, category_name: str, new_names: Mapping[str, str]) -> Pl
 
 
 def _with_partners_renamed(plan: Plan, category_name: str, new_names: Mapping[str, str]) -> Plan:
+    """Update the name by which each component of a vector knows the other."""
     renamed = [feature for feature in plan.categories[category_name].features if feature.kind.component]
     new_partners = {
         (feature.kind.component and feature.kind.component.partner, feature.name): new_names[feature.name]

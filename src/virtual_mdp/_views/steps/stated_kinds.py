@@ -26,13 +26,13 @@ _FRAMES: tuple[Frame, ...] = ("grid", "earth")
 
 
 def _apply(plan: Plan, keys: KindsKeys, context: Context) -> Plan:
-    """Names that match nothing yet may be meant for derived features, so that step refuses them."""
+    """Set the kinds. A name that matches nothing may be of a derived feature, so that step checks it."""
     return with_stated_kinds(plan, parse_kinds(keys))
 
 
 @dataclass(frozen=True)
 class KindChoice:
-    """Say what kind the features are of that a name or a glob matches."""
+    """An entry such as `total: [tp]`: the kind of the features that a name or a glob matches."""
 
     name: KindName
     pattern: str
@@ -44,7 +44,7 @@ class KindChoice:
 
 @dataclass(frozen=True)
 class PairChoice:
-    """Say that features are the two halves of vectors. Globs pair where their starred parts are equal."""
+    """An entry such as `grid_vector: [[u*, v*]]`. Globs pair the names whose starred parts are equal."""
 
     frame: Frame
     patterns: tuple[str, str]
@@ -58,6 +58,8 @@ Choices: TypeAlias = Sequence[KindChoice | PairChoice]
 
 
 class _Claim(NamedTuple):
+    """What one entry says of one feature: its kind, or which component of a vector it is."""
+
     key: str
     name: KindName | None
     component: Component | None
@@ -81,7 +83,7 @@ def parse_kinds(keys: KindsKeys | None) -> list[KindChoice | PairChoice]:
 
 
 def with_all_kinds(plan: Plan, keys: KindsKeys | None) -> Plan:
-    """Apply the key of an mdp config, whose features are all there at once."""
+    """Apply the `kinds` of an mdp config. All its features exist by then, so every entry has to match."""
     choices = parse_kinds(keys)
     for choice in choices:
         refuse_unmatched(plan, choice)
@@ -89,7 +91,10 @@ def with_all_kinds(plan: Plan, keys: KindsKeys | None) -> Plan:
 
 
 def with_stated_kinds(plan: Plan, choices: Choices, only_undecided: bool = False) -> Plan:
-    """Choices that match nothing in this Plan are passed over, as they may be meant for another one."""
+    """Set the kinds of the features that the entries match. An entry may match nothing.
+
+    With `only_undecided`, a kind that is already known stays.
+    """
     if not choices:
         return plan
     plan = settled(plan)
@@ -147,6 +152,7 @@ def _matching(plan: Plan, pattern: str) -> list[FeaturePlace]:
 
 
 def _by_starred_parts(plan: Plan, pattern: str) -> dict[tuple[str, ...], list[FeaturePlace]]:
+    """Group the features that a glob matches by the text that its wildcards stand for."""
     found: dict[tuple[str, ...], list[FeaturePlace]] = {}
     for place in _matching(plan, pattern):
         own = re.escape(pattern.removeprefix(f"{place.category}."))
@@ -157,7 +163,7 @@ def _by_starred_parts(plan: Plan, pattern: str) -> dict[tuple[str, ...], list[Fe
 
 
 def _check_agreement(feature: str, claims: Sequence[_Claim]) -> None:
-    """Only a total may also be a half of a vector."""
+    """Raise if several entries name one feature, unless one makes it a total and one a vector's component."""
     names = [claim.name for claim in claims if claim.name]
     if len(claims) > 2 or (len(claims) == 2 and (len(names) != 1 or names[0] not in AMOUNTS)):
         keys = " and ".join(dict.fromkeys(claim.key for claim in claims))
@@ -168,7 +174,7 @@ def _check_agreement(feature: str, claims: Sequence[_Claim]) -> None:
 
 
 def _stated(kind: Kind, claims: Sequence[_Claim], only_undecided: bool) -> Kind:
-    """What the source knows of a period, of resets and of a formula still holds."""
+    """Apply the claims to a kind. Its period, resets and formula stay as the source gave them."""
     for claim in claims:
         if claim.component is None:
             if kind.name in CHOICES or not only_undecided or (claim.name == "plain" and kind.is_undecided):

@@ -1,4 +1,4 @@
-"""`statistics`: where they come from. It is acted on once the Plan is complete, in `_datastore/views.py`."""
+"""`statistics`: whether they are inherited, recomputed or borrowed. Opening acts on it after all steps."""
 
 from typing import Annotated
 

@@ -109,7 +109,7 @@ def _select_along(plan: Plan, dim: str, given: object, key: str) -> Plan:
 
 
 def _time_step_of(plan: Plan, selector: LabelSelector, key: str) -> int | None:
-    """The time step follows the selection, except that dropped times and months only leave gaps."""
+    """Return the time step after a selection. Dropped times and months only leave gaps, and do not count."""
     axis, time_step = plan.axis(str(plan.time_dim)), plan.time_step
     match selector:
         case Filtered(among, hours=()):
@@ -143,7 +143,7 @@ def features_kept(plan: Plan, context: Context) -> Plan:
 
 
 def only_complete(plan: Plan, context: Context) -> Plan:
-    """Leave out the steps at which a feature of `kept` is incomplete, and note that in the Plan."""
+    """Leave out the steps at which the window of a kept feature is incomplete, and note that in the Plan."""
     waiting = [feature for _, feature in features_kept(plan, context).features() if feature.incomplete]
     if any(feature.incomplete for _, feature in plan.features()):
         plan = plan.map_features(lambda feature: replace(feature, incomplete=frozenset()))

@@ -68,7 +68,7 @@ def _lead_dim_of(plan: Plan) -> str:
 
 
 class _FollowedDims(set[str]):
-    """A `Describer` that only collects the dimensions along which values can differ."""
+    """Collects the dimensions along which a feature's values can differ, as a `Describer` of its runs."""
 
     def feature(self, feature: Feature) -> "_FollowedDims":
         for run in feature.runs:
@@ -86,7 +86,7 @@ class _FollowedDims(set[str]):
 
 
 def _held_from_the_start(plan: Plan) -> list[Feature]:
-    """Find the features that change from run to run, but keep one value through all the lead times."""
+    """Find the features that change from one forecast to the next, but not with the lead time."""
     dim = _lead_dim_of(plan)
     if not ticks_of(plan, dim, _KEY).any():
         return []
@@ -98,7 +98,7 @@ def _held_from_the_start(plan: Plan) -> list[Feature]:
 
 
 def _with_early_totals_incomplete(plan: Plan) -> Plan:
-    """A total needs as long a lead time as its period. Before that, it stands for nothing."""
+    """Mark totals as incomplete at lead times shorter than their period, where they mean nothing."""
     leads = ticks_of(plan, _lead_dim_of(plan), _KEY)
 
     def marked(feature: Feature) -> Feature:
@@ -111,9 +111,10 @@ def _with_early_totals_incomplete(plan: Plan) -> Plan:
 
 
 def _by_valid_time(plan: Plan, kept: Collection[FullName]) -> Plan:
-    """Where several lead times give one valid time, the shortest wins. The splits keep their dates.
+    """Merge forecasts and lead times into one time axis. For each valid time, the shortest lead time wins.
 
-    Only the `kept` features are sure to be right.
+    The splits keep their dates. Only the `kept` features are checked and have their clocks computed anew, as
+    `subsetting` drops the others.
     """
     plan, dims = settled(plan), (str(plan.time_dim), _lead_dim_of(plan))
     features = {name: feature for name, feature in by_full_name(plan).items() if name in kept}
@@ -131,7 +132,7 @@ def _by_valid_time(plan: Plan, kept: Collection[FullName]) -> Plan:
     resets = resets_of(ticks, starts[steps])
 
     def as_series(feature: Feature) -> Feature:
-        """Each run's running totals begin anew. They may also do so within it, for all that is known."""
+        """Merge one feature. A running total now starts again with each forecast, besides any own resets."""
         kind = feature.kind
         if kind.name in ("running_total", "amount") and resets != "never":
             kind = replace(kind, resets=resets if kind.resets in (None, "never") else "irregularly")
