@@ -1,6 +1,5 @@
 """From bad data to the table of results, with the real neural-lam."""
 
-import json
 import re
 
 import numpy as np
@@ -9,9 +8,8 @@ import pytest
 import yaml
 
 from tests.support.data import mdp_like, save, view
-from tests.support.docs import run_blocks
 from tests.support.lam import FEATURES, WEIGHTED, check, lam_config, train
-from tests.support.tools import ROOT, unwarned, vmdp, watch_reads
+from tests.support.tools import unwarned, vmdp, watch_reads
 from virtual_mdp import build, open_dataset
 
 
@@ -125,28 +123,3 @@ def test_info_refuses_what_is_no_checkpoint_of_ours(tmp_path):
     (tmp_path / "text.ckpt").write_text("text")
     for name, cause in (("stock", "does not record"), ("text", "cannot be read"), ("none", "no such file")):
         assert cause in vmdp("info", tmp_path / f"{name}.ckpt", status=2)
-
-
-@pytest.mark.slow
-def test_the_guide(demo, lam_programs, offline, tmp_path):
-    printed = run_blocks("docs/ablations.md", tmp_path, demo, lam_programs, offline)
-    guide, study = (ROOT / "docs/ablations.md").read_text(), tmp_path / "study"
-    findings = re.search(r"```text\n.*?\n(.*?)```", guide, re.DOTALL)[1]
-    assert findings in printed
-    assert "statistics: the checkpoint's own" in printed
-    assert all((study / name).stat().st_size for name in ("audit.png", "results.png"))
-
-    table = pd.read_csv(study / "results.csv").set_index(["feature", "lead_hours"])
-    baseline, without_wind = (
-        np.loadtxt(study / f"ablations/runs/{name}/test_rmse.csv", delimiter=",")
-        for name in ("baseline", "without_wind")
-    )
-    np.testing.assert_allclose(table.loc["t2m", "baseline"], baseline[:, 2], rtol=1e-6)
-    np.testing.assert_allclose(table.loc["t2m", "without_wind"], without_wind[:, 0], rtol=1e-6)
-    assert table.loc["t2m"].index.tolist() == [3, 6, 9]
-    assert table.loc["u10m", "without_wind"].isna().all()
-
-    tuned = json.loads(vmdp("info", study / "runs/west/checkpoints/last.ckpt", "--json"))
-    assert (tuned["epoch"], tuned["features"]["state"]) == (1, ["u10m", "v10m", "t2m", "r2m"])
-    assert tuned["lineage"][-1]["config"] == str(study / "west.yaml")
-    run_blocks("docs/training.md", tmp_path, demo, lam_programs, offline)

@@ -12,20 +12,28 @@ from pathlib import Path
 
 from tests.support.tools import ROOT, run
 
+PAGES_AFTER_THE_TUTORIAL = [
+    f"docs/how-to/{guide}.md"
+    for guide in ("train-a-model", "run-a-study", "fine-tune-a-model", "write-a-training-script")
+]
+
 
 def blocks(page):
     found = re.findall(r"(<!-- not run -->\n)?```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     return [(language, text) for skipped, language, text in found if not skipped]
 
 
-def run_blocks(page, directory, demo, programs, env=None):
-    """`vmdp demo DIR` copies the `demo` directory, which that command has made for the whole run."""
+def run_blocks(pages, directory, demo, programs, env=None):
+    """Run the examples of the pages in one shell, and return what they print.
+
+    `vmdp demo DIR` only copies the `demo` directory, which that command has made for the whole run.
+    """
     copy_demo = f'mkdir -p "$2" && cp -Rp {shlex.quote(str(demo))}/. "$2"'
     script = [
         "set -e",
         f'vmdp() {{ if [ "$1 $#" = "demo 2" ]; then {copy_demo}; else command vmdp "$@"; fi; }}',
     ]
-    for language, text in blocks(page):
+    for language, text in (block for page in pages for block in blocks(page)):
         if language == "sh":
             script.append(text)
         elif language == "python":
