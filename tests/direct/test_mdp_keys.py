@@ -64,6 +64,20 @@ def test_mdps_other_spellings_count(config, spelling):
     assert open_dataset(config).sizes["time"] == 2
 
 
+def test_another_order_of_derived_variables_is_noticed_under_any_spelling(config):
+    def derive(*components):
+        hour = "mllam_data_prep.ops.derive_variable.calculate_hour_of_day"
+        derived = {
+            name: {"function": hour, "kwargs": {"time": "ds_input.time", "component": name}}
+            for name in components
+        }
+        return edit_yaml(config, lambda document: document["inputs"]["air"].update(derivedVariables=derived))
+
+    build(derive("sin", "cos"))
+    with pytest.raises(VirtualMDPError, match=r"stale.*order"):
+        open_dataset(derive("cos", "sin"))
+
+
 def between(start, end):
     return {"start": start, "end": end}
 

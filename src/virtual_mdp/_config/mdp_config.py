@@ -14,27 +14,23 @@ from .yaml_values import YamlMapping, YamlValue, plain
 
 
 def lookup(document: object, *keys: str) -> YamlValue:
-    """Return a nested value, or None. mdp's own dumps spell keys with hyphens."""
+    """Return a nested value, or None. As in mdp, `coord-ranges` and `coordRanges` mean `coord_ranges`."""
     for key in keys:
         if not isinstance(document, Mapping):
             return None
-        document = document.get(key, document.get(key.replace("_", "-")))
+        respelled = (value for name, value in document.items() if _letters(name) == _letters(key))
+        document = document[key] if key in document else next(respelled, None)
     return document
+
+
+def _letters(key: object) -> str:
+    return str(key).lower().replace("-", "").replace("_", "")
 
 
 def entries(document: object, *keys: str) -> YamlMapping:
     """Return a nested mapping, or an empty one if anything else is there."""
     found = lookup(document, *keys)
     return found if isinstance(found, Mapping) else {}
-
-
-def section(parent: object, key: str) -> YamlMapping:
-    """Find a mapping under any spelling that mdp takes, such as `coordRanges`."""
-    for name, value in parent.items() if isinstance(parent, Mapping) else ():
-        bare_name = name.lower().replace("-", "").replace("_", "")
-        if bare_name == key.replace("_", "") and isinstance(value, Mapping):
-            return value
-    return {}
 
 
 def stacked_dims(document: object) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from .._config.mdp_config import MdpConfig, lookup, section
+from .._config.mdp_config import MdpConfig, entries, lookup
 from .._config.schema import as_list
 from .._config.yaml_values import YamlMapping, text_of
 from .._core import times
@@ -32,7 +32,7 @@ def refuse_unfitting_copy(config: MdpConfig, copy: Datastore) -> None:
     """A dataset that does not record its config, such as an export, is taken as it is."""
     plan, now = copy.plan, config.document
     then = creation_config_of(plan.coords)
-    if copy.dataset is None or copy.dataset.notes or not section(then, "inputs"):
+    if copy.dataset is None or copy.dataset.notes or not entries(then, "inputs"):
         return
     faults = [f"{key} changed since mdp wrote it" for key in _edited_keys(then, now, plan)]
     faults += [f"{key} would select less than it has" for key in _unapplied_ranges(now, plan)]
@@ -52,12 +52,12 @@ def refuse_unfitting_copy(config: MdpConfig, copy: Datastore) -> None:
 
 
 def _edited_keys(then: YamlMapping, now: YamlMapping, plan: Plan) -> Iterator[str]:
-    old, new = section(then, "output"), section(now, "output")
+    old, new = entries(then, "output"), entries(now, "output")
     # The copy cannot show what lay outside a range that mdp applied. `_unapplied_ranges` has the others.
-    for name, bounds in section(old, "coord_ranges").items():
-        if name in plan.dims and _ends(bounds) != _ends(section(new, "coord_ranges").get(name)):
+    for name, bounds in entries(old, "coord_ranges").items():
+        if name in plan.dims and _ends(bounds) != _ends(lookup(new, "coord_ranges", name)):
             yield f"{OUTPUT_RANGES}.{name}"
-    old_splits, new_splits = (section(section(output, "splitting"), "splits") for output in (old, new))
+    old_splits, new_splits = (entries(output, "splitting", "splits") for output in (old, new))
     for name in dict.fromkeys([*old_splits, *new_splits]):
         if _split(old_splits.get(name), plan) != _split(new_splits.get(name), plan):
             yield f"output.splitting.splits.{name}"
@@ -65,7 +65,7 @@ def _edited_keys(then: YamlMapping, now: YamlMapping, plan: Plan) -> Iterator[st
         yield "output.variables"
     # An input's name changes no number, and mdp's record does not keep their order.
     old_inputs, new_inputs = (
-        {name: _selection(given) for name, given in section(document, "inputs").items()}
+        {name: _selection(given) for name, given in entries(document, "inputs").items()}
         for document in (then, now)
     )
     edited = [name for name, selection in new_inputs.items() if selection not in old_inputs.values()]
@@ -104,12 +104,12 @@ def _split(split: object, plan: Plan) -> object:
         bounds = text_of(lookup(split, "start")), text_of(lookup(split, "end"))
         with contextlib.suppress(ConfigError):
             steps = replace(plan, splits={"": bounds}).split_steps("")
-    request = section(split, "compute_statistics")
+    request = entries(split, "compute_statistics")
     return steps, _texts(request.get("ops")), set(_texts(request.get("dims")))
 
 
 def _dims_by_category(output: YamlMapping) -> dict[str, set[str]]:
-    return {name: set(_texts(dims)) for name, dims in section(output, "variables").items()}
+    return {name: set(_texts(dims)) for name, dims in entries(output, "variables").items()}
 
 
 def _selection(given: object) -> object:
@@ -118,17 +118,17 @@ def _selection(given: object) -> object:
     names = sorted(variables) if isinstance(variables, Mapping) else _texts(variables)
     levels = {
         (name, dim): list(map(_meaning, _texts(lookup(selection, "values"))))
-        for name, by_dim in section(given, "variables").items()
+        for name, by_dim in entries(given, "variables").items()
         for dim, selection in (by_dim.items() if isinstance(by_dim, Mapping) else ())
     }
     derived = {
         name: (
             lookup(each, "function"),
-            {key: _meaning(value) for key, value in section(each, "kwargs").items()},
+            {key: _meaning(value) for key, value in entries(each, "kwargs").items()},
         )
-        for name, each in section(given, "derived_variables").items()
+        for name, each in entries(given, "derived_variables").items()
     }
-    ranges = {name: _ends(bounds) for name, bounds in section(given, "coord_ranges").items()}
+    ranges = {name: _ends(bounds) for name, bounds in entries(given, "coord_ranges").items()}
     return names, levels, derived, ranges
 
 
@@ -149,14 +149,14 @@ def _unapplied_ranges(document: YamlMapping, plan: Plan) -> Iterator[str]:
 
 def _stated_ranges(document: YamlMapping) -> dict[str, tuple[str, object]]:
     """By key, return each range that mdp may have ignored, with the name of its labels in the copy."""
-    sections = {OUTPUT_RANGES: section(section(document, "output"), "coord_ranges")}
+    sections = {OUTPUT_RANGES: entries(document, "output", "coord_ranges")}
     renamed = {}
-    for name, given in section(document, "inputs").items():
+    for name, given in entries(document, "inputs").items():
         # Of an input's own range, mdp applies all but the step.
-        own = section(given, "coord_ranges").items()
+        own = entries(given, "coord_ranges").items()
         sections[f"inputs.{name}.coord_ranges"] = {dim: each for dim, each in own if lookup(each, "step")}
-        for dim, mapping in section(given, "dim_mapping").items():
-            sections[f"inputs.{name}.dim_mapping.{dim}.coord_ranges"] = section(mapping, "coord_ranges")
+        for dim, mapping in entries(given, "dim_mapping").items():
+            sections[f"inputs.{name}.dim_mapping.{dim}.coord_ranges"] = entries(mapping, "coord_ranges")
             if lookup(mapping, "method") == "rename":
                 renamed[text_of(lookup(mapping, "dim"))] = dim
     return {

@@ -68,8 +68,8 @@ def _document_for_mdp(config: MdpConfig) -> JsonObject:
     document["inputs"] = {name: _input_for_mdp(config, name) for name in entries(document, "inputs")}
     for name, split in entries(config.document, "output", "splitting", "splits").items():
         for end in ("start", "end"):
-            if lookup(split, end) is not None:
-                document["output"]["splitting"]["splits"][name][end] = _as_mdp_reads(split[end])
+            if (bound := lookup(split, end)) is not None:
+                lookup(document, "output", "splitting", "splits", name)[end] = _as_mdp_reads(bound)
     return document
 
 
@@ -77,7 +77,7 @@ def _input_for_mdp(config: MdpConfig, name: str) -> JsonObject:
     path = config.input_keys(name).path
     given = {
         key: value
-        for key, value in config.document["inputs"][name].items()
+        for key, value in entries(config.document, "inputs", name).items()
         if key not in DirectInputKeys.model_fields
     }
     for key in ("dims", "variables"):

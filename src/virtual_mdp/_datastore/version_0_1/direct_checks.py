@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from ..._config.mdp_config import MdpConfig, lookup, section
+from ..._config.mdp_config import MdpConfig, entries, lookup
 from ..._config.schema import as_list
 from ..._core import times
 from ..._core.errors import DataError, StaleBuildError, VirtualMDPError, VirtualMDPWarning, listing
@@ -174,25 +174,25 @@ def _is_quick_to_scan(plan: Plan, lists: Mapping[str, FileList]) -> bool:
 
 def _doubtful_selections(config: MdpConfig, build: Build, plan: Plan) -> list[str]:
     """For each key of the config that may select other labels today, say what 0.1 did with it."""
-    output = section(config.document, "output")
+    output = entries(config.document, "output")
     output_dims = {
-        dim for dims in section(output, "variables").values() if isinstance(dims, list) for dim in dims
+        dim for dims in entries(output, "variables").values() if isinstance(dims, list) for dim in dims
     }
     ignored = [
-        f"output.coord_ranges.{name}" for name in section(output, "coord_ranges") if name not in output_dims
+        f"output.coord_ranges.{name}" for name in entries(output, "coord_ranges") if name not in output_dims
     ]
     ignored += [
         f"inputs.{name}.dim_mapping.{dim}.coord_ranges"
-        for name, given in section(config.document, "inputs").items()
-        for dim, mapping in section(given, "dim_mapping").items()
-        if section(mapping, "coord_ranges")
+        for name, given in entries(config.document, "inputs").items()
+        for dim, mapping in entries(given, "dim_mapping").items()
+        if entries(mapping, "coord_ranges")
     ]
     # A range for a coordinate that only describes levels, such as their height, was ignored too.
     feature_dims = {category.feature_dim for category in plan.categories.values()}
     ignored += [
         f"inputs.{name}.coord_ranges.{label}"
-        for name, given in section(config.document, "inputs").items()
-        for label in section(given, "coord_ranges")
+        for name, given in entries(config.document, "inputs").items()
+        for label in entries(given, "coord_ranges")
         if label in plan.coords
         and not feature_dims.isdisjoint(plan.coords[label].dims)
         and label not in as_list(lookup(given, "dims"))
@@ -202,7 +202,7 @@ def _doubtful_selections(config: MdpConfig, build: Build, plan: Plan) -> list[st
         labels = plan.coords[dim].values
         if times.is_temporal(labels) and (times.ticks(labels) % (60 * times.SECOND)).any():
             faults.append(f"{dim} was not rounded to the precision that its files have")
-    if section(output, "domain_cropping"):
+    if entries(output, "domain_cropping"):
         faults.append(
             "output.domain_cropping kept other points, by a margin with latitude and longitude swapped "
             f"(for a model that needs those, the next build saves them as {build.root / _EARLIER_POINTS})"
