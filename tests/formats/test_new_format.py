@@ -11,8 +11,9 @@ from tests.support.direct import direct
 from tests.support.tools import vmdp
 from virtual_mdp._codecs.codec import Uncompressed
 from virtual_mdp._formats import registry
-from virtual_mdp._formats.scan import contiguous, scan_dataset
-from virtual_mdp._formats.source_format import ChunkTable, FileFormat
+from virtual_mdp._formats.chunk_tables import ChunkTable, contiguous
+from virtual_mdp._formats.scan import scan_dataset
+from virtual_mdp._formats.source_format import FileFormat
 from virtual_mdp._plan.chunking.stored_arrays import ChunkedArray
 from virtual_mdp._storage.blobs import open_stream
 

@@ -12,7 +12,14 @@ from .._core.digests import digest
 from .._core.errors import BuildNeededError, ConfigError, VirtualMDPError, listing, warn
 from .._core.process import looking_at
 from .._core.tasks import Runner
-from .._datastore.builds.build_directory import DATASET, INDEX, LEDGER, Build, usable_build
+from .._datastore.builds.build_directory import (
+    DATASET,
+    INDEX,
+    LEDGER,
+    Build,
+    open_build_dataset,
+    usable_build,
+)
 from .._datastore.builds.manifest import BuildContent, StoredEntry, Surroundings
 from .._datastore.builds.recorded_samples import missing_sample_records, sample_records
 from .._datastore.builds.stored_features import with_stored
@@ -29,7 +36,6 @@ from .._direct.parsed_config import parse, refuse_idle_keys
 from .._direct.range_selection import input_ranges
 from .._direct.sources.scanning import Scanner, renewed_scan_checksum
 from .._direct.sources.source_files import FoundFile, files_by_input
-from .._formats.bases.mdp_dataset import open_mdp_dataset
 from .._formats.file_series import FileList, SeriesName, SourceFile
 from .._integrity.chunks.working_ledger import WorkingLedger
 from .._integrity.fingerprints import as_fingerprint
@@ -39,7 +45,6 @@ from .._statistics.compute import with_computed
 from .._statistics.wanted import check_requests
 from .._storage.disk.build_files import read_build_file
 from .._storage.disk.cache import Cache
-from .._storage.stores.store import DirectoryStore
 from .._storage.urls import without_secrets
 from .._writing.skeleton import notes_of, write_skeleton
 from .builder import Builder, libraries
@@ -245,7 +250,7 @@ class DirectBuilder(Builder):
             "libraries": libraries(all_features(whole), ledger),
             "index": sorted(path.name for path in (directory / INDEX).iterdir()),
             "stored": stored_entries,
-            "checksum": open_mdp_dataset(DirectoryStore(str(directory / DATASET), {})).fingerprint,
+            "checksum": open_build_dataset(directory).fingerprint,
         }
 
     def _measure_and_store(

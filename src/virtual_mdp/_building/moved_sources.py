@@ -9,8 +9,7 @@ import numpy as np
 
 from .._core.digests import digest
 from .._core.errors import VirtualMDPError
-from .._datastore.builds.build_directory import DATASET, INDEX, LEDGER, Build
-from .._formats.bases.mdp_dataset import open_mdp_dataset
+from .._datastore.builds.build_directory import INDEX, LEDGER, Build, open_build_dataset
 from .._formats.cf.default_fill import without_unused_masking
 from .._integrity.chunks.plan_checksums import plan_checksum
 from .._integrity.chunks.working_ledger import WorkingLedger
@@ -18,7 +17,6 @@ from .._operations.label_arrays import same_labels
 from .._plan.plan import Plan, all_features
 from .._plan.used_runs import used_runs
 from .._storage.disk.build_files import read_build_file
-from .._storage.stores.store import DirectoryStore
 
 _KEYS_OF_PLACES = ("path", "storage_options", "coords_from", "interior_dataset_config_path")
 
@@ -43,7 +41,7 @@ def is_of_the_same_data(previous: Build, made_from: object, plan: Plan, director
         return False
     try:
         contents = {_content_of(build, previous.config) for build in (previous.directory, directory)}
-        earlier = open_mdp_dataset(DirectoryStore(str(previous.directory / DATASET), {})).plan
+        earlier = open_build_dataset(previous.directory).plan
     except VirtualMDPError:
         return False
     return len(contents) == 1 and _have_the_same_labels(earlier, plan)

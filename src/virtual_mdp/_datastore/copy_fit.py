@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,19 +13,12 @@ from .._config.yaml_values import YamlMapping, text_of
 from .._core import times
 from .._core.errors import ConfigError, listing
 from .._core.text import command_text
-from .._direct.range_selection import OUTPUT_RANGES, narrows
+from .._direct.range_selection import OUTPUT_RANGES, Range, narrows
 from .._formats.bases.mdp_dataset import creation_config_of
 from .._plan.axis import Axis
 from .._plan.plan import Plan
 from .datastore import Datastore
 from .unbuilt import has_statistics_like_mdp
-
-
-@dataclass
-class _Range:
-    start: str | float
-    end: str | float
-    step: str | float | None
 
 
 def refuse_unfitting_copy(config: MdpConfig, copy: Datastore) -> None:
@@ -143,7 +136,7 @@ def _unapplied_ranges(document: YamlMapping, plan: Plan) -> Iterator[str]:
         if labels is None or not feature_dims.isdisjoint(labels.dims):
             continue
         start, end, step = (lookup(bounds, part) for part in ("start", "end", "step"))
-        if narrows(Axis(name, np.unique(labels.values)), _Range(start, end, step)):
+        if narrows(Axis(name, np.unique(labels.values)), Range(start, end, step)):
             yield key
 
 

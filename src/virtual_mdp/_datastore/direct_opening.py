@@ -8,14 +8,12 @@ from .._core.digests import digest
 from .._core.errors import DataError, StaleBuildError
 from .._core.function_lookup import code_digest, running_code
 from .._direct.sources.scanning import Scanner
-from .._formats.bases.mdp_dataset import open_mdp_dataset
 from .._integrity.chunks.ledger_checks import plan_with_ledger
 from .._plan.kinds.records import with_recorded_kinds
 from .._plan.plan import Plan
-from .._storage.stores.store import DirectoryStore
 from .._storage.urls import real_place, redact
 from .._views.steps.stated_kinds import with_all_kinds
-from .builds.build_directory import DATASET, Build, damaged, fresh_build, stale
+from .builds.build_directory import DATASET, Build, damaged, fresh_build, open_build_dataset, stale
 from .builds.manifest import MadeFrom
 from .builds.recorded_samples import refuse_other_results
 from .builds.stored_features import open_stored, with_stored
@@ -54,7 +52,7 @@ def expanded_paths(config: MdpConfig) -> dict[str, str]:
 
 
 def _plan_of(config: MdpConfig, build: Build, scanner: Scanner | None) -> Plan:
-    dataset = open_mdp_dataset(DirectoryStore(str(build.directory / DATASET), {}))
+    dataset = open_build_dataset(build.directory)
     if dataset.fingerprint != build.manifest["checksum"]:
         raise DataError(f"{build.directory / DATASET} was altered")
     plan = build.index(config).with_runs(dataset.plan)

@@ -194,11 +194,8 @@ class InputVariables:
 
     def _line_up(self, name: str, levels: Levels) -> LinedUp:
         parts = self._parts_of(name)
-        first_ranges = {label: stated[0].bounds for label, stated in self.ranges.items()}
         renamed = renamed_ranges(self.config, self._output)
-        selection = InputSelection(
-            first_ranges, renamed, levels, f"variables.{name}", self.files_text, self.ranges
-        )
+        selection = InputSelection(self.ranges, renamed, levels, f"variables.{name}", self.files_text)
         try:
             lined_up = line_up(parts, self._rules, selection, None if name == FRAME else name)
             coords = self._with_points(lined_up)

@@ -1,7 +1,7 @@
 """Applying mdp's `coord_ranges` and level selections to coordinates alone."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -21,12 +21,12 @@ from .parsed_config import ParsedInput, ParsedOutput
 OUTPUT_RANGES = "output.coord_ranges"
 
 
-class MdpRange(Protocol):
-    """What is used of mdp's `Range`."""
+class Range(NamedTuple):
+    """One of the `coord_ranges`. mdp's own `Range` has the same attributes, and can take its place."""
 
     start: str | float
     end: str | float
-    step: str | float | None
+    step: str | float | None = None
 
 
 class MdpValueSelection(Protocol):
@@ -42,10 +42,10 @@ Levels: TypeAlias = Mapping[str, MdpValueSelection]
 
 class StatedRange(NamedTuple):
     key: str  # in the config
-    bounds: MdpRange
+    bounds: Range
 
 
-def ranges_for_the_inputs(output: ParsedOutput) -> dict[str, MdpRange]:
+def ranges_for_the_inputs(output: ParsedOutput) -> dict[str, Range]:
     """Return the output's ranges that name none of its dimensions, such as `x` of a stacked grid."""
     dims = {dim for dims in output.variables.values() for dim in dims}
     return {name: bounds for name, bounds in (output.coord_ranges or {}).items() if name not in dims}
@@ -71,7 +71,7 @@ def input_ranges(config: ParsedInput, output: ParsedOutput) -> dict[str, list[St
     return ranges
 
 
-def renamed_ranges(config: ParsedInput, output: ParsedOutput) -> dict[str, tuple[str, MdpRange]]:
+def renamed_ranges(config: ParsedInput, output: ParsedOutput) -> dict[str, tuple[str, Range]]:
     """Return the ranges of the output's dimensions that an input has under a name of its own."""
     dims = output.variables[config.target_output_variable]
     return {
@@ -85,24 +85,19 @@ def renamed_ranges(config: ParsedInput, output: ParsedOutput) -> dict[str, tuple
 class InputSelection:
     """All that a config selects from one variable. Keys in its messages start within the input."""
 
-    ranges: Mapping[str, MdpRange]
-    output_ranges: Mapping[str, tuple[str, MdpRange]]  # each with the dimension's name in the output
+    ranges: Mapping[str, Sequence[StatedRange]]  # by coordinate; each narrows the one before
+    output_ranges: Mapping[str, tuple[str, Range]]  # each with the dimension's name in the output
     levels: Levels
-    levels_key: str
-    owner: str
-    #: All that the config states for a name in `ranges`, which has the first. Each narrows the one before.
-    stated: Mapping[str, Sequence[StatedRange]] = field(default_factory=dict)
+    levels_key: str  # where the config states them
+    owner: str  # the files, as messages name them
 
     def without_range(self, name: str) -> "InputSelection":
         return replace(self, ranges={other: bounds for other, bounds in self.ranges.items() if other != name})
 
-    def _ranges_of(self, name: str) -> Sequence[StatedRange]:
-        return self.stated.get(name) or [StatedRange(f"coord_ranges.{name}", self.ranges[name])]
-
     def in_range(self, name: str, available: xr.Variable) -> Array:
         values, positions = available.values.reshape(-1), np.arange(available.size)
         durations = times.as_durations(values, available.attrs.get("units"))
-        for key, bounds in self._ranges_of(name):
+        for key, bounds in self.ranges[name]:
             # Lead times may be numbers with units.
             labels = durations if durations is not None and times.is_duration(str(bounds.start)) else values
             positions = positions[_in_range(Axis(name, labels[positions]), bounds, key, self.owner)]
@@ -143,7 +138,7 @@ class InputSelection:
             if name in coords.coords and not coords[name].ndim:
                 self.in_range(name, coords[name].variable)
             elif name in coords.coords and name not in coords.dims and coords[name].dims != (time_dim,):
-                key = self._ranges_of(name)[0].key
+                key = self.ranges[name][0].key
                 raise ConfigError(
                     f"{key} is not a dimension: it lies along {listing(coords[name].dims)} in {self.owner}.",
                     "Give a range for one of those, or select in a view with `subsetting`.",
@@ -163,7 +158,7 @@ class InputSelection:
         return labels.select(Axis(dim, available.values), wanted, f"{key}.values", self.owner)
 
 
-def select_ranges(coords: xr.Dataset, ranges: Mapping[str, MdpRange], key: str, owner: str) -> xr.Dataset:
+def select_ranges(coords: xr.Dataset, ranges: Mapping[str, Range], key: str, owner: str) -> xr.Dataset:
     """Cut each dimension to its range. A range for a dimension that `coords` lacks is ignored."""
     for dim, bounds in ranges.items():
         if dim in coords.dims:
@@ -172,7 +167,7 @@ def select_ranges(coords: xr.Dataset, ranges: Mapping[str, MdpRange], key: str, 
     return coords
 
 
-def narrows(axis: Axis, bounds: MdpRange) -> bool:
+def narrows(axis: Axis, bounds: Range) -> bool:
     """Tell whether the range surely leaves out some of the labels."""
     if not axis.is_ordered:
         return False
@@ -185,7 +180,7 @@ def narrows(axis: Axis, bounds: MdpRange) -> bool:
         return False
 
 
-def _in_range(axis: Axis, bounds: MdpRange, key: str, owner: str) -> Array:
+def _in_range(axis: Axis, bounds: Range, key: str, owner: str) -> Array:
     if not axis.is_ordered:
         raise ConfigError(
             f"{key} is a range, but {owner} labels {axis.name} with names, which have no order.",

@@ -1,6 +1,5 @@
 """What scanning one source file finds: its coordinates, and where each variable's chunks are."""
 
-import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple
@@ -8,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from .._core import limits
 from .._core.arrays import Array
 from .._core.errors import DataError
 from .._core.text import jsonable
@@ -20,7 +18,7 @@ from .cf.source_kinds import stated_periods
 
 #: The name under which a scan holds the file's own dimensions and coordinates, as if they were a variable.
 FRAME = ""
-#: The name of a coordinate that says which fields a GRIB variable has messages of, unless it has all.
+#: A boolean coordinate of a GRIB variable that lacks some messages: which times, levels and members it has.
 PRESENT = "_present"
 
 
@@ -48,17 +46,15 @@ class ScannedVariable:
     attrs: JsonObject = field(default_factory=dict)
     #: What its format needs to read it later. The key `format` has that format's name.
     layout: JsonObject = field(default_factory=dict)
-    #: For a format without keys, a row per chunk: its offset (-1 if it is absent), its length, and the number
-    #: of its field within a GRIB message.
+    #: Where its chunks lie, as `chunk_tables` describes. It is empty for zarr, whose chunks have keys.
     table: Array = field(default_factory=lambda: np.empty((0, 3), np.int64))
-    #: What tells fields of one name apart in GRIB. Each aspect lists the keys and values that would select
-    #: these messages, and two variables are the same field only if they share one in every aspect.
+    #: What tells it from other GRIB variables of the same name, as `traits.py` describes.
     traits: Mapping[str, JsonObject] = field(default_factory=dict)
-    #: The GRIB keys that describe its grid. They explain a difference, which only coordinates can show.
+    #: The GRIB keys that describe its grid. They are for messages: grids are compared by coordinates.
     grid_keys: JsonObject = field(default_factory=dict)
     #: If CF bounds say what times it covers: the ticks of each start, of its end, and of its label.
     periods: Sequence[Sequence[int]] = ()
-    #: What else CF says that its values are, by the subject.
+    #: What else CF's attributes say about its values, such as {"cell_methods": "time: mean"}.
     meaning: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -71,32 +67,6 @@ class Scan:
     #: Why some of those are not among `variables`, each as a clause about "it".
     refused: Mapping[str, str] = field(default_factory=dict)
     groups: tuple[str, ...] = ()  # the paths of all that the source has
-
-
-def chunk_counts(shape: Sequence[int], chunks: Sequence[int]) -> list[int]:
-    """Count the chunks along each axis, the last of which may be partly filled."""
-    return [-(-size // extent) for size, extent in zip(shape, chunks, strict=True)]
-
-
-def table_of_absent_chunks(counts: Sequence[int]) -> Array:
-    return np.tile(np.array([-1, 0, 0]), (math.prod(counts), 1))
-
-
-def check_lengths(lengths: Mapping[str, int]) -> None:
-    """Refuse absurd lengths. A header can claim any, and memory would run out before a read failed."""
-    for name, length in lengths.items():
-        if length > limits.DIMENSION_LENGTH:
-            raise DataError(
-                f"its {name} claims {length:,} labels, above the limit of {limits.DIMENSION_LENGTH:,}"
-            )
-
-
-def check_chunk_count(counts: Sequence[int]) -> None:
-    if math.prod(counts) > limits.CHUNKS_OF_A_VARIABLE:
-        raise DataError(
-            f"a variable claims {math.prod(counts):,} chunks, "
-            f"above the limit of {limits.CHUNKS_OF_A_VARIABLE:,}"
-        )
 
 
 def frame_dims_of(
@@ -155,22 +125,3 @@ def _scanned(
         meaning=meaning_of(raw, stored, labels.on(stored.dims)),
     )
     return scanned if table is None else replace(scanned, table=table)
-
-
-def contiguous(
-    shape: tuple[int, ...], itemsize: int, offset: int, record_bytes: int | None = None
-) -> tuple[tuple[int, ...], Array]:
-    """Cut an unchunked array into planes of its last two axes. Return their shape and their table.
-
-    The array begins at byte `offset`. With `record_bytes`, the steps of its first axis lie that far apart,
-    as NetCDF3's records do.
-    """
-    record_axes = 0 if record_bytes is None else 1
-    leading_axes = max(len(shape) - 2, record_axes)
-    check_chunk_count(shape[:leading_axes])
-    chunks = (*[1] * leading_axes, *shape[leading_axes:])
-    length = math.prod(chunks) * itemsize
-    offsets = offset + length * np.arange(math.prod(shape[record_axes:leading_axes]))
-    if record_bytes is not None:
-        offsets = (record_bytes * np.arange(shape[0])[:, None] + offsets).ravel()
-    return chunks, np.stack([offsets, np.full_like(offsets, length), np.zeros_like(offsets)], 1)

@@ -15,8 +15,8 @@ variables may be lazy or stand-ins, and a function that gives each variable a *l
 
 - The layout is any JSON that `array` needs later, such as the dtype and the shape of a chunk. Its key
   `format` has to hold the format's `name`.
-- The table has a row for each chunk, in C order: offset, length and 0. An absent chunk has the offset -1.
-  `scan.contiguous` makes the table of an array that is stored in one piece.
+- The table has the byte range of each chunk, as `chunk_tables.py` describes. Its `contiguous` makes the table
+  of an array that is stored in one piece.
 
 `array` returns a `ChunkedArray` whose locator is `ChunkTable.of(...)`, and which passes on the `name`,
 `shape`, `packing` and `metadata_checks` that it is given. Its codec is `Uncompressed()`, one from `codec_for`
@@ -27,20 +27,17 @@ Import an optional library with `errors.require` inside the methods, and give it
 
 import functools
 import importlib.metadata
-import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._codecs.packing import Packing
 from .._core.arrays import Array
 from .._core.type_aliases import JsonObject
 from .._integrity.metadata.metadata_checks import MetadataCheck
-from .._plan.chunking.stored_arrays import ArrayName, ChunkedArray, Locator
-from .._storage.blobs import Blob
-from .._storage.files import AbsentError, File
+from .._plan.chunking.stored_arrays import ArrayName, ChunkedArray
+from .._storage.files import File
 from .._storage.recording_file import RecordingFile
-from .scan import Scan, ScanRequest, chunk_counts
+from .scan import Scan, ScanRequest
 
 
 class ScannedArray(NamedTuple):
@@ -108,29 +105,3 @@ class FileFormat(SourceFormat):
     @abstractmethod
     def array(self, file: File, scanned: ScannedArray) -> ChunkedArray:
         """Return the array that a scan described, without reading anything."""
-
-
-@dataclass(frozen=True)
-class FieldBlob(Blob):
-    """A byte range that may hold several fields, as a GRIB2 message with both u and v does."""
-
-    field: int = 0
-
-
-@dataclass(frozen=True, eq=False)
-class ChunkTable(Locator):
-    """Finds the chunks of a file by the table that its scan made."""
-
-    file: File
-    rows: Array  # shaped as the grid of chunks, with a last axis of offset, length and field
-
-    @classmethod
-    def of(cls, file: File, scanned: ScannedArray, chunks: tuple[int, ...]) -> "ChunkTable":
-        counts = chunk_counts(scanned.shape, chunks)
-        return cls(file, scanned.table[: math.prod(counts)].reshape(*counts, 3))
-
-    def locate(self, chunk: tuple[int, ...]) -> Blob:
-        offset, length, field = self.rows[chunk].tolist()
-        if offset < 0:
-            raise AbsentError(f"{self.file.name} has no data for it")
-        return FieldBlob(self.file, offset, length, promised=True, field=field)

@@ -312,6 +312,18 @@ def ordered_dims(dims: Collection[Hashable], time_dim: str | None) -> tuple[str,
     return (*first, *(str(dim) for dim in dims if dim not in first and dim not in last), *last)
 
 
+def feature_labels(
+    features: Sequence[Feature], feature_dim: str, source: str
+) -> dict[str, tuple[str, list[str]]]:
+    """Return the coordinates with which mdp labels features. `source` stands for the name of their input."""
+    labels = {
+        feature_dim: [feature.name for feature in features],
+        **{f"{feature_dim}_{key}": [feature.attrs[key] for feature in features] for key in features[0].attrs},
+        f"{feature_dim}_source_dataset": [source] * len(features),
+    }
+    return {name: (feature_dim, texts) for name, texts in labels.items()}
+
+
 def feature_attrs(coords: xr.Dataset, feature_dim: str, number: int) -> dict[str, str]:
     names = {key: f"{feature_dim}_{key}" for key in ("units", "long_name")}
     return {

@@ -17,6 +17,8 @@ ATTRIBUTES = {
     "latitude": {"standard_name": "latitude", "units": "degrees_north"},
     "longitude": {"standard_name": "longitude", "units": "degrees_east"},
 }
+#: The `extra.projection` of a grid whose axes are latitude and longitude.
+PLATE_CARREE = {"class_name": "PlateCarree", "kwargs": {}}
 _UNITS = {
     "latitude": re.compile(r"degrees?[_ ]?n(orth)?", re.IGNORECASE),
     "longitude": re.compile(r"degrees?[_ ]?e(ast)?", re.IGNORECASE),

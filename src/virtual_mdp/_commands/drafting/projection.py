@@ -11,11 +11,10 @@ from ..._config.yaml_writing import inline_yaml
 from ..._core.type_aliases import JsonObject
 from ..._core.units import same_units
 from ..._formats.cf.meanings import projection_text
-from ..._plan.geography import find_lat_lon
+from ..._plan.geography import PLATE_CARREE, find_lat_lon
 from .fields import Field
 from .sources import Sources, attributes_of
 
-_PLATE_CARREE = {"class_name": "PlateCarree", "kwargs": {}}
 _ORIGIN = {"lon_0": "central_longitude", "lat_0": "central_latitude"}
 _OFFSETS = {"x_0": "false_easting", "y_0": "false_northing"}
 # By PROJ's name: cartopy's class, and its arguments by PROJ's names for them.
@@ -50,13 +49,13 @@ def follows_meridians(field: Field) -> bool:
 def projection_lines(fields: list[Field], sources: Sources) -> list[str]:
     """The fields share a grid. Any of them may name its projection."""
     try:
-        projection = _PLATE_CARREE if follows_meridians(fields[0]) else _projection(fields, sources)
+        projection = PLATE_CARREE if follows_meridians(fields[0]) else _projection(fields, sources)
     except _UnknownError as reason:
         return [
             "",
             f"# To draw maps, neural-lam needs the grid's projection, as cartopy names it. {reason}.",
             "# extra:",
-            f"#   projection: {inline_yaml(_PLATE_CARREE)}",
+            f"#   projection: {inline_yaml(PLATE_CARREE)}",
         ]
     return ["", "extra:", f"  projection: {inline_yaml(projection)}"]
 
@@ -77,7 +76,7 @@ def _projection(fields: list[Field], sources: Sources) -> JsonObject:
     except (pyproj.exceptions.CRSError, KeyError, ValueError, TypeError):
         raise _UnknownError("That of the files is incomplete") from None
     if crs.is_geographic and not crs.is_derived:
-        return _PLATE_CARREE
+        return PLATE_CARREE
     units = [
         field.grid.coords[dim].attrs.get("units") for dim in field.grid.sizes if dim in field.grid.coords
     ]

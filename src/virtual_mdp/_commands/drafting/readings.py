@@ -15,7 +15,7 @@ import xarray as xr
 from ..._core import times
 from ..._core.arrays import Array
 from ..._core.errors import ConfigError, listing
-from ..._direct.range_selection import InputSelection
+from ..._direct.range_selection import InputSelection, Range, StatedRange
 from ..._direct.series.likeness import is_of_no_level
 from ..._direct.series.lining_up import LinedUp, Rules, line_up
 from ..._direct.series.parts import part_of
@@ -31,22 +31,13 @@ RUNS, LEADS, MEMBERS = "analysis_time", "elapsed_forecast_duration", "ensemble_m
 _SPECTRAL = ("sh", "rotated_sh", "stretched_sh", "stretched_rotated_sh", "lambert_bf")
 
 
-@dataclass
-class Span:
-    """One of an input's `coord_ranges`."""
-
-    start: str | float
-    end: str | float
-    step: str | float | None = None
-
-
 @dataclass(frozen=True, eq=False)
 class Reading:
     field: Field
     renamed: Mapping[str, str]  # from the output's dimensions to the files'; empty for a static field
     level: str | None
     coords: xr.Dataset
-    ranges: Mapping[str, Span]
+    ranges: Mapping[str, Range]
     duplicates: DuplicateRule
     kind: Kind
 
@@ -87,7 +78,7 @@ def reading_of(field: Field, file_names: Sequence[str], may_fill: bool, as_stati
     raise failures[0]
 
 
-def _time_layouts(field: Field) -> Iterator[tuple[dict[str, str], dict[str, Span]]]:
+def _time_layouts(field: Field) -> Iterator[tuple[dict[str, str], dict[str, Range]]]:
     """Forecasts become one series if their valid times follow each other evenly, without overlap."""
     coords = field.first.coords
     dated = [name for name, labels in coords.items() if labels.ndim < 2 and times.is_dates(labels.data)]
@@ -110,7 +101,7 @@ def _time_layouts(field: Field) -> Iterator[tuple[dict[str, str], dict[str, Span
         yield forecast, {}
         lengths, counts = np.unique(valid - runs, return_counts=True)
         if len(shared := lengths[counts == len(np.unique(runs))]) > 1:
-            yield forecast, {lead: Span(*map(times.duration_text, shared[[0, -1]]))}
+            yield forecast, {lead: Range(*map(times.duration_text, shared[[0, -1]]))}
     yield series, {}
 
 
@@ -129,7 +120,7 @@ def _doubt_as_time(name: str, labels: xr.Variable) -> tuple[bool, ...]:
     return not labels.ndim, name != "Times", is_run(name, labels), not is_named_so, labels.dims != (name,)
 
 
-def _first_of_everything(field: Field) -> dict[str, Span]:
+def _first_of_everything(field: Field) -> dict[str, Range]:
     """Select one label of each dimension, and of each member, that any file has beside the grid."""
     ranges = {}
     for _, variable in field.variables:
@@ -138,7 +129,7 @@ def _first_of_everything(field: Field) -> dict[str, Span]:
             if dim not in ranges and dim not in field.grid.sizes:
                 labels = field.first.coords.get(dim)
                 text = "0" if labels is None else Axis(dim, labels.values.reshape(-1)).text(0)
-                ranges[dim] = Span(text, text)
+                ranges[dim] = Range(text, text)
     return ranges
 
 
@@ -168,7 +159,7 @@ class _Attempt:
     field: Field
     file_names: Sequence[str]
     renamed: dict[str, str]
-    ranges: dict[str, Span]
+    ranges: dict[str, Range]
     duplicates: DuplicateRule
     may_fill: bool
     as_static: bool
@@ -198,11 +189,11 @@ class _Attempt:
         if not all(coords.sizes.values()):
             raise ConfigError("it is empty.")
         self._check_holes(lined_up)
-        renamed = {**self.renamed, **dict.fromkeys([MEMBERS] if members else [], "".join(members))}
+        renamed = {**self.renamed, MEMBERS: members[0]} if members else self.renamed
         kind = kind_of_variable(lined_up, is_forecast=LEADS in renamed)
         return Reading(self.field, renamed, next(iter(levels), None), coords, ranges, self.duplicates, kind)
 
-    def _line_up(self, ranges: Mapping[str, Span]) -> LinedUp:
+    def _line_up(self, ranges: Mapping[str, Range]) -> LinedUp:
         along = self.renamed.get("time") or self.renamed.get(RUNS)
         parts = [
             part_of(number, self.file_names[number], variable, along, as_dates="time" in self.renamed)
@@ -223,7 +214,8 @@ class _Attempt:
             duplicates=self.duplicates,
             fills_holes=self.may_fill,
         )
-        selection = InputSelection(ranges, {}, {}, "", parts[0].file_name)
+        stated = {name: [StatedRange(f"coord_ranges.{name}", bounds)] for name, bounds in ranges.items()}
+        selection = InputSelection(stated, {}, {}, "", parts[0].file_name)
         return line_up(parts, rules, selection, self.field.name)
 
     def _check_holes(self, lined_up: LinedUp) -> None:
@@ -234,7 +226,7 @@ class _Attempt:
                 f"only {count:,} of its {total:,} combinations of {listing(lined_up.tiled)} are there, "
                 "as when the members or the levels differ from one time to the next."
             )
-        # GRIB's absent messages are among the cells, and NetCDF's unwritten chunks are not.
+        # Lining up has refused absent files and GRIB messages, but does not see NetCDF's unwritten chunks.
         tables = [member.variable.table for member in lined_up.members if not self.field.first.grid_keys]
-        if not self.may_fill and (count < total or any((table[:, 0] < 0).any() for table in tables)):
+        if not self.may_fill and any((table[:, 0] < 0).any() for table in tables):
             raise ConfigError("some of its times, levels or members are missing.")

@@ -17,7 +17,10 @@ from ..._config.mdp_config import MdpConfig
 from ..._core.errors import BuildNeededError, StaleBuildError, VirtualMDPError, listing
 from ..._core.text import command_text
 from ..._direct.build_index import BuildIndex
+from ..._formats.bases.base_kind import OpenedBase
+from ..._formats.bases.mdp_dataset import open_mdp_dataset
 from ..._integrity.ledger import Ledger
+from ..._storage.stores.store import DirectoryStore
 from ..version_0_1.format_1 import migrated
 from .manifest import MadeFrom, Manifest
 
@@ -69,6 +72,11 @@ class Build:
         """Return where a direct build finds its values in the source files, whatever its format."""
         index = BuildIndex(config, self.directory / INDEX)
         return migrated(index) if self.is_of_version_0_1 else index
+
+
+def open_build_dataset(directory: Path) -> OpenedBase:
+    """Open the coordinates and statistics of the direct build in `directory`."""
+    return open_mdp_dataset(DirectoryStore(str(directory / DATASET), {}))
 
 
 def stale(config: Path, cause: str) -> StaleBuildError:

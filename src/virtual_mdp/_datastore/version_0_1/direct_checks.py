@@ -21,15 +21,13 @@ from ..._direct.assemble import temporary_plan
 from ..._direct.parsed_config import parse
 from ..._direct.sources.scanning import Scanner, temporary_scanner
 from ..._direct.sources.source_files import FoundFile
-from ..._formats.bases.mdp_dataset import open_mdp_dataset
 from ..._formats.cf.default_fill import default_fill
 from ..._formats.file_series import FileList
 from ..._operations.label_arrays import nearly_same, same_labels
 from ..._plan.features import GRID
 from ..._plan.plan import Plan, all_features
 from ..._storage.disk.atomic import write_file
-from ..._storage.stores.store import DirectoryStore
-from ..builds.build_directory import DATASET, Build, stale
+from ..builds.build_directory import Build, open_build_dataset, stale
 from ..builds.unwritten_values import (
     doubtful_series,
     file_series_of,
@@ -118,7 +116,7 @@ def keep_earlier_points(build: Build) -> None:
     if not (is_in_doubt(build) and build.manifest.get("interior")):
         return
     try:
-        dataset = open_mdp_dataset(DirectoryStore(str(build.directory / DATASET), {}))
+        dataset = open_build_dataset(build.directory)
     except DataError:
         return
     content = io.BytesIO()

@@ -44,10 +44,22 @@ def check_one_level(pairs: Iterable[tuple[Part, Part]], tiled: Collection[str], 
             found = other.coords.get(label)
             may_differ = label in tiled or is_of_no_level(label, scalar) or is_member(label, scalar)
             if found is not None and not scalar.ndim and not may_differ and not nearly_same(scalar, found):
-                raise ConfigError(
-                    f"{other.file_name} does not match {taken.file_name}: {name} has other {label} values.",
-                    f"Map {label} in `dim_mapping`, select one with `coord_ranges`, or leave that file out.",
-                )
+                raise _other_level(taken, other, name, label)
+
+
+def check_level_stays(parts: Sequence[Part], label: str, name: str) -> None:
+    """Refuse the scalar `label`, which changes with time, unless it is about time or about the file."""
+    first = parts[0].coords[label]
+    if not is_of_no_level(label, first):
+        other = next(part for part in parts if not nearly_same(first, part.coords[label]))
+        raise _other_level(parts[0], other, name, label)
+
+
+def _other_level(first: Part, other: Part, name: str, label: str) -> ConfigError:
+    return ConfigError(
+        f"{other.file_name} does not match {first.file_name}: {name} has other {label} values.",
+        f"Map {label} in `dim_mapping`, select one with `coord_ranges`, or leave that file out.",
+    )
 
 
 def check_one_field(parts: Sequence[Part], name: str) -> None:

@@ -20,7 +20,13 @@ from ..._formats.file_series import SeriesMember
 from ..._formats.scan import PRESENT
 from ..._operations.label_arrays import nearly_same
 from ..range_selection import InputSelection
-from .likeness import BOOKKEEPING, check_alike, check_one_field, check_one_level, is_of_no_level
+from .likeness import (
+    BOOKKEEPING,
+    check_alike,
+    check_level_stays,
+    check_one_field,
+    check_one_level,
+)
 from .parts import LEADS, Part, refuse_mapped_twice, with_leads_in_one_unit
 from .tiling import DuplicateRule, TiledAxis, Tiling, distinct_labels, labels_end_to_end
 
@@ -209,8 +215,8 @@ def _usable_times(
     is_usable = np.concatenate(by_time(PRESENT, default=True))
     if values.dtype.kind in "mMf":
         is_usable &= ~np.isnan(values)
-    for name, bounds in selection.ranges.items():
-        is_of_leads = name == along and times.is_duration(str(bounds.start))
+    for name, stated in selection.ranges.items():
+        is_of_leads = name == along and times.is_duration(str(stated[0].bounds.start))
         label = LEADS if is_of_leads else name
         lacking = [part for part in parts if not _goes_with_time(part, label, along)]
         if label == along or len(lacking) == len(parts) or name in tiled:
@@ -262,7 +268,7 @@ def _joined_coords(tiling: Tiling, along: str | None, variable_name: str | None)
         elif len(given) == len(found):
             coords[name] = _gathered(tiling, name, first, own_dims)
             if variable_name and not own_dims and along in coords[name].dims:
-                _refuse_changing_level(parts, name, variable_name)
+                check_level_stays(parts, name, variable_name)
     return coords
 
 
@@ -284,15 +290,3 @@ def _gathered(tiling: Tiling, name: str, first: xr.Variable, own_dims: Collectio
             is_known, values, np.array("nan" if values.dtype.kind == "f" else "NaT", values.dtype)
         )
     return xr.Variable(dims, values, first.attrs)
-
-
-def _refuse_changing_level(parts: Sequence[Part], name: str, variable_name: str) -> None:
-    """Only a scalar about time or about the file may change with time. A level would be mislabelled."""
-    first = parts[0].coords[name]
-    if not is_of_no_level(name, first):
-        other = next(part for part in parts if not nearly_same(first, part.coords[name]))
-        raise ConfigError(
-            f"{other.file_name} does not match {parts[0].file_name}: "
-            f"{variable_name} has other {name} values.",
-            f"Map {name} in `dim_mapping`, select one with `coord_ranges`, or leave that file out.",
-        )

@@ -51,7 +51,7 @@ def _metadata_keys(store: Store) -> MetadataKeys | None:
     return None
 
 
-def open_anemoi_dataset(store: Store, config: JsonObject | None, fill_missing: bool) -> OpenedBase:
+def _open(store: Store, config: JsonObject | None, fill_missing: bool) -> OpenedBase:
     """Read a dataset's metadata, coordinates and statistics, and of its data only a few constant fields."""
     keys = _metadata_keys(store)
     if keys is None:
@@ -71,9 +71,7 @@ def open_anemoi_dataset(store: Store, config: JsonObject | None, fill_missing: b
     return OpenedBase(plan, fingerprint, None, store, root_stamp, declares_gaps=has_every_slot)
 
 
-ANEMOI_DATASET = BaseKind(
-    recognises=lambda store: _metadata_keys(store) is not None, open=open_anemoi_dataset
-)
+ANEMOI_DATASET = BaseKind(recognises=lambda store: _metadata_keys(store) is not None, open=_open)
 
 
 def _data_array(

@@ -10,16 +10,17 @@ from ..._core import times
 from ..._core.arrays import Array, compact
 from ..._plan.chunking.stated_constants import StatedConstant, StatedConstants
 from ..._plan.chunking.stored_arrays import ChunkedArray
-from ..._plan.features import GRID, Category, Feature, IndexMap, Stored
+from ..._plan.features import GRID, Category, Feature, IndexMap, Stored, feature_labels
+from ..._plan.geography import ATTRIBUTES, PLATE_CARREE
 from ..._plan.plan import Plan, time_step_of
-from ..._plan.statistic_origins import StatisticKey, StatisticsRequest
+from ..._plan.statistic_origins import TRAIN, StatisticKey, StatisticsRequest
 from .anemoi_constants import seen_to_change, stated_constants
 from .anemoi_metadata import AnemoiMetadata
+from .mdp_statistics import with_origin
 
-_TIME, _MEMBER, _SPLIT = "time", "ensemble_member", "train"
+_TIME, _MEMBER = "time", "ensemble_member"
 #: Differences are asked for even if the dataset has none, so that recomputing gives what neural-lam needs.
 _OPS = ("mean", "std", "min", "max", "diff_mean", "diff_std")
-_PLATE_CARREE = {"class_name": "PlateCarree", "kwargs": {}}
 
 
 def anemoi_plan(name: str, metadata: AnemoiMetadata, array: ChunkedArray, fill_missing: bool) -> Plan:
@@ -47,7 +48,7 @@ def anemoi_plan(name: str, metadata: AnemoiMetadata, array: ChunkedArray, fill_m
             for number, run in runs(by_category["static"], (GRID,)).items()
         }
         plan = _with_category(plan, "static", (GRID,), first_fields, metadata)
-    return _with_origins(plan)
+    return with_origin(plan, plan.origin(like_mdp=False))
 
 
 def _plan_without_categories(name: str, metadata: AnemoiMetadata) -> Plan:
@@ -58,26 +59,21 @@ def _plan_without_categories(name: str, metadata: AnemoiMetadata) -> Plan:
         coords={_TIME: dates, **members, GRID: np.arange(len(metadata.latitudes)), **on_grid},
         attrs=dict(metadata.attrs),
     )
-    extra = {"projection": _PLATE_CARREE} if "latitude" in grid_axes else {}
+    extra = {"projection": PLATE_CARREE} if "latitude" in grid_axes else {}
     # The step is that of all the slots, so that missing dates are gaps however many there are.
     plan = Plan(name, {}, coords, _TIME, time_step_of(metadata.dates), grid_axes, extra=extra)
     steps, axis = plan.steps_between(*times.ticks(metadata.statistics_period)), plan.axis(_TIME)
     return replace(
         plan,
-        splits={_SPLIT: (axis.text(steps[0]), axis.text(steps[-1]))},
-        requests={_SPLIT: StatisticsRequest(_OPS, (GRID, _TIME, *members))},
+        splits={TRAIN: (axis.text(steps[0]), axis.text(steps[-1]))},
+        requests={TRAIN: StatisticsRequest(_OPS, (GRID, _TIME, *members))},
     )
 
 
 def _grid(metadata: AnemoiMetadata) -> tuple[tuple[str, ...], dict[str, xr.Variable]]:
     """Return the grid's axes, slowest first, and the coordinates of its points."""
-    coords = {
-        name: xr.Variable(GRID, values, {"standard_name": name, "units": units})
-        for name, values, units in (
-            ("latitude", metadata.latitudes, "degrees_north"),
-            ("longitude", metadata.longitudes, "degrees_east"),
-        )
-    }
+    degrees = {"latitude": metadata.latitudes, "longitude": metadata.longitudes}
+    coords = {name: xr.Variable(GRID, values, ATTRIBUTES[name]) for name, values in degrees.items()}
     shape = metadata.field_shape
     if len(shape) == 1:
         return (), coords
@@ -127,34 +123,8 @@ def _with_category(
     statistics = {
         key: xr.Variable(feature_dim, values[list(runs)])
         for op, values in metadata.statistics.items()
-        if not (key := StatisticKey(_SPLIT, op)).is_of_differences or along
+        if not (key := StatisticKey(TRAIN, op)).is_of_differences or along
     }
     attrs = {"variables_mapping_dim": feature_dim}
-    plan = replace(plan, coords=plan.coords.assign_coords(_feature_labels(features, feature_dim)))
+    plan = replace(plan, coords=plan.coords.assign_coords(feature_labels(features, feature_dim, "anemoi")))
     return plan.with_category(Category(name, dims, feature_dim, metadata.dtype, features, attrs, statistics))
-
-
-def _feature_labels(features: Sequence[Feature], feature_dim: str) -> dict[str, tuple[str, list[str]]]:
-    labels = {
-        feature_dim: [feature.name for feature in features],
-        f"{feature_dim}_units": [feature.attrs["units"] for feature in features],
-        f"{feature_dim}_long_name": [feature.attrs["long_name"] for feature in features],
-        f"{feature_dim}_source_dataset": ["anemoi"] * len(features),
-    }
-    return {name: (feature_dim, texts) for name, texts in labels.items()}
-
-
-def _with_origins(plan: Plan) -> Plan:
-    """Record that the statistics describe this very data, so that a view can tell when they no longer do."""
-    origin = plan.origin(like_mdp=False)
-
-    def described(category: Category) -> Category:
-        category_origin = replace(origin, keys=frozenset(category.statistics))
-        features = tuple(replace(feature, origin=category_origin) for feature in category.features)
-        return replace(category, features=features)
-
-    return replace(
-        plan,
-        categories={name: described(category) for name, category in plan.categories.items()},
-        static_as_stored=plan.static_as_stored and described(plan.static_as_stored),
-    )

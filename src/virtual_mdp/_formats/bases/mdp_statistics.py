@@ -5,9 +5,10 @@ from dataclasses import replace
 from ..._config.mdp_config import entries
 from ..._config.schema import as_list
 from ..._core.type_aliases import JsonObject
+from ..._plan.features import Category
 from ..._plan.notes import Notes
 from ..._plan.plan import Plan
-from ..._plan.statistic_origins import Caveat, StatisticsRequest
+from ..._plan.statistic_origins import Caveat, Origin, StatisticsRequest
 
 
 def with_statistic_origins(plan: Plan, creation_config: JsonObject, notes: Notes | None) -> Plan:
@@ -20,11 +21,22 @@ def with_statistic_origins(plan: Plan, creation_config: JsonObject, notes: Notes
     else:
         requests = _requests(plan, creation_config)
         origin = plan.origin(any(request.mdp_differs for request in requests.values()))
-    for category in plan.categories.values():
-        category_origin = replace(origin, keys=frozenset(category.statistics))
-        features = tuple(replace(feature, origin=category_origin) for feature in category.features)
-        plan = plan.with_category(replace(category, features=features))
-    return replace(plan, requests=requests)
+    return replace(with_origin(plan, origin), requests=requests)
+
+
+def with_origin(plan: Plan, origin: Origin) -> Plan:
+    """Record that all statistics were taken from `origin`, so that a view can tell when they stop fitting."""
+
+    def described(category: Category) -> Category:
+        own = replace(origin, keys=frozenset(category.statistics))
+        features = tuple(replace(feature, origin=own) for feature in category.features)
+        return replace(category, features=features)
+
+    return replace(
+        plan,
+        categories={name: described(category) for name, category in plan.categories.items()},
+        static_as_stored=plan.static_as_stored and described(plan.static_as_stored),
+    )
 
 
 def _requests(plan: Plan, creation_config: JsonObject) -> dict[str, StatisticsRequest]:

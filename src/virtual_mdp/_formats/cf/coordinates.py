@@ -1,6 +1,6 @@
 """The coordinates of a NetCDF file or a zarr dataset. Each is decoded only once something lies on it."""
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Mapping
 
 import numpy as np
 import xarray as xr
@@ -23,15 +23,13 @@ class Labels:
         self._stored = {str(name): variable for name, variable in raw.variables.items()}
         self._time = time
         self._decoded: dict[str, xr.Variable] = {}
-        declared = {*map(str, raw.dims), *map(str, raw.coords)}
-        for attrs in (raw.attrs, *(variable.attrs for variable in self._stored.values())):
-            declared.update(str(attrs.get("coordinates", "")).split())
+        declared = {*map(str, raw.dims), *map(str, raw.coords), *named_coordinates(raw)}
         #: The dimensions of each coordinate, once it is decoded.
         self.dims: dict[str, tuple[str, ...]] = {}
         for name, stored in self._stored.items():
-            is_asked_for = name == time or (name in mapped and len(_dims_of(stored)) < 2)
+            is_asked_for = name == time or (name in mapped and len(dims_of(stored)) < 2)
             if name in declared or is_asked_for or (wants_all and _may_be_a_label(name, stored)):
-                self.dims[name] = _dims_of(stored)
+                self.dims[name] = dims_of(stored)
         #: The latitudes and longitudes that xarray would not take for coordinates.
         self.undeclared = [
             name for name in self.dims if name not in declared and is_geographic(name, self._stored[name])
@@ -53,18 +51,14 @@ class Labels:
     def _labels(self, name: str) -> xr.Variable:
         if name not in self._decoded:
             stored = self._stored[name]
-            if stored.size > limits.DIMENSION_LENGTH:
-                raise DataError(
-                    f"its {name} claims {stored.size:,} labels, "
-                    f"above the limit of {limits.DIMENSION_LENGTH:,}"
-                )
+            check_lengths({name: stored.size})
             labels = as_labels(stored, is_time=name in (self._time, _WRF_TIMES))
             self._decoded[name] = xr.Variable(labels.dims, labels.values, jsonable(labels.attrs))
         return self._decoded[name]
 
     def _dates_on(self, dim: str) -> list[str]:
         """Name the variables that may date a dimension. WRF's text is more exact than its minutes."""
-        names = [name for name, stored in self._stored.items() if _dims_of(stored) == (dim,)]
+        names = [name for name, stored in self._stored.items() if dims_of(stored) == (dim,)]
         if _WRF_TIMES in names:
             return [_WRF_TIMES]
         return [name for name in names if has_date_units(self._stored[name])]
@@ -107,11 +101,26 @@ class Labels:
             self._stored[name], self.dims[name] = first, self.dims[name][1:]
 
 
+def check_lengths(lengths: Mapping[str, int]) -> None:
+    """Refuse absurd lengths. A header can claim any, and memory would run out before a read failed."""
+    for name, length in lengths.items():
+        if length > limits.DIMENSION_LENGTH:
+            raise DataError(
+                f"its {name} claims {length:,} labels, above the limit of {limits.DIMENSION_LENGTH:,}"
+            )
+
+
+def named_coordinates(dataset: xr.Dataset) -> set[str]:
+    """Collect the names in the `coordinates` attributes of a dataset and of its variables."""
+    holders = (dataset.attrs, *(variable.attrs for variable in dataset.variables.values()))
+    return {name for attrs in holders for name in str(attrs.get("coordinates", "")).split()}
+
+
 def _is_said_to_be_valid(time: xr.Variable) -> bool:
     return time.attrs.get("standard_name") == "time" or "valid" in str(time.attrs.get("long_name")).lower()
 
 
-def _dims_of(stored: xr.Variable) -> tuple[str, ...]:
+def dims_of(stored: xr.Variable) -> tuple[str, ...]:
     """Text is stored with a last dimension for its characters."""
     return tuple(map(str, stored.dims[:-1] if stored.dtype == "S1" else stored.dims))
 
@@ -120,4 +129,4 @@ def _may_be_a_label(name: str, stored: xr.Variable) -> bool:
     if is_geographic(name, stored):
         return "bnds" not in name and "bounds" not in name
     is_dated = name == _WRF_TIMES or has_date_units(stored)
-    return len(_dims_of(stored)) < 2 and (is_dated or is_lead(name, stored) or is_member(name, stored))
+    return len(dims_of(stored)) < 2 and (is_dated or is_lead(name, stored) or is_member(name, stored))

@@ -6,23 +6,20 @@ are missing too. Both are masked only in the variables in which a build finds th
 """
 
 import functools
-from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
 
 from ..._codecs.packing import Packing
 from ..._core.arrays import Array
-from ..._core.errors import DataError, StaleBuildError
-from ..._core.library_internals import index_by_axis, lazily_indexed
+from ..._core.errors import StaleBuildError
 from ..._core.text import command_text
 from ..._core.type_aliases import JsonObject
 from ..._plan.chunking.stored_arrays import ChunkedArray
-from ..scan import ScannedVariable, ScanRequest
+from ..scan import ScannedVariable
 from .decoding import packing_of
 from .valid_range import with_valid_range
 
@@ -45,7 +42,7 @@ def default_fill(dtype: np.dtype[Any]) -> float | None:
     return _BY_TYPE.get(dtype.str[1:])
 
 
-def _fill_of(stored: xr.Variable) -> float | None:
+def unstated_fill(stored: xr.Variable) -> float | None:
     return None if "_FillValue" in stored.attrs else default_fill(stored.dtype)
 
 
@@ -55,12 +52,9 @@ def _with_stated_fill(stored: xr.Variable, fill: float) -> xr.Variable:
     return stated
 
 
-# Features
-
-
 def layout_entry(stored: xr.Variable, may_hold_default_fill: bool = True) -> JsonObject:
     """A scan reads no feature's values, so it only notes how to mask them if a build finds the need."""
-    fill, unpacked = _fill_of(stored), Packing.of_nothing(stored.dtype)
+    fill, unpacked = unstated_fill(stored), Packing.of_nothing(stored.dtype)
     with_fill = _with_stated_fill(stored, fill) if fill is not None and may_hold_default_fill else stored
     masking = with_valid_range(packing_of(with_fill) or unpacked, stored)
     return {_MASKING: None if masking == (packing_of(stored) or unpacked) else asdict(masking)}
@@ -153,65 +147,3 @@ class _RefusingArray(ChunkedArray):
                 where=self.config,
             )
         return unpacked
-
-
-# Coordinates
-
-
-def label_dims(raw: xr.Dataset, request: ScanRequest) -> Iterator[str]:
-    """Name the dimensions whose labels the input relies on."""
-    of_variables = (str(dim) for name in request.variables if name in raw for dim in raw.variables[name].dims)
-    for dim in dict.fromkeys((*request.frame_dims, *request.level_dims, *of_variables)):
-        labels = raw.variables.get(dim)
-        if labels is not None and labels.dims == (dim,) and (labels.size > 1 or dim in request.frame_dims):
-            yield dim
-
-
-def never_written(name: str, unwritten: Array) -> DataError:
-    return DataError(f"{unwritten.sum():,} of the {unwritten.size:,} values of its {name} were never written")
-
-
-def without_default_fills(raw: xr.Dataset, request: ScanRequest) -> xr.Dataset:
-    """Refuse them among the labels of a dimension. In any other coordinate they become missing values."""
-    for dim in label_dims(raw, request):
-        labels = raw.variables[dim]
-        if (fill := _fill_of(labels)) is not None and (unwritten := labels.values == fill).any():
-            raise never_written(dim, unwritten)
-    variables = {}
-    for name, variable in raw.variables.items():
-        fill = _fill_of(variable)
-        # A scalar such as a grid mapping is there only for its attributes.
-        if fill is not None and variable.dims != (name,) and (variable.ndim or "units" in variable.attrs):
-            values = AmendedValues(variable, functools.partial(_as_missing, str(name), variable, fill))
-            variable = values.as_variable()
-        variables[name] = variable
-    return xr.Dataset(variables, attrs=raw.attrs)
-
-
-def _as_missing(name: str, variable: xr.Variable, fill: float, values: Array, key: object) -> None:
-    if (unwritten := values == fill).any():
-        if values.dtype.kind != "f" and "missing_value" not in variable.attrs:
-            raise never_written(name, unwritten)
-        values[unwritten] = (
-            np.nan if values.dtype.kind == "f" else np.ravel(variable.attrs["missing_value"])[0]
-        )
-
-
-class AmendedValues(BackendArray):
-    """A variable whose values `amend` changes in place as they are read. It is also given their selection."""
-
-    def __init__(self, variable: xr.Variable, amend: Callable[[Array, tuple[Any, ...]], None]) -> None:
-        self._variable, self._amend = variable, amend
-        self.shape, self.dtype = variable.shape, variable.dtype
-
-    def as_variable(self) -> xr.Variable:
-        variable = self._variable
-        return xr.Variable(variable.dims, lazily_indexed(self), variable.attrs, variable.encoding)
-
-    def __getitem__(self, key: object) -> Any:
-        return index_by_axis(key, self.shape, self._read)
-
-    def _read(self, key: tuple[Any, ...]) -> Array:
-        values = np.array(self._variable[key].values)
-        self._amend(values, key)
-        return values

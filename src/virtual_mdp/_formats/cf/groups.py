@@ -9,6 +9,7 @@ import xarray as xr
 
 from ..._core.errors import DataError, suggest
 from ..._core.type_aliases import JsonObject
+from .coordinates import dims_of, named_coordinates
 
 _COORDINATE_STANDARD_NAMES = ("latitude", "longitude", "time")
 # Models give these to coordinates that nothing else marks. They are in lower case.
@@ -47,16 +48,14 @@ def with_inherited(
     variables = {str(name): variable.copy(deep=False) for name, variable in own.variables.items()}
     attrs, sizes = dict(own.attrs), own.sizes
     listed = str(attrs.get("coordinates", "")).split()
-    named = _named_coordinates(own)
+    named = named_coordinates(own)
 
     def take(name: str, origin: str, dataset: xr.Dataset) -> bool:
         """Add a variable of another group, if it lies on the same points."""
         if name in variables:
             return paths[name] == posixpath.join(origin, name)
         variable = dataset.variables[name]
-        # The last axis of characters runs along a text.
-        dims = variable.dims[:-1] if variable.dtype == "S1" else variable.dims
-        if any(dim not in sizes for dim in dims):
+        if any(dim not in sizes for dim in dims_of(variable)):
             return False
         for dim, size in variable.sizes.items():
             labels, theirs = variables.get(str(dim)), dataset.variables.get(dim)
@@ -74,7 +73,7 @@ def with_inherited(
                 listed.append(name)
     for origin in _groups_above(group):
         dataset = open_group(origin)
-        attrs, named_there = {**dataset.attrs, **attrs}, _named_coordinates(dataset)
+        attrs, named_there = {**dataset.attrs, **attrs}, named_coordinates(dataset)
         for name in map(str, dataset.variables):
             is_coordinate = name in named | named_there or _is_coordinate(name, dataset.variables[name])
             if is_coordinate and take(name, origin, dataset) and name in named_there:
@@ -89,11 +88,6 @@ def _groups_above(group: str) -> Iterator[str]:
     while group:
         group = posixpath.dirname(group)
         yield group
-
-
-def _named_coordinates(dataset: xr.Dataset) -> set[str]:
-    holders = (dataset.attrs, *(variable.attrs for variable in dataset.variables.values()))
-    return {name for attrs in holders for name in str(attrs.get("coordinates", "")).split()}
 
 
 def _is_coordinate(name: str, variable: xr.Variable) -> bool:

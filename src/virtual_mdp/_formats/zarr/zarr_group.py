@@ -22,7 +22,7 @@ from ..._storage.stores.store import DirectoryStore, Store
 from ..._storage.stores.zarr_keys import chunk_shape
 from ..cf.decoding import decode, packing_of
 from ..cf.groups import no_such_group, with_inherited
-from ..scan import chunk_counts
+from ..chunk_tables import chunk_counts
 from .small_chunks import labels_may_be_fill
 from .zarr_array import zarr_array
 from .zarr_hierarchy import Hierarchy

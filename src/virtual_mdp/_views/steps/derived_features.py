@@ -16,7 +16,7 @@ from ..._operations.combining.combine import append_features
 from ..._operations.selecting.names import find_feature
 from ..._operations.selecting.selectors import FeatureName
 from ..._operations.take import take_features
-from ..._plan.features import GRID, Category, Feature, Run, ordered_dims
+from ..._plan.features import GRID, Category, Feature, Run, feature_labels, ordered_dims
 from ..._plan.kinds.kind import Kind
 from ..._plan.kinds.settling import settled, step_of_the_weather
 from ..._plan.plan import Plan
@@ -218,7 +218,8 @@ def _with_feature(
         incomplete=incomplete,
     )
     added = replace(category, features=(feature,), statistics={})
-    plan = append_features(plan, added, _coordinates_of(feature, category.feature_dim))
+    labels = feature_labels([feature], category.feature_dim, "derived")
+    plan = append_features(plan, added, xr.Dataset(coords=labels))
     if not derived.replace:
         return plan
     positions = list(range(len(category.features)))
@@ -228,16 +229,6 @@ def _with_feature(
 
 def _along(plan: Plan, category: Category) -> str | None:
     return plan.time_dim if plan.time_dim in category.dims else None
-
-
-def _coordinates_of(feature: Feature, feature_dim: str) -> xr.Dataset:
-    """Return the coordinates with which mdp labels a feature."""
-    labels = {
-        feature_dim: feature.name,
-        f"{feature_dim}_source_dataset": "derived",
-        **{f"{feature_dim}_{attribute}": text for attribute, text in feature.attrs.items()},
-    }
-    return xr.Dataset(coords={name: (feature_dim, [text]) for name, text in labels.items()})
 
 
 def _with_category(plan: Plan, derived: DerivedFeature) -> Plan:

@@ -16,6 +16,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 import xarray as xr
 
+from ...._config.schema import as_list
 from ...._core.arrays import Array
 from ...._core.digests import digest
 from ...._core.errors import listing, require
@@ -27,23 +28,15 @@ from ...._plan.chunking.stored_arrays import ChunkedArray
 from ...._storage.blobs import open_stream
 from ...._storage.files import File, LocalFile
 from ...._storage.recording_file import RecordingFile
-from ...scan import (
-    FRAME,
-    PRESENT,
-    Scan,
-    ScannedVariable,
-    ScanRequest,
-    check_chunk_count,
-    frame_dims_of,
-    table_of_absent_chunks,
-)
-from ...source_format import ChunkTable, FileFormat, ScannedArray
+from ...chunk_tables import ChunkTable, check_chunk_count, table_of_absent_chunks
+from ...scan import FRAME, PRESENT, Scan, ScannedVariable, ScanRequest, frame_dims_of
+from ...source_format import FileFormat, ScannedArray
 from . import grib_variants
 from .grib_codec import GribCodec
 from .grib_definition import Definition, definition_of
 from .grib_grid import grid_of
 from .grib_labels import computed_keys
-from .grib_library import library
+from .grib_library import UNDEFINED, library
 from .grib_variants import Message, Place, Variant
 
 #: A `cfgrib.messages.FileIndex`, and a `cfgrib.abc.Field`. cfgrib's types are too loose to check.
@@ -213,11 +206,10 @@ class _GribFile:
 
     def _filtered(self, name: str) -> list[Message]:
         """As in cfgrib, a list stands for any of its values."""
-        allowed = {key: value if isinstance(value, list) else [value] for key, value in self._wanted.items()}
         return [
             message
             for message in self._by_name[name]
-            if all(_is_among(message.header[key], values) for key, values in allowed.items())
+            if all(_is_among(message.header[key], as_list(value)) for key, value in self._wanted.items())
         ]
 
     def _why_filtered_out(self, name: str) -> str:
@@ -225,7 +217,7 @@ class _GribFile:
             key: dict.fromkeys(message.header[key] for message in self._by_name[name]) for key in self._wanted
         }
         texts = (
-            f"no key {key}" if list(values) == ["undef"] else f"{key} {listing(map(repr, values), most=8)}"
+            f"no key {key}" if list(values) == [UNDEFINED] else f"{key} {listing(map(repr, values), most=8)}"
             for key, values in found.items()
         )
         return f"`filter_by_keys` keeps none of its messages of {name}, which have {'; '.join(texts)}"

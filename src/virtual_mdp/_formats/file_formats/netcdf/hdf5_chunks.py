@@ -10,8 +10,8 @@ from ...._core.arrays import Array
 from ...._core.errors import DataError
 from ...._core.type_aliases import JsonObject
 from ...._storage.files import File
-from ...scan import check_chunk_count, chunk_counts, contiguous, table_of_absent_chunks
-from .unwritten_planes import UNWRITTEN, without_unwritten_planes
+from ...chunk_tables import check_chunk_count, chunk_counts, contiguous, table_of_absent_chunks
+from .unwritten_parts import UNWRITTEN, without_unwritten_planes
 
 #: An `h5py.Dataset`. h5py ships no types.
 HdfDataset: TypeAlias = Any

@@ -14,9 +14,11 @@ from ...._core.library_internals import index_by_axis, lazily_indexed
 from ...._core.type_aliases import JsonObject
 from ...._storage.blobs import Blob, open_stream
 from ...._storage.files import File
-from ...cf.default_fill import layout_entry, without_default_fills
-from ...scan import Scan, ScanRequest, check_lengths, chunk_counts, contiguous, scan_dataset
-from .unwritten_planes import UNWRITTEN, without_unwritten_planes
+from ...cf.coordinates import check_lengths
+from ...cf.default_fill import layout_entry
+from ...chunk_tables import chunk_counts, contiguous
+from ...scan import Scan, ScanRequest, scan_dataset
+from .unwritten_parts import UNWRITTEN, without_default_fills, without_unwritten_planes
 
 # By the numbers that the header gives them.
 _DTYPES = dict(enumerate(["i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"], start=1))

@@ -13,10 +13,12 @@ from ...._core.errors import require
 from ...._core.type_aliases import JsonObject
 from ...._storage.blobs import open_stream
 from ...._storage.files import File
-from ...cf.default_fill import AmendedValues, label_dims, layout_entry, never_written, without_default_fills
+from ...cf.coordinates import check_lengths
+from ...cf.default_fill import layout_entry
 from ...cf.groups import in_group, no_such_group, with_inherited
-from ...scan import Scan, ScanRequest, check_lengths, scan_dataset
+from ...scan import Scan, ScanRequest, scan_dataset
 from .hdf5_chunks import HdfVariable
+from .unwritten_parts import AmendedValues, label_dims, never_written, without_default_fills
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SMALLEST_USER_BLOCK = 512

@@ -13,11 +13,12 @@ from ...._plan.chunking.stored_arrays import ChunkedArray, Locator
 from ...._storage.blobs import Blob
 from ...._storage.files import AbsentError, File
 from ...._storage.recording_file import RecordingFile
+from ...chunk_tables import ChunkTable
 from ...scan import Scan, ScanRequest
-from ...source_format import ChunkTable, FileFormat, ScannedArray
+from ...source_format import FileFormat, ScannedArray
 from .netcdf3 import scan_netcdf3
 from .netcdf4 import HDF5_SIGNATURE, find_hdf5, scan_netcdf4
-from .unwritten_planes import UNWRITTEN
+from .unwritten_parts import UNWRITTEN
 
 _NETCDF3_SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 
