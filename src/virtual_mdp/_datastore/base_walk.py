@@ -1,4 +1,4 @@
-"""The walk from a config down to its data, which opening and building share, and its checks on the way."""
+"""The walk from a config down through its bases to the data, which opening and building share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
@@ -25,7 +25,7 @@ from .datastore import Datastore
 
 @dataclass(frozen=True)
 class BaseLink:
-    """One of the references of a virtual config."""
+    """One step of the walk: a virtual config, and its reference to another datastore under one key."""
 
     config: VirtualConfig
     key: str
@@ -42,7 +42,7 @@ class BaseLink:
 
     @contextmanager
     def explaining_missing_build(self) -> Iterator[None]:
-        """Say by which key the config leads to a base that lacks a fitting build."""
+        """Add this config's key to the error of a base that lacks a fitting build."""
         try:
             yield
         except BuildNeededError as error:
@@ -71,7 +71,7 @@ Chain: TypeAlias = tuple[BaseLink, ...]
 
 
 class Walk(ABC):
-    """Gives a config's bases. One that several configs share is opened only once."""
+    """Opens a config's bases, each only once. A subclass says whether a base is built first."""
 
     def __init__(self) -> None:
         self._whole: dict[Hashable, Datastore] = {}
@@ -104,7 +104,7 @@ class Walk(ABC):
 
 
 def _links_of(config: VirtualConfig, chain: Chain) -> list[BaseLink]:
-    """Raises ConfigError if the config, which `chain` led to, closes a cycle or lies too far down."""
+    """List a config's links. Raises ConfigError if it closes a cycle in `chain`, or lies too far down."""
     passed = [link.config.entry for link in chain]
     real_paths = [path.resolve() for path in passed]
     if config.entry.resolve() in real_paths:
@@ -121,10 +121,10 @@ def _links_of(config: VirtualConfig, chain: Chain) -> list[BaseLink]:
 
 
 def follow_reference(reference: BaseReference, fill_missing: bool = False) -> Datastore | Config:
-    """Open the dataset that the reference leads to, or else return the config that it leads to.
+    """Open the dataset that a reference leads to, or else load and return the config that it leads to.
 
-    An mdp config leads to the copy that mdp wrote, or else it must have been built at some time.
-    So a build never starts to scan the sources of a base whose copy was merely moved.
+    An mdp config leads to the copy that mdp wrote. Without one, the config is returned only if it was built
+    at some time, so that no build starts to scan the sources of a base whose copy was merely moved.
     """
     if reference.config is None:
         return open_stored_dataset(reference, str(reference.dataset), None, fill_missing)

@@ -22,7 +22,10 @@ from .builds.build_directory import POINTER, usable_build
 
 
 def existing_copy(config: MdpConfig) -> Path | None:
-    """Return mdp's copy if there is no build, or if the config was edited and only the copy has followed."""
+    """Return the path of mdp's copy if that is what the config stands for, or else None.
+
+    It is if the config has no build, or if it was edited since its build and mdp has written the copy anew.
+    """
     copy = copy_beside(config)
     if copy is None or not (config.build_path / POINTER).exists():
         return copy
@@ -39,6 +42,7 @@ def copy_beside(config: MdpConfig) -> Path | None:
 
 
 def _was_made_from(config: MdpConfig, copy: Path) -> bool:
+    """Tell whether the config that the copy records is this one."""
     import mllam_data_prep
 
     try:
@@ -54,6 +58,7 @@ def _was_made_from(config: MdpConfig, copy: Path) -> bool:
 
 
 def _is_source(path: Path, config: MdpConfig) -> bool:
+    """Tell whether a dataset that lies where mdp's copy would is one of the config's inputs."""
     patterns = [pattern.rpartition("::")[2] for pattern in stated_paths(config)]
     real_path = str(path.resolve())
     if not any(

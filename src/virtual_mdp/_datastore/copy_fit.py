@@ -1,4 +1,8 @@
-"""Refusing mdp's copy where it plainly is not what the config beside it says. mdp is not imported."""
+"""Refusing mdp's copy of a dataset if the config beside it describes other data.
+
+That happens if the config was edited after mdp ran, or has a range that mdp ignores. mdp is slow to import,
+so the configs are compared as plain YAML.
+"""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -22,7 +26,7 @@ from .unbuilt import has_statistics_like_mdp
 
 
 def refuse_unfitting_copy(config: MdpConfig, copy: Datastore) -> None:
-    """A dataset that does not record its config, such as an export, is taken as it is."""
+    """Raise ConfigError if the copy differs from its config. One that records no config passes."""
     plan, now = copy.plan, config.document
     then = creation_config_of(plan.coords)
     if copy.dataset is None or copy.dataset.notes or not entries(then, "inputs"):
@@ -45,6 +49,7 @@ def refuse_unfitting_copy(config: MdpConfig, copy: Datastore) -> None:
 
 
 def _edited_keys(then: YamlMapping, now: YamlMapping, plan: Plan) -> Iterator[str]:
+    """Name the keys that select other data `now` than they did `then`, when mdp wrote the copy."""
     old, new = entries(then, "output"), entries(now, "output")
     # The copy cannot show what lay outside a range that mdp applied. `_unapplied_ranges` has the others.
     for name, bounds in entries(old, "coord_ranges").items():
@@ -129,6 +134,7 @@ def _selection(given: object) -> object:
 
 
 def _unapplied_ranges(document: YamlMapping, plan: Plan) -> Iterator[str]:
+    """Name the `coord_ranges` that the copy has labels outside of."""
     feature_dims = {category.feature_dim for category in plan.categories.values()}
     for key, (name, bounds) in _stated_ranges(document).items():
         labels = plan.coords.variables.get(name)

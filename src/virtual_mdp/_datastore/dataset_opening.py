@@ -17,7 +17,7 @@ from .datastore import Datastore
 def open_stored_dataset(
     reference: BaseReference, location: str, config: MdpConfig | None, fill_missing: bool
 ) -> Datastore:
-    """`location` is where `reference` leads, and `config` is the mdp config that the dataset belongs to."""
+    """Open the dataset at `location`, where `reference` leads. `config` is any mdp config that it is of."""
     try:
         dataset = open_base(location, reference.options, config.document if config else None, fill_missing)
     except AbsentError as error:

@@ -58,13 +58,13 @@ class Datastore:
     bases: tuple["Datastore", ...] = ()
     dataset: OpenedBase | None = None
     build: Build | None = None
-    #: Why it was opened without the build that it has.
+    #: If it has a stale build, which it can do without, the error that says why.
     staleness: StaleBuildError | None = None
     #: What speaks against the statistics that its config, or a base's, keeps on purpose.
     overruled: frozenset[Caveat] = frozenset()
 
     def family(self, use: Use | None = None) -> Iterator["Datastore"]:
-        """Yield this datastore and all that it is made from, each once, or only all that gives it `use`."""
+        """Yield this datastore and its bases at any depth, each once. With `use`, those that give it that."""
         seen, waiting = {self}, [self]
         while waiting:
             current = waiting.pop()
@@ -80,7 +80,7 @@ class Datastore:
             yield from self.bases[0].ancestors()
 
     def bases_by_key(self, use: Use | None = None) -> dict[str, "Datastore"]:
-        """Return its bases under the keys of its config's references. With `use`, those that give it that."""
+        """Return its bases by their keys in its config. With `use`, only those that give it that."""
         references = self.config.references if isinstance(self.config, VirtualConfig) else {}
         pairs = zip(references.items(), self.bases, strict=True)
         return {key: base for (key, reference), base in pairs if use is None or use in reference.use}
@@ -108,7 +108,7 @@ class Datastore:
 
     @property
     def lender(self) -> str | None:
-        """The datastore whose statistics it takes on purpose, by its own `statistics.from` or a base's."""
+        """The name of the datastore whose statistics it borrows, by its own `statistics.from` or a base's."""
         config = self.config
         if not isinstance(config, VirtualConfig) or config.recomputes_statistics:
             return None
@@ -156,7 +156,7 @@ class Datastore:
         return [caveat for caveat in caveats(self.plan) if not self.lender or caveat in self.overruled]
 
     def doubts(self) -> list[Caveat]:
-        """Return the caveats that deserve a warning. Another area, period or resolution still scales well."""
+        """Return the caveats that deserve a warning. Statistics of just another area or period do not."""
         surprising = {*self.overruled, *mixed_conventions(self.plan)}
         return [caveat for caveat in self.caveats() if caveat.serious or caveat in surprising]
 
@@ -166,7 +166,10 @@ class Datastore:
 
     @cached_property
     def is_gap_unintended(self) -> Array:
-        """For each of the Plan's gaps, whether neither `subsetting` made it nor a dataset declares it."""
+        """For each gap in time, whether it deserves a warning.
+
+        It does not if `subsetting` made it, or if the dataset lists those time steps as missing.
+        """
         config, spans = self.config, gap_spans(self.plan)
         if not isinstance(config, VirtualConfig) or not len(spans):
             return np.full(len(spans), not (self.dataset and self.dataset.declares_gaps))
@@ -181,11 +184,11 @@ class Datastore:
         return np.asarray(is_unintended | ~overlap(spans, [gap_spans(base.plan) for base in with_data]))
 
     def warnings(self) -> list[str]:
-        """Return all that is doubtful about it, even if it was asked for."""
+        """List the warnings about its statistics and gaps, also about statistics that a config asks for."""
         return [*self._statistics_warnings(self.doubts()), *self._gap_warnings()]
 
     def warn(self, of_gaps: bool = True) -> "Datastore":
-        """Warn of what nobody asked for, and return it."""
+        """Warn of doubtful statistics and gaps that no config asks for. Return the datastore."""
         messages = self._statistics_warnings(self.unintended_doubts())
         for message in (*messages, *(self._gap_warnings() if of_gaps else ())):
             warn(message)

@@ -1,4 +1,4 @@
-"""Opening the build of an mdp config."""
+"""Opening a direct datastore from the build of its mdp config. No source file is looked at."""
 
 import os
 from dataclasses import replace
@@ -30,18 +30,21 @@ def _functions(config: MdpConfig) -> list[str]:
 
 
 def made_from(config: MdpConfig) -> MadeFrom:
-    """Return what opening compares. Source files are checked when they are read, and by `vmdp build`."""
+    """Return what a build must have been made from to fit. Source files are checked as they are read."""
     functions = {name: code for name in _functions(config) if (code := code_digest(name))}
     return {"config": config.recipe, "functions": functions}
 
 
 def code_of(config: MdpConfig) -> dict[str, str]:
-    """Return digests that, unlike the fingerprint, also cover what a function's module imports."""
+    """Hash the code of each user's function with its helpers, which `made_from` does not cover."""
     return {name: code for name in _functions(config) if (code := running_code(name))}
 
 
 def expanded_paths(config: MdpConfig) -> dict[str, str]:
-    """Digest where each input path with an environment variable leads, as far as this process has it set."""
+    """Map each input path with environment variables to where it leads, both as digests.
+
+    A path is left out if one of its variables is not set in this process.
+    """
     texts = (text for name in entries(config.document, "inputs") for text in config.input_keys(name).path)
     expansions = {text: os.path.expandvars(text) for text in texts if "$" in text}
     return {
@@ -71,7 +74,10 @@ def _plan_of(config: MdpConfig, build: Build, scanner: Scanner | None) -> Plan:
 
 
 def open_direct(config: MdpConfig, scanner: Scanner | None = None) -> Datastore:
-    """Raises BuildNeededError unless the config has a build that fits it. See `checked_plan` on `scanner`."""
+    """Return the direct datastore. Raises BuildNeededError unless the config has a build that fits it.
+
+    `vmdp build` gives its `scanner`, with which a build of version 0.1 is checked however large it is.
+    """
     try:
         return _open(config, scanner)
     except StaleBuildError as error:

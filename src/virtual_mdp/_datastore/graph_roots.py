@@ -9,12 +9,12 @@ from .datastore import Datastore
 
 
 def as_trained_on(plan: Plan) -> Plan:
-    """neural-lam gets places in degrees, and an area across the seam of the longitudes in one piece."""
+    """Return the Plan as neural-lam gets it: in degrees, and with no jump in its longitudes."""
     return unwrap_longitudes(with_degrees(plan))
 
 
 def graph_root(datastore: Datastore, grid: Grid) -> Path:
-    """`grid` is as neural-lam gets it. One that is not the base's has a directory of its own."""
+    """Return the root for graphs on `grid`, from `as_trained_on`. A changed grid has a subdirectory."""
     home = datastore.graph_home
     if not datastore.own_grid and grid.checksum == datastore.plan.grid.checksum:
         return home

@@ -18,7 +18,7 @@ from .virtual_opening import open_virtual
 
 
 def open_datastore(given: object) -> Datastore:
-    """`given` is the path of any config or dataset. The caller decides whether to call `Datastore.warn`."""
+    """Open the config or dataset at the path or URL `given`. Most warnings are left to `Datastore.warn`."""
     reference = reference_to(given)
     if several := several_entries(reference):
         entry, datastore = open_interior(several)
@@ -36,7 +36,7 @@ def open_datastore(given: object) -> Datastore:
 
 
 def open_interior(entries: Sequence[LamEntry]) -> tuple[LamEntry, Datastore]:
-    """Open the one among a neural-lam config's datastores that is not a boundary."""
+    """Open the datastore of a neural-lam config that has the state, as opposed to its boundaries."""
     if len(entries) == 1 or entries[0].key == SINGLE:
         return entries[0], open_datastore(entries[0].address)
     opened = [(entry, open_datastore(entry.address)) for entry in entries]
@@ -57,7 +57,7 @@ def open_config(config: Config) -> Datastore:
 
 
 def open_unbuilt(config: VirtualConfig) -> Unbuilt:
-    """Work out all of a config but its own build. Its bases need theirs."""
+    """Open a virtual config's bases and apply it to them, without looking at its own build."""
     return apply_config(config, OpeningWalk().bases(config, ()))
 
 
@@ -72,6 +72,6 @@ class OpeningWalk(Walk):
             return open_virtual(unbuilt, only_grid=self.may_lack_its_build(chain))
 
     def may_lack_its_build(self, chain: Chain) -> bool:
-        """It may if only its grid is used. A config that borrows statistics needs those even for its grid."""
+        """Tell whether only the base's grid is used. A config that borrows statistics always needs those."""
         uses = (link.reference.use for link in reversed(chain))
         return next((use is Use.GRID for use in uses if Use.VALUES not in use), False)

@@ -1,4 +1,7 @@
-"""A virtual datastore as its config and bases define it, before its build is looked at."""
+"""Applying a virtual config to its opened bases, and settling where its statistics are to come from.
+
+The result is `Unbuilt`: all of a virtual datastore but what `vmdp build` adds to it.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -41,7 +44,7 @@ class Unbuilt:
     like_mdp: bool
     #: The statistics that it does not inherit. A build computes them, but opening can do without.
     withheld: Withheld = field(default_factory=dict)
-    #: What speaks against statistics that the config keeps on purpose.
+    #: The caveats of statistics that the config keeps on purpose, by `statistics: inherit`.
     overruled: frozenset[Caveat] = frozenset()
 
     @property
@@ -55,6 +58,7 @@ class Unbuilt:
 
     @property
     def made_from(self) -> MadeFrom:
+        """What its build and its fingerprint depend on: the config, its bases and the user's functions."""
         derived = derived_features.STEP.value(self.config.keys) or {}
         functions = (keys.function for keys in derived.values() if keys.function)
         return {
@@ -86,7 +90,7 @@ class Unbuilt:
 
     @property
     def needed_for(self) -> str | None:
-        """What it cannot be opened without a build for, in words for a message, or else None."""
+        """Why it cannot be opened without a build, in words for a message. None if it can."""
         if self.config.recomputes_statistics:
             return f"`statistics: {self.config.statistics}`"
         if self.unmeasured:
@@ -124,7 +128,10 @@ class Unbuilt:
 def apply_config(
     config: VirtualConfig, bases: Mapping[str, Datastore], geometry: GeometryFiles | None = None
 ) -> Unbuilt:
-    """`bases` are the opened datastores of `config.references`, under the same keys."""
+    """Apply a config's steps, and find the statistics that a build has to compute.
+
+    `bases` are the opened datastores of `config.references`, under the same keys.
+    """
     geometry = geometry or GeometryFiles(config.build_path)
     plan = apply_steps(config.context({key: base.plan for key, base in bases.items()}, geometry))
     if config.recomputes_statistics:
@@ -169,11 +176,12 @@ def all_columns(plan: Plan) -> dict[str, list[int]]:
 
 
 def has_statistics_like_mdp(plan: Plan) -> bool:
+    """Tell whether any statistic repeats mdp's fault, by which a second `diff_` op differences twice."""
     return any(feature.origin.like_mdp for _, feature in plan.features() if feature.origin)
 
 
 def _with_requests(plan: Plan) -> Plan:
-    """Keep the requests of the splits that are left. If there is none, ask the usual of `train`."""
+    """Say which statistics to recompute: those asked of the remaining splits, or the usual of `train`."""
     requests = {split: request for split, request in plan.requests.items() if split in plan.splits}
     if not requests:
         if "train" not in plan.splits:

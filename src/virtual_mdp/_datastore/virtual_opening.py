@@ -1,4 +1,4 @@
-"""Opening a virtual config: from its unbuilt datastore, and its build if it needs one, to a datastore."""
+"""Opening a virtual config: adding its build, if it needs one, to what the config makes of its bases."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,9 +25,10 @@ from .version_0_1.lost_chunks import refuse_if_built_from_lost_chunks
 
 
 def open_virtual(unbuilt: Unbuilt, only_grid: bool = False) -> Datastore:
-    """Raises BuildNeededError if a build is needed and none fits, unless `only_grid` is wanted.
+    """Return the datastore. Raises BuildNeededError if it needs a build and none fits.
 
-    An unbuilt datastore that only withholds statistics opens all the same, as if it had never been built.
+    With `only_grid`, no build is needed. One that is needed only for withheld statistics may be absent or
+    stale too, and the datastore then opens without those.
     """
     config, base = unbuilt.config, unbuilt.base
     unbuilt = replace(unbuilt, plan=replace(unbuilt.plan, name=str(config.entry)))
@@ -75,7 +76,7 @@ def _built(unbuilt: Unbuilt) -> tuple[Plan, Build]:
 
 
 def _with_build(unbuilt: Unbuilt, build: Build) -> Plan:
-    """Return the unbuilt datastore's Plan with the build's ledger, stored features and statistics."""
+    """Return the config's Plan with the build's ledger, stored features and statistics."""
     plan = unbuilt.plan
     if build.ledger is not None:
         plan = plan_with_ledger(plan, build.ledger)

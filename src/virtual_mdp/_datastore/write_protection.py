@@ -1,4 +1,4 @@
-"""Keeping every write away from the data that it is made from."""
+"""Refusing to write where that could harm a base, a source file or a config."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -68,7 +68,7 @@ def refuse_overlaps(targets: Sequence[Path], datastore: Datastore, what: str) ->
 
 
 def refuse_overlap_with(target: Path, locations: Iterable[str], what: str) -> None:
-    """Protect sources that are not a datastore yet, as far as they are on this machine's file systems."""
+    """Raise ConfigError if writing `target` could harm any of the local files among `locations`."""
     _refuse_local_overlap([target], locations, what)
 
 
@@ -82,7 +82,7 @@ def _refuse_local_overlap(targets: Sequence[Path], locations: Iterable[str], wha
 
 
 def _refuse_lookalike(target: Path, datastore: Datastore, what: str) -> None:
-    """A base that is read from a server may be the very dataset that lies at `target`."""
+    """Refuse a target that may be a base under another name, as when a server serves that directory."""
     for path in datasets_touched_by(target):
         for location, options in _data_locations(datastore):
             if may_be_the_same(path, location, options, SINGLE_FILE_SUFFIXES):

@@ -34,9 +34,10 @@ def assemble(
     directory: Path,
     masked: Collection[SeriesName] = (),
 ) -> Plan:
-    """Write the index of byte ranges to `directory`. Return the Plan, uncropped and without statistics.
+    """Scan the inputs' `files`, and return the Plan that mdp's dataset would have.
 
-    In the `masked` variables, NetCDF's default fill value is a missing value.
+    The Plan has no statistics, and `domain_cropping` is not applied yet. The index of byte ranges, which it
+    reads from, is written to `directory`. In the `masked` variables, NetCDF's default fill value is missing.
     """
     time_dim, fill_missing = time_dim_of(parsed), config.keys.missing_chunks == "fill"
     inputs = [

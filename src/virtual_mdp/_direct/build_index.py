@@ -80,6 +80,8 @@ def write_runs(plan: Plan, uncropped: Plan | None, directory: Path) -> None:
 
 
 class _RunEncoder:
+    """Turns runs into JSON, and collects the parts that they share."""
+
     def __init__(self) -> None:
         self.shared: list[_Record] = []
         self.arrays: dict[str, Array] = {}  # by the number of the shared record

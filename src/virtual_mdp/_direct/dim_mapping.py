@@ -26,7 +26,7 @@ from .range_selection import OUTPUT_RANGES, select_ranges
 from .series.lining_up import POSITION
 
 _LONGEST_REASON = 400
-# It begins what is added to a `name_format` for mdp, and cut from the names again.
+# Marks the start of what `_padded_mapping` adds to a `name_format`.
 _PADDING = "\x1f"
 
 
@@ -90,7 +90,7 @@ class DimMapper:
         return coords
 
     def _with_dimension(self, coords: xr.Dataset, dim: str) -> xr.Dataset:
-        """A scalar coordinate becomes a dimension. One that only the files have is broadcast over."""
+        """Make `dim` a dimension, from a scalar coordinate or from the files' other variables."""
         frame = self._variables.frame
         holder = coords if dim in coords.coords else frame
         if dim in holder.coords:
@@ -140,6 +140,7 @@ class DimMapper:
                 )
 
     def _mapped_stand_in(self, name: str, coords: xr.Dataset, attrs: JsonObject, key: str) -> xr.DataArray:
+        """Have mdp map an array that has these coordinates and no values."""
         import dask.array
         from mllam_data_prep.ops.mapping import map_dims_and_variables
 
@@ -180,7 +181,11 @@ class DimMapper:
         }
 
     def _padded_mapping(self) -> dict[str, object]:
-        """mdp insists on a bare `{level}`, and so would refuse a number format such as `{level:.6g}`."""
+        """Return the `dim_mapping` with a bare `{level}` added to each name that formats its level.
+
+        mdp insists on that, and so would refuse `{level:.6g}` alone. The addition is cut from the names
+        again.
+        """
         padded = dict(self._config.dim_mapping)
         for level, dim in self._formatted_levels().items():
             padded[dim] = replace(padded[dim], name_format=f"{padded[dim].name_format}{_PADDING}{{{level}}}")

@@ -72,7 +72,7 @@ class InputVariables:
         return f"{first} and {len(others)} more files" if others else first
 
     def levels_of(self, name: str) -> Levels:
-        """`variables` is either a list of names, or gives each name the levels to select, by dimension."""
+        """Return the levels that the config selects of a variable. A plain list of `variables` has none."""
         variables = self.config.variables
         return (variables.get(name) or {}) if isinstance(variables, dict) else {}
 
@@ -130,7 +130,7 @@ class InputVariables:
         return self._lined_up[key]
 
     def placed_by_projection(self) -> list[tuple[str, Part]]:
-        """List the variables so far lined up that have no latitudes and longitudes, each with a part."""
+        """List the variables lined up so far that lack latitudes and longitudes, with their first parts."""
         return [
             (name, self._parts_of(name)[0])
             for (name, _), lined_up in self._lined_up.items()
@@ -213,7 +213,7 @@ class InputVariables:
         return with_points(lined_up.coords, grid_dims, self._scanned.points)
 
     def _series_label(self, name: str) -> str:
-        """In GRIB, the input's dims and its filter choose among the variables of one name."""
+        """Name a variable within its input. In GRIB, its dims and filter choose among those of one name."""
         label, filter_by_keys = f"{name} over {sorted(self.config.dims)}", self.request.filter_by_keys
         return f"{label} with {filter_by_keys}" if filter_by_keys else label
 

@@ -44,7 +44,7 @@ class _TypedRun(NamedTuple):
 
 
 class SharedParts:
-    """Equal maps and coordinates become one object, which is then stored, pickled and tiled once."""
+    """Gives one object for equal index maps or coordinates, so that each is stored and pickled only once."""
 
     def __init__(self) -> None:
         self._index_maps: dict[str, IndexMap] = {}
@@ -59,6 +59,8 @@ class SharedParts:
 
 
 class InputBuilder:
+    """Makes the features of one input, from its variables and its derived variables."""
+
     def __init__(
         self,
         variables: InputVariables,
@@ -167,12 +169,13 @@ class InputBuilder:
         return xr.Dataset(coords={**from_frame, **coords})
 
     def _as_operand(self, name: str) -> LinedUp:
-        """As in mdp, a derived variable has the levels that were chosen for the input's first variable."""
+        """Line up an operand. As in mdp, it gets the levels of the input's first variable."""
         levels = self._variables.levels_of(next(iter(self._config.variables or [""])))
         own = self._variables.labels_of(name)
         return self._variables.lined_up(name, {dim: chosen for dim, chosen in levels.items() if dim in own})
 
     def _on_levels_of_first_variable(self, coords: xr.Dataset) -> xr.Dataset:
+        """Give a derived variable the first variable's levels, on those dimensions that its operands lack."""
         if not self._config.variables:
             return coords
         first = self._as_operand(next(iter(self._config.variables))).coords
@@ -234,5 +237,5 @@ class InputBuilder:
 
 
 def _position_prefix(argument: str) -> str:
-    """Two operands may lie differently in the files, so each argument has its own position coordinates."""
+    """Give each argument its own position coordinates, as operands may lie differently in the files."""
     return f"{POSITION}{argument}:"

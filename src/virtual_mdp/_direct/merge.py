@@ -86,7 +86,7 @@ def _agreed_coordinates(coords_by_target: Sequence[Mapping[Hashable, xr.Variable
 
 
 def _time_step(coords: xr.Dataset, time_dim: str, output: ParsedOutput) -> int | None:
-    """A step that the config states goes before the one that is usual in the data."""
+    """Return the step that `output.coord_ranges` states, or else the one that is usual in the data."""
     step = time_step_of(coords[time_dim].values)
     stated = (output.coord_ranges or {}).get(time_dim)
     if step and stated and stated.step:

@@ -1,4 +1,7 @@
-"""An mdp config in mdp's own classes, less the keys that only virtual-mdp knows."""
+"""Parsing an mdp config with mdp's own classes, checking it, and working out what to scan for it.
+
+The keys that only virtual-mdp knows are taken out first.
+"""
 
 import datetime
 from collections.abc import Mapping, Sequence
@@ -111,7 +114,7 @@ def _check(parsed: ParsedConfig, config: MdpConfig) -> None:
 
 
 def refuse_idle_keys(parsed: ParsedConfig, config: MdpConfig) -> None:
-    """Refuse the keys that mdp takes and does not use. An existing build with them is right, and stays."""
+    """Refuse to build with keys that mdp accepts and ignores. An existing build with them still opens."""
     for name, input_config in parsed.inputs.items():
         if config.input_keys(name).coords_from and GRID not in input_config.dim_mapping:
             raise ConfigError(f"inputs.{name}.coords_from has no effect without a {GRID}.", "Remove the key.")
@@ -180,6 +183,7 @@ def mapped_dims(mapping: ParsedDimMapping) -> list[str]:
 
 
 def scan_request(input_config: ParsedInput, keys: DirectInputKeys, time_dim: str | None) -> ScanRequest:
+    """Say what a scan has to find in each of an input's files."""
     derived_variables = (input_config.derived_variables or {}).values()
     operand_names = dict.fromkeys(
         name for derived in derived_variables for name in operands(derived).values()

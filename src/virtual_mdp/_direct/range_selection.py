@@ -83,7 +83,10 @@ def renamed_ranges(config: ParsedInput, output: ParsedOutput) -> dict[str, tuple
 
 @dataclass(frozen=True)
 class InputSelection:
-    """All that a config selects from one variable. Keys in its messages start within the input."""
+    """All the ranges and levels that a config selects from one variable.
+
+    The keys in its messages are relative to the input, as in `coord_ranges.x`.
+    """
 
     ranges: Mapping[str, Sequence[StatedRange]]  # by coordinate; each narrows the one before
     output_ranges: Mapping[str, tuple[str, Range]]  # each with the dimension's name in the output
@@ -95,6 +98,7 @@ class InputSelection:
         return replace(self, ranges={other: bounds for other, bounds in self.ranges.items() if other != name})
 
     def in_range(self, name: str, available: xr.Variable) -> Array:
+        """Return the positions of the `available` labels that lie within all the ranges for `name`."""
         values, positions = available.values.reshape(-1), np.arange(available.size)
         durations = times.as_durations(values, available.attrs.get("units"))
         for key, bounds in self.ranges[name]:
@@ -119,7 +123,7 @@ class InputSelection:
     ) -> xr.Dataset:
         """Select along all dimensions but those that are `done`. Levels without labels go by position.
 
-        The ranges of what goes along with `time_dim`, such as lead times, are done too.
+        Ranges for coordinates along `time_dim`, such as lead times, count as done too.
         """
         for dim in self.levels:
             if dim not in coords.dims:
@@ -181,6 +185,7 @@ def narrows(axis: Axis, bounds: Range) -> bool:
 
 
 def _in_range(axis: Axis, bounds: Range, key: str, owner: str) -> Array:
+    """Return the positions that a range selects, by mdp's rules. `key` and `owner` are for messages."""
     if not axis.is_ordered:
         raise ConfigError(
             f"{key} is a range, but {owner} labels {axis.name} with names, which have no order.",

@@ -1,4 +1,4 @@
-"""A variable that lies in many source files, found through a columnar index on disk.
+"""A variable that lies in many source files, and the index on disk that says where its chunks are.
 
 The index is loaded by the first read, so opening costs the same for any number of files.
 """
@@ -54,7 +54,7 @@ class SourceFile(NamedTuple):
 
 
 class SeriesName(NamedTuple):
-    """It tells the variables of one config apart, in whichever directory their index lies."""
+    """Identifies a variable within its config: the name of its input's list of files, and its own."""
 
     files: str
     variable: str
@@ -75,7 +75,7 @@ class OpenFile(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FileList:
-    """The files of one input."""
+    """The files of one input. The list is loaded, and each file opened, when first needed."""
 
     index: Path
     config: Path
@@ -197,7 +197,7 @@ class FileSeries(Source):
         return SeriesName(self.files.index.name, self.variable)
 
     def unmasked_spans(self) -> list[tuple[float, float]]:
-        """List the spans of values that any of the files would give as data, though they mean "missing"."""
+        """List the ranges of values that mean "missing" in some file, but are read as data."""
         return sorted({span for layout in self._load()[0] for span in unmasked_spans(json.loads(layout))})
 
     def unused_maskings(self) -> Mapping[int, Packing]:

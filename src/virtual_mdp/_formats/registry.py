@@ -76,7 +76,7 @@ class SourceIdentity(NamedTuple):
 
 
 def identify(location: str, options: StorageOptions) -> SourceIdentity:
-    """Tell a store from a single file, and take its stamp. A single file is not opened."""
+    """Tell whether a source is a zarr store or a single file, and take its stamp. A file is not opened."""
     name = redact(location).rstrip("/").lower()
     must_be_store = (
         name.endswith(_STORE_FORMAT.suffixes)
@@ -175,7 +175,7 @@ def _format_of(file: File) -> tuple[FileFormat, bytes]:
 
 
 def renew_scan_checksum(scan_checksum: ScanChecksum, source: Store | File) -> ScanChecksum | None:
-    """Return it with the source's present stamp hash, or None if a new scan might find something else.
+    """Return the checksum with the source's present stamp, or None if a new scan might find something else.
 
     That is so if the bytes that the scan read have changed, or the software that made sense of them.
     """

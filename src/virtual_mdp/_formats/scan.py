@@ -1,4 +1,4 @@
-"""What scanning one source file finds: its coordinates, and where each variable's chunks are."""
+"""What a scan of one source file is asked for and finds, and how to scan what xarray can describe."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -40,6 +40,8 @@ class ScanRequest(NamedTuple):
 
 @dataclass(frozen=True)
 class ScannedVariable:
+    """One variable of one file: all but its values."""
+
     sizes: Mapping[str, int]
     coords: Mapping[str, xr.Variable]
     dtype: str = ""  # after decoding
@@ -60,6 +62,8 @@ class ScannedVariable:
 
 @dataclass(frozen=True)
 class Scan:
+    """All that was found in one file."""
+
     attrs: JsonObject
     #: The requested ones that the file has, and FRAME. A GRIB file may have several *variants* of one name.
     variables: Mapping[str, tuple[ScannedVariable, ...]]
@@ -80,7 +84,10 @@ def frame_dims_of(
 def scan_dataset(
     raw: xr.Dataset, request: ScanRequest, locate: Callable[[str], tuple[JsonObject, Array | None]]
 ) -> Scan:
-    """Scan a dataset whose variables share their coordinates. `locate` gives their layouts and tables."""
+    """Scan a file that is given as an undecoded dataset. Only its coordinates are read.
+
+    `locate` takes a variable's name, and returns its layout and its table of chunks. zarr has no table.
+    """
     labels = Labels(raw, request.time, (*request.frame_dims, *request.level_dims), request.all_labels)
     sizes = {str(dim): size for dim, size in raw.sizes.items()}
     if request.all_labels:

@@ -1,4 +1,9 @@
-"""Whether variables of one name are the same field. `ScannedVariable.traits` says what traits are."""
+"""Telling whether two GRIB variables of one name are the same field, by their *traits*.
+
+Traits map each *aspect*, such as "stepRange", to the GRIB keys and values that would select the variable,
+such as {"startStep": 0, "lengthOfTimeRange": 6}. Two variables are the same field if they share a key and its
+value in every aspect that both have.
+"""
 
 from collections.abc import Mapping
 from typing import TypeAlias
@@ -9,7 +14,7 @@ Traits: TypeAlias = Mapping[str, JsonObject]
 
 
 def differing_aspect(first: Traits, second: Traits) -> str | None:
-    """Name an aspect in which the two share nothing. One that only either has is no difference."""
+    """Name an aspect in which the two share no key and value. One that only either has does not count."""
     return next(
         (
             aspect

@@ -48,6 +48,7 @@ def config_text(sources: Sources, choice: Choice, output: Path) -> str:
 
 
 def notes_on(sources: Sources, choice: Choice) -> list[str]:
+    """List what the user should know of a draft: the fields left out, and the guesses that were made."""
     left_out = left_out_lines(sources, choice)
     return [*(["Left out:"] if left_out else []), *(f"  {line}" for line in left_out), *_cautions(choice)]
 
@@ -127,7 +128,7 @@ def _output_lines(choice: Choice) -> Iterator[str]:
 
 
 class _InputWriter:
-    """Fields that are read in the same way share an input."""
+    """Writes the `inputs` of a draft. Fields that are read in the same way share one."""
 
     def __init__(self, sources: Sources, choice: Choice, output: Path) -> None:
         self._sources, self._choice, self._output = sources, choice, output
@@ -219,12 +220,12 @@ class _InputWriter:
 
 
 def _lists_levels(reading: Reading) -> bool:
-    """mdp selects levels only by numbers. Of those with names, it takes all."""
+    """Tell whether a draft lists the field's levels. mdp selects only numbers, and takes all named ones."""
     return reading.level is not None and reading.coords[reading.level].dtype.kind in "iuf"
 
 
 def _variable_lines(readings: Sequence[Reading]) -> Iterator[str]:
-    """Levels are spelled out, so that they can be deleted."""
+    """Write an input's `variables`. Levels are spelled out, so that the user can delete some."""
     yield "variables:"
     for reading in readings:
         attrs, name = reading.field.first.attrs, inline_yaml(reading.field.name)

@@ -63,7 +63,7 @@ class _Drafter:
     def _to_blame(
         self, readings: Sequence[Reading], error: ConfigError | DataError
     ) -> Iterator[tuple[Field, str]]:
-        """Halve readings that fail with `error`, down to those that fail alone, and give the reasons."""
+        """Find by bisection the fields that make a trial fail, and yield each with its reason."""
         middle, is_explained = len(readings) // 2, False
         for half in (readings[:middle], readings[middle:]) if middle else ():
             try:

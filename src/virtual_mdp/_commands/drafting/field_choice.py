@@ -37,7 +37,10 @@ class Choice(NamedTuple):
 
 
 def choose(fields: Sequence[Field], file_names: Sequence[str]) -> Choice:
-    """Take the grid, times and members that the most values have. Holes are filled only as a last resort."""
+    """Pick the fields that share the grid, times and members with the most values.
+
+    Fields with missing times are taken in only if that more than doubles the data.
+    """
     strict = _choose(fields, file_names, may_fill=False)
     if not strict.left_out or _value_count(strict.state) > _rough_value_count(fields) / 2:
         return strict
@@ -91,13 +94,13 @@ def _is_static(field: Field) -> bool:
 
 
 def _is_aloft(field: Field) -> bool:
-    """NCEP's HGT is the height of a pressure level, and WRF's that of the ground."""
+    """Tell whether it lies on a pressure level. NCEP's HGT does, and WRF's is the height of the ground."""
     scalars = [name for name, labels in field.first.coords.items() if labels.size == 1]
     return any(field.first.coords[name].attrs.get("units") in ("hPa", "Pa", "millibar") for name in scalars)
 
 
 def _is_invariant(reading: Reading, chosen: Sequence[Reading]) -> bool:
-    """Tell whether it has one time, in files of its own, beside a longer series."""
+    """Tell whether a field looks static: it has one time, in files of its own, beside a longer series."""
     times_of = [
         len(one.labels(next(iter(one.renamed))).values) for one in (reading, chosen[0]) if one.renamed
     ]
@@ -106,6 +109,7 @@ def _is_invariant(reading: Reading, chosen: Sequence[Reading]) -> bool:
 
 
 def _difference(reading: Reading, model: Reading) -> str | None:
+    """Say why a field cannot share a dataset with `model`. None if it can."""
     grid, model_grid = reading.field.grid, model.field.grid
     if not grid.matches(model_grid):
         return f"it lies on another grid ({grid.text})"

@@ -1,4 +1,4 @@
-"""Sorting the variables of the files into *fields*: one name, with one meaning, on one grid."""
+"""Sorting the variables of the files into *fields*, each of which becomes one variable of the draft."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -77,6 +77,8 @@ def _is_of_forecast(dim: str, variable: ScannedVariable) -> bool:
 
 @dataclass(eq=False)
 class Field:
+    """One name with one meaning on one grid, across all the files that have it."""
+
     name: str
     group: str
     grid: SourceGrid
@@ -113,7 +115,7 @@ class Field:
 
     @property
     def excluded_files(self) -> set[int]:
-        """Without a filter, the files that have another field of this name have to stay out."""
+        """The files that its input must leave out: those with a rival that no filter tells from it."""
         return set() if self.filter_by_keys else {number for rival in self.rivals for number in rival.files}
 
     @property
@@ -153,7 +155,7 @@ def fields_of(sources: Sources) -> Iterator[Field]:
 
 
 def _have_same_dims(first: ScannedVariable, second: ScannedVariable) -> bool:
-    """A level or a member that one has, the other must have too, if only as a scalar."""
+    """Tell whether each has the other's levels and members, if only as scalar coordinates."""
 
     def covers(one: ScannedVariable, other: ScannedVariable) -> bool:
         members = [name for name, labels in other.coords.items() if is_member(name, labels)]

@@ -1,4 +1,4 @@
-"""`vmdp init`: a commented config for an existing dataset. Source files go to `drafting`."""
+"""The start of `vmdp init`, and the commented view that it writes for an existing dataset or config."""
 
 import math
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ def init(given: Sequence[str], output: Path, overwrite: bool) -> str:
 
 
 def _as_a_base(given: str) -> Datastore | None:
-    """Return None unless it is a config, or a dataset that is ready for training."""
+    """Open a config, or a dataset in mdp's or anemoi's layout. Return None for anything else."""
     location = locate(given, Path.cwd(), "The path")
     if is_yaml(location) or is_config_file(location):
         return open_datastore(given)
@@ -122,7 +122,7 @@ def _whole_axis_selector(plan: Plan, dim: str) -> str:
 
 
 def _enclosing_area(latitudes: Array, longitudes: Array) -> str:
-    """The edges are rounded outwards to a hundredth of a degree, so that no point is lost."""
+    """Write an `area` around all points. Its edges are rounded outwards to a hundredth of a degree."""
     north, east = (math.ceil(degrees.max() * 100) / 100 for degrees in (latitudes, longitudes))
     south, west = (math.floor(degrees.min() * 100) / 100 for degrees in (latitudes, longitudes))
     return f"{{north: {north:g}, west: {west:g}, south: {south:g}, east: {east:g}}}"

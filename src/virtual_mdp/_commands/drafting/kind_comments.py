@@ -1,4 +1,4 @@
-"""The `kinds:` lines that `vmdp init` cannot decide, as comments."""
+"""The commented `kinds:` section of a draft, which asks about features whose kind the data leaves open."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,10 @@ from ..._plan.features import Feature
 
 
 def kind_comments(features: Sequence[Feature], may_be_turned: bool = True) -> list[str]:
-    """The features' kinds have to be settled. A vector's frame matters only on a grid that is turned."""
+    """Write those lines for features whose kinds are settled.
+
+    Without `may_be_turned`, the grid follows the meridians, so no question is asked about a vector's frame.
+    """
     in_doubt = [feature for feature in features if feature.along or feature.kind.name != "amount"]
     questions = [*questions_of_names(in_doubt), *(questions_of_frames(features) if may_be_turned else ())]
     if not questions:

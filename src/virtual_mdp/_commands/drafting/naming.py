@@ -58,7 +58,10 @@ def _word(value: object) -> str:
 
 
 def _label_format(labels: Array) -> str:
-    """mdp would name the float32 level 0.1 as 0.10000000149011612, and the characters ice as b'ice'."""
+    """Choose a format for levels in names. Without one, float32's 0.1 would be 0.10000000149011612.
+
+    Characters need one too, or ice would be named b'ice'.
+    """
     if labels.dtype.kind == "S":
         return ":s"
     if labels.dtype.kind != "f" or all(len(str(label)) <= _LONGEST_NUMBER for label in labels.tolist()):

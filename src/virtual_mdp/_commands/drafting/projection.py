@@ -39,15 +39,16 @@ _CUTOFF = 30
 
 
 class _UnknownError(Exception):
-    """The projection cannot be told. It prints as a clause."""
+    """The projection cannot be worked out. The message goes into a comment of the draft."""
 
 
 def follows_meridians(field: Field) -> bool:
+    """Tell whether the axes of a field's grid are latitude and longitude."""
     return set(find_lat_lon(field.grid.coords) or ()) == set(field.grid.sizes)
 
 
 def projection_lines(fields: list[Field], sources: Sources) -> list[str]:
-    """The fields share a grid. Any of them may name its projection."""
+    """Write `extra.projection` from what any of the fields says of their grid, or else a comment on it."""
     try:
         projection = PLATE_CARREE if follows_meridians(fields[0]) else _projection(fields, sources)
     except _UnknownError as reason:
@@ -104,7 +105,7 @@ def _statements(fields: list[Field], sources: Sources) -> Iterator[JsonObject]:
 
 
 def _with_two_parallels(stated: JsonObject) -> dict[str, object]:
-    """Given just one, pyproj takes it for the latitude of a Lambert projection's origin."""
+    """Repeat a single standard parallel, which pyproj would take for the latitude of the origin."""
     is_conic = stated.get("grid_mapping_name") in ("lambert_conformal_conic", "albers_conical_equal_area")
     if is_conic and "latitude_of_projection_origin" in stated:
         return {**stated, "standard_parallel": np.resize(stated["standard_parallel"], 2).tolist()}
@@ -121,6 +122,7 @@ def _rotated_pole(stated: JsonObject) -> JsonObject:
 
 
 def _for_cartopy(crs: Any) -> JsonObject:
+    """Translate a `pyproj.CRS` into the name of a cartopy class and its arguments."""
     # PROJ's parameters leave out the datum's name, which pyproj warns of.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         stated = crs.to_dict()

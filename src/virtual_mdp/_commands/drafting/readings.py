@@ -33,6 +33,8 @@ _SPECTRAL = ("sh", "rotated_sh", "stretched_sh", "stretched_rotated_sh", "lamber
 
 @dataclass(frozen=True, eq=False)
 class Reading:
+    """A way to read a field that works, with the keys that an input needs for it."""
+
     field: Field
     renamed: Mapping[str, str]  # from the output's dimensions to the files'; empty for a static field
     level: str | None
@@ -54,7 +56,7 @@ class Reading:
 
 
 def reading_of(field: Field, file_names: Sequence[str], may_fill: bool, as_static: bool = False) -> Reading:
-    """Raises ConfigError with the reason why the most natural way fails, if all do."""
+    """Return the first way to read a field that works. If none does, raise the first way's ConfigError."""
     if not field.grid.sizes:
         raise ConfigError("it has no grid.")
     if field.first.grid_keys.get("gridType") in _SPECTRAL:
@@ -79,7 +81,10 @@ def reading_of(field: Field, file_names: Sequence[str], may_fill: bool, as_stati
 
 
 def _time_layouts(field: Field) -> Iterator[tuple[dict[str, str], dict[str, Range]]]:
-    """Forecasts become one series if their valid times follow each other evenly, without overlap."""
+    """Yield the ways to map a field's times, best first, each as its renamings and its ranges.
+
+    Forecasts become one series if their valid times follow each other evenly, without overlap.
+    """
     coords = field.first.coords
     dated = [name for name, labels in coords.items() if labels.ndim < 2 and times.is_dates(labels.data)]
     leads = (name for name, labels in coords.items() if is_lead(name, labels))
@@ -106,7 +111,7 @@ def _time_layouts(field: Field) -> Iterator[tuple[dict[str, str], dict[str, Rang
 
 
 def _run_among(dated: Sequence[str], coords: Mapping[str, xr.Variable]) -> str | None:
-    """Beside a lead time, the only date that is not the valid one is the run's, whatever its name."""
+    """Name the coordinate of the runs' starts. If no name tells, it is the only date besides valid_time."""
     others = [name for name in dated if name != VALID_TIME]
     known = [name for name in dated if is_run(name, coords[name])] + [
         name for name in dated if name == "time"
@@ -115,7 +120,7 @@ def _run_among(dated: Sequence[str], coords: Mapping[str, xr.Variable]) -> str |
 
 
 def _doubt_as_time(name: str, labels: xr.Variable) -> tuple[bool, ...]:
-    """Rank dates, with those first that most surely belong to each step."""
+    """Return a key that sorts coordinates of dates, with the likeliest time axis first."""
     is_named_so = name in ("time", VALID_TIME) or labels.attrs.get("standard_name") == "time"
     return not labels.ndim, name != "Times", is_run(name, labels), not is_named_so, labels.dims != (name,)
 
@@ -134,7 +139,7 @@ def _first_of_everything(field: Field) -> dict[str, Range]:
 
 
 def _runs_and_valid_times(field: Field, run: str) -> tuple[Array, Array]:
-    """List each pair that occurs once, in ticks."""
+    """Return the distinct pairs of run and valid time that the files have, as two arrays of ticks."""
     pairs = []
     for _, variable in field.variables:
         if run in variable.coords and VALID_TIME in variable.coords:
@@ -156,6 +161,8 @@ def _can_name_features(labels: Array) -> bool:
 
 @dataclass(frozen=True)
 class _Attempt:
+    """One way to read a field. `reading` tries it, and raises ConfigError if it does not work."""
+
     field: Field
     file_names: Sequence[str]
     renamed: dict[str, str]

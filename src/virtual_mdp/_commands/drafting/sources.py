@@ -42,7 +42,7 @@ def is_store(location: str) -> bool:
 
 
 def is_config_file(location: str) -> bool:
-    """A config need not end in .yaml."""
+    """Tell whether a local file is YAML. A config need not end in .yaml."""
     if not os.path.isfile(location) or location.lower().endswith((*SINGLE_FILE_SUFFIXES, *suffixes.STORES)):
         return False
     try:
@@ -68,7 +68,7 @@ def scan_sources(given: Sequence[str], scanner: Scanner) -> Sources:
 
 
 def attributes_of(name: str, sources: Sources, file: int, group: str) -> JsonObject:
-    """Return those of a variable that need not hold numbers, such as a grid mapping. It may be absent."""
+    """Read the attributes of a variable such as a grid mapping. They are empty if the file lacks it."""
     location = sources.locations[file]
     request = ScanRequest(group=group, frame_dims=(name,))
     frame = scan_source(location, is_store(location), {}, request)[0].variables[FRAME][0]
@@ -99,7 +99,7 @@ def _is_passed_over(name: str) -> bool:
 
 
 def _sources_at_url(url: str) -> Iterator[str]:
-    """A bucket has directories. A web server's pages of links are not taken for any."""
+    """Yield the URL, or the sources below it in a bucket. A web server's pages of links are not followed."""
     file = RemoteFile(url, {})
     is_no_directory = url.startswith("http") or "::" in url or url.lower().endswith(SINGLE_FILE_SUFFIXES)
     if is_no_directory or not file.is_directory() or is_store(url):
@@ -111,7 +111,7 @@ def _sources_at_url(url: str) -> Iterator[str]:
 
 
 def _sources_below(directory: str) -> Iterator[str]:
-    """This passes over hidden files, configs, builds, cfgrib's index files and linked directories."""
+    """Yield a directory's sources, without hidden files, configs, builds, indexes or linked directories."""
     for entry in sorted(os.scandir(directory), key=lambda entry: entry.name):
         if _is_passed_over(entry.name):
             continue
@@ -139,6 +139,7 @@ def short_paths(locations: Sequence[str], patterns: Sequence[str], config: Path)
 
 
 def _likely_globs(locations: Sequence[str]) -> Iterator[str]:
+    """Yield globs that may match just these files, one or two for each bucket and suffix."""
     alike: dict[tuple[str, str], list[str]] = {}  # the paths, by their bucket and their suffix
     for location in locations:
         suffix, bucket = Path(location).suffix, "".join(re.findall(r"^\w+://[^/]*", location))

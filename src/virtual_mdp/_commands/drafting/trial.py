@@ -45,7 +45,7 @@ def _without_filling(run: Stored) -> Stored:
 
 
 def _filled_only_by_nan(run: Stored) -> Stored:
-    """Any other fill value would pass for data."""
+    """Let a run fill its absent chunks only if they read as NaN. Any other fill would pass for data."""
     assert isinstance(run.source, FileSeries)
     arrays = (array for _, array in run.source.arrays())
     return replace(run, fill_missing=all(np.isnan(array.fill_value) for array in arrays))

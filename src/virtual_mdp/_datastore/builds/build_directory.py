@@ -86,6 +86,7 @@ def stale(config: Path, cause: str) -> StaleBuildError:
 
 
 def damaged(config: Path, error: Exception) -> StaleBuildError:
+    """Turn an error from reading a build into one that says to build again."""
     return stale(config, f"it is damaged ({error.finding if isinstance(error, VirtualMDPError) else error})")
 
 

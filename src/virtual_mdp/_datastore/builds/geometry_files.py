@@ -1,7 +1,7 @@
-"""Geometry that `vmdp build` has worked out: neighbours, triangles and rings.
+"""A cache for the slow geometry of steps such as `regrid`: nearest neighbours, triangles and rings.
 
-Each answer is a file beside the config's builds, named by a hash of its question and points. So it is never
-stale, and where there is none, opening works the answer out again.
+`vmdp build` saves each result as a file beside the config's builds, named by a hash of what was asked and of
+the points. So a file is never stale, and where there is none, opening computes the result again.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ _VERSION = 1
 
 
 class GeometryFiles:
-    """It is a `Geometry` for the operations."""
+    """The `Geometry` that operations call. It loads a saved result if `is_trusted`, or else computes it."""
 
     def __init__(self, directory: Path, is_trusted: bool = True) -> None:
         self._directory, self._is_trusted = directory, is_trusted
@@ -50,7 +50,7 @@ class GeometryFiles:
 
 
 def _narrow(array: Array) -> Array:
-    """The numbers of grid points fit into 32 bits."""
+    """Store integers in 32 bits, which is enough to number grid points."""
     return array.astype("i4") if array.dtype.kind == "i" else array
 
 

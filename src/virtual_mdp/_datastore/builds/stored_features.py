@@ -37,6 +37,7 @@ def open_stored(root: Path, entries: Mapping[str, StoredEntry], ledger: Ledger |
 
 
 def flattened(stored: StoredFeatures) -> list[Feature]:
+    """List the stored features of all categories."""
     return [feature for features in stored.values() for feature in features]
 
 
@@ -63,6 +64,7 @@ def with_stored(plan: Plan, stored: StoredFeatures) -> Plan:
 
 
 def _reading_from(copy: Feature, feature: Feature) -> Feature:
+    """Return `feature` with a run that reads its stored `copy`."""
     run = copy.runs[0]
     assert isinstance(run, Stored)
     original = replace(feature, store=False)

@@ -36,7 +36,11 @@ def doubtful_series(plan: Plan) -> list[FileSeries]:
 
 
 def series_to_mask(plan: Plan, ledger: WorkingLedger) -> set[SeriesName]:
-    """The extremes of the fields tell where to look. They are cached, and the statistics need them anyway."""
+    """Name the variables that hold the default fill value, or an invalid one, where the Plan reads.
+
+    Only fields whose minimum and maximum allow it are searched. Those are cached, and the statistics need
+    them anyway.
+    """
     found = set()
     spans = {series: series.unmasked_spans() for series in doubtful_series(plan)}
     for reader in _doubtful_readers(plan, fill_missing=not plan.requests):
@@ -52,7 +56,7 @@ def series_to_mask(plan: Plan, ledger: WorkingLedger) -> set[SeriesName]:
 
 
 def holds_default_fill(plan: Plan) -> bool:
-    """Tell by reading the doubtful variables whole, with no cache."""
+    """Tell whether the Plan reads any such value, by reading the doubtful variables whole with no cache."""
     return any(
         _holds_default_fill(reader, np.arange(reader.features[0].length))
         for reader in _doubtful_readers(plan, fill_missing=True)
@@ -60,13 +64,14 @@ def holds_default_fill(plan: Plan) -> bool:
 
 
 def refusing_default_fill(plan: Plan, rescanned: Plan) -> Plan:
-    """Make reads raise UnwrittenValueError at the values that a new scan of the same files doubts."""
+    """Make reads raise UnwrittenValueError at such values. `rescanned`, a new scan, says which they are."""
     maskings = {series.name: series.unused_maskings() for series in doubtful_series(rescanned)}
     doubtful = {series: maskings[series.name] for series in file_series_of(plan) if series.name in maskings}
     return plan.map_features(_refusal(doubtful))
 
 
 def _refusal(maskings: Mapping[FileSeries, Mapping[int, Packing]]) -> Callable[[Feature], Feature]:
+    """Return a change to features, after which their reads raise at what only these `maskings` would mask."""
     refusing: dict[Source, Source] = {
         series: replace(series, refused=by_file) for series, by_file in maskings.items()
     }

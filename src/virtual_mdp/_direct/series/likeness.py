@@ -1,4 +1,4 @@
-"""Whether the parts of a variable are one field, on one grid and in one unit."""
+"""Refusing files of one variable that do not hold the same field, on the same grid and in the same units."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -22,7 +22,7 @@ BOOKKEEPING = ("expver",)
 
 
 def is_of_no_level(name: str, scalar: xr.Variable) -> bool:
-    """Tell whether a scalar coordinate is about time or about its file, and so may differ between files."""
+    """Tell whether a scalar coordinate may differ between files. A time or `expver` may, a level not."""
     is_duration = times.as_durations(scalar.data, scalar.attrs.get("units")) is not None
     return times.is_temporal(scalar.data) or is_duration or is_lead(name, scalar) or name in BOOKKEEPING
 
@@ -38,7 +38,10 @@ def other_units(name: str, expected: xr.Variable, found: xr.Variable) -> str | N
 
 
 def check_one_level(pairs: Iterable[tuple[Part, Part]], tiled: Collection[str], name: str) -> None:
-    """A field without time is taken from the first file, which is right only if the others repeat it."""
+    """Refuse a field without time whose files are on different levels, since only the first is read.
+
+    Each pair is the part that is read, and one that is passed over.
+    """
     for taken, other in pairs:
         for label, scalar in taken.coords.items():
             found = other.coords.get(label)
@@ -63,7 +66,7 @@ def _other_level(first: Part, other: Part, name: str, label: str) -> ConfigError
 
 
 def check_one_field(parts: Sequence[Part], name: str) -> None:
-    """GRIB gives one name to several fields, such as the temperatures at the ground and at the tropopause."""
+    """Refuse GRIB parts that only share a name, such as the temperatures at the ground and the tropopause."""
     shared = parts[0].variable.traits
     narrowed_by = dict.fromkeys(shared, parts[0])
     for part in parts[1:]:
@@ -84,7 +87,10 @@ def _different_fields(name: str, aspect: str, keys: dict[Part, JsonObject]) -> C
 
 
 def check_alike(parts: Sequence[Part], tiled: Collection[str], name: str) -> None:
-    """Check all but the labels on the `tiled` dimensions, and scalars, which lining up may explain."""
+    """Refuse parts that differ in shape, units, coordinates or CF attributes.
+
+    Scalar coordinates, and labels along the `tiled` dimensions, may differ.
+    """
     first = parts[0]
     for part in parts[1:]:
         if difference := _difference(first, part, tiled):
@@ -106,7 +112,7 @@ def _check_one_meaning(parts: Sequence[Part], name: str) -> None:
 
 
 def check_one_projection(variables: Iterable[tuple[str, Part]]) -> None:
-    """The same x and y are other places in another projection."""
+    """Refuse variables in different projections, in which the same x and y are different places."""
     statements = (
         (
             part.file_name,
@@ -120,7 +126,10 @@ def check_one_projection(variables: Iterable[tuple[str, Part]]) -> None:
 
 
 def _check_agreement(statements: Iterable[tuple[str, str, Mapping[str, str]]], remedy: str) -> None:
-    """Each has a file, a variable, and its texts by subject. One that says nothing agrees with all."""
+    """Raise if two files say different things of one subject. One that says nothing agrees with all.
+
+    A statement is a file's name, a variable's name, and its texts by subject.
+    """
     said_first: dict[str, tuple[str, str]] = {}
     for file_name, name, texts in statements:
         for subject, text in texts.items():
@@ -167,6 +176,7 @@ def _mismatch(first: Part, other: Part, difference: str) -> ConfigError:
 
 
 def _difference(first: Part, other: Part, tiled: Collection[str]) -> str | None:
+    """Say how `other` differs from `first`, in words that follow "it has". None if it does not."""
     first_sizes, other_sizes = (
         {dim: size for dim, size in part.sizes.items() if dim not in tiled} for part in (first, other)
     )

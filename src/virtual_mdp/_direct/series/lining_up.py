@@ -1,6 +1,6 @@
-"""Lining up the files of one variable, along time and any other dimensions that they tile.
+"""Lining up the files of one variable, along time and along any other dimension that they divide among them.
 
-The selection comes first, so that no check concerns a file that the config does not use.
+The config's selection is applied first, so that no check concerns a file that the config does not use.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -40,7 +40,7 @@ class Rules(NamedTuple):
     along: str | None  # the coordinate that is renamed to the output's time
     mapped: frozenset[str]  # all that is renamed, stacked or turned into features
     listed: frozenset[str]  # its `dims`
-    #: Files cannot tile these. None stands for all but time, in an input without a grid.
+    #: The dimensions of the grid, which no two files may divide. With None, they may divide only time.
     grid_dims: frozenset[str] | None
     duplicates: DuplicateRule
     fills_holes: bool
@@ -56,9 +56,9 @@ class LinedUp:
     cells: Array  # as `FileSeries.write` takes them
     dims: tuple[str, ...]
     tiled: tuple[str, ...]  # time is the first, if there is one
-    #: They include a POSITION for each of `dims`. The `tiled` ones have just the selected labels.
+    #: The coordinates include a POSITION for each of `dims`. The `tiled` ones have just the selected labels.
     coords: xr.Dataset
-    filled_cells: int  # the number of those that are no holes
+    filled_cells: int  # the number of cells that are not holes
 
     @property
     def attrs(self) -> JsonObject:
@@ -70,7 +70,10 @@ class LinedUp:
 
 
 def line_up(parts: Sequence[Part], rules: Rules, selection: InputSelection, name: str | None) -> LinedUp:
-    """`name` is None for the files' own coordinates, which may repeat a time or leave holes."""
+    """Join the selected parts of the variable `name` into one series, or raise ConfigError with the reason.
+
+    With None for `name`, only the files' coordinates are joined, and those may repeat a time or leave holes.
+    """
     parts = _on_listed_level_type(parts, rules.listed)
     parts = with_leads_in_one_unit(parts)
     along = _time_dim(parts, rules)
@@ -112,7 +115,7 @@ def line_up(parts: Sequence[Part], rules: Rules, selection: InputSelection, name
 
 
 def _on_listed_level_type(parts: Sequence[Part], listed: Collection[str]) -> Sequence[Part]:
-    """Where GRIB has one name on several types of level, the input's `dims` choose."""
+    """Keep the GRIB parts whose type of level is among the input's `dims`, or all if none is."""
     chosen = [
         part for part in parts if part.variable.traits.get("typeOfLevel", {}).get("typeOfLevel") in listed
     ]
@@ -120,6 +123,7 @@ def _on_listed_level_type(parts: Sequence[Part], listed: Collection[str]) -> Seq
 
 
 def _time_dim(parts: Sequence[Part], rules: Rules) -> str | None:
+    """Return the coordinate that orders the files in time, or None for a variable without one."""
     along = rules.along
     if along is None:
         return None
@@ -166,7 +170,7 @@ def _tiled_dims(
 def _may_tile(
     name: str, scalar: xr.Variable, along: str | None, rules: Rules, selection: InputSelection
 ) -> bool:
-    """A file's run and lead time go along with its time, unless they are mapped."""
+    """Tell whether a scalar coordinate may become a dimension. Runs and leads follow any time axis."""
     if times.is_temporal(scalar.data) or is_lead(name, scalar):
         return along is None and name in selection.ranges
     return name in selection.ranges or (name in rules.listed and name not in BOOKKEEPING)
@@ -175,6 +179,7 @@ def _may_tile(
 def _tiled_axis(
     parts: Sequence[Part], dim: str, along: str | None, selection: InputSelection, tiled: Sequence[str]
 ) -> TiledAxis:
+    """Sort and select the parts' labels of one dimension, and find where each part's lie among them."""
     values, counts = labels_end_to_end(parts, dim)
     attrs = parts[0].coords[dim].attrs
     is_usable = np.ones(len(values), bool)
@@ -192,7 +197,7 @@ def _tiled_axis(
 
 
 def _is_falling(parts: Sequence[Part], dim: str) -> bool:
-    """Pressure levels often fall. The files' own direction is kept."""
+    """Tell whether the files list these labels in falling order, as pressure levels often are."""
     longest = max((part.coords[dim] for part in parts), key=lambda labels: labels.size)
     if longest.size == 1:
         return longest.attrs.get("stored_direction") == "decreasing"
@@ -202,7 +207,10 @@ def _is_falling(parts: Sequence[Part], dim: str) -> bool:
 def _usable_times(
     parts: Sequence[Part], along: str, values: Array, selection: InputSelection, tiled: Collection[str]
 ) -> tuple[Array, InputSelection]:
-    """Apply the ranges of what goes along with time, such as leads. Also return what is left to select."""
+    """Mark the times that have data and lie within the ranges of coordinates along time, such as leads.
+
+    Also return the selection without the ranges that this has applied.
+    """
 
     def by_time(name: str, default: object = None) -> list[Array]:
         found = [part.coords.get(name) for part in parts]
@@ -238,7 +246,7 @@ def _usable_times(
 
 
 def _along(labels: xr.Variable, along: str) -> Array:
-    """A time step is present if any of its fields is."""
+    """Return a coordinate's values along time. A time step counts as present if any of its fields is."""
     others = [dim for dim in labels.dims if dim != along]
     values: Array = labels.any(others).data if others else labels.data
     return values
@@ -253,7 +261,7 @@ def _goes_with_time(part: Part, name: str, along: str) -> bool:
 
 
 def _joined_coords(tiling: Tiling, along: str | None, variable_name: str | None) -> dict[str, xr.Variable]:
-    """Put together the coordinates that differ by file. Drop such a one if a file lacks it."""
+    """Return the coordinates of the whole series. One that differs by file is dropped if a file lacks it."""
     parts, coords = tiling.winning, {}
     for name, first in parts[0].coords.items():
         found = [part.coords.get(name) for part in parts]
@@ -273,7 +281,7 @@ def _joined_coords(tiling: Tiling, along: str | None, variable_name: str | None)
 
 
 def _gathered(tiling: Tiling, name: str, first: xr.Variable, own_dims: Collection[str]) -> xr.Variable:
-    """The result has those of the tiled dimensions that it lies on in a file, or changes along."""
+    """Join a coordinate across the files, over those tiled dimensions that it lies on or changes along."""
     others: Mapping[str, int] = {
         str(dim): size for dim, size in first.sizes.items() if dim not in tiling.axes
     }

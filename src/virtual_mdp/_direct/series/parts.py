@@ -1,4 +1,4 @@
-"""One file's share of a variable, with its times put on one axis."""
+"""A *part* is one file's share of a variable, with its times put on one axis."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,9 +26,10 @@ class Part:
 
 
 def part_of(file: int, file_name: str, variable: ScannedVariable, along: str | None, as_dates: bool) -> Part:
-    """Make `along` a dimension. It may name a coordinate, such as valid_time, that lies on others.
+    """Return a file's variable as a part, with the coordinate `along` as its time dimension.
 
-    `as_dates` asks for forecast steps to be labelled by their valid time.
+    `along` may lie on other dimensions, as valid_time does on runs and steps, which are then flattened into
+    one. `as_dates` asks for forecast steps to be labelled by their valid time.
     """
     coords, dims = dict(variable.coords), tuple(variable.sizes)
     if along is None or along not in coords:
@@ -53,7 +54,7 @@ def _on_one_axis(labels: xr.Variable, spanned: Mapping[str, int], along: str) ->
 
 
 def with_leads_in_one_unit(parts: Sequence[Part]) -> Sequence[Part]:
-    """Lead times that are numbers stay so, unless the files give them in different units, as CDO does."""
+    """Turn lead times into durations if the files give them as numbers in different units, as CDO does."""
     units: dict[str, set[object]] = {}
     for part in parts:
         for name, labels in part.coords.items():
@@ -75,7 +76,7 @@ def with_leads_in_one_unit(parts: Sequence[Part]) -> Sequence[Part]:
 
 
 def refuse_mapped_twice(part: Part, along: str, mapped: set[str]) -> None:
-    """A dimension that went into the time axis cannot be mapped by itself too."""
+    """Refuse a config that maps a dimension which was flattened into the time axis."""
     for stored, dim in zip(part.variable.sizes, part.dims, strict=True):
         if stored != dim and stored in mapped:
             raise ConfigError(

@@ -37,7 +37,7 @@ class TiledAxis(NamedTuple):
 
 
 class _Claims(NamedTuple):
-    """Columns with a row for each claim. The claims of a part follow each other, in the order of `spread`."""
+    """Columns with a row for each claim. The claims of a part follow each other, in `_spread`'s order."""
 
     cells: Array  # counted through all tiled dimensions
     parts: Array
@@ -83,6 +83,8 @@ def distinct_labels(values: Array, is_falling: bool = False) -> tuple[Array, Arr
 
 @dataclass(frozen=True)
 class Tiling:
+    """All parts' claims, and the one that wins each cell."""
+
     parts: Sequence[Part]
     axes: Mapping[str, TiledAxis]
     _claims: _Claims
@@ -93,6 +95,7 @@ class Tiling:
     def of(
         cls, parts: Sequence[Part], axes: Mapping[str, TiledAxis], along: str | None, rule: DuplicateRule
     ) -> "Tiling":
+        """Settle the claims. One with data beats one without, and then `rule` takes the first or the last."""
         shape = [axis.labels.size for axis in axes.values()]
         of_parts = [_claims_of(number, part, axes, shape) for number, part in enumerate(parts)]
         claims = _Claims(*map(np.concatenate, zip(*of_parts, strict=True)))
@@ -159,10 +162,10 @@ class Tiling:
         return [self.parts[number] for number in parts[firsts].tolist()], cells
 
     def _ranks_within_parts(self, parts: Array, within: Array) -> Array:
-        """Number the indices at which the winners of one part have one time.
+        """For each winner, say which of its part's members it goes to. That is nearly always the first.
 
-        A read takes one index for each time of a member. In a lagged ensemble, or where runs fill each
-        other's holes, the fields of one time come from several runs of a file, which so is several members.
+        A member can have only one index for each time. In a lagged ensemble, or where runs fill each other's
+        holes, the fields of one time come from several runs of a file, so the file becomes several members.
         """
         if not self.axes or self._claims.is_present.all():
             return np.zeros(len(parts), int)
@@ -184,6 +187,7 @@ class Tiling:
         return self._by_cell(chosen, chosen[0]), self._by_cell(np.ones(len(chosen), bool), False)
 
     def _by_cell(self, rows: Array, in_holes: object) -> Array:
+        """Lay out a row for each winner in the shape of the cells, with `in_holes` where there is none."""
         table = np.empty((math.prod(self.shape), *rows.shape[1:]), rows.dtype)
         table[...] = in_holes
         table[self._claims.cells[self._winners]] = rows
@@ -216,6 +220,7 @@ class Tiling:
         ]
 
     def refuse_holes(self, name: str, may_fill: bool, needs_all_messages: bool) -> None:
+        """Raise ConfigError for a cell that no file has, unless `may_fill` allows it to read as NaN."""
         total, cells = math.prod(self.shape), self._claims.cells[self._winners]
         if needs_all_messages:
             cells = cells[self._claims.is_present[self._winners]]

@@ -1,4 +1,4 @@
-"""The kind of a variable that is lined up across its files."""
+"""Working out a variable's kind from all its files, which together show whether a sum is a running total."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from .lining_up import LinedUp
 
 
 def kind_of_variable(lined_up: LinedUp, is_forecast: bool) -> Kind:
-    """In a forecast, a running total is judged along the lead times of one run."""
+    """Return the kind that its attributes and periods show. A forecast is judged along each run's leads."""
     kind = kind_from_attributes(lined_up.attrs)
     if not is_summed_over_time(lined_up.attrs):
         return kind
@@ -32,7 +32,7 @@ def kind_of_variable(lined_up: LinedUp, is_forecast: bool) -> Kind:
 
 
 def _of_grib(kind: Kind, lined_up: LinedUp) -> Kind:
-    """The sums of one field either have periods of one length, or all begin with their run."""
+    """Complete the kind of a GRIB sum, whose periods are all of one length or all begin with their run."""
     for member in lined_up.members:
         period = member.variable.traits.get("stepRange", {})
         if period and "startStep" not in period:
@@ -43,6 +43,7 @@ def _of_grib(kind: Kind, lined_up: LinedUp) -> Kind:
 
 
 def _from_the_start_of_the_run(lined_up: LinedUp) -> tuple[Array, Array]:
+    """Return the ticks at which each sum starts and ends, given that it starts with its run."""
     coords = lined_up.coords.variables
     if "step" in coords and coords["step"].dims == ("step",) and coords["step"].dtype.kind == "m":
         leads = np.sort(times.ticks(coords["step"].values))

@@ -1,4 +1,4 @@
-"""Globs on a local file system that end, and that find each file once, whatever symlinks there are.
+"""Matching globs on a local file system, so that each file is found once and no loop of symlinks is followed.
 
 Python's own `glob` follows `up -> ..` until the path is too long, and lists every chunk of a zarr store.
 """
@@ -28,13 +28,13 @@ class _PathName(NamedTuple):
 
 
 class LocalPaths:
-    """Looks at each absolute path once, so use a new one to see the file system anew."""
+    """Globs and resolves absolute paths. It remembers symlinks, so use a new one to see the disk anew."""
 
     def __init__(self) -> None:
         self._names: dict[str, _PathName] = {}
 
     def glob(self, pattern: str) -> list[str]:
-        """Match an absolute pattern, in sorted order. A part that exists as it is spelled is no pattern."""
+        """Match an absolute pattern, in sorted order. A name that exists as spelled is no wildcard."""
         root, *parts = Path(pattern).parts
         matches = [root]
         for number, part in enumerate(parts, 1):

@@ -17,7 +17,7 @@ from .globbing import LocalPaths
 
 
 def input_locations(config: MdpConfig, name: str) -> dict[str, bool]:
-    """List an input's files, each once. The value is true for one that moves with the config."""
+    """List an input's files, each once, with whether the config names it by a relative path."""
     key, options, local = f"inputs.{name}.path", config.input_options(name), LocalPaths()
     is_relative: dict[str, bool] = {}
     for text in config.input_keys(name).path:
@@ -83,11 +83,12 @@ def _matches(text: str, config: MdpConfig, key: str, options: StorageOptions, lo
 
 
 def has_wildcards(url: str) -> bool:
-    """Only on the web does a question mark begin a query."""
+    """Tell whether a URL is a glob. A question mark is a wildcard, except on the web."""
     return bool(re.search(r"[*\[]" if url.startswith("http") else r"[*\[?]", redact(url).split("/", 3)[-1]))
 
 
 def expand(pattern: str, options: StorageOptions, local: LocalPaths) -> list[str]:
+    """List the locations that a path, URL or glob matches. A URL without wildcards is not looked up."""
     wrapper, chained, rest = pattern.rpartition("::")
     if is_url(rest):
         if not has_wildcards(rest):

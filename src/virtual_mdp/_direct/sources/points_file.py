@@ -19,7 +19,7 @@ def points_in(scan: Scan, file_name: str) -> Points:
 
 
 def read_points(location: str, options: StorageOptions) -> Points:
-    """Scan the file without the cache, since opening a view writes nothing."""
+    """Read a file's latitudes and longitudes. No cache is used, since opening a view writes nothing."""
     file = found_file(location, options, "coords_from", None)
     scan, _ = scan_source(location, file.is_store, options, POINTS_REQUEST)
     return points_in(scan, redact(location))

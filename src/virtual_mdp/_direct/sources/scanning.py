@@ -45,7 +45,7 @@ class _ScanTask(NamedTuple):
 def renewed_scan_checksum(
     scan_checksum: JsonObject, file: FoundFile, options: StorageOptions
 ) -> JsonObject | None:
-    """Return it with the file's present stamp hash, or None if a new scan might find something else."""
+    """Return a stored scan's checksum with the file's present stamp, or None if a new scan might differ."""
     try:
         source = open_source(file.location, file.is_store, options)
         recorded = ScanChecksum.from_json(scan_checksum)
@@ -71,6 +71,7 @@ class Scanner:
     def scan(
         self, input_name: str, files: Sequence[FoundFile], options: StorageOptions, request: ScanRequest
     ) -> list[ScannedFile]:
+        """Return a scan of each file, in order. `input_name` is for the progress bar."""
         # Paths are relative to the cache, so a tree can move with its cache, and two trees can share one.
         entries = [
             f"scans/{digest(_VERSION, named_from(self._cache.root, file.location), request)}.npz"

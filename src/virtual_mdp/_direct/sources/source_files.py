@@ -17,6 +17,8 @@ from .locations import input_locations
 
 
 class FoundFile(NamedTuple):
+    """A source file as it is now: where to open it, and what a build records of it."""
+
     location: str  # with any credentials
     record: SourceFile
 
@@ -51,7 +53,7 @@ def _find_files(config: MdpConfig, name: str) -> list[FoundFile]:
 
 
 def found_file(location: str, options: StorageOptions, key: str, directory: Path | None) -> FoundFile:
-    """Take a file's stamp. If it moves with a `directory`, its recorded path starts there."""
+    """Look up one file and its stamp. With a `directory`, its path is recorded relative to that."""
     try:
         metadata_key, stamp = identify(location, options)
     except AbsentError as error:

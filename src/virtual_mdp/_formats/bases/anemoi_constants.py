@@ -1,4 +1,4 @@
-"""Which of the variables that an anemoi dataset calls constant can be static.
+"""Checking the variables that an anemoi dataset calls constant, since only those that are can be static.
 
 anemoi looks only at its statistics period, which leaves out the last years, or at a few dates.
 """
@@ -15,7 +15,7 @@ _OPENING_BUDGET = 16, 2**22
 
 
 def stated_constants(metadata: AnemoiMetadata, array: ChunkedArray) -> StatedConstants:
-    """Gather those that are called constant, and whose tendencies do not deny it."""
+    """List the variables that are called constant and have no tendency, with the dates left to check."""
     tendencies = [values for op, values in metadata.statistics.items() if op.startswith("diff_")]
     names = {
         number: variable.name
@@ -32,7 +32,10 @@ def stated_constants(metadata: AnemoiMetadata, array: ChunkedArray) -> StatedCon
 
 
 def seen_to_change(constants: StatedConstants, metadata: AnemoiMetadata) -> list[int]:
-    """Compare the end of the statistics period with a few later dates or, without any, with others."""
+    """Return the numbers of the stated constants that differ between a few dates.
+
+    The end of the statistics period is compared with later dates or, if there are none, with any others.
+    """
     end = int(np.flatnonzero(_is_in_period(metadata) & ~metadata.is_missing)[-1])
     later = constants.doubtful[constants.doubtful > end]
     dates = constants.affordable(later if len(later) else constants.doubtful, *_OPENING_BUDGET)

@@ -40,7 +40,7 @@ _TELLING_ATTRIBUTES = frozenset(
 
 
 def _metadata_keys(store: Store) -> MetadataKeys | None:
-    """Return None unless it is an anemoi dataset. Nothing is read from a dataset that has no array `data`."""
+    """Find where an anemoi dataset keeps its metadata. Return None for any other store."""
     # Opening it as an mdp dataset then says what is absent, refused or not JSON.
     with suppress(AbsentError, RefusedError, ValueError):
         keys = KEYS_BY_ZARR_FORMAT[find_root(store).zarr_format]
@@ -95,7 +95,7 @@ class _Opening:
     relied_on: str
 
     def still_holds(self, deep: bool) -> bool:
-        """anemoi also keeps notes on its own work in the attributes, which may change freely."""
+        """Read the metadata again, and compare what matters. anemoi's notes on its own work may change."""
         try:
             metadata = read_metadata(ZarrView(self.store), self.keys, self.fill_missing)
         except AnemoiLayoutError:

@@ -22,7 +22,7 @@ def anemoi_kind(name: str, described: JsonObject) -> Kind:
 
 
 def _formula(name: str) -> Formula | None:
-    """anemoi computes its forcings by their names."""
+    """Return the function that gives one of anemoi's computed forcings, which are known by their names."""
     if name in ("insolation", "cos_solar_zenith_angle"):
         return Formula(f"{_FUNCTIONS}.insolation", {"lat": "latitude", "lon": "longitude", "time": "time"})
     cycle = _CYCLE.fullmatch(name)
@@ -34,7 +34,7 @@ def _formula(name: str) -> Formula | None:
 
 
 def _length(period: object) -> int | None:
-    """A period is its two ends, each in hours or as text such as 30m."""
+    """Return the ticks between the two ends of a period. Each is in hours, or is text such as 30m."""
     if not isinstance(period, list) or len(period) != 2:
         return None
     texts = [f"{end}h" if str(end).isdigit() else re.sub("m$", "min", str(end)) for end in period]

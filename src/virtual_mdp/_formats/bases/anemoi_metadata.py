@@ -95,7 +95,7 @@ class AnemoiMetadata:
         return int(self.data["shape"][2])
 
     def identity(self, slots: int) -> str:
-        """Hash all that it says of its first dates. Fingerprints hold this, so it must never change."""
+        """Hash the metadata of the first `slots` dates. Fingerprints hold this, so it must never change."""
         return digest(
             self.attrs.get("uuid"),
             self.dtype.name,
@@ -113,7 +113,7 @@ class AnemoiMetadata:
 
 
 def read_metadata(view: ZarrView, keys: MetadataKeys, fill_missing: bool) -> AnemoiMetadata:
-    """With `fill_missing`, an absent chunk of a small array reads as its fill value."""
+    """Read and check all but the data. With `fill_missing`, an absent chunk reads as its fill value."""
     with quiet_libraries():
         return _MetadataReader(view, keys, fill_missing).read()
 
@@ -179,7 +179,7 @@ class _MetadataReader:
         return is_missing
 
     def _statistics_period(self, dates: Array) -> Array:
-        """An end that is not stated is that of the dataset."""
+        """Return the first and last date of the statistics. An end that is not stated is the dataset's."""
         starts, ends = (self._stated_dates(f"statistics_{end}_date") for end in ("start", "end"))
         first, last = dates[[0, -1]].astype(starts.dtype)
         period = np.array([starts[0] if len(starts) else first, ends[0] if len(ends) else last])
@@ -261,7 +261,7 @@ class _MetadataReader:
             ) from error
 
     def _values(self, name: str, count: int, counted: str, kinds: str = "fiu") -> Array:
-        """Load an array that has a value for each of the `counted` of `data`."""
+        """Load the array `name`, which must have `count` values: one per date, variable or point."""
         array = self._array(name)
         if array.dtype.kind not in kinds:
             raise self._unknown(f"`{name}` holds {array.dtype} values")
@@ -311,7 +311,7 @@ def _variable(name: str, described: Mapping[str, Json], is_listed_as_constant: b
 
 
 def _tendency_prefixes(time_step: int | None) -> list[str]:
-    """anemoi names a step in its largest whole unit, and has also written a day as `24h`."""
+    """List how the names of the tendencies' arrays may begin. anemoi has written a day as `1d` and `24h`."""
     seconds = (time_step or 0) // times.SECOND
     steps = [f"{seconds // size}{unit}" for unit, size in _SECONDS_BY_UNIT.items() if seconds % size == 0]
     return [f"statistics_tendencies_{step}_" for step in steps[:2]] if seconds else []

@@ -105,7 +105,7 @@ def _variables_by_category(metadata: AnemoiMetadata, constants: StatedConstants)
 def _with_category(
     plan: Plan, name: str, dims: tuple[str, ...], runs: Mapping[int, Stored], metadata: AnemoiMetadata
 ) -> Plan:
-    """`runs` come by the numbers of their variables."""
+    """Add a category with its statistics. `runs` has the run of each of its variables, by their numbers."""
     feature_dim, along = f"{name}_feature", _TIME if _TIME in dims else None
     variables = [metadata.variables[number] for number in runs]
     features = tuple(

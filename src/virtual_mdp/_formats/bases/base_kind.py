@@ -1,4 +1,8 @@
-"""What a module has to provide so that its kind of dataset can be the base of a view."""
+"""What a kind of dataset has to provide, so that it can be the base of a view.
+
+To add one, make a `BaseKind` in a new module of this folder, and list it in `_BASE_KINDS` in `registry.py`.
+It is given a zarr store, in any of the containers that `_storage/stores/store_kinds.py` lists.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -24,7 +28,7 @@ class OpenedBase:
     store: Store
     #: The stamp that its root metadata had before anything was read; None if the store cannot change.
     root_stamp: Stamp | None
-    #: Whether it says itself that the time steps which it lacks are missing.
+    #: Whether it lists its gaps in time as missing dates, so that they need no warning.
     declares_gaps: bool = field(default=False, kw_only=True)
 
 

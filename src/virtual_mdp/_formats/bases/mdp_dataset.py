@@ -35,7 +35,7 @@ _USUAL_CATEGORIES = ("state", "forcing", "static")
 
 
 class NotMdpDatasetError(DataError):
-    """It is a zarr dataset, but not in mdp's layout."""
+    """A store is a zarr dataset, but not in mdp's layout."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def open_mdp_dataset(
     return MdpDataset(plan, fingerprint, notes, store, root_stamp, group)
 
 
-#: It takes any store that no other kind claims, because opening it gives the best account of what is wrong.
+#: This kind takes any store that no other claims, because its errors say best what is wrong with one.
 MDP_DATASET = BaseKind(recognises=lambda store: True, open=open_mdp_dataset)
 
 
@@ -130,7 +130,10 @@ def _load_small_arrays(
 
 
 def _may_be_all_nan(name: str, raw: xr.Dataset) -> bool:
-    """mdp writes no chunk for the differences of too short a split, nor for times outside the split."""
+    """Tell whether mdp may have left out chunks of a statistic because they are all NaN.
+
+    It does so for the differences of too short a split, and for times outside the split.
+    """
     statistic = StatisticKey.of_variable(name)
     keeps_time = not {"time", "analysis_time"}.isdisjoint(raw[name].dims)
     return statistic is not None and (statistic[1].is_of_differences or keeps_time)
@@ -149,7 +152,7 @@ def _feature_dims(raw: xr.Dataset) -> dict[str, str]:
 
 
 def _fingerprint(raw: xr.Dataset, small: list[str]) -> str:
-    """Name the dataset. Users pin the result, so it hashes values as stored, which no library can change."""
+    """Hash a dataset's layout and small arrays. Users pin this, so values count as stored, not as decoded."""
     layout = {str(name): _stored_form(variable) for name, variable in raw.variables.items()}
     values = [
         part
@@ -285,7 +288,7 @@ def _category(
 
 
 def _checks_of_referenced(notes: Notes | None, store: Store) -> list[MetadataCheck]:
-    """An export of references lists the files that show whether its data is still the same."""
+    """Check that the files behind an export of references are unchanged. Return the checks for reads."""
     remedy = f"The export {store.name} refers to it. Restore it, or export again."
     metadata_checks = [
         MetadataCheck.from_json(entry, store.data_options, remedy)

@@ -19,6 +19,7 @@ _COORDINATE_BY_ARGUMENT: dict[str, Coordinate] = {"time": "time", "lat": "latitu
 
 
 def with_clocks(plan: Plan, creation_config: JsonObject) -> Plan:
+    """Give the kind `clock` to the derived variables that depend only on time and place."""
     for input_name, source in entries(creation_config, "inputs").items():
         category = plan.categories.get(str(lookup(source, "target_output_variable")))
         if category is None:
@@ -47,7 +48,7 @@ def _features_of(
 
 
 def _clock_kind(plan: Plan, source: object, derived: object) -> Kind | None:
-    """Return None unless all that the function takes from the input is a time or a place."""
+    """Return the kind of a derived variable that takes only times and places from its input, or else None."""
     kwargs = {str(argument): text_of(value) for argument, value in entries(derived, "kwargs").items()}
     taken = {
         argument: text.rpartition(".")[2]

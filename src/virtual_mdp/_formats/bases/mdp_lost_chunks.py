@@ -1,6 +1,7 @@
-"""Telling lost chunks from omitted ones in an mdp dataset whose fill value is a number.
+"""Telling whether an absent chunk of an mdp dataset was lost, or was left out for being all fill value.
 
-Up to xarray 2025.9.0, mdp's floats have the fill value 0. Its integers always have.
+This matters where the fill value is a number. Up to xarray 2025.9.0, mdp's floats have the fill value 0. Its
+integers always have.
 """
 
 from collections.abc import Mapping, Sequence
@@ -76,7 +77,7 @@ def refuse_lost_small_chunks(
 def _statistic_is_fill(
     dataset: xr.Dataset, frame: Plan, category: str, key: StatisticKey, feature_dim: str, fill: float
 ) -> bool:
-    """Try each feature whose statistic reads as the fill value against a sample of its data."""
+    """Tell whether a sample of the data bears out each value of a statistic that reads as the fill value."""
     statistic, data = dataset.variables[key.variable_name(category)], dataset.variables[category]
     if key.is_of_statistics or key.split not in frame.splits or feature_dim not in statistic.dims:
         return True

@@ -12,7 +12,7 @@ from ..._plan.statistic_origins import Caveat, Origin, StatisticsRequest
 
 
 def with_statistic_origins(plan: Plan, creation_config: JsonObject, notes: Notes | None) -> Plan:
-    """Record that the statistics describe this very data, so that a view can tell when they no longer do."""
+    """Give the Plan the `compute_statistics` of its splits, and the origin of its statistics."""
     if notes:
         requests = {
             split: StatisticsRequest(tuple(ops), tuple(dims)) for split, (ops, dims) in notes.requests.items()

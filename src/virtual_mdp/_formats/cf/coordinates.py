@@ -12,14 +12,19 @@ from ..._plan.geography import is_geographic
 from .decoding import as_labels, has_date_units
 from .forecast_names import VALID_TIME, is_lead, is_member, is_run
 
-#: The attribute of a valid time that the file does not have itself.
+#: An attribute of a computed valid time, which names the run and the lead time that were added.
 SUM_OF = "sum_of"
 _WRF_TIMES = "Times"
 
 
 class Labels:
+    """The coordinates of an undecoded dataset: those that it declares, and those that are asked for."""
+
     def __init__(self, raw: xr.Dataset, time: str | None, mapped: Collection[str], wants_all: bool) -> None:
-        """`time` and the `mapped` names count as coordinates, whether or not the file declares them."""
+        """`time` and the `mapped` names count as coordinates, whether or not the file declares them.
+
+        With `wants_all`, so does any variable that looks like a time, a member, a latitude or a longitude.
+        """
         self._stored = {str(name): variable for name, variable in raw.variables.items()}
         self._time = time
         self._decoded: dict[str, xr.Variable] = {}
@@ -67,12 +72,13 @@ class Labels:
         return dim == self._time or dim.lower() == "time" or bool(self._dates_on(dim))
 
     def _date_the_dimension(self, dim: str) -> None:
+        """Label a dimension that has no coordinate by the only variable with dates along it."""
         candidates = self._dates_on(dim)
         if len(candidates) == 1 and times.is_dates(self._labels(candidates[0]).values):
             self.dims[dim], self._decoded[dim] = (dim,), self._labels(candidates[0])
 
     def _add_valid_time(self) -> None:
-        """Add the start of the run and the lead time, if the file has just one of each."""
+        """Compute valid_time as the run's start plus the lead time, if the file has one variable for each."""
         small = {name: stored for name, stored in self._stored.items() if stored.ndim < 2}
         leads = [name for name, stored in small.items() if is_lead(name, stored)]
         runs = [name for name, stored in small.items() if is_run(name, stored)]
@@ -92,7 +98,7 @@ class Labels:
                 self.dims[name] = tuple(map(str, self._decoded[name].dims))
 
     def _take_once_if_repeated(self, name: str) -> None:
-        """WRF writes its latitudes and longitudes again at each time. They change only in a moving nest."""
+        """Drop the time dimension of latitudes or longitudes that never change, as WRF's mostly do not."""
         stored = self._stored[name]
         if not len(stored):
             return
@@ -121,7 +127,7 @@ def _is_said_to_be_valid(time: xr.Variable) -> bool:
 
 
 def dims_of(stored: xr.Variable) -> tuple[str, ...]:
-    """Text is stored with a last dimension for its characters."""
+    """Return a variable's dimensions. Text is stored with one more for its characters, which is left out."""
     return tuple(map(str, stored.dims[:-1] if stored.dtype == "S1" else stored.dims))
 
 

@@ -27,7 +27,7 @@ def decode(raw: xr.Dataset) -> xr.Dataset:
 
 
 def _with_plain_sign(stored: xr.Variable) -> xr.Variable:
-    """xarray follows `_Unsigned` only if it is in lower case."""
+    """Put the attribute `_Unsigned` in lower case, since xarray follows no other spelling."""
     stored = stored.to_base_variable().copy(deep=False)
     if "_Unsigned" in stored.attrs:
         stored.attrs["_Unsigned"] = str(stored.attrs["_Unsigned"]).strip().lower()
@@ -52,7 +52,7 @@ def has_date_units(stored: xr.Variable) -> bool:
 
 
 def with_round_times(stored: xr.Variable) -> xr.Variable:
-    """Give times or durations in float32 as the roundest ones that they can stand for, in whole seconds.
+    """Round float32 times or durations to the roundest whole seconds that they can stand for.
 
     In days since 1900, a float32 is off by up to three minutes.
     """
@@ -100,7 +100,7 @@ def as_labels(stored: xr.Variable, is_time: bool) -> xr.Variable:
 
 
 def as_text(characters: Array) -> Array:
-    """NetCDF3 has text only as bytes, which Fortran pads with blanks."""
+    """Turn bytes into strings. NetCDF3 has text only as bytes, which Fortran pads with blanks."""
     try:
         text = np.char.decode(characters, "utf-8")
     except UnicodeDecodeError:
@@ -109,7 +109,7 @@ def as_text(characters: Array) -> Array:
 
 
 def _icon_dates(numbers: Array) -> Array | None:
-    """The whole part spells the day, and the fraction is the part of it that has passed."""
+    """Read ICON's dates, such as 20200131.25 for 06:00. Return None if any is not valid."""
     if numbers.dtype.kind == "f" and (numbers.dtype.itemsize < 8 or not np.isfinite(numbers).all()):
         return None
     days, fractions = np.divmod(numbers.ravel().astype(np.float64), 1)

@@ -43,6 +43,7 @@ def default_fill(dtype: np.dtype[Any]) -> float | None:
 
 
 def unstated_fill(stored: xr.Variable) -> float | None:
+    """Return the default fill value of a variable that has no `_FillValue`, or else None."""
     return None if "_FillValue" in stored.attrs else default_fill(stored.dtype)
 
 
@@ -53,7 +54,10 @@ def _with_stated_fill(stored: xr.Variable, fill: float) -> xr.Variable:
 
 
 def layout_entry(stored: xr.Variable, may_hold_default_fill: bool = True) -> JsonObject:
-    """A scan reads no feature's values, so it only notes how to mask them if a build finds the need."""
+    """Return the entry for a layout that says how to mask the variable, should a build find the need.
+
+    A scan cannot tell, since it reads no feature's values.
+    """
     fill, unpacked = unstated_fill(stored), Packing.of_nothing(stored.dtype)
     with_fill = _with_stated_fill(stored, fill) if fill is not None and may_hold_default_fill else stored
     masking = with_valid_range(packing_of(with_fill) or unpacked, stored)
@@ -61,7 +65,10 @@ def layout_entry(stored: xr.Variable, may_hold_default_fill: bool = True) -> Jso
 
 
 def zarr_layout_entry(stored: xr.Variable) -> JsonObject:
-    """In converting a file, xarray gives floats a `_FillValue` of NaN and leaves the default one as it is."""
+    """Return `layout_entry` for a zarr array, in which a `_FillValue` of NaN does not count.
+
+    In converting a file, xarray gives floats that attribute, and leaves the default fill values as they are.
+    """
     stored = stored.to_base_variable().copy(deep=False)
     if stored.dtype.kind == "f" and (stated := stored.attrs.get("_FillValue")) != stated:
         del stored.attrs["_FillValue"]
@@ -70,7 +77,7 @@ def zarr_layout_entry(stored: xr.Variable) -> JsonObject:
 
 
 def masked(variable: ScannedVariable) -> ScannedVariable:
-    """Return the variable as it would be with a `_FillValue`. As in xarray, integers become floats."""
+    """Return the variable with its masking applied. As in xarray, integers become floats."""
     if packing := variable.layout.get(_MASKING):
         layout = {**variable.layout, "packing": packing, _MASKING: None}
         return replace(variable, dtype=packing["decoded"], layout=layout)
@@ -89,12 +96,12 @@ def _packing_in(layout: JsonObject) -> Packing:
 
 
 def unused_masking(layout: JsonObject) -> Packing | None:
-    """Return the packing that would mask what this layout reads as data, if there is any such number."""
+    """Return the packing that would mask the default fill and invalid values. None if this layout does."""
     return Packing.from_json(layout[_MASKING]) if layout.get(_MASKING) else None
 
 
 def unmasked_spans(layout: JsonObject) -> list[tuple[float, float]]:
-    """List the spans of the values, as this layout reads them, that its unused masking would take out."""
+    """List the ranges of unpacked values that this layout reads as data, and its masking would not."""
     if (masking := unused_masking(layout)) is None:
         return []
     packing = _packing_in(layout)

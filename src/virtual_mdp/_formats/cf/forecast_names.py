@@ -1,4 +1,4 @@
-"""Knowing the coordinates of a forecast by their standard names, or else by their usual ones."""
+"""Recognising a forecast's lead times, runs and members, by their standard names or else their usual ones."""
 
 from collections.abc import Hashable
 

@@ -1,4 +1,4 @@
-"""A group of a NetCDF or zarr source as one dataset, with the coordinates that it takes from others."""
+"""Opening a group of a NetCDF or zarr source as one dataset, with the coordinates of the groups above it."""
 
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
@@ -91,6 +91,7 @@ def _groups_above(group: str) -> Iterator[str]:
 
 
 def _is_coordinate(name: str, variable: xr.Variable) -> bool:
+    """Tell whether a variable looks like a coordinate, so that the groups below inherit it."""
     units = str(variable.attrs.get("units", ""))
     return (
         variable.dims == (name,)
@@ -102,7 +103,7 @@ def _is_coordinate(name: str, variable: xr.Variable) -> bool:
 
 
 def _may_be_the_same(labels: xr.Variable | None, others: xr.Variable | None) -> bool:
-    """A group may have a dimension of its own, with the name and the length of one above it."""
+    """Tell whether two groups' dimensions of one name and length can be the same, by their labels."""
     if labels is None or others is None:
         return True
     have_same_units = str(labels.attrs.get("units")) == str(others.attrs.get("units"))

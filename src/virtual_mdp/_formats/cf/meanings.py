@@ -1,4 +1,4 @@
-"""What CF's attributes and bounds say that a variable's values are. Two files of a series have to agree."""
+"""What CF's attributes and bounds say that a variable's values are, as texts by which to compare files."""
 
 import functools
 import re
@@ -13,7 +13,7 @@ from ..._core.warning_filters import quiet_libraries
 from ..._plan.geography import is_geographic
 from .forecast_names import is_lead
 
-#: How the subjects end that say where its points lie.
+#: The ending of those keys of a meaning that describe the projection.
 OF_THE_PROJECTION = " in its grid_mapping"
 _ATTRIBUTES = (
     *("standard_name", "cell_methods", "positive", "flag_values", "flag_masks", "flag_meanings"),
@@ -27,7 +27,7 @@ _MOST_LEVELS = 256
 
 
 def meaning_of(raw: xr.Dataset, variable: xr.Variable, labels: Mapping[str, xr.Variable]) -> dict[str, str]:
-    """Return its statements by their subjects. `labels` are its decoded coordinates."""
+    """Describe a variable by texts such as {"cell_methods": "time: mean"}. `labels` are its coordinates."""
     stated = {key: variable.attrs[key] for key in _ATTRIBUTES if key in variable.attrs}
     statements = {**stated, **dict(_projection(raw, variable)), **dict(_levels(raw, labels))}
     texts = {subject: _text(value) for subject, value in statements.items()}
@@ -61,7 +61,7 @@ def _projection(raw: xr.Dataset, variable: xr.Variable) -> Iterator[tuple[str, o
 
 
 def projection_text(mapping: JsonObject) -> str | None:
-    """Some grid mappings have only WKT, PROJ's parameters or an EPSG code."""
+    """Return a grid mapping's WKT, PROJ parameters or EPSG code, which is all that some have."""
     return next((str(mapping[key]) for key in _TEXTS_OF_A_MAPPING if key in mapping), None)
 
 
@@ -77,6 +77,7 @@ def _as_cf_attributes(text: str) -> JsonObject:
 
 
 def _levels(raw: xr.Dataset, labels: Mapping[str, xr.Variable]) -> Iterator[tuple[str, object]]:
+    """Yield what the file says about each level: its direction, its bounds and its hybrid coefficients."""
     for name, levels in labels.items():
         is_of_time = times.is_temporal(levels.values) or is_lead(name, levels)
         if is_of_time or is_geographic(name, levels) or levels.size > _MOST_LEVELS:

@@ -29,7 +29,7 @@ def is_summed_over_time(attrs: JsonObject) -> bool:
 
 
 def kind_from_attributes(attrs: JsonObject) -> Kind:
-    """Its name stays open unless the attributes decide it."""
+    """Return what the attributes say of a variable's kind. Its `name` is empty unless they decide it."""
     said = [
         str(attrs[key])
         for key in ("standard_name", "description", "GRIB_name")
@@ -56,9 +56,10 @@ def kind_from_attributes(attrs: JsonObject) -> Kind:
 def stated_periods(
     raw: xr.Dataset, variable: xr.Variable, labels: Mapping[str, xr.Variable]
 ) -> list[list[int]]:
-    """Read the CF bounds of its times, unless it is of instants. `labels` are its decoded coordinates.
+    """Return the periods that the CF bounds of a variable's times state. A variable of instants has none.
 
-    Return the ticks of each period's start, of its end, and of the label that stands for it.
+    Each is the ticks of its start, of its end, and of the label that stands for it. `labels` are the
+    variable's decoded coordinates.
     """
     attrs = variable.attrs
     is_of_instants = attrs.get("GRIB_stepType") == "instant" or _AT_AN_INSTANT.search(
@@ -88,7 +89,7 @@ def stated_periods(
 
 
 def _seconds(stored: xr.Variable) -> Array:
-    """They count from the reference time, which may lie too far back for durations."""
+    """Return times as seconds since their reference time, which may lie too far back for a timedelta."""
     exact = with_round_times(stored)
     return np.asarray(exact.values.astype(float) * times.duration(f"1{_unit_of(exact)}", "") / times.SECOND)
 
@@ -98,7 +99,7 @@ def _unit_of(stored: xr.Variable) -> str:
 
 
 def _has_units(attrs: JsonObject) -> bool:
-    """Some products of a quantity have flags too, for such things as land or missing data."""
+    """Tell whether it has physical units. It is then no code, even with flags for land or missing data."""
     units = str(attrs.get("units", "")).strip().lower()
     return not re.search(r"^(|1|-|none|unknown)$|code|flag|class|categ|unitless|dimensionless", units)
 
@@ -108,6 +109,7 @@ def _is_of_wrf(attrs: JsonObject) -> bool:
 
 
 def _component(attrs: JsonObject) -> Component | None:
+    """Say which half of a vector the variable is, if any, and whether it follows the grid or the earth."""
     names = (attrs.get(key) for key in ("standard_name", "long_name", "description", "GRIB_name"))
     component = next(filter(None, (component_in(words_of(str(name))) for name in names)), None)
     if component is None:

@@ -24,7 +24,7 @@ def with_valid_range(packing: Packing, stored: xr.Variable) -> Packing:
 
 
 def _stored_number(bound: object, packing: Packing, stored: xr.Variable) -> float | None:
-    """A bound counts only if the variable's type can hold it."""
+    """Return a bound as a stored number. None if it is absent, or the variable's type cannot hold it."""
     number = np.ravel(np.asarray(bound))
     if number.dtype.kind not in "iuf" or number.size != 1 or not np.isfinite(number[0]):
         return None
@@ -35,7 +35,7 @@ def _stored_number(bound: object, packing: Packing, stored: xr.Variable) -> floa
 
 
 def _are_unpacked(bounds: Iterable[object], packing: Packing) -> bool:
-    """Some archives, such as NCEP's, give the range of packed integers in the units of the values."""
+    """Tell whether the range of packed integers is in the units of the unpacked values, as NCEP's is."""
     numbers = np.array([np.ravel(np.asarray(bound))[0] for bound in bounds if bound is not None])
     is_packed = np.dtype(packing.stored).kind in "iu" and (packing.scale or packing.offset)
     if not is_packed or (packing.scale and not packing.scale[0]) or numbers.dtype.kind != "f":
@@ -50,7 +50,7 @@ def _are_unpacked(bounds: Iterable[object], packing: Packing) -> bool:
 
 
 def _packed(bounds: Iterable[object], packing: Packing) -> list[float | None]:
-    """Round outwards, since a writer may have rounded a valid value either way."""
+    """Turn unpacked bounds into stored numbers. They are rounded outwards, to lose no valid value."""
     scale, offset = (packing.scale or (1,))[0], (packing.offset or (0,))[0]
     numbers = [
         None if bound is None else (np.ravel(np.asarray(bound))[0] - offset) / scale for bound in bounds

@@ -33,9 +33,9 @@ def labels_may_be_fill(name: str, raw: xr.Variable, chunks: tuple[int, ...], abs
 def statistic_may_be_fill(
     key: StatisticKey, fill: float, feature: xr.Variable, steps: Mapping[str, range]
 ) -> bool:
-    """Tell whether a statistic of a feature can be exactly `fill`, by a few of its time steps.
+    """Tell whether a statistic of a feature can be exactly `fill`, judging by a few of its time steps.
 
-    `steps` has those of the split under the time dimension, unless the feature has no time.
+    `steps` maps the time dimension to the steps of the split. It is empty for a feature without time.
     """
     sample = feature
     for dim, within in steps.items():

@@ -43,7 +43,7 @@ class KeyLocator(Locator):
 
 @dataclass(frozen=True)
 class _ThroughZarr(Codec):
-    """For codecs that numcodecs lacks: zarr decodes the chunk as an array of its own."""
+    """A codec for chunks that numcodecs cannot decode. zarr decodes each as an array of its own."""
 
     metadata: str  # the `zarr.json` of an array that is one chunk
 
@@ -115,7 +115,7 @@ def _with_format_2_codecs(array: ChunkedArray, metadata: JsonObject) -> ChunkedA
 def _with_format_3_codecs(
     array: ChunkedArray, codecs: list[JsonObject], metadata: JsonObject
 ) -> ChunkedArray:
-    """Prefer our own codecs, since only they read parts of a chunk. zarr decodes all others."""
+    """Give an array its codec: one of ours if possible, since only they read parts of a chunk, or zarr's."""
     if (decoded_by_us := _with_numcodecs(array, codecs)) is not None:
         return decoded_by_us
     one_chunk = {

@@ -67,7 +67,7 @@ class ZarrGroup:
         return [finding for key, finding in absences if key.startswith(f"{self.paths[name]}/")]
 
     def lost_labels(self, name: str) -> str | None:
-        """Describe a chunk that a loaded coordinate lacks, if a finite fill value cannot be the reason."""
+        """Describe a chunk that a loaded coordinate has lost. None if absent ones may be all fill value."""
         absences, chunks = self.absences(name), chunk_shape(self.metadata[name])
         if not absences or self.fills_with_nan(name):
             return None
@@ -106,7 +106,7 @@ class ZarrGroup:
         return replace(array, growing_axis=growing_axis)
 
     def prefix_checksum(self, loaded: Iterable[str], others: Iterable[str]) -> PrefixChecksum:
-        """Note what is relied on: the values of the `loaded` arrays, and the metadata of the `others` too."""
+        """Note what an append must not change: the values of `loaded`, and the metadata of `others` too."""
         checksums = {name: values_checksum(self.raw.variables[name].values) for name in loaded}
         arrays = {}
         for name in (*checksums, *others):

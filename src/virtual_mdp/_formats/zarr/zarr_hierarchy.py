@@ -15,7 +15,7 @@ from .zarr_view import ZarrRoot, ZarrView, check_safe_to_read, consolidated_for
 
 
 class Hierarchy:
-    """Each group is listed when it is first asked for. `wanted` is the path of the one that is to be read."""
+    """A store's groups, each listed when it is first asked for. `wanted` is the path of the one to read."""
 
     def __init__(self, view: ZarrView, root: ZarrRoot, wanted: str) -> None:
         self._view, self._zarr_format = view, root.zarr_format
@@ -82,7 +82,7 @@ class Hierarchy:
 
 
 def _with_plain_dimensions(dataset: xr.Dataset) -> xr.Dataset:
-    """Kerchunk names a dimension of a NetCDF group by its path, as in `forecast/time`."""
+    """Rename dimensions such as `forecast/time`, as kerchunk names those of a NetCDF group, to `time`."""
     names = {dim: posixpath.basename(str(dim)) for dim in dataset.dims}
     if len(set(names.values())) < len(names) or all(dim == name for dim, name in names.items()):
         return dataset

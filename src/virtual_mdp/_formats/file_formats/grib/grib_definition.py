@@ -76,7 +76,7 @@ def scaled_number(handle: Handle, name: str) -> float | None:
 
 
 def _number(scaled: int | None, factor: int | None) -> float | None:
-    """Parsing gives the nearest float, which multiplying does not."""
+    """Return `scaled` / 10**`factor`. Parsing gives the nearest float, which multiplying does not."""
     return None if scaled is None else float(f"{scaled}e{-(factor or 0)}")
 
 
@@ -98,7 +98,10 @@ def _stored_keys(handle: Handle) -> Iterator[tuple[int | None, str]]:
 
 
 def _statistics_over_time(handle: Handle) -> dict[str, list[object]]:
-    """A monthly mean of daily maxima has two periods. The outer one is compared as a `stepRange`."""
+    """Describe nested statistics, such as a monthly mean of daily maxima, but for the outer period.
+
+    That one is compared as a `stepRange`.
+    """
     if not (statistics := values_of(handle, "typeOfStatisticalProcessing")):
         return {}
     lengths, units = (
@@ -108,7 +111,7 @@ def _statistics_over_time(handle: Handle) -> dict[str, list[object]]:
 
 
 def _unscaled(stored: dict[str, list[Any]]) -> JsonObject:
-    """Make `firstWavelength` of its scaled value and its factor, which producers choose differently."""
+    """Join each scaled value with its factor, since producers write the same number in different ways."""
     keys = dict(stored)
     for key in stored:
         name = key.removeprefix(_SCALED_VALUE)

@@ -1,9 +1,10 @@
-"""Where the values of a GRIB message lie: where ecCodes' point iterator puts them.
+"""The grid of a GRIB message: its shape, its latitudes and longitudes, and the order of its values.
 
-For grids of latitudes and longitudes the iterator follows the stored order. For most projections it sorts the
-values into rows from the south-west, which cfgrib does not follow. Where it ignores that every second row is
-stored backwards, those rows are turned round here. Where it starts a projected grid in the wrong corner,
-or has no points for it, `grib_projection` places the points.
+The values lie where ecCodes' point iterator puts them. For grids of latitudes and longitudes the iterator
+follows the stored order. For most projections it sorts the values into rows from the south-west, which cfgrib
+does not follow. Where it ignores that every second row is stored backwards, those rows are turned round here.
+Where it starts a projected grid in the wrong corner, or has no points for it, `grib_projection` places the
+points.
 """
 
 import functools

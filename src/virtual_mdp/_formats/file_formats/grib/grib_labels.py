@@ -22,7 +22,7 @@ _PARTS_OF_A_DATE = ("year", "month", "day", "hour", "minute", "second")
 
 
 def computed_keys(cfgrib: Any) -> dict[str, object]:
-    """Add to cfgrib's own. Each has a function to get it, and none to set it."""
+    """Return cfgrib's table of computed keys, with more exact times and levels, and with periods added."""
     start_hours = functools.partial(cfgrib.cfmessage.from_grib_step, step_key="startStep:int")
 
     def length_of_time_range(message: _Field) -> object:
@@ -51,10 +51,10 @@ def computed_keys(cfgrib: Any) -> dict[str, object]:
 
 
 def _hours_to_stated_end(handle: Handle) -> float | None:
-    """GRIB 2 also states the date at which a period ends, and that is ecCodes' valid time.
+    """Return the hours from the run to the date at which GRIB 2 says that a period ends, if it does.
 
-    It differs from the last step for months, which ecCodes counts as 30 days, and in NDFD's forecasts.
-    Some producers leave it unset, so it counts only if it is after the run.
+    That date is ecCodes' valid time. It differs from the last step for months, which ecCodes counts as 30
+    days, and in NDFD's forecasts. Some producers leave it unset, so it counts only if it is after the run.
     """
     if values_of(handle, "typeOfTimeIncrement")[:1] in ([], [_OVER_RUNS]):
         return None
@@ -69,7 +69,7 @@ def _hours_to_stated_end(handle: Handle) -> float | None:
 
 
 def _level(message: _Field, key: str, surface: str) -> float:
-    """ecCodes gives whole hectopascals, or pascals below one, and makes 0.9949999999999999 of 0.995."""
+    """Return a level exactly. ecCodes cuts pressures to whole hPa, and makes 0.9949999999999999 of 0.995."""
     level, handle = message.context[key], message.context.codes_id
     type_key = f"typeOf{surface}:int"
     if message["edition"] == 2 and message[type_key] == _ISOBARIC:

@@ -1,4 +1,4 @@
-"""Getting at ecCodes, from any thread."""
+"""Loading ecCodes and reading the keys of a message, safely from any thread."""
 
 import contextlib
 import functools
@@ -36,7 +36,7 @@ def _discarded_log(eccodes: Any) -> object:
 
 @functools.cache
 def is_thread_safe() -> bool:
-    """That is a choice in building ecCodes. The builds on PyPI and conda-forge are."""
+    """Tell whether ecCodes was built for threads. The builds on PyPI and conda-forge are."""
     eccodes = library()
     features = eccodes.codes_get_features(eccodes.CODES_FEATURES_ENABLED).split()
     return "ECCODES_THREADS" in features or "ECCODES_OMP_THREADS" in features

@@ -38,7 +38,10 @@ def proj_string(handle: Handle, longitudes: Array) -> str | None:
 
 
 def is_misplaced_by_eccodes(handle: Handle) -> bool:
-    """Raises DataError for a grid whose points cannot be placed here either."""
+    """Tell whether a projected grid starts elsewhere than in the south-west, where ecCodes assumes it does.
+
+    Raises DataError for a grid whose points cannot be placed here either.
+    """
     mode = value_of(handle, "scanningMode") or 0
     if value_of(handle, "edition") == 2 and (
         mode & _STAGGERED or mode & _ALTERNATE_COLUMNS == _ALTERNATE_COLUMNS

@@ -93,7 +93,7 @@ class GribFormat(FileFormat):
 
 
 def _eccodes_state() -> str:
-    """Name the versions, and the tables that give parameters and levels their names. Users can add tables."""
+    """Name the versions of cfgrib and ecCodes, and hash ecCodes' tables of names, which users can add to."""
     eccodes = library()
     with process_lock("eccodes"):
         search_path = eccodes.codes_definition_path()
@@ -110,7 +110,7 @@ def _eccodes_state() -> str:
 
 @dataclass
 class _Known:
-    """What scans have read of one file. Dozens of inputs may share it, and each header takes milliseconds."""
+    """The headers that earlier scans have read of a file. Dozens of inputs may share it, and each is slow."""
 
     names: dict[Place, str] = field(default_factory=dict)  # of all its messages, or of none yet
     messages: dict[Place, Message] = field(default_factory=dict)
@@ -159,7 +159,10 @@ class _GribFile:
         return by_name
 
     def _read_headers(self, names: Collection[str] | None) -> dict[Place, Message]:
-        """Read those that are not known yet. The first time, name all the messages."""
+        """Read the headers of the messages with these names, or of all, as far as they are not known yet.
+
+        The first pass over a file also notes the name of every message.
+        """
         known = self._known
         definitions: dict[Place, Definition] = {}
 
@@ -205,7 +208,7 @@ class _GribFile:
         )
 
     def _filtered(self, name: str) -> list[Message]:
-        """As in cfgrib, a list stands for any of its values."""
+        """List the messages of a name that `filter_by_keys` keeps. As in cfgrib, a list means any."""
         return [
             message
             for message in self._by_name[name]
@@ -247,6 +250,7 @@ class _GribFile:
         return {key: jsonable(value) for key, value in attrs.items() if key != "history"}
 
     def _arranged(self, variant: Variant, number: int) -> ScannedVariable:
+        """Have cfgrib arrange a variant's messages by member, time and level, and make each one a chunk."""
         messages = list(variant.messages.values())
         index = self._index_of(messages)
         _, arranged, header_coords = self._cfgrib.dataset.build_variable_components(
@@ -275,6 +279,7 @@ class _GribFile:
         return ScannedVariable(sizes, coords, "float32", attrs, layout, table, variant.traits, grid.keys)
 
     def _frame(self, variable: ScannedVariable) -> ScannedVariable:
+        """Reduce a variable to its coordinates on the dimensions that the input renames or stacks."""
         dims_by_label = {name: labels.dims for name, labels in variable.coords.items()}
         request = self._request
         # Forecast steps that are renamed to `time` stand for their valid times, of every run.
@@ -305,7 +310,7 @@ class _GribFile:
 
 
 def _is_among(found: object, wanted: list[object]) -> bool:
-    """ecCodes' tools show 0.07 as 0.06999999999999999, and either spelling will do."""
+    """Tell whether a value is wanted. ecCodes' tools show 0.07 as 0.06999999999999999, and both match."""
     if isinstance(found, float):
         return any(isinstance(value, int | float) and math.isclose(found, value) for value in wanted)
     return found in wanted
@@ -329,7 +334,7 @@ def _decoded(coords: Mapping[str, Any]) -> dict[str, xr.Variable]:
 
 
 def _to_the_second(labels: Array) -> Array:
-    """GRIB has no shorter unit. cfgrib counts in hours, and 130 minutes come back a nanosecond short."""
+    """Round times to seconds, GRIB's shortest unit. cfgrib gives 130 minutes a nanosecond short."""
     if labels.dtype.kind not in "mM":
         return labels
     seconds = (labels + np.timedelta64(500, "ms")).astype(f"{labels.dtype.kind}8[s]")

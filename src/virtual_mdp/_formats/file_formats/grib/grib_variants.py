@@ -23,7 +23,7 @@ _ORDINARY = {
     "dataType": ("an", "fc", "af", "cf", "pf", "cp", "fg", "ia", "oi", "3v", "4v", "missing", UNDEFINED),
     "typeOfGeneratingProcess": (0, 1, 2, 4, 14, 15, 19, 255, UNDEFINED),
 }
-# These tell apart the types of level that it has no name for.
+# These tell apart the types of level that ecCodes has no name for.
 _SURFACE_KEYS = ("typeOfFirstFixedSurface:int", "typeOfSecondFixedSurface:int")
 _POSITION_KEYS = ("number", "time", "step", LEVEL, "directionNumber", "frequencyNumber")
 # cfgrib arranges only messages that agree in these. Variants that differ in them may still line up.
@@ -49,7 +49,7 @@ class Message(NamedTuple):
 
     @classmethod
     def of(cls, header: JsonObject, place: Place, definition: Definition) -> "Message":
-        """Complete the header by all that a trait may name, so that `filter_by_keys` can select by it."""
+        """Add to the header every key that a trait may name, so that `filter_by_keys` can select by it."""
         own = {
             "isOrdinary": int(all(header[key] in values for key, values in _ORDINARY.items())),
             "definingKeys": " ".join(sorted(definition.product)) or "none",
@@ -84,7 +84,7 @@ def variants_of(messages: Iterable[Message]) -> list[Variant]:
 
 
 def _traits(message: Message) -> Traits:
-    """In each aspect, the first key is the one that a user would filter by."""
+    """Return what tells a message's field from others. In each aspect, the key to filter by comes first."""
     header, definition = message.header, message.definition
     level_type = str(header["typeOfLevel"])
     keys = [*_FIELD_KEYS, *definition.product, *definition.optional]
@@ -119,7 +119,7 @@ def _period_in_hours(header: JsonObject) -> float:
 
 
 def _period(header: JsonObject) -> Mapping[str, float]:
-    """Sums are one field if their periods are of one length, or all begin with their run."""
+    """Return the trait of a sum's period. Sums match if they are of one length, or all start with the run."""
     if not (hours := header["periodInHours"]):
         return {}
     length = {"lengthOfTimeRange": hours}

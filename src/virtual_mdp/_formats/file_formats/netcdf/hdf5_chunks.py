@@ -61,7 +61,7 @@ class HdfVariable:
 
     @property
     def is_fully_written(self) -> bool:
-        """Whether all of it has storage. Values that were left out within a chunk leave no trace."""
+        """Whether all of it has storage in the file. Values that were left out within a chunk do not show."""
         dataset = self.dataset
         if 0 in self.shape:
             return True
@@ -115,14 +115,14 @@ class HdfVariable:
         return bool(is_plain and self.dataset.id.get_storage_size() == 0)
 
     def _within_extent(self, stored_chunks: tuple[int, ...]) -> tuple[int, ...]:
-        """Return the largest chunks of which none holds both written values and others."""
+        """Divide the stored chunks into the largest that are each either all written or all unwritten."""
         return tuple(
             math.gcd(chunk, extent) if extent < size else chunk
             for chunk, extent, size in zip(stored_chunks, self.dataset.shape, self.shape, strict=True)
         )
 
     def _table(self, grid: Array, stored_chunks: tuple[int, ...], chunks: tuple[int, ...]) -> Array:
-        """Make the table for the variable's shape. A row's field is its place within its stored chunk."""
+        """Make the table of chunks for the whole variable. A row's field is its place in its stored chunk."""
         counts, written_counts = chunk_counts(self.shape, chunks), chunk_counts(self.dataset.shape, chunks)
         if chunks == stored_chunks and counts == written_counts:
             return grid.reshape(-1, 3)
@@ -173,6 +173,7 @@ class HdfVariable:
         return dataset.chunks, grid, [] if indices is listed else [RELISTED]
 
     def _planes(self) -> tuple[tuple[int, ...], Array]:
+        """Return the shape and the table of the planes that an unchunked dataset is read by."""
         dataset = self.dataset
         offset = 0 if self._is_unallocated else dataset.id.get_offset()
         if offset is None:
@@ -207,6 +208,7 @@ class HdfVariable:
         raise self._unreadable("has an unlimited dimension that is not its first, and HDF5 misplaces chunks")
 
     def _lies_at(self, chunk: _StoredChunk, indices: Array) -> bool:
+        """Tell whether HDF5 reads the bytes of `chunk` when it is asked for the chunk at `indices`."""
         corner = indices * self.dataset.chunks
         if any(corner >= self.dataset.shape):
             return False

@@ -39,7 +39,7 @@ class _HeaderVariable(NamedTuple):
 
 
 class _Header:
-    """The header's parts, which are read in the order in which the file has them."""
+    """The parsed header of a file: its dimensions, its attributes, and where each variable begins."""
 
     def __init__(self, stream: BinaryIO, file_size: int) -> None:
         self._stream, self._file_size = stream, file_size
@@ -81,7 +81,7 @@ class _Header:
         return layout, table
 
     def _records_in_file(self) -> int:
-        """Count a record that was only begun too, so that the file shows as cut short."""
+        """Count the records by the file's size. A partial one counts, so the file shows as cut short."""
         offsets = [variable.offset for variable in self.variables.values() if variable.has_records]
         if not offsets:
             return 0

@@ -38,7 +38,7 @@ def find_hdf5(file: File, start: bytes) -> int | None:
 
 
 def scan_netcdf4(file: File, start: int, request: ScanRequest) -> Scan:
-    """`start` is what `find_hdf5` gave. The libraries are shown only what follows any user block."""
+    """Scan a file whose HDF5 content begins at byte `start`, as `find_hdf5` gives it."""
     h5py = require("h5py", "netcdf", f"Reading {file.name}")
     h5netcdf = require("h5netcdf", "netcdf", f"Reading {file.name}")
     with (
@@ -78,7 +78,7 @@ def scan_netcdf4(file: File, start: int, request: ScanRequest) -> Scan:
 
 
 def _groups_below(group: Any, path: str) -> Iterator[str]:
-    """`group` is an `h5netcdf.Group`."""
+    """Yield the paths of all groups below an `h5netcdf.Group`."""
     for name, child in group.groups.items():
         yield posixpath.join(path, name)
         yield from _groups_below(child, posixpath.join(path, name))

@@ -86,7 +86,7 @@ class _NetCdfArray(ChunkedArray):
 
 @dataclass(frozen=True)
 class _CompleteLocator(Locator):
-    """For a type without NaN, in which not even `missing_chunks: fill` can stand in for a chunk."""
+    """Refuses unwritten chunks of a type without NaN, even under `missing_chunks: fill`."""
 
     inner: Locator
     file_name: str

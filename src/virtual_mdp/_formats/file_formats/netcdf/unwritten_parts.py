@@ -1,4 +1,4 @@
-"""The end of an unchunked NetCDF variable that its writer did not reach."""
+"""Finding the planes and coordinates of a NetCDF file that were never written, by their default fill."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -20,9 +20,10 @@ UNWRITTEN = "unwritten"
 
 
 def without_unwritten_planes(table: Array, file: File, dtype: np.dtype[Any]) -> Array:
-    """Mark the last planes of a table as absent, as far as they hold only NetCDF's default fill value.
+    """Mark the last planes of an unchunked variable as absent, as far as they are all default fill value.
 
-    Such a variable has all its storage from the start, so only values tell. Of a whole one, one is read.
+    Such a variable has all its storage from the start, so only its values tell. If it is complete, this reads
+    a single value.
     """
     if (fill := default_fill(dtype)) is None:
         return table
@@ -51,7 +52,7 @@ def never_written(name: str, unwritten: Array) -> DataError:
 
 
 def without_default_fills(raw: xr.Dataset, request: ScanRequest) -> xr.Dataset:
-    """Refuse them among the labels of a dimension. In any other coordinate they become missing values."""
+    """Make default fill values in coordinates missing. Among a dimension's own labels, refuse them."""
     for dim in label_dims(raw, request):
         labels = raw.variables[dim]
         if (fill := unstated_fill(labels)) is not None and (unwritten := labels.values == fill).any():
