@@ -1,7 +1,7 @@
 """Reading YAML as people save it.
 
-PyYAML only splits the text into events. This package builds the values, by YAML 1.2's core schema, so that
-`no` and dates stay text, a number remembers its spelling, and nothing in a file can construct an object.
+Values follow YAML 1.2's core schema, so `no` and dates stay text. A number remembers its spelling, and
+nothing in a file can construct an object.
 """
 
 import re
@@ -12,10 +12,9 @@ import yaml
 
 from .._core import limits
 from .._core.errors import ConfigError, in_file
-from .yaml_events import DocumentBuilder, too_deep
+from .yaml_loader import ConfigLoader, too_deep
 from .yaml_values import YamlValue
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 #: Remedies by a pattern in the lines around a syntax error. The first match counts.
 _SYNTAX_REMEDIES = {
     "\xa0": "Replace the no-break space there with an ordinary one.",
@@ -47,7 +46,7 @@ def read_yaml(path: Path) -> dict[str, YamlValue]:
 
 
 def read_regular_file(path: Path, most_bytes: int, wanted: str) -> bytes:
-    """`wanted` says what it should be. The caller puts the file's name before any ConfigError."""
+    """Read up to `most_bytes`. A ConfigError asks for `wanted`, and leaves naming the file to the caller."""
     try:
         _refuse_special_file(path)
         with path.open("rb") as handle:
@@ -74,11 +73,14 @@ def parse_yaml(data: bytes | str) -> dict[str, YamlValue]:
             "Check that it is the right file, and use ranges in place of long lists.",
         )
     try:
-        document = DocumentBuilder(yaml.parse(data, _Loader)).document()
+        documents = [each for each in yaml.load_all(data, ConfigLoader) if each is not None]
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, data) from None
     except yaml.YAMLError:
         raise ConfigError("is not text in UTF-8 or UTF-16.", "Save it as UTF-8.") from None
+    if len(documents) > 1:
+        raise ConfigError("holds several YAML documents.", "Remove the `---` line between them.")
+    document = documents[0] if documents else None
     if not isinstance(document, dict):
         found = "is empty" if document is None else "does not hold `key: value` lines"
         raise ConfigError(f"{found}.", "`vmdp init BASE -o FILE` writes a config to start from.")
