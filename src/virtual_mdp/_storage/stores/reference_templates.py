@@ -1,10 +1,11 @@
 """The `templates` and `gen` of kerchunk's JSON, which are expressions in jinja2's language.
 
-They come with the data, so they run in jinja2's sandbox, and are held to what names and offsets need: no
-statements but `if`, only short texts and small numbers, and a few methods and filters of texts.
+They come with the data, so they run in jinja2's sandbox. That keeps them from Python's internals, but not
+from running for ever. So they may have no statements but `if`, and only short texts and small numbers.
 """
 
 import functools
+import inspect
 import itertools
 import math
 import re
@@ -25,8 +26,6 @@ _PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]+)\s*\}\}")
 _WIDE_FIELD = re.compile(r"%(\(.*\))?[-+ #0-9.]*(\*|\d{4})|\{[^}]*(\{|\d{4})", re.DOTALL)
 _ALLOWED_NODES = (nodes.Output, nodes.If, nodes.Expr, nodes.Helper)
 _FILTERS = ("abs", "format", "int", "lower", "replace", "string", "trim", "upper")
-_METHODS = ("format", "ljust", "lower", "replace", "rjust", "strip", "upper", "zfill")
-_PADDING_METHODS = ("ljust", "rjust", "zfill")
 _NUMBER_BITS = 128
 
 
@@ -76,7 +75,7 @@ class _Sandbox(SandboxedEnvironment):
     def __init__(self, templates: Mapping[str, str]) -> None:
         super().__init__(undefined=StrictUndefined, finalize=_small, optimized=False)
         self.filters = {name: self.filters[name] for name in _FILTERS}
-        self.filters["format"] = lambda text, *values: self._percent(str(text), values)
+        self.filters["format"] = lambda text, *values: _small(_narrow(str(text)) % tuple(map(_small, values)))
         self.filters["replace"] = lambda text, old, new: _small(str(text).replace(_small(old), _small(new)))
         self._texts: dict[str, object] = {name: text for name, text in templates.items() if "{{" not in text}
         self._functions = {
@@ -108,49 +107,40 @@ class _Sandbox(SandboxedEnvironment):
         # It is given no other function, so that none can call itself.
         return lambda **arguments: str(_small(self._template(text).render({**self._texts, **arguments})))
 
-    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        return False
-
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        if isinstance(obj, str) and attribute in _METHODS:
-            return functools.partial(self._call_method, obj, attribute)
-        return super().getattr(obj, attribute)
-
-    def wrap_str_format(self, value: Any) -> None:
-        """Keep jinja2 from handing out `format` by another way than `_call_method`."""
+    def wrap_str_format(self, value: Any) -> Any:
+        if formatter := super().wrap_str_format(value):
+            _narrow(value.__self__)
+        return formatter
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        for argument in (*arguments, *keywords.values()):
-            _small(argument)
+        given = [_small(argument) for argument in (*arguments, *keywords.values())]
+        if inspect.isbuiltin(function):
+            # To a method such as `zfill`, a number is a length.
+            _small(function.__self__)
+            _refuse_above(limits.TEMPLATE_CHARACTERS, *given)
         return _small(super().call(context, function, *arguments, **keywords))
-
-    def _call_method(self, text: str, method: str, /, *arguments: Any, **keywords: Any) -> Any:
-        if method in _PADDING_METHODS and arguments and arguments[0] > limits.TEMPLATE_CHARACTERS:
-            raise _too_large()
-        if method != "format":
-            return getattr(_small(text), method)(*arguments, **keywords)
-        if _WIDE_FIELD.search(_small(text)):
-            raise _too_large()
-        sandboxed = super().wrap_str_format(text.format)
-        assert sandboxed is not None
-        return sandboxed(*arguments, **keywords)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "%" and isinstance(left, str):
-            return self._percent(left, right if isinstance(right, tuple) else (right,))
+            return self.filters["format"](left, *(right if isinstance(right, tuple) else [right]))
         left, right = _small(left), _small(right)
-        if operator == "**" and abs(right) > _NUMBER_BITS:
-            raise _too_large()
-        if operator == "*" and isinstance(left, str) != isinstance(right, str):
-            count = right if isinstance(left, str) else left
-            if count > limits.TEMPLATE_CHARACTERS:
-                raise _too_large()
+        if operator == "**":
+            _refuse_above(_NUMBER_BITS, right)
+        elif operator == "*" and (isinstance(left, str) or isinstance(right, str)):
+            _refuse_above(limits.TEMPLATE_CHARACTERS, left, right)
         return _small(super().call_binop(context, operator, left, right))
 
-    def _percent(self, text: str, values: tuple[object, ...]) -> Any:
-        if _WIDE_FIELD.search(_small(text)):
-            raise _too_large()
-        return _small(text % tuple(map(_small, values)))
+
+def _narrow(pattern: str) -> str:
+    """Return a pattern for `%` or `format`, unless it has a wide field."""
+    if _WIDE_FIELD.search(_small(pattern)):
+        raise _too_large()
+    return pattern
+
+
+def _refuse_above(limit: int, *values: object) -> None:
+    if any(isinstance(value, int | float) and abs(value) > limit for value in values):
+        raise _too_large()
 
 
 def _small(value: Any) -> Any:
