@@ -6,6 +6,7 @@ import re
 import stat
 
 import pytest
+import yaml
 
 from tests.support.data import assert_same, mdp_like, save, view
 from tests.support.tools import unwarned, vmdp
@@ -252,3 +253,10 @@ def test_fuzzed_configs_open_or_give_our_error(directory):
         except VirtualMDPError:
             refused += 1
     assert 250 < refused < 500
+
+
+def test_opening_reads_a_config_once(directory, monkeypatch):
+    texts, load_all = [], yaml.load_all
+    monkeypatch.setattr(yaml, "load_all", lambda text, loader: texts.append(text) or load_all(text, loader))
+    opened(directory, CLEAN)
+    assert texts.count(CLEAN.encode()) == 1

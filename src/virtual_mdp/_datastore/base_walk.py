@@ -10,6 +10,7 @@ from typing import TypeAlias
 from .._config.lam_entries import split_address
 from .._config.mdp_config import MdpConfig
 from .._config.references import BaseReference, Use
+from .._config.yaml_values import YamlMapping
 from .._core import limits
 from .._core.errors import BuildNeededError, ChangedError, ConfigError, MissingBaseError, StaleBuildError
 from .._core.text import command_text
@@ -120,7 +121,9 @@ def _links_of(config: VirtualConfig, chain: Chain) -> list[BaseLink]:
     return [BaseLink(config, key, reference) for key, reference in config.references.items()]
 
 
-def follow_reference(reference: BaseReference, fill_missing: bool = False) -> Datastore | Config:
+def follow_reference(
+    reference: BaseReference, fill_missing: bool = False, document: YamlMapping | None = None
+) -> Datastore | Config:
     """Open the dataset that a reference leads to, or else load and return the config that it leads to.
 
     An mdp config leads to the copy that mdp wrote. Without one, the config is returned only if it was built
@@ -138,7 +141,7 @@ def follow_reference(reference: BaseReference, fill_missing: bool = False) -> Da
             f"{reference.key} is {reference.config}, which is a source file and no datastore.",
             "Draft a config for it with `vmdp init`, build that, and name it here.",
         )
-    config = load_config(reference.config)
+    config = load_config(reference.config, document)
     if isinstance(config, MdpConfig):
         if location := reference.dataset or existing_copy(config):
             datastore = open_stored_dataset(reference, str(location), config, fill_missing)

@@ -28,24 +28,25 @@ def reference_to(given: object) -> BaseReference:
     return BaseReference.to(paths.locate(os.fspath(given), Path.cwd(), "The path"), "")
 
 
-def load_config(address: Path, passed: tuple[Path, ...] = ()) -> Config:
-    """Load any kind of config. A neural-lam config gives its datastore's, with any inline subsetting."""
+def load_config(address: Path, document: YamlMapping | None = None, passed: tuple[Path, ...] = ()) -> Config:
+    """Load any kind of config. A neural-lam config gives its datastore's, with any inline subsetting.
+
+    `document` is the file's content, if the caller has read it. `passed` are the configs that led here.
+    """
     path, name = split_address(address)
     if address in passed or len(passed) > limits.CHAIN_DEPTH:
         raise ConfigError(
             f"{address} leads back to itself.", "Set its config_path to a datastore's own config."
         )
-    document = read_yaml(path)
+    document = read_yaml(path) if document is None else document
     if name is None and not is_lam_config(document):
         return _datastore_config(document, path)
     with in_file(path):
         entry = one_entry(lam_entries(document, path), name)
-    if not entry.subsetting and (split_address(entry.config)[1] or is_lam_config(read_yaml(entry.config))):
-        # `vmdp ablate` names the datastores that it leaves as they are in this way.
-        return load_config(entry.config, (*passed, address))
+    if not entry.subsetting:
+        # It may be a neural-lam config in turn: `vmdp ablate` so names the datastores that it leaves alone.
+        return load_config(entry.config, None, (*passed, address))
     config, inline = _datastore_config(read_yaml(entry.config), entry.config), entry.subsetting
-    if not inline:
-        return config
     with in_file(entry.address):
         inline = with_absolute_files(inline, path)
         if isinstance(config, MdpConfig) or _only_narrows_features(config, inline):
@@ -60,10 +61,15 @@ def load_config(address: Path, passed: tuple[Path, ...] = ()) -> Config:
         return virtual_config(merged, entry.config, entry=entry.address)
 
 
-def several_entries(reference: BaseReference) -> list[LamEntry]:
+def document_of(reference: BaseReference) -> YamlMapping | None:
+    """Read the config that a reference names. Return None if it names no regular file."""
+    return read_yaml(reference.config) if reference.config and reference.config.is_file() else None
+
+
+def several_entries(reference: BaseReference, document: YamlMapping | None) -> list[LamEntry]:
     """List the datastores of a neural-lam config that has more than one. Anything else has none."""
     path = reference.config
-    if path is None or not path.is_file() or not is_lam_config(document := read_yaml(path)):
+    if path is None or document is None or not is_lam_config(document):
         return []
     with in_file(path):
         found = lam_entries(document, path)
@@ -72,7 +78,8 @@ def several_entries(reference: BaseReference) -> list[LamEntry]:
 
 def each_datastore(given: object, of_any_kind: bool = False) -> list[object]:
     """Return a path for each of a neural-lam config's virtual datastores, or else just what was given."""
-    several = several_entries(reference_to(given))
+    reference = reference_to(given)
+    several = several_entries(reference, document_of(reference))
     return [entry.address for entry in several if of_any_kind or entry.kind == KIND] or [given]
 
 
@@ -94,6 +101,9 @@ def _datastore_config(document: YamlMapping, path: Path) -> Config:
 
 
 def _only_narrows_features(config: VirtualConfig, inline: YamlMapping) -> bool:
-    """If so, a view of the file equals the file with these keys merged in, and can share its build."""
+    """Tell whether `inline` only selects features.
+
+    If so, a view of the file equals the file with these keys merged in, and can share its build.
+    """
     renames, selected = config.document.get("rename"), entries(config.document, "subsetting")
     return not renames and all(key.endswith("_feature") and key not in selected for key in inline)

@@ -10,7 +10,7 @@ from .._core.errors import ConfigError, in_file, listing, warn
 from .._statistics.inheritance import withhold_misfits
 from .._views.virtual_config import VirtualConfig
 from .base_walk import Chain, Walk, follow_reference, require_data
-from .config_loading import Config, reference_to, several_entries
+from .config_loading import Config, document_of, reference_to, several_entries
 from .datastore import Datastore
 from .direct_opening import open_direct
 from .unbuilt import Unbuilt, apply_config, has_statistics_like_mdp
@@ -20,12 +20,13 @@ from .virtual_opening import open_virtual
 def open_datastore(given: object) -> Datastore:
     """Open the config or dataset at the path or URL `given`. Most warnings are left to `Datastore.warn`."""
     reference = reference_to(given)
-    if several := several_entries(reference):
+    document = document_of(reference)
+    if several := several_entries(reference, document):
         entry, datastore = open_interior(several)
         others = listing(f"{other.key} ({other.address})" for other in several if other is not entry)
         warn(f"{reference.name}: this is only {entry.key}, which has the state, and not {others}.")
         return datastore
-    target = follow_reference(reference)
+    target = follow_reference(reference, document=document)
     datastore = target if isinstance(target, Datastore) else open_config(target)
     require_data(datastore, reference)
     if datastore.dataset and datastore.dataset.notes:
