@@ -28,12 +28,6 @@ def test_the_printed_form(where, remedy, printed):
     assert (parts(error), str(error)) == ((where, "x is wrong.", remedy), printed)
 
 
-@pytest.mark.parametrize("arguments", [(), ("a",), ("a", 404), ("a", "b", "c")])
-def test_it_takes_the_arguments_of_any_exception(arguments):
-    error = VirtualMDPError(*arguments)
-    assert (error.args, str(error)) == (arguments, str(Exception(*arguments)))
-
-
 def test_a_bad_config_gives_where_cause_and_remedy(weather, tmp_path):
     config = view(tmp_path / "view.yaml", weather, subsetting={"time": {"step": "PT4H"}})
     with pytest.raises(VirtualMDPError) as caught:

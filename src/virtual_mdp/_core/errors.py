@@ -17,14 +17,9 @@ class VirtualMDPError(Exception):
     layers have no `remedy`, and get one from the caller that knows what to advise.
     """
 
-    where = cause = remedy = ""
-
-    def __init__(self, *args: object, remedy: str = "", where: object = "") -> None:
-        """It takes any arguments, as every exception does. What they print as is the cause."""
-        super().__init__(*args)
-        self.where, self.cause, self.remedy = str(where), super().__str__(), remedy
-        if where or remedy:
-            self.args = ("\n".join(filter(None, [self._located_cause, remedy])),)
+    def __init__(self, cause: object = "", remedy: str = "", *, where: object = "") -> None:
+        self.where, self.cause, self.remedy = str(where), str(cause), remedy
+        super().__init__("\n".join(filter(None, [self._located_cause, remedy])))
 
     @property
     def _located_cause(self) -> str:
@@ -32,29 +27,22 @@ class VirtualMDPError(Exception):
 
     @property
     def finding(self) -> str:
-        """This is where and what, without the remedy or a full stop, for quoting in another sentence."""
+        """The message without the remedy or a full stop, for quoting in another sentence."""
         return self._located_cause.rstrip(".")
 
     def within(self, place: object) -> Self:
         """Return the same error with `place` put before its `where`."""
         located = copy.copy(self)
         where = f"{place}: {self.where}" if self.where else place
-        VirtualMDPError.__init__(located, self.cause, remedy=self.remedy, where=where)
+        VirtualMDPError.__init__(located, self.cause, self.remedy, where=where)
         return located.with_traceback(self.__traceback__)
-
-
-class _CauseAndRemedyError(VirtualMDPError):
-    """The private kinds of error take their cause and their remedy by position."""
-
-    def __init__(self, cause: str, remedy: str = "", *, where: object = "") -> None:
-        super().__init__(cause, remedy=remedy, where=where)
 
 
 class VirtualMDPWarning(UserWarning):
     """The result is usable, but may not be what was meant."""
 
 
-class ConfigError(_CauseAndRemedyError):
+class ConfigError(VirtualMDPError):
     """A config or an argument asks for something that cannot be done."""
 
     #: `in_file` sets this, so that only the innermost config of a chain is named.
@@ -69,7 +57,7 @@ class UnsuitableStatisticsError(ConfigError):
     """Inherited statistics would mislead a training run."""
 
 
-class DataError(_CauseAndRemedyError):
+class DataError(VirtualMDPError):
     """Stored data is missing, damaged or out of reach."""
 
 
@@ -81,7 +69,7 @@ class NonFiniteBatchError(DataError):
     """Training has met values that would make its loss NaN."""
 
 
-class BuildNeededError(_CauseAndRemedyError):
+class BuildNeededError(VirtualMDPError):
     """`vmdp build` has to run before the datastore can be opened."""
 
 
