@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from zarr.abc.store import Store as ZarrStore
 
 T = TypeVar("T")
+_CREDENTIAL_NAMES = {"file": "LocalFileSystemAccess", "http": "HttpAccess", "https": "HttpAccess"}
 # The process that first used Icechunk, whose threads do not survive a fork.
 _started_in: set[int] = set()
 
@@ -41,7 +42,7 @@ def import_icechunk(purpose: str) -> Any:
 
 
 def has_explicit_local_access(icechunk: Any) -> bool:
-    """Whether this Icechunk has a credential for local files. Older ones take None, which newer deprecate."""
+    """Icechunk 2 has a credential for local files. Icechunk 1, the last for Python 3.11, takes None."""
     return hasattr(icechunk.credentials, "LocalFileSystemAccess")
 
 
@@ -50,21 +51,8 @@ def _credential(icechunk: Any, prefix: str, options: StorageOptions) -> object:
     scheme = prefix.partition("://")[0]
     if scheme == "s3":
         return _s3_credential(icechunk, options)
-    if not has_explicit_local_access(icechunk):
-        return None
-    # Each of these means what None does in an older Icechunk.
-    match scheme:
-        case "file":
-            return icechunk.credentials.LocalFileSystemAccess
-        case "http" | "https":
-            return icechunk.credentials.HttpAccess
-        case "tigris":
-            return icechunk.s3_from_env_credentials()
-        case "gs" | "gcs":
-            return icechunk.GcsCredentials.Anonymous()
-        case "az" | "azure" | "abfs":
-            return icechunk.AzureCredentials.FromEnv()
-    return None
+    # None stands for the scheme's default. Icechunk 2 still takes it, but prefers these names.
+    return getattr(icechunk.credentials, _CREDENTIAL_NAMES.get(scheme, ""), None)
 
 
 def _s3_credential(icechunk: Any, options: StorageOptions) -> object:
