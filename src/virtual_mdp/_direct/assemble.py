@@ -23,7 +23,7 @@ from .sources.locations import find_one
 from .sources.points_file import POINTS_REQUEST, points_in
 from .sources.scanning import Scanner
 from .sources.source_files import FoundFile, found_file
-from .unmapped_dims import differ_in_unmapped_dims, warn_of_unmapped_dims
+from .unmapped_dims import UnmappedLabels, differ_in_unmapped_dims, warn_of_unmapped_dims
 
 
 def assemble(
@@ -51,29 +51,20 @@ def assemble(
         for name in parsed.inputs
     ]
     _check_output_ranges(parsed, inputs)
-
-    def features(drops_unmapped: bool) -> dict[str, list[VariableFeatures]]:
-        by_target: dict[str, list[VariableFeatures]] = defaultdict(list)
-        shared = SharedParts()
-        for variables in inputs:
-            store = not config.input_keys(variables.name).virtual
-            builder = InputBuilder(
-                variables,
-                parsed.output,
-                shared,
-                fill_missing=fill_missing,
-                store=store,
-                drops_unmapped=drops_unmapped,
-            )
-            by_target[variables.config.target_output_variable] += builder.features_by_variable()
-        return by_target
-
-    by_target = features(drops_unmapped=False)
-    if differ_in_unmapped_dims(by_target):
-        by_target = features(drops_unmapped=True)
+    shared, builders = SharedParts(), []
+    unmapped: UnmappedLabels = defaultdict(list)
+    for variables in inputs:
+        target, store = variables.config.target_output_variable, not config.input_keys(variables.name).virtual
+        builder = InputBuilder(variables, parsed.output, shared, fill_missing=fill_missing, store=store)
+        builders.append((target, builder))
+        unmapped[target] += builder.unmapped_labels()
+    drops_unmapped = differ_in_unmapped_dims(unmapped)
+    by_target: dict[str, list[VariableFeatures]] = defaultdict(list)
+    for target, builder in builders:
+        by_target[target] += builder.features_by_variable(drops_unmapped)
     check_one_projection(pair for variables in inputs for pair in variables.placed_by_projection())
     plan = merge(str(config.path), by_target, parsed, time_dim, stacked_dims(config.document))
-    warn_of_unmapped_dims(config.path, by_target)
+    warn_of_unmapped_dims(config.path, unmapped, drops_unmapped)
     return plan
 
 

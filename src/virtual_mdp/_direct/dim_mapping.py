@@ -35,7 +35,6 @@ class Mapped(NamedTuple):
 
     coords: xr.Dataset
     feature_dim: str
-    unmapped: tuple[str, ...] = ()  # the dimensions that are still the input's
 
     @property
     def feature_count(self) -> int:
@@ -43,10 +42,8 @@ class Mapped(NamedTuple):
 
 
 class DimMapper:
-    def __init__(self, variables: InputVariables, output: ParsedOutput, drops_unmapped: bool) -> None:
-        """`drops_unmapped` drops a dimension of length one that is not mapped, even if `dims` lists it."""
+    def __init__(self, variables: InputVariables, output: ParsedOutput) -> None:
         self._variables, self._config, self._output = variables, variables.config, output
-        self._drops_unmapped = drops_unmapped
         self._frame_dims = variables.request.frame_dims
         #: The dimensions, such as altitude, on which a variable gives a feature per label.
         self.level_dims = variables.request.level_dims
@@ -68,14 +65,22 @@ class DimMapper:
                     suggest(name, sorted(known)),
                 )
 
-    def prepare(self, coords: xr.Dataset, key: str) -> xr.Dataset:
-        """Give `coords` every dimension that is mapped, and take away those that are not to stay."""
+    def unmapped_labels(self, coords: xr.Dataset) -> dict[str, xr.DataArray]:
+        """Return a variable's labels along each dimension that the input lists in `dims` and does not map."""
+        mapped = (*self._frame_dims, *self.level_dims, *self._config.dim_mapping)
+        return {dim: coords[dim] for dim in self._config.dims if dim in coords.dims and dim not in mapped}
+
+    def prepare(self, coords: xr.Dataset, key: str, drops_unmapped: bool) -> xr.Dataset:
+        """Give `coords` every dimension that is mapped, and take away those that are not to stay.
+
+        `drops_unmapped` drops a dimension of length one that is not mapped, even if `dims` lists it.
+        """
         mapped = (*self._frame_dims, *self.level_dims)
         for dim in mapped:
             if dim not in coords.dims:
                 coords = self._with_dimension(coords, dim)
         for other, size in dict(coords.sizes).items():
-            if other in mapped or (other in self._config.dims and not (self._drops_unmapped and size == 1)):
+            if other in mapped or (other in self._config.dims and not (drops_unmapped and size == 1)):
                 continue
             if size > 1:
                 is_lead = "valid_time" in coords and other in coords["valid_time"].dims
@@ -126,8 +131,7 @@ class DimMapper:
             if dim in dims and mapping[dim].method != "rename"
         }
         mapped = select_ranges(mapped, ranges, OUTPUT_RANGES, self._variables.files_text)
-        unmapped = tuple(str(dim) for dim in mapped.dims if dim not in mapping)
-        return Mapped(mapped, array.attrs["variables_mapping_dim"], unmapped)
+        return Mapped(mapped, array.attrs["variables_mapping_dim"])
 
     def _check_stacked_lengths(self, coords: xr.Dataset, key: str) -> None:
         for dim, mapping in self._config.dim_mapping.items():

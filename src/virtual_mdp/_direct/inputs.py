@@ -35,7 +35,6 @@ class VariableFeatures:
     feature_dim: str
     features: Sequence[Feature]
     attrs: JsonObject
-    unmapped: tuple[str, ...]  # the dimensions that are still the input's
 
 
 class _TypedRun(NamedTuple):
@@ -69,25 +68,41 @@ class InputBuilder:
         *,
         fill_missing: bool,
         store: bool,
-        drops_unmapped: bool,
     ) -> None:
         """`store` marks the features as ones whose values the build has to store."""
         self._variables, self._config, self._time_dim = variables, variables.config, variables.time_dim
-        self._mapper = DimMapper(variables, output, drops_unmapped)
+        self._mapper = DimMapper(variables, output)
         self._shared, self._fill_missing, self._store = shared, fill_missing, store
-
-    def features_by_variable(self) -> Iterator[VariableFeatures]:
-        self._variables.check_keys()
+        variables.check_keys()
         self._mapper.check_names()
-        for name in self._config.variables or ():
-            yield self._stored_variable(name)
-        for name, derived in (self._config.derived_variables or {}).items():
-            yield self._derived_variable(name, derived)
+        self._stored = {
+            name: variables.lined_up(name, variables.levels_of(name)) for name in self._config.variables or ()
+        }
+        self._derived_coords = {
+            name: self._on_levels_of_first_variable(self._operand_coords(derived, self._derived_key(name)))
+            for name, derived in (self._config.derived_variables or {}).items()
+        }
 
-    def _stored_variable(self, name: str) -> VariableFeatures:
+    def unmapped_labels(self) -> list[dict[str, xr.DataArray]]:
+        """For each variable, return its labels along the dimensions that are listed and not mapped."""
+        all_coords = (
+            *(lined_up.coords for lined_up in self._stored.values()),
+            *self._derived_coords.values(),
+        )
+        return list(map(self._mapper.unmapped_labels, all_coords))
+
+    def features_by_variable(self, drops_unmapped: bool) -> Iterator[VariableFeatures]:
+        for name, lined_up in self._stored.items():
+            yield self._stored_variable(name, lined_up, drops_unmapped)
+        for name, derived in (self._config.derived_variables or {}).items():
+            yield self._derived_variable(name, derived, drops_unmapped)
+
+    def _derived_key(self, name: str) -> str:
+        return f"{self._variables.key}.derived_variables.{name}"
+
+    def _stored_variable(self, name: str, lined_up: LinedUp, drops_unmapped: bool) -> VariableFeatures:
         key = f"{self._variables.key}.variables.{name}"
-        lined_up = self._variables.lined_up(name, self._variables.levels_of(name))
-        coords = self._mapper.prepare(lined_up.coords.drop_vars(name, errors="ignore"), key)
+        coords = self._mapper.prepare(lined_up.coords.drop_vars(name, errors="ignore"), key, drops_unmapped)
         mapped = self._mapper.map(name, coords, lined_up.attrs, key)
         runs = [
             self._stored_run(name, lined_up, POSITION, mapped, number)
@@ -116,16 +131,18 @@ class InputBuilder:
             lined_up.dtype, Stored(self._length(mapped), series, tuple(axes), self._fill_missing)
         )
 
-    def _derived_variable(self, name: str, derived: ParsedDerivedVariable) -> VariableFeatures:
-        key = f"{self._variables.key}.derived_variables.{name}"
-        coords = self._on_levels_of_first_variable(self._operand_coords(derived, key))
-        mapped = self._mapper.map(name, self._mapper.prepare(coords, key), {}, key)
+    def _derived_variable(
+        self, name: str, derived: ParsedDerivedVariable, drops_unmapped: bool
+    ) -> VariableFeatures:
+        key = self._derived_key(name)
+        coords = self._mapper.prepare(self._derived_coords[name], key, drops_unmapped)
+        mapped = self._mapper.map(name, coords, {}, key)
         runs, attrs = [], {}
         for number in range(mapped.feature_count):
             run, result_attrs = self._computed_run(derived, mapped, number, key)
             runs.append(_TypedRun(run.dtype, run))
             attrs = {**result_attrs, **(derived.attrs or {})}
-        coords, feature_dim, _ = mapped
+        coords, feature_dim = mapped
         for attr in ("units", "long_name"):
             if attrs.get(attr) is None:
                 raise ConfigError(
@@ -220,7 +237,7 @@ class InputBuilder:
     def _variable_features(
         self, key: str, mapped: Mapped, runs: Sequence[_TypedRun], attrs: JsonObject, kind: Kind
     ) -> VariableFeatures:
-        coords, feature_dim, unmapped = mapped
+        coords, feature_dim = mapped
         coords = coords.drop_vars(
             [name for name in coords.coords if str(name).startswith((POSITION, _OPERAND))]
         )
@@ -233,7 +250,7 @@ class InputBuilder:
             features.append(
                 Feature(str(name), dims, dtype, along, (run,), described_as, kind=kind, store=self._store)
             )
-        return VariableFeatures(key, coords, feature_dim, features, attrs, unmapped)
+        return VariableFeatures(key, coords, feature_dim, features, attrs)
 
 
 def _position_prefix(argument: str) -> str:
