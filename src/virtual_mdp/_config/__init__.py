@@ -1,1 +1,1 @@
-"""From YAML files to checked configs. Reads no dataset."""
+"""Reading YAML files into checked configs. Nothing here reads a dataset."""

@@ -22,12 +22,14 @@ FILE = "file"
 
 @dataclass(frozen=True, eq=False)
 class ListedLabels:
+    """The labels that one file lists."""
+
     path: Path
     labels: tuple[str, ...] | Array  # an array holds numbers
 
     @cached_property
     def digest(self) -> str:
-        """It is the same however the lines end, and whatever the comments."""
+        """A hash of the labels, which does not change with the file's comments and line ends."""
         return digest("\n".join(self.labels).encode() if isinstance(self.labels, tuple) else self.labels)
 
 

@@ -43,7 +43,7 @@ def stacked_dims(document: object) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class MdpConfig:
-    """Its keys are checked only when they are used, since opening mdp's copy needs few of them."""
+    """An mdp config. Keys are checked when they are used, since opening mdp's copy needs few of them."""
 
     path: Path
     document: YamlMapping = field(repr=False)

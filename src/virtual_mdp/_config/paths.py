@@ -102,7 +102,7 @@ def storage_options(given: YamlMapping, config: Path, key: str) -> dict[str, Yam
 
 
 def sibling(config: Path, suffix: str) -> Path:
-    """`danra.datastore.yaml` has `danra.datastore.zarr` and `danra.datastore.vmdp` beside it."""
+    """Return the path beside a config with another suffix, as `danra.zarr` for `danra.yaml`."""
     return config.with_name(stem(config) + suffix)
 
 

@@ -17,7 +17,7 @@ def _scalar_as_text(value: object) -> object:
 
 
 def as_list(value: object) -> list[YamlValue]:
-    """A config may give a single value wherever it may give a list."""
+    """Put a single value into a list. A config may give one wherever it may give a list."""
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
@@ -32,7 +32,7 @@ def label_texts(given: object, key: str) -> tuple[str, ...]:
 
 
 def _as_pairs(value: object) -> object:
-    """A single pair may stand without a list around it."""
+    """Put a single pair into a list, as `[[u, v]]` for `[u, v]`."""
     is_one_pair = isinstance(value, list) and value and not any(isinstance(item, list) for item in value)
     return [value] if is_one_pair else value
 

@@ -20,7 +20,7 @@ def too_deep(line: int) -> ConfigError:
 
 
 class _Size(NamedTuple):
-    """That of a node with its aliases expanded, as later steps expand them."""
+    """The size of a node with its aliases expanded, as later steps expand them."""
 
     values: int
     characters: int
@@ -39,10 +39,10 @@ class ConfigLoader(yaml.SafeLoader):
         self._values = self._characters = self._depth = self._deepest = 0
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        """Leave it to `_written_out`, since PyYAML would choose by YAML 1.1."""
+        """Choose no tag here, where PyYAML would go by YAML 1.1. `_written_out` chooses it."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event: Any = self.peek_event()
+        event: Any = self.peek_event()  # type: ignore[no-untyped-call]
         line = event.start_mark.line + 1
         if not isinstance(event, yaml.AliasEvent):
             return self._written_out(event, line)
@@ -55,6 +55,7 @@ class ConfigLoader(yaml.SafeLoader):
         return super().compose_node(parent, index)
 
     def _written_out(self, event: Any, line: int) -> Any:
+        """Compose a node that is no alias, count its size, and give it the tag that it is constructed by."""
         if event.tag not in (None, "!") and not re.fullmatch(r"tag:yaml.org,2002:\w+", event.tag):
             raise ConfigError(
                 f"line {line} has the tag {event.tag}, but a config holds only data.", "Remove it."

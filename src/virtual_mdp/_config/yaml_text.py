@@ -58,7 +58,7 @@ def read_regular_file(path: Path, most_bytes: int, wanted: str) -> bytes:
 
 
 def _refuse_special_file(path: Path) -> None:
-    """Opening a pipe, or reading a terminal, would wait for ever."""
+    """Refuse a pipe, a socket or a device, since reading one may wait for ever."""
     mode = path.stat().st_mode
     if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
         return

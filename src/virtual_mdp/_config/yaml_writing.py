@@ -19,7 +19,7 @@ _Dumper.add_implicit_resolver(
 
 
 def _represent_number(dumper: _Dumper, number: Integer | Float) -> yaml.Node:
-    """Keep the spelling, since 1.10 may be a name. One such as 0850 can only be a name, and is quoted."""
+    """Write a number as it was spelled, since 1.10 may be a name. 0850 can only be one, and is quoted."""
     if isinstance(number, Float):
         return dumper.represent_scalar("tag:yaml.org,2002:float", number.text)
     return dumper.represent_data(int(number) if str(int(number)) == number.text else number.text)

@@ -140,7 +140,7 @@ def as_imported(name: str) -> UserFunction | None:
 
 
 def _loaded_imports(name: str) -> tuple[Import, ...]:
-    """Helpers come before the modules that use them."""
+    """Return those of the function's imports that have run, with helpers before their users."""
     return tuple(each for each in reversed(_imports_of(name).values()) if each.module)
 
 
@@ -187,13 +187,13 @@ def is_built_in(name: str) -> bool:
 
 
 def _checked_is_built_in(name: str) -> bool:
-    """Raises ConfigError if the function is neither built in nor in an allowed module."""
+    """Work like `is_built_in`, but raise ConfigError for a module that is not allowed."""
     _require_allowed(name, name.rpartition(".")[0])
     return is_built_in(name)
 
 
 def _defining_module(name: str, function: UserFunction) -> str:
-    """It differs from the module that the config names if that only imports the function."""
+    """Name the function's own module. The one that the config names may only import it."""
     return getattr(function, "__module__", None) or name.rpartition(".")[0]
 
 
@@ -213,7 +213,7 @@ def _import(name: str, module: str) -> ModuleType:
 
 @functools.cache
 def _silence_mdp() -> None:
-    """mdp's functions log a line per call, which here would be a line per sample."""
+    """Turn off the log of mdp's functions, which would write a line for each sample read."""
     from loguru import logger
 
     logger.disable(MDP_FUNCTIONS)

@@ -78,7 +78,10 @@ def process_lock(name: Hashable) -> threading.RLock:
 
 
 def share_out(items: Iterable[Item], work: Callable[[Item], None], threads: int) -> None:
-    """The caller's thread works too, so a small read never waits for another to wake."""
+    """Call `work` on each item, on `threads` threads, and stop at the first error.
+
+    The caller's thread is one of them, so a small read never waits for another to wake.
+    """
     waiting, lock, failed = iter(items), threading.Lock(), threading.Event()
 
     def drain() -> None:

@@ -21,7 +21,7 @@ def _number_from_environment(name: str, default: float, least: float) -> float:
 
 @functools.cache
 def _usable_cores() -> int:
-    """A batch scheduler grants fewer cores than the machine has, and a container may have a quota."""
+    """Count the cores that a batch scheduler or a container's quota leaves to this process."""
     import loky
 
     return int(loky.cpu_count())

@@ -18,6 +18,8 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Runner:
+    """Where tasks run: on a Dask cluster, or on this machine."""
+
     client: Any = None  # a `distributed.Client`, or None for this machine
     #: An error in the loop over `run` leaves its threads working, so `open_runner` waits for them.
     thread_pools: list[ThreadPoolExecutor] = field(default_factory=list, compare=False)
@@ -87,7 +89,7 @@ class Runner:
 
 @contextmanager
 def open_runner(scheduler: object = None) -> Iterator[Runner]:
-    """`scheduler` is None for this machine, a Dask scheduler's address, or a `distributed.Client`."""
+    """Give a Runner for a Dask scheduler's address or a `distributed.Client`, or for this machine."""
     with kept_warning_filters(), ExitStack() as stack:
         if isinstance(scheduler, str):
             distributed = require("distributed", "distributed", "Running on a Dask cluster")

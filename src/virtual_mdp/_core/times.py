@@ -57,7 +57,7 @@ def from_ticks(values: int | NDArray[Any], calendar: str) -> Any:
 
 
 def months_of(dates: NDArray[Any]) -> NDArray[Any]:
-    """January is 1."""
+    """Return the month of each date, where January is 1."""
     if dates.dtype.kind == "O":
         return np.array([date.month for date in dates])
     months: NDArray[Any] = (dates + np.timedelta64(SECOND // 2, "us")).astype("M8[M]").astype(int) % 12 + 1
@@ -118,7 +118,7 @@ def _match_date(text: str, key: str) -> re.Match[str]:
 
 
 def _first_tick(fields: list[int], calendar: str) -> int:
-    """A month or a day that is left out counts as the first."""
+    """Turn a year, month, day and so on into a tick. A month or day that is left out is the first."""
     padded = fields + [1] * max(0, 3 - len(fields))
     if calendar == _GREGORIAN and padded[0]:
         # This is many times faster than cftime, which counts in a file of dates.

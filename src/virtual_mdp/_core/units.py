@@ -44,11 +44,11 @@ def same_units(first: object, second: object) -> bool:
         return False
     (dimension, *numbers), (other_dimension, *other_numbers) = scales[0], scales[1]
     is_alike = dimension == other_dimension and all(map(math.isclose, numbers, other_numbers))
-    return is_alike and (bool(dimension) or len({*map(_what_is_shared, texts)} - {None}) < 2)
+    return is_alike and (bool(dimension) or len({*map(_numerator_of, texts)} - {None}) < 2)
 
 
-def _what_is_shared(ratio: str) -> object:
-    """pint cancels both kg kg-1 and mol mol-1 to 1, but a share of the mass is none of the molecules."""
+def _numerator_of(ratio: str) -> object:
+    """Return the SI units of a ratio's numerator. They tell kg kg-1 from mol mol-1, which pint cancels."""
     numerator = re.match(r"([a-zA-Z]+(?:\*\*|\^)?\d?)[ /.*]", ratio)
     scale = _scale(numerator[1]) if numerator else None
     return scale[0] if scale and scale[0] else None

@@ -1,4 +1,4 @@
-"""Telling the kinds of config apart: virtual, mdp's, and neural-lam's."""
+"""Loading a config of any kind: a virtual one, mdp's or neural-lam's."""
 
 import os
 from pathlib import Path

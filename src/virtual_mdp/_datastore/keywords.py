@@ -1,4 +1,4 @@
-"""Making a view's config from Python keywords."""
+"""Making a view's config from the keywords of `load_virtual_dataset_subset`."""
 
 import datetime
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""Catching a function that looks beyond its own point, whose result would depend on the request's shape."""
+"""Refusing a derived feature whose value at a point depends on what is read along with it."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from .reader import Reader
 
 
 def check_pointwise(reader: Reader) -> None:
-    """Compute a small block, then its middle alone, and compare."""
+    """Compute a small block and then its middle alone, and raise ConfigError if they differ."""
     computed = tuple(
         feature for feature in reader.features if not all(isinstance(run, Stored) for run in feature.runs)
     )

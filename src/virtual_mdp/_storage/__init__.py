@@ -1,1 +1,1 @@
-"""Bytes at rest: local files, servers, archives and references. Knows nothing of arrays."""
+"""Reading and writing bytes: local files, servers, archives and references. It knows no arrays."""

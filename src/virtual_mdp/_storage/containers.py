@@ -1,4 +1,4 @@
-"""Telling archives and compressed files by their first bytes, so that a message can say what they are."""
+"""Recognising archives and compressed files by their first bytes, so that a message can name them."""
 
 import re
 from typing import NamedTuple

@@ -27,7 +27,7 @@ class ModuleSource:
 
 
 def read_source(name: str, path: Path) -> ModuleSource:
-    """A file that is gone, compiled or not valid Python counts by its bytes, and has no helpers."""
+    """Read and parse a module. One that is gone, compiled or faulty counts by its bytes alone."""
     text = b""
     try:
         text = path.read_bytes()

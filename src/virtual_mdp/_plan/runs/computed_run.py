@@ -1,4 +1,4 @@
-"""The run whose values a function computes, point by point."""
+"""A run whose values a function computes, point by point, from features and coordinates."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace

@@ -66,7 +66,7 @@ class FunctionSample:
     def take(
         cls, name: str, points: Mapping[str, xr.Variable], kwargs: Mapping[str, object]
     ) -> "FunctionSample":
-        """Raises ConfigError if the function's modules turn out to run old code."""
+        """Run the function on made-up inputs. Raises ConfigError if its modules run old code."""
         blank = cls(name, points, kwargs, np.empty(0))
         sample = replace(blank, results=blank._results_of(find_function(name)))
         refuse_old_code(name, sample.fits)
@@ -102,7 +102,7 @@ class FunctionSample:
         return self._are_near(self.results, recorded, find_function(self.function))
 
     def _are_near(self, present: Array, earlier: Array, function: UserFunction) -> bool:
-        """`present` are the results that `function` gives now."""
+        """Compare `present`, the results that `function` gives now, with `earlier` ones."""
         if np.array_equal(present, earlier, equal_nan=True):
             return True
         # Near zero, the error of a result is that of the larger numbers which cancelled in it.
@@ -130,7 +130,7 @@ class FunctionSample:
         return {name: _made_up(point, self._sizes, place, factor) for place, (name, point) in points}
 
     def _results_of(self, function: UserFunction, factor: float = 1) -> Array:
-        """If the function raises, it is tried on each part alone."""
+        """Run the function on all the made-up inputs or, if it raises, on each part of them alone."""
         sizes = self._sizes
         results = self._call(function, self._inputs(factor), sizes)
         if results is None and sizes:

@@ -22,7 +22,7 @@ class Cache:
     def __init__(
         self, root: Path, is_trusted: bool, stack: contextlib.ExitStack, other_roots: Sequence[Path] = ()
     ) -> None:
-        """One that is not trusted shows only what was written through it. `other_roots` are only read."""
+        """Unless it `is_trusted`, the cache shows only what it wrote itself. `other_roots` are only read."""
         self.root, self.is_trusted, self._stack = root, is_trusted, stack
         self._roots = [root, *other_roots]
         self._writable = root / f"{_PREFIX}{os.getuid()}"
@@ -41,7 +41,7 @@ class Cache:
         return path.is_relative_to(self._writable)
 
     def write(self, name: str, write: Callable[[Path], None]) -> None:
-        """Where the cache can be read but not written, new entries last only as long as this object."""
+        """Have `write` make the file `name`. If the cache is read-only, it goes to a temporary directory."""
         with writing_to(self.root, _ELSEWHERE):
             self.root.mkdir(parents=True, exist_ok=True)
             try:

@@ -13,7 +13,7 @@ _VERSION = 1
 
 
 class Evaluation(TypedDict):
-    """This is a stored format, so its keys must stay as they are."""
+    """The content of the record. It is a stored format, so its keys must stay as they are."""
 
     features: list[str]  # one for each column
     units: list[str]
@@ -27,7 +27,7 @@ class Evaluation(TypedDict):
 
 
 def metric_path(run: Path, metric: str) -> Path:
-    """neural-lam calls it `test_` whatever the split."""
+    """Return the path of a metric's CSV file, which neural-lam calls `test_` whatever the split."""
     return run / f"test_{metric}.csv"
 
 

@@ -35,7 +35,7 @@ def write_npz(
 
 
 def read_npz(path: Path) -> tuple[Json, dict[str, Array]]:
-    """Raises ValueError if the file is absent or damaged."""
+    """Return the document and the arrays. Raises ValueError if the file is absent or damaged."""
     try:
         with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as file:
             arrays = dict(file)

@@ -147,7 +147,7 @@ class RemoteFile(File):
 
     @property
     def _download_lock(self) -> AbstractContextManager[object]:
-        """A caching layer shows a file to a second thread while the first still downloads it."""
+        """A lock for this file, since a caching layer shows it to others while one thread downloads it."""
         return process_lock(("download", hash(self._path) % 64))
 
     @property
@@ -274,7 +274,7 @@ class RemoteFile(File):
 
 
 def _asking_for_stored_bytes(options: StorageOptions, protocol: str) -> dict[str, Any]:
-    """A web server that compresses its answers counts byte ranges in the compressed stream."""
+    """Ask a web server not to compress, since it would count byte ranges in the compressed stream."""
     if protocol not in ("http", "https"):
         return dict(options)
     return {**options, "headers": {"Accept-Encoding": "identity", **options.get("headers", {})}}

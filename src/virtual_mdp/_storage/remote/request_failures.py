@@ -14,7 +14,7 @@ _LONGEST_RETRY_AFTER_SECONDS = 300
 
 
 def underlying_failure(error: Exception, protocol: str) -> BaseException:
-    """fsspec reports any failed look-up over HTTP as a missing file, with the truth as its cause."""
+    """Return the true error behind fsspec's, which calls any failed look-up over HTTP a missing file."""
     if isinstance(error, FileNotFoundError) and protocol in ("http", "https"):
         return error.__cause__ or error
     return error

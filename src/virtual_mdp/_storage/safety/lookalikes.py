@@ -28,9 +28,9 @@ def datasets_touched_by(target: Path) -> list[Path]:
 def may_be_the_same(
     path: Path, location: str, options: StorageOptions, file_suffixes: Container[str]
 ) -> bool:
-    """`path` is one of `datasets_touched_by`, and `options` are the storage options of `location`.
+    """Tell whether the local `path`, from `datasets_touched_by`, may be the dataset at `location`.
 
-    A location with one of the `file_suffixes` is known not to be a directory.
+    `options` are those of `location`. One with one of the `file_suffixes` is known not to be a directory.
     """
     if local := local_path(location):
         if not os.path.exists(local) or are_proven_distinct(path.stat(), os.stat(local)):

@@ -132,5 +132,5 @@ def _links_and_directories(location: str, walked: set[Hashable]) -> Iterator[os.
 
 
 def leads_downwards(link: str) -> bool:
-    """Whether it leads to a directory. Behind a link such as `up -> ..` lie only a dataset's neighbours."""
+    """Tell whether a link leads to a directory that is not above it, as that of `up -> ..` is."""
     return os.path.isdir(link) and not Path(link).parent.resolve().is_relative_to(os.path.realpath(link))

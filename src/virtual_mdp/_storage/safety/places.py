@@ -40,7 +40,7 @@ def marks(status: os.stat_result) -> set[Hashable]:
 
 
 def are_proven_distinct(first: os.stat_result, second: os.stat_result) -> bool:
-    """Whether these must be two files. Sharing no marks is less: sshfs, for one, makes up inode numbers."""
+    """Tell whether these must be two files. Other inode numbers do not prove it: sshfs makes them up."""
     if first.st_ino == second.st_ino:
         return False
     if first.st_dev == second.st_dev or _times_differ(first.st_mtime_ns, second.st_mtime_ns):
@@ -51,11 +51,11 @@ def are_proven_distinct(first: os.stat_result, second: os.stat_result) -> bool:
 
 
 def _has_time_of_change(status: os.stat_result) -> bool:
-    """A mount that does not know that time repeats the time of modification, in whole seconds."""
+    """Tell whether the ctime is real. A mount that has none repeats the mtime, in whole seconds."""
     return status.st_ctime_ns != status.st_mtime_ns or status.st_ctime_ns % _SECOND != 0
 
 
 def _times_differ(first: int, second: int) -> bool:
-    """Whether they differ by more than a mount's rounding explains."""
+    """Tell whether two times in nanoseconds differ by more than a mount's rounding explains."""
     is_coarse = first % _SECOND == 0 or second % _SECOND == 0
     return abs(first - second) > (2 * _SECOND if is_coarse else _SECOND // 1000)

@@ -37,7 +37,7 @@ def format_at(path: Path) -> str | None:
 
 
 def dataset_at(path: Path) -> ExistingDataset | None:
-    """Return None if `path` is no dataset, or one so damaged that its files cannot be told from others."""
+    """Describe the dataset at `path`. Return None if there is none, or its files cannot be told apart."""
     try:
         format_name = format_at(path)
         if format_name is None or not path.is_dir():
@@ -86,7 +86,7 @@ def _starts_with(path: Path, text: str) -> bool:
 
 
 def _json_object(path: Path) -> JsonObject:
-    """The result is empty if there is no such file, or if it holds anything else."""
+    """Read a JSON object. The result is empty if there is no such file, or if it holds anything else."""
     try:
         document = json.loads(path.read_bytes()) if path.is_file() else None
     except (ValueError, RecursionError):

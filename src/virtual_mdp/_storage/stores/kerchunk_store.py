@@ -31,7 +31,7 @@ class _LoadedReferences(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class ReferenceStore(Store):
     target_options: StorageOptions = field(default_factory=dict, repr=False)
-    #: That of the references which name none. If it is empty, they are local paths.
+    #: The protocol of those references that name none. If it is empty, they are local paths.
     remote_protocol: str = ""
     template_overrides: Mapping[str, str] = field(default_factory=dict, repr=False)
     _references: PerProcess[_LoadedReferences] = field(default_factory=PerProcess, repr=False)

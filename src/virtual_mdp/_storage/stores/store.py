@@ -64,7 +64,7 @@ class Store(ABC):
         return self._file
 
     def recorded_index(self) -> RecordingFile | None:
-        """If the anchor lists where all keys lie, return it with checksums of what was read of it."""
+        """Return the file that lists where all keys lie, if there is one, with checksums of what was read."""
         return None
 
 

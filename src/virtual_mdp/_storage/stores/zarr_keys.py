@@ -19,7 +19,7 @@ class ChunkNaming(NamedTuple):
 
     @classmethod
     def of(cls, metadata: JsonObject) -> "ChunkNaming":
-        """Read it from an array's `zarr.json` or `.zarray`."""
+        """Read the naming from an array's `zarr.json` or `.zarray`."""
         if metadata["zarr_format"] == 2:
             return cls("", metadata.get("dimension_separator") or ".")
         encoding = metadata["chunk_key_encoding"]

@@ -117,7 +117,7 @@ def _stored_bytes(archive: File, entry: zipfile.ZipInfo) -> Blob:
 
 
 class _DeflatedEntry(MemoryFile):
-    """It is inflated when it is first read, so that its stamp costs no read."""
+    """A compressed entry of an archive. It is inflated when first read, so its stamp costs no read."""
 
     def __init__(self, archive: File, key: str, entry: zipfile.ZipInfo) -> None:
         super().__init__(f"{archive.name}/{key}", b"")
