@@ -235,6 +235,15 @@ def test_an_old_pyc_that_the_user_imported_is_refused(write, monkeypatch):
     assert opened() and find_function(NAME)(1) == 3
 
 
+def test_a_script_may_set_a_constant_of_a_module_that_was_just_saved(write, tmp_path):
+    write("user_physics", "FACTOR = 2\ndef scale(x):\n    return FACTOR * x")
+    script = (
+        "import user_physics; user_physics.FACTOR = 3;"
+        f"from virtual_mdp._core.function_lookup import *; refuse_old_code('{NAME}', lambda function: False)"
+    )
+    python(script, cwd=tmp_path, env={"VMDP_ALLOW_MODULES": "user_physics"})
+
+
 CELLS = """
 import numpy as np
 import xarray as xr

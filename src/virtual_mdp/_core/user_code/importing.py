@@ -9,6 +9,7 @@ import functools
 import importlib
 import itertools
 import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.abc import MetaPathFinder
@@ -20,7 +21,7 @@ from ..process import process_lock
 from .description import is_constant
 from .module_source import ModuleSource, file_of, read_source, with_parents
 
-_CLOCK_SLACK = 2.0  # seconds, for coarse time stamps and a file server's clock
+_START_PRECISION = 0.05  # seconds; the kernel counts a process's start in ticks
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +106,7 @@ def may_run_old_code(imported: Import, others: Mapping[str, Import]) -> bool:
     try:
         # The ctime counts too, because `mv` and `cp -p` keep an old mtime.
         edited_at = max(max(status.st_mtime, status.st_ctime) for status in (path.stat(), path.lstat()))
-        is_recent = edited_at > _process_start() - _CLOCK_SLACK
+        is_recent = edited_at > _process_start() + _START_PRECISION
         return is_recent or loader.get_code(spec.name) != loader.source_to_code(path.read_bytes(), path)
     except (OSError, SyntaxError):
         return True
@@ -141,7 +142,11 @@ def _process_start() -> float:
     with contextlib.suppress(psutil.Error):
         while (parent := process.parent()) and parent.cmdline() == process.cmdline():
             process = parent
-    return float(process.create_time())
+    start = float(process.create_time())
+    if not hasattr(time, "CLOCK_BOOTTIME"):
+        return start
+    # Linux counts from the time of booting, which psutil knows only in whole seconds.
+    return start - float(psutil.boot_time()) + time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def _watch(*names: str) -> None:
