@@ -3,10 +3,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKERS ?= 2
 PARALLEL := -n $(WORKERS) --dist worksteal
+LINTERS := lint-types lint-imports lint-code lint-format
 # The tests start many interpreters, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test lint hooks test-no-torch test-lowest test-install benchmark
+.PHONY: demo check test lint $(LINTERS) hooks test-no-torch test-lowest test-install benchmark
 
 demo: .venv/.core
 	$(BIN)/vmdp demo
@@ -18,10 +19,19 @@ test: lint
 	$(BIN)/pytest $(PARALLEL)
 
 lint: .venv/.dev
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+	@$(MAKE) --no-print-directory --jobs --keep-going --output-sync $(LINTERS)
+
+lint-types:
 	$(BIN)/mypy
+
+lint-imports:
 	$(BIN)/lint-imports
+
+lint-code:
+	$(BIN)/ruff check .
+
+lint-format:
+	$(BIN)/ruff format --check .
 
 hooks: .venv/.dev
 	$(BIN)/pre-commit install
