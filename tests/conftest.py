@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 from pathlib import Path
@@ -6,8 +7,12 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from tests.support.data import sample_base
-from tests.support.sharing import made_once
-from tests.support.speed import collect_garbage_rarely, keep_zarr_on_its_thread
+from tests.support.sharing import made_once, run_mdp_once
+from tests.support.speed import (
+    collect_garbage_rarely,
+    keep_temporary_files_in_memory,
+    speed_up_zarr,
+)
 from tests.support.tools import vmdp
 
 # Nothing may dial out, in this process or in any that it starts.
@@ -37,7 +42,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-keep_zarr_on_its_thread()
+keep_temporary_files_in_memory()
+speed_up_zarr()
 collect_garbage_rarely()
 
 
@@ -101,3 +107,9 @@ def real_files(real_data, tmp_path):
     for path in real_data.iterdir():
         shutil.copyfile(path, directory / path.name)
     return directory
+
+
+@pytest.fixture
+def copy_real(tmp_path_factory):
+    """Like `run_mdp` for an unchanged config of `real_files`, for each of which mdp runs only once."""
+    return functools.partial(run_mdp_once, tmp_path_factory)

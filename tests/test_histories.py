@@ -5,6 +5,7 @@ builds and keeps datasets open, and new processes play the command line.
 """
 
 import contextlib
+import functools
 import io
 import multiprocessing
 import os
@@ -28,7 +29,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 import virtual_mdp
 from tests.support.data import an_input, gridded, mdp_config, mdp_like, save, stacked, view
 from tests.support.forked import DATA_LIBRARIES
-from tests.support.speed import collect_garbage_rarely, keep_zarr_on_its_thread
+from tests.support.speed import collect_garbage_rarely, package_modules, speed_up_zarr
 
 pytestmark = pytest.mark.slow
 CONFIGS = ("derived", "direct", "early")
@@ -40,7 +41,7 @@ _held = {}  # in the notebook's process: the datasets that it has open
 
 def _enter(root):
     collect_garbage_rarely()
-    keep_zarr_on_its_thread()
+    speed_up_zarr()
     warnings.simplefilter("ignore")
     sys.stderr = io.StringIO()
     os.environ["VMDP_ALLOW_MODULES"] = "physics"
@@ -69,7 +70,7 @@ def _read_held(name):
 def new_process(root):
     context = multiprocessing.get_context("forkserver")
     # Importing these takes longer than all that a process then does.
-    context.set_forkserver_preload([__name__, "virtual_mdp._building.session", *DATA_LIBRARIES, "netCDF4"])
+    context.set_forkserver_preload([__name__, *package_modules(), *DATA_LIBRARIES, "netCDF4"])
     return ProcessPoolExecutor(1, context, _enter, (root,))
 
 
@@ -324,18 +325,20 @@ class Histories(RuleBasedStateMachine):
 
     @invariant()
     def what_is_read_is_right_or_a_named_error(self):
+        expected = functools.cache(Recipe.expected)
         for name in CONFIGS:
             found = self.in_notebook(_read, self.tree / f"{name}.yaml")
-            self.judge(found, self.recipe, name, name in self.must_open)
+            self.judge(found, functools.partial(expected, self.recipe), name, name in self.must_open)
         for name, recipe in self.held.items():
-            self.judge(self.in_notebook(_read_held, name), recipe, name, name in self.must_read_held)
+            found = self.in_notebook(_read_held, name)
+            self.judge(found, functools.partial(expected, recipe), name, name in self.must_read_held)
 
-    def judge(self, found, recipe, name, must_read):
+    def judge(self, found, expected, name, must_read):
         if isinstance(found, str):
             assert not must_read, found
             assert str(self.root) in found
         else:
-            assert_right(found, recipe.expected(name), is_whole=name != "direct" or not self.was_appended_to)
+            assert_right(found, expected(name), is_whole=name != "direct" or not self.was_appended_to)
 
 
 TestHistories = Histories.TestCase

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from tests.support.damage import SPOILERS, without_privileges
+from tests.support.damage import SPOILERS, vmdp_without_privileges
 from tests.support.data import (
     assert_same,
     mdp_like,
@@ -20,7 +20,7 @@ from tests.support.data import (
 from tests.support.features import WIND
 from tests.support.forked import forked_python, programs
 from tests.support.statistics import assert_exact
-from tests.support.tools import VMDP, run, snapshot, vmdp, watch_reads
+from tests.support.tools import snapshot, vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, build, open_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
@@ -198,14 +198,13 @@ def test_a_read_only_directory(writable_weather, tmp_path):
         build_path=str(tmp_path / "build"),
     )
     writable_weather.parent.chmod(0o555)
-    limited = {"preexec_fn": without_privileges}
     try:
-        assert "set `build_path`" in run(VMDP, "build", config, status=2, **limited)
-        assert "set VMDP_CACHE_DIR" in run(VMDP, "build", elsewhere, status=2, **limited)
-        assert "cannot be written" in run(
-            VMDP, "export", writable_weather, config.with_suffix(".json"), status=2, **limited
+        assert "set `build_path`" in vmdp_without_privileges("build", config, status=2)
+        assert "set VMDP_CACHE_DIR" in vmdp_without_privileges("build", elsewhere, status=2)
+        assert "cannot be written" in vmdp_without_privileges(
+            "export", writable_weather, config.with_suffix(".json"), status=2
         )
-        run(VMDP, "build", elsewhere, env={"VMDP_CACHE_DIR": str(tmp_path / "cache")}, **limited)
+        vmdp_without_privileges("build", elsewhere, env={"VMDP_CACHE_DIR": str(tmp_path / "cache")})
     finally:
         writable_weather.parent.chmod(0o755)
     assert_right(elsewhere)

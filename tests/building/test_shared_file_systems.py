@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from tests.support.changes import noise, repair
-from tests.support.damage import without_privileges
+from tests.support.damage import vmdp_without_privileges
 from tests.support.data import save, view
 from tests.support.features import SPEED
 from tests.support.statistics import assert_exact
-from tests.support.tools import VMDP, run, vmdp, watch_reads
+from tests.support.tools import vmdp, watch_reads
 from virtual_mdp import build, open_dataset
 from virtual_mdp._building import publishing
 from virtual_mdp._integrity.chunks.working_ledger import WorkingLedger
@@ -68,7 +68,7 @@ def test_another_users_cache_is_read_and_never_written(config, tmp_path):
     other = view(
         tmp_path / "other.yaml", "base.zarr", statistics="recompute", subsetting={"x": {"end": 2000}}
     )
-    run(VMDP, "build", other, preexec_fn=without_privileges)
+    vmdp_without_privileges("build", other)
     assert_exact(open_dataset(other))
     assert our_cache.is_dir() and sorted(their_cache.rglob("*")) == before
 
@@ -76,7 +76,7 @@ def test_another_users_cache_is_read_and_never_written(config, tmp_path):
 @pytest.mark.slow
 def test_a_cache_that_cannot_be_written_only_costs_time(config, tmp_path):
     (tmp_path / ".vmdp-cache").mkdir(0o555)
-    assert "are not kept" in run(VMDP, "build", config, preexec_fn=without_privileges)
+    assert "are not kept" in vmdp_without_privileges("build", config)
     assert_exact(open_dataset(config))
 
 

@@ -9,9 +9,10 @@ import xarray as xr
 import yaml
 import zarr
 
-from tests.support.data import assert_same, edit_yaml, mdp_like, run_mdp, save
+from tests.support.data import assert_same, edit_yaml, mdp_like, save
 from tests.support.mounts import vmdp_with_bind_mount
 from tests.support.server import serve
+from tests.support.sharing import run_mdp_once
 from tests.support.tools import snapshot, unwarned, vmdp
 from virtual_mdp import open_dataset
 
@@ -26,8 +27,10 @@ def smaller(config):
 
 
 @pytest.fixture
-def copy(writable_weather):
-    return run_mdp(edit_yaml(writable_weather, smaller, writable_weather.with_name("small.yaml")))
+def copy(writable_weather, tmp_path_factory):
+    return run_mdp_once(
+        tmp_path_factory, edit_yaml(writable_weather, smaller, writable_weather.with_name("small.yaml"))
+    )
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from distributed import Client, LocalCluster
 from distributed.diagnostics.plugin import SchedulerPlugin
 
 from tests.support.data import assert_same, view
+from tests.support.forked import programs, spawning_with
 from tests.support.statistics import assert_exact, splitting
 from tests.support.tools import vmdp, watch_reads
 from virtual_mdp import build, open_dataset
@@ -26,6 +27,7 @@ def client():
         "worker_dashboard_address": "127.0.0.1:0",
     }
     with (
+        spawning_with(programs()),
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):

@@ -1,7 +1,6 @@
 """Direct datastores against the real mdp or, where it cannot build one, against xarray and cfgrib."""
 
 import json
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -30,9 +29,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
 
 @pytest.mark.slow
-def test_the_sample_config_equals_mdp(writable_weather):
-    shutil.rmtree(writable_weather.with_suffix(".zarr"))
-    found = assert_equals_mdp(writable_weather)
+def test_the_sample_config_equals_mdp(writable_weather, tmp_path):
+    copy = writable_weather.with_suffix(".zarr")
+    aside = copy.rename(tmp_path / "aside")
+    found = assert_equals_mdp(writable_weather, lambda config: aside.rename(copy))
     assert found.attrs["creation_config"] == zarr_of(writable_weather).attrs["creation_config"]
 
 
@@ -138,8 +138,8 @@ def test_generated_configs_equal_mdp(
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["ifs_pl", "era5_members", "air", "co2", "colpex", "hadgem360"])
-def test_real_configs_equal_mdp(real_files, name):
-    assert assert_equals_mdp(real_files / f"{name}.yaml").state.notnull().any()
+def test_real_configs_equal_mdp(real_files, copy_real, name):
+    assert assert_equals_mdp(real_files / f"{name}.yaml", copy_real).state.notnull().any()
 
 
 @pytest.mark.slow

@@ -44,7 +44,7 @@ def test_mdp_does_not_delete_an_export(base, format_name):
     export(base, base.with_name("out.zarr"), format_name)
     shutil.rmtree(base)
     command = "from mllam_data_prep.cli import call; call()"
-    assert "symbolic link" in run(programs().python, "-c", command, base.with_name("out.yaml"), status=1)
+    assert "symbolic link" in run(programs().bare_python, "-c", command, base.with_name("out.yaml"), status=1)
     assert_same(xr.open_zarr(base.with_name("out.zarr")), mdp_like())
 
 

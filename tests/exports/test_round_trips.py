@@ -1,5 +1,6 @@
 """Exports, opened in a process where virtual_mdp cannot be imported."""
 
+import functools
 import json
 import multiprocessing
 import pickle
@@ -17,15 +18,15 @@ from tests.support.data import (
     gridded,
     mdp_config,
     mdp_like,
-    run_mdp,
     sample_base,
     save,
     view,
     zarr_of,
 )
 from tests.support.features import WIND
-from tests.support.forked import forked_python
+from tests.support.forked import python_without_the_package
 from tests.support.layouts import FEATURES, layouts, ranges
+from tests.support.sharing import made_once
 from tests.support.tools import snapshot, vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, build, export, open_dataset
 
@@ -41,11 +42,13 @@ TARGETS = {
 
 def open_elsewhere(codes, directory):
     """Run each export's own code without the package, from another directory."""
-    script = "import sys, pickle; sys.modules['virtual_mdp'] = None; loaded = []\n"
+    script = "import pickle; loaded = []\n"
     script += "".join(
         f"{code}\nloaded.append(ds.load().copy(deep=True)); loaded[-1].set_close(None)\n" for code in codes
     )
-    forked_python(script + f"open({str(directory / 'loaded')!r}, 'wb').write(pickle.dumps(loaded))", cwd="/")
+    python_without_the_package(
+        script + f"open({str(directory / 'loaded')!r}, 'wb').write(pickle.dumps(loaded))", cwd="/"
+    )
     return pickle.loads((directory / "loaded").read_bytes())
 
 
@@ -69,7 +72,8 @@ def assert_all_formats(config, directory, targets=TARGETS, same_order=True, **op
 
 @pytest.fixture(scope="module")
 def by_feature(tmp_path_factory):
-    return sample_base(tmp_path_factory.mktemp("by feature é"), chunking={"state_feature": 1})
+    make = functools.partial(sample_base, steps=24, chunking={"state_feature": 1})
+    return made_once(tmp_path_factory, "by feature é", make) / "weather.datastore.yaml"
 
 
 @pytest.mark.slow
@@ -89,7 +93,7 @@ def test_features_in_any_order_and_some_times(by_feature, tmp_path):
     export(config, tmp_path / "hard.zarr", "linked-unsafe")
     assert_same(xr.open_zarr(tmp_path / "hard.zarr"), open_dataset(config))
     chunks = [path for path in (tmp_path / "hard.zarr/state/c").rglob("*") if not path.is_dir()]
-    assert len(chunks) == 48
+    assert len(chunks) == 24
     assert all(path.stat().st_nlink > 1 and not path.is_symlink() for path in chunks)
     assert not [path for path in tmp_path.iterdir() if "partial" in path.name or "chunks-" in path.name]
 
@@ -105,13 +109,13 @@ def test_a_derived_datastore_copies_only_what_is_computed(by_feature, tmp_path):
     build(config)
     message = vmdp("export", config, tmp_path / "out.json", status=2)
     assert all(
-        part in message for part in ("state: ws is computed", f"{40 * 168 * 4:,} bytes", "--copy-cut-chunks")
+        part in message for part in ("state: ws is computed", f"{24 * 168 * 4:,} bytes", "--copy-cut-chunks")
     )
     assert "forcing" not in message
     assert not (tmp_path / "out.json").exists()
     assert_all_formats(config, tmp_path, copy_cut_chunks=True)
     (copied,) = tmp_path.glob("out.json.chunks-*")
-    assert len([path for path in copied.rglob("*") if path.is_file()]) == 40
+    assert len([path for path in copied.rglob("*") if path.is_file()]) == 24
 
 
 @pytest.mark.slow
@@ -164,7 +168,7 @@ def test_any_layout_and_selection(tmp_path_factory, layout, names, times, target
         ),
         scope,
     )
-    expected = xr.open_zarr(path).sel(state_feature=names, time=steps)
+    expected = xr.open_zarr(path, chunks=None).load().sel(state_feature=names, time=steps)
     assert_same(scope["ds"], expected, ignore=["splits"])
     assert_same(open_dataset(directory / target), expected, ignore=["splits"])
 
@@ -233,7 +237,7 @@ def test_a_changed_base_is_an_error(tmp_path):
     expected = zarr_of(config).load()
     codes = {name: export(config, tmp_path / name, TARGETS[name]) for name in TARGETS}
     sample_base(tmp_path / "base", steps=10, seed=1)
-    assert "checksum" in forked_python(f"{codes['out.icechunk']}\nds.state.load()", status=1)
+    assert "checksum" in python_without_the_package(f"{codes['out.icechunk']}\nds.state.load()", status=1)
     for name in ("out.json", "out.parquet", "out.icechunk"):
         with pytest.raises(VirtualMDPError, match=r"weather\.datastore\.zarr has changed"):
             open_dataset(tmp_path / name)
@@ -279,8 +283,8 @@ def test_nothing_is_overwritten_unasked_and_a_base_never(writable_weather):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["ifs_pl", "hadgem360"])
-def test_real_datasets_with_scalar_coordinates_lead_times_or_another_calendar(real_files, name):
-    run_mdp(real_files / f"{name}.yaml")
+def test_real_datasets_with_scalar_coordinates_lead_times_or_another_calendar(real_files, copy_real, name):
+    copy_real(real_files / f"{name}.yaml")
     # Format 2 cannot present chunks of (lead time, feature, grid) in our order.
     assert_all_formats(real_files / f"{name}.yaml", real_files, same_order=name != "ifs_pl")
 

@@ -1,3 +1,4 @@
+import importlib
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -7,9 +8,13 @@ import pytest
 from tests.support.data import edit_yaml, run_mdp, sample_base, view
 from tests.support.forked import programs
 from tests.support.lam import FEATURES, lam_config
+from tests.support.sharing import made_once
 from tests.support.tools import vmdp
 
 pytest.importorskip("neural_lam")
+
+# By making a graph, training or evaluating. Together they take longer than a training of the tests.
+_IMPORTED_LATER = ("torch._dynamo", "wandb", "gcsfs", "s3fs", "networkx", "matplotlib.backends.backend_pdf")
 
 
 class Study(NamedTuple):
@@ -18,11 +23,14 @@ class Study(NamedTuple):
     copy: Path
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_lam():
+    importlib.import_module("tests.support.quick_lam")
+
+
 @pytest.fixture(scope="session")
 def study(tmp_path_factory):
     """The configs of a base, a view of it, and the real mdp's copy of that subset."""
-    directory = tmp_path_factory.mktemp("study")
-    base = sample_base(directory / "base", nx=66, ny=64, steps=30)
 
     def subset(config):
         del config["inputs"]["levels"]
@@ -30,8 +38,14 @@ def study(tmp_path_factory):
         for mdp_input in config["inputs"].values():
             mdp_input["path"] = "../base/surface.zarr"
 
-    copy = edit_yaml(base, subset, directory / "copy/copy.datastore.yaml")
-    run_mdp(copy)
+    def run_mdp_twice(directory):
+        base = sample_base(directory / "base", nx=66, ny=64, steps=30)
+        run_mdp(edit_yaml(base, subset, directory / "copy/copy.datastore.yaml"))
+
+    # Graphs and builds are written beside these, so each worker has its own.
+    directory = tmp_path_factory.mktemp("study")
+    shutil.copytree(made_once(tmp_path_factory, "study", run_mdp_twice), directory, dirs_exist_ok=True)
+    base, copy = directory / "base/weather.datastore.yaml", directory / "copy/copy.datastore.yaml"
     return Study(
         base,
         view(directory / "views/view.datastore.yaml", base, subsetting={"state_feature": FEATURES}),
@@ -67,4 +81,4 @@ def offline(tmp_path_factory):
 @pytest.fixture(scope="session")
 def lam_programs(offline):
     """A `python` and a `vmdp` that have imported neural-lam already."""
-    return programs("neural_lam", "torch._dynamo", **offline)
+    return programs("neural_lam", "tests.support.quick_lam", *_IMPORTED_LATER, **offline)

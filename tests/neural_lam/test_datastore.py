@@ -25,6 +25,7 @@ from tests.support.data import (
     view,
     zarr_of,
 )
+from tests.support.forked import spawning_with
 from tests.support.lam import FEATURES, lam_config
 from tests.support.server import serve
 from tests.support.tools import run, unwarned, vmdp, watch_reads
@@ -226,10 +227,9 @@ def test_an_area_across_the_seam_is_one_piece(globe):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_dataloader_workers_after_a_read_in_the_main_process(study, tmp_path, method):
-    with serve(study.base.parent) as server:
+def test_dataloader_workers_after_a_read_in_the_main_process(study, lam_programs, tmp_path, method):
+    with serve(study.base.parent) as server, spawning_with(lam_programs):
         remote = view(tmp_path / "view.yaml", f"{server.url}/weather.datastore.zarr")
-        # Each worker gets samples of both, since starting one takes as long as importing torch.
         dataset = torch.utils.data.ConcatDataset(
             FastWeatherDataset(VirtualMDPDatastore(config), ar_steps=1, split="val")
             for config in (study.view, remote)
@@ -375,7 +375,7 @@ def test_stock_neural_lam_loads_exports(study, lam_programs, tmp_path, format):
     export(config, tmp_path / "out.datastore.zarr", format, copy_cut_chunks=True)
     lam = lam_config(tmp_path / "config.yaml", "out.datastore.yaml", "mdp")
     run(
-        lam_programs.python,
+        lam_programs.bare_python,
         "-c",
         "import sys, torch; sys.modules['virtual_mdp'] = None\n"
         "from neural_lam import WeatherDataset; from neural_lam.config import load_config_and_datastore\n"
@@ -399,9 +399,9 @@ def test_neural_lam_is_judged_by_what_it_has_and_a_misfit_keeps_kind_mdp(study, 
     )
     load = "import virtual_mdp.neural_lam; from neural_lam.config import load_config_and_datastore as load;"
     both = f"{load} print('opened', type(load({str(stock)!r})[1]).__name__); load({str(ours)!r})"
-    run(lam_programs.python, "-c", f"import neural_lam; del neural_lam.__version__; {both}")
+    run(lam_programs.bare_python, "-c", f"import neural_lam; del neural_lam.__version__; {both}")
     without = "import neural_lam; del neural_lam.datastore.base.BaseDatastore.has_ensemble_forcing;"
-    output = run(lam_programs.python, "-c", f"{without} {both}", status=1)
+    output = run(lam_programs.bare_python, "-c", f"{without} {both}", status=1)
     assert "opened MDPDatastore" in output
     assert "does not fit the installed neural-lam, which has no neural_lam.datastore.base." in output
 

@@ -243,10 +243,10 @@ def test_outputs_without_a_grid_index(tmp_path):
         ("hadgem360", ["pr"], "2095-02-29", "2095-03", (44, -74, 43, -72)),
     ],
 )
-def test_real_datasets(real_files, name, features, start, end, area):
+def test_real_datasets(real_files, copy_real, name, features, start, end, area):
     config = real_files / f"{name}.yaml"
-    run_mdp(config)
-    base = zarr_of(config)
+    copy_real(config)
+    base = zarr_of(config).load()
     north, west, south, east = area
     latitude, longitude = (base.latitude, base.longitude) if "latitude" in base else (base.lat, base.lon)
     inside = (latitude >= south) & (latitude <= north) & ((longitude - west) % 360 <= (east - west) % 360)

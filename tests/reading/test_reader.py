@@ -11,6 +11,7 @@ import xarray as xr
 import zarr
 
 from tests.support.data import mdp_like, save
+from tests.support.forked import programs, spawning_with
 from tests.support.large import danra_shaped
 from tests.support.server import serve
 from tests.support.tools import watch_reads
@@ -89,7 +90,7 @@ def total(state, step):
 @pytest.mark.parametrize("remote", [False, True])
 def test_workers_read_after_the_main_process_has(wide, method, remote):
     path, values = wide
-    with serve(path.parent) as server:
+    with serve(path.parent) as server, spawning_with(programs()):
         state = load_virtual_dataset_subset(
             f"{server.url}/base.zarr" if remote else path, state_feature=["f7"]
         ).state.variable

@@ -22,7 +22,7 @@ from tests.support.data import (
     stacked,
     view,
 )
-from tests.support.forked import forked_python
+from tests.support.forked import python_without_the_package
 from tests.support.grib import write_grib
 from tests.support.server import serve
 from tests.support.statistics import assert_exact
@@ -254,7 +254,7 @@ def test_s3_base(base, s3, tmp_path, monkeypatch):
         code = export(config, tmp_path / name)
         assert SECRET not in code
         total = "ds.state.sel(state_feature=['f20', 'f3']).values.sum(dtype='f8')"
-        assert f"sum {read_sum(base.expected.state)}" in forked_python(
+        assert f"sum {read_sum(base.expected.state)}" in python_without_the_package(
             f"{code}\nprint('sum', {total})", env=credentials
         )
     assert SECRET not in vmdp("info", config, "--json") + repr(open_dataset(config).attrs)

@@ -1,9 +1,8 @@
 """Damaged files and missing permissions."""
 
-import ctypes
-import os
-
 import numpy as np
+
+from tests.support.forked import forked_python
 
 SPOILERS = {
     "deleted": lambda path: path.unlink(),
@@ -13,7 +12,16 @@ SPOILERS = {
 }
 
 
-def without_privileges():
-    """Permissions do not bind root, so a child of root gives up the capability that overrides them."""
-    if os.geteuid() == 0:
-        assert ctypes.CDLL(None).prctl(24, 1, 0, 0, 0) == 0  # PR_CAPBSET_DROP, CAP_DAC_OVERRIDE
+# Permissions do not bind root, so this gives up the capability that overrides them, CAP_DAC_OVERRIDE.
+_WITHOUT_PRIVILEGES = """
+import ctypes
+libc, header, sets = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+assert libc.capget(header, sets) == 0
+sets[0] &= ~2
+assert libc.capset(header, sets) == 0
+"""
+
+
+def vmdp_without_privileges(*arguments, **options):
+    code = f"{_WITHOUT_PRIVILEGES}from virtual_mdp._cli.main import main; main()"
+    return forked_python(code, *arguments, **options)

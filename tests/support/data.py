@@ -1,18 +1,31 @@
 """Datasets and configs for the tests, written by xarray and the real mdp."""
 
+import hashlib
+import os
+import pickle
+from pathlib import Path
+
+import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
 import yaml
 import zarr
 
-from virtual_mdp._commands.demo.sample import run_mdp, write_sample
+from virtual_mdp._commands.demo import sample
 
 OPS = ["mean", "std", "diff_mean", "diff_std"]
+_saved = {}  # by the hash of what `save` was given: the files that it wrote
+
+
+def run_mdp(config):
+    """Have the real mdp write its copy. For chunks as small as these, threads only cost time."""
+    with dask.config.set(scheduler="synchronous"):
+        return sample.run_mdp(config)
 
 
 def sample_base(directory, **changes):
-    config = write_sample(directory, **{"nx": 14, "ny": 12, "steps": 40, "levels": 1, **changes})
+    config = sample.write_sample(directory, **{"nx": 14, "ny": 12, "steps": 40, "levels": 1, **changes})
     run_mdp(config)
     return config
 
@@ -80,18 +93,35 @@ def mdp_like(
         {"created_on": "2026-01-01T00:00:00"},
     )
     dims = [dim for dim in sizes if dim != "state_feature"]
-    for op in OPS:
-        data = (
-            dataset.state.astype("f8").diff("time") if op.startswith("diff_") else dataset.state.astype("f8")
-        )
-        dataset[f"state__train__{op}"] = getattr(data, op.removeprefix("diff_"))(dims).astype("f4")
+    state = dataset.state.variable.astype("f8")
+    data = {op: state[1:] - state[:-1] if op.startswith("diff_") else state for op in OPS}
+    dataset.update(
+        {f"state__train__{op}": getattr(data[op], op.removeprefix("diff_"))(dims).astype("f4") for op in OPS}
+    )
     ends = [moment.strftime("%Y-%m-%dT%H:%M") for moment in (time[0], time[-1])]
     labels = {"split_name": ["train", "val", "test"], "split_part": ["start", "end"]}
     dataset["splits"] = xr.DataArray(np.array([ends] * 3), labels, list(labels))
     return dataset
 
 
-def save(
+def save(dataset, path, *arguments, **keywords):
+    """Write a dataset like `_write_zarr`. Many tests save the same small one, and get copies of its files."""
+    is_in_memory = all(variable._in_memory for variable in dataset.variables.values())
+    if os.path.lexists(path) or not is_in_memory or dataset.nbytes > 100_000:
+        return _write_zarr(dataset, path, *arguments, **keywords)
+    key = hashlib.sha256(pickle.dumps((dataset, arguments, keywords))).digest()
+    if key not in _saved:
+        _write_zarr(dataset, path, *arguments, **keywords)
+        files = sorted(filter(Path.is_file, path.rglob("*")), key=lambda file: file.stat().st_mtime_ns)
+        _saved[key] = {file.relative_to(path): file.read_bytes() for file in files}
+        return path
+    for name, content in _saved[key].items():
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).write_bytes(content)
+    return path
+
+
+def _write_zarr(
     dataset, path, order=("time", "state_feature"), chunks=None, zarr_format=3, consolidated=True, **encoding
 ):
     dataset = dataset.assign(state=dataset.state.transpose(*order, ...))
@@ -112,6 +142,10 @@ def assert_same(found, expected, ignore=()):
     """Every variable: values bit for bit, dtypes and labels. Only the order of dimensions may differ."""
     assert set(found.variables) - set(ignore) == set(expected.variables) - set(ignore)
     assert set(found.coords) - set(ignore) == set(expected.coords) - set(ignore)
+    # dask computes all the variables at once far sooner than it compares them one by one.
+    found, expected = (
+        each.compute() if dask.is_dask_collection(each) else each for each in (found, expected)
+    )
     for name in set(expected.variables) - set(ignore):
         mine = found.variables[name]
         theirs = expected.variables[name].transpose(*mine.dims)

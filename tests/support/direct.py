@@ -18,13 +18,13 @@ def direct(config):
     return open_dataset(config)
 
 
-def assert_equals_mdp(config):
+def assert_equals_mdp(config, make_copy=run_mdp):
     """Build it both ways, and compare."""
     twin = config.with_name("twin.yaml")
     twin.write_text(config.read_text() + "statistics: recompute_like_mdp\n")
     found = direct(twin)
-    run_mdp(config)
-    expected = zarr_of(config)
+    make_copy(config)
+    expected = zarr_of(config).load()
     assert set(statistics_of(found)) == set(statistics_of(expected))
     assert_same(found, expected, ignore=statistics_of(expected))
     for name in statistics_of(expected):

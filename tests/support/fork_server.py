@@ -1,13 +1,19 @@
 """Imports some libraries once, and forks a process for each program that `fork_client` asks for.
 
-It never imports virtual_mdp, so every program still does that itself. It ends when its standard input
-closes, and a program is killed when its client goes away, so nothing outlives the tests.
+    fork_server BARE_PYTHON BARE_LISTENER LISTENER LIBRARIES...
+
+It splits in two. The half that serves the bare listener never imports virtual_mdp, and the other has
+imported it. Both end when their standard input closes, and a program is killed when its client goes away,
+so nothing outlives the tests.
 """
 
+import atexit
 import contextlib
+import fcntl
 import gc
 import importlib
 import json
+import multiprocessing
 import os
 import runpy
 import select
@@ -15,20 +21,11 @@ import signal
 import socket
 import sys
 import threading
+import traceback
 import types
 import warnings
 
-from tests.support.speed import collect_garbage_rarely, keep_zarr_on_its_thread
-
-
-def preload(libraries):
-    gc.disable()
-    for library in libraries:
-        importlib.import_module(library)
-    assert "virtual_mdp" not in sys.modules
-    collect_garbage_rarely()
-    keep_zarr_on_its_thread()
-    gc.enable()
+_MOST_DESCRIPTORS = 200
 
 
 def reap_children(*_):
@@ -71,6 +68,8 @@ def supervise(program, connection):
 
 
 def run_as_python_would(arguments):
+    while arguments[0] == "-B":  # multiprocessing hands this flag on
+        arguments = arguments[1:]
     if arguments[0] == "-c":
         sys.argv, sys.path[0] = ["-c", *arguments[2:]], ""
         main = sys.modules["__main__"] = types.ModuleType("__main__")
@@ -83,27 +82,86 @@ def run_as_python_would(arguments):
         runpy.run_path(arguments[0], run_name="__main__")
 
 
-def serve(listener):
+def take_over(descriptors, numbers):
+    """Give each of the client's open files the number that it has there."""
+    out_of_the_way = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, max(numbers) + 1) for descriptor in descriptors]
+    for descriptor in descriptors:
+        os.close(descriptor)
+    for descriptor, number in zip(out_of_the_way, numbers, strict=True):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+
+
+def become_program(listener):
+    """Returns the arguments for Python, in a process that has the client's files and environment."""
     connection = fork_for_next_client(listener)
-    streams = socket.recv_fds(connection, 1, 3)[1]
+    descriptors = socket.recv_fds(connection, 1, _MOST_DESCRIPTORS)[1]
     with connection.makefile() as lines:
         request = json.loads(lines.readline())
     if program := os.fork():
+        for descriptor in descriptors:
+            os.close(descriptor)
         supervise(program, connection)
     os.setsid()
     connection.close()
-    for number, stream in enumerate(streams):
-        os.dup2(stream, number)
-        os.close(stream)
+    take_over(descriptors, request["descriptors"])
     os.chdir(request["directory"])
     os.environ.clear()
     os.environ.update(request["environment"])
     for category in (DeprecationWarning, PendingDeprecationWarning, FutureWarning):
         warnings.filterwarnings("error", category=category, module=r"virtual_mdp\b")
     warnings.filterwarnings("default", "create_graph.py is deprecated")  # as in pyproject.toml
-    run_as_python_would(request["arguments"])
+    return request["arguments"]
+
+
+def exit_status_of(arguments):
+    try:
+        run_as_python_would(arguments)
+    except SystemExit as stop:
+        if not isinstance(stop.code, int | None):
+            print(stop.code, file=sys.stderr)
+            return 1
+        return stop.code or 0
+    except Exception:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+def main(bare_python, bare_listener, listener, *libraries):
+    status = None
+
+    # Registered first, it runs last. It skips only taking the modules apart, which is a second's work.
+    @atexit.register
+    def exit_at_once():
+        if status is not None:
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(OSError, ValueError):
+                    stream.flush()
+            os._exit(status)
+
+    gc.disable()
+    from tests.support import speed  # only now, so that zarr's handlers for the exit run before ours
+
+    for library in libraries:
+        importlib.import_module(library)
+    assert "virtual_mdp" not in sys.modules
+    # Lightning starts further ranks with this, and multiprocessing its workers.
+    sys.executable = bare_python
+    multiprocessing.set_executable(bare_python)
+    if os.fork():
+        os.close(int(bare_listener))
+        for module in speed.package_modules():
+            importlib.import_module(module)
+        speed.speed_up_zarr()
+    else:
+        os.close(int(listener))
+        listener = bare_listener
+        speed.keep_zarr_on_its_thread()
+    speed.collect_garbage_rarely()
+    gc.enable()
+    status = exit_status_of(become_program(socket.socket(fileno=int(listener))))
 
 
 if __name__ == "__main__":
-    preload(sys.argv[2:])
-    serve(socket.socket(fileno=int(sys.argv[1])))
+    main(*sys.argv[1:])

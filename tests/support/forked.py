@@ -5,7 +5,10 @@ itself is tested, or a library reads the environment on import, use `tools.pytho
 """
 
 import atexit
+import contextlib
 import functools
+import multiprocessing.resource_tracker
+import multiprocessing.spawn
 import os
 import shlex
 import shutil
@@ -28,12 +31,17 @@ DATA_LIBRARIES = (
     "pydantic",
     "typer",
     "rich.progress",
+    "cf_xarray.units",
+    "scipy.spatial",
+    "blosc2",
+    "loky",
 )
 
 
 class Programs(NamedTuple):
     python: Path
     vmdp: Path
+    bare_python: Path  # has not imported virtual_mdp, as the other two have
 
 
 def write_script(path, text):
@@ -48,26 +56,49 @@ def programs(*more_libraries, **env):
     # Not under pytest's directory, as the path of a socket has to be short.
     directory = Path(tempfile.mkdtemp(prefix="vmdp-fork-"))
     atexit.register(shutil.rmtree, directory, ignore_errors=True)
-    address = str(directory / "socket")
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(address)
-        listener.listen()
-        arguments = [str(listener.fileno()), *DATA_LIBRARIES, *more_libraries]
+    client = [sys.executable, "-I", "-S", str(ROOT / "tests/support/fork_client.py")]
+    bare_address, address = str(directory / "bare_socket"), str(directory / "socket")
+    made = Programs(
+        write_script(directory / "python", f'exec {shlex.join([*client, address])} "$@"'),
+        write_script(directory / "vmdp", f'exec {shlex.join([*client, address, VMDP])} "$@"'),
+        write_script(directory / "bare_python", f'exec {shlex.join([*client, bare_address])} "$@"'),
+    )
+    with (
+        socket.create_server(bare_address, family=socket.AF_UNIX) as bare_listener,
+        socket.create_server(address, family=socket.AF_UNIX) as listener,
+    ):
+        listeners = [bare_listener.fileno(), listener.fileno()]
+        arguments = [made.bare_python, *map(str, listeners), *DATA_LIBRARIES, *more_libraries]
         server = subprocess.Popen(
             [sys.executable, "-m", "tests.support.fork_server", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            pass_fds=[listener.fileno()],
+            pass_fds=listeners,
             cwd=ROOT,
             env={**os.environ, **env},
         )
     atexit.register(server.communicate, timeout=60)
-    client = shlex.join([sys.executable, "-I", "-S", str(ROOT / "tests/support/fork_client.py"), address])
-    return Programs(
-        write_script(directory / "python", f'exec {client} "$@"'),
-        write_script(directory / "vmdp", f'exec {client} {shlex.quote(VMDP)} "$@"'),
-    )
+    return made
 
 
 def forked_python(code, *arguments, **options):
     return run(programs().python, "-c", code, *arguments, **options)
+
+
+def python_without_the_package(code, **options):
+    """Run code where virtual_mdp cannot be imported."""
+    return run(
+        programs().bare_python, "-c", f"import sys; sys.modules['virtual_mdp'] = None\n{code}", **options
+    )
+
+
+@contextlib.contextmanager
+def spawning_with(programs):
+    """Have `spawn` start workers by `bare_python`. As ever, they get nothing of this process but a pickle."""
+    multiprocessing.resource_tracker.ensure_running()
+    before = multiprocessing.spawn.get_executable()
+    multiprocessing.set_executable(str(programs.bare_python))
+    try:
+        yield
+    finally:
+        multiprocessing.set_executable(before)

@@ -4,6 +4,8 @@ import fcntl
 import os
 import shutil
 
+from tests.support.data import run_mdp
+
 
 def made_once(tmp_path_factory, name, make):
     """Returns a directory that `make(directory)` has filled. Tests must not change it."""
@@ -19,3 +21,10 @@ def made_once(tmp_path_factory, name, make):
             make(directory)
             done.touch()
     return directory
+
+
+def run_mdp_once(tmp_path_factory, config):
+    """Put mdp's copy beside `config`. All configs of that name must have the same text and sources."""
+    copy = config.with_suffix(".zarr")
+    shared = made_once(tmp_path_factory, copy.name, lambda directory: shutil.move(run_mdp(config), directory))
+    return shutil.copytree(shared / copy.name, copy, copy_function=shutil.copyfile)

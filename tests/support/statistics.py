@@ -44,7 +44,7 @@ def assert_exact(
 ):
     start, end = dataset.splits.sel(split_name=split).values
     for category in categories:
-        data = dataset[category].sel(time=slice(start, end))
+        data = dataset[category].sel(time=slice(start, end)).compute()
         for op in ops:
             expected = expected_statistic(data, op, dims, np.timedelta64(hours, "h"))
             np.testing.assert_allclose(
