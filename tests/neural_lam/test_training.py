@@ -3,6 +3,7 @@
 import pickle
 import re
 import shutil
+from pathlib import Path
 
 import cartopy
 import neural_lam.config
@@ -20,6 +21,9 @@ from virtual_mdp import VirtualMDPError, build, open_dataset
 from virtual_mdp._reading.reader import Reader
 from virtual_mdp.neural_lam import VirtualMDPDatastore, for_checkpoint
 
+ONE_MORE_EPOCH = ["--epochs", "2", "--restore_opt"]
+WITH_WARNINGS = pytest.mark.filterwarnings("ignore::virtual_mdp.VirtualMDPWarning")
+
 
 def checkpoint(directory, name):
     return torch.load(directory / f"runs/{name}/checkpoints/min_val_loss.ckpt", weights_only=False)
@@ -33,25 +37,50 @@ def loss(saved):
     )
 
 
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::virtual_mdp.VirtualMDPWarning")
-def test_train_resume_and_evaluate_with_the_loss_of_the_copy(
-    study, graph, lam_programs, offline, tmp_path, monkeypatch
-):
-    def arguments(config, name, workers=0):
-        """neural-lam spawns its workers, and each imports torch anew. So only our loader's run has any."""
-        return ["--config_path", config, *SMALL, "--num_workers", workers, "--logger_run_name", name]
+def arguments(config, name, workers=0):
+    return ["--config_path", config, *SMALL, "--num_workers", workers, "--logger_run_name", name]
 
-    config = lam_config(tmp_path / "view.yaml", study.base, training=WEIGHTED, state_feature=FEATURES)
-    run(lam_programs.vmdp, "lam", "train_model", *arguments(config, "view", workers=1), cwd=tmp_path)
-    run(
-        lam_programs.python,
-        "-m",
-        "neural_lam.train_model",
-        *arguments(lam_config(tmp_path / "copy.yaml", study.copy, "mdp", WEIGHTED), "copy"),
-        cwd=tmp_path,
-    )
-    ours, theirs = checkpoint(tmp_path, "view"), checkpoint(tmp_path, "copy")
+
+@pytest.fixture(scope="module")
+def trained(study, graph, lam_programs, tmp_path_factory):
+    """A directory with two runs of one epoch: ours on the view, and stock neural-lam's on mdp's copy."""
+    directory = tmp_path_factory.mktemp("trained")
+    ours = lam_config(directory / "view.yaml", study.base, training=WEIGHTED, state_feature=FEATURES)
+    run(lam_programs.vmdp, "lam", "train_model", *arguments(ours, "view", workers=1), cwd=directory)
+    theirs = lam_config(directory / "copy.yaml", study.copy, "mdp", WEIGHTED)
+    run(lam_programs.bare_python, "-m", "neural_lam.train_model", *arguments(theirs, "copy"), cwd=directory)
+    return directory
+
+
+@pytest.fixture
+def load(trained):
+    return ["--load", trained / "runs/view/checkpoints/last.ckpt"]
+
+
+@pytest.fixture
+def config(trained, tmp_path):
+    """The config of our run, in a directory that the test may write to."""
+    return Path(shutil.copy(trained / "view.yaml", tmp_path))
+
+
+@pytest.fixture(scope="module")
+def other_statistics(study, tmp_path_factory):
+    """A datastore with the view's data and the statistics of `corner.yaml`, which lies beside it."""
+    directory = tmp_path_factory.mktemp("other statistics")
+    corner = {"x": {"end": 50000}, "y": {"end": 50000}, "time": {"start": "2021-06-02"}}
+    with unwarned():
+        build(view(directory / "corner.yaml", study.view, subsetting=corner, statistics="recompute"))
+    return view(directory / "other.datastore.yaml", study.view, statistics={"from": "corner.yaml"})
+
+
+@pytest.fixture
+def other(other_statistics, tmp_path):
+    return lam_config(tmp_path / "other.yaml", other_statistics, training=WEIGHTED)
+
+
+@pytest.mark.slow
+def test_a_view_trains_to_the_weights_of_the_copy(study, trained):
+    ours, theirs = checkpoint(trained, "view"), checkpoint(trained, "copy")
     assert loss(ours) == loss(theirs)
     assert all(
         torch.equal(weights, theirs["state_dict"][name]) for name, weights in ours["state_dict"].items()
@@ -59,51 +88,47 @@ def test_train_resume_and_evaluate_with_the_loss_of_the_copy(
     assert ours["virtual_mdp"]["features"]["state"] == FEATURES
     assert ours["virtual_mdp"]["lineage"][0]["config"] == str(study.base)
 
-    load = ["--load", tmp_path / "runs/view/checkpoints/last.ckpt"]
-    output = run(
-        lam_programs.vmdp,
-        "lam",
-        "train_model",
-        *arguments(config, "test"),
-        *load,
-        "--eval",
-        "test",
-        "--n_example_pred",
-        "1",
-        cwd=tmp_path,
-        env=offline,
-    )
-    assert "test_mean_loss" in output
-    resume = [*load, "--epochs", "2", "--restore_opt"]
-    train(config, "resumed", *resume)
-    assert checkpoint(tmp_path, "resumed")["epoch"] == 1
 
-    swapped = lam_config(tmp_path / "swapped.yaml", study.base, state_feature=["t2m", "v10m", "u10m"])
-    assert "was trained on the state features t2m, u10m, v10m" in train(swapped, "swapped", *load, status=2)
-
-    # This is the same data, with all its statistics taken from a corner.
-    corner = {"x": {"end": 50000}, "y": {"end": 50000}, "time": {"start": "2021-06-02"}}
-    build(view(tmp_path / "corner.yaml", study.view, subsetting=corner, statistics="recompute"))
-    scaled_otherwise = view(tmp_path / "other.datastore.yaml", study.view, statistics={"from": "corner.yaml"})
-    other = lam_config(tmp_path / "other.yaml", scaled_otherwise, training=WEIGHTED)
-    train(other, "other", *resume)
-    expected, found = checkpoint(tmp_path, "resumed"), checkpoint(tmp_path, "other")
-    assert loss(found) == loss(expected)
-    torch.testing.assert_close(found["state_dict"], expected["state_dict"], rtol=0, atol=0)
-    assert found["virtual_mdp"]["statistics"] == ours["virtual_mdp"]["statistics"]
+@pytest.mark.slow
+@WITH_WARNINGS
+def test_an_evaluation_uses_the_checkpoints_statistics(
+    config, other, load, lam_programs, offline, tmp_path, monkeypatch
+):
+    evaluate = [*load, "--eval", "test", "--n_example_pred"]
+    command = [lam_programs.vmdp, "lam", "train_model", *arguments(config, "test"), *evaluate, "1"]
+    assert "test_mean_loss" in run(*command, cwd=tmp_path, env=offline)
     monkeypatch.setitem(cartopy.config, "pre_existing_data_dir", offline["CARTOPY_DATA_DIR"])
-    train(other, "other_test", *load, "--eval", "test", "--n_example_pred", "0")
+    train(other, "other_test", *evaluate, "0")
     errors = [(tmp_path / f"runs/{name}/test_rmse.csv").read_text() for name in ("test", "other_test")]
     assert errors[0] == errors[1]
 
-    train(other, "new", *resume, "--new_statistics")
-    renewed, statistics = checkpoint(tmp_path, "new"), open_dataset(scaled_otherwise)
+
+@pytest.mark.slow
+@WITH_WARNINGS
+def test_a_resumed_training_keeps_the_checkpoints_statistics(trained, config, other, load, tmp_path):
+    train(config, "resumed", *load, *ONE_MORE_EPOCH)
+    train(other, "other", *load, *ONE_MORE_EPOCH)
+    expected, found = checkpoint(tmp_path, "resumed"), checkpoint(tmp_path, "other")
+    assert expected["epoch"] == 1
+    assert loss(found) == loss(expected)
+    torch.testing.assert_close(found["state_dict"], expected["state_dict"], rtol=0, atol=0)
+    assert found["virtual_mdp"]["statistics"] == checkpoint(trained, "view")["virtual_mdp"]["statistics"]
+
+
+@pytest.mark.slow
+@WITH_WARNINGS
+def test_new_statistics_replace_the_checkpoints(other_statistics, other, load, tmp_path):
+    train(other, "new", *load, *ONE_MORE_EPOCH, "--new_statistics")
+    renewed, statistics = checkpoint(tmp_path, "new"), open_dataset(other_statistics)
     mean, std = (statistics[f"state__train__{op}"].values for op in ("mean", "std"))
     assert renewed["virtual_mdp"]["statistics"]["state"]["state_std"]["values"] == std.tolist()
     lowest = renewed["state_dict"]["forecaster.predictor.softplus_lower_lims"].item()
     assert lowest == pytest.approx((0 - mean[0]) / std[0])
 
-    # A script is refused, unless it makes its model from a datastore that it has adapted.
+
+@pytest.mark.slow
+@WITH_WARNINGS
+def test_a_script_has_to_adapt_its_datastore_to_the_checkpoint(study, other, load):
     lam, datastore = neural_lam.config.load_config_and_datastore(other)
     adapted = for_checkpoint(datastore, load[1])
     model = load_forecaster_module_from_checkpoint(load[1], lam, pickle.loads(pickle.dumps(adapted)))
@@ -111,6 +136,12 @@ def test_train_resume_and_evaluate_with_the_loss_of_the_copy(
     with pytest.raises(VirtualMDPError, match="for_checkpoint"):
         load_forecaster_module_from_checkpoint(load[1], lam, datastore)
 
+
+@pytest.mark.slow
+@WITH_WARNINGS
+def test_a_checkpoint_of_other_features_or_units_is_refused(study, config, load, tmp_path):
+    swapped = lam_config(tmp_path / "swapped.yaml", study.base, state_feature=["t2m", "v10m", "u10m"])
+    assert "was trained on the state features t2m, u10m, v10m" in train(swapped, "swapped", *load, status=2)
     saved = torch.load(load[1], weights_only=False)
     for units, status in (("kelvin", 0), ("degC", 2)):
         saved["virtual_mdp"]["units"]["state"][0] = units
@@ -118,12 +149,19 @@ def test_train_resume_and_evaluate_with_the_loss_of_the_copy(
         report = check(config, "--load", tmp_path / "edited.ckpt", status=status)
     assert "other units: state.t2m in 'degC', not 'K'" in report
 
-    # neural-lam's own checkpoint says nothing of its statistics.
-    stock = ["--load", tmp_path / "runs/copy/checkpoints/last.ckpt"]
+
+@pytest.mark.slow
+@WITH_WARNINGS
+def test_a_stock_checkpoint_says_nothing_of_its_statistics(trained, config, other_statistics, tmp_path):
+    stock = ["--load", trained / "runs/copy/checkpoints/last.ckpt"]
     assert "cannot be compared" in check(config, *stock, status=0)
-    own = lam_config(tmp_path / "own.yaml", "corner.yaml")
+    own = lam_config(tmp_path / "own.yaml", other_statistics.with_name("corner.yaml"))
     assert "does not record its statistics" in check(own, *stock, status=2)
-    # One of ours needs no statistics of the datastore, and so no build.
+
+
+@pytest.mark.slow
+@WITH_WARNINGS
+def test_our_checkpoint_needs_no_statistics_of_the_datastore_and_so_no_build(study, load, tmp_path):
     slower = lam_config(tmp_path / "slower.yaml", study.view, time={"step": "6h"})
     assert "the checkpoint's own" in check(slower, *load, status=1)
     assert "vmdp build" in check(slower, *load, "--new_statistics", status=1)
@@ -148,28 +186,10 @@ def test_a_direct_datastore_and_the_stock_sampler_give_the_loss_of_the_copy(stud
 def test_two_ranks_on_the_cpu_give_the_weights_of_the_copy(study, graph, lam_programs, tmp_path):
     for name, kind, datastore in (("ours", "virtual-mdp", study.view), ("theirs", "mdp", study.copy)):
         config = lam_config(tmp_path / f"{name}.yaml", datastore, kind)
-        arguments = [
-            "--config_path",
-            config,
-            *SMALL,
-            "--epochs",
-            "2",
-            "--num_workers",
-            "0",
-            "--devices",
-            "0",
-            "1",
-        ]
         env = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+        more = ["--epochs", "2", "--devices", "0", "1"]
         output = run(
-            lam_programs.vmdp,
-            "lam",
-            "train_model",
-            *arguments,
-            "--logger_run_name",
-            name,
-            cwd=tmp_path,
-            env=env,
+            lam_programs.vmdp, "lam", "train_model", *arguments(config, name), *more, cwd=tmp_path, env=env
         )
         assert "Starting with 2 processes" in output
     ours, theirs = (
