@@ -1,7 +1,7 @@
 """Finding the direct builds of virtual-mdp 0.1 that hold wrong numbers.
 
-Opening compares such a build with a new scan of its own files, so one that is right stays in use. `vmdp
-build` replaces a wrong one, and marks a right one, which is not checked again.
+Opening compares such a build with a new scan of its own files, so one that is right stays in use.
+`vmdp build` replaces a wrong one, and marks a right one, which is not checked again.
 """
 
 import contextlib
