@@ -34,7 +34,6 @@ class _OffsetTable(NamedTuple):
     prefix: tuple[int, ...]  # version, codec version, flags, type size
     size: int  # when decoded
     block_size: int
-    stored_size: int
     starts: Array  # of each block, within the frame
     stops: Array
 
@@ -56,8 +55,11 @@ def _table_length(head: bytes) -> int:
     return length
 
 
-def _parse(head: bytes) -> _OffsetTable:
-    """Read the start of a frame, and check every number in it before any reaches C."""
+def offset_table(head: bytes, found_size: int | None = None, wanted_size: int | None = None) -> _OffsetTable:
+    """Read the start of a frame, and check every number in it before any reaches C.
+
+    Where they are known, `found_size` is the length of the whole frame, and `wanted_size` that of its values.
+    """
     length = _table_length(head)
     if len(head) < length:
         raise DataError("it ends within its Blosc offset table")
@@ -70,23 +72,11 @@ def _parse(head: bytes) -> _OffsetTable:
     stops[order[-1:]] = stored_size
     if len(starts) and (starts[order[0]] != length or (stops.astype(np.int64) - starts <= 4).any()):
         raise DataError("its Blosc offset table is not valid")
-    return _OffsetTable(tuple(prefix), size, block_size, stored_size, starts, stops)
-
-
-def check_frame(frame: bytes) -> _OffsetTable:
-    table = _parse(frame)
-    _check_stored_size(table, len(frame))
-    return table
-
-
-def _check_stored_size(table: _OffsetTable, found: int) -> None:
-    if table.stored_size != found:
-        raise DataError(f"it has {found} bytes, but its Blosc header says {table.stored_size}")
-
-
-def _check_size(table: _OffsetTable, size: int) -> None:
-    if table.size != size:
-        raise DataError(f"it holds {table.size} bytes, not {size}")
+    if found_size not in (None, stored_size):
+        raise DataError(f"it has {found_size} bytes, but its Blosc header says {stored_size}")
+    if wanted_size not in (None, size):
+        raise DataError(f"it holds {size} bytes, not {wanted_size}")
+    return _OffsetTable(tuple(prefix), size, block_size, starts, stops)
 
 
 @contextmanager
@@ -127,7 +117,10 @@ class Blosc(Codec):
     def fetch(self, blob: Blob, size: int, spans: Sequence[Span]) -> Fetched:
         spans = merge_spans(spans)
         if size <= 2 * _SMALLEST_USUAL_BLOCK or sum(stop - start for start, stop in spans) > 0.9 * size:
-            return self._fetch_whole(blob, size)
+            whole = super().fetch(blob, size, spans)
+            with _blaming(blob):
+                offset_table(whole.data, len(whole.data), size)
+            return whole
         if not blob.file.remote:
             return self._fetch_blocks(blob, self._read_table(blob, size, blob.size()), spans)
         key = (self._opening, blob, size)
@@ -145,7 +138,7 @@ class Blosc(Codec):
 
     def checksums(self, fetched: Fetched, spans: Sequence[Span]) -> list[int]:
         """Hash block by block, so that neither the other blocks nor their order in the frame matter."""
-        table, frame, spans = _parse(fetched.data), memoryview(fetched.data), fetched.within(spans)
+        table, frame, spans = offset_table(fetched.data), memoryview(fetched.data), fetched.within(spans)
         if table.uncompressed:
             return [checksum(frame[_HEADER.size + start : _HEADER.size + stop]) for start, stop in spans]
         limits = zip(table.starts.tolist(), table.stops.tolist(), strict=True)
@@ -158,12 +151,6 @@ class Blosc(Codec):
     def inspect(self, blob: Blob, size: int) -> None:
         self._read_table(blob, size, blob.size())
 
-    def _fetch_whole(self, blob: Blob, size: int) -> Fetched:
-        fetched = super().fetch(blob, size, [])
-        with _blaming(blob):
-            _check_size(check_frame(fetched.data), size)
-        return fetched
-
     def _read_table(self, blob: Blob, size: int, stored_size: int | None) -> _OffsetTable:
         # One read is usually enough, since the table is no longer than the smallest usual blocks make it.
         head = blob.head(_HEADER.size + 4 * (size // _SMALLEST_USUAL_BLOCK + 1))
@@ -171,10 +158,7 @@ class Blosc(Codec):
             length = _table_length(head)
         head = blob.head(length) if length > len(head) else head
         with _blaming(blob):
-            table = _parse(head)
-            _check_stored_size(table, table.stored_size if stored_size is None else stored_size)
-            _check_size(table, size)
-        return table
+            return offset_table(head, stored_size, size)
 
     def _fetch_blocks(self, blob: Blob, table: _OffsetTable, spans: list[Span]) -> Fetched:
         if table.uncompressed:
@@ -197,18 +181,15 @@ class Blosc(Codec):
         header = _HEADER.pack(*table.prefix, size, width, int(offsets[-1]))
         return Fetched(blob, b"".join([header, offsets[:-1].astype("<i4").tobytes(), *blocks]), covered)
 
-    def _decode_fetched(self, fetched: Fetched) -> Array:
-        return self._decode(fetched.data, fetched.size, fetched.destination)
-
-    def _decode(self, data: bytes, size: int, destination: Array | None = None) -> Array:
+    def _decode(self, fetched: Fetched) -> Array:
         # `fetch` has checked this frame, or built it.
-        decoded = np.empty(size, np.uint8) if destination is None else destination
-        if size >= _SMALLEST_FOR_BLOSC2:
-            _blosc2().decompress2(data, decoded, nthreads=1)
+        decoded = np.empty(fetched.size, np.uint8) if fetched.destination is None else fetched.destination
+        if fetched.size >= _SMALLEST_FOR_BLOSC2:
+            _blosc2().decompress2(fetched.data, decoded, nthreads=1)
         else:
             from numcodecs import blosc
 
-            blosc.decompress(data, decoded)
+            blosc.decompress(fetched.data, decoded)
         return decoded
 
 

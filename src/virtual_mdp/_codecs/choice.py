@@ -10,10 +10,21 @@ import numpy as np
 from .._core.arrays import Array
 from .._core.errors import DataError
 from .._core.type_aliases import JsonObject
-from .blosc import Blosc, check_frame
-from .codec import Codec, Configs, Uncompressed
+from .blosc import Blosc, offset_table
+from .codec import Codec, Configs, Fetched, Uncompressed
 
 _of_this_thread = threading.local()
+
+
+def decode_with(config: JsonObject, buffer: Any) -> Any:
+    """Undo one of numcodecs' filters or compressors."""
+    import numcodecs
+
+    if config["id"] == "blosc":
+        # numcodecs trusts the header's lengths.
+        frame = bytes(buffer)
+        offset_table(frame, len(frame))
+    return numcodecs.get_codec(dict(config)).decode(buffer)
 
 
 @dataclass(frozen=True)
@@ -22,35 +33,32 @@ class Chain(Codec):
 
     configs: Configs
 
-    def _decode(self, data: bytes, size: int) -> Array:
-        import numcodecs
+    def _decode(self, fetched: Fetched) -> Array:
+        from numcodecs.compat import ensure_contiguous_ndarray
 
-        buffer: Any = data
+        buffer = fetched.data
         for config in reversed(self.configs):
-            if config["id"] == "blosc":
-                # numcodecs trusts the header's lengths.
-                check_frame(bytes(buffer))
-            buffer = numcodecs.get_codec(dict(config)).decode(buffer)
-        decoded: Array = numcodecs.compat.ensure_contiguous_ndarray(buffer).view(np.uint8)
+            buffer = decode_with(config, buffer)
+        decoded: Array = ensure_contiguous_ndarray(buffer).view(np.uint8)
         return decoded
 
 
 class Zstd(Chain):
     """zarr's default codec. zstandard decodes it faster than numcodecs, and tells its size beforehand."""
 
-    def _decode(self, data: bytes, size: int) -> Array:
+    def _decode(self, fetched: Fetched) -> Array:
         import zstandard
 
-        stated = zstandard.frame_content_size(data)
-        if stated > size:
-            raise DataError(f"it holds {stated} bytes, not {size}")
-        if stated < size:
+        stated = zstandard.frame_content_size(fetched.data)
+        if stated > fetched.size:
+            raise DataError(f"it holds {stated} bytes, not {fetched.size}")
+        if stated < fetched.size:
             # Several frames, or a stream that does not state its size.
-            return super()._decode(data, size)
+            return super()._decode(fetched)
         # Making a decompressor costs a tenth of decoding a field, and threads cannot share one.
         if not hasattr(_of_this_thread, "decompressor"):
             _of_this_thread.decompressor = zstandard.ZstdDecompressor()
-        return np.frombuffer(_of_this_thread.decompressor.decompress(data), np.uint8)
+        return np.frombuffer(_of_this_thread.decompressor.decompress(fetched.data), np.uint8)
 
 
 def codec_for(configs: Iterable[JsonObject]) -> Codec:

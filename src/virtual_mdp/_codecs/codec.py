@@ -102,7 +102,7 @@ class Codec(ABC):
 
     def decode(self, fetched: Fetched) -> Array:
         try:
-            decoded = self._decode_fetched(fetched)
+            decoded = self._decode(fetched)
         except DataError as error:
             raise DataError(f"{fetched.blob.name} is damaged: {error}") from None
         except Exception as error:
@@ -114,18 +114,14 @@ class Codec(ABC):
             )
         return decoded
 
-    def _decode_fetched(self, fetched: Fetched) -> Array:
-        """Return the decoded bytes. A codec that can decode into `fetched.destination` returns that."""
-        return self._decode(fetched.data, fetched.size)
-
     def inspect(self, blob: Blob, size: int) -> None:
         """Raise for any damage that shows without decoding."""
         if blob.size() == 0:
             raise DataError(f"{blob.name} is empty")
 
     @abstractmethod
-    def _decode(self, data: bytes, size: int) -> Array:
-        """Return the decoded bytes, as uint8."""
+    def _decode(self, fetched: Fetched) -> Array:
+        """Return the decoded bytes as uint8: in `fetched.destination`, if the codec can decode into it."""
 
 
 class Uncompressed(Codec):
@@ -145,5 +141,5 @@ class Uncompressed(Codec):
         if (found := blob.size()) != size:
             raise DataError(f"{blob.name} is damaged: it holds {found} bytes, not {size}")
 
-    def _decode(self, data: bytes, size: int) -> Array:
-        return np.frombuffer(data, np.uint8)
+    def _decode(self, fetched: Fetched) -> Array:
+        return np.frombuffer(fetched.data, np.uint8)

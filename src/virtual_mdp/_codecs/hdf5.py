@@ -11,7 +11,7 @@ from .._core.arrays import Array
 from .._core.type_aliases import Json, JsonObject
 from .._integrity.checksums import checksum, combined_checksum
 from .._storage.files import Span
-from .choice import Chain, codec_for
+from .choice import Chain, codec_for, decode_with
 from .codec import Codec, Configs, Fetched
 
 _FLETCHER32_BYTES = 4
@@ -45,10 +45,11 @@ class _UnevenShuffle(Codec):
     def description(self) -> Json:
         return Chain(self.filters).description
 
-    def _decode(self, data: bytes, size: int) -> Array:
+    def _decode(self, fetched: Fetched) -> Array:
+        data = fetched.data
         for config in reversed(self.filters):
             whole = len(data) - len(data) % config.get("elementsize", 1)
-            data = Chain((config,))._decode(data[:whole], size).tobytes() + data[whole:]
+            data = bytes(decode_with(config, data[:whole])) + data[whole:]
         return np.frombuffer(data, np.uint8)
 
 
@@ -83,8 +84,8 @@ class ChunkPart(Codec):
         values = np.frombuffer(decoded, self.dtype).reshape(self.stored_shape)
         return values[part].flatten().view(np.uint8)
 
-    def _decode(self, data: bytes, size: int) -> Array:
-        raise NotImplementedError("the bytes alone do not say which part is wanted")
+    def _decode(self, fetched: Fetched) -> Array:
+        raise NotImplementedError("`decode` leaves this to the inner codec")
 
 
 def _place_of(fetched: Fetched) -> int:

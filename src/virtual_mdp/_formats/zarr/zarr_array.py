@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..._codecs.choice import codec_for
-from ..._codecs.codec import Codec, Uncompressed
+from ..._codecs.codec import Codec, Fetched, Uncompressed
 from ..._codecs.descriptions import from_format_3
 from ..._codecs.packing import Packing
 from ..._core import limits
@@ -51,12 +51,13 @@ class _ThroughZarr(Codec):
     def description(self) -> Json:
         return json.loads(self.metadata)["codecs"]
 
-    def _decode(self, data: bytes, size: int) -> Array:
+    def _decode(self, fetched: Fetched) -> Array:
         import zarr
         from zarr.buffer.cpu import Buffer
 
         key = "/".join(["c", *"0" * len(json.loads(self.metadata)["shape"])])
-        content = {"zarr.json": Buffer.from_bytes(self.metadata.encode()), key: Buffer.from_bytes(data)}
+        content = {key: Buffer.from_bytes(fetched.data)}
+        content["zarr.json"] = Buffer.from_bytes(self.metadata.encode())
         values = zarr.open_array(zarr.storage.MemoryStore(dict(content), read_only=True), mode="r")[...]
         return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
 

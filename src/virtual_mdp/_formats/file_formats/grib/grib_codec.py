@@ -46,9 +46,9 @@ class GribCodec(Codec):
             fetched.data = _message_of_one_field(data, getattr(blob, "field", 0), blob)
         return fetched
 
-    def _decode(self, data: bytes, size: int) -> Array:
+    def _decode(self, fetched: Fetched) -> Array:
         eccodes = library()
-        with opened(data) as handle:
+        with opened(fetched.data) as handle:
             eccodes.codes_set(handle, "missingValue", _MISSING)
             values: Array = eccodes.codes_get_values(handle).astype(np.float32)
             if self.is_reordered:
