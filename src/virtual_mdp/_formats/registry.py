@@ -1,4 +1,4 @@
-"""The lists of source formats and of kinds of base, and the functions that hand data to the right one.
+"""The list of source formats, and the functions that hand data to the right format or kind of base.
 
 `source_format.py` says how to add a format, and `bases/base_kind.py` how to add a kind of base.
 """
@@ -21,9 +21,9 @@ from .._storage.stores.icechunk_store import IcechunkStore
 from .._storage.stores.store import Store
 from .._storage.stores.store_kinds import open_store
 from .._storage.urls import is_url, redact
-from .bases.anemoi_dataset import ANEMOI_DATASET
-from .bases.base_kind import BaseKind, OpenedBase
-from .bases.mdp_dataset import MDP_DATASET
+from .bases.anemoi_dataset import open_anemoi_dataset
+from .bases.base_kind import OpenedBase
+from .bases.mdp_dataset import open_mdp_dataset
 from .cf.groups import no_such_group
 from .file_formats.grib.grib_source import GribFormat
 from .file_formats.netcdf.netcdf_source import NetCdfFormat
@@ -32,13 +32,11 @@ from .source_format import FileFormat, ScannedArray
 from .zarr.zarr_source import ZarrFormat
 from .zarr.zarr_view import find_root
 
-# In both lists, the first that recognises the data gets it. GRIB may begin anywhere in a file's first bytes,
-# and any store passes for an mdp dataset, so those two stay last.
+# The first that recognises a file gets it. GRIB may begin anywhere in a file's first bytes, so it stays last.
 _FILE_FORMATS: tuple[FileFormat, ...] = (
     NetCdfFormat(),
     GribFormat(),
 )
-_BASE_KINDS: tuple[BaseKind, ...] = (ANEMOI_DATASET, MDP_DATASET)
 # Every source that is a store is read as zarr.
 _STORE_FORMAT = ZarrFormat()
 
@@ -66,8 +64,8 @@ def open_base(
             "`base_datastore_config_path`.",
         )
     store = open_store(location, options)
-    kind = next(kind for kind in _BASE_KINDS if kind.recognises(store))
-    return kind.open(store, config_document, fill_missing)
+    # mdp's kind takes any store that no other claims, because its errors say best what is wrong with one.
+    return open_anemoi_dataset(store, fill_missing) or open_mdp_dataset(store, config_document, fill_missing)
 
 
 class SourceIdentity(NamedTuple):

@@ -5,7 +5,6 @@ anemoi looks only at its statistics period, which leaves out the last years, or 
 
 import numpy as np
 
-from ..._core.arrays import Array
 from ..._plan.chunking.stated_constants import StatedConstants
 from ..._plan.chunking.stored_arrays import ChunkedArray
 from .anemoi_metadata import AnemoiMetadata
@@ -25,8 +24,7 @@ def stated_constants(metadata: AnemoiMetadata, array: ChunkedArray) -> StatedCon
     is_doubtful = ~metadata.is_missing
     if tendencies and all(values[number] == 0 for values in tendencies for number in names):
         # They vouch for each date of the period that follows another, but not for its first.
-        is_measured = _is_in_period(metadata) & ~metadata.is_missing
-        is_doubtful[1:] &= ~(is_measured[1:] & is_measured[:-1])
+        is_doubtful[1:] &= ~(metadata.is_measured[1:] & metadata.is_measured[:-1])
     first = int(np.argmin(metadata.is_missing))
     return StatedConstants(array, names, metadata.dates, first, np.flatnonzero(is_doubtful))
 
@@ -36,14 +34,7 @@ def seen_to_change(constants: StatedConstants, metadata: AnemoiMetadata) -> list
 
     The end of the statistics period is compared with later dates or, if there are none, with any others.
     """
-    end = int(np.flatnonzero(_is_in_period(metadata) & ~metadata.is_missing)[-1])
+    end = int(np.flatnonzero(metadata.is_measured)[-1])
     later = constants.doubtful[constants.doubtful > end]
     dates = constants.affordable(later if len(later) else constants.doubtful, *_OPENING_BUDGET)
     return sorted({number for number, _ in constants.changes(sorted(constants.names), end, dates)})
-
-
-def _is_in_period(metadata: AnemoiMetadata) -> Array:
-    start, end = metadata.statistics_period
-    dates = metadata.dates.astype(metadata.statistics_period.dtype)
-    is_in_period: Array = (dates >= start) & (dates <= end)
-    return is_in_period

@@ -1,6 +1,5 @@
 """Recognising and opening a dataset that anemoi-datasets wrote. Its package is never imported."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from ..._core import times
 from ..._core.digests import digest
-from ..._core.type_aliases import JsonObject
 from ..._integrity.fingerprints import as_fingerprint
 from ..._integrity.metadata.metadata_checks import MetadataCheck
 from ..._integrity.metadata.prefix_checksums import meaning_of
@@ -28,7 +26,7 @@ from .anemoi_metadata import (
     read_metadata,
 )
 from .anemoi_plan import anemoi_plan
-from .base_kind import BaseKind, OpenedBase
+from .base_kind import OpenedBase
 
 _REMEDY = (
     "Restore it or correct its path. If it is rewritten on purpose, open the datastore again afterwards."
@@ -51,11 +49,14 @@ def _metadata_keys(store: Store) -> MetadataKeys | None:
     return None
 
 
-def _open(store: Store, config: JsonObject | None, fill_missing: bool) -> OpenedBase:
-    """Read a dataset's metadata, coordinates and statistics, and of its data only a few constant fields."""
+def open_anemoi_dataset(store: Store, fill_missing: bool) -> OpenedBase | None:
+    """Read a dataset's metadata, coordinates and statistics, and of its data only a few constant fields.
+
+    Return None if the store holds no anemoi dataset.
+    """
     keys = _metadata_keys(store)
     if keys is None:
-        raise AbsentError(f"there is no longer an anemoi dataset at {store.name}")
+        return None
     # The stamps are taken before anything is read, so that a rewrite during the opening shows later.
     anchors = _anchors(store, keys)
     view = ZarrView(store)
@@ -63,15 +64,17 @@ def _open(store: Store, config: JsonObject | None, fill_missing: bool) -> Opened
         metadata = read_metadata(view, keys, fill_missing)
     slots = len(metadata.dates)
     opening = _Opening(store, keys, fill_missing, slots, _relied_on(metadata, slots))
-    array = _data_array(store, metadata, _metadata_checks(opening, anchors, recording.contents))
+    metadata_checks = tuple(
+        index_check(store, anchor, _REMEDY)
+        or MetadataCheck(*anchor, store.name, _REMEDY, opening.still_holds, digest(recording.contents[key]))
+        for key, anchor in anchors.items()
+    )
+    array = _data_array(store, metadata, metadata_checks)
     plan = anemoi_plan(store.name, metadata, array, fill_missing)
     root_stamp = anchors[keys.root].stamp if anchors else None
     has_every_slot = not len(times.gaps(times.ticks(metadata.dates), plan.time_step))
     fingerprint = as_fingerprint(metadata.identity(slots))
     return OpenedBase(plan, fingerprint, None, store, root_stamp, declares_gaps=has_every_slot)
-
-
-ANEMOI_DATASET = BaseKind(recognises=lambda store: _metadata_keys(store) is not None, open=_open)
 
 
 def _data_array(
@@ -114,16 +117,3 @@ def _anchors(store: Store, keys: MetadataKeys) -> dict[str, StampedFile]:
         return {keys.root: anchor} if anchor else {}
     files = {key: store.anchor(key) for key in (keys.root, keys.data)}
     return {key: StampedFile(file, file.stamp()) for key, file in files.items()}
-
-
-def _metadata_checks(
-    opening: _Opening, anchors: Mapping[str, StampedFile], contents: Mapping[str, bytes | None]
-) -> tuple[MetadataCheck, ...]:
-    store = opening.store
-    return tuple(
-        index_check(store, anchor, _REMEDY)
-        or MetadataCheck(
-            anchor.file, anchor.stamp, store.name, _REMEDY, opening.still_holds, digest(contents[key])
-        )
-        for key, anchor in anchors.items()
-    )

@@ -14,8 +14,7 @@ def anemoi_kind(name: str, described: JsonObject) -> Kind:
     if described.get("computed_forcing") is True and described.get("constant_in_time") is not True:
         return Kind("clock", formula=_formula(name))
     if described.get("process") == "accumulation":
-        period = _length(described.get("period"))
-        return Kind("total", period=period)
+        return Kind("total", period=_length(described.get("period")))
     request = described.get("mars")
     parameter = request.get("param") if isinstance(request, dict) else None
     return Kind(clue=parameter if isinstance(parameter, str) and parameter != name else "")

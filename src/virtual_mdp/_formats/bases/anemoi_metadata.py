@@ -94,6 +94,13 @@ class AnemoiMetadata:
     def members(self) -> int:
         return int(self.data["shape"][2])
 
+    @property
+    def is_measured(self) -> Array:
+        """For each date, whether it went into the statistics."""
+        start, end = self.statistics_period
+        dates = self.dates.astype(self.statistics_period.dtype)
+        return np.asarray((dates >= start) & (dates <= end) & ~self.is_missing)
+
     def identity(self, slots: int) -> str:
         """Hash the metadata of the first `slots` dates. Fingerprints hold this, so it must never change."""
         return digest(
@@ -130,7 +137,7 @@ class _MetadataReader:
         slots, variable_count, _, points = data.shape
         dates, variables = self._dates(slots), self._variables(variable_count)
         described = self._attributes.get("variables_metadata") or {}
-        return AnemoiMetadata(
+        metadata = AnemoiMetadata(
             data=array_metadata(data),
             dtype=data.dtype.newbyteorder("="),
             variables=variables,
@@ -148,6 +155,9 @@ class _MetadataReader:
                 if self._attributes.get(key)
             },
         )
+        if not metadata.is_measured.any():
+            raise self._unusable("it has no date from `statistics_start_date` to `statistics_end_date`")
+        return metadata
 
     def _data(self) -> "zarr.Array[Any]":
         for key, known in _KNOWN_LAYOUT.items():
@@ -182,11 +192,7 @@ class _MetadataReader:
         """Return the first and last date of the statistics. An end that is not stated is the dataset's."""
         starts, ends = (self._stated_dates(f"statistics_{end}_date") for end in ("start", "end"))
         first, last = dates[[0, -1]].astype(starts.dtype)
-        period = np.array([starts[0] if len(starts) else first, ends[0] if len(ends) else last])
-        present = dates[~self._missing(dates)].astype(period.dtype)
-        if not ((present >= period[0]) & (present <= period[1])).any():
-            raise self._unusable("it has no date from `statistics_start_date` to `statistics_end_date`")
-        return period
+        return np.array([starts[0] if len(starts) else first, ends[0] if len(ends) else last])
 
     def _stated_dates(self, key: str) -> Array:
         stated = self._attributes.get(key) or []

@@ -1,14 +1,12 @@
 """What a kind of dataset has to provide, so that it can be the base of a view.
 
-To add one, make a `BaseKind` in a new module of this folder, and list it in `_BASE_KINDS` in `registry.py`.
-It is given a zarr store, in any of the containers that `_storage/stores/store_kinds.py` lists.
+To add one, write a function like `open_anemoi_dataset` in a new module of this folder, and try it in
+`open_base` in `registry.py`. It is given a zarr store, in any of the containers that
+`_storage/stores/store_kinds.py` lists. It returns an `OpenedBase`, or None if the store is of another kind.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from ..._core.type_aliases import JsonObject
 from ..._integrity.stamps import Stamp
 from ..._plan.notes import Notes
 from ..._plan.plan import Plan
@@ -30,10 +28,3 @@ class OpenedBase:
     root_stamp: Stamp | None
     #: Whether it lists its gaps in time as missing dates, so that they need no warning.
     declares_gaps: bool = field(default=False, kw_only=True)
-
-
-class BaseKind(NamedTuple):
-    recognises: Callable[[Store], bool]
-    #: Takes the store, the config that made the dataset if one is known, and whether absent chunks are to
-    #: read as fill values. It raises AbsentError if the store holds no dataset at all.
-    open: Callable[[Store, JsonObject | None, bool], OpenedBase]

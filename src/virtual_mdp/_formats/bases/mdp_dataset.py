@@ -1,6 +1,6 @@
 """From a dataset laid out as mllam-data-prep writes it to a Plan."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -23,9 +23,10 @@ from ..._plan.notes import NOTES_ATTRIBUTE, Notes
 from ..._plan.plan import Plan, time_step_of
 from ..._plan.statistic_origins import StatisticKey, statistics_in
 from ..._storage.stores.store import Store
+from ..cf.decoding import decode
 from ..zarr.zarr_checks import checks_by_array
 from ..zarr.zarr_group import ZarrGroup, open_recorded_group
-from .base_kind import BaseKind, OpenedBase
+from .base_kind import OpenedBase
 from .mdp_kinds import with_clocks
 from .mdp_lost_chunks import refuse_lost_small_chunks, with_expectation
 from .mdp_statistics import with_statistic_origins
@@ -74,7 +75,7 @@ def open_mdp_dataset(
                 "To use it as a source, draft an mdp config for it with `vmdp init`, and build that.",
             )
         loaded = _load_small_arrays(group, feature_dims, notes, fill_missing)
-        fingerprint, dataset = _fingerprint(group.raw, loaded), group.decoded()
+        fingerprint, dataset = _fingerprint(group.raw, loaded), decode(group.raw)
         prefix_checksum = group.prefix_checksum(loaded, feature_dims)
     metadata_checks = checks_by_array(group, recording, prefix_checksum, feature_dims, _REMEDY)
     referenced_checks = _checks_of_referenced(notes, store)
@@ -90,25 +91,17 @@ def open_mdp_dataset(
     index_maps = {dim: IndexMap(dim, range(size)) for dim, size in sizes.items()}
     categories = {}
     for name, layout in layouts.items():
-        feature_names = _feature_names(frame, layout.feature_dim)
-        runs: list[tuple[Stored, ...]] = [()] * len(feature_names)
+        array = None
         if name in feature_dims:
             array = group.array(name, (*metadata_checks[name], *referenced_checks), frame.time_dim, place)
             array = with_expectation(array, statistics[name], layout.dims, layout.feature_dim)
-            runs = [(run,) for run in _stored_runs(frame, array, layout, index_maps, fill_missing)]
-        categories[name] = _category(
-            frame, name, layout, dict(zip(feature_names, runs, strict=True)), statistics[name]
-        )
+        categories[name] = _category(frame, name, layout, statistics[name], array, index_maps, fill_missing)
     plan = with_statistic_origins(replace(frame, categories=categories), creation_config, notes)
     plan = with_recorded_kinds(plan, notes.kinds) if notes else with_clocks(plan, creation_config)
     if not fill_missing and not notes:
         refuse_lost_small_chunks(group, dataset, plan, feature_dims)
     root_stamp = group.root.anchor.stamp if group.root.anchor else None
     return MdpDataset(plan, fingerprint, notes, store, root_stamp, group)
-
-
-#: This kind takes any store that no other claims, because its errors say best what is wrong with one.
-MDP_DATASET = BaseKind(recognises=lambda store: True, open=open_mdp_dataset)
 
 
 def _load_small_arrays(
@@ -255,36 +248,28 @@ def _feature_names(frame: Plan, feature_dim: str) -> list[str]:
     return names
 
 
-def _stored_runs(
-    frame: Plan,
-    array: ChunkedArray,
-    layout: _ArrayLayout,
-    index_maps: Mapping[str, IndexMap],
-    fill_missing: bool,
-) -> Iterator[Stored]:
-    """Give each feature of `array` the one run that covers all of its time steps."""
-    length = frame.size(frame.time_dim) if frame.time_dim and frame.time_dim in layout.dims else 1
-    for number in range(frame.size(layout.feature_dim)):
-        axes = tuple(number if dim == layout.feature_dim else index_maps[dim] for dim in layout.dims)
-        yield Stored(length, array, axes, fill_missing)
-
-
 def _category(
     frame: Plan,
     name: str,
     layout: _ArrayLayout,
-    runs_by_feature: Mapping[str, tuple[Stored, ...]],
     statistics: Mapping[StatisticKey, xr.DataArray],
+    array: ChunkedArray | None,
+    index_maps: Mapping[str, IndexMap],
+    fill_missing: bool,
 ) -> Category:
+    """Make a data array's category. Each feature has one run over all time steps, or none without `array`."""
     feature_dim, dtype = layout.feature_dim, np.dtype(layout.dtype)
     dims = ordered_dims([dim for dim in layout.dims if dim != feature_dim], frame.time_dim)
     along = frame.time_dim if frame.time_dim in dims else None
-    features = tuple(
-        Feature(feature_name, dims, dtype, along, runs, feature_attrs(frame.coords, feature_dim, number))
-        for number, (feature_name, runs) in enumerate(runs_by_feature.items())
-    )
-    variables = {key: xr.Variable(array.dims, array.values, array.attrs) for key, array in statistics.items()}
-    return Category(name, dims, feature_dim, dtype, features, dict(layout.attrs), variables)
+    length = frame.size(along) if along else 1
+    features = []
+    for number, feature_name in enumerate(_feature_names(frame, feature_dim)):
+        axes = tuple(number if dim == feature_dim else index_maps[dim] for dim in layout.dims)
+        runs = () if array is None else (Stored(length, array, axes, fill_missing),)
+        attrs = feature_attrs(frame.coords, feature_dim, number)
+        features.append(Feature(feature_name, dims, dtype, along, runs, attrs))
+    variables = {key: xr.Variable(found.dims, found.values, found.attrs) for key, found in statistics.items()}
+    return Category(name, dims, feature_dim, dtype, tuple(features), dict(layout.attrs), variables)
 
 
 def _checks_of_referenced(notes: Notes | None, store: Store) -> list[MetadataCheck]:
