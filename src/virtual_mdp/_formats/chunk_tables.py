@@ -24,7 +24,7 @@ def chunk_counts(shape: Sequence[int], chunks: Sequence[int]) -> list[int]:
     return [-(-size // extent) for size, extent in zip(shape, chunks, strict=True)]
 
 
-def check_chunk_count(counts: Sequence[int]) -> None:
+def _check_chunk_count(counts: Sequence[int]) -> None:
     if math.prod(counts) > limits.CHUNKS_OF_A_VARIABLE:
         raise DataError(
             f"a variable claims {math.prod(counts):,} chunks, "
@@ -32,8 +32,10 @@ def check_chunk_count(counts: Sequence[int]) -> None:
         )
 
 
-def table_of_absent_chunks(counts: Sequence[int]) -> Array:
-    return np.tile(np.array([-1, 0, 0]), (math.prod(counts), 1))
+def grid_of_absent_chunks(counts: Sequence[int]) -> Array:
+    """Return the rows of a table in which every chunk is absent, shaped as the grid of chunks."""
+    _check_chunk_count(counts)
+    return np.full((*counts, 3), (-1, 0, 0))
 
 
 def contiguous(
@@ -46,7 +48,7 @@ def contiguous(
     """
     record_axes = 0 if record_bytes is None else 1
     leading_axes = max(len(shape) - 2, record_axes)
-    check_chunk_count(shape[:leading_axes])
+    _check_chunk_count(shape[:leading_axes])
     chunks = (*[1] * leading_axes, *shape[leading_axes:])
     length = math.prod(chunks) * itemsize
     offsets = offset + length * np.arange(math.prod(shape[record_axes:leading_axes]))

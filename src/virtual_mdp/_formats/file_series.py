@@ -198,7 +198,7 @@ class FileSeries(Source):
 
     def unmasked_spans(self) -> list[tuple[float, float]]:
         """List the ranges of values that mean "missing" in some file, but are read as data."""
-        return sorted({span for layout in self._load()[0] for span in unmasked_spans(json.loads(layout))})
+        return sorted({span for layout in self.layouts() for span in unmasked_spans(layout)})
 
     def unused_maskings(self) -> Mapping[int, Packing]:
         """Return, by file, the packing that would take those values for missing."""

@@ -1,8 +1,8 @@
 """What a scan of one source file is asked for and finds, and how to scan what xarray can describe."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -20,6 +20,9 @@ from .cf.source_kinds import stated_periods
 FRAME = ""
 #: A boolean coordinate of a GRIB variable that lacks some messages: which times, levels and members it has.
 PRESENT = "_present"
+#: The table of chunks of a zarr array, whose chunks have keys.
+NO_TABLE = np.empty((0, 3), np.int64)
+_Locate: TypeAlias = Callable[[str], tuple[JsonObject, Array]]
 
 
 class ScanRequest(NamedTuple):
@@ -48,8 +51,8 @@ class ScannedVariable:
     attrs: JsonObject = field(default_factory=dict)
     #: What its format needs to read it later. The key `format` has that format's name.
     layout: JsonObject = field(default_factory=dict)
-    #: Where its chunks lie, as `chunk_tables` describes. It is empty for zarr, whose chunks have keys.
-    table: Array = field(default_factory=lambda: np.empty((0, 3), np.int64))
+    #: Where its chunks lie, as `chunk_tables` describes.
+    table: Array = field(default_factory=NO_TABLE.copy)
     #: What tells it from other GRIB variables of the same name, as `traits.py` describes.
     traits: Mapping[str, JsonObject] = field(default_factory=dict)
     #: The GRIB keys that describe its grid. They are for messages: grids are compared by coordinates.
@@ -81,12 +84,10 @@ def frame_dims_of(
     return {dim: sizes[dim] for dim in dims if dim in sizes}
 
 
-def scan_dataset(
-    raw: xr.Dataset, request: ScanRequest, locate: Callable[[str], tuple[JsonObject, Array | None]]
-) -> Scan:
+def scan_dataset(raw: xr.Dataset, request: ScanRequest, locate: _Locate) -> Scan:
     """Scan a file that is given as an undecoded dataset. Only its coordinates are read.
 
-    `locate` takes a variable's name, and returns its layout and its table of chunks. zarr has no table.
+    `locate` takes a variable's name, and returns its layout and its table of chunks.
     """
     labels = Labels(raw, request.time, (*request.frame_dims, *request.level_dims), request.all_labels)
     sizes = {str(dim): size for dim, size in raw.sizes.items()}
@@ -104,7 +105,7 @@ def scan_dataset(
     for name in dict.fromkeys(asked_for):
         if name in raw.variables:
             try:
-                variables[name] = (_scanned(name, raw, labels, locate),)
+                variables[name] = (_scanned(name, raw, labels, locate, request.group),)
             except DataError as error:
                 if not request.all_variables:
                     raise
@@ -113,22 +114,22 @@ def scan_dataset(
     return Scan(jsonable(attrs), variables, names, refused)
 
 
-def _scanned(
-    name: str, raw: xr.Dataset, labels: Labels, locate: Callable[[str], tuple[JsonObject, Array | None]]
-) -> ScannedVariable:
+def _scanned(name: str, raw: xr.Dataset, labels: Labels, locate: _Locate, group: str) -> ScannedVariable:
     stored = raw.variables[name]
     if stored.dtype.kind not in "biuf":
         content = "text" if stored.dtype.kind in "SUOT" else f"{stored.dtype} values"
         raise DataError(f"its variable {name} holds {content}, and only numbers can be features")
     layout, table = locate(name)
-    decoded, packing = as_numbers(stored), packing_of(stored)
-    scanned = ScannedVariable(
+    if group:
+        layout = {**layout, "group": group}
+    decoded, packing, coords = as_numbers(stored), packing_of(stored), labels.on(stored.dims)
+    return ScannedVariable(
         sizes={str(dim): size for dim, size in stored.sizes.items()},
-        coords=labels.on(stored.dims),
+        coords=coords,
         dtype=decoded.dtype.name,
         attrs=jsonable(decoded.attrs),
         layout=jsonable({**layout, "packing": packing and asdict(packing)}),
-        periods=stated_periods(raw, stored, labels.on(stored.dims)),
-        meaning=meaning_of(raw, stored, labels.on(stored.dims)),
+        table=table,
+        periods=stated_periods(raw, stored, coords),
+        meaning=meaning_of(raw, stored, coords),
     )
-    return scanned if table is None else replace(scanned, table=table)

@@ -15,14 +15,10 @@ Traits: TypeAlias = Mapping[str, JsonObject]
 
 def differing_aspect(first: Traits, second: Traits) -> str | None:
     """Name an aspect in which the two share no key and value. One that only either has does not count."""
-    return next(
-        (
-            aspect
-            for aspect in first
-            if aspect in second and first[aspect].items().isdisjoint(second[aspect].items())
-        ),
-        None,
-    )
+    for aspect, keys in first.items():
+        if aspect in second and keys.items().isdisjoint(second[aspect].items()):
+            return aspect
+    return None
 
 
 def shared_traits(first: Traits, second: Traits) -> Traits | None:

@@ -35,11 +35,9 @@ class Labels:
             is_asked_for = name == time or (name in mapped and len(dims_of(stored)) < 2)
             if name in declared or is_asked_for or (wants_all and _may_be_a_label(name, stored)):
                 self.dims[name] = dims_of(stored)
-        #: The latitudes and longitudes that xarray would not take for coordinates.
-        self.undeclared = [
-            name for name in self.dims if name not in declared and is_geographic(name, self._stored[name])
-        ]
         self.geographic = [name for name in self.dims if is_geographic(name, self._stored[name])]
+        #: The latitudes and longitudes that xarray would not take for coordinates.
+        self.undeclared = [name for name in self.geographic if name not in declared]
         if time in raw.dims and time not in self.dims:
             self._date_the_dimension(str(time))
         if (time == VALID_TIME or wants_all) and VALID_TIME not in self.dims:

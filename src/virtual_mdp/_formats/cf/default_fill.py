@@ -90,11 +90,6 @@ def without_unused_masking(layout: JsonObject) -> JsonObject:
     return {key: value for key, value in layout.items() if key not in added}
 
 
-def _packing_in(layout: JsonObject) -> Packing:
-    stated = layout.get("packing")
-    return Packing.from_json(stated) if stated else Packing.of_nothing(layout["dtype"])
-
-
 def unused_masking(layout: JsonObject) -> Packing | None:
     """Return the packing that would mask the default fill and invalid values. None if this layout does."""
     return Packing.from_json(layout[_MASKING]) if layout.get(_MASKING) else None
@@ -104,18 +99,19 @@ def unmasked_spans(layout: JsonObject) -> list[tuple[float, float]]:
     """List the ranges of unpacked values that this layout reads as data, and its masking would not."""
     if (masking := unused_masking(layout)) is None:
         return []
-    packing = _packing_in(layout)
+    stated = layout.get("packing")
+    packing = Packing.from_json(stated) if stated else Packing.of_nothing(layout["dtype"])
 
     def value_of(number: float) -> float:
         return float(replace(packing, missing=()).unpack(np.array([number], packing.stored))[0])
 
-    spans = [(value_of(fill),) * 2 for fill in masking.missing if fill not in packing.missing]
+    spans = [(value_of(fill), value_of(fill)) for fill in masking.missing if fill not in packing.missing]
     sign = -1 if packing.scale and packing.scale[0] < 0 else 1
     for bound, far in zip(masking.valid or (), (-sign * np.inf, sign * np.inf), strict=False):
         if bound is not None:
             near = float(np.nextafter(value_of(bound), far))
             spans.append((min(near, far), max(near, far)))
-    return [(lowest, highest) for lowest, highest in spans]
+    return spans
 
 
 class UnwrittenValueError(StaleBuildError):

@@ -2,24 +2,16 @@
 
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from ..._core.errors import DataError, suggest
-from ..._core.type_aliases import JsonObject
 from .coordinates import dims_of, named_coordinates
 
 _COORDINATE_STANDARD_NAMES = ("latitude", "longitude", "time")
 # Models give these to coordinates that nothing else marks. They are in lower case.
 _COORDINATE_NAMES = ("lat", "lon", "latitude", "longitude", "times")
-
-
-class Group(NamedTuple):
-    raw: xr.Dataset  # not decoded
-    #: For each variable, its path from the source's root.
-    paths: dict[str, str]
 
 
 def no_such_group(source: str, group: str, groups: Sequence[str]) -> DataError:
@@ -29,22 +21,17 @@ def no_such_group(source: str, group: str, groups: Sequence[str]) -> DataError:
     )
 
 
-def in_group(layout: JsonObject, group: str) -> JsonObject:
-    """Note in a variable's layout which group it was asked of."""
-    return {**layout, "group": group} if group else layout
-
-
 def with_inherited(
     group: str, has_group: Callable[[str], bool], open_group: Callable[[str], xr.Dataset]
-) -> Group:
+) -> tuple[xr.Dataset, dict[str, str]]:
     """Open a group. It gets the coordinates and attributes of the groups above it; the nearest wins.
 
-    The root's path is empty.
+    Return it undecoded, with each variable's path from the source's root. The root's own path is empty.
     """
     own = open_group(group)
     paths = {str(name): posixpath.join(group, str(name)) for name in own.variables}
     if not group:
-        return Group(own, paths)
+        return own, paths
     variables = {str(name): variable.copy(deep=False) for name, variable in own.variables.items()}
     attrs, sizes = dict(own.attrs), own.sizes
     listed = str(attrs.get("coordinates", "")).split()
@@ -81,7 +68,7 @@ def with_inherited(
     attrs.pop("coordinates", None)
     if listed:
         attrs["coordinates"] = " ".join(dict.fromkeys(listed))
-    return Group(xr.Dataset(variables, attrs=attrs), paths)
+    return xr.Dataset(variables, attrs=attrs), paths
 
 
 def _groups_above(group: str) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """A zarr group: its metadata, and its small arrays by way of xarray."""
 
 import math
-import posixpath
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -39,7 +38,6 @@ class ZarrGroup:
     root: ZarrRoot
     raw: xr.Dataset  # lazy, and not decoded
     metadata: Mapping[str, JsonObject]  # by array
-    attributes: Mapping[str, JsonObject]  # by array, as stored
     _view: ZarrView = field(repr=False)
     _hierarchy: Hierarchy = field(repr=False)
     path: str  # within the store, and empty for its root
@@ -71,9 +69,8 @@ class ZarrGroup:
         absences, chunks = self.absences(name), chunk_shape(self.metadata[name])
         if not absences or self.fills_with_nan(name):
             return None
-        return (
-            None if labels_may_be_fill(name, self.raw.variables[name], chunks, len(absences)) else absences[0]
-        )
+        may_be_fill = labels_may_be_fill(name, self.raw.variables[name], chunks, len(absences))
+        return None if may_be_fill else absences[0]
 
     def load(self, names: Iterable[str]) -> None:
         for name in names:
@@ -85,9 +82,6 @@ class ZarrGroup:
                 raise DataError(
                     f"{self.store.name}/{name} is damaged ({error}).", "Restore or rebuild the dataset."
                 ) from error
-
-    def decoded(self) -> xr.Dataset:
-        return decode(self.raw)
 
     def array(
         self,
@@ -110,12 +104,9 @@ class ZarrGroup:
         checksums = {name: values_checksum(self.raw.variables[name].values) for name in loaded}
         arrays = {}
         for name in (*checksums, *others):
-            metadata = self.metadata[name]
-            arrays[self.paths[name]] = [
-                metadata["shape"],
-                meaning_of(metadata, self.attributes[name]),
-                checksums.get(name),
-            ]
+            path, metadata = self.paths[name], self.metadata[name]
+            meaning = meaning_of(metadata, self._hierarchy.array(path).attrs)
+            arrays[path] = [metadata["shape"], meaning, checksums.get(name)]
         return PrefixChecksum(arrays, group=self.path)
 
     def all_groups(self) -> tuple[str, ...]:
@@ -148,9 +139,7 @@ def _open_group(view: ZarrView, path: str) -> ZarrGroup:
             if not hierarchy.has_group(path):
                 raise no_such_group(store.name, path, list(hierarchy.groups_below("")))
             raw, paths = with_inherited(path, hierarchy.has_group, hierarchy.dataset)
-            arrays = {name: hierarchy.arrays(posixpath.dirname(paths[name]))[name] for name in paths}
             metadata = {name: hierarchy.metadata(paths[name]) for name in paths}
-            attributes = {name: array.attrs for name, array in arrays.items()}
     except VirtualMDPError:
         raise
     except Exception as error:
@@ -158,7 +147,7 @@ def _open_group(view: ZarrView, path: str) -> ZarrGroup:
             f"{store.name} is not a zarr dataset that xarray can open ({error}).",
             "Check the path. If it is damaged or still being written, restore it or wait.",
         ) from error
-    return ZarrGroup(store, root, raw, metadata, attributes, view, hierarchy, path, paths)
+    return ZarrGroup(store, root, raw, metadata, view, hierarchy, path, paths)
 
 
 def open_small(path: Path) -> tuple[xr.Dataset, str]:
@@ -166,5 +155,5 @@ def open_small(path: Path) -> tuple[xr.Dataset, str]:
     with open_recorded_group(DirectoryStore(str(path), {})) as (group, _):
         names = sorted(map(str, group.raw.variables))
         group.load(names)
-        dataset = group.decoded().load().drop_encoding()
+        dataset = decode(group.raw).load().drop_encoding()
     return dataset, digest(names, *(group.raw.variables[name].values for name in names))

@@ -53,11 +53,14 @@ class Hierarchy:
     def arrays(self, path: str) -> "dict[str, zarr.Array[Any]]":
         return {name: member for name, member in self.members(path).items() if isinstance(member, zarr.Array)}
 
+    def array(self, path: str) -> "zarr.Array[Any]":
+        group, name = posixpath.split(path)
+        return self.arrays(group)[name]
+
     def metadata(self, path: str) -> JsonObject:
         """Return the metadata of the array at this path. zarr takes long to spell it out, so it is kept."""
         if path not in self._metadata:
-            group, name = posixpath.split(path)
-            self._metadata[path] = array_metadata(self.arrays(group)[name])
+            self._metadata[path] = array_metadata(self.array(path))
         return self._metadata[path]
 
     def dataset(self, path: str) -> xr.Dataset:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ..._core.arrays import Array
 from ..._core.errors import DataError
 from ..._core.type_aliases import JsonObject
 from ..._integrity.metadata.scan_checksums import ScanChecksum
@@ -9,8 +10,7 @@ from ..._plan.chunking.stored_arrays import ChunkedArray
 from ..._storage import suffixes
 from ..._storage.stores.store import Store
 from ..cf.default_fill import zarr_layout_entry
-from ..cf.groups import in_group
-from ..scan import Scan, ScanRequest, scan_dataset
+from ..scan import NO_TABLE, Scan, ScanRequest, scan_dataset
 from ..source_format import ScannedArray, SourceFormat
 from .zarr_array import zarr_array
 from .zarr_group import open_recorded_group
@@ -24,13 +24,11 @@ class ZarrFormat(SourceFormat):
     def scan(self, store: Store, request: ScanRequest) -> tuple[Scan, ScanChecksum]:
         with open_recorded_group(store, takes_stamps=True, path=request.group) as (group, recording):
 
-            def locate(name: str) -> tuple[JsonObject, None]:
+            def locate(name: str) -> tuple[JsonObject, Array]:
                 # Making the array refuses, already now, one that could not be read later.
                 group.array(name, metadata_checks=(), time_dim=None)
                 layout = {"format": self.name, "array": group.paths[name], "metadata": group.metadata[name]}
-                return in_group(
-                    {**layout, **zarr_layout_entry(group.raw.variables[name])}, request.group
-                ), None
+                return {**layout, **zarr_layout_entry(group.raw.variables[name])}, NO_TABLE
 
             scan = replace(scan_dataset(group.raw, request, locate), groups=group.all_groups())
             coordinates = dict.fromkeys(

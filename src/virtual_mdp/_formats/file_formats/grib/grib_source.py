@@ -28,7 +28,7 @@ from ...._plan.chunking.stored_arrays import ChunkedArray
 from ...._storage.blobs import open_stream
 from ...._storage.files import File, LocalFile
 from ...._storage.recording_file import RecordingFile
-from ...chunk_tables import ChunkTable, check_chunk_count, table_of_absent_chunks
+from ...chunk_tables import ChunkTable, grid_of_absent_chunks
 from ...scan import FRAME, PRESENT, Scan, ScannedVariable, ScanRequest, frame_dims_of
 from ...source_format import FileFormat, ScannedArray
 from . import grib_variants
@@ -294,8 +294,7 @@ class _GribFile:
     def _chunk_table(
         self, places: Mapping[tuple[int, ...], list[Place]], messages: list[Message], counts: tuple[int, ...]
     ) -> Array:
-        check_chunk_count(counts)
-        table = table_of_absent_chunks(counts)
+        rows = grid_of_absent_chunks(counts)
         lengths = {place: header["totalLength"] for header, place, _ in messages}
         with open(self._path, "rb") as stream:
             for position, (place,) in places.items():
@@ -305,8 +304,8 @@ class _GribFile:
                 # For a GRIB2 message with several fields, ecCodes gives the length of just one.
                 is_grib2 = indicator[7] == 2
                 length = int.from_bytes(indicator[8:]) if is_grib2 else lengths[place]
-                table[np.ravel_multi_index(position, counts) if counts else 0] = offset, length, number
-        return table
+                rows[position] = offset, length, number
+        return rows.reshape(-1, 3)
 
 
 def _is_among(found: object, wanted: list[object]) -> bool:

@@ -10,7 +10,7 @@ from ...._core.arrays import Array
 from ...._core.errors import DataError
 from ...._core.type_aliases import JsonObject
 from ...._storage.files import File
-from ...chunk_tables import check_chunk_count, chunk_counts, contiguous, table_of_absent_chunks
+from ...chunk_tables import chunk_counts, contiguous, grid_of_absent_chunks
 from .unwritten_parts import UNWRITTEN, without_unwritten_planes
 
 #: An `h5py.Dataset`. h5py ships no types.
@@ -126,12 +126,11 @@ class HdfVariable:
         counts, written_counts = chunk_counts(self.shape, chunks), chunk_counts(self.dataset.shape, chunks)
         if chunks == stored_chunks and counts == written_counts:
             return grid.reshape(-1, 3)
-        check_chunk_count(counts)
+        table = grid_of_absent_chunks(counts)
         parts = np.floor_divide(stored_chunks, chunks)
         stored, within = zip(*map(divmod, np.ix_(*map(np.arange, written_counts)), parts), strict=True)
         rows = grid[stored]
         rows[..., 2] = np.ravel_multi_index(within, tuple(parts))
-        table = table_of_absent_chunks(counts).reshape(*counts, 3)
         table[tuple(map(slice, written_counts))] = rows
         return table.reshape(-1, 3)
 
@@ -158,9 +157,7 @@ class HdfVariable:
         if dataset.chunks is None:
             chunks, table = self._planes()
             return chunks, table.reshape(*chunk_counts(dataset.shape, chunks), 3), []
-        counts = chunk_counts(dataset.shape, dataset.chunks)
-        check_chunk_count(counts)
-        grid = table_of_absent_chunks(counts).reshape(*counts, 3)
+        grid = grid_of_absent_chunks(chunk_counts(dataset.shape, dataset.chunks))
         written: list[_StoredChunk] = []
         dataset.id.chunk_iter(written.append)
         if not written:
@@ -180,7 +177,7 @@ class HdfVariable:
             raise self._unreadable("is stored in its header, or in other files")
         chunks, table = contiguous(dataset.shape, dataset.dtype.itemsize, self.start + offset)
         if self._is_unallocated:
-            table = table_of_absent_chunks([len(table)])
+            table = grid_of_absent_chunks([len(table)])
         return tuple(max(extent, 1) for extent in chunks), table
 
     def _true_indices(self, listed: Array, written: list[_StoredChunk]) -> Array:

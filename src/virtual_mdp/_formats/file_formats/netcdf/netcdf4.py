@@ -15,7 +15,7 @@ from ...._storage.blobs import open_stream
 from ...._storage.files import File
 from ...cf.coordinates import check_lengths
 from ...cf.default_fill import layout_entry
-from ...cf.groups import in_group, no_such_group, with_inherited
+from ...cf.groups import no_such_group, with_inherited
 from ...scan import Scan, ScanRequest, scan_dataset
 from .hdf5_chunks import HdfVariable
 from .unwritten_parts import AmendedValues, label_dims, never_written, without_default_fills
@@ -67,7 +67,7 @@ def scan_netcdf4(file: File, start: int, request: ScanRequest) -> Scan:
 
         def locate(name: str) -> tuple[JsonObject, Array]:
             layout, table = stored(name).locate()
-            return in_group({**layout, **layout_entry(raw.variables[name])}, request.group), table
+            return {**layout, **layout_entry(raw.variables[name])}, table
 
         for dim in label_dims(raw, request):
             # HDF5 would give its fill value for the others, and a zero passes for a time or a place.
