@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 from tests.support.data import mdp_like, save, view
-from tests.support.grids import noisy
+from tests.support.grids import as_forecasts, noisy
 from tests.support.statistics import assert_exact, built
 from tests.support.tools import unwarned
 from virtual_mdp import VirtualMDPError, VirtualMDPWarning, open_dataset
@@ -161,3 +161,21 @@ def test_a_read_looks_only_at_the_bases_that_it_needs(tmp_path, monkeypatch):
     )
     np.testing.assert_array_equal(state[[5, 0]], mdp_like(2).state[[1, 0]])
     assert shares == [(0, 2), (4, 2)]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"join": "other.zarr", "align": "intersect"},
+        {"cutout": "other.zarr"},
+        {"statistics": {"from": "other.zarr"}},
+    ],
+    ids=["join", "cutout", "statistics"],
+)
+def test_labels_that_repeat_are_named_as_the_cause(tmp_path, keys):
+    base = save(as_forecasts(noisy(mdp_like(members=2)), [0, 3]), tmp_path / "base.zarr", ())
+    other = noisy(mdp_like(members=3))
+    other["state__train__mean"] = other.state.mean(["time", "grid_index"])
+    save(as_forecasts(other, [0, 3, 3]), tmp_path / "other.zarr", ())
+    with pytest.raises(VirtualMDPError, match=r"elapsed_forecast_duration labels .* has PT3H more than once"):
+        open_dataset(view(tmp_path / "view.yaml", base, **keys))

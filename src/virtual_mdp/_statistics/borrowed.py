@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from .._core.errors import ConfigError, listing
 from .._core.units import same_units
-from .._operations.combining.matching import match_labels
+from .._operations.combining.matching import match_labels, refuse_repeated_labels
 from .._operations.take import take, take_named
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
@@ -53,7 +53,10 @@ def _matching(plan: Plan, category: Category, lender: Plan, recompute: str) -> P
     for dim in sorted(kept - {category.feature_dim}):
         if dim in category.dims and lender.label_digest(dim) == plan.label_digest(dim):
             continue
-        positions = match_labels(plan, lender, dim) if dim in category.dims and dim != GRID else None
+        positions = None
+        if dim in category.dims and dim != GRID:
+            refuse_repeated_labels(lender, dim, "statistics.from")
+            positions = match_labels(plan, lender, dim)
         if positions is None or (positions < 0).any():
             raise ConfigError(
                 f"statistics.from: those of {lender.name} are per {dim}, and it has other {dim} labels.",

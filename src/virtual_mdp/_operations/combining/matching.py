@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..._core.arrays import Array
+from ..._core.errors import ConfigError
 from ..._plan.axis import Axis
 from ..._plan.features import GRID
 from ..._plan.plan import Plan
@@ -30,6 +31,17 @@ def match_axes(wanted: Axis, among: Axis, *, exact: bool = False) -> Array:
     if label_kind(wanted.values) != label_kind(among.values):
         return np.full(len(wanted.values), -1)
     return _find(*(pd.Index(axis.numbers if exact else axis.comparable) for axis in (wanted, among)))
+
+
+def refuse_repeated_labels(plan: Plan, dim: str, key: str) -> None:
+    """Raise if a label along `dim` occurs twice. A search would find nothing, as if all were lacking."""
+    axis = plan.axis(dim)
+    if len(repeats := np.flatnonzero(pd.Index(axis.comparable).duplicated())):
+        raise ConfigError(
+            f"{key} cannot match the {dim} labels of {plan.name}, which has {axis.text(repeats[0])} more "
+            "than once.",
+            "Give each its own label in the source of that data.",
+        )
 
 
 def _same_points(wanted: Plan, among: Plan) -> Array:

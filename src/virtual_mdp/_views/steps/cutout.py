@@ -16,7 +16,7 @@ from ..._geometry.hull import Hull, NoHullError
 from ..._geometry.sphere import Places
 from ..._operations.combining.combine import check_dims
 from ..._operations.combining.common_kinds import check_units, with_common_kinds
-from ..._operations.combining.matching import match_labels
+from ..._operations.combining.matching import match_labels, refuse_repeated_labels
 from ..._operations.label_arrays import label_kind
 from ..._operations.reshaping import reshaped, with_new_dim
 from ..._operations.spatial.placing import Geometry, places_of
@@ -140,6 +140,7 @@ def _positions_in_other(plan: Plan, other: Plan, dim: str) -> Array:
             f"{_KEY} has {dim} labels of another kind or calendar than the base.",
             "Only such data can be combined.",
         )
+    refuse_repeated_labels(other, dim, _KEY)
     positions = match_labels(plan, other, dim)
     if len(lacking := np.flatnonzero(positions < 0)):
         finer = ", or name a view of it with `interpolate`" if mine.is_temporal else ""

@@ -18,7 +18,7 @@ from ..._operations.combining.combine import (
     coordinates_to_compare,
     extent_text,
 )
-from ..._operations.combining.matching import match_labels
+from ..._operations.combining.matching import match_labels, refuse_repeated_labels
 from ..._operations.take import take, take_times
 from ..._plan.plan import Plan
 from ..lazy_values import with_loaded
@@ -42,6 +42,7 @@ def _apply(plan: Plan, entries: Sequence[EntryKeys], context: Context) -> Plan:
 def _on_common_times(first: Plan, other: Plan, key: str) -> tuple[Plan, Plan]:
     """Cut both Plans to the times, and the lead times, that they share."""
     for dim in (dim for dim in (first.time_dim, first.lead_dim) if dim and dim in other.dims):
+        refuse_repeated_labels(other, dim, key)
         positions = match_labels(first, other, dim)
         kept = np.flatnonzero(positions >= 0)
         if not len(kept):
