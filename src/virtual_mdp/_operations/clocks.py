@@ -6,7 +6,7 @@ from dataclasses import replace
 import xarray as xr
 
 from .._core.errors import ConfigError
-from .._plan.features import GRID, Feature
+from .._plan.features import GRID, Category, Feature
 from .._plan.kinds.formulas import computed_from, needs_places, valid_dates
 from .._plan.kinds.kind import Coordinate
 from .._plan.plan import Plan
@@ -22,7 +22,9 @@ def with_clocks_computed(plan: Plan, names: Collection[FullName], key: str) -> P
         latitudes, longitudes = (xr.Variable(GRID, plan.grid.degrees(name)) for name in plan.grid.lat_lon)
         coordinates |= {"latitude": latitudes, "longitude": longitudes}
 
-    def computed(feature: Feature) -> Feature:
+    def computed(category: Category, feature: Feature) -> Feature:
+        if (category.name, feature.name) not in names:
+            return feature
         formula = feature.kind.formula
         if formula is None:
             raise ConfigError(
@@ -40,7 +42,4 @@ def with_clocks_computed(plan: Plan, names: Collection[FullName], key: str) -> P
         kind = replace(feature.kind, is_of_valid_time=True)
         return replace(computed_from(formula, feature, coordinates), kind=kind)
 
-    for name, category in plan.categories.items():
-        features = (computed(one) if (name, one.name) in names else one for one in category.features)
-        plan = plan.with_category(replace(category, features=tuple(features)))
-    return plan
+    return plan.map_with_category(computed)

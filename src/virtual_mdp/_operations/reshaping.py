@@ -95,10 +95,7 @@ def _with_inherited(
         added = (caveat,) if caveat else ()
         return replace(origin, keys=origin.keys - lost, caveats=(*origin.caveats, *added))
 
-    origins = {feature.origin: feature.origin for feature in category.features}
-    origins = {origin: origin and changed(origin) for origin in origins}
-    features = tuple(replace(feature, origin=origins[feature.origin]) for feature in category.features)
-    return replace(category, features=features, statistics=statistics)
+    return replace(category.map_origins(changed), statistics=statistics)
 
 
 def floats_along(coords: xr.Dataset, dim: str) -> dict[str, xr.Variable]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._core.arrays import Indices, as_indexer, compact
+from .._plan.features import Category
 from .._plan.plan import Plan
 from .._plan.runs.cutting import Cutter
 
@@ -16,18 +17,15 @@ def take(plan: Plan, dim: str, indices: Indices) -> Plan:
     if isinstance(indices, range) and indices == range(plan.size(dim)):
         return plan
     cutter, indexer = Cutter(dim), {dim: as_indexer(indices)}
-    categories = {
-        name: replace(
-            category,
-            features=tuple(cutter.feature(feature, indices) for feature in category.features),
-            statistics={
-                key: statistic.isel(indexer, missing_dims="ignore")
-                for key, statistic in category.statistics.items()
-            },
-        )
-        for name, category in plan.categories.items()
-    }
-    return replace(plan, categories=categories, coords=plan.coords.isel(indexer))
+
+    def cut(category: Category) -> Category:
+        statistics = {
+            key: statistic.isel(indexer, missing_dims="ignore")
+            for key, statistic in category.statistics.items()
+        }
+        return replace(category.map_features(lambda one: cutter.feature(one, indices)), statistics=statistics)
+
+    return replace(plan.map_categories(cut), coords=plan.coords.isel(indexer))
 
 
 def take_times(plan: Plan, steps: Indices, time_step: int | None) -> Plan:

@@ -219,9 +219,8 @@ class Stored:
     source: Source
     axes: tuple[IndexMap | int, ...]
     fill_missing: bool = False
-    ledger_checks: tuple[
-        LedgerCheck, ...
-    ] = ()  # one for each build that was made from these values, the oldest first
+    #: One for each build that was made from these values, the oldest first.
+    ledger_checks: tuple[LedgerCheck, ...] = ()
     #: If a build stored these values, what it computed or copied them from. It spans just this run.
     made_from: Feature | None = None
 
@@ -298,6 +297,22 @@ class Category:
     @property
     def names(self) -> list[str]:
         return [feature.name for feature in self.features]
+
+    @property
+    def origins(self) -> list[Origin]:
+        """The distinct origins of its features' statistics."""
+        return list(dict.fromkeys(feature.origin for feature in self.features if feature.origin))
+
+    def map_features(self, change: Callable[[Feature], Feature]) -> "Category":
+        return replace(self, features=tuple(map(change, self.features)))
+
+    def map_origins(self, change: Callable[[Origin], Origin]) -> "Category":
+        """Change each origin once, so that features which shared one still do."""
+        changed = {origin: change(origin) for origin in self.origins}
+        return self.map_features(lambda one: replace(one, origin=one.origin and changed[one.origin]))
+
+    def astype(self, dtype: np.dtype[Any]) -> "Category":
+        return replace(self.map_features(lambda feature: replace(feature, dtype=dtype)), dtype=dtype)
 
     def lacking(self, key: StatisticKey) -> list[int]:
         """List the positions of the features that have no statistic `key`."""

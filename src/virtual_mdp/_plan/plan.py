@@ -14,7 +14,7 @@ counts time from its own start. Only index maps know a source's indices; `addres
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -86,12 +86,15 @@ class Plan:
     def as_stored(self) -> "Plan":
         return self.with_category(self.static_as_stored) if self.static_as_stored else self
 
+    def map_categories(self, change: Callable[[Category], Category]) -> "Plan":
+        return replace(self, categories={name: change(each) for name, each in self.categories.items()})
+
     def map_features(self, change: Callable[[Feature], Feature]) -> "Plan":
-        categories = {
-            name: replace(category, features=tuple(map(change, category.features)))
-            for name, category in self.categories.items()
-        }
-        return replace(self, categories=categories)
+        return self.map_categories(lambda category: category.map_features(change))
+
+    def map_with_category(self, change: Callable[[Category, Feature], Feature]) -> "Plan":
+        """Work like `map_features`, for a change that depends on each feature's category."""
+        return self.map_categories(lambda category: category.map_features(partial(change, category)))
 
     def axis(self, dim: str) -> Axis:
         return self._time if dim == self.time_dim else Axis(dim, self.coords[dim].values)

@@ -5,6 +5,7 @@ Either way their origins then count as fitting, so a view of the result judges o
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -145,13 +146,11 @@ def _span(period: Period, other: Period | None) -> Period:
     return Period(min(period.first, other.first), max(period.last, other.last), period.steps)
 
 
-class Keeping(NamedTuple):
-    plan: Plan
-    overruled: frozenset[Caveat]  # as the Plan's origins now have them
+def keep_misfits(plan: Plan) -> tuple[Plan, frozenset[Caveat]]:
+    """Keep all statistics, as a config asks. What speaks against that becomes mild caveats.
 
-
-def keep_misfits(plan: Plan) -> Keeping:
-    """Keep all statistics, as a config asks. What speaks against that becomes a mild caveat."""
+    Those are returned too, as the Plan's origins now have them.
+    """
     overruled: set[Caveat] = set()
 
     def kept(category: Category, origin: Origin) -> Origin:
@@ -166,19 +165,15 @@ def keep_misfits(plan: Plan) -> Keeping:
         mild = [caveat for caveat in origin.caveats if not caveat.serious]
         return replace(origin, time_step=spacing_of(plan), periods=periods, caveats=(*mild, *added))
 
-    for category in plan.categories.values():
-        origins = {feature.origin: feature.origin for feature in category.features}
-        origins = {origin: origin and kept(category, origin) for origin in origins}
-        features = tuple(replace(feature, origin=origins[feature.origin]) for feature in category.features)
-        plan = plan.with_category(replace(category, features=features))
-    return Keeping(plan, frozenset(overruled))
+    result = plan.map_categories(lambda category: category.map_origins(partial(kept, category)))
+    return result, frozenset(overruled)
 
 
 def absences(plan: Plan) -> dict[str, Absence]:
     """Return the statistics that are withheld, by the names of their variables."""
     found = {}
     for category in plan.categories.values():
-        for origin in dict.fromkeys(feature.origin for feature in category.features if feature.origin):
+        for origin in category.origins:
             for key in category.statistics:
                 if key in origin.absent and key not in origin.keys:
                     found[key.variable_name(category.name)] = origin.absent[key]

@@ -53,8 +53,7 @@ def mixed_conventions(plan: Plan) -> Iterator[Caveat]:
 
 
 def _origins(category: Category) -> list[Origin]:
-    origins = dict.fromkeys(feature.origin for feature in category.features)
-    return [origin for origin in origins if origin and origin.keys]
+    return [origin for origin in category.origins if origin.keys]
 
 
 def _compare(plan: Plan, category: Category, origin: Origin) -> Iterator[Caveat]:

@@ -38,19 +38,11 @@ def append_features(plan: Plan, added: Category, added_coords: xr.Dataset) -> Pl
         for key, statistic in category.statistics.items()
         if dim in statistic.dims
     }
-    # An origin lists the statistics that its features have. Features that shared an origin share the new one.
-    origins = {
-        feature.origin: replace(feature.origin, keys=feature.origin.keys.intersection(usable))
-        for feature in added.features
-        if feature.origin
-    }
-    appended = [
-        replace(feature, dims=category.dims, origin=origins[feature.origin] if feature.origin else None)
-        for feature in added.features
-    ]
+    # An origin lists the statistics that its features have.
+    added = added.map_origins(lambda origin: replace(origin, keys=origin.keys.intersection(usable)))
+    features = (*category.features, *(replace(feature, dims=category.dims) for feature in added.features))
     dtype = np.result_type(category.dtype, added.dtype)
-    features = tuple(replace(feature, dtype=dtype) for feature in (*category.features, *appended))
-    category = replace(category, dtype=dtype, features=features, statistics=statistics)
+    category = replace(category, features=features, statistics=statistics).astype(dtype)
     return replace(plan.with_category(category), coords=plan.coords.drop_dims(dim).assign_coords(labels))
 
 

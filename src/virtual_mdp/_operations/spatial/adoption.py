@@ -14,6 +14,7 @@ from ..._plan.axis import Axis
 from ..._plan.features import GRID
 from ..._plan.geography import ATTRIBUTES, DIRECTIONS, find_lat_lon, in_degrees
 from ..._plan.plan import Plan
+from ..._plan.statistic_origins import Origin
 from ..combining.matching import match_axes
 from ..label_arrays import nearly_same
 
@@ -88,17 +89,14 @@ def adopt(plan: Plan, points: Points) -> Plan:
         positions = tuple(grid.labels(axis)[1] for axis in grid.axes)
         degrees = np.stack([of_direction[positions] for of_direction in on_axes])
     adopted = replace(plan, coords=_with_degrees(plan.coords, [GRID], grid.axes, degrees))
-    # The points are the same ones, so statistics that were of this grid still are.
-    origins = {
-        origin: replace(origin, labels={**origin.labels, GRID: adopted.grid.checksum})
-        for origin in {feature.origin for _, feature in plan.features()}
-        if origin and origin.labels.get(GRID) == grid.checksum
-    }
-    return adopted.map_features(
-        lambda feature: (
-            replace(feature, origin=origins[feature.origin]) if feature.origin in origins else feature
-        )
-    )
+
+    def moved(origin: Origin) -> Origin:
+        """The points are the same ones, so statistics that were of this grid still are."""
+        if origin.labels.get(GRID) != grid.checksum:
+            return origin
+        return replace(origin, labels={**origin.labels, GRID: adopted.grid.checksum})
+
+    return adopted.map_categories(lambda category: category.map_origins(moved))
 
 
 def _with_degrees(coords: xr.Dataset, dims: Sequence[str], axes: Sequence[str], degrees: Array) -> xr.Dataset:

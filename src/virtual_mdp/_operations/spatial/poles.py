@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from ..._geometry.sphere import around
-from ..._plan.features import GRID, Feature
+from ..._plan.features import GRID, Category, Feature
 from ..._plan.plan import Plan
 from ..._plan.runs.cutting import Cutter
 from ..._plan.runs.weighted_run import weighted_feature
 from ..._plan.runs.weights import Weights
+from ..selecting.names import by_full_name
 from .turning import partner_of, turning_weights
 
 # In degrees: the latitude beyond which vectors are turned, and the smallest turn that is worth making.
@@ -22,8 +23,8 @@ def with_vectors_mended(result: Plan, source: Plan, weights: Weights, key: str) 
     Each source vector is first turned to the north of the target point that it contributes to.
     """
     halves = {
-        (category.name, feature.name): (category, feature)
-        for category, feature in source.features()
+        name: feature
+        for name, feature in by_full_name(source).items()
         if feature.kind.component and feature.kind.component.frame == "earth" and GRID in feature.dims
     }
     if not (halves and source.grid.lat_lon and result.grid.lat_lon):
@@ -51,15 +52,12 @@ def with_vectors_mended(result: Plan, source: Plan, weights: Weights, key: str) 
     of_turned = Weights.of_means(GRID, weights.matrix.indptr, points, weights.matrix.data, len(angles))
     of_turned = replace(of_turned, reduction=weights.reduction)
 
-    def mended(name: str, feature: Feature) -> Feature:
-        if (name, feature.name) not in halves or feature.kind.component is None:
+    def mended(category: Category, feature: Feature) -> Feature:
+        half = halves.get((category.name, feature.name))
+        if half is None or feature.kind.component is None:
             return feature
-        category, half = halves[name, feature.name]
         pair = [half, partner_of(source, category, half, f"{key}, near a pole,")]
         turned = weighted_feature(cutter, turning[feature.kind.component.axis], pair, feature.dtype)
         return replace(feature, runs=weighted_feature(cutter, of_turned, [turned], feature.dtype).runs)
 
-    for name, category in result.categories.items():
-        features = tuple(mended(name, feature) for feature in category.features)
-        result = result.with_category(replace(category, features=features))
-    return result
+    return result.map_with_category(mended)

@@ -46,15 +46,10 @@ def turn_vectors(
         return kept
     turning = _Turning(plan, whole, frame, key, geometry)
     turning.refuse_unknown([half for half in halves if _component(half).frame is None])
-    for category in kept.categories.values():
-        features = tuple(
-            turning.turned(category, feature) if feature in halves else feature
-            for feature in category.features
-        )
-        dtype = np.result_type(category.dtype, *(feature.dtype for feature in features))
-        features = tuple(replace(feature, dtype=dtype) for feature in features)
-        kept = kept.with_category(replace(category, dtype=dtype, features=features))
-    return kept
+    turned = kept.map_with_category(lambda each, one: turning.turned(each, one) if one in halves else one)
+    return turned.map_categories(
+        lambda each: each.astype(np.result_type(each.dtype, *(feature.dtype for feature in each.features)))
+    )
 
 
 def _component(feature: Feature) -> Component:

@@ -21,8 +21,7 @@ def paired(features: Sequence[Feature], further: Sequence[Feature] = ()) -> Iter
                 for other, other_half in halves
                 if other_half.axis != half.axis and other_half.partner in (None, feature.name)
             ]
-            half = replace(half, partner=_partner(feature, half, candidates))
-            feature = replace(feature, kind=replace(feature.kind, component=half))
+            feature = replace(feature, kind=feature.kind.with_partner(_partner(feature, half, candidates)))
         yield feature
 
 

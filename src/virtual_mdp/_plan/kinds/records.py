@@ -10,6 +10,7 @@ import pydantic
 from ..._core.errors import DataError
 from ..._core.function_lookup import is_built_in
 from ..._core.type_aliases import JsonObject
+from ..features import Category, Feature
 from ..plan import Plan
 from .kind import Formula, Kind
 
@@ -43,14 +44,12 @@ def with_recorded_kinds(plan: Plan, records: KindRecords) -> Plan:
         kinds = _adapter().validate_python(records)
     except pydantic.ValidationError as error:
         raise DataError(f"{plan.name} has a damaged record of its kinds.", "Write it again.") from error
-    for name, category in plan.categories.items():
-        recorded = kinds.get(name, {})
-        features = tuple(
-            replace(feature, kind=_without_user_code(recorded.get(feature.name, feature.kind)))
-            for feature in category.features
-        )
-        plan = plan.with_category(replace(category, features=features))
-    return plan
+
+    def recorded(category: Category, feature: Feature) -> Feature:
+        kind = kinds.get(category.name, {}).get(feature.name, feature.kind)
+        return replace(feature, kind=_without_user_code(kind))
+
+    return plan.map_with_category(recorded)
 
 
 def _without_user_code(kind: Kind) -> Kind:

@@ -11,7 +11,7 @@ import numpy as np
 from ..._core import times
 from ..._core.units import measures_the_same_as
 from ..features import Feature, Run, Stored
-from ..plan import Plan
+from ..plan import Plan, all_features
 from ..runs.computed_run import Computed
 from . import recognition
 from .formulas import clock_kind
@@ -27,12 +27,8 @@ def settled(plan: Plan) -> Plan:
     named = plan.map_features(lambda one: one if one.kind.name else replace(one, kind=_kind_of(plan, one)))
     if plan.grid.follows_meridians:
         named = named.map_features(_towards_east_and_north)
-    everywhere = [feature for _, feature in named.features()]
-    categories = {
-        name: replace(category, features=tuple(paired(category.features, everywhere)))
-        for name, category in named.categories.items()
-    }
-    return replace(plan, categories=categories)
+    everywhere = all_features(named)
+    return named.map_categories(lambda each: replace(each, features=tuple(paired(each.features, everywhere))))
 
 
 def _towards_east_and_north(feature: Feature) -> Feature:

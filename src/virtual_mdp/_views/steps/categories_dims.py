@@ -35,11 +35,8 @@ def with_dims(plan: Plan, category: Category, dims: tuple[str, ...]) -> Category
         # Multiplying keeps the NaN of a feature that has no values.
         statistics |= {key: abs(statistics[mean]) * 0 for key, mean in zeros.items()}
         bases |= zeros
-    origins = {
-        feature.origin: _with_keys(feature.origin, bases) for feature in category.features if feature.origin
-    }
-    moved = (replace(one, dims=dims, origin=one.origin and origins[one.origin]) for one in features)
-    return replace(category, dims=dims, features=tuple(moved), statistics=statistics)
+    moved = replace(category, dims=dims, features=tuple(replace(one, dims=dims) for one in features))
+    return replace(moved.map_origins(lambda origin: _with_keys(origin, bases)), statistics=statistics)
 
 
 def _statistics_still_true(
@@ -47,7 +44,7 @@ def _statistics_still_true(
 ) -> Iterator[tuple[StatisticKey, xr.Variable]]:
     """Yield the statistics that repeating or dropping equal values leaves as they are, over `dims`."""
     changed = set(dims).symmetric_difference(category.dims)
-    like_mdp = any(feature.origin.like_mdp for feature in category.features if feature.origin)
+    like_mdp = any(origin.like_mdp for origin in category.origins)
     for split, request in plan.requests.items():
         for op, reduction, order in request.differenced(like_mdp):
             statistic = category.statistics.get(StatisticKey(split, op))

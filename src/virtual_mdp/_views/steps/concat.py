@@ -64,13 +64,10 @@ def _concatenated(first: Plan, others: Mapping[str, Plan]) -> Plan:
     plans = {"the base": first, **matched}
     pieces = _in_order_of_time(plans, dim)
     coords = _concat_coords(first, pieces, dim)
-    categories = {
-        name: _concat_category(category, pieces) if dim in category.dims else category
-        for name, category in first.categories.items()
-    }
+    whole = first.map_categories(lambda each: _concat_category(each, pieces) if dim in each.dims else each)
     known_step = next((plan.time_step for plan in plans.values() if plan.time_step), None)
     time_step = known_step or time_step_of(coords[dim].values)
-    return replace(first, categories=categories, coords=coords, time_step=time_step)
+    return replace(whole, coords=coords, time_step=time_step)
 
 
 def _with_resets_at_the_seams(plan: Plan) -> Plan:

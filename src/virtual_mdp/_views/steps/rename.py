@@ -49,19 +49,17 @@ def _renamed(plan: Plan, category_name: str, new_names: Mapping[str, str]) -> Pl
 
 def _with_partners_renamed(plan: Plan, category_name: str, new_names: Mapping[str, str]) -> Plan:
     """Update the name by which each component of a vector knows the other."""
-    renamed = [feature for feature in plan.categories[category_name].features if feature.kind.component]
     new_partners = {
-        (feature.kind.component and feature.kind.component.partner, feature.name): new_names[feature.name]
-        for feature in renamed
-        if feature.name in new_names
+        (half.partner, feature.name): new_names[feature.name]
+        for feature in plan.categories[category_name].features
+        if (half := feature.kind.component) and feature.name in new_names
     }
 
     def with_partner_renamed(feature: Feature) -> Feature:
         half = feature.kind.component
         if half is None or (feature.name, half.partner) not in new_partners:
             return feature
-        half = replace(half, partner=new_partners[feature.name, str(half.partner)])
-        return replace(feature, kind=replace(feature.kind, component=half))
+        return replace(feature, kind=feature.kind.with_partner(new_partners[feature.name, str(half.partner)]))
 
     return plan.map_features(with_partner_renamed)
 

@@ -139,9 +139,7 @@ def _by_valid_time(plan: Plan, kept: Collection[FullName]) -> Plan:
         return replace(merger.feature(feature, cells), kind=kind)
 
     def merged(category: Category) -> Category:
-        return replace(
-            category, dims=merger.dims(category.dims), features=tuple(map(as_series, category.features))
-        )
+        return replace(category.map_features(as_series), dims=merger.dims(category.dims))
 
     along = {
         str(name): merger.coordinate(variable, cells)
