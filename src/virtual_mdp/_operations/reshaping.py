@@ -98,15 +98,6 @@ def _with_inherited(
     return replace(category.map_origins(changed), statistics=statistics)
 
 
-def floats_along(coords: xr.Dataset, dim: str) -> dict[str, xr.Variable]:
-    """Find the variables that follow a dimension and can be averaged, other than its labels."""
-    return {
-        str(name): variable.to_base_variable()
-        for name, variable in coords.variables.items()
-        if dim in variable.dims and name != dim and variable.dtype.kind == "f"
-    }
-
-
 def mapped_variable(variable: xr.Variable, weights: Weights) -> xr.Variable:
     axis = variable.dims.index(weights.dim)
     return xr.Variable(variable.dims, weights.apply(variable.values, axis, variable.dtype), variable.attrs)

@@ -12,7 +12,7 @@ from ..._datastore.write_protection import refuse_overlap
 from ..._geometry.sphere import around, central_longitude
 from ..._operations.selecting import labels
 from ..._operations.selecting.names import find_feature
-from ..._operations.selecting.selectors import FeatureName, Keep
+from ..._operations.selecting.selectors import Keep
 from ..._operations.spatial.degrees import with_degrees
 from ..._plan.features import Category
 from ..._plan.plan import Plan
@@ -119,7 +119,7 @@ def _find_feature(plan: Plan, wanted: str | None) -> tuple[Category, int]:
     for category, feature in plan.features():
         if wanted in (None, feature.name):
             return category, category.names.index(feature.name)
-    return find_feature(plan, FeatureName(str(wanted)), "--feature")
+    return find_feature(plan, str(wanted), "--feature")
 
 
 def _draw_field(axes: "Axes", plan: Plan, wanted: str | None, time: str | None) -> None:

@@ -1,7 +1,5 @@
 """Whether two Plans have the same points in the same order, as `concat` and `join` need."""
 
-from collections.abc import Iterator
-
 import xarray as xr
 
 from ..._core.errors import ConfigError
@@ -42,8 +40,8 @@ def _difference(first: Plan, other: Plan) -> str | None:
         )
     if not shared:
         return other_grid
-    for what, *projections in _projections(first, other):
-        if all(projections) and projections[0] != projections[1]:
+    for what, stated in (("`extra.projection`", _extra_projection), ("grid mapping", _grid_mapping)):
+        if stated(first) and stated(other) and stated(first) != stated(other):
             return (
                 f"the base's labels in another projection, as its {what} shows, so its points lie elsewhere"
             )
@@ -68,14 +66,8 @@ def _first_in_time(plan: Plan, name: str) -> xr.Variable:
     return xr.Variable(GRID, in_degrees(first))
 
 
-def _projections(first: Plan, other: Plan) -> Iterator[tuple[str, object, object]]:
-    """Yield each way of stating a projection, with what the two Plans state in that way."""
-    yield (
-        "`extra.projection`",
-        jsonable(first.extra.get("projection")),
-        jsonable(other.extra.get("projection")),
-    )
-    yield "grid mapping", _grid_mapping(first), _grid_mapping(other)
+def _extra_projection(plan: Plan) -> object:
+    return jsonable(plan.extra.get("projection"))
 
 
 def _grid_mapping(plan: Plan) -> object:

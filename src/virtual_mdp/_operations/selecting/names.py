@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from ..._core.errors import ConfigError, suggest
 from ..._plan.features import Category, Feature
 from ..._plan.plan import Plan
-from .selectors import Drop, FeatureName, Keep, LabelFile, LabelList, LabelRange
+from .selectors import Drop, Keep, LabelFile, LabelList, LabelRange
 
 #: The names of a feature's category and of the feature.
 FullName: TypeAlias = tuple[str, str]
@@ -38,15 +38,16 @@ def match_features(plan: Plan, pattern: str, key: str) -> list[FeaturePlace]:
     return [place for place, name in names.items() if name in hits]
 
 
-def find_feature(plan: Plan, name: FeatureName, key: str) -> tuple[Category, int]:
-    """Return the feature's category, and its position there."""
-    category = plan.categories.get(name.category)
-    if category is None or name.feature not in category.names:
+def find_feature(plan: Plan, text: str, key: str) -> tuple[Category, int]:
+    """Find a feature that is named with its category, as in `state.u10m`. Return that, and its position."""
+    category_name, _, name = text.partition(".")
+    category = plan.categories.get(category_name)
+    if category is None or name not in category.names:
         choices = [f"{category.name}.{feature.name}" for category, feature in plan.features()]
         raise ConfigError(
-            f"{key} is '{name.text}', which is not a feature of {plan.name}.", suggest(name.text, choices)
+            f"{key} is '{text}', which is not a feature of {plan.name}.", suggest(text, choices)
         )
-    return category, category.names.index(name.feature)
+    return category, category.names.index(name)
 
 
 def match_names(selector: LabelList, names: Sequence[str], key: str, owner: str) -> list[int]:

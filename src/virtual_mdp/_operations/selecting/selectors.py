@@ -59,18 +59,3 @@ class Filtered:
 
 LabelList: TypeAlias = Keep | Drop
 LabelSelector: TypeAlias = Keep | Drop | LabelRange | Filtered
-
-
-@dataclass(frozen=True)
-class FeatureName:
-    """A feature together with its category, as in `state.u10m`. The first dot parts the two."""
-
-    text: str
-
-    @property
-    def category(self) -> str:
-        return self.text.partition(".")[0]
-
-    @property
-    def feature(self) -> str:
-        return self.text.partition(".")[2]

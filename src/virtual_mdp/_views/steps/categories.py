@@ -2,9 +2,9 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import xarray as xr
 
@@ -48,7 +48,7 @@ def _moved(plan: Plan, choices: Choices) -> Plan:
         staying = [column for column in range(len(category.features)) if (name, column) not in moved]
         result = take_features(result, name, staying)
     for target, places in moves.items():
-        result = _with_parts(result, target, list(_parts(plan.as_stored, places)))
+        result = _with_arrivals(result, target, plan.as_stored, places)
     _check_result(plan, result)
     state = result.categories.get(_STATE)
     if state is None or state.features:
@@ -117,33 +117,22 @@ def _repeated(names: Sequence[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
 
 
-class _Part(NamedTuple):
-    """Some features that move from one category to another, with their labels."""
-
-    category: Category
-    coords: xr.Dataset
-
-
-def _parts(plan: Plan, places: Sequence[FeaturePlace]) -> Iterator[_Part]:
-    for name, neighbours in itertools.groupby(places, key=lambda place: place.category):
-        narrowed = take_features(plan, name, [place.column for place in neighbours])
-        yield _Part(narrowed.categories[name], narrowed.coords)
-
-
-def _with_parts(plan: Plan, target: str, parts: Sequence[_Part]) -> Plan:
-    """Append the moving features to the category `target`, which is made if there is none."""
+def _with_arrivals(plan: Plan, target: str, source: Plan, places: Sequence[FeaturePlace]) -> Plan:
+    """Append the features at some `places` of `source` to the category `target`, which is made if need be."""
     existing = plan.categories.get(target)
-    dims = _dims_of(plan, target, [part.category for part in parts])
+    dims = _dims_of(plan, target, [source.categories[place.category] for place in places])
     feature_dim = existing.feature_dim if existing else f"{target}_feature"
-    arrivals = [
-        _relabelled(_Part(with_dims(plan, part.category, dims), part.coords), target, feature_dim)
-        for part in parts
-    ]
+    arrivals = []
+    for name, neighbours in itertools.groupby(places, key=lambda place: place.category):
+        part = take_features(source, name, [place.column for place in neighbours])
+        category = with_dims(plan, part.categories[name], dims)
+        arrivals.append(_relabelled(category, part.coords, target, feature_dim))
     if existing and existing.features:
         plan = plan.with_category(with_dims(plan, existing, dims))
     else:
-        plan = plan.with_category(_empty_like([part.category for part in arrivals]))
-        labels = arrivals[0].coords.isel({feature_dim: slice(0)}).coords
+        categories, coords_of_each = zip(*arrivals, strict=True)
+        plan = plan.with_category(_empty_like(categories))
+        labels = coords_of_each[0].isel({feature_dim: slice(0)}).coords
         plan = replace(plan, coords=plan.coords.drop_dims(feature_dim, errors="ignore").assign_coords(labels))
     for category, coords in arrivals:
         plan = append_features(plan, category, coords)
@@ -163,12 +152,14 @@ def _dims_of(plan: Plan, target: str, sources: Sequence[Category]) -> tuple[str,
     return ordered_dims(dict.fromkeys(dims), plan.time_dim)
 
 
-def _relabelled(part: _Part, name: str, feature_dim: str) -> _Part:
+def _relabelled(
+    category: Category, coords: xr.Dataset, name: str, feature_dim: str
+) -> tuple[Category, xr.Dataset]:
     """Give features the name and the feature dimension of their new category.
 
     Of their labels, only those named after the old dimension come along, such as `state_feature_units`.
     """
-    category, old_dim = part.category, part.category.feature_dim
+    old_dim = category.feature_dim
 
     def renamed(variable: xr.Variable) -> xr.Variable:
         dims = [feature_dim if dim == old_dim else dim for dim in variable.dims]
@@ -176,14 +167,14 @@ def _relabelled(part: _Part, name: str, feature_dim: str) -> _Part:
 
     labels = {
         str(label).replace(old_dim, feature_dim, 1): renamed(variable)
-        for label, variable in part.coords.coords.variables.items()
+        for label, variable in coords.coords.variables.items()
         if str(label).startswith(old_dim) and variable.dims == (old_dim,)
     }
     statistics = {
         key: renamed(statistic) for key, statistic in category.statistics.items() if old_dim in statistic.dims
     }
     category = replace(category, name=name, feature_dim=feature_dim, statistics=statistics)
-    return _Part(category, xr.Dataset(coords=labels))
+    return category, xr.Dataset(coords=labels)
 
 
 def _empty_like(categories: Sequence[Category]) -> Category:

@@ -19,6 +19,7 @@ from ..._operations.combining.common_kinds import check_units, with_common_kinds
 from ..._operations.combining.matching import match_labels, refuse_repeated_labels
 from ..._operations.label_arrays import label_kind
 from ..._operations.reshaping import reshaped, with_new_dim
+from ..._operations.selecting.names import by_full_name
 from ..._operations.spatial.placing import Geometry, places_of
 from ..._operations.spatial.turning import turn_vectors
 from ..._operations.take import take, take_named
@@ -43,9 +44,7 @@ def _apply(plan: Plan, entry: EntryKeys, context: Context) -> Plan:
     # `kinds` describes the base. The outer data is another model's, so it settles only what is open there.
     choices = stated_kinds.parse_kinds(stated_kinds.STEP.value(context.keys))
     if len(other.grid_axes) != 2:
-        choices = [
-            one for one in choices if not (isinstance(one, stated_kinds.PairChoice) and one.frame == "grid")
-        ]
+        choices = [choice for choice in choices if choice.frame != "grid"]
     other = stated_kinds.with_stated_kinds(other, choices, only_undecided=True)
     other = turn_vectors(other, "earth", _KEY, context.geometry, partial(_with_the_features_of, plan), other)
     return _with_outer_points(with_grid_loaded(plan), other, context.geometry)
@@ -108,7 +107,7 @@ def _with_the_features_of(plan: Plan, other: Plan) -> Plan:
     categories = [
         category for category in plan.categories.values() if GRID in category.dims and category.features
     ]
-    present = {(category.name, feature.name) for category, feature in other.features()}
+    present = by_full_name(other)
     wanted = [(category.name, name) for category in categories for name in category.names]
     if lacking := [".".join(names) for names in wanted if names not in present]:
         raise ConfigError(

@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -14,7 +15,6 @@ from ..._core.errors import ConfigError, listing, suggest
 from ..._core.function_lookup import code_digest
 from ..._operations.combining.combine import append_features
 from ..._operations.selecting.names import find_feature
-from ..._operations.selecting.selectors import FeatureName
 from ..._operations.take import take_features
 from ..._plan.features import GRID, Category, Feature, Run, feature_labels, ordered_dims
 from ..._plan.kinds.kind import Kind
@@ -41,11 +41,11 @@ class DerivedFeatureKeys(Keys):
     category: Text
     function: Text | None = None
     window: WindowKeys | None = None
-    inputs: dict[str, Text]
+    inputs: dict[str, Text]  # by the function's argument
     kwargs: Literals = Field(default_factory=dict)
     attrs: dict[str, Text] = Field(default_factory=dict)
-    replace: bool = False
-    store: bool = False
+    replace: bool = False  # It takes the place of the feature that has this name.
+    store: bool = False  # A build stores its values.
 
 
 def _apply(plan: Plan, by_name: Mapping[str, DerivedFeatureKeys], context: Context) -> Plan:
@@ -54,11 +54,11 @@ def _apply(plan: Plan, by_name: Mapping[str, DerivedFeatureKeys], context: Conte
     # them only where their kind is undecided, so that `running_total: ["tp*"]` spares the differences of tp.
     unmatched = [choice for choice in choices if not stated_kinds.matches_any(plan, choice)]
     for name, keys in by_name.items():
-        derived = _parsed(name, keys)
-        if isinstance(derived.method, Window):
-            plan = _with_window(plan, derived, derived.method)
+        derived = _Derived(name, keys)
+        if isinstance(method := _method(keys, derived.key), Window):
+            plan = _with_window(plan, derived, method)
         else:
-            plan = _with_computed(plan, derived, derived.method)
+            plan = _with_computed(plan, derived, method)
         plan = stated_kinds.with_stated_kinds(plan, choices, only_undecided=True)
         plan = stated_kinds.with_stated_kinds(plan, unmatched)
     # By now all the features are there.
@@ -67,49 +67,19 @@ def _apply(plan: Plan, by_name: Mapping[str, DerivedFeatureKeys], context: Conte
     return plan
 
 
-@dataclass(frozen=True)
-class CoordinateName:
-    """A coordinate that a derived feature takes as an input."""
+class _Derived(NamedTuple):
+    """One entry: the name of a new feature, and what the config gives under it."""
 
     name: str
-
-    @property
-    def text(self) -> str:
-        return f"coords.{self.name}"
-
-
-@dataclass(frozen=True)
-class DerivedFeature:
-    """One entry, parsed: a feature made point by point by a function, or along time by a window."""
-
-    name: str
-    category: str
-    method: str | Window  # a function's dotted name, or a window
-    inputs: Mapping[str, FeatureName | CoordinateName]  # by the function's argument
-    kwargs: Mapping[str, object]
-    attrs: Mapping[str, str]
-    replace: bool  # It takes the place of the feature that has this name.
-    store: bool  # A build stores its values.
+    given: DerivedFeatureKeys
 
     @property
     def key(self) -> str:
         return f"derived_features.{self.name}"
 
 
-def _parsed(name: str, keys: DerivedFeatureKeys) -> DerivedFeature:
-    return DerivedFeature(
-        name=name,
-        category=keys.category,
-        method=_method(keys, f"derived_features.{name}"),
-        inputs={argument: _input_name(text) for argument, text in keys.inputs.items()},
-        kwargs=keys.kwargs,
-        attrs=keys.attrs,
-        replace=keys.replace,
-        store=keys.store,
-    )
-
-
 def _method(keys: DerivedFeatureKeys, key: str) -> str | Window:
+    """Return how a feature is made: by the function with this dotted name, or by a window."""
     if keys.window is None:
         if keys.function is None:
             raise ConfigError(f"{key}.function is missing.", "Add it, or a `window`.")
@@ -134,13 +104,9 @@ def _method(keys: DerivedFeatureKeys, key: str) -> str | Window:
     return Window(window.op, parse_length(window.over, f"{key}.over"), resets)
 
 
-def _input_name(text: str) -> FeatureName | CoordinateName:
-    return CoordinateName(text.removeprefix("coords.")) if text.startswith("coords.") else FeatureName(text)
-
-
-def _with_computed(plan: Plan, derived: DerivedFeature, function: str) -> Plan:
+def _with_computed(plan: Plan, derived: _Derived, function: str) -> Plan:
     """Add a feature that a function computes. Attributes in the config win over those that it sets."""
-    category = _with_category(plan, derived).categories[derived.category]
+    category = _with_category(plan, derived).categories[derived.given.category]
     inputs = {
         argument: operand
         if isinstance(operand, Feature)
@@ -150,21 +116,21 @@ def _with_computed(plan: Plan, derived: DerivedFeature, function: str) -> Plan:
     length = plan.size(along) if (along := _along(plan, category)) else 1
     try:
         code_digest(function)
-        run = Computed.of(length, function, inputs, derived.kwargs, category.dtype)
+        run = Computed.of(length, function, inputs, derived.given.kwargs, category.dtype)
     except ConfigError as error:
         raise error.within(f"{derived.key}.function") from error.__cause__
     # The function is tried out only if the config leaves an attribute to it.
-    function_attrs = {} if derived.attrs.keys() == _ATTRIBUTES else describe(run)
+    function_attrs = {} if derived.given.attrs.keys() == _ATTRIBUTES else describe(run)
     incomplete = frozenset[int]().union(*(operand.incomplete for operand in run.operands.values()))
     return _with_feature(
         plan, derived, (run,), function_attrs, incomplete, Kind(period=step_of_the_weather(plan))
     )
 
 
-def _with_window(plan: Plan, derived: DerivedFeature, window: Window) -> Plan:
+def _with_window(plan: Plan, derived: _Derived, window: Window) -> Plan:
     """Add a feature that a window makes of its one input. By default it has the input's units."""
     plan = settled(plan)
-    category = _with_category(plan, derived).categories[derived.category]
+    category = _with_category(plan, derived).categories[derived.given.category]
     source, *others = _checked_inputs(plan, derived, category).values()
     if others or not isinstance(source, Feature):
         raise ConfigError(
@@ -175,17 +141,15 @@ def _with_window(plan: Plan, derived: DerivedFeature, window: Window) -> Plan:
     return _with_feature(plan, derived, feature.runs, units, feature.incomplete, feature.kind)
 
 
-def _checked_inputs(
-    plan: Plan, derived: DerivedFeature, category: Category
-) -> dict[str, Feature | xr.Variable]:
+def _checked_inputs(plan: Plan, derived: _Derived, category: Category) -> dict[str, Feature | xr.Variable]:
     _check_place(derived, category)
     _check_arguments(derived)
     inputs = {
         argument: _find_input(plan, name, category, f"{derived.key}.inputs.{argument}")
-        for argument, name in derived.inputs.items()
+        for argument, name in derived.given.inputs.items()
     }
     _check_size(derived, inputs.values())
-    if unknown := derived.attrs.keys() - _ATTRIBUTES:
+    if unknown := derived.given.attrs.keys() - _ATTRIBUTES:
         raise ConfigError(
             f"{derived.key}.attrs has {listing(unknown)}, but a feature has only units and long_name.",
             "Remove the rest.",
@@ -195,7 +159,7 @@ def _checked_inputs(
 
 def _with_feature(
     plan: Plan,
-    derived: DerivedFeature,
+    derived: _Derived,
     runs: tuple[Run, ...],
     default_attrs: Mapping[str, str],
     incomplete: frozenset[int],
@@ -203,8 +167,8 @@ def _with_feature(
 ) -> Plan:
     """Put the feature last in its category, or in the place of the one that it replaces."""
     plan = _with_category(plan, derived)
-    category = plan.categories[derived.category]
-    attrs = {"units": "", "long_name": derived.name, **default_attrs, **derived.attrs}
+    category = plan.categories[derived.given.category]
+    attrs = {"units": "", "long_name": derived.name, **default_attrs, **derived.given.attrs}
     along = _along(plan, category)
     feature = Feature(
         derived.name,
@@ -214,13 +178,13 @@ def _with_feature(
         runs,
         attrs,
         kind=kind,
-        store=derived.store,
+        store=derived.given.store,
         incomplete=incomplete,
     )
     added = replace(category, features=(feature,), statistics={})
     labels = feature_labels([feature], category.feature_dim, "derived")
     plan = append_features(plan, added, xr.Dataset(coords=labels))
-    if not derived.replace:
+    if not derived.given.replace:
         return plan
     positions = list(range(len(category.features)))
     positions[category.names.index(derived.name)] = len(category.features)
@@ -231,9 +195,9 @@ def _along(plan: Plan, category: Category) -> str | None:
     return plan.time_dim if plan.time_dim in category.dims else None
 
 
-def _with_category(plan: Plan, derived: DerivedFeature) -> Plan:
+def _with_category(plan: Plan, derived: _Derived) -> Plan:
     """Add the feature's category if the Plan lacks it, so that a base can be given forcing or statics."""
-    name = derived.category
+    name = derived.given.category
     if name in plan.categories:
         return plan
     if name not in ("forcing", "static"):
@@ -254,13 +218,13 @@ def _with_category(plan: Plan, derived: DerivedFeature) -> Plan:
     )
 
 
-def _check_place(derived: DerivedFeature, category: Category) -> None:
-    if derived.replace and derived.name not in category.names:
+def _check_place(derived: _Derived, category: Category) -> None:
+    if derived.given.replace and derived.name not in category.names:
         raise ConfigError(
             f"{derived.key} has `replace: true`, but there is no such {category.name} feature.",
             suggest(derived.name, category.names),
         )
-    if derived.name in category.names and not derived.replace:
+    if derived.name in category.names and not derived.given.replace:
         raise ConfigError(
             f"{derived.key} is already a {category.name} feature.",
             "Choose another name, or set `replace: true`.",
@@ -272,15 +236,15 @@ def _check_place(derived: DerivedFeature, category: Category) -> None:
         )
 
 
-def _check_arguments(derived: DerivedFeature) -> None:
+def _check_arguments(derived: _Derived) -> None:
     remedy = "Name features and coordinates under inputs, and literals under kwargs."
-    if not derived.inputs:
+    if not derived.given.inputs:
         raise ConfigError(f"{derived.key} has no inputs.", remedy)
-    if repeated := derived.inputs.keys() & derived.kwargs.keys():
+    if repeated := derived.given.inputs.keys() & derived.given.kwargs.keys():
         raise ConfigError(f"{derived.key} has {listing(repeated)} under both inputs and kwargs.", remedy)
 
 
-def _check_size(derived: DerivedFeature, inputs: Iterable[Feature | xr.Variable]) -> None:
+def _check_size(derived: _Derived, inputs: Iterable[Feature | xr.Variable]) -> None:
     """Refuse too long a chain of derived features. Runs may double at each level, so counting stops early."""
     runs = (run for operand in inputs if isinstance(operand, Feature) for run in operand.all_runs())
     if next(itertools.islice(runs, limits.DERIVATION_STEPS, None), None):
@@ -290,32 +254,28 @@ def _check_size(derived: DerivedFeature, inputs: Iterable[Feature | xr.Variable]
         )
 
 
-def _find_input(
-    plan: Plan, name: FeatureName | CoordinateName, category: Category, key: str
-) -> Feature | xr.Variable:
+def _find_input(plan: Plan, text: str, category: Category, key: str) -> Feature | xr.Variable:
+    """Find an input, which is a coordinate such as `coords.time` or a feature such as `state.u10m`."""
     operand: Feature | xr.Variable
-    if isinstance(name, CoordinateName):
-        operand = _find_coordinate(plan, name, key)
+    if text.startswith("coords."):
+        operand = _find_coordinate(plan, text, key)
     else:
-        source, position = find_feature(plan, name, key)
+        source, position = find_feature(plan, text, key)
         operand = source.features[position]
     if extra_dims := set(operand.dims) - set(category.dims):
         raise ConfigError(
-            f"{key} is {name.text}, which varies over {listing(extra_dims)}, as {category.name} does not.",
+            f"{key} is {text}, which varies over {listing(extra_dims)}, as {category.name} does not.",
             "Use another category.",
         )
     return operand
 
 
-def _find_coordinate(plan: Plan, wanted: CoordinateName, key: str) -> xr.Variable:
-    data_dims = set(plan.dims)
-    usable = [name for name, variable in plan.coords.variables.items() if set(variable.dims) <= data_dims]
-    if wanted.name not in usable:
-        raise ConfigError(
-            f"{key} is '{wanted.text}', which {plan.name} lacks.",
-            suggest(wanted.text, (CoordinateName(str(name)).text for name in usable)),
-        )
-    return plan.coords.variables[wanted.name]
+def _find_coordinate(plan: Plan, text: str, key: str) -> xr.Variable:
+    variables, data_dims = plan.coords.variables.items(), set(plan.dims)
+    usable = {f"coords.{name}": variable for name, variable in variables if set(variable.dims) <= data_dims}
+    if text not in usable:
+        raise ConfigError(f"{key} is '{text}', which {plan.name} lacks.", suggest(text, usable))
+    return usable[text]
 
 
 STEP = Step[Mapping[str, DerivedFeatureKeys]](

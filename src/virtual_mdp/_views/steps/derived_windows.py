@@ -50,10 +50,14 @@ class _Terms(NamedTuple):
 def windowed(plan: Plan, source: Feature, category: Category, window: Window, key: str) -> Feature:
     """Return the window of `source` at all the Plan's steps. At `incomplete` ones, values mean nothing."""
     axis = TimeAxis.of(plan, f"{key}.window")
-    _check_source(axis, source, key)
-    window, blend, kind = _method_for(source, window, axis.step, f"{key}.window")
+    if axis.dim not in source.dims:
+        raise ConfigError(
+            f"{key}.inputs names {source.name}, which does not vary along {axis.dim}.",
+            "A window needs a feature that does.",
+        )
+    window, blend = _method_for(source, window, axis.step, f"{key}.window")
     _check_lengths(plan, axis, window, key)
-    source = replace(source, kind=kind)
+    source = replace(source, kind=_kind_of_result(source.kind, window))
     for dim in (dim for dim in category.dims if dim not in source.dims):
         source = Repeater(dim, plan.time_dim).feature(source, range(plan.size(dim)))
     # Totals start again by the clock, so runs that begin at other hours have their own weights.
@@ -70,14 +74,6 @@ def windowed(plan: Plan, source: Feature, category: Category, window: Window, ke
     choice = Weights.of(dim, (phase_of_run * count + np.arange(count))[:, None], 1, [count] * len(phases))
     incomplete = frozenset[int]().union(*(feature.incomplete for feature in by_phase))
     return replace(weighted_feature(Cutter(dim), choice, by_phase, category.dtype), incomplete=incomplete)
-
-
-def _check_source(axis: TimeAxis, source: Feature, key: str) -> None:
-    if axis.dim not in source.dims:
-        raise ConfigError(
-            f"{key}.inputs names {source.name}, which does not vary along {axis.dim}.",
-            "A window needs a feature that does.",
-        )
 
 
 def _check_lengths(plan: Plan, axis: TimeAxis, window: Window, key: str) -> None:
@@ -159,14 +155,11 @@ def _all_steps_within(axis: TimeAxis, window: Window, key: str) -> _Terms:
     return _Terms(window.op, np.where(is_complete[:, None], positions, -1), weights)
 
 
-class _Method(NamedTuple):
-    window: Window  # with the resets that the source knows of
-    blend: Blend | None
-    kind: Kind  # of the result
+def _method_for(source: Feature, window: Window, step: int, key: str) -> tuple[Window, Blend | None]:
+    """Decide how to take the window of this kind of feature, on an axis with that `step`.
 
-
-def _method_for(source: Feature, window: Window, step: int, key: str) -> _Method:
-    """Decide how to take the window of this kind of feature, on an axis with that `step`."""
+    The window that it returns has the resets that the source knows of.
+    """
     kind = source.kind
     if window.op != "lag":
         refuse_undecided([source], "angle", key)
@@ -181,8 +174,8 @@ def _method_for(source: Feature, window: Window, step: int, key: str) -> _Method
     if window.op == "difference" and kind.name == "direction":
         blend = SmallestTurn(full_turn_of(source))
     if window.op == "difference" and kind.name in ("running_total", "amount") and window.resets is None:
-        window, blend = _across_resets(source, window, key)
-    return _Method(window, blend, _kind_of_result(kind, window))
+        return _across_resets(source, window, key)
+    return window, blend
 
 
 def _refuse_other_period(source: Feature, step: int, key: str) -> None:

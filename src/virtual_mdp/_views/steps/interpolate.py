@@ -15,7 +15,6 @@ from ..._operations.asking import refuse_undecided
 from ..._operations.clocks import with_clocks_computed
 from ..._operations.reshaping import (
     float_dtype,
-    floats_along,
     full_turn_of,
     mapped_variable,
     reshaped,
@@ -112,8 +111,9 @@ def _interpolated(plan: Plan, step: int | None, max_gap: int | None, kept: Colle
 
     labels = times.like(axis.ticks[ends[:, 0]] + elapsed, plan.coords[axis.dim].values)
     along = {
-        name: mapped_variable(floats, steps.lines)
-        for name, floats in floats_along(plan.coords, axis.dim).items()
+        str(name): mapped_variable(variable, steps.lines)
+        for name, variable in plan.coords.variables.items()
+        if axis.dim in variable.dims and name != axis.dim and variable.dtype.kind == "f"
     }
     # Inherited statistics need no caveat: their period and time step show that they are of other data.
     finer = reshaped(

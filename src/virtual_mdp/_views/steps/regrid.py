@@ -40,7 +40,7 @@ def _apply(plan: Plan, keys: RegridKeys, context: Context) -> Plan:
     `turn_vectors` has made its vectors point east and north by now.
     """
     plan, target = with_grid_loaded(plan), with_grid_loaded(context.plans["regrid.to"])
-    weights, nearest = _weights(plan, target, keys.method, context.geometry)
+    weights = _weights(plan, target, keys.method, context.geometry)
     coords = _coords_on(target, plan)
     extra = {key: value for key, value in plan.extra.items() if key != "projection"}
     extra |= {key: value for key, value in target.extra.items() if key == "projection"}
@@ -48,15 +48,16 @@ def _apply(plan: Plan, keys: RegridKeys, context: Context) -> Plan:
     # Kinds are settled first: a clock feature is known by its inputs being the coordinates of its own grid.
     source = settled(plan)
     plan = replace(source, grid_axes=target.grid_axes, extra=extra)
-    if nearest is None:
-        result = with_weights(plan, weights, coords, caveat, "regrid")
-    else:
+    if keys.method == "nearest":
+        nearest = weights.matrix.indices.astype(np.int64)
         result = reshaped(plan, [GRID], partial(_at_points, points=nearest), coords, caveat)
+    else:
+        result = with_weights(plan, weights, coords, caveat, "regrid")
     return with_vectors_mended(result, source, weights, "regrid")
 
 
-def _weights(plan: Plan, target: Plan, method: str, geometry: Geometry) -> tuple[Weights, Array | None]:
-    """Return the weights from the Plan's points to the target's and, for `nearest`, the points it picks."""
+def _weights(plan: Plan, target: Plan, method: str, geometry: Geometry) -> Weights:
+    """Return the weights from the Plan's points to the target's."""
     places, wanted = places_of(plan, "regrid"), places_of(target, "regrid.to")
     if method == "conservative":
         key, remedy = "regrid.method: conservative", "It needs to know each cell. Use `method: linear`."
@@ -74,12 +75,12 @@ def _weights(plan: Plan, target: Plan, method: str, geometry: Geometry) -> tuple
         )
     if method == "conservative":
         starts, points, shares = answer
-        return Weights.of_means(GRID, starts, points, shares, len(places)), None
+        return Weights.of_means(GRID, starts, points, shares, len(places))
     if method == "linear":
         points, shares = answer
-        return Weights.of(GRID, points, shares, [len(places)]), None
+        return Weights.of(GRID, points, shares, [len(places)])
     (points,) = answer
-    return Weights.of(GRID, points[:, None], 1, [len(places)]), points.astype(np.int64)
+    return Weights.of(GRID, points[:, None], 1, [len(places)])
 
 
 def _coords_on(target: Plan, plan: Plan) -> xr.Dataset:

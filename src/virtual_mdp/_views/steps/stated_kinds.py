@@ -3,8 +3,8 @@
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, TypeAlias
+from dataclasses import replace
+from typing import NamedTuple, get_args
 
 from ..._config.schema import KindsKeys
 from ..._core.errors import ConfigError
@@ -14,14 +14,7 @@ from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan
 from ..step import Context, Step
 
-_KINDS_OF_ONE_FEATURE: tuple[KindName, ...] = (
-    "plain",
-    "direction",
-    "code",
-    "total",
-    "running_total",
-    "clock",
-)
+_KINDS_OF_ONE_FEATURE = [name for name in get_args(KindName) if name not in CHOICES]
 _FRAMES: tuple[Frame, ...] = ("grid", "earth")
 
 
@@ -30,31 +23,16 @@ def _apply(plan: Plan, keys: KindsKeys, context: Context) -> Plan:
     return with_stated_kinds(plan, parse_kinds(keys))
 
 
-@dataclass(frozen=True)
-class KindChoice:
-    """An entry such as `total: [tp]`: the kind of the features that a name or a glob matches."""
+class Choice(NamedTuple):
+    """An entry such as `total: [tp]`, which has a `name`, or `grid_vector: [[u*, v*]]`, which has a `frame`.
 
-    name: KindName
-    pattern: str
+    The two globs of a vector pair the names whose starred parts are equal.
+    """
 
-    @property
-    def key(self) -> str:
-        return f"kinds.{self.name}"
-
-
-@dataclass(frozen=True)
-class PairChoice:
-    """An entry such as `grid_vector: [[u*, v*]]`. Globs pair the names whose starred parts are equal."""
-
-    frame: Frame
-    patterns: tuple[str, str]
-
-    @property
-    def key(self) -> str:
-        return f"kinds.{self.frame}_vector"
-
-
-Choices: TypeAlias = Sequence[KindChoice | PairChoice]
+    key: str
+    patterns: Sequence[str]
+    name: KindName | None = None
+    frame: Frame | None = None
 
 
 class _Claim(NamedTuple):
@@ -65,11 +43,13 @@ class _Claim(NamedTuple):
     component: Component | None
 
 
-def parse_kinds(keys: KindsKeys | None) -> list[KindChoice | PairChoice]:
+def parse_kinds(keys: KindsKeys | None) -> list[Choice]:
     if keys is None:
         return []
-    choices: list[KindChoice | PairChoice] = [
-        KindChoice(name, pattern) for name in _KINDS_OF_ONE_FEATURE for pattern in getattr(keys, name)
+    choices = [
+        Choice(f"kinds.{name}", [pattern], name=name)
+        for name in _KINDS_OF_ONE_FEATURE
+        for pattern in getattr(keys, name)
     ]
     for frame in _FRAMES:
         for pair in getattr(keys, f"{frame}_vector"):
@@ -78,7 +58,7 @@ def parse_kinds(keys: KindsKeys | None) -> list[KindChoice | PairChoice]:
                     f"kinds.{frame}_vector has [{', '.join(pair)}], which is no pair.",
                     'Give each its two components, with x or east first: [[u10m, v10m], ["u*", "v*"]].',
                 )
-            choices.append(PairChoice(frame, tuple(pair)))
+            choices.append(Choice(f"kinds.{frame}_vector", pair, frame=frame))
     return choices
 
 
@@ -90,7 +70,7 @@ def with_all_kinds(plan: Plan, keys: KindsKeys | None) -> Plan:
     return with_stated_kinds(plan, choices)
 
 
-def with_stated_kinds(plan: Plan, choices: Choices, only_undecided: bool = False) -> Plan:
+def with_stated_kinds(plan: Plan, choices: Sequence[Choice], only_undecided: bool = False) -> Plan:
     """Set the kinds of the features that the entries match. An entry may match nothing.
 
     With `only_undecided`, a kind that is already known stays.
@@ -112,14 +92,14 @@ def with_stated_kinds(plan: Plan, choices: Choices, only_undecided: bool = False
     return plan
 
 
-def matches_any(plan: Plan, choice: KindChoice | PairChoice) -> bool:
+def matches_any(plan: Plan, choice: Choice) -> bool:
     return any(_claims(plan, choice))
 
 
-def refuse_unmatched(plan: Plan, choice: KindChoice | PairChoice) -> None:
+def refuse_unmatched(plan: Plan, choice: Choice) -> None:
     if matches_any(plan, choice):
         return
-    for pattern in (choice.pattern,) if isinstance(choice, KindChoice) else choice.patterns:
+    for pattern in choice.patterns:
         match_features(plan, pattern, choice.key)
     raise ConfigError(
         f"{choice.key} pairs nothing in {plan.name}: two names pair where their starred parts are equal.",
@@ -127,9 +107,9 @@ def refuse_unmatched(plan: Plan, choice: KindChoice | PairChoice) -> None:
     )
 
 
-def _claims(plan: Plan, choice: KindChoice | PairChoice) -> Iterator[tuple[FeaturePlace, _Claim]]:
-    if isinstance(choice, KindChoice):
-        for place in _matching(plan, choice.pattern):
+def _claims(plan: Plan, choice: Choice) -> Iterator[tuple[FeaturePlace, _Claim]]:
+    if choice.name:
+        for place in _matching(plan, choice.patterns[0]):
             yield place, _Claim(choice.key, choice.name, None)
         return
     firsts, seconds = (_by_starred_parts(plan, pattern) for pattern in choice.patterns)
@@ -137,12 +117,8 @@ def _claims(plan: Plan, choice: KindChoice | PairChoice) -> Iterator[tuple[Featu
         for first in firsts[parts]:
             # Where two categories have a feature of that name, each pairs within its own.
             second = min(seconds[parts], key=lambda place: place.category != first.category)
-            yield first, _half(choice.key, "x", choice.frame, second.name_in(plan))
-            yield second, _half(choice.key, "y", choice.frame, first.name_in(plan))
-
-
-def _half(key: str, axis: Literal["x", "y"], frame: Frame, partner: str) -> _Claim:
-    return _Claim(key, None, Component(axis, frame, partner))
+            yield first, _Claim(choice.key, None, Component("x", choice.frame, second.name_in(plan)))
+            yield second, _Claim(choice.key, None, Component("y", choice.frame, first.name_in(plan)))
 
 
 def _matching(plan: Plan, pattern: str) -> list[FeaturePlace]:

@@ -11,7 +11,6 @@ from ..._core.arrays import Array
 from ..._core.errors import ConfigError
 from ..._operations.selecting import labels
 from ..._operations.selecting.names import find_feature
-from ..._operations.selecting.selectors import FeatureName
 from ..._plan.axis import Axis, as_number
 from ..._plan.features import GRID
 from ..._plan.grid import Grid
@@ -118,19 +117,19 @@ def in_mask(plan: Plan, given: object, key: str) -> Array:
     minimum, maximum = given.get("min"), given.get("max")
     if given.get("feature") is None or (minimum is None and maximum is None):
         raise ConfigError(f"{key} needs a feature, and a min or a max.", example)
-    name = FeatureName(text_of(given["feature"]))
-    category, _ = find_feature(plan, name, f"{key}.feature")
+    name = text_of(given["feature"])
+    category, column = find_feature(plan, name, f"{key}.feature")
     if category.dims != (GRID,):
         raise ConfigError(
-            f"{key}.feature is {name.text}, which is not static.", "A mask must be the same at all times."
+            f"{key}.feature is {name}, which is not static.", "A mask must be the same at all times."
         )
     lowest = -math.inf if minimum is None else as_number(minimum, f"{key}.min")
     highest = math.inf if maximum is None else as_number(maximum, f"{key}.max")
-    field = read_static_field(plan, name.category, name.feature)
+    field = read_static_field(plan, category.name, category.names[column])
     inside: Array = (field >= lowest) & (field <= highest)
     if not inside.any():
         raise ConfigError(
-            f"{key} selects nothing: {name.text} runs from {np.nanmin(field):g} to {np.nanmax(field):g}.",
+            f"{key} selects nothing: {name} runs from {np.nanmin(field):g} to {np.nanmax(field):g}.",
             "Widen its min or max.",
         )
     return inside
