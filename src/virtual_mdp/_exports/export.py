@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,20 +21,19 @@ from .._plan.chunking.stated_constants import confirm_constants
 from .._plan.notes import Notes
 from .._plan.plan import Plan, all_features
 from .._reading.reader import Reader
-from .._storage.disk.atomic import disk_bytes, writing_to
+from .._storage.disk.atomic import writing_to
 from .._storage.remote.remote_files import RemoteFile
 from .._storage.urls import is_url
 from .._writing.copying import copy_chunks
 from .._writing.skeleton import notes_of, write_skeleton
 from .arranging.alignment import Arrangement, arrange
-from .arranging.chunk_references import metadata_checks_of
 from .arranging.copy_arrangement import arrange_copy
 from .companion_config import behind_a_link, companion_config_text, objection_to_config, replacing_config
 from .overwriting import check_replaceable
 from .placement import clear_abandoned, put_in_place, staging_for
 from .side_directories import side_directories_of
 from .writers.format_choice import EXPORT_FORMATS, choose_format
-from .writers.writer import Format, Staged, Written
+from .writers.writer import Staged
 
 
 class Options(NamedTuple):
@@ -62,29 +62,42 @@ def export(config: object, target_name: str, options: Options, scheduler: object
     plan = datastore.described_plan
     yaml_path = target.with_suffix(".yaml") if export_format.is_plain_zarr else None
     with writing_to(target):
-        _refuse_overlap_with_data(target, yaml_path, datastore)
+        refuse_overlaps([target, *side_directories_of(target)], datastore, "The target")
+        if yaml_path:
+            refuse_overlap(yaml_path, datastore, "The export's YAML file")
         clear_abandoned(target)
         check_replaceable(target, yaml_path, format_name, options.overwrite)
 
-    arrangements = _arrange_categories(plan, export_format, options)
-    if export_format.needs:
+    if needs := export_format.needs:
+        arrangements = {name: arrange(plan, category, needs) for name, category in plan.categories.items()}
         if not options.copy_cut_chunks:
             _refuse_cuts(datastore, format_name, arrangements)
         _refuse_changed_data(datastore)
         confirm_constants(plan.runs())
-    metadata_checks = metadata_checks_of(arrangements)
+    else:
+        arrangements = {
+            name: arrange_copy(plan, category, options.chunks, options.shards, options.codec)
+            for name, category in plan.categories.items()
+        }
+    blocks = [block for arrangement in arrangements.values() for block in arrangement.blocks]
+    metadata_checks = list(dict.fromkeys(check for block in blocks for check in block.array.metadata_checks))
+    notes = replace(
+        notes_of(plan, datastore.fingerprint),
+        caveats=datastore.caveats(),
+        own_grid=datastore.own_grid,
+        n_boundary_points=datastore.n_boundary_points,
+        fill_missing=any(block.fill_missing for block in blocks),
+        refers_to=[] if export_format.is_plain_zarr else [check.to_json() for check in metadata_checks],
+    )
 
     with writing_to(target), staging_for(target) as staging, open_runner(scheduler) as runner:
         has_config = yaml_path is not None and _may_have_config(plan, target, staging.directory)
         staged = Staged(target, staging.directory / "dataset", arrangements, _remote_options(metadata_checks))
-        notes = _export_notes(
-            datastore, plan, arrangements, [] if export_format.is_plain_zarr else metadata_checks
-        )
-        _write_staged_dataset(staged, plan, notes, export_format, runner)
+        _write_staged_dataset(staged, plan, notes, needs.zarr_format if needs else 3, runner)
         written = export_format.write(staged)
         for check in metadata_checks:
             check.run()
-        size = size_text(_unshared_bytes(written))
+        size = size_text(written.unshared_bytes())
         # This is checked again because an export may take hours, in which others can put files there.
         check_replaceable(target, yaml_path, format_name, options.overwrite)
         with replacing_config(target, companion_config_text(plan) if has_config else None):
@@ -143,57 +156,14 @@ def _refuse_options_of_a_copy(format_name: str, options: Options) -> None:
         )
 
 
-def _refuse_overlap_with_data(target: Path, yaml_path: Path | None, datastore: Datastore) -> None:
-    refuse_overlaps([target, *side_directories_of(target)], datastore, "The target")
-    if yaml_path:
-        refuse_overlap(yaml_path, datastore, "The export's YAML file")
-
-
-def _arrange_categories(plan: Plan, export_format: Format, options: Options) -> dict[str, Arrangement]:
-    """Decide for each category which of its chunks are referred to, and which are copied."""
-    needs = export_format.needs
-    if needs:
-        return {name: arrange(plan, category, needs) for name, category in plan.categories.items()}
-    return {
-        name: arrange_copy(plan, category, options.chunks, options.shards, options.codec)
-        for name, category in plan.categories.items()
-    }
-
-
-def _export_notes(
-    datastore: Datastore,
-    plan: Plan,
-    arrangements: Mapping[str, Arrangement],
-    metadata_checks: Sequence[MetadataCheck],
-) -> Notes:
-    blocks = (block for arrangement in arrangements.values() for block in arrangement.blocks)
-    return notes_of(
-        plan,
-        datastore.fingerprint,
-        caveats=datastore.caveats(),
-        own_grid=datastore.own_grid,
-        n_boundary_points=datastore.n_boundary_points,
-        fill_missing=any(block.fill_missing for block in blocks),
-        refers_to=[check.to_json() for check in metadata_checks],
-    )
-
-
-def _write_staged_dataset(
-    staged: Staged, plan: Plan, notes: Notes, export_format: Format, runner: Runner
-) -> None:
+def _write_staged_dataset(staged: Staged, plan: Plan, notes: Notes, zarr_format: int, runner: Runner) -> None:
     """Write the metadata, the small variables, and the chunks that cannot be referred to."""
     layouts = {name: arrangement.layout for name, arrangement in staged.arrangements.items()}
-    zarr_format = export_format.needs.zarr_format if export_format.needs else 3
     write_skeleton(plan, notes, staged.directory, layouts, zarr_format)
     for name, arrangement in staged.arrangements.items():
         if arrangement.cut:
             reader = Reader.of(plan, name)
             copy_chunks(reader, staged.directory / name, arrangement.layout, runner, arrangement.cut)
-
-
-def _unshared_bytes(written: Written) -> int:
-    paths = (written.path, *written.beside.values())
-    return sum(disk_bytes(path, unshared_only=True) for path in paths) - written.cloned_bytes
 
 
 def _refuse_cuts(datastore: Datastore, format_name: str, arrangements: Mapping[str, Arrangement]) -> None:

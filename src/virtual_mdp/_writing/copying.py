@@ -35,10 +35,10 @@ def copy_chunks(
     directory: Path,
     layout: Layout,
     runner: Runner,
-    parts: Sequence[tuple[Array, Array]] | None = None,
+    parts: Sequence[tuple[Array, Array]],
     record: Callable[[list[ChunkChecksums]], None] | None = None,
 ) -> None:
-    """Fill the array in `directory`, or only the given `parts` of it.
+    """Fill some `parts` of the array in `directory`.
 
     Each part is a pair of feature columns and time steps, and covers whole chunks. `record` is given the
     checksums of the stored bytes that each task has read.
@@ -46,9 +46,6 @@ def copy_chunks(
     if not reader.features:
         return
     check_pointwise(reader)
-    along = reader.features[0].along
-    if parts is None:
-        parts = [(np.arange(len(reader.features)), np.arange(reader.sizes[along] if along else 1))]
     tasks = (
         _CopyTask(
             narrowed(reader, columns.tolist(), steps), directory, layout, columns, steps, record is not None

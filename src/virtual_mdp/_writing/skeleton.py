@@ -1,6 +1,6 @@
 """Writing a zarr dataset that has everything but the chunks of its data arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, cast
@@ -16,22 +16,12 @@ from .._plan.kinds.records import kind_records
 from .._plan.kinds.settling import settled
 from .._plan.notes import NOTES_ATTRIBUTE, Notes
 from .._plan.plan import Plan
-from .._plan.statistic_origins import Caveat
 from .._reading.lazy_dataset import small_variables
 from .._storage.urls import redact, without_secrets
 from .layout import Layout
 
 
-def notes_of(
-    plan: Plan,
-    content: str,
-    *,
-    caveats: Sequence[Caveat] = (),
-    own_grid: bool = False,
-    n_boundary_points: int | None = None,
-    fill_missing: bool = False,
-    refers_to: Sequence[Mapping[str, object]] = (),
-) -> Notes:
+def notes_of(plan: Plan, content: str) -> Notes:
     """Return what a dataset written from `plan` says about itself. `content` identifies its values."""
     origins = [feature.origin for _, feature in plan.features() if feature.origin]
     return Notes(
@@ -42,11 +32,7 @@ def notes_of(
         extra=without_secrets(plan.extra),
         requests=plan.requests,
         like_mdp=any(origin.like_mdp for origin in origins),
-        caveats=caveats,
-        own_grid=own_grid,
-        n_boundary_points=n_boundary_points,
-        fill_missing=fill_missing,
-        refers_to=refers_to,
+        caveats=(),
     )
 
 
@@ -78,7 +64,8 @@ def write_skeleton(
     write_small(dataset, path, zarr_format, consolidate=False)
     for name, layout in (layouts or {}).items():
         layout.create(path / name, plan.categories[name].attrs)
-    _consolidate(path, zarr_format)
+    with quiet_libraries():
+        zarr.consolidate_metadata(zarr.storage.LocalStore(path), zarr_format=cast(Literal[2, 3], zarr_format))
 
 
 def write_small(dataset: xr.Dataset, path: Path, zarr_format: int = 3, consolidate: bool = True) -> None:
@@ -99,14 +86,7 @@ def write_small(dataset: xr.Dataset, path: Path, zarr_format: int = 3, consolida
             path,
             mode="w-",
             zarr_format=zarr_format,
-            consolidated=False,
+            consolidated=consolidate,
             encoding=encoding,
             write_empty_chunks=True,
         )
-    if consolidate:
-        _consolidate(path, zarr_format)
-
-
-def _consolidate(path: Path, zarr_format: int) -> None:
-    with quiet_libraries():
-        zarr.consolidate_metadata(zarr.storage.LocalStore(path), zarr_format=cast(Literal[2, 3], zarr_format))

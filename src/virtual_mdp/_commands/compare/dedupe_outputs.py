@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -84,7 +85,6 @@ def write_replacement(replacement: Replacement) -> None:
     """Write the view's config, and beside it the copy's statistics if it has any."""
     copy, document, output = replacement.copy, replacement.document, replacement.output
     with writing_to(output):
-        output.parent.mkdir(parents=True, exist_ok=True)
         if any(category.statistics for category in copy.plan.categories.values()):
             statistics = _statistics_path(output)
             _save_statistics(copy, statistics)
@@ -100,6 +100,6 @@ def _save_statistics(copy: Datastore, path: Path) -> None:
     """Write the copy without its data arrays. It takes the place of an earlier one as an export does."""
     with staging_for(path) as staging:
         staged = staging.directory / "dataset"
-        notes = notes_of(copy.plan, copy.fingerprint, caveats=copy.caveats())
+        notes = replace(notes_of(copy.plan, copy.fingerprint), caveats=copy.caveats())
         write_skeleton(copy.plan, notes, staged, layouts=None)
         put_in_place(Written(staged, code=""), path, staging)

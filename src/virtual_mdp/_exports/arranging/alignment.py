@@ -190,14 +190,12 @@ class _Arranger:
         for dim in layout.dims:
             extent, stride = layout.extent(dim), strides[dim]
             if dim == self._along:
-                whole = _whole_chunks(
-                    steps, segment.addresses(dim, range(len(steps))), extent, stride, self._length
-                )
+                stored = segment.addresses(dim, range(len(steps)))
+                whole = _whole_chunks(steps, stored, extent, stride, self._length)
                 steps = steps[np.isin(steps // extent, whole.indices)]
             elif dim == feature_dim:
-                fixed = Addresses(
-                    *np.array([other.segment.fixed_address() for other in stretches if other]).T
-                )
+                addresses = [other.segment.fixed_address() for other in stretches if other]
+                fixed = Addresses(*np.array(addresses).T)
                 whole = _whole_chunks(np.arange(len(stretches)), fixed, extent, stride, len(stretches))
                 whole = whole._replace(indices=whole.indices + number)
             elif dim in segment.places:

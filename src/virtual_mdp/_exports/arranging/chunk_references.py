@@ -4,7 +4,7 @@ import functools
 import heapq
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numcodecs
@@ -12,7 +12,6 @@ import numpy as np
 
 from ..._core.errors import DataError
 from ..._core.process import network_pool
-from ..._integrity.metadata.metadata_checks import MetadataCheck
 from ..._plan.chunking.absent_chunks import absence_is_fill, explained
 from ..._plan.chunking.stored_arrays import ChunkedArray
 from ..._storage.files import AbsentError, MemoryFile
@@ -71,26 +70,21 @@ class _Resolver(NamedTuple):
             blob = block.array.blob(number)
             size, version = blob.file.stamp()[:2]
         except AbsentError as error:
-            return self._absent(block, item, error)
+            if not absence_is_fill(block.array, block.array.chunk_indices(number), block.fill_missing):
+                raise DataError(
+                    f"{self.name} cannot be exported: {explained(block.array, error).finding}.",
+                    "`vmdp verify` lists all damage.",
+                ) from error
+            return self._omitted(block.array, chunk)
         location = blob.name.rpartition("::")[2] if blob.file.remote else blob.name
-        is_whole = blob.length is None
+        length = size if blob.length is None else blob.length
         content = blob.head() if isinstance(blob.file, MemoryFile) else location
-        return ChunkReference(
-            chunk, content, blob.offset, size if blob.length is None else blob.length, version, is_whole
-        )
+        return ChunkReference(chunk, content, blob.offset, length, version, is_whole_file=blob.length is None)
 
-    def _absent(
-        self, block: Block, item: tuple[tuple[int, ...], int], error: AbsentError
-    ) -> ChunkReference | None:
-        (chunk, number), fill = item, block.array.fill
-        if not absence_is_fill(block.array, block.array.chunk_indices(number), block.fill_missing):
-            raise DataError(
-                f"{self.name} cannot be exported: {explained(block.array, error).finding}.",
-                "`vmdp verify` lists all damage.",
-            )
+    def _omitted(self, array: ChunkedArray, chunk: tuple[int, ...]) -> ChunkReference | None:
         if self.spell_out_fill:
-            return ChunkReference(chunk, _all_fill(block.array), 0, 0, None, False)
-        if np.array_equal(fill, self.fill, equal_nan=True):
+            return ChunkReference(chunk, _all_fill(array), 0, 0, None, False)
+        if np.array_equal(array.fill, self.fill, equal_nan=True):
             return None
         raise DataError(
             f"{self.name} cannot be exported: its parts have different fill values.", "Use `--format copy`."
@@ -103,8 +97,3 @@ def _all_fill(array: ChunkedArray) -> bytes:
     for config in array.codec.configs or ():
         data = numcodecs.get_codec(dict(config)).encode(data)
     return bytes(data)
-
-
-def metadata_checks_of(arrangements: Mapping[str, Arrangement]) -> list[MetadataCheck]:
-    blocks = (block for arrangement in arrangements.values() for block in arrangement.blocks)
-    return list(dict.fromkeys(check for block in blocks for check in block.array.metadata_checks))

@@ -5,7 +5,6 @@ import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
 from ..._core.errors import VirtualMDPError
 from ..._core.text import size_text
@@ -77,22 +76,18 @@ def _cloned(source: str, link: str) -> bool:
 
 def _with_hard_links(staged: Staged) -> Written:
     for source, link, _ in _files_to_share(staged):
-        _link(source, link, staged.target)
+        try:
+            # A symlink in the base is resolved first, or it would be linked as a symlink.
+            os.link(os.path.realpath(source) if os.path.islink(source) else source, link)
+        except OSError as error:
+            if error.errno not in (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOTSUP):
+                raise
+            raise VirtualMDPError(
+                f"{staged.target} cannot hold a hard link to {source} ({error.strerror}).",
+                remedy="Export to the base's file system as its owner, or use the "
+                "kerchunk, icechunk or copy format.",
+            ) from error
     return _as_staged(staged)
-
-
-def _link(source: str, link: str, target: Path) -> None:
-    try:
-        # A symlink in the base is resolved first, or it would be linked as a symlink.
-        os.link(os.path.realpath(source) if os.path.islink(source) else source, link)
-    except OSError as error:
-        if error.errno not in (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOTSUP):
-            raise
-        raise VirtualMDPError(
-            f"{target} cannot hold a hard link to {source} ({error.strerror}).",
-            remedy="Export to the base's file system as its owner, or use the "
-            "kerchunk, icechunk or copy format.",
-        ) from error
 
 
 _WHOLE_LOCAL_FILES = Needs(zarr_format=3, whole_files=True, objection=_objection_to_linking)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..._storage.disk.atomic import disk_bytes
 from ..arranging.alignment import Arrangement
 from ..arranging.chunk_layout import Needs
 
@@ -42,6 +43,10 @@ class Written(NamedTuple):
     #: Further paths to move. Each key is a destination, and its value is what goes there.
     beside: Mapping[Path, Path] = {}
     cloned_bytes: int = 0  # which look like its own on disk, and are shared with the base
+
+    def unshared_bytes(self) -> int:
+        paths = (self.path, *self.beside.values())
+        return sum(disk_bytes(path, unshared_only=True) for path in paths) - self.cloned_bytes
 
 
 class Format(NamedTuple):
