@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
@@ -44,6 +44,11 @@ def printable(text: str, keep_lines: bool = False) -> str:
     return "".join(
         char if char.isprintable() or (keep_lines and char == "\n") else repr(char)[1:-1] for char in text
     )
+
+
+def under_heading(heading: str, texts: Iterable[str]) -> list[tuple[str, str]]:
+    """Make a table's row of each text, with the heading only in the first."""
+    return [(heading if position == 0 else "", text) for position, text in enumerate(texts)]
 
 
 def table_text(rows: Sequence[Sequence[str]], indent: int = 0) -> str:

@@ -6,7 +6,7 @@ from itertools import chain
 
 from ..._core.errors import listing
 from ..._core.tasks import open_runner
-from ..._core.text import table_text
+from ..._core.text import table_text, under_heading
 from ..._datastore.opening import open_datastore
 from ..._operations.take import take
 from ..._plan.features import GRID
@@ -25,9 +25,7 @@ class _Table:
     def add(self, heading: str, differences: Iterable[str], otherwise: str = "the same") -> None:
         texts = list(differences)
         self.has_difference |= bool(texts)
-        self.rows += [
-            (heading if number == 0 else "", text) for number, text in enumerate(texts or [otherwise])
-        ]
+        self.rows += under_heading(heading, texts or [otherwise])
 
 
 def diff(first_path: object, second_path: object, with_values: bool) -> Verdict:
@@ -45,9 +43,8 @@ def diff(first_path: object, second_path: object, with_values: bool) -> Verdict:
             widths = datastores[0].n_boundary_points, datastores[1].n_boundary_points
             of_points = label_differences.in_labels(first, second, dim, matches[dim])
             of_places = label_differences.in_places(first, second, matches[dim])
-            table.add(
-                "grid", chain(of_points, of_places, label_differences.in_boundary(widths, first, second))
-            )
+            of_boundary = label_differences.in_boundary(widths, first, second)
+            table.add("grid", chain(of_points, of_places, of_boundary))
         else:
             table.add(dim, label_differences.in_labels(first, second, dim, matches[dim]))
     table.add("splits", label_differences.in_splits(first, second))
@@ -55,9 +52,7 @@ def diff(first_path: object, second_path: object, with_values: bool) -> Verdict:
     _add_statistics(table, *common)
     table.add("convention", label_differences.in_convention(first, second))
     _add_values(table, common[0], list(_comparisons(*common, matches)), with_values)
-    names = [
-        (side, datastore.name) for side, datastore in zip(label_differences.SIDES, datastores, strict=True)
-    ]
+    names = [("A", datastores[0].name), ("B", datastores[1].name)]
     return Verdict(f"{table_text(names)}\n{table_text(table.rows, indent=2)}", not table.has_difference)
 
 
@@ -107,10 +102,8 @@ def _add_values(table: _Table, plan: Plan, comparisons: list[Comparison], with_v
     else:
         with open_runner() as runner:
             found = [(comparison, comparison.differences(runner)) for comparison in comparisons]
-        if texts := [text for comparison, each in found if each for text in _texts(plan, comparison, each)]:
-            table.add("values", texts)
-        else:
-            table.rows.append(("values", f"the same{scope}"))
+        texts = [text for comparison, each in found if each for text in _texts(plan, comparison, each)]
+        table.add("values", texts, otherwise=f"the same{scope}")
 
 
 def _texts(plan: Plan, comparison: Comparison, found: Differences) -> list[str]:

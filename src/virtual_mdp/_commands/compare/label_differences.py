@@ -16,7 +16,7 @@ from ..._plan.plan import Plan
 from ..._plan.statistic_origins import StatisticKey
 from ..._statistics.suitability import difference_orders, difference_text
 
-SIDES = ("A", "B")
+_SIDES = ("A", "B")
 #: mdp sums its statistics in float32, and a build in float64. They then differ by less than this share.
 _ROUNDING = 1e-5
 
@@ -37,7 +37,7 @@ class Match(NamedTuple):
 def in_features(first: Plan, second: Plan, name: str) -> Iterator[str]:
     categories = first.categories.get(name), second.categories.get(name)
     features = [{feature.name: feature for feature in each.features} if each else {} for each in categories]
-    for side, mine, theirs in zip(SIDES, features, reversed(features), strict=True):
+    for side, mine, theirs in zip(_SIDES, features, reversed(features), strict=True):
         if only := [feature for feature in mine if feature not in theirs]:
             yield f"only in {side}: {listing(only, most=200)}"
     common = [feature for feature in features[0] if feature in features[1]]
@@ -50,7 +50,7 @@ def in_features(first: Plan, second: Plan, name: str) -> Iterator[str]:
     if categories[0].dtype != categories[1].dtype:
         yield f"{categories[0].dtype} in A, {categories[1].dtype} in B"
     for feature in common:
-        units = [side[feature].attrs.get("units", "") for side in features]
+        units = [side[feature].units for side in features]
         if not same_units(*units):
             yield f"{feature} is in '{units[0]}' in A, and in '{units[1]}' in B"
 
@@ -62,7 +62,7 @@ def in_labels(first: Plan, second: Plan, dim: str, found: Match) -> Iterator[str
         yield f"the step is {steps[0]} in A, {steps[1]} in B"
     if dim == GRID and not len(found.first) == first.size(dim) == second.size(dim):
         yield f"A has {first.grid.text}; B has {second.grid.text}; {len(found.first):,} are in both"
-    for side, plan, common in zip(SIDES, plans, found, strict=True):
+    for side, plan, common in zip(_SIDES, plans, found, strict=True):
         if dim != GRID and len(only := np.setdiff1d(np.arange(plan.size(dim)), common)):
             yield f"{len(only):,} only in {side}: {_positions_text(plan, dim, only)}"
     if (np.diff(found.second) < 0).any():
@@ -121,7 +121,7 @@ def in_statistics(first: Plan, second: Plan, name: str, tolerance: float = _ROUN
     one, other = first.categories[name], second.categories[name]
     common = [feature for feature in one.names if feature in other.names]
     found = [_statistics_of(category, common) for category in (one, other)]
-    for side, mine, theirs in zip(SIDES, found, reversed(found), strict=True):
+    for side, mine, theirs in zip(_SIDES, found, reversed(found), strict=True):
         if only := [key.text for key in mine if key not in theirs]:
             yield f"{name}: only in {side}: {listing(only)}"
     for key in (key for key in found[0] if key in found[1]):

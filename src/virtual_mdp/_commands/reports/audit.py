@@ -1,23 +1,24 @@
 """`vmdp audit`: the findings as a table or as JSON, and the selection that avoids them.
 
-The typed dictionaries here are what `vmdp audit --json` prints, so their keys must stay as they are.
+`audit` gives what `vmdp audit --json` prints, so its keys must stay as they are.
 """
 
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._auditing import measuring
 from ..._auditing.findings import FeatureReport
-from ..._auditing.gaps import gaps_in_the_data
+from ..._auditing.gaps import Gap, gaps_in_the_data
 from ..._config.yaml_values import YamlValue
 from ..._config.yaml_writing import inline_yaml
 from ..._core.arrays import Array, stretches
 from ..._core.errors import listing
 from ..._core.text import table_text
+from ..._core.type_aliases import JsonObject
 from ..._datastore.opening import open_datastore
 from ..._datastore.write_protection import refuse_overlap
 from ..._plan.plan import Plan
@@ -28,25 +29,8 @@ from .audit_picture import draw_audit
 _MOST_ROWS_OF_A_KIND = 10  # for one feature
 
 
-class _FindingInfo(TypedDict):
-    kind: str
-    category: str | None  # None for a gap, which all features have
-    feature: str | None
-    start: str | None  # None for a static feature
-    end: str | None
-    steps: int
-    detail: str
-
-
-class AuditInfo(TypedDict):
-    name: str
-    findings: list[_FindingInfo]
-    notes: list[str]
-    #: The keys of a view of the datastore that has none of the bad fields.
-    view: dict[str, YamlValue]
-
-
-def audit(given: object, picture: Path | None, scheduler: object) -> AuditInfo:
+def audit(given: object, picture: Path | None, scheduler: object) -> JsonObject:
+    """Return the findings, notes on them, and the keys of a view that has none of the bad fields."""
     datastore = open_datastore(given)
     plan = datastore.plan
     # A pass may take hours, so a bad name for the picture is refused first.
@@ -58,18 +42,7 @@ def audit(given: object, picture: Path | None, scheduler: object) -> AuditInfo:
     if picture:
         draw_audit(picture, Path(datastore.name).name, plan, reports)
     findings = [finding for report in reports for finding in _findings_of(plan, report)]
-    findings += [
-        _FindingInfo(
-            kind="gap",
-            category=None,
-            feature=None,
-            start=gap.start,
-            end=gap.end,
-            steps=gap.step_count,
-            detail="these steps are missing",
-        )
-        for gap in gaps
-    ]
+    findings += map(_finding_of_gap, gaps)
     notes = [_note_of_mask(plan, report) for report in reports if report.masked_points]
     to_drop = _ToDrop.of(reports)
     if obstacle := to_drop.obstacle(plan):
@@ -83,7 +56,7 @@ def audit(given: object, picture: Path | None, scheduler: object) -> AuditInfo:
     return {"name": datastore.name, "findings": findings, "notes": notes, "view": view}
 
 
-def _findings_of(plan: Plan, report: FeatureReport) -> list[_FindingInfo]:
+def _findings_of(plan: Plan, report: FeatureReport) -> list[JsonObject]:
     along = report.feature.along
     return [
         {
@@ -97,6 +70,11 @@ def _findings_of(plan: Plan, report: FeatureReport) -> list[_FindingInfo]:
         }
         for finding in report.findings
     ]
+
+
+def _finding_of_gap(gap: Gap) -> JsonObject:
+    when = {"start": gap.start, "end": gap.end, "steps": gap.step_count}
+    return {"kind": "gap", "category": None, "feature": None, **when, "detail": "these steps are missing"}
 
 
 def _note_of_mask(plan: Plan, report: FeatureReport) -> str:
@@ -149,7 +127,7 @@ class _ToDrop(NamedTuple):
         return {"subsetting": subsetting, **statistics}
 
 
-def audit_text(info: AuditInfo) -> str:
+def audit_text(info: JsonObject) -> str:
     count = len(info["findings"])
     parts = [f"{info['name']}: {count or 'no'} finding{'' if count == 1 else 's'}"]
     if count:
@@ -160,7 +138,7 @@ def audit_text(info: AuditInfo) -> str:
     return "\n".join(parts)
 
 
-def _rows(findings: Sequence[_FindingInfo]) -> list[tuple[str, ...]]:
+def _rows(findings: Sequence[JsonObject]) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = [("kind", "feature", "when", "steps", "")]
     counts = Counter[tuple[str, str]]()
     for finding in findings:

@@ -79,10 +79,8 @@ def _draw_range(axes: "Axes", positions: Array, report: FeatureReport, steps: Ar
     if not len(steps):
         return
     starts = np.arange(0, len(steps), group)
-    lowest, highest = (
-        np.fmin.reduceat(report.lowest[steps], starts),
-        np.fmax.reduceat(report.highest[steps], starts),
-    )
+    lowest = np.fmin.reduceat(report.lowest[steps], starts)
+    highest = np.fmax.reduceat(report.highest[steps], starts)
     means = np.add.reduceat(report.means[steps], starts) / np.diff(starts, append=len(steps))
     places = positions[steps[starts]]
     axes.fill_between(places, lowest, highest, color=COLOURS[0], alpha=0.25, linewidth=0.5)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numcodecs
 import numpy as np
 
 from ..._core.arrays import Array
@@ -34,8 +35,6 @@ def stored_bytes(datastore: Datastore) -> int:
 
 def feature_bytes(plan: Plan) -> dict[str, list[float]] | None:
     """Estimate, by category, what each feature would take in mdp's copy, by compressing one time step."""
-    import numcodecs
-
     codec = numcodecs.get_codec(dict(CODECS["blosc-zstd"][0]))
     sizes: dict[str, list[float]] = {}
     for name, category in plan.categories.items():
@@ -81,14 +80,11 @@ def amplification(datastore: Datastore) -> list[dict[str, Any]]:
 
 def _groups(datastore: Datastore, category: Category) -> dict[str | None, list[int]]:
     """Group a category's columns by their mdp input. Unless the datastore is direct, all are under None."""
+    inputs = datastore.plan.coords.get(f"{category.feature_dim}_source_dataset")
     groups: dict[str | None, list[int]] = {}
-    inputs = (
-        datastore.plan.coords.get(f"{category.feature_dim}_source_dataset")
-        if datastore.kind == "direct"
-        else None
-    )
     for column in range(len(category.features)):
-        groups.setdefault(None if inputs is None else str(inputs.values[column]), []).append(column)
+        source = str(inputs.values[column]) if datastore.kind == "direct" and inputs is not None else None
+        groups.setdefault(source, []).append(column)
     return groups
 
 

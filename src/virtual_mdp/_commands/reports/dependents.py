@@ -99,10 +99,10 @@ class _Search:
         self, found: dict[Path, tuple[str, str]], directories: Sequence[Path]
     ) -> dict[Path, tuple[str, str]]:
         """Add the builds of the configs in `found`. One that `build_path` put elsewhere names no config."""
-        needs_by_path = {path: needs for path in found if (needs := self._needs[path])}
         return {
             part: ("build", f"through {path}")
-            for path, needs in needs_by_path.items()
+            for path in found
+            if (needs := self._needs[path])
             for part in needs.parts
             if part not in found and not self._is_base_itself(part)
             if (part / POINTER).is_file() and any(map(part.is_relative_to, directories))
@@ -150,9 +150,8 @@ def _candidates(directories: Sequence[Path], unchecked: list[str]) -> Iterator[P
             continue
         for entry in found:
             if entry.is_dir():
-                if entry.name not in _SKIPPED_DIRECTORIES and (
-                    not entry.is_symlink() or leads_downwards(entry.path)
-                ):
+                leads_away = entry.is_symlink() and not leads_downwards(entry.path)
+                if entry.name not in _SKIPPED_DIRECTORIES and not leads_away:
                     waiting.append(Path(entry.path))
             elif paths.is_yaml(entry.name) or entry.name.lower().endswith(suffixes.KERCHUNK_JSON):
                 yield Path(entry.path)

@@ -1,15 +1,16 @@
 """`vmdp info`, and the summary after a build.
 
-The typed dictionaries here are what `vmdp info --json` prints, so their keys must stay as they are.
+`describe` gives what `vmdp info --json` prints, so its keys must stay as they are.
 """
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias, TypedDict
+from typing import TypeAlias
 
 from ..._core import times
 from ..._core.errors import listing
-from ..._core.text import size_text, table_text
+from ..._core.text import size_text, table_text, under_heading
+from ..._core.type_aliases import JsonObject
 from ..._datastore.datastore import Datastore
 from ..._operations.time_axis import with_leads_as_durations
 from ..._plan.features import GRID, Category
@@ -18,77 +19,20 @@ from ..._plan.plan import Plan
 from . import costs
 
 _Row: TypeAlias = tuple[str, str]
-_JsonObject: TypeAlias = Mapping[str, Any]
 
 _SHOWN_STATISTICS = ("train__mean", "train__std", "train__diff_std")
 
 
-class _TimeInfo(TypedDict):
-    dim: str
-    start: str
-    end: str
-    step: str | None
-    steps: int
-    gaps: list[str]
-    left_out: list[str]  # because a window is incomplete
-
-
-class _SplitInfo(TypedDict):
-    start: str
-    end: str
-    steps: int
-
-
-# `from` is a keyword, so this one cannot be written as a class.
-_StatisticsInfo = TypedDict(
-    "_StatisticsInfo",
-    {
-        "names": list[str],
-        "from": list[str],
-        "repeated_differencing": bool,
-        # By category, feature and statistic. It is None for one that is not finite.
-        "values": dict[str, dict[str, dict[str, float | None]]],
-    },
-)
-
-
-class _BytesInfo(TypedDict):
-    stored: int | None  # None for a physical dataset
-    copy: int | None  # None if the data was not read, or could not be
-    copy_uncompressed: int
-    saved: int | None
-
-
-class DatastoreInfo(TypedDict):
-    name: str
-    kind: str
-    fingerprint: str
-    features: dict[str, list[str]]
-    units: dict[str, dict[str, str]]  # by category and feature
-    kinds: dict[str, dict[str, str]]  # by category and feature
-    sizes: dict[str, int]
-    grid: str
-    time: _TimeInfo | None
-    lead_times: list[str]
-    splits: dict[str, _SplitInfo]
-    statistics: _StatisticsInfo
-    lineage: Sequence[_JsonObject]
-    bytes: _BytesInfo
-    read_amplification: Sequence[_JsonObject]
-    warnings: list[str]
-
-
-def describe(datastore: Datastore, may_read: bool = True) -> DatastoreInfo:
+def describe(datastore: Datastore, may_read: bool = True) -> JsonObject:
     """Gather the facts about a datastore. If it `may_read`, one time step is read to size a copy."""
     plan = datastore.plan
-    bytes_info = _bytes_info(datastore, may_read)
     return {
         "name": datastore.name,
         "kind": datastore.kind,
         "fingerprint": datastore.fingerprint,
         "features": {name: category.names for name, category in plan.categories.items()},
         "units": {
-            name: {feature.name: feature.attrs.get("units", "") for feature in category.features}
+            name: {feature.name: feature.units for feature in category.features}
             for name, category in plan.categories.items()
         },
         "kinds": {
@@ -105,51 +49,44 @@ def describe(datastore: Datastore, may_read: bool = True) -> DatastoreInfo:
         },
         "statistics": _statistics_info(plan),
         "lineage": list(datastore.lineage),
-        "bytes": bytes_info,
+        "bytes": _bytes_info(datastore, may_read),
         "read_amplification": costs.amplification(datastore),
         "warnings": datastore.warnings(),
     }
 
 
-def _bytes_info(datastore: Datastore, may_read: bool) -> _BytesInfo:
+def _bytes_info(datastore: Datastore, may_read: bool) -> JsonObject:
     stored_bytes = costs.stored_bytes(datastore)
     copy_bytes = costs.copy_bytes(datastore.plan) if may_read else None
     is_virtual = datastore.kind != "dataset"
     return {
         "stored": stored_bytes if is_virtual else None,
-        "copy": copy_bytes,
+        "copy": copy_bytes,  # None if the data was not read, or could not be
         "copy_uncompressed": datastore.plan.nbytes,
         "saved": copy_bytes - stored_bytes if is_virtual and copy_bytes is not None else None,
     }
 
 
-def _time_info(plan: Plan) -> _TimeInfo | None:
+def _time_info(plan: Plan) -> JsonObject | None:
     if plan.time_dim is None:
         return None
     axis = plan.axis(plan.time_dim)
-    step_count = len(axis.values)
     return {
         "dim": plan.time_dim,
         "start": axis.text(0),
-        "end": axis.text(step_count - 1),
+        "end": axis.text(len(axis.values) - 1),
         "step": times.duration_text(plan.time_step) if plan.time_step else None,
-        "steps": step_count,
+        "steps": len(axis.values),
         "gaps": plan.gap_texts(),
-        "left_out": list(plan.left_out),
+        "left_out": list(plan.left_out),  # because a window is incomplete
     }
 
 
-def _statistics_info(plan: Plan) -> _StatisticsInfo:
+def _statistics_info(plan: Plan) -> JsonObject:
     origins = {feature.origin for _, feature in plan.features() if feature.origin and feature.origin.keys}
+    complete = (key for each in plan.categories.values() for key in each.statistics if not each.lacking(key))
     return {
-        "names": sorted(
-            {
-                key.text
-                for category in plan.categories.values()
-                for key in category.statistics
-                if not category.lacking(key)
-            }
-        ),
+        "names": sorted({key.text for key in complete}),
         "from": sorted({origin.source for origin in origins}),
         "repeated_differencing": any(origin.like_mdp for origin in origins),
         "values": {name: _statistic_values(category) for name, category in plan.categories.items()},
@@ -157,16 +94,14 @@ def _statistics_info(plan: Plan) -> _StatisticsInfo:
 
 
 def _statistic_values(category: Category) -> dict[str, dict[str, float | None]]:
-    """Return by feature and name the statistics that are a single number."""
+    """Return by feature and name the statistics that are a single number. None stands for not finite."""
     values: dict[str, dict[str, float | None]] = {name: {} for name in category.names}
     for key, variable in category.statistics.items():
         if variable.dims == (category.feature_dim,) and not key.is_of_statistics:
             lacking = set(category.lacking(key))
-            for column, (name, value) in enumerate(
-                zip(category.names, variable.values.tolist(), strict=True)
-            ):
+            for column, value in enumerate(variable.values.tolist()):
                 if column not in lacking:
-                    values[name][key.text] = value if math.isfinite(value) else None
+                    values[category.features[column].name][key.text] = value if math.isfinite(value) else None
     return values
 
 
@@ -177,21 +112,21 @@ def _lead_times(plan: Plan) -> list[str]:
     return [axis.text(position) for position in range(len(axis.values))]
 
 
-def info_text(info: DatastoreInfo) -> str:
+def info_text(info: JsonObject) -> str:
     rows = [
         ("kind", info["kind"]),
         ("fingerprint", info["fingerprint"]),
         *_feature_rows(info["features"]),
         *_dimension_rows(info),
-        *_split_rows(info["splits"]),
+        *((f"split {name}", _split_text(split)) for name, split in info["splits"].items()),
         ("statistics", _statistics_text(info["statistics"])),
-        *_under_heading("lineage", [_ancestor_text(ancestor) for ancestor in info["lineage"]]),
+        *under_heading("lineage", map(_ancestor_text, info["lineage"])),
         *cost_rows(info),
     ]
     return f"{info['name']}\n{table_text(rows, indent=2)}\n\n{table_text(_rows_by_feature(info), indent=2)}"
 
 
-def _rows_by_feature(info: DatastoreInfo) -> list[list[str]]:
+def _rows_by_feature(info: JsonObject) -> list[list[str]]:
     """Make the table with a row per feature: its units, the statistics that neural-lam uses, its kind."""
     values = info["statistics"]["values"]
     keys = [key for key in _SHOWN_STATISTICS if key in info["statistics"]["names"]]
@@ -201,48 +136,35 @@ def _rows_by_feature(info: DatastoreInfo) -> list[list[str]]:
             return ""
         return "not finite" if of_feature[key] is None else f"{of_feature[key]:.6g}"
 
-    return [
-        ["category", "feature", "units", *(key.replace("__", " ") for key in keys), "kind"],
-        *(
-            [
-                category,
-                name,
-                units,
-                *(cell(values[category][name], key) for key in keys),
-                info["kinds"][category][name],
-            ]
-            for category, by_name in info["units"].items()
-            for name, units in by_name.items()
-        ),
-    ]
+    rows = [["category", "feature", "units", *(key.replace("__", " ") for key in keys), "kind"]]
+    for category, by_name in info["units"].items():
+        for name, units in by_name.items():
+            cells = [cell(values[category][name], key) for key in keys]
+            rows.append([category, name, units, *cells, info["kinds"][category][name]])
+    return rows
 
 
-def checkpoint_text(info: _JsonObject) -> str:
+def checkpoint_text(info: JsonObject) -> str:
     rows = [
         ("kind", f"checkpoint, of epoch {info['epoch']} and step {info['global_step']}"),
         *_feature_rows(info["features"]),
         ("statistics", f"hash {info['statistics_hash']}"),
-        *_under_heading("lineage", [_ancestor_text(ancestor) for ancestor in info["lineage"]]),
+        *under_heading("lineage", map(_ancestor_text, info["lineage"])),
     ]
     return f"{info['name']}\n{table_text(rows, indent=2)}"
 
 
-def cost_rows(info: DatastoreInfo) -> list[_Row]:
+def cost_rows(info: JsonObject) -> list[_Row]:
     """Return the rows of the table that say what the datastore costs to store and to read."""
-    amplifications = [_amplification_text(entry) for entry in info["read_amplification"]]
-    return [_size_row(info["bytes"]), *_under_heading("read amplification", amplifications)]
-
-
-def _under_heading(heading: str, texts: Sequence[str]) -> list[_Row]:
-    """Make a row of each text, with the heading only in the first."""
-    return [(heading if position == 0 else "", text) for position, text in enumerate(texts)]
+    amplifications = map(_amplification_text, info["read_amplification"])
+    return [_size_row(info["bytes"]), *under_heading("read amplification", amplifications)]
 
 
 def _feature_rows(features: Mapping[str, Sequence[str]]) -> list[_Row]:
     return [(category, f"{len(names)}: {listing(names, most=200)}") for category, names in features.items()]
 
 
-def _dimension_rows(info: DatastoreInfo) -> list[_Row]:
+def _dimension_rows(info: JsonObject) -> list[_Row]:
     """Describe time first, then any other dimensions, and the grid last."""
     rows = []
     time = info["time"]
@@ -251,7 +173,7 @@ def _dimension_rows(info: DatastoreInfo) -> list[_Row]:
         rows.append((time["dim"], f"{time['start']} to {time['end']}{every}, {time['steps']:,} steps"))
         if time["gaps"]:
             rows.append(("gaps", listing(time["gaps"], most=5)))
-        rows += _under_heading("left out", time["left_out"])
+        rows += under_heading("left out", time["left_out"])
     time_dim = time["dim"] if time else None
     rows += [(dim, str(size)) for dim, size in info["sizes"].items() if dim not in (GRID, time_dim)]
     if info["lead_times"]:
@@ -259,14 +181,11 @@ def _dimension_rows(info: DatastoreInfo) -> list[_Row]:
     return [*rows, ("grid", info["grid"])]
 
 
-def _split_rows(splits: Mapping[str, _SplitInfo]) -> list[_Row]:
-    return [
-        (f"split {name}", f"{split['start']} to {split['end']}, {split['steps']:,} steps")
-        for name, split in splits.items()
-    ]
+def _split_text(split: JsonObject) -> str:
+    return f"{split['start']} to {split['end']}, {split['steps']:,} steps"
 
 
-def _statistics_text(statistics: _StatisticsInfo) -> str:
+def _statistics_text(statistics: JsonObject) -> str:
     if not statistics["names"]:
         return "none"
     text = f"of {listing(statistics['from'])}"
@@ -275,11 +194,11 @@ def _statistics_text(statistics: _StatisticsInfo) -> str:
     return text
 
 
-def _ancestor_text(ancestor: _JsonObject) -> str:
+def _ancestor_text(ancestor: JsonObject) -> str:
     return f"{ancestor.get('kind')}: {ancestor.get('dataset') or ancestor.get('config')}"
 
 
-def _size_row(sizes: _BytesInfo) -> _Row:
+def _size_row(sizes: JsonObject) -> _Row:
     copy_text = f"{size_text(sizes['copy_uncompressed'])} uncompressed"
     if sizes["copy"] is not None:
         copy_text = f"about {size_text(sizes['copy'])} ({copy_text})"
@@ -290,7 +209,7 @@ def _size_row(sizes: _BytesInfo) -> _Row:
     return "stored", f"{size_text(sizes['stored'])}; mdp's copy would take {copy_text}{saving}"
 
 
-def _amplification_text(entry: _JsonObject) -> str:
+def _amplification_text(entry: JsonObject) -> str:
     subject = f"input {entry['input']}" if entry["input"] else entry["category"]
     factor = "computed on read" if entry["factor"] is None else f"{entry['factor']:.1f}x"
     remedy = f" (to lower it, {entry['remedy']})" if entry["remedy"] else ""

@@ -28,7 +28,7 @@ class Needs(NamedTuple):
     kind: Literal["config", "build", "export"]
     locations: list[str]
     #: What it consists of besides itself: a config's build, and the copy that mdp wrote from it.
-    parts: list[Path]
+    parts: Sequence[Path] = ()
     #: What mdp's copy was made from. Neither that copy nor a view of it needs these.
     copied_from: Sequence[str] = ()
 
@@ -91,15 +91,13 @@ def _of_build(root: Path) -> Needs:
     configs = [root.with_suffix(suffix) for suffix in (".yaml", ".yml")]
     configs += [split_address(Path(entry["config"]))[0] for entry in lineage[-1:]]
     if config := next((config for config in configs if config.is_file()), None):
-        return Needs("build", [str(config)], [])
-    return Needs(
-        "build", [entry[key] for entry in lineage for key in ("dataset", "config") if key in entry], []
-    )
+        return Needs("build", [str(config)])
+    return Needs("build", [entry[key] for entry in lineage for key in ("dataset", "config") if key in entry])
 
 
 def _of_dataset(path: Path) -> Needs:
     """Return the files that an export refers to. A copy has none, and nor do hard links."""
     notes = Notes.read(root_attributes(path), str(path))
     if notes:
-        return Needs("export", [entry["subject"] for entry in notes.refers_to], [])
-    return Needs("export", sorted(open_store(str(path), {}).referenced_files()), [])
+        return Needs("export", [entry["subject"] for entry in notes.refers_to])
+    return Needs("export", sorted(open_store(str(path), {}).referenced_files()))

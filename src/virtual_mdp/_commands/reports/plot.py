@@ -28,15 +28,6 @@ _GREY = "0.85"
 _SPLIT_COLOURS = {"train": "#0072b2", "val": "#e69f00", "test": "#009e73"}
 
 
-class _TimeRow(NamedTuple):
-    """One row of the chart of time steps."""
-
-    label: str
-    plan: Plan
-    steps: range
-    colour: str
-
-
 def plot(given: str, output: Path, feature: str | None, time: str | None) -> None:
     """Write the picture to `output`. By default it shows the first feature at the first time step."""
     datastore = open_datastore(given).warn()
@@ -132,7 +123,7 @@ def _draw_field(axes: "Axes", plan: Plan, wanted: str | None, time: str | None) 
     selection = {dim: range(position, position + 1) for dim, position in positions.items()}
     values = Reader.of(plan, category.name).read(selection, range(column, column + 1))
     drawn = _draw_points(axes, _plane(plan), values.ravel())
-    axes.figure.colorbar(drawn, ax=axes, label=feature.attrs.get("units", ""), shrink=0.8)
+    axes.figure.colorbar(drawn, ax=axes, label=feature.units, shrink=0.8)
     places = [plan.axis(dim).text(position) for dim, position in positions.items()]
     axes.set_title(", ".join([feature.name, *places]))
 
@@ -161,14 +152,14 @@ def _draw_splits(axes: "Axes", plan: Plan, base: Plan) -> None:
         axes.set_axis_off()
         return
     rows = [
-        _TimeRow("base", base, range(base.size(base.time_dim)), _GREY),
-        _TimeRow("all steps", plan, range(plan.size(plan.time_dim)), "0.5"),
+        ("base", _bars(base, range(base.size(base.time_dim))), _GREY),
+        ("all steps", _bars(plan, range(plan.size(plan.time_dim))), "0.5"),
     ]
     for split in plan.splits:
-        rows.append(_TimeRow(split, plan, plan.split_steps(split), _SPLIT_COLOURS.get(split, "#cc79a7")))
-    for number, row in enumerate(rows):
-        axes.broken_barh(_bars(row.plan, row.steps), (number - 0.35, 0.7), color=row.colour)
-    axes.set_yticks(range(len(rows)), [row.label for row in rows])
+        rows.append((split, _bars(plan, plan.split_steps(split)), _SPLIT_COLOURS.get(split, "#cc79a7")))
+    for number, (_, bars, colour) in enumerate(rows):
+        axes.broken_barh(bars, (number - 0.35, 0.7), color=colour)
+    axes.set_yticks(range(len(rows)), [label for label, _, _ in rows])
     axes.invert_yaxis()
     # After a `concat`, the datastore may span more time than its base.
     longest = max(base.axis(base.time_dim), plan.axis(plan.time_dim), key=lambda axis: np.ptp(axis.numbers))

@@ -50,7 +50,9 @@ def verify(given: str, deep: bool) -> Verdict:
     except (DataError, MissingBaseError, StaleBuildError) as error:
         return Verdict(str(error), False)
     if lines:
-        remedy = _remedy(given, deep, has_build=bool(builds))
+        remedy = "Restore or rebuild that data, or leave it out with `subsetting`."
+        if builds:
+            remedy += f" To take in a change, run {_rebuild_text(given, deep)}."
         return Verdict("\n".join([f"{datastore.name} is damaged:", *_shortened(lines), remedy]), False)
     if outdated:
         return Verdict("\n".join(outdated), False)
@@ -77,11 +79,10 @@ def _outdated_statistics(datastore: Datastore, deep: bool, built_at: int | None)
         # A base's chunks that the datastore reads have been looked at closely already.
         depth: Depth = "stamps" if not datastore.lender else "values" if deep else "headers"
         if lines := _inspect(source.plan, depth, built_at)[0]:
-            force = " (with --force if only --deep finds it)" if deep else ""
             return [
                 f"{datastore.name} has the statistics of {source.name}, whose data changed after its build:",
                 *_shortened(lines),
-                f"Restore that data, or run {command_text('vmdp', 'build', datastore.name)}{force} to take "
+                f"Restore that data, or run {_rebuild_text(datastore.name, deep)} to take "
                 "in the change. `statistics: recompute` does without that datastore's.",
             ]
     return []
@@ -110,13 +111,10 @@ def _shortened(lines: list[str]) -> list[str]:
     return [*lines[:_MOST_LINES], f"  and {len(lines) - _MOST_LINES:,} more ranges"]
 
 
-def _remedy(given: str, deep: bool, has_build: bool) -> str:
-    remedy = "Restore or rebuild that data, or leave it out with `subsetting`."
-    if not has_build:
-        return remedy
+def _rebuild_text(config: str, deep: bool) -> str:
     # A change that left its stamp as it was shows only to a build that trusts none.
     force = " (with --force if only --deep finds it)" if deep else ""
-    return f"{remedy} To take in a change, run {command_text('vmdp', 'build', given)}{force}."
+    return command_text("vmdp", "build", config) + force
 
 
 def _summary(reader: Reader, damages: Iterable[Damage]) -> list[str]:
@@ -126,14 +124,11 @@ def _summary(reader: Reader, damages: Iterable[Damage]) -> list[str]:
         causes[damage.feature].update(damage.causes)
     together: dict[tuple[int, int], list[str]] = defaultdict(list)
     for feature in (feature.name for feature in reader.features if causes.get(feature.name)):
-        by_step = causes[feature]
-        for steps in stretches(np.array(sorted(by_step))):
+        for steps in stretches(np.array(sorted(causes[feature]))):
             together[int(steps[0]), int(steps[-1])].append(feature)
     lines = []
     for (first, last), features in sorted(together.items()):
-        distinct = list(
-            dict.fromkeys(causes[feature][step] for feature in features for step in range(first, last + 1))
-        )
+        distinct = dict.fromkeys(causes[name][step] for name in features for step in range(first, last + 1))
         when = f" at {reader.period_text(first, last)}" if reader.time else ""
         lines.append(f"  {reader.category} {listing(features, most=60)}{when}: {listing(distinct, most=2)}")
     return lines
