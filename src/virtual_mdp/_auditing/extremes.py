@@ -35,10 +35,6 @@ def masked_points(series: Series) -> int:
     return 0 if has_moved.any() else int(series.points - usual)
 
 
-def has_infinity(series: Series) -> Array:
-    return np.asarray(np.isinf(series.lowest) | np.isinf(series.highest))
-
-
 def has_sentinel(series: Series) -> Array:
     is_low = _is_sentinel(series.lowest, series)
     return np.asarray(is_low | _is_sentinel(series.highest, series))

@@ -1,8 +1,8 @@
 """Running the rules on a feature's moments, and turning the steps that they mark into findings."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from . import extremes, repeats, stillness
 from .series import Series
 
 Kind: TypeAlias = Literal["nan", "infinite", "sentinel", "spike", "constant", "repeated"]
-KINDS: tuple[Kind, ...] = ("nan", "infinite", "sentinel", "spike", "constant", "repeated")
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 class Finding(NamedTuple):
@@ -58,7 +58,7 @@ class _Verdict(NamedTuple):
     """What the rules make of one series."""
 
     series: Series
-    marks: Mapping[Kind, Array]
+    marks: dict[Kind, Array]
     masked_points: int
     twins: Array  # the row that each repeats; -1 for none, or for the lead time before
 
@@ -78,7 +78,7 @@ def report_on(plan: Plan, category: Category, feature: Feature, measured: Measur
         ]
         if plan.lead_dim in category.dims:
             axis = 1 + _series_dims(plan, category).index(str(plan.lead_dim))
-            verdicts = _along_lead_times(verdicts, measured.values, axis)
+            _revise_by_lead_times(verdicts, measured.values, axis)
     findings = [finding for kind in KINDS for finding in _findings_of(kind, verdicts, steps, plan, category)]
     return FeatureReport(
         category.name,
@@ -100,7 +100,7 @@ def _judge(series: Series, is_state: bool) -> _Verdict:
     masked_points = extremes.masked_points(series)
     marks: dict[Kind, Array] = {
         "nan": series.counts != series.points - masked_points,
-        "infinite": extremes.has_infinity(series),
+        "infinite": np.isinf(series.lowest) | np.isinf(series.highest),
         "sentinel": extremes.has_sentinel(series),
     }
     marks["spike"] = extremes.has_spike(series, ~marks["sentinel"])
@@ -110,20 +110,16 @@ def _judge(series: Series, is_state: bool) -> _Verdict:
     return _Verdict(series, {**marks, "repeated": twins >= 0}, masked_points, twins)
 
 
-def _along_lead_times(verdicts: list[_Verdict], values: Array, axis: int) -> list[_Verdict]:
-    """Revise a forecast's verdicts by what its lead times, along `axis` of the moments, show together."""
-    all_series, revised = [verdict.series for verdict in verdicts], []
+def _revise_by_lead_times(verdicts: list[_Verdict], values: Array, axis: int) -> None:
+    """Change a forecast's marks by what its lead times, along `axis` of the moments, show together."""
+    all_series = [verdict.series for verdict in verdicts]
     is_stuck = repeats.repeats_the_lead_time_before(values, axis).reshape(len(values), -1)
     leads = np.indices(values.shape[1:-1])[axis - 1].ravel()
     for number, verdict in enumerate(verdicts):
-        marks, value = dict(verdict.marks), verdict.series.lowest[0]
-        if marks["constant"].all() and stillness.may_rest_at_a_lead_time(
-            value, not leads[number], all_series
-        ):
+        marks, value, is_first = verdict.marks, verdict.series.lowest[0], not leads[number]
+        if marks["constant"].all() and stillness.may_rest_at_a_lead_time(value, is_first, all_series):
             marks["constant"] = ~marks["constant"]
         marks["repeated"] = marks["repeated"] | is_stuck[:, number]
-        revised.append(verdict._replace(marks=marks))
-    return revised
 
 
 def _findings_of(

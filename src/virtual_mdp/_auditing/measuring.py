@@ -83,6 +83,5 @@ def _readers(plan: Plan) -> Iterator[tuple[Category, Reader, Array]]:
     """Yield each category, with how many steps come before each of its steps without a gap."""
     for category in plan.categories.values():
         if category.features:
-            along = category.features[0].along
-            unbroken = unbroken_steps(plan, along)
+            unbroken = unbroken_steps(plan, category.features[0].along)
             yield category, Reader.of(plan, category.name), unbroken

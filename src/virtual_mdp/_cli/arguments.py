@@ -8,6 +8,7 @@ text.
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -66,6 +67,11 @@ _SIZES_METAVAR = "DIM=SIZE,..."
 
 def _show(text: str) -> None:
     print(printable(text, keep_lines=True), flush=True)
+
+
+def report(prefix: str, message: object) -> None:
+    """Print an error or a warning, without any secrets that it quotes."""
+    print(f"{prefix}: {printable(redact(str(message)), keep_lines=True)}", file=sys.stderr, flush=True)
 
 
 def _absolute(path: Path) -> Path:
@@ -143,12 +149,11 @@ def info(
         _show(json.dumps(recorded, indent=2) if as_json else checkpoint_text(recorded))
         return
     datastore = open_datastore(config).warn()
+    facts = describe(datastore)
     if as_json:
-        _show(json.dumps(describe(datastore), indent=2))
+        _show(json.dumps(facts, indent=2))
     else:
-        _show(
-            "\n".join([info_text(describe(datastore)), *origin_lines(datastore), *absence_lines(datastore)])
-        )
+        _show("\n".join([info_text(facts), *origin_lines(datastore), *absence_lines(datastore)]))
 
 
 @app.command()
@@ -337,16 +342,7 @@ def ablate(
     from .._commands.study.ablate import ablate
 
     config, directory = _absolute(neural_lam_config), _absolute(output)
-    _show(
-        ablate(
-            config,
-            directory,
-            features=feature or [],
-            groups=group or [],
-            variations=vary or [],
-            overwrite=overwrite,
-        )
-    )
+    _show(ablate(config, directory, feature or [], group or [], vary or [], overwrite))
 
 
 @app.command()
@@ -397,10 +393,7 @@ def run_study(
     """Do the work of the script that `vmdp ablate` writes."""
     from .._commands.study.running import run_study
 
-    def show_error(text: str) -> None:
-        print(f"error: {printable(redact(text), keep_lines=True)}", file=sys.stderr, flush=True)
-
-    raise typer.Exit(run_study(_absolute(script), name, arguments or [], _show, show_error))
+    raise typer.Exit(run_study(_absolute(script), name, arguments or [], _show, partial(report, "error")))
 
 
 @lam.command()

@@ -6,15 +6,9 @@ import traceback
 import warnings
 
 from .._core.errors import NonFiniteBatchError, VirtualMDPError, VirtualMDPWarning
-from .._core.text import printable
-from .._storage.urls import redact
-from .arguments import app
+from .arguments import app, report
 
 _TRAINING_FAILED, _BAD_INPUT, _CRASH = 1, 2, 3
-
-
-def _report(prefix: str, message: object) -> None:
-    print(f"{prefix}: {printable(redact(str(message)), keep_lines=True)}", file=sys.stderr)
 
 
 def main() -> None:
@@ -28,9 +22,9 @@ def main() -> None:
         if debug:
             traceback.print_exc()
         if isinstance(error, VirtualMDPError):
-            _report("error", error)
+            report("error", error)
             sys.exit(_TRAINING_FAILED if isinstance(error, NonFiniteBatchError) else _BAD_INPUT)
-        _report("error", _crash_text(error))
+        report("error", _crash_text(error))
         sys.exit(_TRAINING_FAILED if _arose_in_neural_lam(error) else _CRASH)
 
 
@@ -44,7 +38,7 @@ def _show_warnings_once(of_libraries_too: bool) -> None:
         is_wanted = of_libraries_too or issubclass(category, VirtualMDPWarning)
         if is_wanted and str(message) not in shown:
             shown.add(str(message))
-            _report("warning", message)
+            report("warning", message)
 
     warnings.showwarning = show_warning
 

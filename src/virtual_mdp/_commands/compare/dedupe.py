@@ -6,7 +6,6 @@ from pathlib import Path
 from ..._config.yaml_text import parse_yaml
 from ..._config.yaml_writing import dump_yaml
 from ..._core.errors import ConfigError
-from ..._core.tasks import Runner
 from ..._core.text import size_text
 from ..._datastore.datastore import Datastore
 from ..._datastore.unbuilt import apply_config
@@ -17,7 +16,7 @@ from ..._views.virtual_config import virtual_config
 from ..reports.verify import Verdict
 from .dedupe_inputs import location_of, open_each_once, stored_dataset
 from .dedupe_outputs import Replacement, check_outputs, view_document, write_replacement
-from .dedupe_proof import first_difference
+from .dedupe_proof import differences
 from .dedupe_safety import doubt_of_distinctness, uncompared_content
 
 
@@ -34,46 +33,30 @@ def dedupe(paths: Sequence[str], directory: Path, overwrite: bool) -> Verdict:
     lines: list[str] = []
     freed_bytes, is_sound = 0, True
     for copy in datasets:
-        candidates = _candidates(copy, kept, directory)
-        replacement, objections = _first_proven(candidates, datasets, replacements, overwrite)
-        if replacement:
-            replacements.append(replacement)
+        objections = []
+        for candidate in _candidates(copy, kept, directory):
+            _refuse_repeated_name(candidate.output, replacements)
+            check_outputs(candidate.output, datasets, overwrite)
+            if objection := _objection(candidate, datasets):
+                objections.append(f"{copy.plan.name} {objection}. Keep it.")
+                continue
+            replacements.append(candidate)
             copy_bytes = _freed_bytes(copy)
             freed_bytes += copy_bytes
             lines.append(
-                f"{copy.plan.name} equals a view of {replacement.base.plan.name} in every value. "
-                f"{replacement.output} replaces it: {size_text(copy_bytes)}{_real_place(copy)}."
+                f"{copy.plan.name} equals a view of {candidate.base.plan.name} in every value. "
+                f"{candidate.output} replaces it: {size_text(copy_bytes)}{_real_place(copy)}."
             )
-        elif objections:
-            kept.append(copy)
-            lines += [f"{copy.plan.name} {objection}. Keep it." for objection in objections]
-            is_sound = False
+            break
         else:
             kept.append(copy)
-            lines.append(f"{copy.plan.name} is not a subset of another. Keep it.")
+            lines += objections or [f"{copy.plan.name} is not a subset of another. Keep it."]
+            is_sound &= not objections
     # The views are written last, so that a refusal leaves nothing behind.
     for replacement in replacements:
         write_replacement(replacement)
     lines.append(f"{size_text(freed_bytes)} ({freed_bytes:,} bytes) can be freed. Nothing was deleted.")
     return Verdict("\n".join(lines), is_sound)
-
-
-def _first_proven(
-    candidates: Iterator[Replacement],
-    datasets: Sequence[Datastore],
-    accepted: Sequence[Replacement],
-    overwrite: bool,
-) -> tuple[Replacement | None, list[str]]:
-    """Return the first candidate that nothing speaks against, and the objections to those before it."""
-    objections: list[str] = []
-    for candidate in candidates:
-        _refuse_repeated_name(candidate.output, accepted)
-        check_outputs(candidate.output, datasets, overwrite)
-        objection = _objection(candidate, datasets)
-        if objection is None:
-            return candidate, objections
-        objections.append(objection)
-    return None, objections
 
 
 def _candidates(copy: Datastore, bases: Sequence[Datastore], directory: Path) -> Iterator[Replacement]:
@@ -121,4 +104,4 @@ def _first_difference_from_copy(candidate: Replacement) -> str | None:
     """Compare the copy with its view, opened from the very YAML text that would be written."""
     config = virtual_config(parse_yaml(dump_yaml(candidate.document)), candidate.output)
     view = apply_config(config, {"base": candidate.base})
-    return first_difference(candidate.copy.plan, view.plan, Runner())
+    return next(differences(candidate.copy.plan, view.plan), None)

@@ -75,8 +75,7 @@ class Comparison:
         """Compare every value of a category, which has the same dtype and features in both Plans."""
         readers = Reader.of(first, category), Reader.of(second, category)
         features = readers[0].features
-        steps = readers[0].sizes[features[0].along] if features[0].along else 1
-        return cls(readers, np.ones((len(features), steps), bool), is_bitwise=True)
+        return cls(readers, np.ones((len(features), features[0].length), bool), is_bitwise=True)
 
     @classmethod
     def by_value(cls, first: Plan, second: Plan, category: str, names: Sequence[str]) -> "Comparison":

@@ -106,11 +106,7 @@ def _level_dataset(coords: xr.Dataset, pressures: list[int], random: np.random.G
     dataset = coords.assign_coords(level=("level", pressures, {"units": "hPa"}))
     for name, (typical, spread, units) in _ON_LEVELS.items():
         values = np.stack([_red_noise(random, shape, typical, spread) for _ in pressures], axis=1)
-        dataset[name] = (
-            ("time", "level", "y", "x"),
-            values,
-            {"units": units, "long_name": _LONG_NAMES.get(name, name)},
-        )
+        dataset[name] = (("time", "level", "y", "x"), values, _attributes(name, units))
     return dataset
 
 
@@ -119,17 +115,17 @@ def _surface_dataset(coords: xr.Dataset, random: np.random.Generator) -> xr.Data
     dataset = coords.copy()
     for name, (typical, spread, units) in {**_AT_SURFACE, **_FORCING}.items():
         values = _red_noise(random, (steps, ny, nx), typical, spread)
-        dataset[name] = (
-            ("time", "y", "x"),
-            values,
-            {"units": units, "long_name": _LONG_NAMES.get(name, name)},
-        )
+        dataset[name] = (("time", "y", "x"), values, _attributes(name, units))
     height = _red_noise(random, (1, ny, nx), 0, 150)[0]
     height -= np.median(height)  # Half of the domain becomes sea.
     is_land = height > 0
     dataset["orography"] = (("y", "x"), np.maximum(height, 0), {"units": "m", "long_name": "height"})
     dataset["lsm"] = (("y", "x"), is_land.astype(np.float32), {"units": "1", "long_name": "land-sea mask"})
     return dataset
+
+
+def _attributes(name: str, units: str) -> dict[str, str]:
+    return {"units": units, "long_name": _LONG_NAMES.get(name, name)}
 
 
 def _write_source(dataset: xr.Dataset, path: Path) -> None:

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -61,12 +61,8 @@ def left_out_lines(sources: Sources, choice: Choice) -> list[str]:
             if field.rivals and not field.filter_by_keys
             else field.text
         )
-    refused = (
-        reason
-        for scans in sources.scans.values()
-        for scan in scans.values()
-        for reason in scan.refused.values()
-    )
+    scans = (scan for of_group in sources.scans.values() for scan in of_group.values())
+    refused = (reason for scan in scans for reason in scan.refused.values())
     return [
         *(f"{', '.join(names)}: {reason}" for reason, names in names_by_reason.items()),
         *(reason.replace("its variable", "the variable", 1) for reason in dict.fromkeys(refused)),
@@ -138,22 +134,15 @@ class _InputWriter:
     def lines(self) -> Iterator[str]:
         names: Counter[str] = Counter()
         for target, readings in (("state", self._choice.state), ("static", self._choice.static)):
-            together: dict[Hashable, list[Reading]] = {}
+            together: dict[str, list[Reading]] = {}
             for reading in readings:
-                way = (
-                    reading.renamed,
-                    reading.level,
-                    reading.ranges,
-                    reading.duplicates,
-                    reading.field.filter_by_keys,
-                )
-                key = (
-                    repr(way),
+                way = (reading.renamed, reading.level, reading.ranges, reading.duplicates)
+                source = (
                     reading.field.group,
-                    self._name_formats[reading],
-                    _lists_levels(reading),
-                    frozenset(reading.field.excluded_files),
+                    reading.field.filter_by_keys,
+                    sorted(reading.field.excluded_files),
                 )
+                key = repr((way, source, self._name_formats[reading], _lists_levels(reading)))
                 together.setdefault(key, []).append(reading)
             for alike in together.values():
                 name = f"{target}_{alike[0].level}" if alike[0].level else target
@@ -175,18 +164,12 @@ class _InputWriter:
         field, excluded = first.field, first.field.excluded_files
         used = sorted({number for reading in readings for number in reading.field.files} - excluded)
         harmless = [number for number in sources.scans[field.group] if number not in excluded]
-        paths = min(
-            (
-                short_paths([sources.locations[number] for number in numbers], sources.patterns, self._output)
-                for numbers in (used, harmless)
-            ),
-            key=len,
-        )
-        yield from (
-            [f"path: {inline_yaml(paths[0])}"]
-            if len(paths) == 1
-            else ["path:", *(f"  - {inline_yaml(path)}" for path in paths)]
-        )
+        choices = ([sources.locations[number] for number in numbers] for numbers in (used, harmless))
+        paths = min((short_paths(files, sources.patterns, self._output) for files in choices), key=len)
+        if len(paths) == 1:
+            yield f"path: {inline_yaml(paths[0])}"
+        else:
+            yield from ("path:", *(f"  - {inline_yaml(path)}" for path in paths))
         if field.group:
             yield f"group: {inline_yaml(field.group)}"
         if field.filter_by_keys:
@@ -200,10 +183,8 @@ class _InputWriter:
         yield f"dims: {inline_yaml([*first.renamed.values(), *filter(None, [first.level]), *self._stack])}"
         if first.ranges:
             yield "coord_ranges:"
-            yield from (
-                f"  {inline_yaml(dim)}: {inline_yaml({'start': bounds.start, 'end': bounds.end})}"
-                for dim, bounds in first.ranges.items()
-            )
+            for dim, bounds in first.ranges.items():
+                yield f"  {inline_yaml(dim)}: {inline_yaml({'start': bounds.start, 'end': bounds.end})}"
         yield from _variable_lines(readings)
         yield from self._mapping_lines(first, target)
         yield f"target_output_variable: {target}"
@@ -231,13 +212,12 @@ def _variable_lines(readings: Sequence[Reading]) -> Iterator[str]:
         attrs, name = reading.field.first.attrs, inline_yaml(reading.field.name)
         words = (attrs.get("long_name") or attrs.get("description"), attrs.get("units"))
         comment = printable(", ".join(str(word) for word in words if word))
-        yield (f"  {name}:" if _lists_levels(reading) else f"  - {name}") + (
-            f"  # {comment}" if comment else ""
-        )
-        if _lists_levels(reading):
-            labels = reading.coords[reading.level]
-            values = [float(str(value)) if labels.dtype.kind == "f" else value for value in labels.values]
-            selection = {"values": jsonable(values)} | (
-                {"units": str(labels.attrs["units"])} if "units" in labels.attrs else {}
-            )
-            yield f"    {inline_yaml(reading.level)}: {inline_yaml(selection)}"
+        ending = f"  # {comment}" if comment else ""
+        if not _lists_levels(reading):
+            yield f"  - {name}{ending}"
+            continue
+        labels = reading.coords[reading.level]
+        values = [float(str(value)) if labels.dtype.kind == "f" else value for value in labels.values]
+        units = {"units": str(labels.attrs["units"])} if "units" in labels.attrs else {}
+        yield f"  {name}:{ending}"
+        yield f"    {inline_yaml(reading.level)}: {inline_yaml({'values': jsonable(values), **units})}"

@@ -1,6 +1,6 @@
 """`vmdp init` on source files: choosing their fields, trying the draft, and writing it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ..._core.errors import ConfigError, DataError, listing
@@ -25,7 +25,7 @@ def draft_from_sources(given: Sequence[str], output: Path, overwrite: bool) -> s
     with temporary_scanner() as scanner:
         sources = scan_sources(given, scanner)
         refuse_overlap_with(output, sources.locations, "The output")
-        choice = _Drafter(sources, output, scanner).choice_that_builds()
+        choice = _choice_that_builds(sources, output, scanner)
     if not choice.readings:
         reasons = left_out_lines(sources, choice)
         raise ConfigError(
@@ -39,42 +39,39 @@ def draft_from_sources(given: Sequence[str], output: Path, overwrite: bool) -> s
     return "\n".join([f"Wrote {output}: {_summary(choice)}.", *shown, next_step])
 
 
-class _Drafter:
-    def __init__(self, sources: Sources, output: Path, scanner: Scanner) -> None:
-        self._sources, self._output, self._scanner = sources, output, scanner
+def _choice_that_builds(sources: Sources, output: Path, scanner: Scanner) -> Choice:
+    """Choose again without the fields that fail a trial, until none does."""
 
-    def choice_that_builds(self) -> Choice:
-        """Choose again without the fields that fail a trial, until none does."""
-        fields = list(fields_of(self._sources))
-        file_names = [redact(location) for location in self._sources.locations]
-        failed: dict[Field, str] = {}
-        while True:
-            choice = choose([field for field in fields if field not in failed], file_names)
-            choice.left_out.update(failed)
-            try:
-                return choice._replace(with_holes=self._try(choice.readings)) if choice.readings else choice
-            except (ConfigError, DataError) as error:
-                failed.update(self._to_blame(choice.readings, error))
+    def trial(readings: Sequence[Reading]) -> list[str]:
+        return try_draft(config_text(sources, Choice.of(readings), output), output, scanner)
 
-    def _try(self, readings: Sequence[Reading]) -> list[str]:
-        text = config_text(self._sources, Choice.of(readings), self._output)
-        return try_draft(text, self._output, self._scanner)
+    fields = list(fields_of(sources))
+    file_names = [redact(location) for location in sources.locations]
+    failed: dict[Field, str] = {}
+    while True:
+        choice = choose([field for field in fields if field not in failed], file_names)
+        choice.left_out.update(failed)
+        try:
+            return choice._replace(with_holes=trial(choice.readings)) if choice.readings else choice
+        except (ConfigError, DataError) as error:
+            failed.update(_to_blame(choice.readings, error, trial))
 
-    def _to_blame(
-        self, readings: Sequence[Reading], error: ConfigError | DataError
-    ) -> Iterator[tuple[Field, str]]:
-        """Find by bisection the fields that make a trial fail, and yield each with its reason."""
-        middle, is_explained = len(readings) // 2, False
-        for half in (readings[:middle], readings[middle:]) if middle else ():
-            try:
-                self._try(half)
-            except (ConfigError, DataError) as own_error:
-                is_explained = True
-                yield from self._to_blame(half, own_error)
-        if not is_explained:
-            # If each half builds by itself, the first one stays.
-            reason = f"it would not build: {error.cause.rstrip('.')}"
-            yield from ((reading.field, reason) for reading in readings[middle:])
+
+def _to_blame(
+    readings: Sequence[Reading], error: ConfigError | DataError, trial: Callable[[Sequence[Reading]], object]
+) -> Iterator[tuple[Field, str]]:
+    """Find by bisection the fields that make a trial fail, and yield each with its reason."""
+    middle, is_explained = len(readings) // 2, False
+    for half in (readings[:middle], readings[middle:]) if middle else ():
+        try:
+            trial(half)
+        except (ConfigError, DataError) as own_error:
+            is_explained = True
+            yield from _to_blame(half, own_error, trial)
+    if not is_explained:
+        # If each half builds by itself, the first one stays.
+        reason = f"it would not build: {error.cause.rstrip('.')}"
+        yield from ((reading.field, reason) for reading in readings[middle:])
 
 
 def _summary(choice: Choice) -> str:

@@ -119,8 +119,7 @@ def _difference(reading: Reading, model: Reading) -> str | None:
         return f"it lies over {listing(reading.renamed)}, and the others over {listing(model.renamed)}"
     for dim in reading.renamed:
         own, wanted = reading.labels(dim), model.labels(dim)
-        if own.values.dtype.kind != wanted.values.dtype.kind or not np.array_equal(
-            own.numbers, wanted.numbers
-        ):
+        is_of_same_kind = own.values.dtype.kind == wanted.values.dtype.kind
+        if not (is_of_same_kind and np.array_equal(own.numbers, wanted.numbers)):
             return f"it has other {dim} labels: {len(own.values):,}, from {own.text(0)}"
     return None

@@ -144,10 +144,8 @@ def fields_of(sources: Sources) -> Iterator[Field]:
         for number, scan in scans.items():
             for name in (name for name in scan.variables if name != FRAME):
                 for variable in scan.variables[name]:
-                    _add(
-                        by_name.setdefault(name, []),
-                        Field(name, group, SourceGrid.of(variable), variable.traits, [(number, variable)]),
-                    )
+                    new = Field(name, group, SourceGrid.of(variable), variable.traits, [(number, variable)])
+                    _add(by_name.setdefault(name, []), new)
         for fields in by_name.values():
             for one in fields:
                 one.rivals = [other for other in fields if other is not one]

@@ -74,7 +74,7 @@ def reading_of(field: Field, file_names: Sequence[str], may_fill: bool, as_stati
     for duplicates in rules:
         for renamed, ranges in [({}, _first_of_everything(field))] if as_static else _time_layouts(field):
             try:
-                return _Attempt(field, file_names, renamed, ranges, duplicates, may_fill, as_static).reading()
+                return _Attempt(field, file_names, renamed, ranges, duplicates, may_fill).reading()
             except ConfigError as error:
                 failures.append(error)
     raise failures[0]
@@ -113,10 +113,8 @@ def _time_layouts(field: Field) -> Iterator[tuple[dict[str, str], dict[str, Rang
 def _run_among(dated: Sequence[str], coords: Mapping[str, xr.Variable]) -> str | None:
     """Name the coordinate of the runs' starts. If no name tells, it is the only date besides valid_time."""
     others = [name for name in dated if name != VALID_TIME]
-    known = [name for name in dated if is_run(name, coords[name])] + [
-        name for name in dated if name == "time"
-    ]
-    return next(iter(known), others[0] if len(others) == 1 else None)
+    unnamed = "time" if "time" in dated else others[0] if len(others) == 1 else None
+    return next((name for name in dated if is_run(name, coords[name])), unnamed)
 
 
 def _doubt_as_time(name: str, labels: xr.Variable) -> tuple[bool, ...]:
@@ -169,18 +167,15 @@ class _Attempt:
     ranges: dict[str, Range]
     duplicates: DuplicateRule
     may_fill: bool
-    as_static: bool
 
     def reading(self) -> Reading:
-        ranges = self.ranges
-        lined_up = self._line_up(ranges)
+        ranges, lined_up = self.ranges, self._line_up()
         coords, taken = lined_up.coords, {*self.renamed.values(), *self.field.grid.sizes, *ranges}
         others = [dim for dim in lined_up.dims if dim not in taken and coords.sizes[dim] > 1]
         members = [dim for dim in others if self.renamed and is_member(dim, coords[dim].variable)][:1]
         levels = [dim for dim in others if dim not in members]
-        if undated := [
-            dim for dim in levels if dim.lower() == "time" or times.is_temporal(coords[dim].values)
-        ]:
+        undated = [dim for dim in levels if dim.lower() == "time" or times.is_temporal(coords[dim].values)]
+        if undated:
             if self.renamed and times.is_temporal(coords[undated[0]].values):
                 both = listing([*self.renamed.values(), undated[0]])
                 raise ConfigError(f"it lies over {both}, which are not just a run and its lead times.")
@@ -200,7 +195,7 @@ class _Attempt:
         kind = kind_of_variable(lined_up, is_forecast=LEADS in renamed)
         return Reading(self.field, renamed, next(iter(levels), None), coords, ranges, self.duplicates, kind)
 
-    def _line_up(self, ranges: Mapping[str, Range]) -> LinedUp:
+    def _line_up(self) -> LinedUp:
         along = self.renamed.get("time") or self.renamed.get(RUNS)
         parts = [
             part_of(number, self.file_names[number], variable, along, as_dates="time" in self.renamed)
@@ -221,7 +216,7 @@ class _Attempt:
             duplicates=self.duplicates,
             fills_holes=self.may_fill,
         )
-        stated = {name: [StatedRange(f"coord_ranges.{name}", bounds)] for name, bounds in ranges.items()}
+        stated = {name: [StatedRange(f"coord_ranges.{name}", bounds)] for name, bounds in self.ranges.items()}
         selection = InputSelection(stated, {}, {}, "", parts[0].file_name)
         return line_up(parts, rules, selection, self.field.name)
 

@@ -15,7 +15,7 @@ from ..._direct.sources.scanning import Scanner
 from ..._direct.sources.source_files import files_by_input
 from ..._formats.file_series import FileSeries
 from ..._integrity.chunks.damage import DamageSearch
-from ..._plan.features import GRID, Feature, Stored
+from ..._plan.features import GRID, Stored
 from ..._plan.plan import all_features
 from ..._reading.reader import Reader
 
@@ -33,7 +33,9 @@ def try_draft(text: str, path: Path, scanner: Scanner) -> list[str]:
         features = {feature.name: feature for feature in all_features(plan)}
         unfilled = [feature.map_stored(_without_filling) for feature in features.values()]
         with_holes = list(dict.fromkeys(damage.feature for damage in DamageSearch().damage(unfilled)))
-        _refuse_losses([features[name].map_stored(_filled_only_by_nan) for name in with_holes])
+        filled = [features[name].map_stored(_filled_only_by_nan) for name in with_holes]
+        if loss := next(DamageSearch().damage(filled), None):
+            raise DataError(next(iter(loss.causes.values())))
         for category in plan.categories:
             reader = Reader.of(plan, category)
             reader.read({dim: range(1) for dim in (*reader.sizes, GRID)})
@@ -49,8 +51,3 @@ def _filled_only_by_nan(run: Stored) -> Stored:
     assert isinstance(run.source, FileSeries)
     arrays = (array for _, array in run.source.arrays())
     return replace(run, fill_missing=all(np.isnan(array.fill_value) for array in arrays))
-
-
-def _refuse_losses(features: list[Feature]) -> None:
-    for damage in DamageSearch().damage(features):
-        raise DataError(next(iter(damage.causes.values())))

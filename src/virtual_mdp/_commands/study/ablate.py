@@ -34,7 +34,6 @@ _SETTINGS_BY_FEATURE = (
 def ablate(
     config: Path,
     directory: Path,
-    *,
     features: Sequence[str],
     groups: Sequence[str],
     variations: Sequence[str],
@@ -135,12 +134,11 @@ def _state_names(plan: Plan) -> list[str]:
 
 def _with_entries_from(document: YamlMapping, found: Sequence[LamEntry], directory: Path) -> YamlMapping:
     """Return a copy whose datastores are the same when it lies in `directory`."""
-    copy = plain(document)
+    copy: dict[str, YamlValue] = plain(document)
     for entry in found:
         section = {"kind": entry.kind, "config_path": path_for_config(str(entry.opened_by), directory)}
         copy.get(MAPPING, copy)[entry.name] = {**section, **plain(entry.stock_keys)}
-    relocated: YamlMapping = copy
-    return relocated
+    return copy
 
 
 def _training_on(

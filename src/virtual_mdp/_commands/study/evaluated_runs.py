@@ -26,11 +26,7 @@ class Row(NamedTuple):
 
     feature: str
     units: str
-    lead_seconds: float
-
-    @property
-    def lead_text(self) -> str:
-        return f"{self.lead_seconds / 3600:g} h"
+    lead_hours: float
 
 
 class Run(NamedTuple):
@@ -52,7 +48,7 @@ class Results(NamedTuple):
         """The rows of all runs: features in the order in which they first come, with lead times rising."""
         rows = list(dict.fromkeys(row for run in self.runs for row in run.errors))
         order = {feature: place for place, feature in enumerate(dict.fromkeys(row[:2] for row in rows))}
-        return sorted(rows, key=lambda row: (order[row[:2]], row.lead_seconds))
+        return sorted(rows, key=lambda row: (order[row[:2]], row.lead_hours))
 
     def change(self, run: Run, row: Row) -> float | None:
         """Give the change against the baseline in per cent, if both have that row and are like for like."""
@@ -148,9 +144,8 @@ def _runs_at(path: Path) -> list[Path]:
 
 
 def _is_evaluated(directory: Path) -> bool:
-    return evaluation_record.metric_path(directory, "rmse").is_file() and not run_record.is_unfinished(
-        directory
-    )
+    has_errors = evaluation_record.metric_path(directory, "rmse").is_file()
+    return has_errors and not run_record.is_unfinished(directory)
 
 
 def _names(directories: Sequence[Path]) -> list[str]:
@@ -178,7 +173,7 @@ def _read(directory: Path, name: str, metric: str) -> Run:
         )
     table = np.loadtxt(io.BytesIO(content), delimiter=",", ndmin=2)
     errors = {
-        Row(feature, units, lead): float(table[row, column])
+        Row(feature, units, lead / 3600): float(table[row, column])
         for column, (feature, units) in enumerate(zip(record["features"], record["units"], strict=True))
         for row, lead in enumerate(record["lead_seconds"])
     }

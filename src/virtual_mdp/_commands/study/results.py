@@ -5,6 +5,7 @@ import io
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ..._core.errors import ConfigError
 from ..._core.text import printable, table_text
@@ -40,7 +41,8 @@ def _text(found: Results) -> str:
 
     rows = [["feature", "units", "lead", *(run.name for run in found.runs)]]
     rows += [
-        [row.feature, row.units, row.lead_text, *(cell(run, row) for run in found.runs)] for row in found.rows
+        [row.feature, row.units, f"{row.lead_hours:g} h", *(cell(run, row) for run in found.runs)]
+        for row in found.rows
     ]
     against = f", and its change against {printable(found.runs[0].name)}" if len(found.runs) > 1 else ""
     return f"{found.title}{against}:\n{table_text(rows, indent=2)}"
@@ -55,7 +57,7 @@ def _csv_text(found: Results) -> str:
         numbers = [number for run in others for number in (run.errors.get(row), found.change(run, row))]
         cells = [
             "" if number is None else f"{number:.8g}"
-            for number in (row.lead_seconds / 3600, baseline.errors.get(row), *numbers)
+            for number in (row.lead_hours, baseline.errors.get(row), *numbers)
         ]
         writer.writerow([_as_text(row.feature), _as_text(row.units), *cells])
     return text.getvalue()
@@ -85,26 +87,20 @@ def _draw(found: Results, output: Path) -> None:
             axes.set(title=feature, xlabel="lead time (h)", ylabel=units)
             for number, run in enumerate(found.runs):
                 if shown := [row for row in rows if row in run.errors]:
-                    (handles[number],) = axes.plot(
-                        [row.lead_seconds / 3600 for row in shown],
-                        [run.errors[row] for row in shown],
-                        color=COLOURS[-1] if number == 0 else COLOURS[(number - 1) % (len(COLOURS) - 1)],
-                        marker=_MARKERS[(number + (number - 1) // len(_MARKERS)) % len(_MARKERS)]
-                        if number
-                        else ".",
-                        linestyle="-" if number else "--",
-                        markersize=4,
-                        zorder=2 if number else 3,
-                    )
+                    hours = [row.lead_hours for row in shown]
+                    errors = [run.errors[row] for row in shown]
+                    (handles[number],) = axes.plot(hours, errors, markersize=4, **_style(number))
             if len(rows) <= 8:
-                axes.set_xticks([row.lead_seconds / 3600 for row in rows])
+                axes.set_xticks([row.lead_hours for row in rows])
         figure.suptitle(found.title)
-        numbers = sorted(handles)
-        names = [found.runs[number].name for number in numbers]
-        figure.legend(
-            [handles[number] for number in numbers],
-            names,
-            loc="outside lower center",
-            ncols=legend_columns,
-            frameon=False,
-        )
+        in_order = [handles[number] for number in sorted(handles)]
+        names = [found.runs[number].name for number in sorted(handles)]
+        figure.legend(in_order, names, loc="outside lower center", ncols=legend_columns, frameon=False)
+
+
+def _style(number: int) -> dict[str, Any]:
+    """Tell the runs apart by colour and marker. The baseline, which is number 0, is dashed and on top."""
+    if number == 0:
+        return {"color": COLOURS[-1], "marker": ".", "linestyle": "--", "zorder": 3}
+    marker = _MARKERS[(number + (number - 1) // len(_MARKERS)) % len(_MARKERS)]
+    return {"color": COLOURS[(number - 1) % (len(COLOURS) - 1)], "marker": marker}

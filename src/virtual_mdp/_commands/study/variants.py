@@ -11,7 +11,7 @@ from ..._config.yaml_writing import dump_yaml, inline_yaml
 from ..._core.errors import ConfigError, VirtualMDPError, listing, warn
 from ..._datastore.datastore import Datastore
 from ..._datastore.opening import open_unbuilt
-from ..._operations.selecting.names import match_features
+from ..._operations.selecting.names import FeaturePlace, match_features
 from ..._operations.take import take_features
 from ..._plan.plan import Plan
 from ..._statistics.suitability import caveats, recompute_key
@@ -27,40 +27,32 @@ class Variant(NamedTuple):
     plan: Plan
 
 
-class _Candidate(NamedTuple):
-    """A feature that may be left out."""
-
-    category: str
-    name: str
-
-
 def leaving_out(
     plan: Plan, interior: LamEntry, features: Sequence[str], groups: Sequence[str], directory: Path
 ) -> list[Variant]:
     """Make views of `interior`, to be written to `directory`."""
-    choices = [(candidate.name, [candidate]) for candidate in _left_out_alone(plan, features, groups)]
+    choices = [(place.name_in(plan), [place]) for place in _left_out_alone(plan, features, groups)]
     choices += [_parse_group(plan, group) for group in groups]
     base = path_for_config(str(interior.opened_by), directory)
-    return [_without(plan, label, candidates, base) for label, candidates in choices]
+    return [_without(plan, label, places, base) for label, places in choices]
 
 
-def _without(plan: Plan, label: str, candidates: Sequence[_Candidate], base: str) -> Variant:
-    subsetting = {}
-    for name in dict.fromkeys(candidate.category for candidate in candidates):
+def _without(plan: Plan, label: str, places: Sequence[FeaturePlace], base: str) -> Variant:
+    subsetting, left = {}, plan
+    for name in dict.fromkeys(place.category for place in places):
         category = plan.categories[name]
-        dropped = [candidate.name for candidate in candidates if candidate.category == name]
+        dropped = [place.name_in(plan) for place in places if place.category == name]
         kept = [column for column, feature in enumerate(category.names) if feature not in dropped]
         if name == "state" and not kept:
             raise ConfigError(f"leaving out {label} leaves no state feature to train on.", "Leave out less.")
         subsetting[category.feature_dim] = {"drop": dropped}
-        plan = take_features(plan, name, kept)
-    change = f"leaves out {listing((candidate.name for candidate in candidates), most=6)}"
-    return Variant(
-        f"without_{label}", change, {"base_datastore_config_path": base, "subsetting": subsetting}, plan
-    )
+        left = take_features(left, name, kept)
+    change = f"leaves out {listing((place.name_in(plan) for place in places), most=6)}"
+    document = {"base_datastore_config_path": base, "subsetting": subsetting}
+    return Variant(f"without_{label}", change, document, left)
 
 
-def _left_out_alone(plan: Plan, features: Sequence[str], groups: Sequence[str]) -> list[_Candidate]:
+def _left_out_alone(plan: Plan, features: Sequence[str], groups: Sequence[str]) -> list[FeaturePlace]:
     """List the features that each get a variant without them.
 
     By default those are all, but for a state that has only one.
@@ -68,22 +60,22 @@ def _left_out_alone(plan: Plan, features: Sequence[str], groups: Sequence[str]) 
     if features or groups:
         return _matching(plan, features, "--feature")
     return [
-        _Candidate(category.name, feature.name)
-        for category, feature in plan.features()
-        if category.name != "state" or len(category.features) > 1
+        FeaturePlace(name, column)
+        for name, category in plan.categories.items()
+        for column in range(len(category.features))
+        if name != "state" or len(category.features) > 1
     ]
 
 
-def _parse_group(plan: Plan, group: str) -> tuple[str, list[_Candidate]]:
+def _parse_group(plan: Plan, group: str) -> tuple[str, list[FeaturePlace]]:
     name, _, patterns = group.partition("=")
     if not name or not patterns:
         raise ConfigError(f"--group is '{group}'.", "Write it as in --group 'wind=u*,v*'.")
     return name, _matching(plan, [pattern.strip() for pattern in patterns.split(",")], f"--group {name}")
 
 
-def _matching(plan: Plan, patterns: Sequence[str], key: str) -> list[_Candidate]:
-    places = (place for pattern in patterns for place in match_features(plan, pattern, key))
-    return [_Candidate(place.category, place.name_in(plan)) for place in dict.fromkeys(places)]
+def _matching(plan: Plan, patterns: Sequence[str], key: str) -> list[FeaturePlace]:
+    return list(dict.fromkeys(place for pattern in patterns for place in match_features(plan, pattern, key)))
 
 
 def varying(datastore: Datastore, interior: LamEntry, option: str, directory: Path) -> list[Variant]:
