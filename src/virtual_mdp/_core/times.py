@@ -206,7 +206,3 @@ def gaps(moments: NDArray[np.int64], step: int | None) -> NDArray[np.intp]:
     # Months and years differ in length.
     slack = 3 * DAY if step >= 28 * DAY else 0
     return np.flatnonzero(np.abs(whole_seconds(np.diff(moments)) - step) > slack)
-
-
-def as_timedelta(length: int) -> datetime.timedelta:
-    return datetime.timedelta(microseconds=length)

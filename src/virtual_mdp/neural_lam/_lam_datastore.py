@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+import cartopy.crs
 import numpy as np
 import xarray as xr
 import zstandard
@@ -37,9 +38,6 @@ from .._statistics.suitability import recompute_key
 from .._storage.urls import without_secrets
 from ._conventions import DifferenceConvention, base_convention
 from ._nodes import Nodes, default_projection
-
-if TYPE_CHECKING:
-    from cartopy.crs import Projection
 
 _DEFAULT_BOUNDARY_POINTS = 30
 _WITHOUT_A_RECTANGLE = "Use `vmdp lam create_graph_with_wmg`, which needs none."
@@ -165,7 +163,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
                 f"{self._config_path} has a single {dim} step.",
                 "neural-lam needs several: widen the selection.",
             )
-        return times.as_timedelta(step)
+        return datetime.timedelta(microseconds=step)
 
     def get_dataarray(
         self, category: str, split: str | None, standardize: bool = False
@@ -211,9 +209,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         return statistics
 
     @property
-    def coords_projection(self) -> "Projection":
-        import cartopy.crs
-
+    def coords_projection(self) -> cartopy.crs.Projection:
         # The name may come from a dataset's attributes, so nothing but a projection may be looked up.
         projections = [
             name

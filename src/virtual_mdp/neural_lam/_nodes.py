@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
+from cartopy.crs import LambertAzimuthalEqualArea, PlateCarree, Projection
 
 from .._core.arrays import Array
 from .._core.errors import ConfigError
@@ -13,9 +13,6 @@ from .._geometry.edges import is_near_edge
 from .._geometry.sphere import Places, around, central_longitude
 from .._plan.features import GRID
 from .._plan.grid import IS_OUTER, Grid
-
-if TYPE_CHECKING:
-    from cartopy.crs import Projection
 
 # Within this share of a step, an axis is the same as its mirror image.
 _EVENNESS = 1e-2
@@ -58,10 +55,8 @@ class Nodes:
         ]
         return np.stack(columns, -1)
 
-    def places(self, projection: Callable[[], "Projection"]) -> Places:
+    def places(self, projection: Callable[[], Projection]) -> Places:
         """Return the points in degrees: from their latitudes and longitudes, or else by the projection."""
-        import cartopy.crs
-
         if self.grid.lat_lon:
             latitudes, longitudes = map(self.grid.degrees, self.grid.lat_lon)
             return Places(longitudes, latitudes)
@@ -72,9 +67,9 @@ class Nodes:
                 "Give it some with `coords_from`.",
             )
         x, y = (self.grid.coords[name].values for name in names)
-        return Places(*cartopy.crs.PlateCarree().transform_points(projection(), x, y)[:, :2].T)
+        return Places(*PlateCarree().transform_points(projection(), x, y)[:, :2].T)
 
-    def known_places(self, projection: Callable[[], "Projection"]) -> Places:
+    def known_places(self, projection: Callable[[], Projection]) -> Places:
         """Return `places`, and raise ConfigError if any is not finite."""
         places = self.places(projection)
         if len(lost := np.flatnonzero(~np.isfinite(places.longitudes + places.latitudes))):
@@ -85,12 +80,10 @@ class Nodes:
             )
         return places
 
-    def projected(self, places: Places, projection: "Projection") -> Array:
+    def projected(self, places: Places, projection: Projection) -> Array:
         """Return x and y in the projection, shaped (point, 2), with a region across its seam in one piece."""
-        import cartopy.crs
-
         degrees = (part.astype(float) for part in (places.longitudes, places.latitudes))
-        xy: Array = projection.transform_points(cartopy.crs.PlateCarree(), *degrees)[:, :2]
+        xy: Array = projection.transform_points(PlateCarree(), *degrees)[:, :2]
         if len(lost := np.flatnonzero(~np.isfinite(xy).all(1))):
             raise ConfigError(
                 f"extra.projection cannot show {len(lost):,} of the points, "
@@ -102,7 +95,7 @@ class Nodes:
             xy[:, 0] = around(xy[:, 0], central_longitude(xy[:, 0]))
         return xy
 
-    def is_boundary(self, width: int, projection: Callable[[], "Projection"]) -> Array:
+    def is_boundary(self, width: int, projection: Callable[[], Projection]) -> Array:
         """Mark the points that a `cutout` added, or else those within `width` points of the edge."""
         if IS_OUTER in self.grid.coords:
             return np.asarray(self.grid.coords[IS_OUTER].values, bool)
@@ -121,13 +114,11 @@ def _falls_symmetrically(labels: Array) -> bool:
     return bool(np.abs(np.cumsum(steps - steps[::-1])).max() <= _EVENNESS * np.abs(steps).min())
 
 
-def default_projection(places: Places) -> "Projection":
+def default_projection(places: Places) -> Projection:
     """Return an equal-area projection around a region's middle, or plate carrée for a global grid."""
-    import cartopy.crs
-
     x, y, z = mean = places.vectors.mean(0)
     if (places.vectors @ mean).min() <= 0:
-        return cartopy.crs.PlateCarree()
+        return PlateCarree()
     # Rounded, it is the same on every machine.
     centre = np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]).round(2)
-    return cartopy.crs.LambertAzimuthalEqualArea(*centre.tolist())
+    return LambertAzimuthalEqualArea(*centre.tolist())

@@ -69,24 +69,16 @@ def _load_for_run(options: TrainingOptions) -> Loaded:
         return _load(options.config_path)
     path = Path(options.load).expanduser()
     # Lightning also takes URLs and words such as `last`. Those are compared when it loads them.
-    if not path.is_file():
-        loaded = _load_for_checkpoint(options)
-        if options.new_statistics:
-            checkpoint_scaling.adapt(datastores_in(loaded)[0], None, new_statistics=True)
-        return loaded
-    record = checkpoints.read_record(path)
+    record = checkpoints.read_record(path) if path.is_file() else None
     has_own_statistics = record is not None and "statistics" in record and not options.new_statistics
     with statistics_unneeded() if has_own_statistics else contextlib.nullcontext():
-        loaded = _load_for_checkpoint(options)
-    with in_file(path):
-        checkpoint_scaling.adapt(datastores_in(loaded)[0], record, options.new_statistics)
-    return loaded
-
-
-def _load_for_checkpoint(options: TrainingOptions) -> Loaded:
-    loaded = _load(options.config_path)
+        loaded = _load(options.config_path)
+    datastore = datastores_in(loaded)[0]
     if options.eval:
-        checkpoint_scaling.note_evaluation(datastores_in(loaded)[0])
+        checkpoint_scaling.note_evaluation(datastore)
+    if path.is_file() or options.new_statistics:
+        with in_file(path):
+            checkpoint_scaling.adapt(datastore, record, options.new_statistics)
     return loaded
 
 

@@ -91,10 +91,7 @@ class Assembly:
             for is_new, group in itertools.groupby(range(len(steps)), are_new.__getitem__):
                 if is_new:
                     numbers = list(group)
-                    first, place = steps[numbers[0]], rows[numbers[0] : numbers[-1] + 1]
-                    fills.append(
-                        Fill(first.key(range(first.step, first.step + len(place))), first.shaped(place))
-                    )
+                    fills.append(steps[numbers[0]].fill(rows[numbers[0] : numbers[-1] + 1]))
                     fields.update((steps[number], rows[number]) for number in numbers)
         return fills
 
@@ -106,7 +103,7 @@ class Assembly:
         fills = []
         for series, steps in by_series.items():
             place = np.empty((len(steps), self.shape.forcing_features, self.shape.points), np.float32)
-            fills.append(Fill(series.key(np.array([step.step for step in steps])), series.shaped(place)))
+            fills.append(series.fill(place, np.array([step.step for step in steps])))
             fields.update(zip(steps, place, strict=True))
         return fills
 

@@ -60,7 +60,7 @@ class FastDataLoader(DataLoader):  # type: ignore[misc]
         if not (self.persistent_workers and self._has_run):
             torch.empty((), dtype=torch.int64).random_(generator=self.generator)
         self._has_run = True
-        return _Epoch(self, source, indices, self._buffers)
+        return _Epoch(self, source, indices)
 
 
 class _Buffers:
@@ -114,14 +114,8 @@ class _Carry:
 class _Epoch:
     """Iterates over the batches of one epoch, reading ahead. Only the caller's thread uses the sampler."""
 
-    def __init__(
-        self,
-        loader: FastDataLoader,
-        source: SampleSource,
-        indices: Iterator[Sequence[int]],
-        buffers: _Buffers,
-    ) -> None:
-        self._loader, self._source, self._indices, self._buffers = loader, source, indices, buffers
+    def __init__(self, loader: FastDataLoader, source: SampleSource, indices: Iterator[list[int]]) -> None:
+        self._loader, self._source, self._indices = loader, source, indices
         self._gpu = torch.cuda.current_device() if loader.pin_memory and torch.cuda.is_available() else None
         self._threads = settings.read_threads(loader.num_workers)
         self._ahead = loader.prefetch_factor or _BATCHES_AT_ONCE
@@ -168,7 +162,7 @@ class _Epoch:
             inherited = self._carry
             self._carry = _Carry((steps | inherited.steps) & upcoming)
             shape = self._source.shape
-            take = partial(self._buffers.take, shape.size(len(samples)), self._gpu)
+            take = partial(self._loader._buffers.take, shape.size(len(samples)), self._gpu)
             assembly = Assembly(samples, shape, take, self._source.fillers, self._threads, self._stop)
             self._under_way.append(self._pool.submit(_assemble, assembly, inherited, self._carry))
 

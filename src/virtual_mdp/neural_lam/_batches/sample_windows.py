@@ -8,6 +8,7 @@ from neural_lam.datastore.base import BaseDatastore
 
 from ..._core import times
 from ..._core.arrays import Array
+from ..._reading.lazy_dataset import Fill
 
 # A model is given this many states before the first one that it predicts.
 INITIAL_STEPS = 2
@@ -43,16 +44,16 @@ class Step(NamedTuple):
     member: int | None
     step: int
 
-    def key(self, steps: range | Array) -> tuple[range | Array, ...]:
-        """Index the array, which is over ([analysis time,] step, [member]), at these steps of its series."""
-        analysis, member = ([] if at is None else [range(at, at + 1)] for at in (self.analysis, self.member))
-        return (*analysis, steps, *member)
+    def fill(self, out: Array, steps: Array | None = None) -> Fill:
+        """Plan to read `steps` of its series into `out`, which is over (step, feature, point).
 
-    def shaped(self, fields: Array) -> Array:
-        """View an array over (step, feature, point) in the shape that `key` selects."""
-        analysis, member = (() if at is None else (None,) for at in (self.analysis, self.member))
-        index: tuple[slice | None, ...] = (*analysis, slice(None), *member)
-        return fields.swapaxes(1, 2)[index]
+        By default they are this step and those that follow it.
+        """
+        wanted = range(self.step, self.step + len(out)) if steps is None else steps
+        # The array is over ([analysis time,] step, [member,] point, feature).
+        analysis, member = ([] if at is None else [range(at, at + 1)] for at in (self.analysis, self.member))
+        shaped = out.swapaxes(1, 2)[*[None] * len(analysis), :, *[None] * len(member)]
+        return Fill((*analysis, wanted, *member), shaped)
 
 
 class Sample(NamedTuple):

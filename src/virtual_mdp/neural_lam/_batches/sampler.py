@@ -12,7 +12,7 @@ from neural_lam.weather_dataset import WeatherDataset
 from ..._core import settings
 from ..._core.arrays import Array
 from ..._core.errors import ConfigError, warn
-from ..._reading.lazy_dataset import Fill, Filler, filler_of
+from ..._reading.lazy_dataset import Filler, filler_of
 from .._lam_datastore import VirtualMDPDatastore
 from .assembly import BatchShape
 from .sample_windows import INITIAL_STEPS, Sample, Step, sample_starts, window_length
@@ -111,18 +111,13 @@ class FastWeatherDataset(WeatherDataset):  # type: ignore[misc]
             windows = np.empty((self.ar_steps, state.shape[1], 0), np.float32)
         else:
             windows = _forcing_windows(self._read(sample.forcings, self.da_forcing), self.ar_steps)
-        return tuple(
-            map(
-                torch.from_numpy, (state[:INITIAL_STEPS], state[INITIAL_STEPS:], windows, sample.target_times)
-            )
-        )
+        parts = (state[:INITIAL_STEPS], state[INITIAL_STEPS:], windows, sample.target_times)
+        return tuple(map(torch.from_numpy, parts))
 
     def _read(self, steps: list[Step], array: xr.DataArray) -> Array:
         """Return some steps that follow one another, over (step, point, feature)."""
         first, values = steps[0], np.empty((len(steps), *array.shape[-2:]), np.float32)
-        fill = Fill(
-            first.key(range(first.step, first.step + len(steps))), first.shaped(values.swapaxes(1, 2))
-        )
+        fill = first.fill(values.swapaxes(1, 2))
         self._fillers[first.category]([fill], settings.read_threads(), threading.Event())
         return values
 

@@ -99,17 +99,12 @@ def check_fields(datastore: VirtualMDPDatastore, splits: Sequence[str]) -> Itera
     findings.sort(key=lambda finding: finding.level != "error")
     yield from findings[:_MOST_FINDINGS]
     if findings:
-        more = (
-            f"{len(findings) - _MOST_FINDINGS:,} more are left out. "
-            if len(findings) > _MOST_FINDINGS
-            else ""
-        )
+        left_out = len(findings) - _MOST_FINDINGS
+        more = f"{left_out:,} more are left out. " if left_out > 0 else ""
         yield Finding(findings[0].level, f"fields: {more}{audit} lists them all, with what to drop.")
         return
-    known, total = (
-        sum(len(report.steps) for report in reports),
-        sum(each.length for _, each in plan.features()),
-    )
+    known = sum(len(report.steps) for report in reports)
+    total = sum(each.length for _, each in plan.features())
     if known == total:
         yield Finding("ok", f"fields: none of the {total:,} is bad, by their cached moments")
     else:

@@ -53,7 +53,6 @@ def adapt(datastore: BaseDatastore, record: Record | None, new_statistics: bool)
     vars(datastore).pop(_METHOD, None)
     vars(datastore)[_NEW_STATISTICS] = new_statistics
     if record and "statistics" in record and not new_statistics:
-        checkpoints.compare_features(record, datastore)
         vars(datastore)[_METHOD] = _Statistics(checkpoints.statistics_in(record))
     check(record, datastore)
 

@@ -8,22 +8,20 @@ import argparse
 import dataclasses
 import importlib
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 import torch
 import xarray as xr
+from neural_lam.datastore.base import BaseDatastore
 
 from ..._config.yaml_writing import inline_yaml
 from ..._core.digests import digest
 from ..._core.errors import ConfigError, VirtualMDPError, VirtualMDPWarning, listing, warn
 from ..._core.units import same_units
 from .._lam_datastore import VirtualMDPDatastore
-
-if TYPE_CHECKING:
-    from neural_lam.datastore.base import BaseDatastore
 
 _CHECKPOINT_KEY = "virtual_mdp"
 _VERSION = 2
@@ -51,12 +49,12 @@ class Record(TypedDict):
     statistics: NotRequired[dict[str, dict[str, _Statistic]]]
 
 
-def _features_of(datastore: "BaseDatastore") -> dict[str, list[str]]:
+def _features_of(datastore: BaseDatastore) -> dict[str, list[str]]:
     categories = ("state", "forcing", "static")
     return {category: list(map(str, datastore.get_vars_names(category))) for category in categories}
 
 
-def _record_of(datastore: "BaseDatastore") -> Record:
+def _record_of(datastore: BaseDatastore) -> Record:
     features = _features_of(datastore)
     datasets = {name: datastore.get_standardization_dataarray(name) for name in features if features[name]}
     return {
@@ -93,8 +91,9 @@ def statistics_in(record: Record) -> dict[str, xr.Dataset]:
     }
 
 
-def add_record(checkpoint: dict[str, Any], datastore: "BaseDatastore") -> None:
-    checkpoint[_CHECKPOINT_KEY] = _record_of(datastore)
+def on_save_checkpoint(stock: Callable[..., None], model: Any, checkpoint: dict[str, Any]) -> None:
+    stock(model, checkpoint)
+    checkpoint[_CHECKPOINT_KEY] = _record_of(model.datastore)
 
 
 def record_in(checkpoint: Mapping[str, Any]) -> Record | None:
@@ -105,14 +104,11 @@ def record_in(checkpoint: Mapping[str, Any]) -> Record | None:
     return record
 
 
-def _config_of(record: Record) -> str | None:
-    return record["lineage"][-1].get("config") if record["lineage"] else None
-
-
-def compare_features(record: Record, datastore: "BaseDatastore") -> None:
+def compare_features(record: Record, datastore: BaseDatastore) -> None:
     for category, names in _features_of(datastore).items():
         if record["features"][category] != names:
-            hint = f", as {config} had them" if (config := _config_of(record)) else ""
+            config = record["lineage"][-1].get("config") if record["lineage"] else None
+            hint = f", as {config} had them" if config else ""
             raise ConfigError(
                 f"The checkpoint was trained on the {category} features "
                 f"{listing(record['features'][category], most=200)}, "
@@ -121,7 +117,7 @@ def compare_features(record: Record, datastore: "BaseDatastore") -> None:
             )
 
 
-def compare_scaling(record: Record, datastore: "BaseDatastore") -> None:
+def compare_scaling(record: Record, datastore: BaseDatastore) -> None:
     """Refuse a datastore whose values would be scaled otherwise than those that the checkpoint knows."""
     current = _record_of(datastore)
     if record["statistics_hash"] != current["statistics_hash"]:
@@ -146,7 +142,7 @@ def compare_scaling(record: Record, datastore: "BaseDatastore") -> None:
         )
 
 
-def refuse_other_time_step(record: Record, datastore: "BaseDatastore") -> None:
+def refuse_other_time_step(record: Record, datastore: BaseDatastore) -> None:
     new_step = datastore.step_length.total_seconds()
     if (old_step := record.get("step_seconds", new_step)) != new_step:
         old, new = f"{old_step / 3600:g} h", f"{new_step / 3600:g} h"

@@ -24,7 +24,7 @@ def install() -> None:
     # The class that trains has had several names.
     for model in pytorch_lightning.LightningModule.__subclasses__():
         if model.__module__.startswith("neural_lam."):
-            _wrap(model, "on_save_checkpoint", _on_save_checkpoint)
+            _wrap(model, "on_save_checkpoint", checkpoints.on_save_checkpoint)
             _wrap(model, "on_load_checkpoint", checkpoint_scaling.on_load_checkpoint)
             _wrap(model, "on_load_checkpoint", trainer.follow_moved_run)
             _wrap(model, "on_test_start", trainer.refuse_repeated_samples)
@@ -43,11 +43,8 @@ def install() -> None:
 def _wrap(owner: object, name: str, wrapper: Callable[..., object]) -> None:
     """Have `wrapper` called in place of a function, if there is one, with that as its first argument."""
     if stock := getattr(owner, name, None):
-        setattr(
-            owner,
-            name,
-            functools.wraps(stock)(lambda *arguments, **keywords: wrapper(stock, *arguments, **keywords)),
-        )
+        wrapped = functools.wraps(stock)(lambda *values, **keywords: wrapper(stock, *values, **keywords))
+        setattr(owner, name, wrapped)
 
 
 def _replace_config_loader() -> None:
@@ -64,22 +61,16 @@ def _replace_config_loader() -> None:
             vars(module)["load_config_and_datastore"] = load
 
 
-def _on_save_checkpoint(stock: Callable[..., None], model: Any, checkpoint: dict[str, Any]) -> None:
-    stock(model, checkpoint)
-    checkpoints.add_record(checkpoint, model.datastore)
-
-
 def train(arguments: list[str], is_fast: bool, is_evaluation: bool, loaded: Loaded) -> None:
     """Run train_model with our trainer's settings, so that a failure or a stop raises, and `--load` works.
 
     `loaded` is the config and the datastores that have been checked, which it gets in place of its own.
     """
     main, stock_module = member("train_model", "main"), member("train_model", "WeatherDataModule")
-    stock_trainer = pytorch_lightning.Trainer
     checkpoints.allow_loading()
 
     def our_trainer(**asked: Any) -> object:
-        return stock_trainer(**trainer.trainer_settings(asked, is_evaluation))
+        return pytorch_lightning.Trainer(**trainer.trainer_settings(asked, is_evaluation))
 
     script_globals = vars(sys.modules["neural_lam.train_model"])
     stock_loader = script_globals["load_config_and_datastore"]
