@@ -6,7 +6,8 @@ A config is data, so only listed modules may run. A user's function counts by:
 - or, if it has no file, its code and the constants and functions that it reads;
 - and in either case its results for made-up inputs (`_plan/runs/function_sample.py`), which show the rest.
 
-A file that was edited after this process imported it is refused.
+A sample cannot stand in for the first two, since it may miss a threshold that moved a little. For the same
+reason, a file that was edited after this process imported it is refused.
 """
 
 import functools
@@ -200,15 +201,10 @@ def _defining_module(name: str, function: UserFunction) -> str:
 def _import(name: str, module: str) -> ModuleType:
     try:
         return importlib.import_module(module) if _checked_is_built_in(name) else import_module(module)
-    except ImportError as error:
-        raise ConfigError(
-            f"the function {name} cannot be imported ({error}).",
-            "Install its module, or add it to PYTHONPATH.",
-        ) from error
-    except SyntaxError as error:
-        raise ConfigError(
-            f"the function {name} cannot be imported ({error}).", "Correct that line."
-        ) from error
+    except (ImportError, SyntaxError) as error:
+        is_missing = isinstance(error, ImportError)
+        remedy = "Install its module, or add it to PYTHONPATH." if is_missing else "Correct that line."
+        raise ConfigError(f"the function {name} cannot be imported ({error}).", remedy) from error
 
 
 @functools.cache
