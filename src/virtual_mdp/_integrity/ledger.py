@@ -14,7 +14,6 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,10 +62,6 @@ class LedgerCheck:
     ledger: Ledger
     source: str  # the name of the run's source in that ledger; see `source_names`
 
-    @cached_property
-    def _source_key(self) -> int:
-        return source_key(self.source)
-
     def stamp_hash(self, chunk_key: int) -> int | None:
         row = self._position(chunk_key)
         return None if row is None else int(self.ledger.columns["seals"][row])
@@ -86,11 +81,11 @@ class LedgerCheck:
         return LedgerRow(stamp_hash, size, checksums, filled_steps, values)
 
     def _position(self, chunk_key: int) -> int | None:
-        keys, key = self.ledger.columns["keys"], np.uint64(chunk_key ^ self._source_key)
+        keys, key = self.ledger.columns["keys"], np.uint64(ledger_key(self.source, chunk_key))
         row = int(keys.searchsorted(key))
         return row if row < len(keys) and keys[row] == key else None
 
 
-def source_key(source: str) -> int:
-    """Return the number that keeps the keys of one source's chunks apart from another's in a ledger."""
-    return text_checksum(source)
+def ledger_key(source: str, chunk_key: int) -> int:
+    """Return a chunk's key in a ledger, which keeps one source's chunks apart from another's."""
+    return chunk_key ^ text_checksum(source)

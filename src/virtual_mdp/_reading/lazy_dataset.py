@@ -17,8 +17,7 @@ from .._plan.plan import Plan
 from .reader import Reader
 
 #: What is selected from one axis. An integer drops the axis.
-_Indexer: TypeAlias = int | slice | range | Array
-_Key: TypeAlias = tuple[_Indexer, ...]
+_Indexer: TypeAlias = int | slice | Array
 
 
 class _LazyArray(BackendArray):
@@ -29,9 +28,9 @@ class _LazyArray(BackendArray):
         self.shape = (*reader.sizes.values(), len(reader.features))
 
     def __getitem__(self, key: object) -> Any:
-        return index_by_axis(key, self.shape, self.read)
+        return index_by_axis(key, self.shape, self._read)
 
-    def read(self, key: _Key) -> Array:
+    def _read(self, key: tuple[_Indexer, ...]) -> Array:
         *selection, columns = map(_positions, key, self.shape)
         values = self.reader.read(
             dict(zip(self.reader.sizes, selection, strict=True)), columns, dtype=self.dtype
@@ -41,8 +40,6 @@ class _LazyArray(BackendArray):
 
 def _positions(indexer: _Indexer, size: int) -> Indices:
     """Spell out an indexer as positions from the start of an axis."""
-    if isinstance(indexer, range):
-        return indexer
     if isinstance(indexer, slice):
         return range(size)[indexer]
     indices = np.atleast_1d(indexer).astype(np.int64)

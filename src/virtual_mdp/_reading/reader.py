@@ -112,28 +112,22 @@ class Reader:
         self._run(schedule.jobs, outputs, threads, fetch_job)
         check_stored_inputs(schedule.stored_inputs)
         confirm_constants(schedule.stored)
+        operand_bytes = sum(operand.nbytes for operand in operands)
         for _, evaluations in sorted(schedule.evaluations.items(), reverse=True):
-            is_large = sum(operand.nbytes for operand in operands) >= _SMALLEST_SHARED_BYTES * len(
-                evaluations
-            )
-            share_out(
-                evaluations,
-                partial(evaluate, outputs=outputs),
-                min(threads, len(evaluations)) if is_large else 1,
-            )
+            useful_threads = _threads_for(len(evaluations), operand_bytes, threads)
+            share_out(evaluations, partial(evaluate, outputs=outputs), useful_threads)
 
     def _run(self, jobs: list[Job], outputs: Outputs, threads: int, fetch_job: _FetchJob) -> None:
         """Carry out the jobs on some threads, and check that their datasets' metadata has not changed."""
         metadata_checks = list(dict.fromkeys(check for job in jobs for check in job.array.metadata_checks))
         remote = [check for check in metadata_checks if check.file.remote]
         remote_results = [network_pool().submit(check.run) for check in remote]
+        useful_threads = _threads_for(len(jobs), sum(job.array.chunk_bytes for job in jobs), threads)
         try:
-            if sum(job.array.chunk_bytes for job in jobs) < _SMALLEST_SHARED_BYTES * len(jobs):
-                threads = 1
             pending = (
                 _prefetched(jobs, fetch_job) if remote else ((job, partial(fetch_job, job)) for job in jobs)
             )
-            share_out(pending, lambda item: self._finish(outputs, *item), min(threads, len(jobs)))
+            share_out(pending, lambda item: self._finish(outputs, *item), useful_threads)
         finally:
             # Checked after the read, even a failed one: a rebuilt base explains a lost chunk.
             for check in metadata_checks:
@@ -170,8 +164,9 @@ class Reader:
         names = listing(dict.fromkeys(feature.name for feature, _ in fields), most=8)
         steps = [step for _, step in fields if step is not None]
         when = f" at {self.period_text(min(steps), max(steps))}" if steps else ""
+        cause = f"Cannot read {self.category} {names}{when}: {error.finding}."
         if isinstance(error, ChangedError):
-            return ChangedError(f"Cannot read {self.category} {names}{when}: {error.finding}.", error.remedy)
+            return ChangedError(cause, error.remedy)
         remedy = "Restore or rebuild that data; `vmdp verify` lists all damage."
         if isinstance(error, AbsentError):
             remedy = (
@@ -179,11 +174,16 @@ class Reader:
                 f"If it is all {_fill_text(job)}, which zarr omits, or was never written, set "
                 "`missing_chunks: fill`."
             )
-        return DataError(f"Cannot read {self.category} {names}{when}: {error.finding}.", remedy)
+        return DataError(cause, remedy)
 
     def period_text(self, first: int, last: int) -> str:
         texts = dict.fromkeys(self.time.text(step) if self.time else str(step) for step in (first, last))
         return " to ".join(texts)
+
+
+def _threads_for(count: int, total_bytes: int, threads: int) -> int:
+    """Tell how many of `threads` are worth using for `count` pieces of work on so many bytes in all."""
+    return min(threads, count) if total_bytes >= _SMALLEST_SHARED_BYTES * count else 1
 
 
 def _fill_text(job: Job) -> str:

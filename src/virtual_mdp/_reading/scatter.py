@@ -37,14 +37,8 @@ def direct_destination(job: Job, fetched: Fetched, outputs: Outputs) -> Array | 
     place: Array = out[write.lead][tile.target, columns].T
     offsets = [start * array.dtype.itemsize for start in write.starts]
     is_in_order = list(map(fetched.position, offsets)) == list(range(0, fetched.size, field_bytes))
-    if (
-        is_in_order
-        and place.dtype == array.dtype
-        and place.nbytes == fetched.size
-        and place.flags.c_contiguous
-    ):
-        return place.reshape(-1).view(np.uint8)
-    return None
+    fits = place.dtype == array.dtype and place.nbytes == fetched.size and place.flags.c_contiguous
+    return place.reshape(-1).view(np.uint8) if is_in_order and fits else None
 
 
 def scatter(write: Write, out: Array, array: ChunkedArray, decoded: Array, offsets: Sequence[int]) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Array, Indices, as_indexer, compact
+from .._core.arrays import Array, Indices, as_indexer
 from .._plan.chunking.addressing import AxisMaps, addresses
 from .._plan.chunking.stored_arrays import ChunkedArray
 
@@ -63,7 +63,7 @@ def _find_tiles(array: ChunkedArray, maps: AxisMaps, points: Indices) -> list[Ti
 
 def _tile(chunk: int, offsets: Array, places: Array) -> Tile:
     start = int(offsets.min())
-    source = as_indexer(compact(offsets - start))
+    source = as_indexer(offsets - start)
     return Tile(chunk, start, int(offsets.max()) - start + 1, source, as_indexer(places), _rectangle(source))
 
 

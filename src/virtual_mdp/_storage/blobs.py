@@ -1,7 +1,6 @@
 """A blob is one stored object, such as a chunk: a whole file, or a window into one."""
 
 import io
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from .._core.errors import DataError
-from .._core.process import PerProcess
+from .._core.process import PerProcess, process_lock
 from .files import AbsentError, Bytes, File, Span
 
 T = TypeVar("T")
@@ -88,10 +87,10 @@ class TableCache:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._state: PerProcess[tuple[threading.Lock, OrderedDict[Hashable, Any]]] = PerProcess()
+        self._tables: PerProcess[OrderedDict[Hashable, Any]] = PerProcess()
 
     def get(self, key: Hashable, load: Callable[[], T]) -> T:
-        lock, tables = self._tables()
+        lock, tables = process_lock(self), self._tables.get(OrderedDict)
         with lock:
             if key in tables:
                 tables.move_to_end(key)
@@ -105,12 +104,8 @@ class TableCache:
         return table
 
     def forget(self, key: Hashable) -> None:
-        lock, tables = self._tables()
-        with lock:
-            tables.pop(key, None)
-
-    def _tables(self) -> tuple[threading.Lock, OrderedDict[Hashable, Any]]:
-        return self._state.get(lambda: (threading.Lock(), OrderedDict()))
+        with process_lock(self):
+            self._tables.get(OrderedDict).pop(key, None)
 
 
 class _Seekable(io.RawIOBase):

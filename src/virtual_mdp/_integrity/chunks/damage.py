@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -93,9 +94,7 @@ class DamageSearch:
         unchecked = list(dict.fromkeys(check for check in checks if check not in self._metadata_errors))
         self._metadata_errors.update(zip(unchecked, looking_at(self._metadata_error, unchecked), strict=True))
 
-        def cause_at(row: int) -> str | None:
-            return self._cause(index, row, use)
-
+        cause_at = partial(self._cause, index, use)
         causes: dict[int, str] = {}
         decoders = thread_pool("verify", settings.task_workers())
         is_decoding = self.depth == "values" and not index.member(0).array.is_remote
@@ -113,7 +112,7 @@ class DamageSearch:
             return error
         return None
 
-    def _cause(self, index: ChunkIndex, row: int, use: _Use) -> str | None:
+    def _cause(self, index: ChunkIndex, use: _Use, row: int) -> str | None:
         checks = index.member(row).array.metadata_checks
         errors = [error for check in checks if (error := self._metadata_errors[check])]
         if not errors:

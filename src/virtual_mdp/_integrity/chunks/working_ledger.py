@@ -26,7 +26,7 @@ from ..._storage.disk.cache import Cache
 from ..._storage.disk.cache_tables import Table, positions_in
 from ..._storage.disk.npz import write_npz
 from ..checksums import UNKNOWN
-from ..ledger import Ledger, LedgerCheck, source_key
+from ..ledger import Ledger, LedgerCheck, ledger_key
 from ..stamps import Stamp, settle
 from .chunk import ABSENT, Chunk, ChunkChecksums
 from .chunk_index import ChunkIndex
@@ -53,7 +53,6 @@ class WorkingLedger:
         self.cache, self.runner = cache, runner
         self._index, self._earlier = ChunkIndex(), earlier
         self._source_names: dict[Source, str] = {}
-        self._source_keys: dict[Source, int] = {}
         # These have the rows of the index.
         self._chunks = np.empty(0, _BY_CHUNK)
         self._checksums = np.empty(0, np.uint64)  # by slab
@@ -65,9 +64,7 @@ class WorkingLedger:
         None of their sources may have been added before. `names` are by default the `source_names`.
         """
         runs, first_chunk, first_slab = list(used_runs(features)), len(self._index), len(self._checksums)
-        names = source_names(features) if names is None else names
-        self._source_names.update(names)
-        self._source_keys.update({source: source_key(name) for source, name in names.items()})
+        self._source_names.update(source_names(features) if names is None else names)
         self._index.add(runs)
         unsettled: list[Stamp] = []
         stamped = looking_at(lambda row: self._stamp(row, unsettled), range(first_chunk, len(self._index)))
@@ -85,22 +82,19 @@ class WorkingLedger:
     def _stamp(self, row: int, unsettled: list[Stamp]) -> tuple[int, ...]:
         """Return a chunk's row of `_BY_CHUNK`. If its file was written just now, add to `unsettled`."""
         array, number = self._index.place(row)
-        filled_steps, of_source = (
-            array.filled_steps(number),
-            self._source_keys[self._index.member(row).source],
-        )
+        filled_steps, source = array.filled_steps(number), self._source_names[self._index.member(row).source]
         try:
             chunk = Chunk(array, number)
             stamp_hash, stamp, size, is_absent = chunk.stamp()
         except DataError:
             # The read that follows fails too, and can name the feature and the time.
             indices = array.chunk_indices(number)
-            key, address = array.chunk_key(indices) ^ of_source, array.chunk_address(indices)
+            key, address = ledger_key(source, array.chunk_key(indices)), array.chunk_address(indices)
             return key, address, UNKNOWN, UNKNOWN, UNKNOWN, 0, filled_steps, False
         if stamp and stamp.seconds_to_settle:
             unsettled.append(stamp)
         hashes = stamp_hash.without_ctime, stamp_hash.with_ctime, stamp_hash.to_record
-        key = array.chunk_key(chunk.indices) ^ of_source
+        key = ledger_key(source, array.chunk_key(chunk.indices))
         return key, chunk.address, *hashes, size, filled_steps, is_absent
 
     # Looking up the checksums that were taken before

@@ -63,13 +63,10 @@ class RemoteFile(File):
         def attempt() -> list[bytes]:
             if self._server in _servers_without_ranges:
                 whole = self._get([(None, None)])[0]
-                return self._require_complete(spans, [whole[start:stop] for start, stop in spans])
-            bodies = self._get(spans)
-            return self._require_complete(
-                spans, [self._trim(*pair) for pair in zip(bodies, spans, strict=True)]
-            )
+                return [whole[start:stop] for start, stop in spans]
+            return [self._trim(body, span) for body, span in zip(self._get(spans), spans, strict=True)]
 
-        return self._retrying(attempt)
+        return self._retrying(lambda: self._require_complete(spans, attempt()))
 
     def head(self, count: int | None = None) -> bytes:
         if count is None:

@@ -40,9 +40,9 @@ def dataset_at(path: Path) -> ExistingDataset | None:
     """Describe the dataset at `path`. Return None if there is none, or its files cannot be told apart."""
     try:
         format_name = format_at(path)
-        if format_name is None or not path.is_dir():
-            return ExistingDataset(format_name, "") if format_name else None
-        keys = list(files_in(path))
+        if format_name is None:
+            return None
+        keys = list(files_in(path)) if path.is_dir() else []
         if format_name == "zarr":
             foreign = foreign_to_zarr(keys, _arrays_in(path))
         else:

@@ -56,9 +56,6 @@ class Store(ABC):
     def names_in(self, group: str) -> list[str]:
         """List the names directly in a group, for datasets without consolidated metadata."""
 
-    def top_level(self) -> list[str]:
-        return self.names_in("")
-
     def anchor(self, metadata_key: str) -> File | None:
         """Return the file that is written anew whenever the dataset is; None if the store cannot change."""
         return self._file
