@@ -49,20 +49,14 @@ def with_absolute_files(subsetting: YamlValue, named_in: Path) -> YamlValue:
     return with_files(subsetting, "subsetting", lambda text, key: _locate(text, key, named_in))
 
 
-def stated_files(selectors: YamlValue, named_in: Path) -> list[str]:
-    """List the files that some selectors name, without reading them."""
-    found: list[str] = []
-    with_files(selectors, "subsetting", lambda text, key: found.append(_locate(text, key, named_in)))
-    return found
-
-
 def with_files_read(given: YamlValue, key: str, named_in: Path) -> YamlValue:
     """Put `ListedLabels` in the place of each file's path."""
     return with_files(given, key, lambda text, key: _read(Path(_locate(text, key, named_in)), key))
 
 
-def files_in(given: YamlValue) -> list[ListedLabels]:
-    found: list[ListedLabels] = []
+def files_in(given: YamlValue) -> list[YamlValue]:
+    """List the value of each `file`: its path or, after `with_files_read`, its `ListedLabels`."""
+    found: list[YamlValue] = []
     with_files(given, "", lambda listed, _: found.append(listed))
     return found
 

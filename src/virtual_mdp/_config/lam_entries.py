@@ -61,16 +61,7 @@ def lam_entries(document: YamlMapping, path: Path) -> list[LamEntry]:
     for key in (key for key in document if SINGLE in key and key not in (SINGLE, BOUNDARY, MAPPING)):
         raise unknown_key(key, key, (SINGLE, BOUNDARY, MAPPING))
     sections = _sections(document)
-    return [
-        _entry(
-            section,
-            name,
-            key,
-            path,
-            path.with_name(f"{path.name}{SEPARATOR}{name}") if len(sections) > 1 else path,
-        )
-        for name, key, section in sections
-    ]
+    return [_entry(section, name, key, path, len(sections) > 1) for name, key, section in sections]
 
 
 def _sections(document: YamlMapping) -> list[tuple[str, str, YamlMapping]]:
@@ -91,7 +82,7 @@ def _sections(document: YamlMapping) -> list[tuple[str, str, YamlMapping]]:
     return [(name, f"{MAPPING}.{name}", entries(named, name)) for name in named]
 
 
-def _entry(section: YamlMapping, name: str, key: str, path: Path, address: Path) -> LamEntry:
+def _entry(section: YamlMapping, name: str, key: str, path: Path, has_others: bool) -> LamEntry:
     if (
         not section
         or all(isinstance(value, dict) and "kind" in value for value in section.values())
@@ -117,6 +108,7 @@ def _entry(section: YamlMapping, name: str, key: str, path: Path, address: Path)
         )
     config = Path(paths.locate_from(text_of(section["config_path"]), path, f"{key}.config_path"))
     stock_keys = {name: section[name] for name in _STOCK_KEYS if name in section}
+    address = path.with_name(f"{path.name}{SEPARATOR}{name}") if has_others else path
     return LamEntry(name, key, kind, config, inline or {}, stock_keys, address)
 
 

@@ -65,10 +65,8 @@ class MdpConfig:
         """
         pairs: dict[str, tuple[Path, Path]] = {}
         for place in paths.places_of(self.path):
-            unzipped, zipped = (
-                paths.sibling(place, suffixes.ZARR),
-                paths.sibling(place, suffixes.ZARR + suffixes.ZIP),
-            )
+            unzipped = paths.sibling(place, suffixes.ZARR)
+            zipped = paths.sibling(place, suffixes.ZARR + suffixes.ZIP)
             pairs[str(unzipped if os.path.exists(unzipped) else zipped)] = unzipped, zipped
         remedy = "Name one with `base_dataset_path` in a virtual config, or replace the link with a copy."
         with in_file(self.path):
@@ -81,9 +79,8 @@ class MdpConfig:
 
     @property
     def graph_path(self) -> Path | None:
-        return paths.own_directory(
-            validate(DirectKeys, _only(self.document, ["graph_path"])).graph_path, self.path, "graph_path"
-        )
+        given = validate(DirectKeys, _only(self.document, ["graph_path"])).graph_path
+        return paths.own_directory(given, self.path, "graph_path")
 
     @property
     def kinds(self) -> KindsKeys | None:

@@ -103,11 +103,8 @@ def storage_options(given: YamlMapping, config: Path, key: str) -> dict[str, Yam
 
 def sibling(config: Path, suffix: str) -> Path:
     """Return the path beside a config with another suffix, as `danra.zarr` for `danra.yaml`."""
-    return config.with_name(stem(config) + suffix)
-
-
-def stem(config: Path) -> str:
-    return config.stem if is_yaml(config.name) else config.name
+    stem = config.stem if is_yaml(config.name) else config.name
+    return config.with_name(stem + suffix)
 
 
 def is_yaml(name: str) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ..._config import paths
-from ..._config.label_files import stated_files
+from ..._config.label_files import files_in, with_absolute_files
 from ..._config.lam_entries import is_lam_config, lam_entries, split_address
 from ..._config.mdp_config import MdpConfig, entries, lookup
 from ..._config.schema import BaseKeys
@@ -63,7 +63,7 @@ def _of_lam_config(document: YamlMapping, path: Path) -> Needs | None:
         return None
     found = lam_entries(document, path)
     locations = [str(split_address(entry.config)[0]) for entry in found]
-    locations += [file for entry in found for file in stated_files(entry.subsetting, path)]
+    locations += [file for entry in found for file in files_in(with_absolute_files(entry.subsetting, path))]
     return Needs("config", locations, [paths.build_path(None, entry.address) for entry in found])
 
 
