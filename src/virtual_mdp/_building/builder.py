@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from .._core.tasks import Runner
 from .._datastore.builds.build_directory import LEDGER, Build
 from .._datastore.builds.manifest import BuildContent
-from .._datastore.builds.stored_features import flattened, open_stored, stored_source_names
+from .._datastore.builds.stored_features import add_stored
 from .._datastore.datastore import Datastore
 from .._integrity.chunks.working_ledger import WorkingLedger
 from .._plan.features import Feature
@@ -22,9 +22,9 @@ class Builder(ABC):
         self._cache, self._runner = cache, runner
 
     @property
-    @abstractmethod
     def is_needed(self) -> bool:
         """Whether the config needs a build at all. A view does not."""
+        return True
 
     @abstractmethod
     def open(self) -> Datastore:
@@ -55,8 +55,7 @@ class Builder(ABC):
         if build.ledger is None:
             return False
         working = self._working_ledger(features, build)
-        stored = open_stored(build.root, build.manifest["stored"], None)
-        working.add(flattened(stored), stored_source_names(stored))
+        add_stored(working, build.root, build.manifest["stored"])
         if build.manifest["libraries"] != libraries(features, working) or not working.agrees_with(
             build.ledger
         ):

@@ -27,13 +27,13 @@ from .._datastore.builds.unwritten_values import series_to_mask
 from .._datastore.datastore import Datastore
 from .._datastore.direct_opening import code_of, expanded_paths, made_from, open_direct
 from .._datastore.interiors import crop, interior_config, interior_plan
-from .._datastore.unbuilt import all_columns
 from .._datastore.version_0_1.direct_checks import FOUND_RIGHT, is_in_doubt, keep_earlier_points
 from .._datastore.write_protection import refuse_overlap_with
-from .._direct.assemble import adopted_points, assemble, temporary_plan
+from .._direct.assemble import assemble, temporary_plan
 from .._direct.build_index import write_runs
 from .._direct.parsed_config import parse, refuse_idle_keys
 from .._direct.range_selection import input_ranges
+from .._direct.sources.points_file import adopted_points
 from .._direct.sources.scanning import Scanner, renewed_scan_checksum
 from .._direct.sources.source_files import FoundFile, files_by_input
 from .._formats.file_series import FileList, SeriesName, SourceFile
@@ -41,7 +41,7 @@ from .._integrity.chunks.working_ledger import WorkingLedger
 from .._integrity.fingerprints import as_fingerprint
 from .._plan.kinds.records import kind_records
 from .._plan.plan import Plan, all_features
-from .._statistics.compute import with_computed
+from .._statistics.compute import all_columns, with_computed, with_statistics
 from .._statistics.wanted import check_requests
 from .._storage.disk.build_files import read_build_file
 from .._storage.disk.cache import Cache
@@ -63,10 +63,6 @@ class DirectBuilder(Builder):
         self._interior = interior_config(config, self._parsed)
         self._scanner = Scanner(cache, runner)
 
-    @property
-    def is_needed(self) -> bool:
-        return True
-
     def open(self) -> Datastore:
         return open_direct(self._config, self._scanner)
 
@@ -74,7 +70,7 @@ class DirectBuilder(Builder):
         datastore = self.open()
         build = datastore.build
         assert build is not None
-        if build.ledger is None or not build.records(self._surroundings()):
+        if build.ledger is None or not build.records(self._surroundings):
             return None
         if not self._confirm_index(build):
             return None
@@ -115,22 +111,18 @@ class DirectBuilder(Builder):
     def _interior_plan(self) -> Plan | None:
         return interior_plan(self._interior, self._scanner) if self._interior else None
 
+    @cached_property
     def _surroundings(self) -> Surroundings:
+        by_input = (adopted_points(self._config, name, self._scanner) for name in self._files)
+        adopted = [
+            labels.values for points in by_input if points for labels in points.coords.values() if labels.ndim
+        ]
         return {
             "interior": digest(self._interior.recipe) if self._interior else None,
             "interior_grid": self._interior_plan.grid.digest if self._interior_plan else None,
             "mdp": importlib.metadata.version("mllam-data-prep"),
-            "coords_from": self._adopted_digest,
+            "coords_from": digest(*adopted) if adopted else None,
         }
-
-    @cached_property
-    def _adopted_digest(self) -> str | None:
-        """A digest of the latitudes and longitudes that the inputs take by `coords_from`."""
-        by_input = (adopted_points(self._config, name, self._scanner) for name in self._files)
-        parts = [
-            labels.values for points in by_input if points for labels in points.coords.values() if labels.ndim
-        ]
-        return digest(*parts) if parts else None
 
     def _previous_records(self, previous: Build | None) -> dict[str, list[SourceFile]]:
         """Return the files of `previous` by input, or nothing unless it was built from this very config."""
@@ -177,8 +169,8 @@ class DirectBuilder(Builder):
             for name, found in self._files.items()
         )
         is_placed_alike = (
-            manifest["interior"] == self._surroundings()["interior"]
-            and manifest.get("coords_from") == self._adopted_digest
+            manifest["interior"] == self._surroundings["interior"]
+            and manifest.get("coords_from") == self._surroundings["coords_from"]
         )
         if has_the_same_stamps and is_placed_alike:
             is_kept = True
@@ -193,7 +185,7 @@ class DirectBuilder(Builder):
     def check(self) -> None:
         config = self._config
         sources = (file.location for found in self._files.values() for file in found)
-        refuse_overlap_with(config.build_path, sources, "build_path")
+        refuse_overlap_with([config.build_path], sources, "build_path")
         refuse_idle_keys(self._parsed, config)
         for name, gone in self._vanished_sources().items():
             if not config.input_keys(name).virtual:
@@ -230,8 +222,9 @@ class DirectBuilder(Builder):
         plan, stored_entries = self._measure_and_store(whole, workplace, ledger)
         ledger.write(directory / LEDGER)
         plan = replace(plan, coords=plan.coords.assign_attrs(self._dataset_attrs()))
-        surroundings = self._surroundings()
-        content = digest(content_digest(made_from(config), whole, ledger), surroundings["interior_grid"])
+        content = digest(
+            content_digest(made_from(config), whole, ledger), self._surroundings["interior_grid"]
+        )
         fingerprint = self._fingerprint(workplace, plan, masked, content)
         write_runs(plan, whole if self._interior else None, directory / INDEX)
         write_skeleton(plan, notes_of(plan, fingerprint), directory / DATASET, None)
@@ -240,10 +233,10 @@ class DirectBuilder(Builder):
             "fingerprint": fingerprint,
             "content": content,
             "source_files": {name: len(found) for name, found in self._files.items()},
-            "interior": surroundings["interior"],
-            "interior_grid": surroundings["interior_grid"],
-            "mdp": surroundings["mdp"],
-            "coords_from": surroundings["coords_from"],
+            "interior": self._surroundings["interior"],
+            "interior_grid": self._surroundings["interior_grid"],
+            "mdp": self._surroundings["mdp"],
+            "coords_from": self._surroundings["coords_from"],
             "code": code_of(config),
             "samples": sample_records(whole),
             "expanded_paths": expanded_paths(config),
@@ -269,7 +262,8 @@ class DirectBuilder(Builder):
         # Storing comes first, so that the statistics read the stored values and nothing is computed twice.
         stored_entries, stored = store_features(whole, workplace, ledger)
         measured = with_computed(with_stored(whole, stored), all_columns(whole), like_mdp, ledger)
-        return _with_statistics_of(whole, measured), stored_entries
+        statistics = {name: category.statistics for name, category in measured.categories.items()}
+        return with_statistics(whole, statistics, all_columns(whole), like_mdp), stored_entries
 
     def _dataset_attrs(self) -> dict[str, str]:
         """Return the attributes that mdp gives its datasets."""
@@ -311,15 +305,3 @@ def _same_files(old_records: list[SourceFile], records: list[SourceFile]) -> boo
         old.path == new.path and old.stamp.matches(new.stamp)
         for old, new in zip(old_records, records, strict=True)
     )
-
-
-def _with_statistics_of(plan: Plan, measured: Plan) -> Plan:
-    """Copy the statistics from `measured`, which has the same features but may read them elsewhere."""
-    for name, category in plan.categories.items():
-        source = measured.categories[name]
-        features = tuple(
-            replace(feature, origin=counterpart.origin)
-            for feature, counterpart in zip(category.features, source.features, strict=True)
-        )
-        plan = plan.with_category(replace(category, features=features, statistics=source.statistics))
-    return plan

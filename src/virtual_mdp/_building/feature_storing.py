@@ -17,13 +17,7 @@ from .._core.digests import digest, digest_number, mix
 from .._core.errors import VirtualMDPError
 from .._datastore.builds.build_directory import Build
 from .._datastore.builds.manifest import StoredEntry
-from .._datastore.builds.stored_features import (
-    StoredFeatures,
-    columns_to_store,
-    flattened,
-    open_stored,
-    stored_source_names,
-)
+from .._datastore.builds.stored_features import StoredFeatures, add_stored, columns_to_store, open_stored
 from .._integrity.chunks.damage import DamageSearch
 from .._integrity.chunks.field_ids import FieldIdentifier
 from .._integrity.chunks.working_ledger import WorkingLedger
@@ -51,9 +45,7 @@ def store_features(
         if columns := columns_to_store(category):
             writer = _CategoryWriter(_only(plan, name, columns), name, ledger)
             entries[name] = writer.write(workplace.stored_path(number), workplace.directory, previous)
-    stored = open_stored(workplace.directory.parent, entries, None)
-    ledger.add(flattened(stored), stored_source_names(stored))
-    return entries, stored
+    return entries, add_stored(ledger, workplace.directory.parent, entries)
 
 
 def _only(plan: Plan, name: str, columns: list[int]) -> Plan:

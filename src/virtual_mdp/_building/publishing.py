@@ -81,7 +81,14 @@ def publish_new_build(root: Path, config: Path, write: Callable[[Workplace], Bui
         workplace = Workplace(directory, usable_build(root, config))
         try:
             directory.mkdir()
-            build = _write_build(workplace, config, write)
+            manifest: Manifest = {
+                "format_version": FORMAT_VERSION,
+                "written_by": f"virtual-mdp {importlib.metadata.version('virtual-mdp')}",
+                "started_ns": time.time_ns(),
+                **write(workplace),
+            }
+            write_manifest(directory, manifest)
+            build = Build(directory, manifest, config)
             replaced = usable_build(root, config)
             _make_live(build, held)
         except BaseException:
@@ -92,18 +99,6 @@ def publish_new_build(root: Path, config: Path, write: Callable[[Workplace], Bui
             raise
     # The replaced build stays whole, for jobs that have it open.
     _clear_up(root, config, spared=[build, replaced])
-
-
-def _write_build(workplace: Workplace, config: Path, write: Callable[[Workplace], BuildContent]) -> Build:
-    started_ns = time.time_ns()
-    manifest: Manifest = {
-        "format_version": FORMAT_VERSION,
-        "written_by": f"virtual-mdp {importlib.metadata.version('virtual-mdp')}",
-        "started_ns": started_ns,
-        **write(workplace),
-    }
-    write_manifest(workplace.directory, manifest)
-    return Build(workplace.directory, manifest, config)
 
 
 def write_manifest(directory: Path, manifest: Mapping[str, object]) -> None:

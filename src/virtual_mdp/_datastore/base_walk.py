@@ -38,9 +38,6 @@ class BaseLink:
         reference = self.reference
         return reference.config, reference.dataset, repr(reference.options), self.config.fills_missing_chunks
 
-    def follow(self) -> Datastore | Config:
-        return follow_reference(self.reference, self.config.fills_missing_chunks)
-
     @contextmanager
     def explaining_missing_build(self) -> Iterator[None]:
         """Add this config's key to the error of a base that lacks a fitting build."""
@@ -92,12 +89,12 @@ class Walk(ABC):
     def base(self, chain: Chain) -> Datastore:
         """Return the datastore that the last link of `chain` leads to."""
         link, may_be_partial = chain[-1], self.may_lack_its_build(chain)
-        base = self._whole.get(link.identity) or (
-            self._partial.get(link.identity) if may_be_partial else None
-        )
+        base = self._whole.get(link.identity)
+        if base is None and may_be_partial:
+            base = self._partial.get(link.identity)
         if base is None:
             with link.explaining_missing_build():
-                target = link.follow()
+                target = follow_reference(link.reference, link.config.fills_missing_chunks)
                 base = target if isinstance(target, Datastore) else self.open_base(target, chain)
             is_partial = may_be_partial and isinstance(base.config, VirtualConfig)
             (self._partial if is_partial else self._whole)[link.identity] = base

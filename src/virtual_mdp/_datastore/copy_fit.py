@@ -21,8 +21,8 @@ from .._direct.range_selection import OUTPUT_RANGES, Range, narrows
 from .._formats.bases.mdp_dataset import creation_config_of
 from .._plan.axis import Axis
 from .._plan.plan import Plan
+from .._statistics.suitability import has_statistics_like_mdp
 from .datastore import Datastore
-from .unbuilt import has_statistics_like_mdp
 
 
 def refuse_unfitting_copy(config: MdpConfig, copy: Datastore) -> None:

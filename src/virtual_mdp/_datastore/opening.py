@@ -8,12 +8,13 @@ from .._config.mdp_config import MdpConfig
 from .._config.references import Use
 from .._core.errors import ConfigError, in_file, listing, warn
 from .._statistics.inheritance import withhold_misfits
+from .._statistics.suitability import has_statistics_like_mdp
 from .._views.virtual_config import VirtualConfig
 from .base_walk import Chain, Walk, follow_reference, require_data
 from .config_loading import Config, document_of, reference_to, several_entries
 from .datastore import Datastore
 from .direct_opening import open_direct
-from .unbuilt import Unbuilt, apply_config, has_statistics_like_mdp
+from .unbuilt import Unbuilt, apply_config
 from .virtual_opening import open_virtual
 
 

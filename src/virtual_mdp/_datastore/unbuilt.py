@@ -17,7 +17,9 @@ from .._plan.features import GRID, Category
 from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat, StatisticsRequest
 from .._statistics.borrowed import borrow
+from .._statistics.compute import all_columns
 from .._statistics.inheritance import Withheld, keep_misfits, withhold_misfits
+from .._statistics.suitability import has_statistics_like_mdp
 from .._statistics.wanted import check_requests
 from .._storage.urls import without_secrets
 from .._views.step import top_key
@@ -168,16 +170,6 @@ def _splits_with_requests(config: VirtualConfig) -> list[str]:
             "Remove one of the two.",
         )
     return requested
-
-
-def all_columns(plan: Plan) -> dict[str, list[int]]:
-    """Return the positions of all the features, by category."""
-    return {name: list(range(len(category.features))) for name, category in plan.categories.items()}
-
-
-def has_statistics_like_mdp(plan: Plan) -> bool:
-    """Tell whether any statistic repeats mdp's fault, by which a second `diff_` op differences twice."""
-    return any(feature.origin.like_mdp for _, feature in plan.features() if feature.origin)
 
 
 def _with_requests(plan: Plan) -> Plan:

@@ -7,7 +7,6 @@ from .._config.lam_entries import split_address
 from .._config.mdp_config import MdpConfig
 from .._core.errors import ConfigError
 from .._direct.sources.locations import stated_paths
-from .._formats.file_series import FileList
 from .._formats.registry import SINGLE_FILE_SUFFIXES
 from .._storage.safety.lookalikes import datasets_touched_by, may_be_the_same
 from .._storage.safety.path_overlap import first_overlap
@@ -18,14 +17,6 @@ from .datastore import Datastore
 _REMEDY = "A base or source is never written to. Choose another place."
 
 
-def _file_lists(datastore: Datastore) -> dict[str, FileList]:
-    """Return the source files of a direct datastore, by input. Any other kind has none."""
-    config, build = datastore.config, datastore.build
-    if not (isinstance(config, MdpConfig) and build):
-        return {}
-    return build.index(config).file_lists()
-
-
 def _data_locations(datastore: Datastore) -> Iterator[tuple[str, Mapping[str, object]]]:
     """Yield the datasets and source files that the datastore reads, each with its storage options."""
     for member in datastore.family():
@@ -34,9 +25,10 @@ def _data_locations(datastore: Datastore) -> Iterator[tuple[str, Mapping[str, ob
             yield store.location, store.options
             for entry in notes.refers_to if notes else ():
                 yield entry["subject"], store.data_options
-        for files in _file_lists(member).values():
-            for number in range(len(files)):
-                yield files.location(number), files.options
+        if isinstance(member.config, MdpConfig) and member.build:
+            for files in member.build.index(member.config).file_lists().values():
+                for number in range(len(files)):
+                    yield files.location(number), files.options
 
 
 def _locations(datastore: Datastore) -> Iterator[str]:
@@ -62,17 +54,13 @@ def refuse_overlap(target: Path, datastore: Datastore, what: str) -> None:
 
 def refuse_overlaps(targets: Sequence[Path], datastore: Datastore, what: str) -> None:
     """Check several targets as `refuse_overlap` does, with one search of the bases for all."""
-    _refuse_local_overlap(targets, _locations(datastore), what)
+    refuse_overlap_with(targets, _locations(datastore), what)
     for target in targets:
         _refuse_lookalike(target, datastore, what)
 
 
-def refuse_overlap_with(target: Path, locations: Iterable[str], what: str) -> None:
-    """Raise ConfigError if writing `target` could harm any of the local files among `locations`."""
-    _refuse_local_overlap([target], locations, what)
-
-
-def _refuse_local_overlap(targets: Sequence[Path], locations: Iterable[str], what: str) -> None:
+def refuse_overlap_with(targets: Sequence[Path], locations: Iterable[str], what: str) -> None:
+    """Raise ConfigError if writing `targets` could harm any of the local files among `locations`."""
     paths = list(dict.fromkeys(filter(None, map(local_path, locations))))
     if overlap := first_overlap(targets, paths):
         raise ConfigError(

@@ -16,13 +16,14 @@ import numpy as np
 import xarray as xr
 
 from .._core import limits
+from .._core.arrays import as_indexer
 from .._core.errors import ConfigError, listing, suggest
 from .._core.type_aliases import JsonObject
 from .._core.warning_filters import quiet_libraries
 from .._formats.cf.decoding import as_text
+from .._plan.axis import Axis
 from .input_variables import InputVariables
-from .parsed_config import ParsedOutput
-from .range_selection import OUTPUT_RANGES, select_ranges
+from .range_selection import OUTPUT_RANGES, range_positions
 from .series.lining_up import POSITION
 
 _LONGEST_REASON = 400
@@ -42,8 +43,8 @@ class Mapped(NamedTuple):
 
 
 class DimMapper:
-    def __init__(self, variables: InputVariables, output: ParsedOutput) -> None:
-        self._variables, self._config, self._output = variables, variables.config, output
+    def __init__(self, variables: InputVariables) -> None:
+        self._variables, self._config, self._output = variables, variables.config, variables.output
         self._frame_dims = variables.request.frame_dims
         #: The dimensions, such as altitude, on which a variable gives a feature per label.
         self.level_dims = variables.request.level_dims
@@ -125,12 +126,11 @@ class DimMapper:
         mapped = mapped.assign_coords(unlabelled)
         # The output's ranges for what is only renamed were applied in lining up the files.
         dims, mapping = self._output.variables[self._config.target_output_variable], self._config.dim_mapping
-        ranges = {
-            dim: bounds
-            for dim, bounds in (self._output.coord_ranges or {}).items()
-            if dim in dims and mapping[dim].method != "rename"
-        }
-        mapped = select_ranges(mapped, ranges, OUTPUT_RANGES, self._variables.files_text)
+        for dim, bounds in (self._output.coord_ranges or {}).items():
+            if dim in dims and dim in mapped.dims and mapping[dim].method != "rename":
+                axis, range_key = Axis(dim, mapped[dim].values), f"{OUTPUT_RANGES}.{dim}"
+                positions = range_positions(axis, bounds, range_key, self._variables.files_text)
+                mapped = mapped.isel({dim: as_indexer(positions)})
         return Mapped(mapped, array.attrs["variables_mapping_dim"])
 
     def _check_stacked_lengths(self, coords: xr.Dataset, key: str) -> None:

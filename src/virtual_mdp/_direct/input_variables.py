@@ -2,60 +2,74 @@
 
 import functools
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
-from .._config.schema import DirectInputKeys
+from .._config.mdp_config import MdpConfig
 from .._core import times
 from .._core.errors import ConfigError, listing, suggest
 from .._formats.cf.default_fill import masked
-from .._formats.file_series import FileList, FileSeries, SeriesName
-from .._formats.scan import FRAME, PRESENT, Scan, ScanRequest
-from .._operations.spatial.adoption import Points, with_points
+from .._formats.file_series import FileSeries, SeriesName
+from .._formats.scan import FRAME, PRESENT
+from .._operations.spatial.adoption import with_points
 from .._plan.features import GRID, LEAD
 from .._plan.geography import find_lat_lon
-from .parsed_config import ParsedInput, ParsedOutput, mapped_dims
+from .._storage.urls import redact
+from .build_index import BuildIndex
+from .parsed_config import ParsedConfig, mapped_dims, scan_request, time_dim_of
 from .range_selection import InputSelection, Levels, input_ranges, renamed_ranges
 from .series.lining_up import LinedUp, Rules, line_up
 from .series.parts import Part, part_of
-
-
-@dataclass(frozen=True)
-class ScannedInput:
-    name: str
-    config: ParsedInput
-    keys: DirectInputKeys
-    request: ScanRequest
-    files: FileList
-    file_names: Sequence[str]  # for messages
-    scans: Sequence[Scan]  # in their order
-    points: Points | None  # from `coords_from`
+from .sources.points_file import adopted_points
+from .sources.scanning import Scanner
+from .sources.source_files import FoundFile
 
 
 class InputVariables:
     def __init__(
         self,
-        scanned: ScannedInput,
-        output: ParsedOutput,
-        time_dim: str | None,
-        fills_holes: bool,
+        config: MdpConfig,
+        parsed: ParsedConfig,
+        name: str,
+        found: Sequence[FoundFile],
+        scanner: Scanner,
+        directory: Path,
         to_mask: Collection[SeriesName],
     ) -> None:
-        """`time_dim` is the output's. `to_mask` are the variables that hold NetCDF's default fill value."""
-        self.ranges, self._to_mask = input_ranges(scanned.config, output), to_mask
-        self.name, self.config, self.request = scanned.name, scanned.config, scanned.request
-        self.time_dim, self._scanned, self._output = time_dim, scanned, output
+        """Scan the files that were `found` for the input `name`, and write their list to `directory`.
+
+        `to_mask` are the variables that hold NetCDF's default fill value.
+        """
+        self.name, self.config, self.output = name, parsed.inputs[name], parsed.output
+        self.time_dim, self.keys = time_dim_of(parsed), config.input_keys(name)
+        self.request = scan_request(self.config, self.keys, self.time_dim)
+        self.ranges, self._to_mask = input_ranges(self.config, self.output), to_mask
+        self.fills_holes = config.keys.missing_chunks == "fill"
+
+        self._files = BuildIndex(config, directory).file_list(name)
+        scanned = scanner.scan(name, found, self._files.options, self.request)
+        self._files.write(
+            [
+                file.record._replace(scan_checksum=result.scan_checksum)
+                for file, result in zip(found, scanned, strict=True)
+            ]
+        )
+        self._file_names = [redact(file.location) for file in found]
+        self._scans = [result.scan for result in scanned]
+        self._points = adopted_points(config, name, scanner)
+
         grid = self.config.dim_mapping.get(GRID)
         self._rules = Rules(
             along=self.request.time,
             mapped=frozenset((*self.request.frame_dims, *self.request.level_dims)),
             listed=frozenset(self.config.dims),
             grid_dims=frozenset(mapped_dims(grid)) if grid else None,
-            duplicates=scanned.keys.duplicate_times,
-            fills_holes=fills_holes,
-            needs_all_messages=output.splitting is not None,
+            duplicates=self.keys.duplicate_times,
+            fills_holes=self.fills_holes,
+            needs_all_messages=self.output.splitting is not None,
         )
         self._parts: dict[str, list[Part]] = {}
         self._lined_up: dict[tuple[str, str], LinedUp] = {}
@@ -68,7 +82,7 @@ class InputVariables:
     @property
     def files_text(self) -> str:
         """Names the files in a message."""
-        first, *others = self._scanned.file_names
+        first, *others = self._file_names
         return f"{first} and {len(others)} more files" if others else first
 
     def levels_of(self, name: str) -> Levels:
@@ -86,9 +100,7 @@ class InputVariables:
     def labels(self) -> set[str]:
         """Name the dimensions and coordinates of the files, and of all the variables that are taken."""
         taken = [
-            name
-            for name in self.request.operands
-            if any(name in scan.variables for scan in self._scanned.scans)
+            name for name in self.request.operands if any(name in scan.variables for scan in self._scans)
         ]
         names = (*self.request.variables, *taken, FRAME)
         return {label for name in names for label in self.labels_of(name)} - {PRESENT}
@@ -107,7 +119,7 @@ class InputVariables:
 
     def check_keys(self) -> None:
         """Compare the config's `attributes` with the files', and refuse a key that would have no effect."""
-        for file_name, scan in zip(self._scanned.file_names, self._scanned.scans, strict=True):
+        for file_name, scan in zip(self._file_names, self._scans, strict=True):
             for name, expected in (self.config.attributes or {}).items():
                 if scan.attrs.get(name) != expected:
                     found = repr(scan.attrs[name]) if name in scan.attrs else "no such attribute"
@@ -115,7 +127,7 @@ class InputVariables:
                         f"{self.key}.attributes.{name} is {expected!r}, but {file_name} has {found}.",
                         "Check that it is the right file, or change the expected value.",
                     )
-        frames = [frame for scan in self._scanned.scans for frame in scan.variables[FRAME]]
+        frames = [frame for scan in self._scans for frame in scan.variables[FRAME]]
         if self.request.filter_by_keys and frames and not any(frame.grid_keys for frame in frames):
             raise ConfigError(
                 f"{self.key}.filter_by_keys chooses GRIB messages, and {self.files_text} has none.",
@@ -161,8 +173,8 @@ class InputVariables:
 
     def _parts_of(self, name: str) -> list[Part]:
         if name not in self._parts:
-            files = enumerate(zip(self._scanned.file_names, self._scanned.scans, strict=True))
-            is_masked = SeriesName(self._scanned.files.index.name, self._series_label(name)) in self._to_mask
+            files = enumerate(zip(self._file_names, self._scans, strict=True))
+            is_masked = SeriesName(self._files.index.name, self._series_label(name)) in self._to_mask
             self._parts[name] = [
                 part_of(
                     number,
@@ -179,38 +191,35 @@ class InputVariables:
         return self._parts[name]
 
     def _lacking(self, name: str) -> ConfigError:
-        scans = self._scanned.scans
         if name == FRAME:
             return ConfigError(
                 f"{self.key}.filter_by_keys keeps no message of {self.files_text}.", "Correct it."
             )
-        for file_name, scan in zip(self._scanned.file_names, scans, strict=True):
+        for file_name, scan in zip(self._file_names, self._scans, strict=True):
             if name in scan.refused:
                 return ConfigError(f"{file_name}: {scan.refused[name]}.", "Correct it.", where=self.key)
-        remedy = suggest(name, dict.fromkeys(known for scan in scans for known in scan.names))
-        if groups := dict.fromkeys(group for scan in scans for group in scan.groups):
+        remedy = suggest(name, dict.fromkeys(known for scan in self._scans for known in scan.names))
+        if groups := dict.fromkeys(group for scan in self._scans for group in scan.groups):
             remedy += f" For a variable in a group, set `group` to one of: {listing(groups)}."
         return ConfigError(f"{self.key} needs the variable '{name}', which {self.files_text} lacks.", remedy)
 
     def _line_up(self, name: str, levels: Levels) -> LinedUp:
         parts = self._parts_of(name)
-        renamed = renamed_ranges(self.config, self._output)
+        renamed = renamed_ranges(self.config, self.output)
         selection = InputSelection(self.ranges, renamed, levels, f"variables.{name}", self.files_text)
         try:
             lined_up = line_up(parts, self._rules, selection, None if name == FRAME else name)
             coords = self._with_points(lined_up)
-            return replace(
-                lined_up,
-                coords=selection.apply(coords, lined_up.tiled, self.request.level_dims, self.request.time),
-            )
+            coords = selection.apply(coords, lined_up.tiled, self.request.level_dims, self.request.time)
         except ConfigError as error:
             raise error.within(self.key) from None
+        return replace(lined_up, coords=coords)
 
     def _with_points(self, lined_up: LinedUp) -> xr.Dataset:
         grid_dims = [dim for dim in lined_up.dims if dim in (self._rules.grid_dims or ())]
-        if self._scanned.points is None or not grid_dims:
+        if self._points is None or not grid_dims:
             return lined_up.coords
-        return with_points(lined_up.coords, grid_dims, self._scanned.points)
+        return with_points(lined_up.coords, grid_dims, self._points)
 
     def _series_label(self, name: str) -> str:
         """Name a variable within its input. In GRIB, its dims and filter choose among those of one name."""
@@ -218,10 +227,9 @@ class InputVariables:
         return f"{label} with {filter_by_keys}" if filter_by_keys else label
 
     def _write_series(self, name: str, lined_up: LinedUp) -> FileSeries:
-        files = self._scanned.files
         # Indexes are numbered, because a variable's name need not be a valid file name.
-        index = files.index.with_name(f"{files.index.stem}-variable-{len(self._series)}.npz")
+        index = self._files.index.with_name(f"{self._files.index.stem}-variable-{len(self._series)}.npz")
         series_axes = tuple(map(lined_up.dims.index, lined_up.tiled))
-        series = FileSeries(files, index, self._series_label(name), lined_up.dims, series_axes)
+        series = FileSeries(self._files, index, self._series_label(name), lined_up.dims, series_axes)
         series.write(lined_up.members, lined_up.cells)
         return series

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,13 +12,13 @@ from .._core.digests import digest
 from .._core.errors import ConfigError
 from .._core.type_aliases import JsonObject
 from .._operations.label_arrays import nearly_same
-from .._plan.features import LEAD, Feature, IndexMap, Stored, feature_attrs, ordered_dims
+from .._plan.features import LEAD, Feature, IndexMap, Run, Stored, feature_attrs, ordered_dims
 from .._plan.kinds.kind import Kind
 from .._plan.runs.computed_run import Computed
 from .._reading.probing import probe
 from .dim_mapping import DimMapper, Mapped
 from .input_variables import InputVariables
-from .parsed_config import ParsedDerivedVariable, ParsedOutput, operands
+from .parsed_config import ParsedDerivedVariable, operands
 from .series.lining_up import POSITION, LinedUp
 from .series.variable_kinds import kind_of_variable
 
@@ -35,11 +35,6 @@ class VariableFeatures:
     feature_dim: str
     features: Sequence[Feature]
     attrs: JsonObject
-
-
-class _TypedRun(NamedTuple):
-    dtype: np.dtype[Any]
-    run: Stored | Computed
 
 
 class SharedParts:
@@ -60,19 +55,9 @@ class SharedParts:
 class InputBuilder:
     """Makes the features of one input, from its variables and its derived variables."""
 
-    def __init__(
-        self,
-        variables: InputVariables,
-        output: ParsedOutput,
-        shared: SharedParts,
-        *,
-        fill_missing: bool,
-        store: bool,
-    ) -> None:
-        """`store` marks the features as ones whose values the build has to store."""
+    def __init__(self, variables: InputVariables, shared: SharedParts) -> None:
         self._variables, self._config, self._time_dim = variables, variables.config, variables.time_dim
-        self._mapper = DimMapper(variables, output)
-        self._shared, self._fill_missing, self._store = shared, fill_missing, store
+        self._mapper, self._shared = DimMapper(variables), shared
         variables.check_keys()
         self._mapper.check_names()
         self._stored = {
@@ -108,7 +93,8 @@ class InputBuilder:
             self._stored_run(name, lined_up, POSITION, mapped, number)
             for number in range(mapped.feature_count)
         ]
-        return self._variable_features(key, mapped, runs, lined_up.attrs, self._kind(name, lined_up))
+        kind = self._kind(name, lined_up)
+        return self._variable_features(key, mapped, runs, lined_up.dtype, lined_up.attrs, kind)
 
     def _kind(self, name: str, lined_up: LinedUp) -> Kind:
         kind = kind_of_variable(lined_up, is_forecast=LEAD in self._config.dim_mapping)
@@ -116,7 +102,7 @@ class InputBuilder:
 
     def _stored_run(
         self, name: str, lined_up: LinedUp, position_prefix: str, mapped: Mapped, number: int
-    ) -> _TypedRun:
+    ) -> Stored:
         """Turn the position coordinates of the variable `name` into the run of its feature `number`."""
         axes: list[IndexMap | int] = []
         for dim in lined_up.dims:
@@ -127,9 +113,7 @@ class InputBuilder:
             else:
                 axes.append(int(positions.values))
         series = self._variables.series(name, lined_up)
-        return _TypedRun(
-            lined_up.dtype, Stored(self._length(mapped), series, tuple(axes), self._fill_missing)
-        )
+        return Stored(self._length(mapped), series, tuple(axes), self._variables.fills_holes)
 
     def _derived_variable(
         self, name: str, derived: ParsedDerivedVariable, drops_unmapped: bool
@@ -140,7 +124,7 @@ class InputBuilder:
         runs, attrs = [], {}
         for number in range(mapped.feature_count):
             run, result_attrs = self._computed_run(derived, mapped, number, key)
-            runs.append(_TypedRun(run.dtype, run))
+            runs.append(run)
             attrs = {**result_attrs, **(derived.attrs or {})}
         coords, feature_dim = mapped
         for attr in ("units", "long_name"):
@@ -151,7 +135,8 @@ class InputBuilder:
             coords = coords.assign_coords(
                 {f"{feature_dim}_{attr}": (feature_dim, [str(attrs[attr])] * len(runs))}
             )
-        return self._variable_features(key, mapped._replace(coords=coords), runs, attrs, Kind())
+        dtype = np.result_type(*{run.dtype for run in runs})
+        return self._variable_features(key, mapped._replace(coords=coords), runs, dtype, attrs, Kind())
 
     def _operand_coords(self, derived: ParsedDerivedVariable, key: str) -> xr.Dataset:
         """Put the coordinates of all operands together. Each operand keeps positions of its own."""
@@ -221,10 +206,10 @@ class InputBuilder:
             labels = mapped.coords[_OPERAND + argument].variable
             return self._shared.coordinate(labels.isel({mapped.feature_dim: number}, missing_dims="ignore"))
         lined_up = self._as_operand(name)
-        dtype, run = self._stored_run(name, lined_up, _position_prefix(argument), mapped, number)
+        run = self._stored_run(name, lined_up, _position_prefix(argument), mapped, number)
         attrs = {key: str(lined_up.attrs[key]) for key in ("units", "long_name") if lined_up.attrs.get(key)}
         dims, along = self._dims(mapped)
-        return Feature(name, dims, dtype, along, (run,), attrs)
+        return Feature(name, dims, lined_up.dtype, along, (run,), attrs)
 
     def _length(self, mapped: Mapped) -> int:
         return mapped.coords.sizes.get(self._time_dim, 1)
@@ -235,7 +220,13 @@ class InputBuilder:
         return dims, self._time_dim if self._time_dim in dims else None
 
     def _variable_features(
-        self, key: str, mapped: Mapped, runs: Sequence[_TypedRun], attrs: JsonObject, kind: Kind
+        self,
+        key: str,
+        mapped: Mapped,
+        runs: Sequence[Run],
+        dtype: np.dtype[Any],
+        attrs: JsonObject,
+        kind: Kind,
     ) -> VariableFeatures:
         coords, feature_dim = mapped
         coords = coords.drop_vars(
@@ -244,11 +235,11 @@ class InputBuilder:
         source_names = (feature_dim, [self._variables.name] * len(runs))
         coords = coords.assign_coords({f"{feature_dim}_source_dataset": source_names})
         dims, along = self._dims(mapped)
-        features = []
-        for number, (name, (dtype, run)) in enumerate(zip(coords[feature_dim].values, runs, strict=True)):
+        features, store = [], not self._variables.keys.virtual
+        for number, (name, run) in enumerate(zip(coords[feature_dim].values, runs, strict=True)):
             described_as = feature_attrs(coords, feature_dim, number)
             features.append(
-                Feature(str(name), dims, dtype, along, (run,), described_as, kind=kind, store=self._store)
+                Feature(str(name), dims, dtype, along, (run,), described_as, kind=kind, store=store)
             )
         return VariableFeatures(key, coords, feature_dim, features, attrs)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from .._config.mdp_config import MdpConfig, stacked_dims
 from .._core import times
 from .._core.errors import ConfigError, listing
 from .._formats.cf.decoding import UNDECODED_UNITS
@@ -18,17 +19,14 @@ from .._plan.grid import Grid, find_axes
 from .._plan.plan import Plan, time_step_of
 from .._plan.statistic_origins import StatisticsRequest
 from .inputs import VariableFeatures
-from .parsed_config import ParsedConfig, ParsedOutput
+from .parsed_config import ParsedConfig, ParsedOutput, time_dim_of
 
 
 def merge(
-    name: str,
-    by_target: Mapping[str, Sequence[VariableFeatures]],
-    parsed: ParsedConfig,
-    time_dim: str | None,
-    stacked: tuple[str, ...],
+    config: MdpConfig, parsed: ParsedConfig, by_target: Mapping[str, Sequence[VariableFeatures]]
 ) -> Plan:
-    """Make a category of each target. `stacked` are the dimensions that the inputs stack into the grid."""
+    """Make a category of each target."""
+    time_dim, stacked = time_dim_of(parsed), stacked_dims(config.document)
     by_target = _on_one_grid(by_target)
     _check_labels([variable for variables in by_target.values() for variable in variables], stacked)
     categories: dict[str, Category] = {}
@@ -41,7 +39,7 @@ def merge(
         time_dim = None
     splits = parsed.output.splitting.splits if parsed.output.splitting else {}
     plan = Plan(
-        name=name,
+        name=str(config.path),
         categories=categories,
         coords=coords,
         time_dim=time_dim,

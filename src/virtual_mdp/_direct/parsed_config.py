@@ -34,6 +34,7 @@ ParsedInput: TypeAlias = Any
 ParsedOutput: TypeAlias = Any
 ParsedDimMapping: TypeAlias = Any
 ParsedDerivedVariable: TypeAlias = Any
+ParsedValueSelection: TypeAlias = Any
 
 
 def parse(config: MdpConfig) -> ParsedConfig:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -16,7 +16,7 @@ from .._operations.selecting import labels
 from .._operations.selecting.selectors import Keep
 from .._plan.axis import Axis
 from .._plan.plan import time_step_of
-from .parsed_config import ParsedInput, ParsedOutput
+from .parsed_config import ParsedInput, ParsedOutput, ParsedValueSelection
 
 OUTPUT_RANGES = "output.coord_ranges"
 
@@ -29,15 +29,8 @@ class Range(NamedTuple):
     step: str | float | None = None
 
 
-class MdpValueSelection(Protocol):
-    """What is used of mdp's `ValueSelection`."""
-
-    values: object
-    units: str | None
-
-
 #: The levels to select from a variable, by dimension.
-Levels: TypeAlias = Mapping[str, MdpValueSelection]
+Levels: TypeAlias = Mapping[str, ParsedValueSelection]
 
 
 class StatedRange(NamedTuple):
@@ -104,7 +97,7 @@ class InputSelection:
         for key, bounds in self.ranges[name]:
             # Lead times may be numbers with units.
             labels = durations if durations is not None and times.is_duration(str(bounds.start)) else values
-            positions = positions[_in_range(Axis(name, labels[positions]), bounds, key, self.owner)]
+            positions = positions[range_positions(Axis(name, labels[positions]), bounds, key, self.owner)]
         return positions
 
     def positions(self, dim: str, available: xr.Variable) -> Array:
@@ -115,7 +108,7 @@ class InputSelection:
         if dim in self.output_ranges:
             name, bounds = self.output_ranges[dim]
             axis = Axis(name, available.values[positions])
-            positions = positions[_in_range(axis, bounds, f"output.coord_ranges.{name}", self.owner)]
+            positions = positions[range_positions(axis, bounds, f"output.coord_ranges.{name}", self.owner)]
         return positions
 
     def apply(
@@ -162,15 +155,6 @@ class InputSelection:
         return labels.select(Axis(dim, available.values), wanted, f"{key}.values", self.owner)
 
 
-def select_ranges(coords: xr.Dataset, ranges: Mapping[str, Range], key: str, owner: str) -> xr.Dataset:
-    """Cut each dimension to its range. A range for a dimension that `coords` lacks is ignored."""
-    for dim, bounds in ranges.items():
-        if dim in coords.dims:
-            positions = _in_range(Axis(dim, coords[dim].values), bounds, f"{key}.{dim}", owner)
-            coords = coords.isel({dim: as_indexer(positions)})
-    return coords
-
-
 def narrows(axis: Axis, bounds: Range) -> bool:
     """Tell whether the range surely leaves out some of the labels."""
     if not axis.is_ordered:
@@ -179,12 +163,12 @@ def narrows(axis: Axis, bounds: Range) -> bool:
     try:
         ends = (*_limits(axis, bounds.start, ""), *_limits(axis, bounds.end, ""))
         is_cut = numbers.min() < min(ends) or numbers.max() > max(ends)
-        return bool(is_cut or len(_in_range(axis, bounds, "", "")) < np.isfinite(numbers).sum())
+        return bool(is_cut or len(range_positions(axis, bounds, "", "")) < np.isfinite(numbers).sum())
     except ConfigError:
         return False
 
 
-def _in_range(axis: Axis, bounds: Range, key: str, owner: str) -> Array:
+def range_positions(axis: Axis, bounds: Range, key: str, owner: str) -> Array:
     """Return the positions that a range selects, by mdp's rules. `key` and `owner` are for messages."""
     if not axis.is_ordered:
         raise ConfigError(

@@ -124,6 +124,11 @@ def _overlaid(
     return whole
 
 
+def all_columns(plan: Plan) -> dict[str, list[int]]:
+    """Return the positions of all the features, by category."""
+    return {name: list(range(len(category.features))) for name, category in plan.categories.items()}
+
+
 def with_computed(
     plan: Plan, columns: Mapping[str, Sequence[int]], like_mdp: bool, ledger: WorkingLedger
 ) -> Plan:

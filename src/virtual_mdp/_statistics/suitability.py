@@ -9,13 +9,17 @@ from .._plan.statistic_origins import TRAIN, Caveat, Origin, StatisticKey
 _ORDINALS = {1: "first", 2: "second", 3: "third"}
 
 
+def has_statistics_like_mdp(plan: Plan) -> bool:
+    """Tell whether any statistic repeats mdp's fault, by which a second `diff_` op differences twice."""
+    return any(feature.origin.like_mdp for _, feature in plan.features() if feature.origin)
+
+
 def recompute_key(plan: Plan) -> str:
     """The value of `statistics:` to recommend: it keeps the meaning that `diff_std` has in `plan`.
 
     neural-lam scales its loss by `diff_std`, so runs are comparable only under one convention.
     """
-    is_like_mdp = any(feature.origin and feature.origin.like_mdp for _, feature in plan.features())
-    return "recompute_like_mdp" if is_like_mdp else "recompute"
+    return "recompute_like_mdp" if has_statistics_like_mdp(plan) else "recompute"
 
 
 def difference_orders(plan: Plan) -> dict[str, int]:

@@ -24,7 +24,7 @@ def draft_from_sources(given: Sequence[str], output: Path, overwrite: bool) -> s
     refuse_existing(output, overwrite)
     with temporary_scanner() as scanner:
         sources = scan_sources(given, scanner)
-        refuse_overlap_with(output, sources.locations, "The output")
+        refuse_overlap_with([output], sources.locations, "The output")
         choice = _choice_that_builds(sources, output, scanner)
     if not choice.readings:
         reasons = left_out_lines(sources, choice)

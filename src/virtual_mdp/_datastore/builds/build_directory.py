@@ -21,7 +21,7 @@ from ..._formats.bases.base_kind import OpenedBase
 from ..._formats.bases.mdp_dataset import open_mdp_dataset
 from ..._integrity.ledger import Ledger
 from ..._storage.stores.store import DirectoryStore
-from ..version_0_1.format_1 import migrated
+from ..version_0_1.format_1 import OldIndex
 from .manifest import MadeFrom, Manifest
 
 FORMAT_VERSION = 3
@@ -70,8 +70,8 @@ class Build:
 
     def index(self, config: MdpConfig) -> BuildIndex:
         """Return where a direct build finds its values in the source files, whatever its format."""
-        index = BuildIndex(config, self.directory / INDEX)
-        return migrated(index) if self.is_of_version_0_1 else index
+        index_class = OldIndex if self.is_of_version_0_1 else BuildIndex
+        return index_class(config, self.directory / INDEX)
 
 
 def open_build_dataset(directory: Path) -> OpenedBase:

@@ -35,7 +35,5 @@ def refuse_other_results(build: Build, plan: Plan) -> None:
 
 
 def _samples(plan: Plan) -> list[FunctionSample]:
-    runs = (run for _, feature in plan.features() for run in feature.all_runs())
-    return list(
-        {run.sample.key: run.sample for run in runs if isinstance(run, Computed) and run.sample}.values()
-    )
+    by_key = {run.sample.key: run.sample for run in plan.runs() if isinstance(run, Computed) and run.sample}
+    return list(by_key.values())

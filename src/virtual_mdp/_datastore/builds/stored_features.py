@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..._formats.bases.mdp_dataset import open_mdp_dataset
 from ..._integrity.chunks.ledger_checks import features_with_ledger
+from ..._integrity.chunks.working_ledger import WorkingLedger
 from ..._integrity.ledger import Ledger
 from ..._plan.chunking.stored_arrays import Source
 from ..._plan.features import Category, Feature, Stored, stored_runs
@@ -31,17 +32,19 @@ def open_stored(root: Path, entries: Mapping[str, StoredEntry], ledger: Ledger |
         dataset = open_mdp_dataset(DirectoryStore(str(root / entry["name"]), {}), place=place)
         features = list(dataset.plan.categories[category].features)
         if ledger:
-            features = features_with_ledger(features, ledger, stored_source_names({category: features}))
+            features = features_with_ledger(features, ledger, _source_names({category: features}))
         stored[category] = features
     return stored
 
 
-def flattened(stored: StoredFeatures) -> list[Feature]:
-    """List the stored features of all categories."""
-    return [feature for features in stored.values() for feature in features]
+def add_stored(ledger: WorkingLedger, root: Path, entries: Mapping[str, StoredEntry]) -> StoredFeatures:
+    """Open the datasets that a manifest lists, and add their chunks to the ledger of a build."""
+    stored = open_stored(root, entries, None)
+    ledger.add([feature for features in stored.values() for feature in features], _source_names(stored))
+    return stored
 
 
-def stored_source_names(stored: StoredFeatures) -> dict[Source, str]:
+def _source_names(stored: StoredFeatures) -> dict[Source, str]:
     """Return the names under which a ledger lists the stored datasets."""
     return {
         run.source: f"stored {category}"

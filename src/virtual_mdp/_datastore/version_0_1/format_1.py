@@ -23,12 +23,9 @@ from ..._storage.blobs import Blob
 from ..._storage.disk.build_files import read_build_file
 
 
-def migrated(index: BuildIndex) -> BuildIndex:
-    """Return an index that reads the files of a build of version 0.1 as if they had today's layout."""
-    return _OldIndex(index.config, index.directory)
+class OldIndex(BuildIndex):
+    """Reads the files of a build of version 0.1 as if they had today's layout."""
 
-
-class _OldIndex(BuildIndex):
     def file_list(self, name: str) -> FileList:
         files = super().file_list(name)
         return _OldFileList(files.index, files.config, files.stated, files.options)

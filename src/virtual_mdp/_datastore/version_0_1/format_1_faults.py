@@ -35,10 +35,10 @@ def radians_taken_for_degrees(build: Build, plan: Plan, document: object) -> Ite
     if selects_by_place and any(is_in_radians(plan.coords[name]) for name in plan.grid.lat_lon or ()):
         yield "its points were chosen by radians that were taken for degrees"
     for run in plan.runs():
-        is_of_mdp = isinstance(run, Computed) and run.function.startswith(MDP_FUNCTIONS)
-        latitudes = run.inputs.get("lat") if isinstance(run, Computed) and is_of_mdp else None
-        if latitudes is not None and is_in_radians(latitudes):
-            yield "its statistics are of radiation computed from radians that were taken for degrees"
+        if isinstance(run, Computed) and run.function.startswith(MDP_FUNCTIONS):
+            latitudes = run.inputs.get("lat")
+            if latitudes is not None and is_in_radians(latitudes):
+                yield "its statistics are of radiation computed from radians that were taken for degrees"
 
 
 def misread_arrays(build: Build, index: BuildIndex, built: Plan, rescanned: Plan) -> Iterator[str]:

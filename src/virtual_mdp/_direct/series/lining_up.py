@@ -129,7 +129,7 @@ def _time_dim(parts: Sequence[Part], rules: Rules) -> str | None:
         return None
     if any(along in part.coords for part in parts):
         for part in parts:
-            refuse_mapped_twice(part, along, set(rules.mapped))
+            refuse_mapped_twice(part, along, rules.mapped)
         return along
     if len(parts) > 1 and along in parts[0].sizes:
         raise ConfigError(
@@ -143,9 +143,9 @@ def _tiled_dims(
     parts: Sequence[Part], along: str | None, rules: Rules, selection: InputSelection
 ) -> list[str]:
     """Find the dimensions whose labels differ between the parts, and the scalars that have to become one."""
-    if rules.grid_dims is None:
-        return [along] if along else []
     tiled = [along] if along else []
+    if rules.grid_dims is None:
+        return tiled
     with_absent_messages = {
         dim for part in parts if PRESENT in part.coords for dim in part.coords[PRESENT].dims
     }

@@ -1,6 +1,6 @@
 """A *part* is one file's share of a variable, with its times put on one axis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import xarray as xr
@@ -75,7 +75,7 @@ def with_leads_in_one_unit(parts: Sequence[Part]) -> Sequence[Part]:
     ]
 
 
-def refuse_mapped_twice(part: Part, along: str, mapped: set[str]) -> None:
+def refuse_mapped_twice(part: Part, along: str, mapped: Collection[str]) -> None:
     """Refuse a config that maps a dimension which was flattened into the time axis."""
     for stored, dim in zip(part.variable.sizes, part.dims, strict=True):
         if stored != dim and stored in mapped:

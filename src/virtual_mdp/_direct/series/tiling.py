@@ -52,17 +52,15 @@ def labels_end_to_end(parts: Sequence[Part], dim: str) -> tuple[Array, list[int]
     for part in parts:
         labels = part.coords.get(dim)
         if labels is None or label_kind(labels.data) != label_kind(first.coords[dim].data):
-            raise ConfigError(
-                f"{part.file_name} does not match {first.file_name}: it has no {dim}, or one of another "
-                "kind or calendar.",
-                "Leave it out of the input's `path`, or give it an input of its own.",
-            )
-        if difference := other_units(dim, first.coords[dim], labels):
+            difference: str | None = f"no {dim}, or one of another kind or calendar"
+        else:
+            difference = other_units(dim, first.coords[dim], labels)
+        if difference:
             raise ConfigError(
                 f"{part.file_name} does not match {first.file_name}: it has {difference}.",
                 "Leave it out of the input's `path`, or give it an input of its own.",
             )
-        arrays.append(labels.data.reshape(-1))
+        arrays.append(part.coords[dim].data.reshape(-1))
     dtypes = {array.dtype for array in arrays}
     if all(dtype.kind == "f" for dtype in dtypes):
         # The level 0.1 is the same in float32 and in float64.

@@ -116,18 +116,11 @@ class Scanner:
                     self._shared_arrays[array_hash] = values
             return hashes_by_id[id(values)]
 
-        scan = scanned.scan
-        document = {
-            "attrs": scan.attrs,
-            "names": scan.names,
-            "variables": {
-                name: [_variable_to_json(variable, keep) for variable in variants]
-                for name, variants in scan.variables.items()
-            },
-            "refused": scan.refused,
-            "groups": scan.groups,
-            "testimony": scanned.scan_checksum,
+        variables = {
+            name: [_variable_to_json(variable, keep) for variable in variants]
+            for name, variants in scanned.scan.variables.items()
         }
+        document = {**vars(scanned.scan), "variables": variables, "testimony": scanned.scan_checksum}
         self._write(entry, document, small_arrays)
         return ScannedFile(self._scan_from_json(document, small_arrays), scanned.scan_checksum)
 
@@ -163,13 +156,8 @@ class Scanner:
             return ScannedVariable(**{**fields, "coords": coords, "table": values(fields["table"])})
 
         variables = {name: tuple(map(variable, variants)) for name, variants in document["variables"].items()}
-        return Scan(
-            document["attrs"],
-            variables,
-            tuple(document["names"]),
-            document["refused"],
-            tuple(document["groups"]),
-        )
+        names, groups = tuple(document["names"]), tuple(document["groups"])
+        return Scan(document["attrs"], variables, names, document["refused"], groups)
 
 
 @contextlib.contextmanager
@@ -185,20 +173,8 @@ def temporary_scanner(shows_progress: bool = True) -> Iterator[Scanner]:
 
 def _variable_to_json(variable: ScannedVariable, keep: Callable[[Array], str]) -> JsonObject:
     """`keep` stores an array, and returns the name to find it by."""
-    return {
-        "sizes": variable.sizes,
-        "dtype": variable.dtype,
-        "attrs": variable.attrs,
-        "layout": variable.layout,
-        "traits": variable.traits,
-        "grid_keys": variable.grid_keys,
-        "periods": variable.periods,
-        "meaning": variable.meaning,
-        "table": keep(variable.table),
-        "coords": {
-            name: [coord.dims, keep(coord.data), coord.attrs] for name, coord in variable.coords.items()
-        },
-    }
+    coords = {name: [coord.dims, keep(coord.data), coord.attrs] for name, coord in variable.coords.items()}
+    return {**vars(variable), "table": keep(variable.table), "coords": coords}
 
 
 def _hash_of(values: Array) -> str:
