@@ -60,6 +60,7 @@ REAL_KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "state", "static"),
     [
@@ -104,6 +105,7 @@ def test_a_real_file_that_is_scanned_westwards(real_data, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".grib", ".nc"])
 def test_a_directory_of_forecasts(tmp_path, suffix):
     paths = write_archive(tmp_path / "archive [2020]/runs", suffix)
@@ -145,6 +147,7 @@ def test_what_is_left_out_is_listed_with_the_reason(tmp_path):
     assert found.static.values.ravel().tolist() == [1] * 20
 
 
+@pytest.mark.slow
 def test_holes_and_repeats_are_announced(tmp_path):
     paths = write_archive(tmp_path / "archive", ".grib")
     next(iter(paths.values())).unlink()
@@ -247,6 +250,7 @@ def test_a_lagged_ensemble_gives_what_it_holds_or_is_refused(tmp_path, ends_toge
         assert "only 10 of its 50 combinations" in refusal
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "attrs"),
     [

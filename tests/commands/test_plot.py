@@ -34,6 +34,7 @@ def test_plot_shows_the_domain_and_each_split(weather, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("west", [352, 172])
 @pytest.mark.parametrize("first_longitude", [0, -180])
 def test_a_ring_across_a_seam_is_drawn_in_one_piece(tmp_path, west, first_longitude):

@@ -144,6 +144,7 @@ def fields_of(dataset):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("ARCHIVES", 3))))
 @pytest.mark.parametrize("suffix", [".grib", ".nc"])
 def test_a_draft_builds_to_what_the_files_hold(tmp_path, suffix, seed):

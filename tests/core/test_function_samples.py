@@ -37,6 +37,7 @@ def assert_built(config, expected):
     assert found.state__train__mean == pytest.approx(expected.mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "factor", "change", "store"),
     [

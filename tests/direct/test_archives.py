@@ -27,6 +27,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*first diffe
 MDP = "mllam_data_prep.ops.derive_variable"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".grib", ".nc"])
 def test_a_file_per_run_lead_and_member(tmp_path, suffix):
     paths = write_archive(tmp_path, suffix)
@@ -79,6 +80,7 @@ def test_a_hole_is_named_filled_or_left_outside(tmp_path):
     np.testing.assert_allclose(found.state__train__mean, expected.astype("f8").mean(), rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_one_file", [False, True])
 def test_overlapping_runs_by_the_rule_for_duplicates(tmp_path, in_one_file):
     paths = write_archive(tmp_path / "files", ".grib", runs=2, members=1)
@@ -119,6 +121,7 @@ def cuts(length):
     return edges.map(lambda edges: [slice(*pair) for pair in itertools.pairwise(edges)])
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(data=st.data())
 def test_any_tiling_of_times_members_levels_and_variables(tmp_path_factory, data):

@@ -31,6 +31,7 @@ def as_icon(step):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["netcdf4", "scipy"])
 @pytest.mark.parametrize(
     ("write", "time"), [(as_wrf, "Time"), (as_wrf, "Times"), (as_scalar, "date"), (as_icon, "time")]
@@ -54,6 +55,7 @@ def test_only_what_is_asked_for_is_decoded(tmp_path):
     assert "no dates, but numbers in 'hours since analysis'" in vmdp("build", config, status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "attrs", "expected"),
     [

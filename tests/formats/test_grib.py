@@ -169,6 +169,7 @@ CHANNEL = {"productDefinitionTemplateNumber": 32, "NB": 1, "scaleFactorOfCentral
 UNKNOWN = {"discipline": 0, "parameterCategory": 250}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_one_file", [True, False])
 @pytest.mark.parametrize(
     ("name", "first", "second", "key", "choice"),

@@ -47,6 +47,7 @@ def write(directory, kind):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["netcdf", "kerchunk", "zipped consolidated 2 zarr", "zipped 3 zarr"])
 def test_two_groups_with_a_variable_of_the_same_name(tmp_path, kind):
     path = write(tmp_path, kind)

@@ -20,6 +20,7 @@ from tests.support.tools import unwarned
 from virtual_mdp import VirtualMDPError, load_virtual_dataset_subset, open_dataset
 
 
+@pytest.mark.slow
 def test_whole_dataset_is_identical_to_mdps(weather):
     found, base = open_dataset(weather), zarr_of(weather)
     assert_same(found, base)

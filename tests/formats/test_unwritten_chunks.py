@@ -29,6 +29,7 @@ def write(directory, dtype="f4", steps=1, records=3, unlimited=True, attrs=None,
     return directory / "a.nc"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

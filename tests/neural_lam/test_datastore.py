@@ -36,6 +36,7 @@ from virtual_mdp.neural_lam import FastWeatherDataset, VirtualMDPDatastore
 CATEGORIES = ["state", "forcing", "static"]
 
 
+@pytest.mark.slow
 def test_every_method_gives_what_mdpdatastore_gives_on_the_copy(study):
     with watch_reads() as reads:
         ours, theirs = VirtualMDPDatastore(study.view), MDPDatastore(study.copy)

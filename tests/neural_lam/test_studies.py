@@ -13,6 +13,7 @@ from tests.support.tools import unwarned, vmdp, watch_reads
 from virtual_mdp import build, open_dataset
 
 
+@pytest.mark.slow
 def test_ablate_writes_configs_that_pass_the_checks(study, graph, tmp_path):
     config = lam_config(tmp_path / "config.yaml", study.base, training=WEIGHTED, state_feature=FEATURES)
     table = vmdp("ablate", config, "-o", tmp_path / "each")

@@ -51,6 +51,7 @@ INTERIORS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", INTERIORS)
 def test_the_margin_is_degrees_of_arc_all_round(globe, tmp_path, name):
     path, dataset = globe

@@ -71,6 +71,7 @@ def test_radiation_is_computed_from_degrees(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_list", [False, True])
 def test_coords_from_on_an_input_and_in_a_view(tmp_path, is_list):
     source = gridded()

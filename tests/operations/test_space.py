@@ -201,6 +201,7 @@ def misfits(tmp_path_factory):
     return directory
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("base", "keys", "message"),
     [

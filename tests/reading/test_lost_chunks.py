@@ -33,6 +33,7 @@ def weather(ny=3):
     return mdp_like(nx=12 // ny, ny=ny, features=("t2m", "rain"), values=values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_statistics", [True, False])
 @pytest.mark.parametrize(
     ("layout", "fill", "lost", "feature"),

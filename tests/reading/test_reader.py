@@ -30,6 +30,7 @@ def wide(tmp_path_factory):
     return save(base, tmp_path_factory.mktemp("wide") / "base.zarr", compressors=compressor), values
 
 
+@pytest.mark.slow
 def test_two_features_of_48_read_at_most_8_percent(wide):
     path, values = wide
     state = load_virtual_dataset_subset(path, state_feature=["f40", "f41"]).state

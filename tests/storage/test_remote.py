@@ -63,6 +63,7 @@ def two_features(directory, url, **keys):
     return view(directory / "view.yaml", url, subsetting={"state_feature": ["f20", "f3"]}, **keys)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["base.zarr", "sharded.zarr", "raw.zarr", "base.zarr.zip"])
 @pytest.mark.parametrize("honours_range", [True, False])
 def test_http(base, server, tmp_path, name, honours_range):
