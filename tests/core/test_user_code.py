@@ -340,6 +340,17 @@ def test_a_constant_that_is_set_in_this_process_counts(write):
     assert opened() == before
 
 
+@pytest.mark.parametrize("is_imported_first", [False, True])
+def test_a_computed_constant_counts_where_the_sample_misses_it(write, is_imported_first):
+    write("user_physics", "LIMIT = 273 + 0.15\ndef scale(x):\n    return x > LIMIT")
+    if is_imported_first:
+        importlib.import_module("user_physics")
+    _, code, sample = opened()
+    sys.modules["user_physics"].LIMIT = 273.1501
+    assert opened()[2] == sample
+    assert running_code(NAME) != code
+
+
 @pytest.mark.parametrize(
     ("value", "part"), [("types.SimpleNamespace(k=1)", "settings.k"), ("pandas.Series([1.0])", "settings[0]")]
 )

@@ -81,9 +81,10 @@ def _import_of(name: str, path: Path, reread: bool) -> Import:
     if known and known.module is module and known.spec is spec and (module or not reread):
         return known
     source = read_source(name, file_of(module) or path)
+    # We did not see this import. The source tells what it left in literals, and the rest is taken as it is.
+    found = {**(members(module, source) if module else {}), **source.literals}
     # A script's globals are described along with the function that reads them.
-    literals = {} if name == "__main__" else source.literals
-    constants = {key: value for key, value in literals.items() if is_constant(value)}
+    constants = {key: value for key, value in found.items() if is_constant(value) and name != "__main__"}
     _imports[name] = Import(name, source, module, spec, constants)
     _watch(name)
     return _imports[name]
