@@ -73,6 +73,15 @@ def test_a_second_call_adds_to_a_study_and_changes_nothing(weather, tmp_path):
     assert [path.name for path in study.glob("baseline*")] == ["baseline.yaml"]
 
 
+def test_a_key_with_a_dot_in_it_can_be_varied(tmp_path):
+    base = save(mdp_like(features=["t_1.5", "u"]), tmp_path / "base.zarr")
+    datastore = view(tmp_path / "view.yaml", base, rename={"state_feature": {"t_1.5": "t"}})
+    config = lam_config(tmp_path / "config.yaml", datastore)
+    vmdp("ablate", config, "-o", tmp_path / "study", "--vary", "rename.state_feature.t_1.5=top")
+    (variant,) = tmp_path.glob("study/rename*")
+    assert open_dataset(variant).state_feature.values.tolist() == ["top", "u"]
+
+
 def test_names_that_look_like_numbers_stay_as_typed_and_long_ones_fit(tmp_path):
     names = ["1.1", "1.10", "1e3", "1000.0", "0850", "気" * 90, "気" * 89 + "温"]
     base, study = save(mdp_like(features=names), tmp_path / "base.zarr"), tmp_path / "study"

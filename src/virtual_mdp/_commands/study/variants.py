@@ -147,7 +147,9 @@ def _parse_variation(option: str) -> tuple[list[str], list[YamlValue]]:
 
 def _with_value(document: YamlMapping, keys: Sequence[str], value: YamlValue) -> dict[str, YamlValue]:
     """Copy a document with one value replaced. A null removes the key."""
-    key, *deeper = keys
+    # A key that the document has may hold dots itself, as the feature `t_1.5` does.
+    count = next((count for count in range(len(keys), 1, -1) if ".".join(keys[:count]) in document), 1)
+    key, deeper = ".".join(keys[:count]), keys[count:]
     if deeper:
         section = {} if document.get(key) is None else document[key]
         if not isinstance(section, dict):
