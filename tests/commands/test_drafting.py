@@ -190,7 +190,7 @@ def test_runs_of_different_lengths_keep_their_shared_leads(tmp_path):
 
 def test_nothing_usable_writes_nothing(tmp_path):
     (tmp_path / "notes.nc").write_text("<html>")
-    assert "not NetCDF, GRIB or zarr" in vmdp(
+    assert "it is not NetCDF, GRIB" in vmdp(
         "init", tmp_path / "notes.nc", "-o", tmp_path / "draft.yaml", status=2
     )
     assert "Nothing is at" in vmdp("init", tmp_path / "*.grib", "-o", tmp_path / "draft.yaml", status=2)

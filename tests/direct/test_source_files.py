@@ -158,7 +158,7 @@ def classic_cut_short(tree):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda tree: (tree / "data/4.nc").write_text("<html>"), "not NetCDF, GRIB or zarr"),
+        (lambda tree: (tree / "data/4.nc").write_text("<html>"), "it is not NetCDF, GRIB"),
         (lambda tree: cut_short(add_day(tree, 4)), "cut short"),
         (classic_cut_short, "cut short"),
         (lambda tree: add_day(tree, 4, nx=6), "does not match"),

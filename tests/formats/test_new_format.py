@@ -52,7 +52,7 @@ class PlainFormat(FileFormat):
             order=tuple(range(len(chunks))),
             codec=Uncompressed(),
             locator=ChunkTable.of(file, scanned, chunks),
-            fill=np.nan,
+            fill=0,
             packing=scanned.packing,
             metadata_checks=scanned.metadata_checks,
         )

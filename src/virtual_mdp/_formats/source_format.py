@@ -9,6 +9,7 @@ To add a format:
 1. Make a folder in `file_formats/`, with a subclass of `FileFormat`. It needs `name`, `title`, `suffixes`,
    `recognises`, `scan` and `array`. `tests/formats/test_new_format.py` has a whole one in 40 lines.
 2. Import it in `registry.py`, and list it in `_FILE_FORMATS`.
+3. Give it a row under "Source files" in `docs/reference.md`, and a test in `tests/formats/`.
 
 Most of `scan` is done by `scan.scan_dataset`. Give that the file as an undecoded `xarray.Dataset`, whose data
 variables may be lazy or stand-ins, and a function that gives each variable a *layout* and a *table*:
@@ -20,7 +21,8 @@ variables may be lazy or stand-ins, and a function that gives each variable a *l
 
 `array` returns a `ChunkedArray` whose locator is `ChunkTable.of(...)`, and which passes on the `name`,
 `shape`, `packing` and `metadata_checks` that it is given. Its codec is `Uncompressed()`, one from `codec_for`
-for whatever numcodecs decodes, or a subclass of `Codec`, as GRIB's is.
+for whatever numcodecs decodes, or a subclass of `Codec`, as GRIB's is. Its `dtype` is the stored one with
+its byte order, so keep `dtype.str` in the layout. Its `fill` must fit that dtype, even if no chunk is absent.
 
 Import an optional library with `errors.require` inside the methods, and give it an extra in `pyproject.toml`.
 """
@@ -82,7 +84,8 @@ class FileFormat(SourceFormat):
     def recognises(self, start: bytes) -> bool:
         """Whether a file that begins with these bytes is of this format.
 
-        It is given at most 4096 and, if no format recognises those, about a mebibyte.
+        It is given at most 4096 and, if no format recognises those, about a mebibyte. A compressed file or
+        archive (`_storage/containers.py`) is refused whatever this returns.
         """
 
     def begins_later(self, file: File, start: bytes) -> bool:

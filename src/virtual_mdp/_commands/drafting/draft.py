@@ -30,7 +30,7 @@ def draft_from_sources(given: Sequence[str], output: Path, overwrite: bool) -> s
         reasons = left_out_lines(sources, choice)
         raise ConfigError(
             "\n  ".join([f"No field in {listing(map(redact, given), most=3)} can be used:", *reasons]),
-            "Name NetCDF, GRIB or zarr files that hold numbers on a grid, and that match each other.",
+            "Name files that hold numbers on a grid, and that match each other.",
         )
     write_new_text(output, config_text(sources, choice, output), overwrite)
     notes = notes_on(sources, choice)
