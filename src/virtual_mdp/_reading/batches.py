@@ -2,16 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .._core.arrays import Array, as_array
-from .._plan.chunking.addressing import Placement
-from .._plan.chunking.stored_arrays import ChunkedArray
-from .._plan.features import Feature, IndexMap, Stored, stored_runs
+from .._plan.features import IndexMap, stored_runs
 from .._plan.runs.cutting import cut_features
+from .breaks import breaks_by_feature, is_decoded_whole, shared_breaks
 from .reader import Reader
 from .schedule import Schedule
 
@@ -45,8 +44,7 @@ class Batching:
 def batchings(reader: Reader, together: bool = False) -> list[Batching]:
     """Group the features that share chunks which can only be decoded whole; or take them all `together`."""
     field_bytes = _values_in_a_step(reader) * reader.features[0].dtype.itemsize
-    finder = _ChunkBreaks(reader.features[0].along, {})
-    breaks = [finder.of_feature(feature) for feature in reader.features]
+    breaks = breaks_by_feature(reader)
     groups = [list(range(len(breaks)))] if together else _groups_that_fit(reader, breaks, field_bytes)
     return [_batching(columns, [breaks[column] for column in columns], field_bytes) for columns in groups]
 
@@ -80,12 +78,8 @@ def _groups_that_fit(reader: Reader, breaks: Sequence[Array], field_bytes: int) 
 
 
 def _batching(columns: list[int], breaks: Sequence[Array], field_bytes: int) -> Batching:
-    shared, fewest = np.logical_and.reduce(breaks), min(breaks, key=np.count_nonzero)
-    # Chunkings that never line up would make one read of everything.
-    if 4 * np.count_nonzero(shared) < np.count_nonzero(fewest):
-        shared = fewest
     step_bytes = field_bytes * len(columns)
-    return Batching(columns, np.flatnonzero(shared), step_bytes, max(1, BATCH_BYTES // step_bytes))
+    return Batching(columns, shared_breaks(breaks), step_bytes, max(1, BATCH_BYTES // step_bytes))
 
 
 def batch_bytes(reader: Reader) -> int:
@@ -123,42 +117,7 @@ def _sharing_chunks(reader: Reader) -> list[list[int]]:
     numbered = [replace(feature, name=str(column)) for column, feature in enumerate(reader.features)]
     group_of = {column: {column} for column in range(len(numbered))}
     for job in Schedule(replace(reader, features=tuple(numbered)).request(first_point)).jobs:
-        if _is_decoded_whole(job.array):
+        if is_decoded_whole(job.array):
             merged = set().union(*(group_of[int(feature.name)] for feature, _ in job.fields()))
             group_of.update(dict.fromkeys(merged, merged))
     return [list(group) for group in dict.fromkeys(tuple(sorted(group)) for group in group_of.values())]
-
-
-def _is_decoded_whole(array: ChunkedArray) -> bool:
-    """Tell whether a pass decodes whole chunks: if they fit one read, or if the codec can do no less."""
-    return array.codec.granule is None or array.chunk_bytes <= BATCH_BYTES
-
-
-@dataclass(frozen=True)
-class _ChunkBreaks:
-    """Finds, for each time step, whether it shares no chunk with the one before."""
-
-    along: str | None
-    _known: dict[Hashable, Array]
-
-    def of_feature(self, feature: Feature) -> Array:
-        if feature.along is None:
-            return np.ones(1, bool)
-        finder = replace(self, along=feature.along)
-        return np.concatenate([run.breaks(finder) for run in feature.runs])
-
-    def of_stored(self, run: Stored) -> Array:
-        key = (run.source, run.shared_axes, run.length)
-        if key not in self._known:
-            self._known[key] = self._find(run)
-        return self._known[key]
-
-    def _find(self, run: Stored) -> Array:
-        # Steps that are read in part count as chunks of their own, in no file.
-        chunks, files, along = np.arange(run.length), np.zeros(run.length, int), str(self.along)
-        first_field = {index.dim: range(1) for index in run.axes if isinstance(index, IndexMap)}
-        for file, segment in enumerate(Placement(run, along, range(run.length), first_field).segments(), 1):
-            if segment.maps(along) and _is_decoded_whole(segment.array):
-                chunks[segment.where] = segment.addresses(along, range(len(segment.where))).chunks
-                files[segment.where] = file
-        return np.concatenate([[True], (np.diff(chunks) != 0) | (np.diff(files) != 0)])

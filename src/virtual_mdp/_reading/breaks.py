@@ -1,0 +1,68 @@
+"""Finding the time steps at which a read can start without decoding a chunk twice."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._core.arrays import Array
+from .._plan.chunking.addressing import Placement
+from .._plan.chunking.stored_arrays import ChunkedArray
+from .._plan.features import Feature, IndexMap, Stored
+from .reader import Reader
+
+#: A larger chunk is read in parts, if its codec can decode those on their own.
+WHOLE_CHUNK_BYTES = 32 * 2**20
+
+
+def chunk_breaks(reader: Reader) -> Array:
+    """Return the rising time positions, from 0 on, at which a read of all the features is best started."""
+    return shared_breaks(breaks_by_feature(reader))
+
+
+def breaks_by_feature(reader: Reader) -> list[Array]:
+    """Say for each feature and time step whether that shares no chunk with the step before."""
+    finder = _ChunkBreaks(reader.features[0].along, {})
+    return [finder.of_feature(feature) for feature in reader.features]
+
+
+def shared_breaks(breaks: Sequence[Array]) -> Array:
+    """Return the positions of the breaks that several features have in common."""
+    shared, fewest = np.logical_and.reduce(breaks), min(breaks, key=np.count_nonzero)
+    # Chunkings that never line up would make one read of everything.
+    return np.flatnonzero(fewest if 4 * np.count_nonzero(shared) < np.count_nonzero(fewest) else shared)
+
+
+def is_decoded_whole(array: ChunkedArray) -> bool:
+    """Tell whether a pass decodes whole chunks: if they are small, or if the codec can do no less."""
+    return array.codec.granule is None or array.chunk_bytes <= WHOLE_CHUNK_BYTES
+
+
+@dataclass(frozen=True)
+class _ChunkBreaks:
+    """Finds, for each time step, whether it shares no chunk with the one before."""
+
+    along: str | None
+    _known: dict[Hashable, Array]
+
+    def of_feature(self, feature: Feature) -> Array:
+        if feature.along is None:
+            return np.ones(1, bool)
+        finder = replace(self, along=feature.along)
+        return np.concatenate([run.breaks(finder) for run in feature.runs])
+
+    def of_stored(self, run: Stored) -> Array:
+        key = (run.source, run.shared_axes, run.length)
+        if key not in self._known:
+            self._known[key] = self._find(run)
+        return self._known[key]
+
+    def _find(self, run: Stored) -> Array:
+        # Steps that are read in part count as chunks of their own, in no file.
+        chunks, files, along = np.arange(run.length), np.zeros(run.length, int), str(self.along)
+        first_field = {index.dim: range(1) for index in run.axes if isinstance(index, IndexMap)}
+        for file, segment in enumerate(Placement(run, along, range(run.length), first_field).segments(), 1):
+            if segment.maps(along) and is_decoded_whole(segment.array):
+                chunks[segment.where] = segment.addresses(along, range(len(segment.where))).chunks
+                files[segment.where] = file
+        return np.concatenate([[True], (np.diff(chunks) != 0) | (np.diff(files) != 0)])
