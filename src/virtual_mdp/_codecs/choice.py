@@ -1,9 +1,8 @@
 """The fastest codec for a numcodecs description. All but Blosc alone decode whole chunks."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,19 +11,40 @@ from .._core.errors import DataError
 from .._core.type_aliases import JsonObject
 from .blosc import Blosc, offset_table
 from .codec import Codec, Configs, Fetched, Uncompressed
+from .unshuffling import can_unshuffle, unshuffle
 
+# These filters keep the length of their input, but for a checksum.
+_ADDED_BYTES = {"shuffle": 0, "fletcher32": 4}
+# Its Python binding keeps a size in 32 bits.
+_MOST_FOR_LIBDEFLATE = 2**31 - 1
 _of_this_thread = threading.local()
 
 
-def decode_with(config: JsonObject, buffer: Any) -> Any:
-    """Undo one of numcodecs' filters or compressors."""
-    import numcodecs
+def size_after(configs: Sequence[JsonObject], size: int) -> int | None:
+    """Tell how many bytes some filters make of `size`; None if that is not known, as under a compressor."""
+    if any(config["id"] not in _ADDED_BYTES for config in configs):
+        return None
+    return size + sum(_ADDED_BYTES[config["id"]] for config in configs)
 
-    if config["id"] == "blosc":
+
+def decode_with(config: JsonObject, data: memoryview, size: int | None) -> memoryview:
+    """Undo one of numcodecs' filters or compressors. `size` is what that should give, if it is known."""
+    import numcodecs
+    from numcodecs.compat import ensure_contiguous_ndarray
+
+    name = config["id"]
+    if name == "zlib" and size and size <= _MOST_FOR_LIBDEFLATE:
+        import deflate
+
+        # libdeflate is three times as fast as zlib. It verifies the checksum, and fails beyond `size`.
+        return memoryview(deflate.zlib_decompress(data, size))
+    if name == "shuffle" and can_unshuffle(len(data), config.get("elementsize", 0)):
+        return unshuffle(data, config["elementsize"]).data
+    if name == "blosc":
         # numcodecs trusts the header's lengths.
-        frame = bytes(buffer)
-        offset_table(frame, len(frame))
-    return numcodecs.get_codec(dict(config)).decode(buffer)
+        offset_table(bytes(data), len(data))
+    decoded = numcodecs.get_codec(dict(config)).decode(data)
+    return memoryview(ensure_contiguous_ndarray(decoded).view(np.uint8))
 
 
 @dataclass(frozen=True)
@@ -34,13 +54,10 @@ class Chain(Codec):
     configs: Configs
 
     def _decode(self, fetched: Fetched) -> Array:
-        from numcodecs.compat import ensure_contiguous_ndarray
-
-        buffer = fetched.data
-        for config in reversed(self.configs):
-            buffer = decode_with(config, buffer)
-        decoded: Array = ensure_contiguous_ndarray(buffer).view(np.uint8)
-        return decoded
+        data = memoryview(fetched.data)
+        for position, config in reversed(list(enumerate(self.configs))):
+            data = decode_with(config, data, size_after(self.configs[:position], fetched.size))
+        return np.frombuffer(data, np.uint8)
 
 
 class Zstd(Chain):

@@ -11,10 +11,8 @@ from .._core.arrays import Array
 from .._core.type_aliases import Json, JsonObject
 from .._integrity.checksums import checksum, combined_checksum
 from .._storage.files import Span
-from .choice import Chain, codec_for, decode_with
+from .choice import Chain, codec_for, decode_with, size_after
 from .codec import Codec, Configs, Fetched
-
-_FLETCHER32_BYTES = 4
 
 
 def codec_for_filters(filters: Sequence[JsonObject]) -> Codec:
@@ -27,8 +25,8 @@ def codec_for_filters(filters: Sequence[JsonObject]) -> Codec:
 
 def _leave_whole_elements(filters: Sequence[JsonObject], element_size: int) -> bool:
     # A compressor may give any number of bytes.
-    added = {"shuffle": 0, "fletcher32": _FLETCHER32_BYTES}
-    return all(added.get(config["id"], 1) % element_size == 0 for config in filters)
+    added = (size_after([config], 0) for config in filters)
+    return all((1 if count is None else count) % element_size == 0 for count in added)
 
 
 @dataclass(frozen=True)
@@ -47,9 +45,10 @@ class _UnevenShuffle(Codec):
 
     def _decode(self, fetched: Fetched) -> Array:
         data = fetched.data
-        for config in reversed(self.filters):
+        for position, config in reversed(list(enumerate(self.filters))):
             whole = len(data) - len(data) % config.get("elementsize", 1)
-            data = bytes(decode_with(config, data[:whole])) + data[whole:]
+            size = size_after(self.filters[:position], fetched.size)
+            data = bytes(decode_with(config, memoryview(data)[:whole], size)) + data[whole:]
         return np.frombuffer(data, np.uint8)
 
 
