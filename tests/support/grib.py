@@ -18,14 +18,14 @@ GRID = {
 }
 
 
-def message(values=None, sample="regular_ll_sfc_grib2", grid=GRID, **keys):
+def message(values=None, sample="regular_ll_sfc_grib2", grid=GRID, bits=24, **keys):
     """The keys are set in their order, after the grid's and the date."""
     import eccodes
 
     handle = eccodes.codes_grib_new_from_samples(sample)
     for key, value in [*grid.items(), ("dataDate", 20200101), ("dataTime", 0), *keys.items()]:
         eccodes.codes_set(handle, key, value)
-    eccodes.codes_set(handle, "bitsPerValue", 24)
+    eccodes.codes_set(handle, "bitsPerValue", bits)
     count = eccodes.codes_get(handle, "Ni") * eccodes.codes_get(handle, "Nj")
     eccodes.codes_set_values(handle, np.arange(count) + 0.0 if values is None else np.ravel(values))
     encoded = eccodes.codes_get_message(handle)

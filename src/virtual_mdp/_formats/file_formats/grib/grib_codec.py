@@ -1,7 +1,9 @@
-"""Decoding one field of a GRIB message with ecCodes."""
+"""Decoding one field of a GRIB message."""
 
+import functools
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,15 +14,23 @@ from ...._core.type_aliases import Json
 from ...._storage.blobs import Blob
 from ...._storage.files import Span
 from .grib_grid import point_order, turn_alternate_rows
-from .grib_library import library, opened, value_of
+from .grib_library import Handle, library, opened, value_of
+from .grib_sections import (
+    BITMAP,
+    DATA,
+    END_MARK,
+    GRID,
+    INDICATOR_LENGTH,
+    NO_BITMAP,
+    PACKING,
+    START_MARK,
+    message_of,
+    sections_by_field,
+)
+from .grib_unpacking import unpack_into
 
 # ecCodes is told to put this in place of missing values, since it cannot use NaN.
 _MISSING = float(np.finfo(np.float32).max)
-# A GRIB2 message is an indicator of 16 bytes, numbered sections, and an end mark.
-_INDICATOR_LENGTH = 16
-_END_MARK = b"7777"
-_DATA_SECTION = 7
-_SAME_BITMAP_AS_BEFORE = b"\x06\xfe"
 
 
 @dataclass(frozen=True)
@@ -39,42 +49,85 @@ class GribCodec(Codec):
     def fetch(self, blob: Blob, size: int, spans: Sequence[Span]) -> Fetched:
         fetched = super().fetch(blob, size, spans)
         data = fetched.data
-        if data[:4] != b"GRIB" or data[-4:] != _END_MARK:
+        if data[:4] != START_MARK or data[-4:] != END_MARK:
             raise DataError(f"{blob.name} is damaged: there is no GRIB message at byte {blob.offset}")
-        edition = data[7]
-        if edition == 2:
-            fetched.data = _message_of_one_field(data, getattr(blob, "field", 0), blob)
+        if _is_grib2(data):
+            fetched.data = message_of_one_field(data, getattr(blob, "field", 0))
+            if not fetched.data:
+                raise DataError(
+                    f"{blob.name} is damaged: the GRIB message at byte {blob.offset} is not whole"
+                )
         return fetched
 
     def _decode(self, fetched: Fetched) -> Array:
-        eccodes = library()
-        with opened(fetched.data) as handle:
-            eccodes.codes_set(handle, "missingValue", _MISSING)
-            values: Array = eccodes.codes_get_values(handle).astype(np.float32)
-            if self.is_reordered:
-                values = values[point_order(handle)]
-            elif self.row_length and value_of(handle, "alternativeRowScanning"):
-                turn_alternate_rows(values.reshape(-1, self.row_length))
-        values[values == _MISSING] = np.nan
-        return values.view(np.uint8)
+        message = fetched.data
+        decoded = np.empty(fetched.size, np.uint8) if fetched.destination is None else fetched.destination
+        values = decoded.view(np.float32)
+        sections = _sections(message, 0) if _is_grib2(message) else {}
+        if (
+            {GRID, PACKING, BITMAP} <= sections.keys()
+            and sections[BITMAP] == NO_BITMAP
+            and unpack_into(values, sections[PACKING], sections[DATA])
+        ):
+            order = _order_on_grid(self, _OnGrid(bytes(sections[GRID]), message))
+        else:
+            with opened(message) as handle:
+                _unpack_with_eccodes(handle, values)
+                order = _order(self, handle)
+        if isinstance(order, np.ndarray):
+            values[:] = values[order]
+        elif order:
+            turn_alternate_rows(values.reshape(-1, self.row_length))
+        return decoded
 
 
-def _message_of_one_field(message: bytes, field: int, blob: Blob) -> bytes:
-    """Cut one field out of a GRIB2 message, as a whole message of its own.
+def _order(codec: GribCodec, handle: Handle) -> Array | bool:
+    """Give each point's position among the stored values or, if that is all, whether rows alternate."""
+    if codec.is_reordered:
+        return point_order(handle)
+    return bool(codec.row_length and value_of(handle, "alternativeRowScanning"))
 
-    A later field repeats only the sections that differ, which ecCodes follows only within a file.
-    """
-    latest_sections: dict[int, bytes] = {}
-    position, fields_passed = _INDICATOR_LENGTH, 0
-    # A section begins with its length in four bytes, and its number in a fifth.
-    while position < len(message) - 8 and (length := int.from_bytes(message[position : position + 4])) >= 5:
-        section = message[position : position + length]
-        position += length
-        if section[4:6] != _SAME_BITMAP_AS_BEFORE:
-            latest_sections[section[4]] = section
-        if section[4] == _DATA_SECTION:
-            if fields_passed == field:
-                body = b"".join(latest_sections[number] for number in sorted(latest_sections)) + _END_MARK
-                return message[:8] + (_INDICATOR_LENGTH + len(body)).to_bytes(8) + body
-            fields_passed += 1
-    raise DataError(f"{blob.name} is damaged: the GRIB message at byte {blob.offset} is not whole")
+
+@dataclass(frozen=True)
+class _OnGrid:
+    """A GRIB2 message that equals any other with the same grid section."""
+
+    section: bytes
+    message: bytes = field(compare=False)
+
+
+@functools.lru_cache(maxsize=8)
+def _order_on_grid(codec: GribCodec, grid: _OnGrid) -> Array | bool:
+    with opened(grid.message) as handle:
+        return _order(codec, handle)
+
+
+def _unpack_with_eccodes(handle: Handle, values: Array) -> None:
+    eccodes = library()
+    eccodes.codes_set(handle, "missingValue", _MISSING)
+    # Its float32 output is no faster, and is scaled in another way.
+    unpacked = eccodes.codes_get_values(handle)
+    if len(unpacked) != len(values):
+        raise DataError(f"it holds {len(unpacked) * values.itemsize} bytes, not {values.nbytes}")
+    values[:] = unpacked
+    values[values == _MISSING] = np.nan
+
+
+def _is_grib2(message: bytes) -> bool:
+    return message[7] == 2
+
+
+def _sections(message: bytes, number: int) -> dict[int, memoryview]:
+    """Return the sections of one field of a GRIB2 message, or none if it has no such field."""
+    view = memoryview(message)
+    fields = sections_by_field(lambda start, stop: view[start:stop], len(view))
+    spans = next(itertools.islice(fields, number, None), {})
+    return {section: view[start:stop] for section, (start, stop) in spans.items()}
+
+
+def message_of_one_field(message: bytes, number: int) -> bytes:
+    """Cut one field out of a GRIB2 message, as a whole message of its own. It is empty if there is none."""
+    sections = _sections(message, number).values()
+    if INDICATOR_LENGTH + sum(map(len, sections)) + len(END_MARK) == len(message):
+        return message
+    return message_of(message, sections) if sections else b""
