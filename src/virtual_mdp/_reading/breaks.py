@@ -1,5 +1,6 @@
 """Finding the time steps at which a read can start without decoding a chunk twice."""
 
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,14 +11,41 @@ from .._plan.chunking.addressing import Placement
 from .._plan.chunking.stored_arrays import ChunkedArray
 from .._plan.features import Feature, IndexMap, Stored
 from .reader import Reader
+from .schedule import Schedule
 
 #: A larger chunk is read in parts, if its codec can decode those on their own.
 WHOLE_CHUNK_BYTES = 32 * 2**20
+# A read of so many of the units that a codec decodes alone wastes little at its two ends.
+_GRANULES_IN_A_PART = 32
 
 
 def chunk_breaks(reader: Reader) -> Array:
     """Return the rising time positions, from 0 on, at which a read of all the features is best started."""
     return shared_breaks(breaks_by_feature(reader))
+
+
+def fine_breaks(reader: Reader, dim: str) -> Array:
+    """Return the breaks along time or the members, also within chunks that can be decoded in parts."""
+    if dim == reader.features[0].along:
+        finder = _ChunkBreaks(dim, {}, in_parts=True)
+        return shared_breaks([finder.of_feature(feature) for feature in reader.features])
+    first_point = dict.fromkeys(reader.sizes, range(1))
+    chunks = [
+        {
+            (job.array, job.chunk)
+            for job in Schedule(reader.request({**first_point, dim: range(position, position + 1)})).jobs
+            if job.array.chunk_bytes <= _part_bytes(job.array)
+        }
+        for position in range(reader.sizes[dim])
+    ]
+    # What all members read, such as a static operand, does not tie them together.
+    everywhere = set.intersection(*chunks)
+    own = [each - everywhere or each for each in chunks]
+    return np.flatnonzero([True, *(before.isdisjoint(after) for before, after in itertools.pairwise(own))])
+
+
+def _part_bytes(array: ChunkedArray) -> int:
+    return array.codec.granule * _GRANULES_IN_A_PART if array.codec.granule else array.chunk_bytes
 
 
 def breaks_by_feature(reader: Reader) -> list[Array]:
@@ -44,6 +72,7 @@ class _ChunkBreaks:
 
     along: str | None
     _known: dict[Hashable, Array]
+    in_parts: bool = False
 
     def of_feature(self, feature: Feature) -> Array:
         if feature.along is None:
@@ -60,9 +89,13 @@ class _ChunkBreaks:
     def _find(self, run: Stored) -> Array:
         # Steps that are read in part count as chunks of their own, in no file.
         chunks, files, along = np.arange(run.length), np.zeros(run.length, int), str(self.along)
+        parts = np.zeros(run.length, int)
         first_field = {index.dim: range(1) for index in run.axes if isinstance(index, IndexMap)}
         for file, segment in enumerate(Placement(run, along, range(run.length), first_field).segments(), 1):
-            if segment.maps(along) and is_decoded_whole(segment.array):
-                chunks[segment.where] = segment.addresses(along, range(len(segment.where))).chunks
+            array = segment.array
+            if segment.maps(along) and (self.in_parts or is_decoded_whole(array)):
+                chunks[segment.where], offsets = segment.addresses(along, range(len(segment.where)))
                 files[segment.where] = file
-        return np.concatenate([[True], (np.diff(chunks) != 0) | (np.diff(files) != 0)])
+                if self.in_parts:
+                    parts[segment.where] = offsets * array.dtype.itemsize // _part_bytes(array)
+        return np.concatenate([[True], np.diff([files, chunks, parts]).any(axis=0)])
