@@ -23,7 +23,7 @@ from .._plan.plan import Plan
 from .._storage.files import AbsentError
 from .fetching import check_stored_inputs, fetch
 from .requests import Job, Outputs, ReadRequest
-from .scatter import direct_destination, evaluate, scatter
+from .scatter import direct_destination, evaluate, scatter, scatter_fill_value
 from .schedule import Schedule
 
 # Below this, handing a chunk to another thread takes longer than decoding it.
@@ -147,17 +147,13 @@ class Reader:
         except DataError as error:
             raise self._explain(job, error) from None
         if fetched is None or decoded is None:
-            for write in job.writes:
-                for column in write.columns:
-                    outputs[write.request][write.lead][write.tile.target, column] = array.fill_value
+            scatter_fill_value(job, outputs)
             return
         if decoded is fetched.destination:
             return
         # The stored bytes are let go before the output is filled, which lowers the peak of memory.
         fetched.data = b""
-        for write in job.writes:
-            offsets = [fetched.position(start * array.dtype.itemsize) for start in write.starts]
-            scatter(write, outputs[write.request][write.lead], array, decoded, offsets)
+        scatter(job, fetched, decoded, outputs)
 
     def _explain(self, job: Job, error: DataError) -> DataError:
         fields = list(job.fields())

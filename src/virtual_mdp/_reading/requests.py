@@ -55,14 +55,21 @@ Outputs = Mapping[ReadRequest, Array]
 
 
 class Write(NamedTuple):
-    """One copy from a chunk to an output: a tile of some features, at one leading position."""
+    """One copy from a chunk to an output: a tile of some features, at one or more time steps."""
 
     request: ReadRequest
-    lead: tuple[int, ...]  # that position, in the request's output
+    lead: tuple[int, ...]  # the first position along the leading dimensions of the request's output
     tile: Tile
-    starts: list[int]  # of each feature's stretch, in elements of the chunk
+    starts: list[int]  # of each feature's stretch at that position, in elements of the chunk
     columns: list[int]
     fill_missing: bool
+    #: For that time step and each next one of the output, what it adds to `starts`.
+    shifts: range
+
+    def place_in(self, outputs: Outputs) -> Array:
+        """Return its time steps of the output, over (step, point, column)."""
+        steps = slice(self.lead[0], self.lead[0] + len(self.shifts)) if self.lead else None
+        return outputs[self.request][steps, *self.lead[1:]]
 
 
 @dataclass(eq=False)
@@ -78,8 +85,9 @@ class Job:
         """List the bytes that are wanted of the decoded chunk."""
         size = self.array.dtype.itemsize
         return [
-            (start * size, (start + write.tile.length) * size)
+            ((start + shift) * size, (start + shift + write.tile.length) * size)
             for write in self.writes
+            for shift in write.shifts
             for start in write.starts
         ]
 
@@ -103,7 +111,7 @@ def _final_destination(write: Write, column: int) -> Destination:
     along = request.features[column].along
     if along in request.dims[:-1]:
         step = write.lead[request.dims.index(str(along))]
-        steps = range(step, step + 1)
+        steps = range(step, step + len(write.shifts))
     destination = Destination(request, column, steps)
     while destination.request.serves:
         served = destination.request.serves[destination.column]

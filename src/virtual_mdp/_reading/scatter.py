@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from .._codecs.codec import Fetched
 from .._core.arrays import Array, as_indexer, compact
 from .._plan.chunking.stored_arrays import ChunkedArray
 from .requests import Evaluation, Job, Outputs, Write
+from .tiles import Rectangle
 
 # Features are neighbours in the output but far apart in a chunk. Interleaving some thousand points
 # at a time keeps the stretch of the output that is being filled in the processor's cache.
@@ -23,7 +25,8 @@ def direct_destination(job: Job, fetched: Fetched, outputs: Outputs) -> Array | 
     """
     write, array = job.writes[0], job.array
     tile, field_bytes = write.tile, write.tile.length * array.dtype.itemsize
-    if len(job.writes) > 1 or array.packing or len(write.columns) * field_bytes != fetched.size:
+    is_one_step = len(job.writes) == 1 and len(write.shifts) == 1
+    if not is_one_step or array.packing or len(write.columns) * field_bytes != fetched.size:
         return None
     # This runs for every chunk and holds the GIL, so the cheap reasons to give up come first.
     out = outputs[write.request]
@@ -41,36 +44,85 @@ def direct_destination(job: Job, fetched: Fetched, outputs: Outputs) -> Array | 
     return place.reshape(-1).view(np.uint8) if is_in_order and fits else None
 
 
-def scatter(write: Write, out: Array, array: ChunkedArray, decoded: Array, offsets: Sequence[int]) -> None:
-    """Copy a write's values from a decoded chunk into `out`, which is `(point, column)`.
+def scatter_fill_value(job: Job, outputs: Outputs) -> None:
+    """Put the fill value wherever an absent chunk is wanted."""
+    for write in job.writes:
+        for column in write.columns:
+            write.place_in(outputs)[:, write.tile.target, column] = job.array.fill_value
+
+
+def scatter(job: Job, fetched: Fetched, decoded: Array, outputs: Outputs) -> None:
+    """Copy all that a job wants from its decoded chunk into the outputs."""
+    array, size = job.array, job.array.dtype.itemsize
+    for write in job.writes:
+        out, tile = write.place_in(outputs), write.tile
+        is_interleaved = (
+            len(write.columns) > 2 and out.strides[2] < out.strides[1] and isinstance(tile.target, slice)
+        )
+        if tile.rectangle and not is_interleaved:
+            _as_rectangles(write, tile.rectangle, out, array, fetched, decoded)
+            continue
+        for step, shift in zip(out, write.shifts, strict=True):
+            offsets = [fetched.position((start + shift) * size) for start in write.starts]
+            (_interleave if is_interleaved else _by_index)(write, step, array, decoded, offsets)
+
+
+def _as_rectangles(
+    write: Write, rectangle: Rectangle, out: Array, array: ChunkedArray, fetched: Fetched, decoded: Array
+) -> None:
+    """Copy each column into `out`, which is (step, point, column), with all its steps at once if it can."""
+    (shape, source, _), size, shifts = rectangle, array.dtype.itemsize, write.shifts
+    strides = [stride * size for stride in (shifts.step, *source.strides)]
+    places = _rectangles_of(out, write.tile.target, rectangle)
+
+    def copy(place: Array, offset: int) -> None:
+        values = np.ndarray((len(place), *shape), array.dtype, decoded, offset + source.first * size, strides)
+        place[...] = array.unpack(values)
+
+    for column, start in zip(write.columns, write.starts, strict=True):
+        first, reach = fetched.position(start * size), shifts[-1] * size
+        if not reach or fetched.position(start * size + reach) == first + reach:
+            copy(places[..., column], first)
+            continue
+        # Some of the chunk between the steps was not decoded, so they no longer lie evenly.
+        for step, shift in enumerate(shifts):
+            copy(places[step : step + 1, ..., column], fetched.position((start + shift) * size))
+
+
+def _rectangles_of(out: Array, target: slice | Array, rectangle: Rectangle) -> Array:
+    """Return a view of a tile's points in `out`, with two axes in place of that of the points."""
+    shape = (len(out), *rectangle.shape, out.shape[2])
+    if isinstance(target, slice):
+        return out[:, target].reshape(shape)
+    (first, (down, across)), (step, point, column) = rectangle.target, out.strides
+    # This stays within `out`, since the lattice is just the points of `target`.
+    return as_strided(out[:, first:], shape, (step, down * point, across * point, column))
+
+
+def _by_index(write: Write, out: Array, array: ChunkedArray, decoded: Array, offsets: Sequence[int]) -> None:
+    """Copy any points of one step into `out`, which is (point, column).
 
     `offsets` has, for each of the write's columns, the byte of `decoded` at which its tile starts.
     """
     tile = write.tile
-    stretches = [np.frombuffer(decoded, array.dtype, tile.length, offset) for offset in offsets]
-    is_interleaved = out.strides[1] < out.strides[0] and len(offsets) > 2
-    if not (is_interleaved and isinstance(tile.target, slice)):
-        _column_by_column(write, out, array, stretches)
-        return
-    spacing = compact(np.array(offsets))
+    for column, offset in zip(write.columns, offsets, strict=True):
+        stretch = np.frombuffer(decoded, array.dtype, tile.length, offset)
+        out[:, column][tile.target] = array.unpack(_points(stretch, tile.source))
+
+
+def _interleave(
+    write: Write, out: Array, array: ChunkedArray, decoded: Array, offsets: Sequence[int]
+) -> None:
+    """Do as `_by_index` does, where several columns of a point are neighbours in `out`."""
+    tile, spacing = write.tile, compact(np.array(offsets))
     is_one_plane = isinstance(tile.source, slice) and isinstance(spacing, range) and not array.packing
     if is_one_plane and len(offsets) >= _MANY_COLUMNS:
         strides = (offsets[1] - offsets[0], array.dtype.itemsize)
         plane: Array = np.ndarray((len(offsets), tile.length), array.dtype, decoded, offsets[0], strides)
         out[tile.target][:, as_indexer(np.array(write.columns))] = plane[:, tile.source].T
     else:
+        stretches = [np.frombuffer(decoded, array.dtype, tile.length, offset) for offset in offsets]
         _block_by_block(write, out[tile.target], array, stretches)
-
-
-def _column_by_column(write: Write, out: Array, array: ChunkedArray, stretches: list[Array]) -> None:
-    tile = write.tile
-    for column, stretch in zip(write.columns, stretches, strict=True):
-        if tile.rectangle and isinstance(tile.target, slice):
-            shape, strides = tile.rectangle
-            plane = np.ndarray(shape, array.dtype, stretch, 0, [step * stretch.itemsize for step in strides])
-            out[tile.target, column].reshape(shape)[...] = array.unpack(plane)
-        else:
-            out[tile.target, column] = array.unpack(_points(stretch, tile.source))
 
 
 def _block_by_block(write: Write, out: Array, array: ChunkedArray, stretches: list[Array]) -> None:

@@ -10,13 +10,17 @@ points of a field that share a chunk.
     decoded chunk   ...|<------- tile.length ------->|...
                        ^ start      [tile.source]  ------->  out[lead][tile.target, column]
 
-Every combination of a lead, a tile and the features that share a chunk is one `Write`. All the writes from
-one chunk are one `Job`, also across the operands of computed features, so a chunk is decoded once.
+Every combination of a lead, a tile and the features that share a chunk is one `Write`, which also takes the
+next time steps while they lie evenly in that chunk. All the writes from one chunk are one `Job`, also across
+requests and the operands of computed features, so a chunk is decoded once.
+
+This holds the GIL, and numpy costs as much for one step as for hundreds. So the steps of all requests and
+files are addressed together.
 """
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -30,10 +34,14 @@ from .._plan.features import Computation, Feature, Run, Selection, Stored
 from .requests import Destination, Evaluation, Job, ReadRequest, Write
 from .tiles import Tile, tiles
 
+# Packed values are unpacked a write at a time, in memory of their own. This bounds it.
+_MOST_VALUES_OF_A_WRITE = 2**18
+
 
 class _Share(NamedTuple):
     """The part of a request that falls within one run."""
 
+    request: ReadRequest
     steps: Indices | None  # positions in the output; None for a feature without time
     selection: Selection  # with time counted from the start of the run
 
@@ -50,8 +58,7 @@ class _Need(NamedTuple):
     @property
     def likeness(self) -> Hashable:
         """Needs that agree in this are read by one request."""
-        wanted = (self.selection[dim] for dim in self.operand.dims)
-        positions = (indices if isinstance(indices, range) else id(indices) for indices in wanted)
+        positions = _likeness(self.selection, self.operand.dims)
         return self.operand.dims, self.operand.dtype, self.is_step_for_step, *positions
 
 
@@ -61,6 +68,17 @@ class _Lead(NamedTuple):
     place: int  # in the output
     chunk: int
     offset: int
+
+
+class _Steps(NamedTuple):
+    """Time steps that are neighbours in an output, and lie evenly in one chunk."""
+
+    request: ReadRequest
+    array: ChunkedArray
+    place: tuple[int, ...]  # of the first; empty if the output does not begin with time
+    chunk: int
+    offset: int
+    shifts: range
 
 
 class Schedule:
@@ -73,8 +91,12 @@ class Schedule:
         self.stored_inputs: list[ReadRequest] = []  # what the stored features among them were made from
         self.stored: list[Stored] = []  # the runs that are read
         self._jobs: dict[tuple[ChunkedArray, int], Job] = {}
+        # By the runs of some columns, and what is wanted of them but for time.
+        self._shares: dict[tuple[tuple[tuple[int, Stored], ...], Hashable], list[_Share]] = defaultdict(list)
         for request in requests:
             self._add(request, 0)
+        for (runs, _), shares in self._shares.items():
+            self._add_stored(dict(runs), shares)
 
     @property
     def jobs(self) -> list[Job]:
@@ -103,7 +125,9 @@ class Schedule:
                     likeness = (work.source, work.shared_axes, work.fill_missing, work.ledger_checks)
                     read_together[span, likeness][column] = work
         for (span, _), runs in read_together.items():
-            self._add_stored(request, runs, shares[span])
+            share = shares[span]
+            rest = _likeness(share.selection, request.dims[1:]) if _begins_with_time(request) else request
+            self._shares[tuple(runs.items()), rest].append(share)
         for alike in needs.values():
             self._add_operands(alike, depth + 1)
 
@@ -117,21 +141,35 @@ class Schedule:
         self.operands.append(request)
         self._add(request, depth)
 
-    def _add_stored(self, request: ReadRequest, runs: dict[int, Stored], share: _Share) -> None:
+    def _add_stored(self, runs: dict[int, Stored], shares: list[_Share]) -> None:
         """Add the jobs of stored runs, by column, which differ only in the indices that pick a feature."""
         self.stored += runs.values()
         if stored_inputs := [run.made_from for run in runs.values() if run.made_from]:
-            self.stored_inputs.append(ReadRequest(stored_inputs, share.selection))
-        along = request.features[0].along
-        steps = share.selection[along] if along else range(1)
-        for segment in Placement(next(iter(runs.values())), along, steps, share.selection).segments():
-            self._add_segment(request, runs, segment, share)
+            self.stored_inputs += (ReadRequest(stored_inputs, share.selection) for share in shares)
+        request, _, selection = first = shares[0]
+        along, model = request.features[0].along, next(iter(runs.values()))
+        if along is None or not _begins_with_time(request):
+            placement = Placement(model, along, selection[along] if along else range(1), selection)
+            for segment in placement.segments():
+                self._add_segment(runs, segment, first, [_Steps(request, segment.array, (), 0, 0, range(1))])
+            return
+        steps = np.concatenate([as_array(share.selection[along]) for share in shares])
+        places = [
+            (share.request, int(place))
+            for share in shares
+            if share.steps is not None
+            for place in share.steps
+        ]
+        for segment, arrays in Placement(model, along, steps, selection).joined_segments():
+            wanted = [places[step] for step in segment.where.tolist()]
+            self._add_segment(runs, segment, first, _even_steps(segment, along, wanted, arrays))
 
     def _add_segment(
-        self, request: ReadRequest, runs: dict[int, Stored], segment: Segment, share: _Share
+        self, runs: dict[int, Stored], segment: Segment, share: _Share, all_steps: list[_Steps]
     ) -> None:
-        *leading_dims, field_dim = request.dims
-        along, model = request.features[0].along, next(iter(runs.values()))
+        """Add the writes of some steps. `share` says what is wanted along the other dimensions."""
+        *leading_dims, field_dim = share.request.dims[len(all_steps[0].place) :]
+        along, model = share.request.features[0].along, next(iter(runs.values()))
         leads_by_dim = [_leads(segment, dim, *_wanted(segment, dim, along, share)) for dim in leading_dims]
         points, places = _wanted(segment, field_dim, along, share)
         field_tiles = [
@@ -146,9 +184,14 @@ class Schedule:
             place = tuple(lead.place for lead in leads)
             lead_chunk, lead_offset = sum(lead.chunk for lead in leads), sum(lead.offset for lead in leads)
             for (chunk, offsets), tile in itertools.product(offsets_by_chunk.items(), field_tiles):
-                starts = [lead_offset + offset + tile.start for offset in offsets.values()]
-                write = Write(request, place, tile, starts, list(offsets), model.fill_missing)
-                self._add_write(segment.array, lead_chunk + chunk + tile.chunk, write, model.ledger_checks)
+                columns, number = list(offsets), lead_chunk + chunk + tile.chunk
+                for steps in all_steps:
+                    lead, start = steps.place + place, steps.offset + lead_offset + tile.start
+                    starts = [start + offset for offset in offsets.values()]
+                    write = Write(
+                        steps.request, lead, tile, starts, columns, model.fill_missing, steps.shifts
+                    )
+                    self._add_write(steps.array, steps.chunk + number, write, model.ledger_checks)
 
     def _add_write(
         self, array: ChunkedArray, chunk: int, write: Write, ledger_checks: tuple[LedgerCheck, ...]
@@ -170,12 +213,45 @@ def _needs_of(run: Run, evaluation: Evaluation, share: _Share) -> Iterator[_Need
         yield _Need(evaluation, name, operands[name], needed, is_step_for_step)
 
 
+def _likeness(selection: Selection, dims: Sequence[str]) -> tuple[Hashable, ...]:
+    """Return a key that is equal only for selections that want the same along `dims`."""
+    wanted = (selection[dim] for dim in dims)
+    return tuple(indices if isinstance(indices, range) else id(indices) for indices in wanted)
+
+
+def _begins_with_time(request: ReadRequest) -> bool:
+    """Tell whether time steps lead to its fields. They do not without time, or without a grid."""
+    return len(request.dims) > 1 and request.dims[0] == request.features[0].along
+
+
 def _share_of(request: ReadRequest, feature: Feature, start: int, length: int) -> _Share:
-    if feature.along is None:
-        return _Share(None, request.selection)
-    steps = as_array(request.selection[feature.along])
+    selection, along = request.selection, feature.along
+    if along is None:
+        return _Share(request, None, selection)
+    if len(feature.runs) == 1:
+        return _Share(request, range(len(selection[along])), {**selection, along: compact(selection[along])})
+    steps = as_array(selection[along])
     places = np.flatnonzero((steps >= start) & (steps < start + length))
-    return _Share(compact(places), {**request.selection, feature.along: compact(steps[places] - start)})
+    return _Share(request, compact(places), {**selection, along: compact(steps[places] - start)})
+
+
+def _even_steps(
+    segment: Segment, along: str, places: list[tuple[ReadRequest, int]], arrays: list[ChunkedArray]
+) -> list[_Steps]:
+    """Group the time steps of a segment, each of which comes with its place in an output and its array."""
+    chunks, offsets = (terms.tolist() for terms in segment.addresses(along, range(len(places))))
+    groups: list[_Steps] = []
+    for (request, place), array, chunk, offset in zip(places, arrays, chunks, offsets, strict=True):
+        if groups and (last := groups[-1]).chunk == chunk and last.array is array and last.request is request:
+            count, shift = len(last.shifts), offset - last.offset
+            stride = shift if count == 1 else last.shifts.step
+            if place == last.place[0] + count and 0 < shift == count * stride <= _MOST_VALUES_OF_A_WRITE:
+                groups[-1] = _Steps(
+                    request, array, last.place, chunk, last.offset, range(0, shift + 1, stride)
+                )
+                continue
+        groups.append(_Steps(request, array, (place,), chunk, offset, range(1)))
+    return groups
 
 
 def _wanted(segment: Segment, dim: str, along: str | None, share: _Share) -> tuple[Indices, Indices]:
@@ -196,4 +272,4 @@ def _placed(tile: Tile, places: Indices) -> Tile:
     """Point a tile at `places` in the output. That matters only without a grid, where a field spans time."""
     if isinstance(places, range) and (places.start, places.step) == (0, 1):
         return tile
-    return replace(tile, target=as_array(places)[tile.target])
+    return replace(tile, target=as_array(places)[tile.target], rectangle=None)

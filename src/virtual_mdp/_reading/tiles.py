@@ -11,9 +11,19 @@ from .._plan.chunking.addressing import AxisMaps, addresses
 from .._plan.chunking.stored_arrays import ChunkedArray
 
 
+class Lattice(NamedTuple):
+    """Positions in rows and columns: `first + row * strides[0] + column * strides[1]`."""
+
+    first: int
+    strides: tuple[int, int]
+
+
 class Rectangle(NamedTuple):
+    """A tile whose points form a lattice in both the chunk and the output."""
+
     shape: tuple[int, int]
-    strides: tuple[int, int]  # in elements
+    source: Lattice
+    target: Lattice
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +35,7 @@ class Tile:
     length: int  # from there to its last element
     source: slice | Array  # the points within that stretch
     target: slice | Array  # and where they go in the output
-    #: `source` again, if it is a rectangle, as a crop or a transposed plane is. That copies faster.
+    #: The same again for a row of points, a crop, or a plane that is transposed or flipped. It copies faster.
     rectangle: Rectangle | None
 
 
@@ -62,18 +72,33 @@ def _find_tiles(array: ChunkedArray, maps: AxisMaps, points: Indices) -> list[Ti
 
 
 def _tile(chunk: int, offsets: Array, places: Array) -> Tile:
-    start = int(offsets.min())
-    source = as_indexer(offsets - start)
-    return Tile(chunk, start, int(offsets.max()) - start + 1, source, as_indexer(places), _rectangle(source))
+    start, stop = int(offsets.min()), int(offsets.max()) + 1
+    offsets -= start
+    return Tile(
+        chunk, start, stop - start, as_indexer(offsets), as_indexer(places), _rectangle(offsets, places)
+    )
 
 
-def _rectangle(offsets: slice | Array) -> Rectangle | None:
-    if isinstance(offsets, slice) or offsets[0] != 0:
+def _rectangle(offsets: Array, places: Array) -> Rectangle | None:
+    width = min(_even_length(offsets), _even_length(places))
+    if len(offsets) % width:
         return None
-    steps = np.diff(offsets)
-    width = int((steps != steps[0]).argmax()) + 1
-    if width == 1 or len(offsets) % width:
-        return None
-    shape, strides = (len(offsets) // width, width), (int(offsets[width]), int(steps[0]))
-    lattice = np.add.outer(np.arange(shape[0]) * strides[0], np.arange(width) * strides[1])
-    return Rectangle(shape, strides) if np.array_equal(lattice.ravel(), offsets) else None
+    source, target = (_lattice(positions.reshape(-1, width)) for positions in (offsets, places))
+    return Rectangle((len(offsets) // width, width), source, target) if source and target else None
+
+
+def _even_length(positions: Array) -> int:
+    """Count the positions before the step between them first changes."""
+    steps = np.diff(positions)
+    is_other = steps != steps[:1]
+    return int(is_other.argmax()) + 1 if is_other.any() else len(positions)
+
+
+def _lattice(positions: Array) -> Lattice | None:
+    strides = []
+    for axis in (0, 1):
+        steps = np.diff(positions, axis=axis)
+        strides.append(int(steps[0, 0]) if steps.size else 0)
+        if (steps != strides[-1]).any():
+            return None
+    return Lattice(int(positions[0, 0]), (strides[0], strides[1]))

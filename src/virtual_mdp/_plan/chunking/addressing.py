@@ -19,7 +19,8 @@ Where the files also tile other dimensions, such as lead times, those are dealt 
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -128,6 +129,21 @@ class Placement:
             else:
                 # Another file has taken over some of this one's cells.
                 yield from (self._segment(list(cell[:, None])) for cell in np.transpose(cells))
+
+    def joined_segments(self) -> Iterator[tuple[Segment, list[ChunkedArray]]]:
+        """Like `segments`, but each may span all arrays of one layout, and comes with that of each time step.
+
+        So an archive with a file for each step is addressed all at once.
+        """
+        if len(self.dims) > 1 or not self._run.source.series_axes:
+            yield from ((segment, [segment.array] * len(segment.where)) for segment in self.segments())
+            return
+        members = [self._run.source.member(number) for number in self.members.tolist()]
+        by_layout: dict[Hashable, list[int]] = defaultdict(list)
+        for step, (array, source_axes) in enumerate(members):
+            by_layout[array.shape, array.chunks, array.order, source_axes].append(step)
+        for steps in by_layout.values():
+            yield self.in_a_row((np.array(steps),)), [members[step][0] for step in steps]
 
     def _segment(self, block: Sequence[Array]) -> Segment:
         """Make the segment of a block of cells in one array, given by their places along each of `dims`."""
