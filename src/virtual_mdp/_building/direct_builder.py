@@ -10,8 +10,8 @@ from functools import cached_property
 from .._config.mdp_config import MdpConfig
 from .._core.digests import digest
 from .._core.errors import BuildNeededError, ConfigError, VirtualMDPError, listing, warn
-from .._core.process import looking_at
 from .._core.tasks import Runner
+from .._core.waiting import looking_at
 from .._datastore.builds.build_directory import (
     DATASET,
     INDEX,

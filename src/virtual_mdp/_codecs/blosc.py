@@ -6,7 +6,8 @@ Any choice of its blocks behind a new header is again a frame, which Blosc decod
 
 import functools
 import struct
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from .._core.errors import DataError
 from .._integrity.checksums import checksum, combined_checksum
 from .._storage.blobs import Blob, TableCache, merge_spans
 from .._storage.disk.atomic import unique_name
-from .._storage.files import AbsentError, Bytes, Span
+from .._storage.files import Bytes, Span
 from .codec import Codec, Configs, Fetched
 
 _HEADER = struct.Struct("<4B3i")
@@ -27,6 +28,8 @@ _UNCOMPRESSED = 0x2  # a bit of the flags
 _SMALLEST_USUAL_BLOCK = 32768
 # python-blosc2 decodes a fifth faster than numcodecs, but takes longer to import and to start on a frame.
 _SMALLEST_FOR_BLOSC2 = 1 << 18
+# A guess follows this many of the latest tables, and is wider at either end by one part in so many.
+_MODEL_TABLES, _GUESS_MARGIN = 8, 16
 _tables = TableCache(20_000)
 
 
@@ -99,9 +102,53 @@ def _is_one_block(block: Bytes) -> bool:
     return position == len(block)
 
 
+def _usual_table_length(size: int) -> int:
+    """Return how many bytes hold the header and the table, unless the blocks are unusually small."""
+    return _HEADER.size + 4 * (size // _SMALLEST_USUAL_BLOCK + 1)
+
+
+def _block_ranges(table: _OffsetTable, spans: list[Span]) -> list[tuple[int, int]]:
+    """List the ranges of the numbers of those blocks that are needed to decode `spans`."""
+    width = table.block_size
+    ranges = merge_spans([(start // width, -(-stop // width)) for start, stop in spans])
+    if ranges[0][0] * width + width > table.size:
+        # A frame needs one full block, so the short last one takes its neighbour along.
+        return [(ranges[0][0] - 1, ranges[0][1])]
+    return ranges
+
+
+def _places(table: _OffsetTable, spans: list[Span]) -> list[Span]:
+    """List the stretches of a frame that hold what is needed to decode `spans`."""
+    if table.uncompressed:
+        return [(start + _HEADER.size, stop + _HEADER.size) for start, stop in spans]
+    ranges = _block_ranges(table, spans)
+    return [
+        (int(table.starts[first:last].min()), int(table.stops[first:last].max())) for first, last in ranges
+    ]
+
+
+def _likely_places(others: Sequence[_OffsetTable], spans: list[Span]) -> list[Span]:
+    """Guess where a frame has the blocks of `spans`, from the tables of other chunks of its array.
+
+    Fields compress about as well at one time as at another. A wrong guess only costs its bytes, and none is
+    made where the others differ so much that it would fetch twice what is needed.
+    """
+    if not others:
+        return []
+    by_table = [_places(table, spans) for table in others]
+    widened = [
+        (start - (stop - start) // _GUESS_MARGIN, stop + (stop - start) // _GUESS_MARGIN)
+        for places in by_table
+        for start, stop in places
+    ]
+    guess, needed = merge_spans(widened), merge_spans(by_table[-1])
+    is_close = sum(stop - start for start, stop in guess) <= 2 * sum(stop - start for start, stop in needed)
+    return guess if is_close else []
+
+
 def _fetch_uncompressed(blob: Blob, table: _OffsetTable, spans: list[Span]) -> Fetched:
     """Fetch spans of a frame that did not compress, whose values lie right behind its header."""
-    parts = blob.read([(start + _HEADER.size, stop + _HEADER.size) for start, stop in spans])
+    parts = blob.read(_places(table, spans))
     size = sum(map(len, parts))
     header = _HEADER.pack(*table.prefix, size, min(size, table.block_size), size + _HEADER.size)
     return Fetched(blob, b"".join([header, *parts]), spans)
@@ -123,18 +170,31 @@ class Blosc(Codec):
             return whole
         if not blob.file.remote:
             return self._fetch_blocks(blob, self._read_table(blob, size, blob.size()), spans)
-        key = (self._opening, blob, size)
-        table = _tables.get(key, lambda: self._read_table(blob, size, blob.length))
+        # The key must not keep alive any bytes that the blob holds.
+        key = (self._opening, blob.file.identity, blob.offset, blob.length, size)
         try:
-            if table.uncompressed:
-                # Raw bytes would not show that the table is of an earlier file.
-                table = self._read_table(blob, size, blob.length)
-            return self._fetch_blocks(blob, table, spans)
-        except AbsentError:
-            raise
+            return self._fetch_from_server(blob, size, spans, key)
         except DataError:
             _tables.forget(key)
             raise
+
+    def _fetch_from_server(self, blob: Blob, size: int, spans: list[Span], key: Hashable) -> Fetched:
+        """Fetch blocks in one round trip if their table is known, or is much like those of other chunks."""
+        head = (0, _usual_table_length(size))
+        others: deque[_OffsetTable] = _tables.get((self._opening, size), lambda: deque(maxlen=_MODEL_TABLES))
+
+        def load() -> _OffsetTable:
+            nonlocal blob
+            blob = blob.holding([head, *_likely_places(list(others), spans)])
+            others.append(table := self._read_table(blob, size, blob.length))
+            return table
+
+        table = _tables.get(key, load)
+        if table.uncompressed:
+            # Raw bytes would not show that the table is of an earlier file.
+            blob = blob.holding([head, *_places(table, spans)])
+            table = self._read_table(blob, size, blob.length)
+        return self._fetch_blocks(blob, table, spans)
 
     def checksums(self, fetched: Fetched, spans: Sequence[Span]) -> list[int]:
         """Hash block by block, so that neither the other blocks nor their order in the frame matter."""
@@ -152,8 +212,7 @@ class Blosc(Codec):
         self._read_table(blob, size, blob.size())
 
     def _read_table(self, blob: Blob, size: int, stored_size: int | None) -> _OffsetTable:
-        # One read is usually enough, since the table is no longer than the smallest usual blocks make it.
-        head = blob.head(_HEADER.size + 4 * (size // _SMALLEST_USUAL_BLOCK + 1))
+        head = blob.head(_usual_table_length(size))
         with _blaming(blob):
             length = _table_length(head)
         head = blob.head(length) if length > len(head) else head
@@ -163,12 +222,7 @@ class Blosc(Codec):
     def _fetch_blocks(self, blob: Blob, table: _OffsetTable, spans: list[Span]) -> Fetched:
         if table.uncompressed:
             return _fetch_uncompressed(blob, table, spans)
-        width = table.block_size
-        # These are ranges of block numbers.
-        block_ranges = merge_spans([(start // width, -(-stop // width)) for start, stop in spans])
-        if block_ranges[0][0] * width + width > table.size:
-            # A frame needs one full block, so the short last one takes its neighbour along.
-            block_ranges = [(block_ranges[0][0] - 1, block_ranges[0][1])]
+        width, block_ranges = table.block_size, _block_ranges(table, spans)
         numbers = [number for first, last in block_ranges for number in range(first, last)]
         blocks = blob.read(
             list(zip(table.starts[numbers].tolist(), table.stops[numbers].tolist(), strict=True))

@@ -102,6 +102,11 @@ def coroutine_of(filesystem: FileSystem, method: str) -> Callable[..., Coroutine
     return coroutine
 
 
+async def call_s3(filesystem: FileSystem, operation: str, bucket: str, keywords: JsonObject) -> Any:
+    """Return botocore's whole answer to an operation such as `get_object`, with s3fs's errors and retries."""
+    return await filesystem._call_s3(operation, Bucket=bucket, **filesystem.req_kw, **keywords)
+
+
 def path_of_cached_copy(filesystem: FileSystem, path: str) -> Path | None:
     """Return where a layer such as `simplecache::` keeps its copy of `path`; None if it keeps no copies."""
     if not hasattr(filesystem, "hash_name"):

@@ -2,8 +2,7 @@
 
 import os
 import threading
-import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Generic, TypeVar
 
@@ -37,39 +36,10 @@ class PerProcess(Generic[T]):
 
 _pools: PerProcess[ThreadPoolExecutor] = PerProcess()
 _locks: PerProcess[threading.RLock] = PerProcess()
-NETWORK_THREADS = 16
-_LOOKS_AT_ONCE, _TRIAL_LOOKS = 512, 2
-_SLOW_LOOK_SECONDS = 3e-4
 
 
 def thread_pool(name: str, size: int) -> ThreadPoolExecutor:
     return _pools.get(lambda: ThreadPoolExecutor(size, f"vmdp-{name}"), (name, size))
-
-
-def network_pool() -> ThreadPoolExecutor:
-    """Return the pool for work that only waits for servers."""
-    return thread_pool("network", NETWORK_THREADS)
-
-
-def looking_at(look: Callable[[Item], T], items: Sequence[Item]) -> Iterator[T]:
-    """Work like `map`, for a function that may mostly wait, such as one that asks for stamps.
-
-    Threads hide the latency of a server or a cluster file system, but on a local disk they only contend for
-    the interpreter. So the first few items of each batch are timed, and the rest go to threads if those had
-    to wait.
-    """
-    for start in range(0, len(items), _LOOKS_AT_ONCE):
-        batch = items[start : start + _LOOKS_AT_ONCE]
-        is_slow = True
-        for item in batch[:_TRIAL_LOOKS]:
-            began, worked = time.perf_counter(), time.thread_time()
-            result = look(item)
-            # Only waiting counts, and only if every trial waits: a busy machine delays one now and then.
-            waited = time.perf_counter() - began - (time.thread_time() - worked)
-            is_slow = is_slow and waited > _SLOW_LOOK_SECONDS
-            yield result
-        rest = batch[_TRIAL_LOOKS:]
-        yield from network_pool().map(look, rest) if is_slow else map(look, rest)
 
 
 def process_lock(name: Hashable) -> threading.RLock:

@@ -5,27 +5,35 @@ from collections.abc import Sequence
 
 from .._codecs.codec import Fetched
 from .._core.errors import ChangedError, DataError, listing
+from .._core.waiting import Once
 from .._integrity.chunks.chunk import Chunk, ChunkChecksums
 from .._integrity.metadata.metadata_checks import GoneError
 from .._plan.chunking.absent_chunks import absence_is_fill, explained
+from .._storage.files import ReplacedError
 from .requests import Job, ReadRequest
 from .schedule import Schedule
 
 
-def fetch(job: Job, checksums_read: list[ChunkChecksums] | None = None) -> Fetched | None:
-    """Return a job's bytes, or None for a chunk of fill values. Add their checksums to `checksums_read`."""
+def fetch(
+    job: Job, located: Once[Chunk] | None = None, checksums_read: list[ChunkChecksums] | None = None
+) -> Fetched | None:
+    """Return a job's bytes, or None for a chunk of fill values. Add their checksums to `checksums_read`.
+
+    `located` is its chunk, if that has been looked for already.
+    """
     try:
-        return _fetch(job, checksums_read)
+        return _fetch(job, located.result() if located else Chunk(job.array, job.chunk), checksums_read)
+    except ReplacedError:
+        pass
     except DataError:
         # An append may have rewritten the chunk since its offset table or shard index was read. Only
         # where that is expected, or checksums will judge the result, is it right to look again.
         if not job.ledger_checks and not job.array.filled_steps(job.chunk):
             raise
-    return _fetch(job, checksums_read)
+    return _fetch(job, Chunk(job.array, job.chunk), checksums_read)
 
 
-def _fetch(job: Job, checksums_read: list[ChunkChecksums] | None) -> Fetched | None:
-    chunk = Chunk(job.array, job.chunk)
+def _fetch(job: Job, chunk: Chunk, checksums_read: list[ChunkChecksums] | None) -> Fetched | None:
     if checksums_read is not None:
         return _fetch_with_checksums(job, chunk, checksums_read)
     return _fetch_and_check(job, chunk) if job.ledger_checks else _stored_bytes(job, chunk, job.spans())

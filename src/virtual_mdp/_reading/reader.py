@@ -1,8 +1,7 @@
 """The Reader, through which all values are read: it schedules, fetches, decodes and computes them."""
 
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import partial
@@ -14,8 +13,10 @@ from .._codecs.codec import Fetched
 from .._core import settings
 from .._core.arrays import Array, Indices, compact
 from .._core.errors import ChangedError, DataError, listing
-from .._core.process import NETWORK_THREADS, network_pool, share_out
-from .._integrity.chunks.chunk import ChunkChecksums
+from .._core.process import share_out
+from .._core.waiting import Once
+from .._integrity.chunks.chunk import Chunk, ChunkChecksums
+from .._integrity.chunks.remote_chunks import Wanted, fetched_ahead
 from .._plan.axis import Axis
 from .._plan.chunking.stated_constants import confirm_constants
 from .._plan.features import Feature
@@ -32,7 +33,7 @@ _SMALLEST_SHARED_BYTES = 1 << 17
 # Above this, a chunk at the middle of a read is rather decoded twice than all of the operands held at once.
 _MOST_OPERAND_BYTES = 2**30
 
-_FetchJob = Callable[[Job], Fetched | None]
+_FetchJob = Callable[[Job, Once[Chunk] | None], Fetched | None]
 _GetBytes = Callable[[], Fetched | None]
 
 
@@ -93,10 +94,10 @@ class Reader:
     def read_into(self, outputs: Outputs, threads: int, stop: threading.Event) -> None:
         """Fill an array for each request, in one read. Once `stop` is set, it raises CancelledError."""
 
-        def fetch_unless_stopped(job: Job) -> Fetched | None:
+        def fetch_unless_stopped(job: Job, located: Once[Chunk] | None) -> Fetched | None:
             if stop.is_set():
                 raise CancelledError
-            return fetch(job)
+            return fetch(job, located)
 
         self._fill(outputs, threads, fetch_unless_stopped)
 
@@ -120,21 +121,23 @@ class Reader:
     def _run(self, jobs: list[Job], outputs: Outputs, threads: int, fetch_job: _FetchJob) -> None:
         """Carry out the jobs on some threads, and check that their datasets' metadata has not changed."""
         metadata_checks = list(dict.fromkeys(check for job in jobs for check in job.array.metadata_checks))
-        remote = [check for check in metadata_checks if check.file.remote]
-        remote_results = [network_pool().submit(check.run) for check in remote]
+        remote_checks = [Once(check.run).start() for check in metadata_checks if check.file.remote]
         useful_threads = _threads_for(len(jobs), sum(job.array.chunk_bytes for job in jobs), threads)
         try:
-            pending = (
-                _prefetched(jobs, fetch_job) if remote else ((job, partial(fetch_job, job)) for job in jobs)
-            )
+            pending: Iterable[tuple[Job, _GetBytes]]
+            if any(job.array.has_remote_chunks for job in jobs):
+                wanted = (Wanted(job, job.array, job.chunk, job.spans()) for job in jobs)
+                pending = fetched_ahead(wanted, fetch_job)
+            else:
+                pending = ((job, partial(fetch_job, job, None)) for job in jobs)
             share_out(pending, lambda item: self._finish(outputs, *item), useful_threads)
         finally:
             # Checked after the read, even a failed one: a rebuilt base explains a lost chunk.
             for check in metadata_checks:
                 if not check.file.remote:
                     check.run()
-            for future in remote_results:
-                future.result()
+            for remote_check in remote_checks:
+                remote_check.result()
 
     def _finish(self, outputs: Outputs, job: Job, get_bytes: _GetBytes) -> None:
         """Decode a job's chunk into the outputs. An absent chunk that is no damage gives its fill value."""
@@ -202,17 +205,3 @@ def _is_worth_halving(requests: Sequence[ReadRequest], operands: Sequence[ReadRe
     # The halves of a few steps of a long window would each need nearly all of its inputs.
     fewest_steps = max(2, max(operand.shape[0] for operand in operands) / 2)
     return all(request.features[0].along and request.shape[0] >= fewest_steps for request in requests)
-
-
-def _prefetched(jobs: list[Job], fetch_job: _FetchJob) -> Iterator[tuple[Job, _GetBytes]]:
-    """Yield each job with a function that gives its bytes, while later ones are being fetched.
-
-    So many requests to a server are under way, however few threads decode.
-    """
-    ahead: deque[tuple[Job, _GetBytes]] = deque()
-    for job in jobs:
-        ahead.append((job, network_pool().submit(fetch_job, job).result))
-        if len(ahead) >= min(NETWORK_THREADS, max(2, 2**29 // job.array.chunk_bytes)):
-            yield ahead.popleft()
-    while ahead:
-        yield ahead.popleft()

@@ -1,19 +1,21 @@
 """A blob is one stored object, such as a chunk: a whole file, or a window into one."""
 
 import io
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
 
 from .._core.errors import DataError
 from .._core.process import PerProcess, process_lock
+from .._core.waiting import Once
 from .files import AbsentError, Bytes, File, Span
 
 T = TypeVar("T")
 # Reading across a hole this small costs less than another request.
-_LOCAL_HOLE, _REMOTE_HOLE = 4096, 65536
+_LOCAL_HOLE, REMOTE_HOLE = 4096, 65536
 
 
 def merge_spans(spans: Sequence[Span], hole: int = 0) -> list[Span]:
@@ -57,7 +59,7 @@ class Blob:
 
     def read(self, spans: Sequence[Span]) -> list[Bytes]:
         """Read these byte ranges with as few requests as is worthwhile."""
-        merged = merge_spans(spans, _REMOTE_HOLE if self.file.remote else _LOCAL_HOLE)
+        merged = merge_spans(spans, REMOTE_HOLE if self.file.remote else _LOCAL_HOLE)
         if merged[0][0] < 0 or (self.length is not None and merged[-1][1] > self.length):
             raise DataError(f"{self.name} is cut short, or its index points outside it")
         with self._absence_as_damage():
@@ -70,6 +72,17 @@ class Blob:
             shift = merged[position][0]
             found[start, stop] = memoryview(parts[position])[start - shift : stop - shift]
         return [found[span] for span in spans]
+
+    def holding(self, spans: Sequence[Span]) -> Self:
+        """Return it with these ranges at hand, as `File.holding` does. They may reach beyond either end."""
+        end = math.inf if self.length is None else self.length
+        within = [
+            (self.offset + max(start, 0), self.offset + int(min(stop, end)))
+            for start, stop in merge_spans(spans, REMOTE_HOLE)
+            if start < end
+        ]
+        with self._absence_as_damage():
+            return replace(self, file=self.file.holding(within))
 
     @contextmanager
     def _absence_as_damage(self) -> Iterator[None]:
@@ -87,21 +100,21 @@ class TableCache:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._tables: PerProcess[OrderedDict[Hashable, Any]] = PerProcess()
+        self._tables: PerProcess[OrderedDict[Hashable, Once[Any]]] = PerProcess()
 
     def get(self, key: Hashable, load: Callable[[], T]) -> T:
-        lock, tables = process_lock(self), self._tables.get(OrderedDict)
-        with lock:
-            if key in tables:
-                tables.move_to_end(key)
-                known: T = tables[key]
-                return known
-        table = load()
-        with lock:
-            tables[key] = table
+        """Return the table. If several threads lack it at once, one loads it and the others wait."""
+        tables = self._tables.get(OrderedDict)
+        with process_lock(self):
+            table: Once[T] = tables.setdefault(key, Once(load))
+            tables.move_to_end(key)
             if len(tables) > self._capacity:
                 tables.popitem(last=False)
-        return table
+        try:
+            return table.result()
+        except BaseException:
+            self.forget(key)
+            raise
 
     def forget(self, key: Hashable) -> None:
         with process_lock(self):

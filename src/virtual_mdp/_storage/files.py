@@ -5,7 +5,7 @@ import os
 import stat
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -21,6 +21,10 @@ class AbsentError(DataError):
     """The storage says that there is no such file. A refusal or a failure is never this."""
 
 
+class ReplacedError(DataError):
+    """A file is no longer the one whose index said where to read."""
+
+
 class RefusedError(DataError):
     """A server does not allow the request."""
 
@@ -33,6 +37,11 @@ class File(ABC):
     def name(self) -> str:
         """The path or URL, without credentials."""
 
+    @property
+    def identity(self) -> Hashable:
+        """What tells it from other files, as a key for a cache."""
+        return self
+
     @abstractmethod
     def read(self, spans: Sequence[Span]) -> list[bytes]:
         """Read exactly these byte ranges, or raise DataError."""
@@ -43,6 +52,21 @@ class File(ABC):
 
     @abstractmethod
     def stamp(self) -> Stamp: ...
+
+    def holding(self, spans: Sequence[Span]) -> "File":
+        """Return the file with these ranges at hand, so that reading within one of them costs no request.
+
+        They may reach beyond its end. The result is for one use, since it does not see later changes.
+        """
+        return self
+
+    def pinned_to(self, stamp: Stamp) -> "File":
+        """Return a file that raises ReplacedError under another stamp, if it may be read much later."""
+        return self
+
+    def stamp_after_reading(self) -> Stamp:
+        """Return a stamp that shows any write before the reads from a file that `holding` gave."""
+        return self.stamp()
 
     def _require_complete(self, spans: Sequence[Span], parts: list[bytes]) -> list[bytes]:
         for (start, stop), part in zip(spans, parts, strict=True):

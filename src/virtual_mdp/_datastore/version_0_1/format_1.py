@@ -90,6 +90,10 @@ class _StampCheckingLocator(Locator):
     inner: Locator
     stamps: JsonObject  # the size and version of each file, by its name
 
+    @property
+    def may_ask_a_server(self) -> bool:
+        return True
+
     def locate(self, chunk: tuple[int, ...]) -> Blob:
         blob = self.inner.locate(chunk)
         if blob.name in self.stamps:

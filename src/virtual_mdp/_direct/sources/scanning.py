@@ -12,9 +12,9 @@ import xarray as xr
 from ..._core.arrays import Array
 from ..._core.digests import digest
 from ..._core.errors import DataError
-from ..._core.process import looking_at
 from ..._core.tasks import Runner, open_runner
 from ..._core.type_aliases import Json, JsonObject, StorageOptions
+from ..._core.waiting import looking_at
 from ..._formats.registry import open_source, renew_scan_checksum, scan_source
 from ..._formats.scan import FRAME, Scan, ScannedVariable, ScanRequest
 from ..._integrity.metadata.scan_checksums import ScanChecksum

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from ..._config.mdp_config import MdpConfig, entries
 from ..._config.paths import locate
 from ..._core.errors import ConfigError
-from ..._core.process import network_pool
 from ..._core.type_aliases import StorageOptions
+from ..._core.waiting import side_by_side
 from ..._formats.file_series import SourceFile
-from ..._formats.registry import identify
+from ..._formats.registry import SOURCE_FILE_SUFFIXES, identify
 from ..._storage.files import AbsentError
+from ..._storage.remote.known_answers import asking_once
+from ..._storage.remote.remote_files import list_stamps, open_file
 from ..._storage.urls import is_url, redact, relative_to
 from .locations import input_locations
 
@@ -48,8 +50,14 @@ def _find_files(config: MdpConfig, name: str) -> list[FoundFile]:
     def look_up(location: str) -> FoundFile:
         return found_file(location, options, key, config.path.parent if is_relative[location] else None)
 
-    map_over = network_pool().map if any(map(is_url, is_relative)) else map
-    return list(map_over(look_up, is_relative))
+    if not any(map(is_url, is_relative)):
+        return list(map(look_up, is_relative))
+    with asking_once():
+        names = (
+            location for location in is_relative if redact(location).lower().endswith(SOURCE_FILE_SUFFIXES)
+        )
+        list_stamps(open_file(location, options) for location in names)
+        return list(side_by_side(look_up, is_relative))
 
 
 def found_file(location: str, options: StorageOptions, key: str, directory: Path | None) -> FoundFile:

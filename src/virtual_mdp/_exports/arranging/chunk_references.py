@@ -11,7 +11,7 @@ import numcodecs
 import numpy as np
 
 from ..._core.errors import DataError
-from ..._core.process import network_pool
+from ..._core.waiting import side_by_side
 from ..._plan.chunking.absent_chunks import absence_is_fill, explained
 from ..._plan.chunking.stored_arrays import ChunkedArray
 from ..._storage.files import AbsentError, MemoryFile
@@ -50,7 +50,7 @@ class _Resolver(NamedTuple):
         pattern, chunks = block.array.locator.path_pattern(len(block.array.shape)), block.chunks()
         while batch := list(itertools.islice(chunks, _AT_ONCE)):
             if pattern is None:
-                yield from (network_pool().map if block.array.is_remote else map)(
+                yield from (side_by_side if block.array.has_remote_chunks else map)(
                     functools.partial(self._reference, block), batch
                 )
                 continue

@@ -1,6 +1,7 @@
 """One array of a zarr dataset, in format 2 or 3."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,6 +32,16 @@ class KeyLocator(Locator):
     store: Store
     prefix: str
     separator: str
+
+    @property
+    def may_ask_a_server(self) -> bool:
+        # A caching layer asks whether its copy is current.
+        return not isinstance(self.store, DirectoryStore) or "::" in self.store.location
+
+    def refers_to_a_server(self, chunk: tuple[int, ...]) -> bool:
+        with suppress(DataError):
+            return not self.store.holds_its_bytes and self.locate(chunk).file.remote
+        return False
 
     def locate(self, chunk: tuple[int, ...]) -> Blob:
         return self.store.blob(self.prefix + self.separator.join(map(str, chunk)))

@@ -1,7 +1,8 @@
 """Finding the chunks within the shards of a zarr array."""
 
 import math
-from dataclasses import dataclass, field
+import operator
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -28,6 +29,13 @@ class ShardLocator(Locator):
     #: Indexes are remembered under this, so a dataset that is opened again starts with none.
     _opening: str = field(default_factory=unique_name, compare=False, repr=False)
 
+    @property
+    def may_ask_a_server(self) -> bool:
+        return True
+
+    def refers_to_a_server(self, chunk: tuple[int, ...]) -> bool:
+        return self.shards.refers_to_a_server(tuple(map(operator.floordiv, chunk, self.counts)))
+
     def locate(self, chunk: tuple[int, ...]) -> Blob:
         shard_position, position_in_shard = zip(*map(divmod, chunk, self.counts), strict=True)
         shard = self.shards.locate(shard_position)
@@ -38,6 +46,8 @@ class ShardLocator(Locator):
         except AbsentError as error:
             raise DataError(error.cause) if shard.promised else error from None
         size = stamp.size if stamp and shard.length is None else shard.size()
+        if stamp and shard.file.remote:
+            shard = replace(shard, file=shard.file.pinned_to(stamp))
         load = partial(self._read_index, shard, size)
         may_remember = not isinstance(shard.file, MemoryFile) and (stamp is None or stamp.version is not None)
         index = _shard_indexes.get((self._opening, shard, stamp), load) if may_remember else load()

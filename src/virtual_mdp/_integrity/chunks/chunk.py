@@ -36,6 +36,8 @@ class ChunkChecksums(NamedTuple):
     stamp_hash: StampHash
     slabs: list[int]
     checksums: list[int]
+    #: Those of its values, if appending would rewrite the chunk and reading it again would take a request.
+    values: list[int] | None
 
 
 class Chunk:
@@ -65,17 +67,20 @@ class Chunk:
         """Fetch what is needed to decode `spans`. Return None if the chunk is absent, and set `absence`."""
         if self.blob is None:
             return None
+        if self.is_remote:
+            # From here on its file notes the stamps that come with the bytes.
+            self.blob = self.blob.holding([])
         try:
             return self.array.codec.fetch(self.blob, self.array.chunk_bytes, spans)
         except AbsentError as error:
             self.absence = error
             return None
 
-    def stamp(self) -> ChunkStamp:
+    def stamp(self, after_reading: bool = False) -> ChunkStamp:
         blob, place, stamp = self.blob, str(self.address), None
         if blob is not None:
             try:
-                stamp = blob.file.stamp()
+                stamp = blob.file.stamp_after_reading() if after_reading else blob.file.stamp()
             except AbsentError:
                 stamp = None
             if blob.promised:
@@ -93,8 +98,11 @@ class Chunk:
         return self.array.codec.checksums(fetched, self.array.spans_of(slabs))
 
     def stamped_checksums(self, fetched: Fetched | None, slabs: list[int]) -> ChunkChecksums:
+        stamp_hash, values = self.stamp(after_reading=True).stamp_hash, None
+        if self.is_remote and (steps := self.array.filled_steps(self.number)):
+            values = self.values_checksums(fetched, slabs, steps)
         return ChunkChecksums(
-            self.name, self.address, self.stamp().stamp_hash, slabs, self.checksums(fetched, slabs)
+            self.name, self.address, stamp_hash, slabs, self.checksums(fetched, slabs), values
         )
 
     def values_checksums(self, fetched: Fetched | None, slabs: Sequence[int], steps: int) -> list[int]:

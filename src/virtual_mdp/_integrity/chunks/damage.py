@@ -11,17 +11,21 @@ import numpy as np
 from ..._core import settings
 from ..._core.arrays import as_array
 from ..._core.errors import DataError
-from ..._core.process import looking_at, thread_pool
+from ..._core.process import thread_pool
+from ..._core.waiting import looking_at
 from ..._plan.chunking.absent_chunks import absence_is_fill, explained
 from ..._plan.chunking.stated_constants import StatedConstant, confirm_constants
 from ..._plan.chunking.stored_arrays import Source
 from ..._plan.features import Feature
 from ..._plan.used_runs import UsedRun, used_runs
 from ..._storage.files import AbsentError, LocalFile
+from ..._storage.remote.known_answers import asking_once
+from ..._storage.remote.remote_files import list_stamps
 from ..ledger import LedgerCheck
 from ..metadata.metadata_checks import GoneError, MetadataCheck
 from .chunk import Chunk, ChunkStamp
 from .chunk_index import ChunkIndex
+from .chunk_stamps import looking_at_chunks
 
 #: `stamps` only asks whether builds still fit, `headers` also inspects the chunks that are in no ledger,
 #: and `values` decodes every chunk and trusts no stamp.
@@ -92,15 +96,23 @@ class DamageSearch:
         """Return the cause for each damaged chunk, by its row in the index."""
         checks = (check for member in index.numbering.members for check in member.array.metadata_checks)
         unchecked = list(dict.fromkeys(check for check in checks if check not in self._metadata_errors))
-        self._metadata_errors.update(zip(unchecked, looking_at(self._metadata_error, unchecked), strict=True))
+        with asking_once():
+            list_stamps(check.file for check in unchecked)
+            self._metadata_errors.update(
+                zip(unchecked, looking_at(self._metadata_error, unchecked), strict=True)
+            )
 
         cause_at = partial(self._cause, index, use)
         causes: dict[int, str] = {}
         decoders = thread_pool("verify", settings.task_workers())
-        is_decoding = self.depth == "values" and not index.member(0).array.is_remote
+        is_decoding = self.depth == "values" and not index.member(0).array.has_remote_chunks
         for start in range(0, len(index), _CHUNKS_AT_ONCE):
             rows = range(start, min(start + _CHUNKS_AT_ONCE, len(index)))
-            found = decoders.map(cause_at, rows) if is_decoding else looking_at(cause_at, rows)
+            found = (
+                decoders.map(cause_at, rows)
+                if is_decoding
+                else looking_at_chunks(cause_at, index, rows, may_read=True)
+            )
             causes.update((row, cause) for row, cause in zip(rows, found, strict=True) if cause)
             self.progress(len(rows))
         return causes

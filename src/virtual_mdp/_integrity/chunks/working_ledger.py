@@ -17,8 +17,8 @@ from ..._codecs.codec import Fetched
 from ..._core.arrays import Array, as_array, spans_spelled_out
 from ..._core.digests import digest, mix
 from ..._core.errors import ChangedError, DataError, StaleBuildError
-from ..._core.process import looking_at, network_pool
 from ..._core.tasks import Runner
+from ..._core.waiting import Once
 from ..._plan.chunking.stored_arrays import ChunkedArray, Source
 from ..._plan.features import Feature, FieldIds, Stored
 from ..._plan.used_runs import LeadingDims, used_runs
@@ -30,7 +30,9 @@ from ..ledger import Ledger, LedgerCheck, ledger_key
 from ..stamps import Stamp, settle
 from .chunk import ABSENT, Chunk, ChunkChecksums
 from .chunk_index import ChunkIndex
+from .chunk_stamps import looking_at_chunks
 from .ledger_checks import source_names
+from .remote_chunks import Wanted, fetched_ahead
 
 _BY_CHUNK = np.dtype(
     [
@@ -66,8 +68,8 @@ class WorkingLedger:
         runs, first_chunk, first_slab = list(used_runs(features)), len(self._index), len(self._checksums)
         self._source_names.update(source_names(features) if names is None else names)
         self._index.add(runs)
-        unsettled: list[Stamp] = []
-        stamped = looking_at(lambda row: self._stamp(row, unsettled), range(first_chunk, len(self._index)))
+        rows, unsettled = range(first_chunk, len(self._index)), list[Stamp]()
+        stamped = looking_at_chunks(lambda row: self._stamp(row, unsettled), self._index, rows)
         self._chunks = np.concatenate([self._chunks, np.fromiter(stamped, _BY_CHUNK)])
         settle(unsettled)
         self.__dict__.pop("_rows_by_address", None)
@@ -173,14 +175,17 @@ class WorkingLedger:
     def _take_in(self, read: ChunkChecksums, chunk_row: int) -> list[int]:
         """Record one chunk's checksums. Return the rows of those that are new and can be cached."""
         stamp_hash = int(self._chunks["stamp_hash"][chunk_row])
-        if stamp_hash != UNKNOWN and not read.stamp_hash.matches(stamp_hash):
+        if stamp_hash != UNKNOWN and not self._still_has(stamp_hash, read, chunk_row):
             raise ChangedError(
                 f"{read.name} changed during the build.", "Build again once it is fully written."
             )
         seen, learnt = dict(zip(read.slabs, read.checksums, strict=True)), []
+        values = dict(zip(read.slabs, read.values, strict=True)) if read.values else {}
         first_row = int(self._index.starts[chunk_row])
         for slab_row, slab in enumerate(self._index.slabs_of(chunk_row), first_row):
             known = int(self._checksums[slab_row])
+            if slab in values:
+                self._values[slab_row] = values[slab]
             if slab not in seen or seen[slab] == known:
                 continue
             if known != UNKNOWN:
@@ -192,6 +197,13 @@ class WorkingLedger:
             self._checksums[slab_row] = seen[slab]
             learnt.append(slab_row)
         return [] if stamp_hash == UNKNOWN else learnt
+
+    def _still_has(self, stamp_hash: int, read: ChunkChecksums, chunk_row: int) -> bool:
+        if read.stamp_hash.matches(stamp_hash):
+            return True
+        # A server may describe a file in another way along with its bytes than when it is asked about it.
+        chunk = self._index.chunk(chunk_row)
+        return chunk.is_remote and chunk.stamp(after_reading=True).stamp_hash.matches(stamp_hash)
 
     def complete(self, features: Sequence[Feature] | None = None, steps: Array | None = None) -> None:
         """Take the checksums that are still unknown: by default all, else those behind some fields."""
@@ -334,13 +346,16 @@ def _slab_ids(columns: Mapping[str, Array], by_chunk: str) -> Array:
 
 
 def _checksums_of_all(chunks: Sequence[_ChunkSlabs]) -> list[ChunkChecksums]:
-    return list((network_pool().map if chunks[0][0].is_remote else map)(_checksums_of, chunks))
+    if not any(array.has_remote_chunks for array, _, _ in chunks):
+        return [_checksums_of(each, None) for each in chunks]
+    wanted = (Wanted(each, *each[:2], each[0].spans_of(each[2])) for each in chunks)
+    return [get_checksums() for _, get_checksums in fetched_ahead(wanted, _checksums_of)]
 
 
-def _checksums_of(wanted: _ChunkSlabs) -> ChunkChecksums:
+def _checksums_of(wanted: _ChunkSlabs, located: Once[Chunk] | None) -> ChunkChecksums:
     array, number, slabs = wanted
     try:
-        chunk = Chunk(array, number)
+        chunk = located.result() if located else Chunk(array, number)
         return chunk.stamped_checksums(chunk.fetch(array.spans_of(slabs)), slabs)
     except DataError as error:
         raise DataError(

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._core.arrays import Array
 from ..._core.errors import DataError
-from ..._core.process import looking_at
+from ..._core.waiting import Once, looking_at, side_by_side
 from ..._storage.files import AbsentError
 from ..features import Run, Stored
 from .chunk_values import slabs_of
@@ -22,6 +22,8 @@ from .stored_arrays import ChunkedArray
 _DATE, _VARIABLE, _MEMBER, _POINT = range(4)
 # What checking one variable may cost, as dates and as decoded bytes.
 _LOCAL_BUDGET, _REMOTE_BUDGET = (8192, 2**30), (256, 2**26)
+
+_Fields = dict[tuple[int, int], Array]  # by variable and date
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,25 +69,29 @@ class StatedConstants:
         for numbers, points in itertools.product(
             _by_chunk(variables, chunks[_VARIABLE]), range(counts[_POINT])
         ):
-            model = self._fields([model_date], numbers, 0, points)
-            expected = {number: values[0] for (number, _), values in model.items()}
-            places = list(itertools.product(date_groups, range(counts[_MEMBER]))) if expected else []
-            for found in looking_at(partial(self._changes_in_chunk, expected, points), places):
-                yield from found
+            model = Once(partial(self._fields, [model_date], numbers, 0, points))
+            compare = partial(self._changes_in_chunk, model, numbers, points)
+            places = list(itertools.product(date_groups, range(counts[_MEMBER])))
+            if self.array.has_remote_chunks and places:
+                model.start()
+                changes = side_by_side(compare, places, lambda _: self.array.chunk_bytes)
+            else:
+                changes = looking_at(compare, places if places and model.result() else [])
+            yield from itertools.chain.from_iterable(changes)
 
     def _changes_in_chunk(
-        self, expected: Mapping[int, Array], points: int, place: tuple[list[int], int]
+        self, model: Once[_Fields], numbers: list[int], points: int, place: tuple[list[int], int]
     ) -> list[tuple[int, int]]:
         dates, members = place
+        found = self._fields(dates, numbers, members, points)
+        expected = {number: values[0] for (number, _), values in model.result().items()}
         return [
             (number, date)
-            for (number, date), values in self._fields(dates, list(expected), members, points).items()
+            for (number, date), values in (found if expected else {}).items()
             if not ((values == expected[number]) | (np.isnan(values) & np.isnan(expected[number]))).all()
         ]
 
-    def _fields(
-        self, dates: Sequence[int], numbers: Sequence[int], members: int, points: int
-    ) -> dict[tuple[int, int], Array]:
+    def _fields(self, dates: Sequence[int], numbers: Sequence[int], members: int, points: int) -> _Fields:
         """Read some variables and dates from one chunk.
 
         A lost or damaged chunk gives nothing and no error, since a view may leave its date out.

@@ -25,6 +25,15 @@ Index = TypeVar("Index", int, Array)
 
 
 class Locator(ABC):
+    @property
+    def may_ask_a_server(self) -> bool:
+        """Whether merely finding a remote chunk may take requests, as for an index of chunks."""
+        return False
+
+    def refers_to_a_server(self, chunk: tuple[int, ...]) -> bool:
+        """Tell whether a list of references, wherever that lies, has this chunk in a remote file."""
+        return False
+
     @abstractmethod
     def locate(self, chunk: tuple[int, ...]) -> Blob:
         """Find a chunk's bytes. If it is absent, this or reading the blob raises AbsentError."""
@@ -106,6 +115,12 @@ class ChunkedArray(Source):
     @property
     def is_remote(self) -> bool:
         return any(check.file.remote for check in self.metadata_checks)
+
+    @cached_property
+    def has_remote_chunks(self) -> bool:
+        """Whether to expect latency. Local references may lead to a server."""
+        ends = (0,) * len(self.shape), tuple(count - 1 for count in self.chunk_counts)
+        return self.is_remote or any(map(self.locator.refers_to_a_server, ends))
 
     @cached_property
     def decoding(self) -> int:

@@ -1,39 +1,38 @@
 """Files on servers, through fsspec: concurrent range requests with time-outs and bounded retries."""
 
-import asyncio
+import contextlib
 import json
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from ..._core import settings
 from ..._core.errors import DataError, VirtualMDPError, require
-from ..._core.library_internals import FileSystem, coroutine_of, path_of_cached_copy, path_within
+from ..._core.library_internals import FileSystem, path_of_cached_copy, path_within
 from ..._core.process import PerProcess, process_lock
-from ..._core.type_aliases import JsonObject, StorageOptions
-from ..._integrity.stamps import Stamp
-from ..files import AbsentError, File, LocalFile, RefusedError, Span
+from ..._core.type_aliases import StorageOptions
+from ..._core.waiting import MOST_REQUESTS
+from ..._integrity.stamps import Stamp, settle
+from ..files import AbsentError, File, LocalFile, RefusedError, ReplacedError, Span
 from ..urls import is_url, redact
 from .cached_copies import CachedCopy
+from .known_answers import answer_to, ask_ahead, known
+from .protocols import Answer, Client, client_for, stamp_from
 from .request_failures import (
     describe_failure,
     is_absence,
-    is_beyond_the_end,
     is_refusal,
-    parse_http_date,
     seconds_before_retry,
     underlying_failure,
 )
 
 T = TypeVar("T")
-#: A byte range in which None stands for the start or the end of the file.
-_OpenSpan: TypeAlias = tuple[int | None, int | None]
-_VERSION_KEYS = ("ETag", "etag", "generation", "LastModified", "Last-Modified", "mtime", "updated")
-_filesystems: PerProcess[FileSystem] = PerProcess()
-_servers_without_ranges: set[str] = set()
+_clients: PerProcess[Client] = PerProcess()
 
 
 def open_file(location: str, options: StorageOptions) -> File:
@@ -45,11 +44,19 @@ def open_file(location: str, options: StorageOptions) -> File:
 class RemoteFile(File):
     url: str = field(repr=False)
     options: StorageOptions = field(repr=False, compare=False)
+    #: These two are set by `holding`: the bytes at hand, and the stamps that have come with any bytes.
+    _held: tuple[Answer, ...] = field(default=(), repr=False, compare=False)
+    _stamps_seen: set[Stamp | None] | None = field(default=None, repr=False, compare=False)
+    _pinned: Stamp | None = field(default=None, repr=False)
     remote = True
 
     @property
     def name(self) -> str:
         return redact(self.url)
+
+    @property
+    def identity(self) -> Hashable:
+        return self._connection, self.url, self._pinned
 
     @property
     def protocol(self) -> str:
@@ -60,29 +67,79 @@ class RemoteFile(File):
         return "::" in self.url
 
     def read(self, spans: Sequence[Span]) -> list[bytes]:
-        def attempt() -> list[bytes]:
-            if self._server in _servers_without_ranges:
-                whole = self._get([(None, None)])[0]
-                return [whole[start:stop] for start, stop in spans]
-            return [self._trim(body, span) for body, span in zip(self._get(spans), spans, strict=True)]
-
-        return self._retrying(lambda: self._require_complete(spans, attempt()))
+        return self._retrying(lambda: self._require_complete(spans, self._read_up_to_end(spans)))
 
     def head(self, count: int | None = None) -> bytes:
-        if count is None:
-            return self._retrying(lambda: self._get([(None, None)])[0])
-        return self._retrying(lambda: self._trim(self._get([(0, count)])[0], (0, count)))
+        if count is not None:
+            return self._retrying(lambda: self._read_up_to_end([(0, count)])[0])
+        if self._stamps_seen is None and (fetched_ahead := known(self._question("content"))):
+            return bytes(fetched_ahead.result().body)
+        return self._whole().body
+
+    def holding(self, spans: Sequence[Span]) -> "RemoteFile":
+        file = replace(self, _stamps_seen=set()) if self._stamps_seen is None else self
+        if not spans or not self._is_async or not (lacking := self._lacking(spans)):
+            return file
+        return replace(file, _held=(*self._held, *self._retrying(lambda: file._get(lacking))))
+
+    def pinned_to(self, stamp: Stamp) -> "RemoteFile":
+        # A caching layer keeps the copy that it has made under that stamp.
+        return self if self.is_cached else replace(self, _pinned=stamp)
+
+    def fetch_ahead(self, settled: bool = False) -> None:
+        """Within `asking_once`, start to fetch all of a small file, for `head` and `stamp` to answer from.
+
+        With `settled`, any write that the content does not show is sure to change the stamp.
+        """
+        ask_ahead(self._question("content"), partial(self._whole_with_stamp, settled))
 
     def stamp(self) -> Stamp:
+        if (fetched_ahead := known(self._question("content"))) and not known(self._question("stamp")):
+            stamp: Stamp = fetched_ahead.result().stamp
+            return stamp
+        return self._first_stamp()
+
+    def stamp_after_reading(self) -> Stamp:
+        stamps = list(self._stamps_seen or ())
+        return stamps[0] if len(stamps) == 1 and stamps[0] else self._present_stamp()
+
+    def _question(self, about: str) -> Hashable:
+        return about, self._connection, self.url
+
+    def _lacking(self, spans: Sequence[Span]) -> list[Span]:
+        return [span for span in spans if not any(answer.covers(span) for answer in self._held)]
+
+    def _read_up_to_end(self, spans: Sequence[Span]) -> list[bytes]:
+        lacking = self._lacking(spans)
+        answers = dict(zip(lacking, self._get(lacking), strict=True)) if lacking else {}
+        return [
+            (answers.get(span) or next(held for held in self._held if held.covers(span))).part(span)
+            for span in spans
+        ]
+
+    def _whole(self) -> Answer:
+        return self._retrying(lambda: self._get([None])[0])
+
+    def _whole_with_stamp(self, settled: bool) -> Answer:
+        if self._client.sends_stamps and not settled and (answer := self._whole()).stamp:
+            return answer
+        # The stamp comes first, so that a write in between shows later.
+        stamp = self._first_stamp()
+        settle([stamp] if settled else [])
+        return self._whole()._replace(stamp=stamp)
+
+    def _first_stamp(self) -> Stamp:
+        return answer_to(self._question("stamp"), self._present_stamp).result()
+
+    def _present_stamp(self) -> Stamp:
         if self.is_cached:
             return self._stamp_behind_cache()
 
         def attempt() -> Stamp:
             self._filesystem.invalidate_cache(self._path)
             info = self._call("info", self._path)
-            version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
             size = info.get("size")
-            return Stamp(len(self.head()) if size is None else int(size), version, 0, _modified_ns(info))
+            return stamp_from(info, len(self._whole().body) if size is None else int(size))
 
         return self._retrying(attempt)
 
@@ -90,7 +147,7 @@ class RemoteFile(File):
         """Take the server's stamp, and evict a local copy that was made under another one."""
         copy = self._cached_copy
         try:
-            stamp = self._uncached.stamp()
+            stamp = self._uncached.stamp_after_reading()
         except AbsentError:
             if copy:
                 copy.evict()
@@ -108,6 +165,13 @@ class RemoteFile(File):
 
     def children(self) -> list[str]:
         """List the names directly below this URL."""
+        return answer_to(self._question("children"), self._children).result()
+
+    def list_ahead(self) -> None:
+        """Within `asking_once`, start to list the `children`."""
+        ask_ahead(self._question("children"), self._children)
+
+    def _children(self) -> list[str]:
         self._filesystem.invalidate_cache()
         found = self._retrying(lambda: self._call("ls", self._path, detail=False))
         # A bucket may list the marker of a directory within that directory.
@@ -121,14 +185,6 @@ class RemoteFile(File):
         found = self._retrying(lambda: self._filesystem.glob(self._path))
         prefix = self.url.rstrip("/").removesuffix(self._path.rstrip("/"))
         return [prefix + path.rstrip("/") for path in found]
-
-    def _trim(self, body: bytes, span: Span) -> bytes:
-        start, stop = span
-        if len(body) <= stop - start:
-            return body
-        # More than was asked for is the whole file, from a server that ignores `Range`.
-        _servers_without_ranges.add(self._server)
-        return body[start:stop]
 
     @property
     def _uncached(self) -> File:
@@ -155,14 +211,22 @@ class RemoteFile(File):
     def _server(self) -> str:
         return self.url.removesuffix(self._target) + "://".join(urlsplit(self._target)[:2])
 
+    @cached_property
+    def _connection(self) -> tuple[str, str]:
+        """Files that agree in this share a client."""
+        return self._server, json.dumps(self.options, sort_keys=True, default=repr)
+
     @property
     def _path(self) -> str:
         return path_within(self._filesystem, self._target)
 
     @property
+    def _client(self) -> Client:
+        return _clients.get(lambda: client_for(self._connect()), self._connection)
+
+    @property
     def _filesystem(self) -> FileSystem:
-        key = (self._server, json.dumps(self.options, sort_keys=True, default=repr))
-        return _filesystems.get(self._connect, key)
+        return self._client.filesystem
 
     def _connect(self) -> FileSystem:
         import fsspec
@@ -173,9 +237,9 @@ class RemoteFile(File):
         if self.is_cached:
             inner = getattr(self._uncached, "options", {})
             options = {key: value for key, value in self.options.items() if key not in inner}
-            options[protocol] = {**_asking_for_stored_bytes(inner, protocol), "skip_instance_cache": True}
+            options[protocol] = {**_with_our_defaults(inner, protocol), "skip_instance_cache": True}
         else:
-            options = _asking_for_stored_bytes(self.options, protocol)
+            options = _with_our_defaults(self.options, protocol)
         try:
             return fsspec.url_to_fs(self.url, skip_instance_cache=True, **options)[0]
         except (ImportError, ValueError, TypeError) as error:
@@ -190,26 +254,22 @@ class RemoteFile(File):
 
     def _call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
         if self._is_async:
-            return self._wait_for([coroutine_of(self._filesystem, method)(*arguments, **keywords)])[0]
+            return self._client.call(method, *arguments, **keywords)
         return getattr(self._filesystem, method)(*arguments, **keywords)
 
-    def _get(self, spans: Sequence[_OpenSpan]) -> list[bytes]:
-        if not self._is_async:
-            return self._get_through_handle(spans)
-        cat_file, path = coroutine_of(self._filesystem, "cat_file"), self._path
+    def _get(self, spans: Sequence[Span | None]) -> list[Answer]:
+        answers = self._client.get(self._path, spans) if self._is_async else self._get_through_handle(spans)
+        is_in_doubt = self._pinned and any(answer.stamp != self._pinned for answer in answers)
+        if is_in_doubt and self._present_stamp() != self._pinned:
+            raise ReplacedError(f"{self.name} was replaced while it was read")
+        for span, answer in zip(spans, answers, strict=True):
+            if span and answer.stamp and not answer.covers(span):
+                raise DataError("the answer was cut short")
+        if self._stamps_seen is not None:
+            self._stamps_seen.update(answer.stamp for answer in answers if answer.body)
+        return answers
 
-        async def fetch(start: int | None, stop: int | None) -> bytes:
-            try:
-                return bytes(await cat_file(path, start=start, end=stop))
-            except Exception as error:
-                # As from a local file, there is nothing to be had beyond the end.
-                if is_beyond_the_end(error):
-                    return b""
-                raise
-
-        return self._wait_for([fetch(*span) for span in spans])
-
-    def _get_through_handle(self, spans: Sequence[_OpenSpan]) -> list[bytes]:
+    def _get_through_handle(self, spans: Sequence[Span | None]) -> list[Answer]:
         filesystem, path, copy = self._filesystem, self._path, self._cached_copy
         with self._download_lock:
             if copy and copy.is_cut_short():
@@ -225,19 +285,11 @@ class RemoteFile(File):
                 if copy and copy.is_cut_short():
                     copy.evict()
                     raise DataError("the transfer broke off")
-                parts = []
-                for start, stop in spans:
-                    handle.seek(start or 0)
-                    parts.append(handle.read(-1 if stop is None else stop - (start or 0)))
-                return parts
-
-    def _wait_for(self, requests: Sequence[Awaitable[T]]) -> list[T]:
-        timeout = settings.request_timeout()
-
-        async def together() -> list[T]:
-            return await asyncio.gather(*(asyncio.wait_for(request, timeout) for request in requests))
-
-        return asyncio.run_coroutine_threadsafe(together(), self._filesystem.loop).result()
+                answers = []
+                for span in spans:
+                    handle.seek(start := span[0] if span else 0)
+                    answers.append(Answer(start, handle.read(span[1] - start if span else -1)))
+                return answers
 
     def _retrying(self, attempt: Callable[[], T]) -> T:
         tries = 0
@@ -270,13 +322,31 @@ class RemoteFile(File):
             raise DataError(f"{self.name} could not be fetched in {tries} tries ({reason})")
 
 
-def _asking_for_stored_bytes(options: StorageOptions, protocol: str) -> dict[str, Any]:
-    """Ask a web server not to compress, since it would count byte ranges in the compressed stream."""
-    if protocol not in ("http", "https"):
-        return dict(options)
-    return {**options, "headers": {"Accept-Encoding": "identity", **options.get("headers", {})}}
+def _with_our_defaults(options: StorageOptions, protocol: str) -> dict[str, Any]:
+    if protocol in ("http", "https"):
+        # A server that compresses would count byte ranges in the compressed stream.
+        return {**options, "headers": {"Accept-Encoding": "identity", **options.get("headers", {})}}
+    if protocol in ("s3", "s3a"):
+        # botocore allows only ten connections.
+        stated = options.get("config_kwargs") or {}
+        return {**options, "config_kwargs": {"max_pool_connections": MOST_REQUESTS, **stated}}
+    return dict(options)
 
 
-def _modified_ns(info: JsonObject) -> int:
-    """Return a web server's date. It changes only once a second, as its ETag often does too."""
-    return int(parse_http_date(info.get("Last-Modified")) or 0) * 10**9
+def list_stamps(files: Iterable[File]) -> None:
+    """Within `asking_once`, learn the stamps of many files from listings, where their server has those.
+
+    A file that is not listed is still asked for by itself, so a listing never makes it absent.
+    """
+    by_client: dict[Client, dict[str, RemoteFile]] = defaultdict(dict)
+    for file in files:
+        if isinstance(file, RemoteFile) and not known(file._question("stamp")):
+            by_client[file._client][file._path] = file
+    for client, by_path in by_client.items():
+        # Listing may be forbidden. Whatever else is wrong shows when the files are asked for.
+        with contextlib.suppress(Exception):
+            stamps = {by_path[path]: stamp for path, stamp in client.listed_stamps(by_path).items()}
+            # Some stores list another ETag than they give with the file, or none.
+            if all(file._present_stamp() == stamps[file] for file in list(stamps)[:1]):
+                for file, stamp in stamps.items():
+                    answer_to(file._question("stamp"), partial(Stamp, *stamp))
