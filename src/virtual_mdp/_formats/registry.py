@@ -16,6 +16,7 @@ from .._storage import suffixes
 from .._storage.containers import TAR, container_of
 from .._storage.files import AbsentError, File, RefusedError
 from .._storage.recording_file import RecordingFile
+from .._storage.remote.known_answers import asking_once
 from .._storage.remote.remote_files import open_file
 from .._storage.stores.icechunk_store import IcechunkStore
 from .._storage.stores.store import Store
@@ -64,8 +65,11 @@ def open_base(
             "`base_datastore_config_path`.",
         )
     store = open_store(location, options)
-    # mdp's kind takes any store that no other claims, because its errors say best what is wrong with one.
-    return open_anemoi_dataset(store, fill_missing) or open_mdp_dataset(store, config_document, fill_missing)
+    with asking_once():
+        # mdp's kind takes any store that no other claims, because its errors say best what is wrong with one.
+        return open_anemoi_dataset(store, fill_missing) or open_mdp_dataset(
+            store, config_document, fill_missing
+        )
 
 
 class SourceIdentity(NamedTuple):

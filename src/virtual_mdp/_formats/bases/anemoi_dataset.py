@@ -39,11 +39,13 @@ _TELLING_ATTRIBUTES = frozenset(
 
 def _metadata_keys(store: Store) -> MetadataKeys | None:
     """Find where an anemoi dataset keeps its metadata. Return None for any other store."""
+    ZarrView(store).fetch_root_ahead()
+    store.fetch_ahead(keys.data for keys in KEYS_BY_ZARR_FORMAT.values())
     # Opening it as an mdp dataset then says what is absent, refused or not JSON.
     with suppress(AbsentError, RefusedError, ValueError):
         keys = KEYS_BY_ZARR_FORMAT[find_root(store).zarr_format]
         store.blob(keys.data).size()
-        attributes = keys.attributes_in(store.blob(keys.root).head())
+        attributes = keys.attributes_in(store.content(keys.root))
         if len(_TELLING_ATTRIBUTES.intersection(attributes)) > 1:
             return keys
     return None

@@ -6,7 +6,8 @@ point), with small arrays beside it. Each is asked for by name, since a web serv
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,6 +24,8 @@ from ..._core.type_aliases import Json, JsonObject
 from ..._core.warning_filters import quiet_libraries
 from ..._plan.kinds.kind import Kind
 from ..._storage.files import RefusedError
+from ..._storage.remote.known_answers import asking_once
+from ..._storage.stores.zarr_keys import chunk_keys
 from ..zarr.zarr_view import ZarrView, check_safe_to_read
 from .anemoi_kinds import anemoi_kind
 
@@ -49,6 +52,7 @@ class MetadataKeys(NamedTuple):
 
     root: str  # with the group's attributes
     array: str  # within an array's directory
+    usual_first_chunk: str  # of an array with one dimension
 
     @property
     def data(self) -> str:
@@ -64,7 +68,10 @@ class MetadataKeys(NamedTuple):
         return document
 
 
-KEYS_BY_ZARR_FORMAT = {2: MetadataKeys(".zattrs", ".zarray"), 3: MetadataKeys("zarr.json", "zarr.json")}
+KEYS_BY_ZARR_FORMAT = {
+    2: MetadataKeys(".zattrs", ".zarray", "0"),
+    3: MetadataKeys("zarr.json", "zarr.json", "c/0"),
+}
 
 
 class Variable(NamedTuple):
@@ -121,7 +128,7 @@ class AnemoiMetadata:
 
 def read_metadata(view: ZarrView, keys: MetadataKeys, fill_missing: bool) -> AnemoiMetadata:
     """Read and check all but the data. With `fill_missing`, an absent chunk reads as its fill value."""
-    with quiet_libraries():
+    with quiet_libraries(), asking_once():
         return _MetadataReader(view, keys, fill_missing).read()
 
 
@@ -133,6 +140,8 @@ class _MetadataReader:
             self._attributes = keys.attributes_in(view.fetch(keys.root) or b"")
 
     def read(self) -> AnemoiMetadata:
+        self._fetch_ahead(["dates", "latitudes", "longitudes", *_ARRAYS_BY_OP.values()])
+        self._fetch_ahead(_tendency_names(_stated_step(self._attributes.get("frequency"))))
         data = self._data()
         slots, variable_count, _, points = data.shape
         dates, variables = self._dates(slots), self._variables(variable_count)
@@ -158,6 +167,11 @@ class _MetadataReader:
         if not metadata.is_measured.any():
             raise self._unusable("it has no date from `statistics_start_date` to `statistics_end_date`")
         return metadata
+
+    def _fetch_ahead(self, names: Iterable[str]) -> None:
+        """anemoi writes a small array as one chunk, so that is asked for along with its metadata."""
+        keys = self._keys.array, self._keys.usual_first_chunk
+        self._view.fetch_ahead(f"{name}/{key}" for name in names for key in keys)
 
     def _data(self) -> "zarr.Array[Any]":
         for key, known in _KNOWN_LAYOUT.items():
@@ -237,6 +251,7 @@ class _MetadataReader:
         return tuple(shape)
 
     def _statistics(self, variable_count: int, time_step: int | None) -> dict[str, Array]:
+        self._fetch_ahead(_tendency_names(time_step))
         names = {op: name for op, name in _ARRAYS_BY_OP.items() if self._has(name)}
         for prefix in _tendency_prefixes(time_step):
             # Many datasets have none, and a bucket that may not be listed refuses what it does not have.
@@ -277,6 +292,8 @@ class _MetadataReader:
             # anemoi writes every chunk, and its fill value of 0 would pass for a mean or a latitude.
             self._view.complete_arrays.add(name)
         with self._decoding(name):
+            if array.nchunks > 1:
+                self._view.fetch_ahead(chunk_keys(name, array_metadata(array)))
             return np.asarray(array[:], array.dtype.newbyteorder("="))
 
     @contextmanager
@@ -314,6 +331,16 @@ def _variable(name: str, described: Mapping[str, Json], is_listed_as_constant: b
         is_computed_forcing=described.get("computed_forcing") is True,
         is_constant=is_listed_as_constant or described.get("constant_in_time") is True,
     )
+
+
+def _stated_step(frequency: Json) -> int | None:
+    """Read a `frequency` such as 6h, as a hint. The dates have the last word."""
+    parts = re.fullmatch(r"(\d{1,9})([dhms]?)", str(frequency))
+    return int(parts[1]) * _SECONDS_BY_UNIT[parts[2] or "h"] * times.SECOND if parts else None
+
+
+def _tendency_names(time_step: int | None) -> list[str]:
+    return [prefix + name for prefix in _tendency_prefixes(time_step) for name in _TENDENCIES_BY_OP.values()]
 
 
 def _tendency_prefixes(time_step: int | None) -> list[str]:

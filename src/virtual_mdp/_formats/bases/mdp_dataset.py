@@ -13,6 +13,7 @@ from ..._config.yaml_values import plain
 from ..._core.digests import digest
 from ..._core.errors import ConfigError, DataError
 from ..._core.type_aliases import JsonObject
+from ..._core.waiting import looking_at
 from ..._integrity.fingerprints import as_fingerprint
 from ..._integrity.metadata.metadata_checks import MetadataCheck
 from ..._plan.chunking.stored_arrays import ChunkedArray
@@ -22,6 +23,7 @@ from ..._plan.kinds.records import with_recorded_kinds
 from ..._plan.notes import NOTES_ATTRIBUTE, Notes
 from ..._plan.plan import Plan, time_step_of
 from ..._plan.statistic_origins import StatisticKey, statistics_in
+from ..._storage.remote.remote_files import list_stamps
 from ..._storage.stores.store import Store
 from ..cf.decoding import decode
 from ..zarr.zarr_checks import checks_by_array
@@ -279,7 +281,7 @@ def _checks_of_referenced(notes: Notes | None, store: Store) -> list[MetadataChe
         MetadataCheck.from_json(entry, store.data_options, remedy)
         for entry in (notes.refers_to if notes else ())
     ]
-    for check in metadata_checks:
-        check.run()
+    list_stamps(check.file for check in metadata_checks)
+    list(looking_at(MetadataCheck.run, metadata_checks))
     # Source files, of which there may be thousands, are checked this once; a dataset on every read.
     return [check for check in metadata_checks if check.digest]

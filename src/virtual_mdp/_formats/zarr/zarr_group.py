@@ -1,7 +1,7 @@
 """A zarr group: its metadata, and its small arrays by way of xarray."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from ..._integrity.metadata.metadata_checksums import StoreRecording
 from ..._integrity.metadata.prefix_checksums import PrefixChecksum, meaning_of
 from ..._plan.chunking.stored_arrays import ArrayName, ChunkedArray
 from ..._storage.stores.store import DirectoryStore, Store
-from ..._storage.stores.zarr_keys import chunk_shape
+from ..._storage.stores.zarr_keys import chunk_keys, chunk_shape
 from ..cf.decoding import decode, packing_of
 from ..cf.groups import no_such_group, with_inherited
 from ..chunk_tables import chunk_counts
@@ -72,7 +72,13 @@ class ZarrGroup:
         may_be_fill = labels_may_be_fill(name, self.raw.variables[name], chunks, len(absences))
         return None if may_be_fill else absences[0]
 
-    def load(self, names: Iterable[str]) -> None:
+    def fetch_ahead(self, names: Iterable[str]) -> None:
+        """Start to fetch the chunks of some small arrays, all at once."""
+        for name in names:
+            self._view.fetch_ahead(chunk_keys(self.paths[name], self.metadata[name]))
+
+    def load(self, names: Sequence[str]) -> None:
+        self.fetch_ahead(names)
         for name in names:
             try:
                 self.raw.variables[name].load()
@@ -131,6 +137,7 @@ def open_recorded_group(
 
 def _open_group(view: ZarrView, path: str) -> ZarrGroup:
     store = view.store
+    view.fetch_root_ahead()
     root = find_root(store)
     view.fetch(root.metadata_key)
     try:

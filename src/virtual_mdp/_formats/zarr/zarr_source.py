@@ -23,6 +23,7 @@ class ZarrFormat(SourceFormat):
 
     def scan(self, store: Store, request: ScanRequest) -> tuple[Scan, ScanChecksum]:
         with open_recorded_group(store, takes_stamps=True, path=request.group) as (group, recording):
+            group.fetch_ahead(str(dim) for dim in group.raw.dims if dim in group.metadata)
 
             def locate(name: str) -> tuple[JsonObject, Array]:
                 # Making the array refuses, already now, one that could not be read later.

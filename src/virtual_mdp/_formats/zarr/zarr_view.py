@@ -1,7 +1,9 @@
 """Letting the zarr library read one of our stores."""
 
 import asyncio
+import itertools
 import json
+import posixpath
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple, NoReturn
@@ -16,10 +18,14 @@ from ..._core.type_aliases import JsonObject
 from ..._integrity.metadata.metadata_checksums import StoreRecording
 from ..._integrity.stamps import Stamp
 from ..._storage.files import AbsentError, File, RefusedError
+from ..._storage.remote.known_answers import asking_once
 from ..._storage.stores.store import DirectoryStore, Store
 from ..._storage.stores.zarr_keys import ARRAY_METADATA, GROUP_METADATA, ROOT_KEYS
 from ..._storage.urls import is_url
 from .small_chunks import lost_chunk_error
+
+# zarr asks for any further keys itself, a few at a time.
+_MOST_KEYS_AHEAD = 2**16
 
 
 class ZarrView(ZarrStore):
@@ -45,7 +51,8 @@ class ZarrView(ZarrStore):
         """Note all that is read within the block, and meanwhile read each key only once."""
         self._recording = StoreRecording(self.store, takes_stamps)
         try:
-            yield self._recording
+            with asking_once():
+                yield self._recording
         finally:
             self._recording = None
 
@@ -53,9 +60,19 @@ class ZarrView(ZarrStore):
         """Return the content of `key`, or None if it is absent."""
         return self._recording.fetch(key, self._read) if self._recording else self._read(key)
 
+    def fetch_ahead(self, keys: Iterable[str]) -> None:
+        """Start to fetch remote keys all at once, which zarr would ask for one after another."""
+        settled = self._recording is not None and self._recording.takes_stamps
+        self.store.fetch_ahead(itertools.islice(keys, _MOST_KEYS_AHEAD), settled)
+
+    def fetch_root_ahead(self) -> None:
+        """Start to fetch all that may describe the root group, in either of zarr's formats."""
+        self.fetch_ahead(GROUP_METADATA)
+        self.store.list_ahead()
+
     def _read(self, key: str) -> bytes | None:
         try:
-            return self.store.blob(key).head()
+            return self.store.content(key)
         except AbsentError as error:
             if not key.endswith((*GROUP_METADATA, *ARRAY_METADATA)):
                 if key.partition("/")[0] in self.complete_arrays:
@@ -86,7 +103,12 @@ class ZarrView(ZarrStore):
         return await asyncio.to_thread(self.fetch, key) is not None
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        for name in await asyncio.to_thread((self._recording or self.store).names_in, prefix.strip("/")):
+        group = prefix.strip("/")
+        names = await asyncio.to_thread((self._recording or self.store).names_in, group)
+        # zarr lists a group only to read the metadata of its members.
+        keys = ["zarr.json"] if "zarr.json" in names else [".zarray", ".zattrs", ".zgroup"]
+        self.fetch_ahead(posixpath.join(group, name, key) for name in names for key in keys)
+        for name in names:
             yield name
 
     def _unsupported(self, *arguments: object, **keywords: object) -> NoReturn:

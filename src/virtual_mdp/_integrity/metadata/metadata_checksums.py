@@ -5,8 +5,10 @@ Each also has the stamp hash from that time, so the metadata is read again only 
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
+from ..._core.waiting import side_by_side
 from ..._storage.files import AbsentError, File
 from ..._storage.recording_file import RecordingFile
 from ..._storage.stores.store import Store
@@ -57,12 +59,13 @@ class StoreChecksum:
             return None
         listings = {group: _names_if_there(store, group) for group in self.listed_groups}
         listing = _listing_text({"": store.names_in(""), **listings} if self.was_listed else listings)
-        stamps = [_stamp_of_key(store, key) for key in self.keys]
+        map_over = side_by_side if store.is_remote else map
+        stamps = list(map_over(partial(_stamp_of_key, store), self.keys))
         stamp_hash = StampHash.of(listing, stamps)
         if stamp_hash.matches(self.stamp_hash) and not deep:
             return self
         settle(stamps)
-        found = _checksum(listing, [_content_of_key(store, key) for key in self.keys])
+        found = _checksum(listing, list(map_over(partial(_content_of_key, store), self.keys)))
         return replace(self, stamp_hash=stamp_hash.to_record) if found == self.checksum else None
 
 
@@ -74,7 +77,7 @@ class StoreRecording:
 
     def __init__(self, store: Store, takes_stamps: bool) -> None:
         """Stamps cost a request each. Without them, `StoreChecksum.renewed` always reads every key."""
-        self._store, self._takes_stamps = store, takes_stamps
+        self._store, self.takes_stamps = store, takes_stamps
         self.contents: dict[str, bytes | None] = {}  # None for an absent key
         self._stamps: dict[str, Stamp | None] = {}
         self._listings: dict[str, list[str]] = {}
@@ -82,7 +85,7 @@ class StoreRecording:
     def fetch(self, key: str, read: Callable[[str], bytes | None]) -> bytes | None:
         """Return the content of `key`, for which `read` is called only the first time."""
         if key not in self.contents:
-            if self._takes_stamps:
+            if self.takes_stamps:
                 self._stamps[key] = _stamp_of_key(self._store, key)
                 settle([self._stamps[key]])
             self.contents[key] = read(key)

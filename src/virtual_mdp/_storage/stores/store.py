@@ -3,15 +3,18 @@
 import contextlib
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from ..._core.process import PerProcess
 from ..._core.type_aliases import StorageOptions
 from ..blobs import Blob
 from ..files import AbsentError, File
 from ..recording_file import RecordingFile
+from ..remote.known_answers import ask_ahead, known
 from ..remote.remote_files import RemoteFile, open_file
-from ..urls import child, real_place, redact
+from ..urls import child, is_url, real_place, redact
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,10 @@ class Store(ABC):
     def place(self) -> str:
         """One name for the dataset, whatever links lead to it."""
         return self.named_at(real_place(self.location))
+
+    @property
+    def is_remote(self) -> bool:
+        return is_url(self.location.removeprefix("file://"))
 
     def named_at(self, location: str) -> str:
         """Return the path or URL that opens this dataset, given another spelling of its `location`."""
@@ -51,6 +58,26 @@ class Store(ABC):
     @abstractmethod
     def blob(self, key: str) -> Blob:
         """Find where `key` is. AbsentError comes from here or from reading the blob."""
+
+    def content(self, key: str) -> bytes:
+        """Read all of a key. Raises AbsentError if it is absent."""
+        fetched_ahead = known((self, key))
+        return fetched_ahead.result() if fetched_ahead else self._content(key)
+
+    def _content(self, key: str) -> bytes:
+        return self.blob(key).head()
+
+    def fetch_ahead(self, keys: Iterable[str], settled: bool = False) -> None:
+        """Within `asking_once`, start to fetch small remote keys that may be asked for. Nothing fails here.
+
+        With `settled`, any write that their content does not show is sure to change their stamps.
+        """
+        if self.is_remote and not settled:
+            for key in keys:
+                ask_ahead((self, key), partial(self._content, key))
+
+    def list_ahead(self) -> None:  # noqa: B027
+        """Within `asking_once`, start to list the root group, if that takes a request."""
 
     @abstractmethod
     def names_in(self, group: str) -> list[str]:
@@ -77,6 +104,16 @@ class DirectoryStore(Store):
                 file.stamp()
             self._checked_copies.get(set).add(key)
         return Blob(file)
+
+    def fetch_ahead(self, keys: Iterable[str], settled: bool = False) -> None:
+        for key in keys if self.is_remote else ():
+            if isinstance(file := self.anchor(key), RemoteFile):
+                file.fetch_ahead(settled)
+
+    def list_ahead(self) -> None:
+        # Few web servers can list, so a dataset on one has consolidated metadata.
+        if isinstance(root := self._file, RemoteFile) and not root.protocol.startswith("http"):
+            root.list_ahead()
 
     def names_in(self, group: str) -> list[str]:
         directory = self.anchor(group) if group else self._file

@@ -1,6 +1,7 @@
 """The keys under which zarr formats 2 and 3 keep their metadata and chunks."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..._core.type_aliases import JsonObject
@@ -32,6 +33,18 @@ def names_among(keys: Iterable[str], group: str) -> list[str]:
     """List the names directly in a group, given all the keys of its store."""
     prefix = f"{group}/" if group else ""
     return list({key.removeprefix(prefix).partition("/")[0] for key in keys if key.startswith(prefix)})
+
+
+def chunk_keys(path: str, metadata: JsonObject) -> Iterator[str]:
+    """Yield the keys of all chunks or shards of the array at `path`, if it has regular ones."""
+    if metadata["zarr_format"] == 3 and metadata["chunk_grid"]["name"] != "regular":
+        return
+    prefix, separator = ChunkNaming.of(metadata)
+    extents = zip(metadata["shape"], chunk_shape(metadata), strict=True)
+    for indices in itertools.product(*(range(-(-size // max(extent, 1))) for size, extent in extents)):
+        # The one chunk of a scalar is `c` in format 3's default naming, and otherwise `0`.
+        name = prefix + separator.join(map(str, indices)) if indices else prefix[:1] or "0"
+        yield f"{path}/{name}"
 
 
 def chunk_shape(metadata: JsonObject) -> tuple[int, ...]:

@@ -15,6 +15,7 @@ from ..blobs import Blob, open_stream
 from ..containers import container_of
 from ..files import AbsentError, File, MemoryFile
 from ..recording_file import RecordingFile
+from ..remote.known_answers import answer_to
 from .store import Store
 from .zarr_keys import ROOT_KEYS, names_among
 
@@ -109,7 +110,8 @@ class ZipStore(Store):
 
 def _stored_bytes(archive: File, entry: zipfile.ZipInfo) -> Blob:
     whole = Blob(archive, promised=True)
-    header = whole.window(entry.header_offset, _LOCAL_HEADER.size).head()
+    window = whole.window(entry.header_offset, _LOCAL_HEADER.size)
+    header = answer_to((archive.identity, entry.header_offset), window.head).result()
     signature, name_length, extra_length = _LOCAL_HEADER.unpack(header)
     if signature != b"PK\x03\x04":
         raise DataError(f"{archive.name} is damaged at its entry {entry.filename}")
