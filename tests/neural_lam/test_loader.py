@@ -6,6 +6,7 @@ import pickle
 import signal
 import threading
 import time
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -162,9 +163,9 @@ def wait_for_the_threads():
 
 def test_it_reads_only_so_far_ahead_and_ends_when_it_is_dropped(series, wait_for_the_threads):
     with watch_reads() as reads:
-        batches = iter(fast(series, batch_sampler=[[0], [3], [6], [9], [12]], sampling={"ar_steps": 1}))
+        batches = iter(fast(series, batch_sampler=[[3], [0], [9], [6], [12]], sampling={"ar_steps": 1}))
         next(batches)
-        assert [batch.result() and 1 for batch in batches._under_way] == [1, 1]
+        assert [batch.result() and 1 for batch, _ in batches._under_way] == [1, 1]
         del batches
         gc.collect()
         wait_for_the_threads()
@@ -188,14 +189,14 @@ def test_ctrl_c_ends_the_reads(series, monkeypatch, wait_for_the_threads, reques
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     decode, decoded, was_interrupted = Codec.decode, [], threading.Event()
-    loader = fast(series, 4)
+    loader, first = fast(series, 4), threading.Lock()
 
     def interrupting(codec, fetched):
-        if not decoded:
+        if first.acquire(blocking=False):
             time.sleep(0.2)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            was_interrupted.wait(60)
-        decoded.append(fetched)
+        was_interrupted.wait(60)
+        decoded.append(threading.current_thread())
         return decode(codec, fetched)
 
     monkeypatch.setattr(Codec, "decode", interrupting)
@@ -203,7 +204,7 @@ def test_ctrl_c_ends_the_reads(series, monkeypatch, wait_for_the_threads, reques
         next(iter(loader))
     was_interrupted.set()
     wait_for_the_threads()
-    assert len(decoded) == 1
+    assert set(Counter(decoded).values()) == {1}
 
 
 def test_other_samples_are_read_one_by_one_with_a_warning(series, samples, monkeypatch):

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +13,7 @@ import torch
 
 from tests.support.data import mdp_like, save, view
 from tests.support.forked import write_script
-from tests.support.lam import SMALL, lam_config
+from tests.support.lam import SMALL, SRUN, lam_config, two_ranks
 from tests.support.tools import run, vmdp
 
 # This is `vmdp`, on a node with no network. It reports each step of training, and gets a signal in one.
@@ -51,8 +50,6 @@ pytorch_lightning.Trainer(accelerator="cpu", devices=2, logger=False).test(model
 
 
 ARGUMENTS = [*SMALL, "--epochs", "3", "--num_future_forcing_steps", "0", "--n_example_pred", "0"]
-SRUN = {"SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "2", "SLURM_JOB_NAME": "study"}
-SRUN |= {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 pytestmark = pytest.mark.slow
 
 
@@ -103,12 +100,6 @@ def steps_in(printed):
 def on_two_devices(study, runs_root):
     command = [study.with_name("vmdp"), "lam", "train_model", *ARGUMENTS, "--devices", "0", "1"]
     return [*command, "--config_path", study / "baseline.yaml", "--runs_root", runs_root]
-
-
-def two_ranks():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        both = SRUN | {"MASTER_PORT": str(free.getsockname()[1]), "SLURM_NODEID": "0"}
-    return [{**both, "SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01"]
 
 
 def test_a_stopped_training_ends_with_all_its_epochs_once(stopped):

@@ -1,8 +1,10 @@
 """`vmdp lam`, with the real neural-lam."""
 
+import json
 import pickle
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cartopy
@@ -12,10 +14,10 @@ import pandas as pd
 import pytest
 import torch
 from neural_lam.train_model import load_forecaster_module_from_checkpoint
-from neural_lam.weather_dataset import WeatherDataModule
+from neural_lam.weather_dataset import WeatherDataModule, WeatherDataset
 
 from tests.support.data import mdp_like, save, view
-from tests.support.lam import FEATURES, SMALL, WEIGHTED, check, lam_config, train
+from tests.support.lam import FEATURES, SMALL, WEIGHTED, check, lam_config, train, two_ranks
 from tests.support.tools import run, unwarned, vmdp
 from virtual_mdp import VirtualMDPError, build, open_dataset
 from virtual_mdp._reading.reader import Reader
@@ -23,6 +25,20 @@ from virtual_mdp.neural_lam import VirtualMDPDatastore, for_checkpoint
 
 ONE_MORE_EPOCH = ["--epochs", "2", "--restore_opt"]
 WITH_WARNINGS = pytest.mark.filterwarnings("ignore::virtual_mdp.VirtualMDPWarning")
+# It saves a checkpoint in the middle of a step, as Lightning does before SLURM requeues a job.
+_LOGGING_SAMPLES = """
+from neural_lam.train_model import ForecasterModule
+from virtual_mdp._cli.main import main
+
+def training_step(model, batch):
+    print(f"<{[model.current_epoch, batch[3][:, 0].tolist()]}>", flush=True)
+    if model.global_step == 6:
+        model.trainer.save_checkpoint("within.ckpt")
+    return stock(model, batch)
+
+stock, ForecasterModule.training_step = ForecasterModule.training_step, training_step
+main()
+"""
 
 
 def checkpoint(directory, name):
@@ -201,6 +217,34 @@ def test_two_ranks_on_the_cpu_give_the_weights_of_the_copy(study, graph, lam_pro
     assert all(
         torch.equal(weights, theirs["state_dict"][name]) for name, weights in ours["state_dict"].items()
     )
+
+
+@pytest.mark.slow
+def test_blocks_on_two_ranks_resume_within_an_epoch(study, graph, lam_programs, tmp_path):
+    config, script = lam_config(tmp_path / "lam.yaml", study.view), tmp_path / "logged.py"
+    script.write_text(_LOGGING_SAMPLES)
+    command = [lam_programs.python, script, "lam", "train_model", *arguments(config, "blocks")]
+    command += ["--shuffle", "blocks", "--buffer", "1GB", "--epochs", "2", "--batch_size", "2"]
+
+    def samples(*more):
+        """By rank, the epoch and the samples of each step."""
+
+        def on_rank(rank):
+            printed = run(*command, "--devices", "0", "1", *more, cwd=tmp_path, env=rank)
+            return [json.loads(line) for line in re.findall(r"<(\[.*?\])>", printed)]
+
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(on_rank, two_ranks()))
+
+    whole = samples()
+    expected = [sample[3][0].item() for sample in WeatherDataset(VirtualMDPDatastore(study.view), ar_steps=1)]
+    orders = [
+        [time for at, batch in whole[0] + whole[1] if at == epoch for time in batch] for epoch in (0, 1)
+    ]
+    assert sorted(orders[0]) == sorted(orders[1]) == expected
+    assert orders[0] != orders[1]
+    assert len(whole[0]) == len(whole[1]) == 8
+    assert samples("--load", tmp_path / "within.ckpt", "--restore_opt") == [steps[6:] for steps in whole]
 
 
 def test_an_exception_within_neural_lam_is_exit_1(study, graph, tmp_path):

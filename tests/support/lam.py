@@ -1,5 +1,7 @@
 """Configs for neural-lam, and running its commands."""
 
+import socket
+
 from tests.support.data import write_yaml
 from tests.support.tools import vmdp
 
@@ -16,6 +18,8 @@ WEIGHTED = {
     },
     "output_clamping": {"lower": {"t2m": 0.0}, "upper": {"u10m": 100.0}},
 }
+SRUN = {"SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "2", "SLURM_JOB_NAME": "study"}
+SRUN |= {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 
 
 def lam_config(path, datastore, kind="virtual-mdp", training=None, **inline):
@@ -42,3 +46,9 @@ def train(config, name, *more, workers=0, **expected):
 
 def check(config, *more, status):
     return vmdp("lam", "check", "--config_path", config, "--ar_steps_eval", "2", *more, status=status)
+
+
+def two_ranks():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        both = SRUN | {"MASTER_PORT": str(free.getsockname()[1]), "SLURM_NODEID": "0"}
+    return [{**both, "SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01"]

@@ -14,6 +14,8 @@ from .._core.arrays import Array, Indices, as_indexer, compose
 from .._core.library_internals import index_by_axis, lazily_indexed, unwrap_lazily_indexed
 from .._plan.features import Category
 from .._plan.plan import Plan
+from .._plan.runs.cutting import cut_features
+from .breaks import fine_breaks
 from .reader import Reader
 
 #: What is selected from one axis. An integer drops the axis.
@@ -93,12 +95,39 @@ def filler_of(variable: xr.Variable) -> Filler:
 
     For one of our lazy arrays, or a slice of one, it bypasses xarray and makes one read of all the parts.
     """
+    if ours := _reader_and_ranges(variable):
+        return partial(_fill_from_reader, *ours)
+    return partial(_fill_through_xarray, variable)
+
+
+def breaks_of(variable: xr.Variable, axis: int) -> Array:
+    """Say for each position along a leading axis whether a read can start there at little extra cost."""
+    is_break = np.zeros(variable.shape[axis], bool)
+    if reader := reader_of(variable):
+        is_break[fine_breaks(reader, list(reader.sizes)[axis])] = True
+    else:
+        is_break[np.cumsum([0, *variable.chunks[axis][:-1]]) if variable.chunks else slice(None)] = True
+    return is_break
+
+
+def reader_of(variable: xr.Variable) -> Reader | None:
+    """Return a reader of just what `variable` holds, if that is one of our lazy arrays or a slice of one."""
+    if (ours := _reader_and_ranges(variable)) is None:
+        return None
+    reader, (*selection, columns) = ours
+    features = tuple(reader.features[column] for column in columns)
+    for (dim, size), positions in zip(reader.sizes.items(), selection, strict=True):
+        if positions != range(size):
+            features = cut_features(features, dim, positions)
+    return Reader(reader.category, features, dict(zip(reader.sizes, map(len, selection), strict=True)), None)
+
+
+def _reader_and_ranges(variable: xr.Variable) -> tuple[Reader, list[range]] | None:
     array, selection = unwrap_lazily_indexed(variable) or (None, ())
     slices = [indexer for indexer in selection if isinstance(indexer, slice)]
-    if isinstance(array, _LazyArray) and len(slices) == len(selection):
-        ranges = [range(size)[indexer] for indexer, size in zip(slices, array.shape, strict=True)]
-        return partial(_fill_from_reader, array.reader, ranges)
-    return partial(_fill_through_xarray, variable)
+    if not isinstance(array, _LazyArray) or len(slices) != len(selection):
+        return None
+    return array.reader, [range(size)[indexer] for indexer, size in zip(slices, array.shape, strict=True)]
 
 
 def _fill_from_reader(

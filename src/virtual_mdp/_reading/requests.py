@@ -9,6 +9,7 @@ from .._core.arrays import Array, Indices, compose
 from .._integrity.ledger import LedgerCheck
 from .._plan.chunking.stored_arrays import ChunkedArray
 from .._plan.features import Computation, Feature, Selection
+from .._storage.blobs import merge_spans
 from .._storage.files import Span
 from .tiles import Tile
 
@@ -90,6 +91,16 @@ class Job:
             for shift in write.shifts
             for start in write.starts
         ]
+
+    def decoded_bytes(self) -> int:
+        """Count the bytes that have to be decoded to get the spans."""
+        unit, whole = self.array.codec.granule, self.array.chunk_bytes
+        if unit is None:
+            return whole
+        widened = [
+            (start // unit * unit, min(whole, -(-stop // unit) * unit)) for start, stop in self.spans()
+        ]
+        return sum(stop - start for start, stop in merge_spans(widened))
 
     def fields(self) -> Iterator[tuple[Feature, int | None]]:
         """Yield the features that were asked for, with their time steps, which depend on this chunk."""

@@ -15,9 +15,9 @@ from .._core.errors import BuildNeededError, ConfigError, UnsuitableStatisticsEr
 from .._core.text import printable
 from .._storage.disk.atomic import locked, writing_to
 from . import _graphs
+from ._checks.loader_checks import fast_data_module, measure_speed
 from ._checks.setup_checks import run_checks
-from ._checks.speed import measure_speed
-from ._checks.training_options import OUR_FLAGS, TrainingOptions, parse_training_options
+from ._checks.training_options import TrainingOptions, our_flags, parse_training_options
 from ._checks.verdicts import Finding, error_finding
 from ._compatibility import member
 from ._lam_config import LamConfig, Loaded, datastores_in, read_lam_config
@@ -117,10 +117,10 @@ def check(arguments: list[str]) -> int:
 
 def train_model(arguments: list[str]) -> int:
     options = parse_training_options("train_model", arguments)
-    is_fast = False
+    data_module = None
     loaded: Loaded = ()
     if _wants_help(arguments):
-        print("".join(f"vmdp adds {flag}, to {purpose}.\n" for flag, purpose in OUR_FLAGS.items()))
+        print(our_flags().format_help())
     elif options.eval and (rank := trainer.launched_rank()):
         print(f"Rank {rank} has nothing to do: rank 0 evaluates alone, so that each sample counts once.")
         return 0
@@ -131,9 +131,15 @@ def train_model(arguments: list[str]) -> int:
             if not _report(run_checks(loaded[0], datastores, options)):
                 print("error: the checks above failed, so nothing was started.", file=sys.stderr)
                 return 1
-            is_fast = not options.stock_sampler
-    stock_arguments = [argument for argument in arguments if argument not in OUR_FLAGS]
-    patches.train(stock_arguments, is_fast, bool(options.eval), loaded)
+            data_module = None if options.stock_sampler else fast_data_module(options)
+        elif options.sets_our_loader:
+            raise ConfigError(
+                f"--shuffle blocks and --buffer need `kind: {KIND}`.",
+                "Set that kind, or leave them out.",
+                where=options.config_path,
+            )
+    stock_arguments = our_flags().parse_known_args(arguments)[1]
+    patches.train(stock_arguments, data_module, bool(options.eval), loaded)
     return 0
 
 

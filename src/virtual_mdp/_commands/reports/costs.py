@@ -15,7 +15,6 @@ from ..._plan.plan import Plan
 from ..._reading.reader import Reader
 from ..._reading.requests import Job
 from ..._reading.schedule import Schedule
-from ..._storage.blobs import merge_spans
 from ..._storage.disk.atomic import disk_bytes
 from ..._writing.layout import CODECS
 
@@ -69,7 +68,7 @@ def amplification(datastore: Datastore) -> list[dict[str, Any]]:
             first_step = {dim: range(1) for dim in category.dims[:-1] if dim != "ensemble_member"}
             jobs = Schedule(reader.request(first_step, np.array(columns))).jobs
             used = sum(_used_bytes(job) for job in jobs)
-            factor = sum(map(_decoded_bytes, jobs)) / used if used else None
+            factor = sum(job.decoded_bytes() for job in jobs) / used if used else None
             # A static field is read once, and a small chunk costs nothing however little of it is used.
             is_costly = factor and factor >= _WORTH_A_REMEDY and plan.time_dim in category.dims
             remedy = f"set `virtual: false` on inputs.{source}" if source else "make a `copy` export"
@@ -94,13 +93,3 @@ def _used_bytes(job: Job) -> int:
 
     fields = {(start, write.tile) for write in job.writes for start in write.starts}
     return sum(points(tile.source, tile.length) for _, tile in fields) * job.array.dtype.itemsize
-
-
-def _decoded_bytes(job: Job) -> int:
-    unit, whole = job.array.codec.granule, job.array.chunk_bytes
-    if unit is None:
-        return whole
-    spans = merge_spans(
-        [(start // unit * unit, min(whole, -(-stop // unit) * unit)) for start, stop in job.spans()]
-    )
-    return sum(stop - start for start, stop in spans)

@@ -13,7 +13,7 @@ import itertools
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -23,11 +23,11 @@ import torch
 
 from ..._core.arrays import Array
 from ..._core.process import share_out
+from ..._loading.pool import Fields, Loan
+from ..._loading.steps import Step
 from ..._reading.lazy_dataset import Fill, Filler
-from .sample_windows import INITIAL_STEPS, Sample, Step
+from .sample_windows import INITIAL_STEPS, Sample
 
-#: The values of some steps, each over (feature, point).
-Fields = Mapping[Step, Array]
 # Below this, handing a copy to another thread takes longer than making it.
 _SMALLEST_SHARED_BYTES = 1 << 18
 
@@ -76,12 +76,13 @@ class Assembly:
             yield sample.states[:INITIAL_STEPS], initial[number]
             yield sample.states[INITIAL_STEPS:], targets[number]
 
-    def read(self, category: str, at_hand: Fields) -> Fields:
-        """Return the values of the batch's steps of a category, reading those that are not `at_hand`."""
-        fields = dict(at_hand)
-        if fills := self._state_fills(fields) if category == "state" else self._forcing_fills(fields):
-            self.fillers[category](fills, self.threads, self.stop)
-        return fields
+    def make(self, loan: Loan) -> list[torch.Tensor]:
+        """Return the batch, reading those of its steps that the pool does not lend it."""
+        fields = dict(loan.fields())
+        for category, plan_fills in (("state", self._state_fills), ("forcing", self._forcing_fills)):
+            if fills := plan_fills(fields):
+                self.fillers[category](fills, self.threads, self.stop)
+        return self._finish(fields)
 
     def _state_fills(self, fields: dict[Step, Array]) -> list[Fill]:
         """Plan to read each new step straight into the first place that wants it, noted in `fields`."""
@@ -97,17 +98,17 @@ class Assembly:
 
     def _forcing_fills(self, fields: dict[Step, Array]) -> list[Fill]:
         """Plan one fill for all new steps of a series, so that a computed forcing's function runs once."""
-        by_series: dict[Step, list[Step]] = defaultdict(list)
+        by_series: dict[Hashable, list[Step]] = defaultdict(list)
         for step in sorted({step for sample in self.samples for step in sample.forcings} - fields.keys()):
-            by_series[step._replace(step=0)].append(step)
+            by_series[step.series].append(step)
         fills = []
-        for series, steps in by_series.items():
+        for steps in by_series.values():
             place = np.empty((len(steps), self.shape.forcing_features, self.shape.points), np.float32)
-            fills.append(series.fill(place, np.array([step.step for step in steps])))
+            fills.append(steps[0].fill(place, np.array([step.step for step in steps])))
             fields.update(zip(steps, place, strict=True))
         return fills
 
-    def finish(self, fields: Fields) -> list[torch.Tensor]:
+    def _finish(self, fields: Fields) -> list[torch.Tensor]:
         """Copy each step to the other places that want it, and return the batch."""
         copies = [
             (row, fields[step])

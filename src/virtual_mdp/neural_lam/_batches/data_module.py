@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from neural_lam import weather_dataset
 from torch.utils.data import DataLoader, RandomSampler
 
 from ..._core.errors import ConfigError
+from ..._loading.pacing import DEFAULT_BUFFER
 from .._lam_datastore import VirtualMDPDatastore, internals_of
 from .loader import FastDataLoader
 from .sampler import FastWeatherDataset
@@ -35,6 +36,12 @@ _StockDataset = weather_dataset.WeatherDataset
 
 
 class FastDataModule(weather_dataset.WeatherDataModule):  # type: ignore[misc]
+    def __init__(
+        self, *arguments: Any, in_blocks: bool = False, buffer: int | str = DEFAULT_BUFFER, **keywords: Any
+    ) -> None:
+        super().__init__(*arguments, **keywords)
+        self._in_blocks, self._buffer = in_blocks, buffer
+
     def setup(self, stage: str | None = None) -> None:
         stock_sampler, weather_dataset.WeatherDataset = weather_dataset.WeatherDataset, FastWeatherDataset
         try:
@@ -43,13 +50,24 @@ class FastDataModule(weather_dataset.WeatherDataModule):  # type: ignore[misc]
             weather_dataset.WeatherDataset = stock_sampler
 
     def train_dataloader(self) -> FastDataLoader:
-        return _as_fast_loader(super().train_dataloader)
+        return self._as_fast_loader(super().train_dataloader)
 
     def val_dataloader(self) -> FastDataLoader:
-        return _as_fast_loader(super().val_dataloader)
+        return self._as_fast_loader(super().val_dataloader)
 
     def test_dataloader(self) -> FastDataLoader:
-        return _as_fast_loader(super().test_dataloader)
+        return self._as_fast_loader(super().test_dataloader)
+
+    def _as_fast_loader(self, make_stock: Callable[[], DataLoader]) -> FastDataLoader:
+        """Return a FastDataLoader with the dataset and the settings of the loader that neural-lam makes."""
+        with warnings.catch_warnings():
+            # That loader is never run, so it starts none of the processes that torch warns of.
+            warnings.filterwarnings("ignore", "This DataLoader will create")
+            stock = make_stock()
+        settings = {name: getattr(stock, name) for name in _LOADER_SETTINGS}
+        is_shuffled = isinstance(stock.sampler, RandomSampler)
+        shuffle: bool | Literal["blocks"] = "blocks" if is_shuffled and self._in_blocks else is_shuffled
+        return FastDataLoader(stock.dataset, shuffle=shuffle, buffer=self._buffer, **settings)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         """Move a batch as it lies in memory, and make it contiguous on the device, where that is quick."""
@@ -76,13 +94,3 @@ def _may_have_gaps(datastore: object) -> bool:
     return isinstance(datastore, VirtualMDPDatastore) and bool(
         datastore.is_forecast or len(internals_of(datastore).plan.gaps)
     )
-
-
-def _as_fast_loader(make_stock: Callable[[], DataLoader]) -> FastDataLoader:
-    """Return a FastDataLoader with the dataset and the settings of the loader that neural-lam makes."""
-    with warnings.catch_warnings():
-        # That loader is never run, so it starts none of the processes that torch warns of.
-        warnings.filterwarnings("ignore", "This DataLoader will create")
-        stock = make_stock()
-    settings = {name: getattr(stock, name) for name in _LOADER_SETTINGS}
-    return FastDataLoader(stock.dataset, shuffle=isinstance(stock.sampler, RandomSampler), **settings)

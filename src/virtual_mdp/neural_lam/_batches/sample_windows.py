@@ -8,7 +8,7 @@ from neural_lam.datastore.base import BaseDatastore
 
 from ..._core import times
 from ..._core.arrays import Array
-from ..._reading.lazy_dataset import Fill
+from ..._loading.steps import Step
 
 # A model is given this many states before the first one that it predicts.
 INITIAL_STEPS = 2
@@ -36,27 +36,11 @@ def sample_starts(datastore: BaseDatastore, state: xr.DataArray, window: int) ->
     return np.compress(is_unbroken, starts)
 
 
-class Step(NamedTuple):
-    """All the fields of a category at one time. An index is None where the array lacks that dimension."""
-
-    category: str
-    analysis: int | None
-    member: int | None
-    step: int
-
-    def fill(self, out: Array, steps: Array | None = None) -> Fill:
-        """Plan to read `steps` of its series into `out`, which is over (step, feature, point).
-
-        By default they are this step and those that follow it.
-        """
-        wanted = range(self.step, self.step + len(out)) if steps is None else steps
-        # The array is over ([analysis time,] step, [member,] point, feature).
-        analysis, member = ([] if at is None else [range(at, at + 1)] for at in (self.analysis, self.member))
-        shaped = out.swapaxes(1, 2)[*[None] * len(analysis), :, *[None] * len(member)]
-        return Fill((*analysis, wanted, *member), shaped)
-
-
 class Sample(NamedTuple):
     states: list[Step]  # the initial ones, then the targets
     forcings: list[Step]  # from the first window's start to the last one's end
     target_times: Array
+
+    @property
+    def steps(self) -> list[Step]:
+        return [*self.states, *self.forcings]

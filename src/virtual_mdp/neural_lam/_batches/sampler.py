@@ -12,10 +12,12 @@ from neural_lam.weather_dataset import WeatherDataset
 from ..._core import settings
 from ..._core.arrays import Array
 from ..._core.errors import ConfigError, warn
+from ..._loading.pieces import Pieces, cut_into_pieces
+from ..._loading.steps import Step, Track
 from ..._reading.lazy_dataset import Filler, filler_of
 from .._lam_datastore import VirtualMDPDatastore
 from .assembly import BatchShape
-from .sample_windows import INITIAL_STEPS, Sample, Step, sample_starts, window_length
+from .sample_windows import INITIAL_STEPS, Sample, sample_starts, window_length
 
 _PARTS = 4  # initial states, targets, forcing and times
 
@@ -24,6 +26,7 @@ class FastWeatherDataset(WeatherDataset):  # type: ignore[misc]
     """Takes `WeatherDataset`'s arguments and gives its samples, less those that would span a gap in time."""
 
     _starts: Array | None = None
+    _known_pieces: dict[str, Pieces] | None = None
 
     def __init__(self, *arguments: object, **keywords: object) -> None:
         super().__init__(*arguments, **keywords)
@@ -101,6 +104,32 @@ class FastWeatherDataset(WeatherDataset):  # type: ignore[misc]
             (self._times if analysis is None else self._times[analysis])[first_target:end].copy(),
         )
 
+    def _tracks(self) -> dict[str, Track]:
+        datastore, past = self.datastore, self.num_past_forcing_steps
+        first_target = max(INITIAL_STEPS, past)
+        end = first_target + self.ar_steps
+
+        def track(array: xr.DataArray, steps: range) -> Track:
+            members = self._member_count if "ensemble_member" in array.dims else None
+            reach, leads = (range(1), steps) if datastore.is_forecast else (steps, None)
+            return Track(array.variable, reach, leads, members)
+
+        tracks = {"state": track(self.da_state, range(first_target - INITIAL_STEPS, end))}
+        if self.da_forcing is not None:
+            steps = range(first_target - past, end + self.num_future_forcing_steps)
+            tracks["forcing"] = track(self.da_forcing, steps)
+        return tracks
+
+    def _pieces(self) -> dict[str, Pieces]:
+        # This looks at every source file of the split, so it waits until an order needs it.
+        self._known_pieces = self._known_pieces or cut_into_pieces(self._tracks())
+        return self._known_pieces
+
+    def _places(self) -> Array:
+        assert self._starts is not None
+        starts, members = np.divmod(np.arange(len(self)), self._member_count)
+        return np.stack([self._starts[starts], members], axis=1)
+
     def __getitem__(self, idx: int) -> tuple[torch.Tensor, ...]:
         if not self._knows_the_sample:
             start, member = self._start_and_member(idx)
@@ -124,7 +153,7 @@ class FastWeatherDataset(WeatherDataset):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the arrays if the datastore can make them again, as they copy the coordinates."""
         is_remade = isinstance(self.datastore, VirtualMDPDatastore) and self._knows_the_sample
-        left_out = ("_fillers", "da_state", "da_forcing") if is_remade else ("_fillers",)
+        left_out = ("_fillers", "_known_pieces", *(("da_state", "da_forcing") if is_remade else ()))
         return {name: value for name, value in vars(self).items() if name not in left_out}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
@@ -160,6 +189,10 @@ class SampleSource(NamedTuple):
     shape: BatchShape
     fillers: Mapping[str, Filler]
     member_count: int
+    tracks: Mapping[str, Track]
+    pieces: Callable[[], Mapping[str, Pieces]]
+    #: Gives a row for each sample: its position in time, and its member.
+    places: Callable[[], Array]
 
 
 def source_of(dataset: object) -> SampleSource | None:
@@ -168,7 +201,10 @@ def source_of(dataset: object) -> SampleSource | None:
     if type(dataset) is torch.utils.data.Subset:
         subset: Any = dataset
         whole = source_of(subset.dataset)
-        return whole and whole._replace(sample=lambda index: whole.sample(subset.indices[index]))
+        return whole and whole._replace(
+            sample=lambda index: whole.sample(subset.indices[index]),
+            places=lambda: whole.places()[np.asarray(subset.indices, int)],
+        )
     if not isinstance(dataset, FastWeatherDataset) or not dataset._knows_the_sample:
         return None
     if type(dataset).__getitem__ is not FastWeatherDataset.__getitem__:
@@ -177,4 +213,12 @@ def source_of(dataset: object) -> SampleSource | None:
     window = dataset.num_past_forcing_steps + 1 + dataset.num_future_forcing_steps
     points, state_features = dataset.da_state.shape[-2:]
     shape = BatchShape(dataset.ar_steps, points, state_features, forcing_features, window)
-    return SampleSource(dataset._sample, shape, dataset._fillers, dataset._member_count)
+    return SampleSource(
+        dataset._sample,
+        shape,
+        dataset._fillers,
+        dataset._member_count,
+        dataset._tracks(),
+        dataset._pieces,
+        dataset._places,
+    )

@@ -16,6 +16,7 @@ from .._batches.sample_windows import sample_starts, window_length
 from .._conventions import DifferenceConvention
 from .._lam_datastore import DatastoreInternals, VirtualMDPDatastore, internals_of
 from .._training.checkpoint_scaling import has_statistics_of_a_checkpoint
+from .loader_checks import check_shuffling
 from .training_options import TrainingOptions
 from .value_checks import check_fields, check_statistics
 from .verdicts import Finding, Level, error_finding
@@ -37,6 +38,7 @@ def run_checks(
         check_fields(datastore, options.splits),
         _check_feature_names(config, datastore),
         _check_graph(datastore, options),
+        check_shuffling(datastore, options),
         *(
             _check_boundary(boundary, options)
             for boundary in boundaries

@@ -10,7 +10,7 @@ import pytorch_lightning
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from .. import _graphs
-from .._batches.data_module import FastDataModule, refuse_steps_across_gaps
+from .._batches.data_module import refuse_steps_across_gaps
 from .._compatibility import member, register
 from .._lam_config import Loaded, load_config_and_datastore
 from .._lam_datastore import VirtualMDPDatastore
@@ -27,6 +27,7 @@ def install() -> None:
             _wrap(model, "on_save_checkpoint", checkpoints.on_save_checkpoint)
             _wrap(model, "on_load_checkpoint", checkpoint_scaling.on_load_checkpoint)
             _wrap(model, "on_load_checkpoint", trainer.follow_moved_run)
+            _wrap(model, "on_train_start", trainer.resume_within_an_epoch)
             _wrap(model, "on_test_start", trainer.refuse_repeated_samples)
             _wrap(model, "on_after_batch_transfer", batch_guard.on_after_batch_transfer)
             _wrap(model, "on_test_epoch_end", evaluations.on_test_epoch_end)
@@ -61,10 +62,13 @@ def _replace_config_loader() -> None:
             vars(module)["load_config_and_datastore"] = load
 
 
-def train(arguments: list[str], is_fast: bool, is_evaluation: bool, loaded: Loaded) -> None:
+def train(
+    arguments: list[str], data_module: Callable[..., object] | None, is_evaluation: bool, loaded: Loaded
+) -> None:
     """Run train_model with our trainer's settings, so that a failure or a stop raises, and `--load` works.
 
     `loaded` is the config and the datastores that have been checked, which it gets in place of its own.
+    `data_module` takes the place of WeatherDataModule, if it is given.
     """
     main, stock_module = member("train_model", "main"), member("train_model", "WeatherDataModule")
     checkpoints.allow_loading()
@@ -76,7 +80,7 @@ def train(arguments: list[str], is_fast: bool, is_evaluation: bool, loaded: Load
     stock_loader = script_globals["load_config_and_datastore"]
     script_globals["load_config_and_datastore"] = lambda config_path: loaded
     script_globals["pl"] = types.SimpleNamespace(**{**vars(pytorch_lightning), "Trainer": our_trainer})
-    script_globals["WeatherDataModule"] = FastDataModule if is_fast else stock_module
+    script_globals["WeatherDataModule"] = data_module or stock_module
     try:
         # It is unwrapped because loguru's wrapper swallows every exception, and the job would exit with 0.
         getattr(main, "__wrapped__", main)(arguments)

@@ -12,6 +12,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from ..._core.errors import ConfigError
 from ..._storage.urls import is_url
+from .._batches.block_sampler import BlockSampler
 
 #: Where torchrun, srun, mpirun and jsrun tell a process its rank. torchrun may itself run under the others.
 _RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "JSM_NAMESPACE_RANK")
@@ -89,6 +90,15 @@ def _move_paths(state: dict[str, Any], directory: str) -> None:
     state.update({key: moved(path) for key, path in state.items() if key.endswith("_model_path")})
     state["best_k_models"] = {moved(path): loss for path, loss in state["best_k_models"].items()}
     state["dirpath"] = directory
+
+
+def resume_within_an_epoch(stock: Callable[..., None], model: Any) -> None:
+    """Have blocks go on where a checkpoint stopped. Lightning would start them anew, and end them early."""
+    loop, sampler = model.trainer.fit_loop, getattr(model.trainer.train_dataloader, "sampler", None)
+    progress = loop.epoch_loop.batch_progress
+    if isinstance(sampler, BlockSampler) and loop.restarted_mid_epoch and not progress.is_last_batch:
+        sampler.resume_at(progress.current.completed)
+    stock(model)
 
 
 def refuse_repeated_samples(stock: Callable[..., None], model: Any) -> None:

@@ -1,0 +1,1 @@
+"""Serving a trainer: the order of an epoch's samples, and a pool of the time steps that they share."""

@@ -1,0 +1,63 @@
+"""How far an epoch looks and reads ahead, and how much of the pool it fills."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from .._core.errors import ConfigError, warn
+from .._core.text import size_text
+from .pieces import Pieces
+
+DEFAULT_BUFFER = "8GB"
+
+
+class Pacing(NamedTuple):
+    #: The pool knows of so many samples beyond those whose reads have started.
+    foresight: int
+    #: Reads start so many samples before their batch is put together.
+    lead: int
+    kept_bytes: int
+
+
+def buffer_bytes(buffer: object) -> int:
+    """Read a size such as `8GB`, `500 MiB` or a number of bytes."""
+    from dask.utils import parse_bytes
+
+    try:
+        count = int(parse_bytes(str(buffer)))
+    except (ValueError, OverflowError):
+        count = -1
+    if count < 0 or not any(character.isdigit() for character in str(buffer)):
+        raise ConfigError(f"buffer is {buffer!r}, which is no size.", "Give one such as 8GB or 500MB.")
+    return count
+
+
+def buffer_text(count: float) -> str:
+    """Write at least `count` bytes as a value for `buffer`."""
+    # Rounding to three digits, or to one decimal, loses less than this adds.
+    return size_text(math.ceil(count * 1.06)).replace(" ", "")
+
+
+def kept_bytes(buffer: int, needed: int) -> int:
+    """Leave an eighth of the buffer for reading ahead, unless that is `needed` to decode each chunk once."""
+    return min(buffer, max(needed, buffer - buffer // 8))
+
+
+def shuffled_pacing(members: int, buffer: int) -> Pacing:
+    """Pace any order. Samples share steps only by chance, or with the same member's next one."""
+    return Pacing(members, 0, buffer)
+
+
+def ordered_pacing(pieces: Mapping[str, Pieces], members: int, batch_span: int, buffer: int) -> Pacing:
+    """Pace samples that come in the order of time. Those of a batch start within `batch_span` steps."""
+    needed = sum(each.held_bytes(each.length + batch_span, members) for each in pieces.values())
+    chunk_length = max(each.chunk_length for each in pieces.values())
+    if needed > buffer and chunk_length > 1:
+        warn(
+            f"Chunks span {chunk_length} time steps, which do not fit the loader's buffer of "
+            f"{size_text(buffer)}, so reading in order decodes each several times. "
+            f"A buffer of {buffer_text(needed)} would hold them."
+        )
+    length = max(each.length for each in pieces.values())
+    reach = max(len(each.track.reach) for each in pieces.values())
+    return Pacing((length + reach) * members, length * members, kept_bytes(buffer, needed))

@@ -1,0 +1,171 @@
+"""One pass over a loader's batches, which threads read ahead of the training loop."""
+
+import itertools
+import math
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+from ..._loading.pacing import Pacing, ordered_pacing, shuffled_pacing
+from ..._loading.pool import Loan, Pool
+from ..._reading.lazy_dataset import Fill, Filler
+from .assembly import Assembly
+from .sample_windows import Sample
+from .sampler import SampleSource
+
+#: With two batches under way, one decodes its state while the other reads its forcing and copies.
+BATCHES_AT_ONCE = 2
+# So many samples show whether a sampler goes through time in order.
+_TRIAL_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class EpochSettings:
+    length: Callable[[], int]
+    threads: int
+    batches_ahead: int
+    buffer: int
+    timeout: float | None
+    take_buffer: Callable[[int], torch.Tensor]
+    #: That of the blocks, if the samples come in those.
+    pacing: Pacing | None
+
+
+class _Drawn(NamedTuple):
+    samples: Sequence[Sample]
+    error: IndexError | None = None  # It is raised when this batch's turn comes.
+
+
+class Epoch:
+    """Iterates over batches. Only the caller's thread uses the sampler and the pool.
+
+    A batch is first *drawn* from the sampler, then *lent* its steps by the pool, which starts to read them,
+    and then *under way*: a thread puts it together.
+    """
+
+    def __init__(self, source: SampleSource, indices: Iterator[list[int]], settings: EpochSettings) -> None:
+        self._source, self._settings = source, settings
+        self._batches: Iterator[_Drawn] = map(partial(_draw, source), indices)
+        self._drawn: deque[_Drawn] = deque()
+        self._lent: deque[tuple[_Drawn, Loan]] = deque()
+        self._under_way: deque[tuple[Future[list[torch.Tensor]], Loan]] = deque()
+        self._pool: Pool | None = None
+        self._foresight = self._lead = 0  # in batches
+        self._assemblers = ThreadPoolExecutor(BATCHES_AT_ONCE, "vmdp-batch")
+        self._pool_readers = ThreadPoolExecutor(BATCHES_AT_ONCE, "vmdp-batch-pool")
+        self._stop = threading.Event()
+        self._shut_down = weakref.finalize(self, _shut_down, self._stop, self._assemblers, self._pool_readers)
+
+    def __iter__(self) -> "Epoch":
+        return self
+
+    def __len__(self) -> int:
+        return self._settings.length()
+
+    def __next__(self) -> list[torch.Tensor]:
+        try:
+            if not self._under_way:
+                self.read_ahead()
+            if not self._under_way or self._pool is None:
+                raise StopIteration
+            failure = self._under_way[0][0].exception(self._settings.timeout)
+            batch, loan = self._under_way.popleft()
+            self._pool.take_back(loan)
+            # After an error, only a caller who goes on has more batches read.
+            if failure is None:
+                self.read_ahead()
+            return batch.result()
+        except (StopIteration, KeyboardInterrupt, TimeoutError):
+            self._close()
+            raise
+
+    def _close(self) -> None:
+        """Stop reading, and free the pool even if the caller keeps this iterator."""
+        self._shut_down()
+        self._pool = None
+        self._lent.clear()
+        self._under_way.clear()
+
+    def read_ahead(self) -> None:
+        if self._stop.is_set():
+            return
+        pool = self._pool = self._pool or self._start()
+        ahead = self._settings.batches_ahead
+        while True:
+            while self._lent and len(self._under_way) < ahead:
+                drawn, lent = self._lent.popleft()
+                self._under_way.append((self._put_together(drawn, lent), lent))
+            if len(self._lent) + len(self._under_way) >= ahead + self._lead:
+                return
+            for drawn in itertools.islice(self._batches, max(0, 1 + self._foresight - len(self._drawn))):
+                self._drawn.append(drawn)
+                pool.expect(dict.fromkeys(step for sample in drawn.samples for step in sample.steps))
+            if not self._drawn or (loan := pool.lend()) is None:
+                return
+            self._lent.append((self._drawn.popleft(), loan))
+
+    def _start(self) -> Pool:
+        """Look at the first batches, and make a pool that suits their order."""
+        source, buffer, first = self._source, self._settings.buffer, list[_Drawn]()
+        for drawn in self._batches:
+            first.append(drawn)
+            if sum(len(batch.samples) for batch in first) >= _TRIAL_SAMPLES:
+                break
+        self._batches = itertools.chain(first, self._batches)
+        positions = [sample.states[0].position for batch in first for sample in batch.samples]
+        batch_size = max([1, *(len(batch.samples) for batch in first)])
+        pacing = self._settings.pacing
+        if pacing is None and positions and positions == sorted(positions):
+            batch_span = positions[:batch_size][-1] - positions[0]
+            pacing = ordered_pacing(source.pieces(), source.member_count, batch_span, buffer)
+        pieces = source.pieces() if pacing else None
+        pacing = pacing or shuffled_pacing(source.member_count, buffer)
+        self._foresight, self._lead = (math.ceil(count / batch_size) for count in pacing[:2])
+        read = partial(_read_for_pool, source.fillers, self._settings.threads, self._stop)
+        return Pool(
+            source.tracks, pieces, partial(self._pool_readers.submit, read), buffer, pacing.kept_bytes
+        )
+
+    def _put_together(self, drawn: _Drawn, loan: Loan) -> Future[list[torch.Tensor]]:
+        if drawn.error:
+            failed: Future[list[torch.Tensor]] = Future()
+            failed.set_exception(drawn.error)
+            return failed
+        source, settings = self._source, self._settings
+        take_buffer = partial(settings.take_buffer, source.shape.size(len(drawn.samples)))
+        assembly = Assembly(
+            drawn.samples, source.shape, take_buffer, source.fillers, settings.threads, self._stop
+        )
+        return self._assemblers.submit(assembly.make, loan)
+
+
+def _draw(source: SampleSource, indices: list[int]) -> _Drawn:
+    try:
+        return _Drawn([source.sample(index) for index in indices])
+    except IndexError as error:
+        return _Drawn([], error)
+
+
+def _read_for_pool(
+    fillers: Mapping[str, Filler], threads: int, stop: threading.Event, category: str, fills: Sequence[Fill]
+) -> bool:
+    try:
+        fillers[category](fills, threads, stop)
+    except Exception:
+        # The batches that need these steps read them again, and raise the error if it is theirs.
+        return False
+    return True
+
+
+def _shut_down(stop: threading.Event, *executors: ThreadPoolExecutor) -> None:
+    """Stop the threads. Reads that are under way end at their next chunk."""
+    stop.set()
+    for executor in executors:
+        executor.shutdown(wait=False)
