@@ -3,6 +3,7 @@
 import itertools
 import threading
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import zstandard
@@ -111,8 +112,9 @@ def grids(draw):
     members=st.lists(positions(MEMBERS), min_size=1, max_size=2),
     levels=positions(LEVELS),
     memory_order=st.sampled_from([(0, 1, 2, 3), (0, 1, 3, 2), (3, 0, 1, 2)]),
+    band_values=st.sampled_from([1, 12, 1000]),
 )
-def test_a_read_of_several_requests_equals_numpy(source, grid, times, members, levels, memory_order):
+def test_a_read_of_several_requests_equals_numpy(source, grid, times, members, levels, memory_order, band_values):
     reader, fields = reader_of(source, *grid), VALUES[..., *grid].swapaxes(2, 3)
     outputs, pairs = {}, []
     for steps, chosen in zip(times, itertools.cycle(members)):
@@ -123,7 +125,8 @@ def test_a_read_of_several_requests_equals_numpy(source, grid, times, members, l
         out = memory.transpose(np.argsort(memory_order))[1:-1, 1:-1, 1:-1, 1:-1]
         outputs[reader.request({"time": steps, "ensemble_member": chosen}, levels)] = out
         pairs.append((memory, padded))
-    reader.read_into(outputs, 1, threading.Event())
+    with mock.patch("virtual_mdp._reading.scatter._BAND_VALUES", band_values):
+        reader.read_into(outputs, 1, threading.Event())
     for memory, padded in pairs:
         np.testing.assert_array_equal(memory, padded)
 

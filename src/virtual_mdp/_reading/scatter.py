@@ -16,6 +16,7 @@ from .tiles import Rectangle
 _BLOCK_BYTES = 1 << 18
 # From here on, numpy fills a row of features faster than it fills their columns one by one.
 _MANY_COLUMNS = 8
+_BAND_VALUES = 1 << 17
 
 
 def direct_destination(job: Job, fetched: Fetched, outputs: Outputs) -> Array | None:
@@ -77,7 +78,7 @@ def _as_rectangles(
 
     def copy(place: Array, offset: int) -> None:
         values = np.ndarray((len(place), *shape), array.dtype, decoded, offset + source.first * size, strides)
-        place[...] = array.unpack(values)
+        _copy_planes(values, place, array)
 
     for column, start in zip(write.columns, write.starts, strict=True):
         first, reach = fetched.position(start * size), shifts[-1] * size
@@ -87,6 +88,19 @@ def _as_rectangles(
         # Some of the chunk between the steps was not decoded, so they no longer lie evenly.
         for step, shift in enumerate(shifts):
             copy(places[step : step + 1, ..., column], fetched.position((start + shift) * size))
+
+
+def _copy_planes(values: Array, place: Array, array: ChunkedArray) -> None:
+    """Copy stored values over (step, row, column) to their place, unpacking them."""
+    if not 0 < abs(values.strides[1]) < abs(values.strides[2]):
+        place[...] = array.unpack(values)
+        return
+    # Transposing jumps about in the chunk, which is quick only within the processor's cache. So it goes by
+    # bands, and a band of another type is converted first, in its stored order.
+    width = max(1, _BAND_VALUES // values.shape[1])
+    for start in range(0, values.shape[2], width):
+        band = (..., slice(start, start + width))
+        place[band] = array.unpack(values[band]).astype(place.dtype, copy=False)
 
 
 def _rectangles_of(out: Array, target: slice | Array, rectangle: Rectangle) -> Array:

@@ -34,8 +34,8 @@ from .._plan.features import Computation, Feature, Run, Selection, Stored
 from .requests import Destination, Evaluation, Job, ReadRequest, Write
 from .tiles import Tile, tiles
 
-# Packed values are unpacked a write at a time, in memory of their own. This bounds it.
-_MOST_VALUES_OF_A_WRITE = 2**18
+# Values are unpacked and converted a write at a time, and those of one should fit the processor's cache.
+_MOST_VALUES_OF_A_WRITE = 2**17
 
 
 class _Share(NamedTuple):
