@@ -12,12 +12,11 @@
                 values          a checksum of its decoded values, where `filled_steps` is not 0
 """
 
+import bisect
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 from .._core.arrays import Array
 from .._core.process import PerProcess
@@ -81,9 +80,10 @@ class LedgerCheck:
         return LedgerRow(stamp_hash, size, checksums, filled_steps, values)
 
     def _position(self, chunk_key: int) -> int | None:
-        keys, key = self.ledger.columns["keys"], np.uint64(ledger_key(self.source, chunk_key))
-        row = int(keys.searchsorted(key))
-        return row if row < len(keys) and keys[row] == key else None
+        # numpy's own search lets go of the GIL, and taking that back costs more than the search.
+        keys, key = self.ledger.columns["keys"], ledger_key(self.source, chunk_key)
+        row = bisect.bisect_left(range(len(keys)), key, key=keys.item)
+        return row if row < len(keys) and keys.item(row) == key else None
 
 
 def ledger_key(source: str, chunk_key: int) -> int:

@@ -55,7 +55,7 @@ def _fetch_and_check(job: Job, chunk: Chunk) -> Fetched | None:
     slabs = array.slabs_in(spans)
     # The stamp is taken after the read, so that it also shows a write during the read.
     fetched = _stored_bytes(job, chunk, spans)
-    if fetched is not None and not fetched.covers(array.spans_of(slabs)):
+    if fetched is not None and fetched.size < array.chunk_bytes and not fetched.covers(array.spans_of(slabs)):
         read_again = chunk.check(job.ledger_checks, slabs)
         return array.codec.narrowed(read_again, spans) if read_again else fetched
     # Hashing bytes that are at hand costs less than asking a server for their stamp.
