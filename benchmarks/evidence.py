@@ -1,57 +1,102 @@
-"""What stamps and checksums cost: against the last release without them, and as chunks grow in number."""
+"""What stamps and checksums cost: against the same work without them, and as chunks grow in number."""
 
 import contextlib
 import io
-import os
 import shutil
-import subprocess
-import sys
-import tarfile
-from pathlib import Path
+import signal
+import statistics
+import time
+import traceback
+from concurrent.futures import Executor, Future
+from unittest import mock
 
 import numpy as np
 
 from tests.support.data import mdp_like, view
 from tests.support.tools import vmdp
-from virtual_mdp import build
+from virtual_mdp import build, open_dataset
+from virtual_mdp._core.tasks import Runner
+from virtual_mdp._integrity.metadata.metadata_checks import MetadataCheck
+from virtual_mdp._reading.schedule import Schedule
 
 from .common import SIX_FEATURES, base_config, fresh_directory, judged, print_table, race, time_text
+from .views import window
 
-RELEASE = "7e4b723"
-_REPOSITORY = Path(__file__).parents[1]
-_SERVE = "import sys, virtual_mdp\nfor line in sys.stdin: exec(line); print(flush=True)"
-
-
-class Version:
-    """A process that runs lines of Python with one version of the package, on configs of its own."""
-
-    def __init__(self, source, directory, stack):
-        self.directory = directory
-        self._process = stack.enter_context(
-            subprocess.Popen(
-                [sys.executable, "-W", "ignore", "-c", _SERVE],
-                cwd=directory,
-                env={**os.environ, "PYTHONPATH": str(source)},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                text=True,
-            )
-        )
-        self.do(f"assert virtual_mdp.__file__.startswith({str(source)!r})")
-
-    def do(self, line):
-        print(line, file=self._process.stdin, flush=True)
-        assert self._process.stdout.readline(), f"failed: {line}"
+KINDS = {"view": "a view", "derived": "a derived datastore", "direct": "a direct one"}
+_SAMPLE_SECONDS = 0.001
 
 
-def released_source(data_root):
-    archive = subprocess.run(
-        ["git", "archive", RELEASE, "src"], cwd=_REPOSITORY, capture_output=True, check=True
-    )
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(fresh_directory(data_root / "release"), filter="data")
-    return data_root / "release" / "src"
+class OnThisThread(Executor):
+    def submit(self, function, *arguments):
+        future = Future()
+        future.set_result(function(*arguments))
+        return future
+
+
+def is_about_evidence(frame):
+    """Whether `_integrity` is at work, other than to find and fetch the bytes that any read needs."""
+    names = [
+        caller.f_code.co_qualname
+        for caller, _ in traceback.walk_stack(frame)
+        if caller.f_globals.get("__name__", "").startswith("virtual_mdp._integrity")
+    ]
+    return bool(names) and names[-1] != "Chunk.fetch"
+
+
+def by_sampling(work, rounds):
+    """The seconds of some work, without and with those in `_integrity`, as samples of its stack show.
+
+    Opening and building cannot do without checksums, which name what they find. All runs on one thread.
+    """
+    seconds, last = {True: 0, False: 0}, 0
+
+    def sample(_, frame):
+        nonlocal last
+        # A long call into C gives just one sample, when it returns.
+        elapsed = time.perf_counter() - last
+        seconds[is_about_evidence(frame)] += elapsed / rounds
+        last = time.perf_counter()
+        signal.setitimer(signal.ITIMER_REAL, _SAMPLE_SECONDS)
+
+    with (
+        mock.patch.object(Runner, "_executor", lambda *_: OnThisThread()),
+        mock.patch.dict("os.environ", VMDP_THREADS="1"),
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
+        work()
+        handler, last = signal.signal(signal.SIGALRM, sample), time.perf_counter()
+        signal.setitimer(signal.ITIMER_REAL, _SAMPLE_SECONDS)
+        try:
+            for _ in range(rounds):
+                work()
+        finally:
+            signal.signal(signal.SIGALRM, signal.SIG_IGN)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, handler)
+    return seconds[False], seconds[False] + seconds[True]
+
+
+@contextlib.contextmanager
+def unchecked():
+    """Have reads look at neither ledgers nor metadata."""
+    add_write = Schedule._add_write
+    with (
+        mock.patch.object(Schedule, "_add_write", lambda *arguments: add_write(*arguments[:-1], ())),
+        mock.patch.object(MetadataCheck, "run", lambda _: None),
+    ):
+        yield
+
+
+def by_turns(state, rounds):
+    """The median seconds of a read without checks and with them. Each goes first every other time."""
+    seconds = {unchecked: [], contextlib.nullcontext: []}
+    for number in range(rounds):
+        for manner in list(seconds)[:: 1 if number % 2 else -1]:
+            with manner():
+                start = time.perf_counter()
+                state[window(number)].load()
+                seconds[manner].append(time.perf_counter() - start)
+    return map(statistics.median, seconds.values())
 
 
 def write_configs(directory, config):
@@ -65,45 +110,29 @@ def write_configs(directory, config):
     view(directory / "direct.yaml", "sources.yaml", subsetting=subsetting)
 
 
-def against_the_release(data_root):
-    with contextlib.ExitStack() as stack:
-        sources = {"then": released_source(data_root), "now": _REPOSITORY / "src"}
-        versions = {
-            name: Version(source, fresh_directory(data_root / f"evidence-{name}"), stack)
-            for name, source in sources.items()
-        }
+def row(label, without, with_evidence, ceiling):
+    share = with_evidence / without
+    verdict = judged(f"{share:.2f}", share <= ceiling, label)
+    return [label, time_text(without), time_text(with_evidence), f"{verdict} (ceiling {ceiling})"]
 
-        def compare(label, line, rounds, ceiling):
-            contenders = {
-                name: lambda number, version=version: version.do(line.format(start=7 * number % 59))
-                for name, version in versions.items()
-            }
-            seconds = race(contenders, rounds)
-            share = seconds["now"] / seconds["then"]
-            verdict = judged(f"{share:.2f}", share <= ceiling, label)
-            return [
-                label,
-                time_text(seconds["then"]),
-                time_text(seconds["now"]),
-                f"{verdict} (ceiling {ceiling})",
-            ]
 
-        for version in versions.values():
-            write_configs(version.directory, base_config(data_root))
-        remove_build = "import shutil; [shutil.rmtree(name, True) for name in ('whole.vmdp', '.vmdp-cache')]"
-        rows = [compare("a first pass", f"{remove_build}; virtual_mdp.build('whole.yaml')", 9, 1.15)]
-        for kind, description in {
-            "view": "a view",
-            "derived": "a derived datastore",
-            "direct": "a direct one",
-        }.items():
-            opening = f"state = virtual_mdp.open_dataset('{kind}.yaml').state"
-            for version in versions.values():
-                version.do(f"virtual_mdp.build('{'sources' if kind == 'direct' else kind}.yaml')")
-            rows.append(compare(f"opening {description}", opening, 61, 1.05))
-            rows.append(
-                compare(f"reading from {description}", "state[{start} : {start} + 5].values", 601, 1.05)
-            )
+def costs(data_root):
+    directory = fresh_directory(data_root / "evidence")
+    write_configs(directory, base_config(data_root))
+
+    def first_pass():
+        for name in ("whole.vmdp", ".vmdp-cache"):
+            shutil.rmtree(directory / name, ignore_errors=True)
+        build(directory / "whole.yaml")
+
+    rows = [row("a first pass", *by_sampling(first_pass, 3), 1.15)]
+    for kind, description in KINDS.items():
+        config = directory / f"{kind}.yaml"
+        with contextlib.redirect_stderr(io.StringIO()):
+            build(directory / "sources.yaml" if kind == "direct" else config)
+        opening = by_sampling(lambda config=config: open_dataset(config), 31)
+        rows.append(row(f"opening {description}", *opening, 1.05))
+        rows.append(row(f"reading from {description}", *by_turns(open_dataset(config).state, 300), 1.05))
     return rows
 
 
@@ -151,5 +180,5 @@ def growth(data_root):
 
 
 def run(data_root):
-    print_table(["measure", RELEASE, "now", "ratio"], *against_the_release(data_root))
+    print_table(["measure", "without them", "with them", "ratio"], *costs(data_root))
     print_table(["with nothing changed", "18,000 chunks", "180,000 chunks", "growth"], *growth(data_root))
