@@ -114,7 +114,9 @@ def grids(draw):
     memory_order=st.sampled_from([(0, 1, 2, 3), (0, 1, 3, 2), (3, 0, 1, 2)]),
     band_values=st.sampled_from([1, 12, 1000]),
 )
-def test_a_read_of_several_requests_equals_numpy(source, grid, times, members, levels, memory_order, band_values):
+def test_a_read_of_several_requests_equals_numpy(
+    source, grid, times, members, levels, memory_order, band_values
+):
     reader, fields = reader_of(source, *grid), VALUES[..., *grid].swapaxes(2, 3)
     outputs, pairs = {}, []
     for steps, chosen in zip(times, itertools.cycle(members)):
