@@ -32,6 +32,8 @@ def same_labels(first: xr.DataArray | xr.Variable | None, second: xr.DataArray |
 
 def same_values(first: xr.Variable, second: xr.Variable | None) -> bool:
     """Compare as `same_labels` does, in any order of dimensions. It is quick where both share one array."""
+    if first is second:
+        return True
     if second is None or set(first.dims) != set(second.dims):
         return False
     return first.data is second.data or same_labels(first, second.transpose(*first.dims))

@@ -186,18 +186,20 @@ def _difference(first: Part, other: Part, tiled: Collection[str]) -> str | None:
     if not same_units(units, units_of_other):
         return f"the units '{units_of_other}', not '{units}'"
     for name, expected in first.coords.items():
-        found = other.coords.get(name)
+        if (found := other.coords.get(name)) is expected:
+            continue
         if (
             found is not None
-            and not is_of_no_level(name, expected)
             and (text := other_units(name, expected, found))
+            and not is_of_no_level(name, expected)
         ):
             return text
-        is_on_the_rest = expected.ndim and all(dim not in tiled for dim in expected.dims)
+        if not expected.ndim or any(dim in tiled for dim in expected.dims):
+            continue
         is_auxiliary_time = times.is_temporal(expected.data) and expected.dims != (name,)
         may_differ = (
             name == PRESENT or is_auxiliary_time or (is_lead(name, expected) and name not in first.sizes)
         )
-        if is_on_the_rest and not may_differ and not nearly_same(expected, found):
+        if not may_differ and not nearly_same(expected, found):
             return f"no {name}" if found is None else f"other {name} values"
     return None

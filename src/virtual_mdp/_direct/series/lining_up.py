@@ -193,7 +193,7 @@ def _tiled_axis(
     place_of_label[kept] = np.arange(len(kept))
     places = np.full(len(values), -1)
     places[is_usable] = place_of_label[positions]
-    return TiledAxis(xr.Variable(dim, labels[kept], attrs), np.split(places, np.cumsum(counts)[:-1]))
+    return TiledAxis(xr.Variable(dim, labels[kept], attrs), places, np.array(counts))
 
 
 def _is_falling(parts: Sequence[Part], dim: str) -> bool:
@@ -220,7 +220,9 @@ def _usable_times(
             for array, part in zip(arrays, parts, strict=True)
         ]
 
-    is_usable = np.concatenate(by_time(PRESENT, default=True))
+    is_usable = np.ones(len(values), bool)
+    if any(PRESENT in part.coords for part in parts):
+        is_usable = np.concatenate(by_time(PRESENT, default=True))
     if values.dtype.kind in "mMf":
         is_usable &= ~np.isnan(values)
     for name, stated in selection.ranges.items():

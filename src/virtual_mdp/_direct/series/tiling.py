@@ -33,11 +33,12 @@ DuplicateRule = Literal["error", "first", "last"]
 
 class TiledAxis(NamedTuple):
     labels: xr.Variable  # the selected ones, in order
-    places: Sequence[Array]  # by part: where each of its labels is among those, or -1
+    places: Array  # for the labels of all parts, end to end: where each is among those, or -1
+    counts: Array  # by part: how many labels it has
 
 
 class _Claims(NamedTuple):
-    """Columns with a row for each claim. The claims of a part follow each other, in `_spread`'s order."""
+    """Columns with a row for each claim. The claims of a part follow each other, in C order."""
 
     cells: Array  # counted through all tiled dimensions
     parts: Array
@@ -48,10 +49,10 @@ class _Claims(NamedTuple):
 def labels_end_to_end(parts: Sequence[Part], dim: str) -> tuple[Array, list[int]]:
     """Return all the parts' labels of one dimension, and the number that each part has."""
     first = next(part for part in parts if dim in part.coords)
-    arrays = []
+    kind, arrays = label_kind(first.coords[dim].data), []
     for part in parts:
         labels = part.coords.get(dim)
-        if labels is None or label_kind(labels.data) != label_kind(first.coords[dim].data):
+        if labels is None or label_kind(labels.data) != kind:
             difference: str | None = f"no {dim}, or one of another kind or calendar"
         else:
             difference = other_units(dim, first.coords[dim], labels)
@@ -94,10 +95,10 @@ class Tiling:
         cls, parts: Sequence[Part], axes: Mapping[str, TiledAxis], along: str | None, rule: DuplicateRule
     ) -> "Tiling":
         """Settle the claims. One with data beats one without, and then `rule` takes the first or the last."""
-        shape = [axis.labels.size for axis in axes.values()]
-        of_parts = [_claims_of(number, part, axes, shape) for number, part in enumerate(parts)]
-        claims = _Claims(*map(np.concatenate, zip(*of_parts, strict=True)))
-        ranks = _ranks(parts, along)[claims.parts]
+        claims = _claims_of(parts, axes)
+        # Ranks cost more than all the rest, and count only where claims compete.
+        compete = len(np.unique(claims.cells)) < len(claims.cells)
+        ranks = _ranks(parts, along)[claims.parts] if compete else claims.parts
         sign = -1 if rule == "last" else 1
         order = np.lexsort((sign * np.arange(len(ranks)), sign * ranks, ~claims.is_present, claims.cells))
         firsts = np.flatnonzero(np.diff(claims.cells[order], prepend=-1))
@@ -146,7 +147,7 @@ class Tiling:
                 # Its last entry keeps a place of -1 as it is.
                 new_places = np.full(axis.labels.size + 1, -1)
                 new_places[used] = np.arange(len(used))
-                axes[dim] = TiledAxis(axis.labels[used], [new_places[places] for places in axis.places])
+                axes[dim] = TiledAxis(axis.labels[used], new_places[axis.places], axis.counts)
         return None if all(axes[dim] is self.axes[dim] for dim in axes) else axes
 
     def members(self) -> tuple[list[Part], Array]:
@@ -177,11 +178,9 @@ class Tiling:
 
     def gathered(self, name: str, other_sizes: Mapping[str, int]) -> tuple[Array, Array]:
         """Give a coordinate of the winning parts for each cell, and tell which cells have it."""
-        rows = self._claims.parts[self._winners]
-        numbers, positions = np.unique(rows, return_inverse=True)
-        values = [_spread(self.parts[number], number, name, self.axes, other_sizes) for number in numbers]
-        starts = np.cumsum([0, *map(len, values)])[positions]
-        chosen = np.concatenate(values)[starts + self._winners - np.searchsorted(self._claims.parts, rows)]
+        numbers, positions = np.unique(self._claims.parts[self._winners], return_inverse=True)
+        coords = [self.parts[number].coords[name] for number in numbers.tolist()]
+        chosen = _looked_up(coords, positions, self._claims.within[self._winners], self.axes, other_sizes)
         return self._by_cell(chosen, chosen[0]), self._by_cell(np.ones(len(chosen), bool), False)
 
     def _by_cell(self, rows: Array, in_holes: object) -> Array:
@@ -241,36 +240,49 @@ class Tiling:
         }
 
 
-def _selected(number: int, axes: Mapping[str, TiledAxis]) -> tuple[Array, ...]:
-    """Index a part's selected labels, in all their combinations."""
-    return np.ix_(*(np.flatnonzero(axis.places[number] >= 0) for axis in axes.values()))
+def _claims_of(parts: Sequence[Part], axes: Mapping[str, TiledAxis]) -> _Claims:
+    """List each part's selected labels in all their combinations, for all parts at once."""
+    owners = np.arange(len(parts))
+    cells, within = np.zeros(len(parts), int), np.zeros((len(parts), 0), int)
+    for axis in axes.values():
+        selected, starts = np.flatnonzero(axis.places >= 0), np.cumsum([0, *axis.counts])
+        # Each claim so far becomes one for each label that its part has selected on this axis.
+        bounds = np.searchsorted(selected, starts)
+        repeats = np.diff(bounds)[owners]
+        rows = np.repeat(np.arange(len(owners)), repeats)
+        owners, ranks = owners[rows], np.arange(len(rows)) - (np.cumsum(repeats) - repeats)[rows]
+        labels = selected[bounds[owners] + ranks]
+        cells = cells[rows] * axis.labels.size + axis.places[labels]
+        within = np.column_stack([within[rows], labels - starts[owners]])
+    is_present = np.ones(len(cells), bool)
+    if numbers := [number for number, part in enumerate(parts) if PRESENT in part.coords]:
+        by_field = (parts[number].coords[PRESENT] for number in numbers)
+        by_cell = [present.any([dim for dim in present.dims if dim not in axes]) for present in by_field]
+        rows = np.flatnonzero(np.isin(owners, numbers))
+        is_present[rows] = _looked_up(by_cell, np.searchsorted(numbers, owners[rows]), within[rows], axes, {})
+    return _Claims(cells, owners, within, is_present)
 
 
-def _claims_of(number: int, part: Part, axes: Mapping[str, TiledAxis], shape: Sequence[int]) -> _Claims:
-    within = [indices.ravel() for indices in np.broadcast_arrays(*_selected(number, axes))]
-    places = [axis.places[number][indices] for axis, indices in zip(axes.values(), within, strict=True)]
-    cells = np.ravel_multi_index(places, shape) if axes else np.zeros(1, int)
-    is_present: Array = np.ones(len(cells), bool)
-    if PRESENT in part.coords:
-        others = {str(dim): size for dim, size in part.coords[PRESENT].sizes.items() if dim not in axes}
-        by_field = _spread(part, number, PRESENT, axes, others)
-        is_present = np.asarray(by_field.any(tuple(range(1, by_field.ndim))))
-    return _Claims(
-        cells, np.full(len(cells), number), np.array(within, int).reshape(len(axes), len(cells)).T, is_present
-    )
-
-
-def _spread(
-    part: Part, number: int, name: str, axes: Mapping[str, TiledAxis], other_sizes: Mapping[str, int]
+def _looked_up(
+    coords: Sequence[xr.Variable],
+    owners: Array,
+    within: Array,
+    tiled: Collection[str],
+    other_sizes: Mapping[str, int],
 ) -> Array:
-    """Give a coordinate of a part for each of its claims."""
-    labels = part.coords[name]
-    sizes = {**{dim: len(axis.places[number]) for dim, axis in axes.items()}, **other_sizes}
-    values = (
-        labels.set_dims(sizes).values if labels.ndim else np.broadcast_to(labels.data, list(sizes.values()))
-    )
-    spread: Array = np.asarray(values[_selected(number, axes)]).reshape(-1, *other_sizes.values())
-    return spread
+    """Give a coordinate for some claims, each of which has its number in `coords` and its indices there."""
+    arrays, strides = [], np.zeros((len(coords), len(tiled)), int)
+    for number, labels in enumerate(coords):
+        if labels.ndim or other_sizes:
+            sizes = {dim: labels.sizes[dim] for dim in tiled if dim in labels.dims}
+            labels = labels.set_dims({**sizes, **other_sizes})
+            strides[number, [dim in sizes for dim in tiled]] = [
+                math.prod(labels.shape[axis + 1 : len(sizes)]) for axis in range(len(sizes))
+            ]
+        arrays.append(labels.data.reshape(-1, *other_sizes.values()))
+    starts = np.cumsum([0, *map(len, arrays)])
+    values: Array = np.concatenate(arrays)[starts[owners] + (within * strides[owners]).sum(1)]
+    return values
 
 
 def _ranks(parts: Sequence[Part], along: str | None) -> Array:
