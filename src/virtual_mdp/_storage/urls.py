@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit, urlunsplit
 
@@ -80,13 +80,13 @@ def child(location: str, key: str) -> str:
     return f"{location.rstrip('/')}/{key}"
 
 
-def relative_to(location: str, directory: Path) -> str:
+def relative_to(location: str, directory: Path, resolve: Callable[[Path], Path] = Path.resolve) -> str:
     """Name `location` from `directory`, so that the two can move together."""
     if is_url(location):
         return redact(location)
     # `..` is resolved by the file system, which follows symlinks first.
     target = Path(location)
-    return os.path.relpath(target.parent.resolve() / target.name, directory.resolve())
+    return os.path.relpath(resolve(target.parent) / target.name, resolve(directory))
 
 
 def path_for_config(location: str, directory: Path) -> str:

@@ -57,7 +57,7 @@ def scan_sources(given: Sequence[str], scanner: Scanner) -> Sources:
     files, unusable = [], []
     for location in locations:
         try:
-            files.append(found_file(location, {}, "", None))
+            files.append(found_file(location, {}, ""))
         except (ConfigError, DataError) as error:
             unusable.append(error.finding)
     scans = {"": _scan(scanner, dict(enumerate(files)), "", unusable)}

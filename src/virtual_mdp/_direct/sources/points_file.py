@@ -23,7 +23,7 @@ def _points_in(scan: Scan, file_name: str) -> Points:
 
 def read_points(location: str, options: StorageOptions) -> Points:
     """Read a file's latitudes and longitudes. No cache is used, since opening a view writes nothing."""
-    file = found_file(location, options, "coords_from", None)
+    file = found_file(location, options, "coords_from")
     scan, _ = scan_source(location, file.is_store, options, _REQUEST)
     return _points_in(scan, redact(location))
 
@@ -34,7 +34,7 @@ def adopted_points(config: MdpConfig, name: str, scanner: Scanner) -> Points | N
     if text is None:
         return None
     key = f"inputs.{name}.coords_from"
-    file = found_file(find_one(text, config, key), options, key, None)
+    file = found_file(find_one(text, config, key), options, key)
     ((scan, _),) = scanner.scan(key, [file], options, _REQUEST)
     try:
         return _points_in(scan, redact(file.location))

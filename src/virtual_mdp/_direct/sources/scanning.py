@@ -2,32 +2,32 @@
 
 import contextlib
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import xarray as xr
-
-from ..._core.arrays import Array
 from ..._core.digests import digest
 from ..._core.errors import DataError
+from ..._core.progress import progress_bar
 from ..._core.tasks import Runner, open_runner
-from ..._core.type_aliases import Json, JsonObject, StorageOptions
-from ..._core.waiting import looking_at
+from ..._core.type_aliases import JsonObject, StorageOptions
+from ..._core.waiting import looking_at, side_by_side
 from ..._formats.registry import open_source, renew_scan_checksum, scan_source
-from ..._formats.scan import FRAME, Scan, ScannedVariable, ScanRequest
+from ..._formats.scan import FRAME, Scan, ScanRequest
 from ..._integrity.metadata.scan_checksums import ScanChecksum
 from ..._storage.disk.cache import Cache, open_cache
-from ..._storage.disk.npz import read_npz, write_npz
-from .source_files import FoundFile, named_from
+from ..._storage.urls import is_url
+from .scan_entries import ScanEntries
+from .source_files import FoundFile, namer_from
 
 # Raise this when a scan of the same bytes finds something else. Builds stay fresh through that.
-_VERSION = 5
-# Starting processes takes seconds, but HDF5 and ecCodes let only one thread work at a time.
-_FEWEST_FILES_FOR_PROCESSES = 200
-# An array of this size or more gets a file of its own in the cache.
-_SHARED_BYTES = 2048
+_VERSION = 6
+_MOST_FILES_PER_BATCH = 32
+# Only one thread at a time can parse a file. But starting processes takes seconds, and the first files take
+# longer than the others. So processes take over once scanning has taken so long, and so much more remains.
+_SECONDS_OF_TRIAL, _SECONDS_WORTH_PROCESSES = 1, 6
 
 
 class ScannedFile(NamedTuple):
@@ -58,25 +58,19 @@ def renewed_scan_checksum(
 
 
 class Scanner:
-    """Scans files, unless the cache has a scan that still holds.
-
-    A cache entry is a JSON document in which each array is named by its hash. Small arrays lie in the entry
-    itself. Large ones lie in files of their own, since thousands of source files repeat the same grid.
-    """
+    """Scans files, unless the cache has a scan that still holds."""
 
     def __init__(self, cache: Cache, runner: Runner, shows_progress: bool = True) -> None:
         self._cache, self._runner, self._shows_progress = cache, runner, shows_progress
-        self._shared_arrays: dict[str, Array] = {}
+        self._entries = ScanEntries(cache)
 
     def scan(
         self, input_name: str, files: Sequence[FoundFile], options: StorageOptions, request: ScanRequest
     ) -> list[ScannedFile]:
         """Return a scan of each file, in order. `input_name` is for the progress bar."""
         # Paths are relative to the cache, so a tree can move with its cache, and two trees can share one.
-        entries = [
-            f"scans/{digest(_VERSION, named_from(self._cache.root, file.location), request)}.npz"
-            for file in files
-        ]
+        names = map(namer_from(self._cache.root), (file.location for file in files))
+        entries = [f"scans/{digest(_VERSION, name, request)}.npz" for name in names]
         cached = looking_at(
             lambda number: self._load(entries[number], files[number], options), range(len(files))
         )
@@ -86,78 +80,41 @@ class Scanner:
             for number, file in enumerate(files)
             if number not in scanned
         ]
-        results = self._runner.run(
-            _scan,
-            tasks,
-            title=f"Scanning {input_name}",
-            total=len(tasks) if self._shows_progress else 0,
-            unit="files",
-            holds_the_gil=len(tasks) >= _FEWEST_FILES_FOR_PROCESSES,
-        )
-        for task, result in results:
-            scanned[task.number] = self._save(entries[task.number], result)
+        total = len(tasks) if self._shows_progress else 0
+        with progress_bar(f"Scanning {input_name}", total, "files") as advance:
+            for batch, results in self._scan_in_batches(tasks):
+                for task, (scan, scan_checksum) in zip(batch, results, strict=True):
+                    saved = self._entries.save(entries[task.number], scan, scan_checksum)
+                    scanned[task.number] = ScannedFile(saved, scan_checksum)
+                advance(len(batch))
         return [scanned[number] for number in range(len(files))]
 
-    def _write(self, entry: str, document: Json, arrays: Mapping[str, Array]) -> None:
-        self._cache.write(entry, partial(write_npz, document=document, arrays=arrays, durable=False))
-
-    def _save(self, entry: str, scanned: ScannedFile) -> ScannedFile:
-        """Write a cache entry, and return the scan as loading would, with its large arrays shared."""
-        small_arrays: dict[str, Array] = {}
-        hashes_by_id: dict[int, str] = {}
-
-        def keep(values: Array) -> str:
-            if id(values) not in hashes_by_id:
-                array_hash = hashes_by_id[id(values)] = _hash_of(values)
-                if values.nbytes < _SHARED_BYTES:
-                    small_arrays[array_hash] = values
-                elif array_hash not in self._shared_arrays:
-                    self._write(_shared_entry(array_hash), None, {array_hash: values})
-                    self._shared_arrays[array_hash] = values
-            return hashes_by_id[id(values)]
-
-        variables = {
-            name: [_variable_to_json(variable, keep) for variable in variants]
-            for name, variants in scanned.scan.variables.items()
-        }
-        document = {**vars(scanned.scan), "variables": variables, "testimony": scanned.scan_checksum}
-        self._write(entry, document, small_arrays)
-        return ScannedFile(self._scan_from_json(document, small_arrays), scanned.scan_checksum)
+    def _scan_in_batches(self, tasks: list[_ScanTask]) -> Iterator[tuple[list[_ScanTask], list[ScannedFile]]]:
+        """Begin in this process, and leave the rest to the runner's workers if that is worth their start."""
+        size = _MOST_FILES_PER_BATCH
+        if not _is_remote(tasks):
+            size = min(size, 1 + len(tasks) // (4 * self._runner.workers))
+        batches = deque(tasks[start : start + size] for start in range(0, len(tasks), size))
+        seconds_so_far = 0.0
+        while batches and self._runner.client is None:
+            batch, start = batches.popleft(), time.perf_counter()
+            results = _scan_batch(batch)
+            seconds = time.perf_counter() - start
+            yield batch, results
+            # The first batch also pays for imports, so it never decides.
+            if seconds_so_far > _SECONDS_OF_TRIAL and seconds * len(batches) > _SECONDS_WORTH_PROCESSES:
+                break
+            seconds_so_far += seconds
+        if batches:
+            yield from self._runner.run(_scan_batch, batches, title="", total=0, unit="", holds_the_gil=True)
 
     def _load(self, entry: str, file: FoundFile, options: StorageOptions) -> ScannedFile | None:
-        for path in self._cache.candidates(entry):
-            try:
-                document, small_arrays = read_npz(path)
-                recorded = document["testimony"]
-                if scan_checksum := recorded and renewed_scan_checksum(recorded, file, options):
-                    return ScannedFile(self._scan_from_json(document, small_arrays), scan_checksum)
-            except ValueError:
-                continue
-        return None
-
-    def _shared_array(self, array_hash: str) -> Array:
-        """Raises ValueError if the cache has lost it."""
-        if array_hash not in self._shared_arrays:
-            for path in self._cache.candidates(_shared_entry(array_hash)):
+        for document, arrays in self._entries.candidates(entry):
+            recorded = document["testimony"]
+            if scan_checksum := recorded and renewed_scan_checksum(recorded, file, options):
                 with contextlib.suppress(ValueError):
-                    return self._shared_arrays.setdefault(array_hash, read_npz(path)[1][array_hash])
-            raise ValueError(array_hash)
-        return self._shared_arrays[array_hash]
-
-    def _scan_from_json(self, document: JsonObject, small_arrays: Mapping[str, Array]) -> Scan:
-        def values(array_hash: str) -> Array:
-            return small_arrays[array_hash] if array_hash in small_arrays else self._shared_array(array_hash)
-
-        def variable(fields: JsonObject) -> ScannedVariable:
-            coords = {
-                key: xr.Variable(dims, values(array_hash), attrs)
-                for key, (dims, array_hash, attrs) in fields["coords"].items()
-            }
-            return ScannedVariable(**{**fields, "coords": coords, "table": values(fields["table"])})
-
-        variables = {name: tuple(map(variable, variants)) for name, variants in document["variables"].items()}
-        names, groups = tuple(document["names"]), tuple(document["groups"])
-        return Scan(document["attrs"], variables, names, document["refused"], groups)
+                    return ScannedFile(self._entries.scan_from(document, arrays), scan_checksum)
+        return None
 
 
 @contextlib.contextmanager
@@ -171,19 +128,12 @@ def temporary_scanner(shows_progress: bool = True) -> Iterator[Scanner]:
         yield Scanner(cache, runner, shows_progress)
 
 
-def _variable_to_json(variable: ScannedVariable, keep: Callable[[Array], str]) -> JsonObject:
-    """`keep` stores an array, and returns the name to find it by."""
-    coords = {name: [coord.dims, keep(coord.data), coord.attrs] for name, coord in variable.coords.items()}
-    return {**vars(variable), "table": keep(variable.table), "coords": coords}
+def _is_remote(tasks: Sequence[_ScanTask]) -> bool:
+    return any(is_url(task.file.location) for task in tasks)
 
 
-def _hash_of(values: Array) -> str:
-    # `digest` rounds times to ticks, so their exact bytes are added.
-    return digest(str(values.dtype), values, values.tobytes() if values.dtype.kind in "mM" else "")
-
-
-def _shared_entry(array_hash: str) -> str:
-    return f"scans/arrays/{array_hash}.npz"
+def _scan_batch(tasks: Sequence[_ScanTask]) -> list[ScannedFile]:
+    return list(side_by_side(_scan, tasks) if _is_remote(tasks) else looking_at(_scan, tasks))
 
 
 def _scan(task: _ScanTask) -> ScannedFile:

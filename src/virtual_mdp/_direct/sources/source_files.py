@@ -1,6 +1,8 @@
 """From an input's `path` to its files as they are now. None of them is opened."""
 
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,10 +47,10 @@ def files_by_input(config: MdpConfig) -> dict[str, list[FoundFile]]:
 
 def _find_files(config: MdpConfig, name: str) -> list[FoundFile]:
     key, options = f"inputs.{name}.path", config.input_options(name)
-    is_relative = input_locations(config, name)
+    is_relative, from_config = input_locations(config, name), namer_from(config.path.parent)
 
     def look_up(location: str) -> FoundFile:
-        return found_file(location, options, key, config.path.parent if is_relative[location] else None)
+        return found_file(location, options, key, from_config if is_relative[location] else redact)
 
     if not any(map(is_url, is_relative)):
         return list(map(look_up, is_relative))
@@ -60,17 +62,26 @@ def _find_files(config: MdpConfig, name: str) -> list[FoundFile]:
         return list(side_by_side(look_up, is_relative))
 
 
-def found_file(location: str, options: StorageOptions, key: str, directory: Path | None) -> FoundFile:
-    """Look up one file and its stamp. With a `directory`, its path is recorded relative to that."""
+def found_file(
+    location: str, options: StorageOptions, key: str, name: Callable[[str], str] = redact
+) -> FoundFile:
+    """Look up one file and its stamp. `name` gives the path that is recorded."""
     try:
         metadata_key, stamp = identify(location, options)
     except AbsentError as error:
         raise ConfigError(f"{error}.", "Correct the path.", where=key) from None
-    path = named_from(directory, location) if directory else redact(location)
-    return FoundFile(location, SourceFile(path, metadata_key, stamp.size, stamp.version))
+    return FoundFile(location, SourceFile(name(location), metadata_key, stamp.size, stamp.version))
 
 
-def named_from(directory: Path, location: str) -> str:
-    """Make the path in `location` relative to `directory`, and keep any layer such as `zip::` before it."""
-    wrapper, chained, rest = location.rpartition("::")
-    return wrapper + chained + relative_to(rest, directory)
+def namer_from(directory: Path) -> Callable[[str], str]:
+    """Return a function that makes a location's path relative to `directory`.
+
+    It keeps any layer such as `zip::` before the path, and follows the links to each folder only once.
+    """
+    resolve = functools.cache(Path.resolve)
+
+    def name(location: str) -> str:
+        wrapper, chained, rest = location.rpartition("::")
+        return wrapper + chained + relative_to(rest, directory, resolve)
+
+    return name
