@@ -6,7 +6,7 @@ import eccodes
 import numpy as np
 import pytest
 
-from tests.support.grib import GRID, message
+from tests.support.grib import GRID, counted_handles, message, with_key
 from virtual_mdp._core.errors import DataError
 from virtual_mdp._formats.file_formats.grib import grib_unpacking
 from virtual_mdp._formats.file_formats.grib.grib_codec import GribCodec
@@ -36,18 +36,6 @@ def decoded(encoded, destination=None, count=COUNT):
     fetched = codec.fetch(Blob(MemoryFile("t.grib", encoded)), 4 * count, [(0, 4 * count)])
     fetched.destination = destination
     return codec.decode(fetched)
-
-
-def with_key(encoded, key, stored):
-    """Overwrite the bytes of a key, which leaves the packed integers as they are."""
-    handle = eccodes.codes_new_from_message(encoded)
-    start = eccodes.codes_get_offset(handle, key)
-    eccodes.codes_release(handle)
-    return encoded[:start] + stored + encoded[start + len(stored) :]
-
-
-def counted_handles():
-    return mock.patch.object(eccodes, "codes_new_from_message", wraps=eccodes.codes_new_from_message)
 
 
 @pytest.mark.parametrize("packing", ["grid_simple", "grid_ccsds"])

@@ -1,5 +1,7 @@
 """Writing GRIB with ecCodes, and reading it with cfgrib and with ecCodes' point iterator."""
 
+from unittest import mock
+
 import numpy as np
 import xarray as xr
 
@@ -31,6 +33,22 @@ def message(values=None, sample="regular_ll_sfc_grib2", grid=GRID, bits=24, **ke
     encoded = eccodes.codes_get_message(handle)
     eccodes.codes_release(handle)
     return encoded
+
+
+def with_key(encoded, key, stored):
+    """Overwrite the bytes of a key, and leave all others as they are."""
+    import eccodes
+
+    handle = eccodes.codes_new_from_message(encoded)
+    start = eccodes.codes_get_offset(handle, key)
+    eccodes.codes_release(handle)
+    return encoded[:start] + stored + encoded[start + len(stored) :]
+
+
+def counted_handles():
+    import eccodes
+
+    return mock.patch.object(eccodes, "codes_new_from_message", wraps=eccodes.codes_new_from_message)
 
 
 def write_grib(path, sample, hour, values):

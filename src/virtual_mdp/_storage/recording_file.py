@@ -6,8 +6,6 @@ from .._integrity.checksums import checksum
 from .._integrity.stamps import Stamp
 from .files import File, Span
 
-_MOST_BYTES_AT_ONCE = 2**26
-
 
 class RecordingFile(File):
     """Wraps a file while its metadata is parsed. `FileChecksum.of` then sums up what was read."""
@@ -33,8 +31,3 @@ class RecordingFile(File):
     def stamp(self) -> Stamp:
         """Return the stamp from before the first read."""
         return self._stamp
-
-    def read_through(self) -> None:
-        """Note all of the file, for a library that reads it by its path."""
-        for start in range(0, self._stamp.size, _MOST_BYTES_AT_ONCE):
-            self.read([(start, min(start + _MOST_BYTES_AT_ONCE, self._stamp.size))])

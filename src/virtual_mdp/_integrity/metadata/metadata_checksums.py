@@ -3,13 +3,13 @@
 Each also has the stamp hash from that time, so the metadata is read again only if a stamp has changed.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
-from ..._core.waiting import side_by_side
-from ..._storage.files import AbsentError, File
+from ..._core.waiting import MOST_REQUESTS, side_by_side
+from ..._storage.files import AbsentError, File, Span
 from ..._storage.recording_file import RecordingFile
 from ..._storage.stores.store import Store
 from ..checksums import checksum, combined_checksum, text_checksum
@@ -39,8 +39,19 @@ class FileChecksum:
         if stamp_hash.matches(self.stamp_hash) and not deep:
             return self
         settle([stamp])
-        found = combined_checksum(checksum(file.read([(start, stop)])[0]) for start, stop in self.spans)
+        found = combined_checksum(map(checksum, _contents(file, self.spans)))
         return replace(self, stamp_hash=stamp_hash.to_record) if found == self.checksum else None
+
+
+def _contents(file: File, spans: Sequence[Sequence[int]]) -> Iterator[bytes]:
+    """Read the spans, many at a time but for large ones. A GRIB file has a small one for each message."""
+    batch: list[Span] = []
+    for start, stop in spans:
+        batch.append((start, stop))
+        if len(batch) == MOST_REQUESTS or stop - start > 2**20:
+            yield from file.read(batch)
+            batch = []
+    yield from file.read(batch) if batch else ()
 
 
 @dataclass(frozen=True)

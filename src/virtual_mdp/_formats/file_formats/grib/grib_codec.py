@@ -1,9 +1,7 @@
 """Decoding one field of a GRIB message."""
 
-import functools
-import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,22 +13,23 @@ from ...._storage.blobs import Blob
 from ...._storage.files import Span
 from .grib_grid import point_order, turn_alternate_rows
 from .grib_library import Handle, library, opened, value_of
+from .grib_memory import Memory
 from .grib_sections import (
     BITMAP,
     DATA,
     END_MARK,
     GRID,
-    INDICATOR_LENGTH,
     NO_BITMAP,
     PACKING,
     START_MARK,
-    message_of,
-    sections_by_field,
+    message_of_one_field,
+    sections_of,
 )
 from .grib_unpacking import unpack_into
 
 # ecCodes is told to put this in place of missing values, since it cannot use NaN.
 _MISSING = float(np.finfo(np.float32).max)
+_orders: Memory[Array | bool] = Memory(most=8)
 
 
 @dataclass(frozen=True)
@@ -63,13 +62,13 @@ class GribCodec(Codec):
         message = fetched.data
         decoded = np.empty(fetched.size, np.uint8) if fetched.destination is None else fetched.destination
         values = decoded.view(np.float32)
-        sections = _sections(message, 0) if _is_grib2(message) else {}
+        sections = sections_of(message, 0) if _is_grib2(message) else {}
         if (
             {GRID, PACKING, BITMAP} <= sections.keys()
             and sections[BITMAP] == NO_BITMAP
             and unpack_into(values, sections[PACKING], sections[DATA])
         ):
-            order = _order_on_grid(self, _OnGrid(bytes(sections[GRID]), message))
+            order = _orders.get((self, bytes(sections[GRID])), lambda: _order_in(self, message))
         else:
             with opened(message) as handle:
                 _unpack_with_eccodes(handle, values)
@@ -88,17 +87,8 @@ def _order(codec: GribCodec, handle: Handle) -> Array | bool:
     return bool(codec.row_length and value_of(handle, "alternativeRowScanning"))
 
 
-@dataclass(frozen=True)
-class _OnGrid:
-    """A GRIB2 message that equals any other with the same grid section."""
-
-    section: bytes
-    message: bytes = field(compare=False)
-
-
-@functools.lru_cache(maxsize=8)
-def _order_on_grid(codec: GribCodec, grid: _OnGrid) -> Array | bool:
-    with opened(grid.message) as handle:
+def _order_in(codec: GribCodec, message: bytes) -> Array | bool:
+    with opened(message) as handle:
         return _order(codec, handle)
 
 
@@ -115,19 +105,3 @@ def _unpack_with_eccodes(handle: Handle, values: Array) -> None:
 
 def _is_grib2(message: bytes) -> bool:
     return message[7] == 2
-
-
-def _sections(message: bytes, number: int) -> dict[int, memoryview]:
-    """Return the sections of one field of a GRIB2 message, or none if it has no such field."""
-    view = memoryview(message)
-    fields = sections_by_field(lambda start, stop: view[start:stop], len(view))
-    spans = next(itertools.islice(fields, number, None), {})
-    return {section: view[start:stop] for section, (start, stop) in spans.items()}
-
-
-def message_of_one_field(message: bytes, number: int) -> bytes:
-    """Cut one field out of a GRIB2 message, as a whole message of its own. It is empty if there is none."""
-    sections = _sections(message, number).values()
-    if INDICATOR_LENGTH + sum(map(len, sections)) + len(END_MARK) == len(message):
-        return message
-    return message_of(message, sections) if sections else b""

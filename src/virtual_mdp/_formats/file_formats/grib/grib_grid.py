@@ -31,7 +31,7 @@ _CURVED = (
     "albers",
     "polar_stereographic",
 )
-_DESCRIBING_KEYS = (
+DESCRIBING_KEYS = (
     "gridType",
     "numberOfPoints",
     "Ni",
@@ -65,10 +65,6 @@ class _OfOneGrid:
         return cls(handle, (value_of(handle, "edition"), value_of(handle, "md5GridSection")))
 
 
-def grid_of(handle: Handle) -> GribGrid:
-    return _grid(_OfOneGrid.of(handle))
-
-
 def point_order(handle: Handle) -> Array:
     """For each point of the grid, row by row, give its position among the stored values."""
     return _orders(_OfOneGrid.of(handle))[0].ravel()
@@ -78,10 +74,9 @@ def turn_alternate_rows(rows: Array) -> None:
     rows[1::2] = rows[1::2, ::-1].copy()
 
 
-@functools.lru_cache(maxsize=4)
-def _grid(message: _OfOneGrid) -> GribGrid:
-    handle, grid_type = message.handle, value_of(message.handle, "gridType")
-    stored, iterated = _orders(message)
+def grid_of(handle: Handle) -> GribGrid:
+    grid_type = value_of(handle, "gridType")
+    stored, iterated = _orders(_OfOneGrid.of(handle))
     dims = ("latitude", "longitude") if grid_type in _REGULAR else ("y", "x")
     sizes = dict(zip(dims if stored.ndim == 2 else ("values",), stored.shape, strict=True))
     coords = {}
@@ -100,7 +95,7 @@ def _grid(message: _OfOneGrid) -> GribGrid:
     plain = np.arange(stored.size).reshape(stored.shape)
     if stored.ndim == 2 and value_of(handle, "alternativeRowScanning"):
         turn_alternate_rows(plain)
-    keys = {key: value_of(handle, key) for key in _DESCRIBING_KEYS}
+    keys = {key: value_of(handle, key) for key in DESCRIBING_KEYS}
     if coords and not grid_type.endswith(("_ll", "_gg")):
         keys["projString"] = proj_string(handle, points[1])
     return GribGrid(sizes, coords, keys, not np.array_equal(stored, plain))

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from ...._core.errors import require
@@ -13,6 +15,11 @@ from ...._core.process import process_lock
 Handle: TypeAlias = int
 #: What cfgrib, and so `filter_by_keys`, has for a key that a message lacks.
 UNDEFINED = "undef"
+# In ecCodes' language of definitions: a condition on the date of the run, and a name that goes by it.
+_OF_THE_DATE = rb"\b(year|month|day|hour|minute|second|data(Date|Time)|julianDay|\w*(OfCentury|OfData))\b"
+_HEEDS_THE_DATE = re.compile(
+    rb"\b(if|when|switch) *\([^{\n]*%s|[{;]\s*%s *= *\d" % (_OF_THE_DATE, _OF_THE_DATE)
+)
 
 
 def library() -> Any:
@@ -40,6 +47,32 @@ def is_thread_safe() -> bool:
     eccodes = library()
     features = eccodes.codes_get_features(eccodes.CODES_FEATURES_ENABLED).split()
     return "ECCODES_THREADS" in features or "ECCODES_OMP_THREADS" in features
+
+
+def definition_files() -> tuple[str, list[str]]:
+    """Return the search path of ecCodes' definitions, and those that are files. Users can add to them."""
+    with process_lock("eccodes"):
+        search_path = library().codes_definition_path()
+    files = (
+        os.path.join(root, name)
+        for directory in search_path.split(os.pathsep)
+        for root, _, names in os.walk(directory)
+        for name in names
+    )
+    return search_path, sorted(filter(os.path.exists, files))
+
+
+@functools.cache
+def own_definitions_heed_dates() -> bool:
+    """Tell whether the user's definitions may say other things of a message if only its date differs.
+
+    ecCodes' own do not, but for the way in which MARS writes a date.
+    """
+    variables = ("ECCODES_DEFINITION_PATH", "ECCODES_EXTRA_DEFINITION_PATH", "GRIB_DEFINITION_PATH")
+    if not any(map(os.environ.get, variables)):
+        return False
+    paths = (Path(name) for name in definition_files()[1] if name.endswith(".def"))
+    return any(_HEEDS_THE_DATE.search(path.read_bytes()) for path in paths if path.parent.name != "mars")
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ A message is an indicator of 16 bytes, numbered sections, and an end mark. Each 
 data. A later field repeats only the sections that differ, which ecCodes follows only within a file.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
@@ -41,3 +42,19 @@ def message_of(indicator: Bytes, sections: Iterable[Bytes]) -> bytes:
     """Put sections together as a message, which takes its discipline from `indicator`."""
     parts = [*sections, END_MARK]
     return b"".join([indicator[:8], (INDICATOR_LENGTH + sum(map(len, parts))).to_bytes(8), *parts])
+
+
+def sections_of(message: bytes, number: int) -> dict[int, memoryview]:
+    """Return the sections of one field of a GRIB2 message, or none if it has no such field."""
+    view = memoryview(message)
+    fields = sections_by_field(lambda start, stop: view[start:stop], len(view))
+    spans = next(itertools.islice(fields, number, None), {})
+    return {section: view[start:stop] for section, (start, stop) in spans.items()}
+
+
+def message_of_one_field(message: bytes, number: int) -> bytes:
+    """Cut one field out of a GRIB2 message, as a whole message of its own. It is empty if there is none."""
+    sections = sections_of(message, number).values()
+    if INDICATOR_LENGTH + sum(map(len, sections)) + len(END_MARK) == len(message):
+        return message
+    return message_of(message, sections) if sections else b""

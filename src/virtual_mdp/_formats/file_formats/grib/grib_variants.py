@@ -3,16 +3,13 @@
 import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from ...._core.type_aliases import JsonObject
 from ...traits import Traits, shared_traits
 from .grib_definition import Definition
 from .grib_labels import BOTTOM, END_HOURS, LEVEL, START_HOURS
 from .grib_library import UNDEFINED
-
-#: Where cfgrib finds a field: its message's offset, with the field's number if it is not the first.
-Place: TypeAlias = int | tuple[int, int]
 
 # Both editions have these, or lack them alike. A message's `Definition` has all the others.
 _FIELD_KEYS = ("typeOfLevel", "paramId", "stepType", "uuidOfHGrid")
@@ -44,11 +41,10 @@ KEYS = (
 
 class Message(NamedTuple):
     header: JsonObject
-    place: Place
     definition: Definition
 
     @classmethod
-    def of(cls, header: JsonObject, place: Place, definition: Definition) -> "Message":
+    def of(cls, header: JsonObject, definition: Definition) -> "Message":
         """Add to the header every key that a trait may name, so that `filter_by_keys` can select by it."""
         own = {
             "isOrdinary": int(all(header[key] in values for key, values in _ORDINARY.items())),
@@ -57,29 +53,30 @@ class Message(NamedTuple):
             "periodInHours": _period_in_hours(header),
             "isNegativelyPerturbed": int(header["typeOfEnsembleForecast:int"] == _NEGATIVE),
         }
-        return cls({**header, **definition.optional, **definition.product, **own}, place, definition)
+        return cls({**header, **definition.optional, **definition.product, **own}, definition)
 
 
 @dataclass
 class Variant:
     traits: Traits
-    messages: dict[Hashable, Message] = field(default_factory=dict)  # by member, time and level
+    #: By member, time and level. Each has its number among those that were sorted.
+    messages: dict[Hashable, tuple[int, Message]] = field(default_factory=dict)
 
 
 def variants_of(messages: Iterable[Message]) -> list[Variant]:
     """Put each message in the first variant that it fits. One that repeats another goes to a later one."""
     alike: dict[Hashable, list[Variant]] = {}
-    for message in messages:
+    for number, message in enumerate(messages):
         header, traits = message.header, _traits(message)
         position = tuple(header[key] for key in _POSITION_KEYS)
         kind = (*(header[key] for key in _ARRANGING_KEYS), *(value == UNDEFINED for value in position))
         candidates = alike.setdefault(kind, [])
         for variant in candidates:
             if position not in variant.messages and (shared := shared_traits(variant.traits, traits)):
-                variant.traits, variant.messages[position] = shared, message
+                variant.traits, variant.messages[position] = shared, (number, message)
                 break
         else:
-            candidates.append(Variant(traits, {position: message}))
+            candidates.append(Variant(traits, {position: (number, message)}))
     return [variant for candidates in alike.values() for variant in candidates]
 
 
