@@ -13,8 +13,7 @@ from tests.support.forked import programs, spawning_with
 from tests.support.statistics import assert_exact, splitting
 from tests.support.tools import vmdp, watch_reads
 from virtual_mdp import build, open_dataset
-from virtual_mdp._reading import batches
-from virtual_mdp._statistics import passes
+from virtual_mdp._reading import batches, pass_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
@@ -78,7 +77,7 @@ class KillOneWorker(SchedulerPlugin):
 @pytest.mark.slow
 def test_a_worker_is_killed_midway(client, weather, tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "BATCH_BYTES", 1)
-    monkeypatch.setattr(passes, "_MOST_BATCHES_PER_TASK", 3)
+    monkeypatch.setattr(pass_tasks, "_MOST_BATCHES_PER_TASK", 3)
     killer = KillOneWorker(client.run(os.getpid))
     killer.start(client.cluster.scheduler)
     client.cluster.scheduler.add_plugin(killer)

@@ -23,7 +23,7 @@ from virtual_mdp._plan.plan import all_features
 from virtual_mdp._plan.runs.step_links import StepLinks
 from virtual_mdp._plan.statistic_origins import StatisticKey
 from virtual_mdp._reading.reader import Reader
-from virtual_mdp._statistics.compute import compute
+from virtual_mdp._statistics.compute import with_computed
 from virtual_mdp._storage.disk.cache import open_cache
 
 
@@ -131,7 +131,8 @@ def std_of(plan, directory):
     with open_cache(directory / "cache", True) as cache, open_runner(None) as runner:
         ledger = WorkingLedger(cache, runner)
         ledger.add(all_features(plan))
-        return compute(plan, plan.categories["state"], [0, 1], False, ledger)[StatisticKey("train", "std")]
+        measured = with_computed(plan, {"state": [0, 1]}, False, ledger)
+        return measured.categories["state"].statistics[StatisticKey("train", "std")]
 
 
 def test_it_is_read_and_cut_and_decodes_each_chunk_once(base):

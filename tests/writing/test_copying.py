@@ -56,8 +56,7 @@ def test_a_copy_streams_in_bounded_memory(tmp_path, monkeypatch):
 
 
 def test_long_chunks_in_time_are_copied_feature_by_feature(tmp_path, monkeypatch):
-    for module in ("copying", "layout"):
-        monkeypatch.setattr(f"virtual_mdp._writing.{module}.MOST_BATCH_BYTES", 4000)
+    monkeypatch.setattr(batches, "MOST_BATCH_BYTES", 4000)
     monkeypatch.setattr(batches, "BATCH_BYTES", 4000)
     base = mdp_like(128)
     path = save(base, tmp_path / "base.zarr", chunks={"time": 64, "state_feature": 1})

@@ -16,7 +16,7 @@ from .._integrity.chunks.working_ledger import WorkingLedger
 from .._plan.features import Category, Feature
 from .._plan.plan import Plan, all_features
 from .._reading.reader import Reader
-from .._statistics.cached_moments import look_up, summarise
+from .._statistics.cached_moments import Question, look_up, summarise
 from .._statistics.passes import unbroken_steps
 from .._storage.disk.cache import open_cache
 from .._storage.urls import is_url
@@ -36,14 +36,13 @@ def cache_directories(datastore: Datastore) -> list[Path]:
 
 def audit(plan: Plan, caches: Sequence[Path], scheduler: object = None) -> list[FeatureReport]:
     """Report on every feature. What the caches lack takes one pass, and is kept in the first of them."""
-    reports = []
+    questions = []
+    for category, reader, unbroken in _readers(plan):
+        orders = (0, 1) if reader.features[0].along else (0,)
+        needs = [(order, np.flatnonzero(unbroken >= order)) for order in orders]
+        questions.append(Question(reader, needs, partial(_report, plan, category, unbroken)))
     with open_ledger(plan, caches, scheduler) as ledger:
-        for category, reader, unbroken in _readers(plan):
-            along = reader.features[0].along
-            needs = [(order, np.flatnonzero(unbroken >= order)) for order in ((0, 1) if along else (0,))]
-            report = partial(_report, plan, category, unbroken)
-            reports += summarise(reader, needs, unbroken, ledger, report)
-    return reports
+        return [report for reports in summarise(plan, questions, ledger) for report in reports]
 
 
 def _report(

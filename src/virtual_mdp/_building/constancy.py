@@ -1,7 +1,8 @@
 """Checking that the features which `categories` makes static are constant."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from .._datastore.unbuilt import Unbuilt
 from .._operations.spatial.placing import Geometry
 from .._plan.chunking.stated_constants import confirm_constants
 from .._plan.plan import Plan
-from .._reading.batches import batchings, narrowed
+from .._reading.batches import MEMBERS
+from .._reading.pass_tasks import Pass, Portion, Task
 from .._reading.reader import Reader
 from .._views.steps import categories, missing_chunks
 
@@ -26,13 +28,6 @@ class _MadeStatic(NamedTuple):
     static: Reader
 
 
-@dataclass(frozen=True)
-class _Task:
-    reader: Reader  # of just these features and steps
-    steps: Array
-    expected: Array  # shaped to broadcast against what is read
-
-
 class _Difference(NamedTuple):
     position: list[int]  # of a field, along the leading dimensions
     feature: str
@@ -42,18 +37,8 @@ def check_constancy(unbuilt: Unbuilt, geometry: Geometry, runner: Runner) -> Non
     """Read every time step and member of those features, and raise ConfigError at the first that differs."""
     confirm_constants(unbuilt.plan.runs())
     for made_static in _made_static(unbuilt, geometry):
-        tasks, differences = list(_tasks(made_static)), list[_Difference]()
-        # No more tasks start once one has found a difference. Those under way may find an earlier one.
-        for _, difference in runner.run(
-            _first_difference,
-            (task for task in tasks if not differences),
-            title="Checking static features",
-            total=len(tasks),
-            unit="batches",
-        ):
-            differences += [difference] if difference else []
-        if differences:
-            raise _not_constant(made_static, min(differences))
+        if difference := _earliest_difference(made_static, runner):
+            raise _not_constant(made_static, difference)
 
 
 def _made_static(unbuilt: Unbuilt, geometry: Geometry) -> Iterator[_MadeStatic]:
@@ -73,27 +58,34 @@ def _made_static(unbuilt: Unbuilt, geometry: Geometry) -> Iterator[_MadeStatic]:
                 yield _MadeStatic(plan, Reader.of(plan, name, varying), static)
 
 
-def _tasks(made_static: _MadeStatic) -> Iterator[_Task]:
+def _earliest_difference(made_static: _MadeStatic, runner: Runner) -> _Difference | None:
     varying, static = made_static.varying, made_static.static
-    along = varying.features[0].along
     broadcast = tuple(slice(None) if dim in static.sizes else None for dim in varying.sizes)
-    for batching in batchings(varying):
-        expected = static.read(columns=np.array(batching.columns), by_feature=True)[broadcast]
-        for steps in batching.batches(np.arange(varying.sizes[along] if along else 1)):
-            yield _Task(narrowed(varying, batching.columns, steps), steps, expected)
+    compare = partial(_first_difference, static.read(by_feature=True)[broadcast])
+    differences: list[_Difference] = []
+
+    def last_step() -> float:
+        """Tasks that begin after a difference need not start. The others may find an earlier one."""
+        return min(differences).position[0] if differences and varying.features[0].along else math.inf
+
+    checking = Pass([Portion(varying, np.arange(varying.features[0].length))], runner)
+    for _, difference in checking.run(compare, "Checking what is made static of", last_step):
+        differences += [difference] if difference else []
+    return min(differences, default=None)
 
 
-def _first_difference(task: _Task) -> _Difference | None:
-    reader = task.reader
-    values = reader.read(by_feature=True, threads=1)
-    differs = (values != task.expected) & ~(np.isnan(values) & np.isnan(task.expected))
-    fields = np.argwhere(differs.any(axis=-2))
-    if not len(fields):
-        return None
-    *position, column = fields[0].tolist()
-    if reader.features[0].along:
-        position[0] = int(task.steps[position[0]])
-    return _Difference(position, reader.features[column].name)
+def _first_difference(of_all_features: Array, task: Task) -> _Difference | None:
+    """`of_all_features` has the values that are expected, shaped to broadcast against what is read."""
+    for part, read in task.in_order():
+        reader, expected, values = part.reader, of_all_features[..., part.columns], task.read(part, read)
+        if task.members and expected.shape[axis := list(reader.sizes).index(MEMBERS)] > 1:
+            expected = expected.take(task.members, axis)
+        differs = (values != expected) & ~(np.isnan(values) & np.isnan(expected))
+        if len(fields := np.argwhere(differs.any(axis=-2))):
+            *places, column = fields[0].tolist()
+            position = task.position(part, read, dict(zip(reader.sizes, places, strict=False)))
+            return _Difference(list(position.values()), reader.features[column].name)
+    return None
 
 
 def _not_constant(made_static: _MadeStatic, difference: _Difference) -> ConfigError:

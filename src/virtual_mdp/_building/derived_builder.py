@@ -18,7 +18,7 @@ from .._integrity.chunks.plan_checksums import file_list_checksum
 from .._plan.notes import LINEAGE_ATTRIBUTE
 from .._plan.plan import Plan, all_features
 from .._reading.lazy_dataset import small_variables
-from .._statistics.compute import compute_withheld, with_computed, with_withheld
+from .._statistics.compute import with_computed
 from .._storage.disk.cache import Cache
 from .._writing.skeleton import write_small
 from .builder import Builder, libraries
@@ -79,9 +79,8 @@ class DerivedBuilder(Builder):
         features = all_features(unbuilt.plan)
         ledger = self._working_ledger(features, workplace.previous)
         stored_entries, stored = store_features(unbuilt.plan, workplace, ledger)
-        plan = with_computed(with_stored(unbuilt.plan, stored), unbuilt.unmeasured, unbuilt.like_mdp, ledger)
-        withheld = compute_withheld(plan, unbuilt.withheld, unbuilt.like_mdp, ledger)
-        measured = with_withheld(plan, withheld, unbuilt.withheld)
+        plan = with_stored(unbuilt.plan, stored)
+        measured = with_computed(plan, unbuilt.unmeasured, unbuilt.like_mdp, ledger, unbuilt.withheld)
         ledger.write(directory / LEDGER)
         self._write_statistics(measured, directory / STATISTICS)
         _, checksum = open_small(directory / STATISTICS)

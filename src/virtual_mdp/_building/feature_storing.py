@@ -26,7 +26,7 @@ from .._plan.features import GRID
 from .._plan.plan import Plan
 from .._reading.reader import Reader
 from .._storage.disk.npz import read_npz, write_npz
-from .._writing.copying import copy_chunks
+from .._writing.copying import Target, copy_chunks
 from .._writing.layout import Layout, training_layout
 from .._writing.skeleton import notes_of, write_skeleton
 from .publishing import Workplace
@@ -103,10 +103,10 @@ class _CategoryWriter:
             layouts = {self._category.name: self._layout}
             write_skeleton(self._plan, notes_of(self._plan, self._labels), target, layouts)
             linked = self._link_unchanged(earlier, block_ids, target) if earlier else set()
-            array_path, parts = target / self._category.name, self._parts_without(linked)
-            copy_chunks(
-                self._reader, array_path, self._layout, self._ledger.runner, parts, self._ledger.record
+            rest = Target(
+                self._reader, target / self._category.name, self._layout, self._parts_without(linked)
             )
+            copy_chunks([rest], self._ledger.runner, self._ledger.record)
         write_npz(_ids_path(build_directory, entry), None, {"ids": self._block_ids()})
         return entry
 

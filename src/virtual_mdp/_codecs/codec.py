@@ -29,6 +29,8 @@ class Fetched:
         self.spans = spans
         #: If the decoded bytes are wanted just as they are, the memory to decode them into.
         self.destination: Array | None = None
+        #: The decoded bytes, where they were needed before a read came to them.
+        self.decoded: Array | None = None
         self._starts = [start for start, _ in spans]
         *self._positions, self.size = itertools.accumulate((stop - start for start, stop in spans), initial=0)
         if self.size > limits.DECODED_CHUNK_BYTES:
@@ -91,6 +93,8 @@ class Codec(ABC):
 
     def narrowed(self, fetched: Fetched, spans: Sequence[Span]) -> Fetched:
         """Keep no more of what was fetched than has to be decoded for `spans`. This uses up `fetched`."""
+        if fetched.decoded is not None:
+            return fetched
         if self.granule is None or sum(stop - start for start, stop in spans) > 0.9 * fetched.size:
             return fetched
         in_memory = Blob(MemoryFile(fetched.blob.name, fetched.data))
@@ -113,6 +117,12 @@ class Codec(ABC):
                 f"{fetched.blob.name} is damaged: it holds {decoded.size} bytes, not {fetched.size}"
             )
         return decoded
+
+    def decoded_once(self, fetched: Fetched) -> Array:
+        """Decode, and leave the result with `fetched` for the read that it is meant for."""
+        if fetched.decoded is None:
+            fetched.decoded = self.decode(fetched)
+        return fetched.decoded
 
     def inspect(self, blob: Blob, size: int) -> None:
         """Raise for any damage that shows without decoding."""

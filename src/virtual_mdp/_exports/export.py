@@ -24,7 +24,7 @@ from .._reading.reader import Reader
 from .._storage.disk.atomic import writing_to
 from .._storage.remote.remote_files import RemoteFile
 from .._storage.urls import is_url
-from .._writing.copying import copy_chunks
+from .._writing.copying import Target, copy_chunks
 from .._writing.skeleton import notes_of, write_skeleton
 from .arranging.alignment import Arrangement, arrange
 from .arranging.copy_arrangement import arrange_copy
@@ -160,10 +160,11 @@ def _write_staged_dataset(staged: Staged, plan: Plan, notes: Notes, zarr_format:
     """Write the metadata, the small variables, and the chunks that cannot be referred to."""
     layouts = {name: arrangement.layout for name, arrangement in staged.arrangements.items()}
     write_skeleton(plan, notes, staged.directory, layouts, zarr_format)
-    for name, arrangement in staged.arrangements.items():
-        if arrangement.cut:
-            reader = Reader.of(plan, name)
-            copy_chunks(reader, staged.directory / name, arrangement.layout, runner, arrangement.cut)
+    targets = [
+        Target(Reader.of(plan, name), staged.directory / name, arrangement.layout, arrangement.cut)
+        for name, arrangement in staged.arrangements.items()
+    ]
+    copy_chunks(targets, runner)
 
 
 def _refuse_cuts(datastore: Datastore, format_name: str, arrangements: Mapping[str, Arrangement]) -> None:

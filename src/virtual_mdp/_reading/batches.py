@@ -1,123 +1,177 @@
-"""Cutting a pass over the data into reads that follow the chunks, so that each is decoded once."""
+"""Cutting a pass over the data into reads that follow the chunks: by features, by members and in time."""
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Array, as_array
-from .._plan.features import IndexMap, stored_runs
-from .._plan.runs.cutting import cut_features
-from .breaks import breaks_by_feature, is_decoded_whole, shared_breaks
+from .._core.arrays import Array
+from .._plan.features import Feature, IndexMap, Stored, stored_runs
+from .breaks import breaks_by_feature, fine_breaks, shared_breaks
 from .reader import Reader
-from .schedule import Schedule
+from .shared_chunks import Footprint, footprint_of, is_tangled, joined
 
 BATCH_BYTES = 32 * 2**20
-# Above this, a source chunk is rather decoded twice than all of its steps held at once.
+#: What lies between two breaks is read at once up to this size, and otherwise in pieces.
 MOST_BATCH_BYTES = 2**30
+MEMBERS = "ensemble_member"
+
+#: Takes a reader's number and a column. Features for which it gives the same are always read together.
+Bond = Callable[[int, int], Hashable]
 
 
 @dataclass(frozen=True)
 class Batching:
-    """Some features that are read side by side, and where their reads are best cut in time."""
+    """Some features that are read side by side, and where their reads are best cut."""
 
-    columns: list[int]
-    breaks: Array  # positions in time at which a read may start at no extra cost
-    step_bytes: int
-    steps: int  # how many fit the budget for one read
+    readers: dict[int, Reader]  # of just these features, by the number of the reader that they come from
+    columns: dict[int, list[int]]  # their positions in that
+    breaks: Array  # positions in time at which a read is best started
+    is_break: Array  # by time step: whether it is a break of every one of the features
+    step_bytes: int  # of the values and their operands
+    #: Whether reads that start at breaks may still need the same chunks.
+    is_tangled: bool
+    members: range | None = None  # None stands for all
 
-    def batches(self, steps: Array) -> Iterator[Array]:
-        """Cut rising `steps` into reads, only at breaks."""
+    @property
+    def stretch_bytes(self) -> int:
+        """The memory that reading from one break to the next takes at most."""
+        return int(np.diff(self.breaks, append=len(self.is_break)).max()) * self.step_bytes
+
+    def batches(self, steps: Array) -> list[Array]:
+        """Cut rising `steps` at breaks, into batches that are no larger than they have to be."""
         blocks = np.searchsorted(self.breaks, steps, "right")
         edges = [0, *(np.flatnonzero(np.diff(blocks)) + 1).tolist(), len(steps)]
-        start = 0
-        for edge, following in itertools.pairwise(edges[1:]):
-            if following - start > self.steps:
-                yield steps[start:edge]
-                start = edge
-        if len(steps):
-            yield steps[start:]
+        return np.split(steps, _packed(edges, BATCH_BYTES // self.step_bytes)[1:]) if len(steps) else []
+
+    def read_starts(self, batch: Array) -> Array:
+        """Return the time steps at which the reads of a batch start. Only a very large one has several."""
+        return batch[:: math.ceil(len(batch) / math.ceil(len(batch) * self.step_bytes / MOST_BATCH_BYTES))]
+
+    def by_members(self, unit: int) -> Iterator["Batching"]:
+        """Split it along the members, at multiples of `unit`, if it is too large and their chunks allow."""
+        sizes = {reader.sizes[MEMBERS] if has_members(reader) else 0 for reader in self.readers.values()}
+        if self.stretch_bytes <= MOST_BATCH_BYTES or len(sizes) > 1 or not (size := sizes.pop()):
+            yield self
+            return
+        of_readers = (fine_breaks(reader, MEMBERS).tolist() for reader in self.readers.values())
+        edges = [*sorted(set(range(0, size, unit)).intersection(*of_readers)), size]
+        starts = _packed(edges, MOST_BATCH_BYTES * size // self.stretch_bytes)
+        for start, stop in itertools.pairwise([*starts, size]):
+            step_bytes = math.ceil(self.step_bytes * (stop - start) / size)
+            yield replace(self, members=range(start, stop), step_bytes=step_bytes)
 
 
-def batchings(reader: Reader, together: bool = False) -> list[Batching]:
-    """Group the features that share chunks which can only be decoded whole; or take them all `together`."""
-    field_bytes = _values_in_a_step(reader) * reader.features[0].dtype.itemsize
-    breaks = breaks_by_feature(reader)
-    groups = [list(range(len(breaks)))] if together else _groups_that_fit(reader, breaks, field_bytes)
-    return [_batching(columns, [breaks[column] for column in columns], field_bytes) for columns in groups]
+def has_members(reader: Reader) -> bool:
+    return MEMBERS in list(reader.sizes)[:-1]
 
 
-def _time_steps(reader: Reader) -> int:
-    along = reader.features[0].along
-    return reader.sizes[along] if along else 1
+def _packed(edges: Sequence[int], most: int) -> list[int]:
+    """Choose starts among `edges`, whose last is the end, that are at most `most` apart where they can be."""
+    starts = [edges[0]]
+    for edge, following in itertools.pairwise(edges[1:]):
+        if following - starts[-1] > most:
+            starts.append(edge)
+    return starts
 
 
-def _values_in_a_step(reader: Reader) -> int:
-    """Count one feature's values in a time step, or its input's if that has more, as before `coarsen`."""
-    along, counts = reader.features[0].along, [math.prod(reader.sizes.values()) // _time_steps(reader)]
-    for run in stored_runs(reader.features):
-        sizes = {index.dim: len(index.indices) for index in run.axes if isinstance(index, IndexMap)}
-        counts.append(math.prod(size for dim, size in sizes.items() if dim != along))
-    return max(counts)
+class _Column(NamedTuple):
+    number: int  # of its reader
+    column: int
+    is_break: Array
+    step_bytes: int
+    footprint: Footprint
+    bond: Hashable
 
 
-def _groups_that_fit(reader: Reader, breaks: Sequence[Array], field_bytes: int) -> list[list[int]]:
-    """Join the features that share chunks into larger groups, as long as they break alike and fit a read."""
-    groups: list[list[int]] = []
-    for sharing in _sharing_chunks(reader):
-        is_break = breaks[sharing[0]]
-        longest = int(np.diff(np.flatnonzero(is_break), append=len(is_break)).max())
-        fits = groups and (len(groups[-1]) + len(sharing)) * field_bytes * longest <= BATCH_BYTES
-        if fits and np.array_equal(breaks[groups[-1][0]], is_break):
-            groups[-1] += sharing
-        else:
-            groups.append(sharing)
-    return groups
+def batchings(readers: Sequence[Reader], bond: Bond | None = None, together: bool = False) -> list[Batching]:
+    """Group the features of readers with the same time steps, so that no two groups share a chunk.
+
+    With `together`, all of them make one group if that fits in memory.
+    """
+    columns = [
+        _Column(
+            number,
+            column,
+            is_break,
+            _step_bytes(reader, feature),
+            footprint_of(feature),
+            bond(number, column) if bond else (number, column),
+        )
+        for number, reader in enumerate(readers)
+        for column, (feature, is_break) in enumerate(
+            zip(reader.features, breaks_by_feature(reader), strict=True)
+        )
+    ]
+    groups: list[list[_Column]] = []
+    for loose in [columns] if together else _joined(columns, lambda footprint: footprint.loose):
+        # Chunks that can be decoded in parts are rather read feature by feature than in pieces of time.
+        fits = _batching(readers, loose).stretch_bytes <= MOST_BATCH_BYTES
+        groups += [loose] if fits else _joined(loose, lambda footprint: footprint.tight)
+    return [_batching(readers, group) for group in _merged(readers, groups)]
 
 
-def _batching(columns: list[int], breaks: Sequence[Array], field_bytes: int) -> Batching:
-    step_bytes = field_bytes * len(columns)
-    return Batching(columns, shared_breaks(breaks), step_bytes, max(1, BATCH_BYTES // step_bytes))
+def _joined(
+    columns: list[_Column], keys_of: Callable[[Footprint], frozenset[Hashable]]
+) -> list[list[_Column]]:
+    keys = [[("bond", each.bond), *keys_of(each.footprint)] for each in columns]
+    return [[columns[position] for position in positions] for positions in joined(keys)]
 
 
-def batch_bytes(reader: Reader) -> int:
-    """Return the memory that reading all features side by side takes, if no chunk is decoded twice."""
-    (batching,) = batchings(reader, together=True)
-    return int(np.diff(batching.breaks, append=_time_steps(reader)).max()) * batching.step_bytes
+def _batching(readers: Sequence[Reader], group: Sequence[_Column]) -> Batching:
+    by_reader = {number: list(own) for number, own in itertools.groupby(group, lambda each: each.number)}
+    columns = {number: [each.column for each in own] for number, own in by_reader.items()}
+    breaks = [each.is_break for each in group]
+    return Batching(
+        {number: reader_of(readers[number], own) for number, own in columns.items()},
+        columns,
+        shared_breaks(breaks),
+        np.logical_and.reduce(breaks),
+        sum(each.step_bytes for each in group),
+        is_tangled([each.footprint for each in own] for own in by_reader.values()),
+    )
 
 
-def narrowed(reader: Reader, columns: Sequence[int], steps: Array) -> Reader:
-    """Return a reader of just these features and time steps, which is small enough to send to a worker."""
-    features, along = [reader.features[column] for column in columns], reader.features[0].along
-    if along is None:
-        return replace(reader, features=tuple(features))
-    time = reader.time and replace(reader.time, values=reader.time.values[steps])
-    sizes = {**reader.sizes, along: len(steps)}
-    return Reader(reader.category, cut_features(features, along, steps), sizes, time)
+def reader_of(reader: Reader, columns: Sequence[int]) -> Reader:
+    """Return a reader of just some of the features."""
+    return replace(reader, features=tuple(reader.features[column] for column in columns))
 
 
-def in_stored_order(reader: Reader) -> Reader:
-    """Return a reader of the same points, in the order in which the first stored run has them."""
-    dim, size = list(reader.sizes.items())[-1]
-    first = next(stored_runs(reader.features), None)
-    indices = first.axes if first else ()
-    maps = [index for index in indices if isinstance(index, IndexMap) and index.dim == dim]
-    # A run that mixes points may have operands on another grid.
-    if len(maps) < 2 or len(maps[0].indices) != size:
-        return reader
-    order = np.lexsort([as_array(index_map.indices) for index_map in reversed(maps)])
-    return replace(reader, features=cut_features(reader.features, dim, order))
+def _merged(readers: Sequence[Reader], groups: Sequence[list[_Column]]) -> list[list[_Column]]:
+    """Join neighbouring groups, as long as they break alike and fit a batch."""
+    merged: list[list[_Column]] = []
+    likeness_before, room = None, 0
+    for group in groups:
+        batching = _batching(readers, group)
+        likeness = list(batching.readers), batching.is_tangled, batching.is_break.tobytes()
+        if likeness != likeness_before or batching.stretch_bytes > room:
+            merged.append([])
+            likeness_before, room = likeness, BATCH_BYTES
+        merged[-1] += group
+        room -= batching.stretch_bytes
+    return [sorted(group, key=lambda each: (each.number, each.column)) for group in merged]
 
 
-def _sharing_chunks(reader: Reader) -> list[list[int]]:
-    """Group the columns that lie in the same chunks, as the first point of the first field shows."""
-    first_point = {dim: range(1) for dim in reader.sizes}
-    numbered = [replace(feature, name=str(column)) for column, feature in enumerate(reader.features)]
-    group_of = {column: {column} for column in range(len(numbered))}
-    for job in Schedule(replace(reader, features=tuple(numbered)).request(first_point)).jobs:
-        if is_decoded_whole(job.array):
-            merged = set().union(*(group_of[int(feature.name)] for feature, _ in job.fields()))
-            group_of.update(dict.fromkeys(merged, merged))
-    return [list(group) for group in dict.fromkeys(tuple(sorted(group)) for group in group_of.values())]
+def _step_bytes(reader: Reader, feature: Feature) -> int:
+    """Return the bytes of a feature in a time step, with those of the stored fields that it is made from."""
+    values = float(math.prod(size for dim, size in reader.sizes.items() if dim != feature.along))
+    operands = (operand for run in feature.runs for operand in run.operands.values())
+    values += sum(map(_values_in, stored_runs(operands))) / feature.length
+    return max(1, math.ceil(values)) * feature.dtype.itemsize
+
+
+def _values_in(run: Stored) -> int:
+    return math.prod(
+        {index.dim: len(index.indices) for index in run.axes if isinstance(index, IndexMap)}.values()
+    )
+
+
+def fits_side_by_side(reader: Reader) -> bool:
+    """Tell whether all features can be read at once from each break to the next."""
+    longest = np.diff(shared_breaks(breaks_by_feature(reader)), append=reader.features[0].length).max()
+    return bool(
+        longest * sum(_step_bytes(reader, feature) for feature in reader.features) <= MOST_BATCH_BYTES
+    )

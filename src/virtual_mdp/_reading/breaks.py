@@ -87,15 +87,18 @@ class _ChunkBreaks:
         return self._known[key]
 
     def _find(self, run: Stored) -> Array:
-        # Steps that are read in part count as chunks of their own, in no file.
-        chunks, files, along = np.arange(run.length), np.zeros(run.length, int), str(self.along)
-        parts = np.zeros(run.length, int)
+        files, chunks, parts = np.zeros(run.length, int), np.arange(run.length), np.zeros(run.length, int)
         first_field = {index.dim: range(1) for index in run.axes if isinstance(index, IndexMap)}
-        for file, segment in enumerate(Placement(run, along, range(run.length), first_field).segments(), 1):
-            array = segment.array
-            if segment.maps(along) and (self.in_parts or is_decoded_whole(array)):
-                chunks[segment.where], offsets = segment.addresses(along, range(len(segment.where)))
-                files[segment.where] = file
-                if self.in_parts:
-                    parts[segment.where] = offsets * array.dtype.itemsize // _part_bytes(array)
+        along = str(self.along)
+        # A step that has its file to itself is a break anyway, and looking into each file takes long.
+        is_continued = np.diff(Placement(run, along, range(run.length), first_field).members.ravel()) == 0
+        steps = np.flatnonzero(np.append(is_continued, False) | np.append(False, is_continued))
+        segments = Placement(run, along, steps, first_field).segments() if len(steps) else ()
+        for file, segment in enumerate(segments, 1):
+            if segment.maps(along):
+                array, where = segment.array, steps[segment.where]
+                chunks[where], offsets = segment.addresses(along, range(len(where)))
+                files[where] = file
+                if self.in_parts or not is_decoded_whole(array):
+                    parts[where] = offsets * array.dtype.itemsize // _part_bytes(array)
         return np.concatenate([[True], np.diff([files, chunks, parts]).any(axis=0)])

@@ -46,7 +46,7 @@ def _fetch_with_checksums(job: Job, chunk: Chunk, checksums_read: list[ChunkChec
     fetched = _stored_bytes(job, chunk, array.spans_of(slabs))
     if job.ledger_checks:
         chunk.compare(job.ledger_checks, fetched, slabs)
-    checksums_read.append(chunk.stamped_checksums(fetched, slabs))
+    checksums_read.append(chunk.stamped_checksums(fetched, slabs, is_decoded=True))
     return fetched and array.codec.narrowed(fetched, spans)
 
 

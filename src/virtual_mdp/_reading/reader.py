@@ -33,7 +33,7 @@ _SMALLEST_SHARED_BYTES = 1 << 17
 # Above this, a chunk at the middle of a read is rather decoded twice than all of the operands held at once.
 _MOST_OPERAND_BYTES = 2**30
 
-_FetchJob = Callable[[Job, Once[Chunk] | None], Fetched | None]
+FetchJob = Callable[[Job, Once[Chunk] | None], Fetched | None]
 _GetBytes = Callable[[], Fetched | None]
 
 
@@ -101,7 +101,7 @@ class Reader:
 
         self._fill(outputs, threads, fetch_unless_stopped)
 
-    def _fill(self, wanted: Outputs, threads: int, fetch_job: _FetchJob) -> None:
+    def _fill(self, wanted: Outputs, threads: int, fetch_job: FetchJob) -> None:
         schedule = Schedule(*wanted)
         operands = schedule.operands
         if _is_worth_halving(list(wanted), operands):
@@ -118,7 +118,7 @@ class Reader:
             useful_threads = _threads_for(len(evaluations), operand_bytes, threads)
             share_out(evaluations, partial(evaluate, outputs=outputs), useful_threads)
 
-    def _run(self, jobs: list[Job], outputs: Outputs, threads: int, fetch_job: _FetchJob) -> None:
+    def _run(self, jobs: list[Job], outputs: Outputs, threads: int, fetch_job: FetchJob) -> None:
         """Carry out the jobs on some threads, and check that their datasets' metadata has not changed."""
         metadata_checks = list(dict.fromkeys(check for job in jobs for check in job.array.metadata_checks))
         remote_checks = [Once(check.run).start() for check in metadata_checks if check.file.remote]
@@ -144,9 +144,10 @@ class Reader:
         array = job.array
         try:
             fetched = get_bytes()
-            if fetched is not None:
+            decoded = None if fetched is None else fetched.decoded
+            if fetched is not None and decoded is None:
                 fetched.destination = direct_destination(job, fetched, outputs)
-            decoded = None if fetched is None else array.codec.decode(fetched)
+                decoded = array.codec.decode(fetched)
         except DataError as error:
             raise self._explain(job, error) from None
         if fetched is None or decoded is None:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,15 +11,26 @@ from .._core.errors import ConfigError, DataError
 from .._integrity.chunks.field_ids import FieldIdentifier, Fields
 from .._integrity.chunks.working_ledger import WorkingLedger
 from .._plan.features import Feature
+from .._plan.plan import Plan
 from .._reading.reader import Reader
 from .._storage.disk.cache import Cache
-from .passes import fill_cache, moments_table
+from .passes import Unmeasured, fill_cache, moments_table, unbroken_steps
 
 _ALWAYS_CACHED_ORDER = 2
 _MOST_PASSES = 3
 _SAMPLED_STEPS = 3
 
 Summary = TypeVar("Summary")
+
+
+class Question(NamedTuple, Generic[Summary]):
+    """What is to be made of the moments of some features."""
+
+    reader: Reader
+    #: Each order of difference, with the time steps at which it is needed.
+    needs: Sequence[tuple[int, Array]]
+    #: It is given each feature with its moments by order, one feature at a time.
+    summary_of: Callable[[Feature, Mapping[int, Array]], Summary]
 
 
 class _Lack(NamedTuple):
@@ -29,57 +40,79 @@ class _Lack(NamedTuple):
     is_missing: Array  # by time step
 
 
-def summarise(
-    reader: Reader,
-    needs: Sequence[tuple[int, Array]],
-    unbroken: Array,
-    ledger: WorkingLedger,
-    summary_of: Callable[[Feature, Mapping[int, Array]], Summary],
-) -> list[Summary]:
-    """Give `summary_of` each feature with its moments by order of difference, one feature at a time.
+class _Answer(Generic[Summary]):
+    """The summaries that the cache has given for a question so far."""
 
-    `needs` has each order with the time steps at which it is needed. `unbroken` has, for each time step, how
-    many come before it without a gap.
-    """
-    along, orders = reader.features[0].along, sorted({order for order, _ in needs})
-    identifier, summaries = FieldIdentifier(reader.sizes, along, ledger), dict[int, Summary]()
+    def __init__(self, question: Question[Summary], unbroken: Array, ledger: WorkingLedger) -> None:
+        self.reader, self._question, self._unbroken, self._cache = (
+            question.reader,
+            question,
+            unbroken,
+            ledger.cache,
+        )
+        self.identifier = FieldIdentifier(self.reader.sizes, self.reader.features[0].along, ledger)
+        self.orders = sorted({order for order, _ in question.needs})
+        self.summaries: dict[int, Summary] = {}
+        self.lacking: dict[int, _Lack] = {}
 
-    def take_in(column: int) -> _Lack | None:
-        feature = reader.features[column]
-        fields, tables, is_cached = identifier.fields(feature), {}, {}
-        for order in orders:
-            tables[order], is_cached[order] = look_up(ledger.cache, fields, order)
-        if all(is_cached[order][steps].all() for order, steps in needs):
-            summaries[column] = summary_of(feature, tables)
+    def take_in_what_is_cached(self) -> None:
+        waiting = [column for column in range(len(self.reader.features)) if column not in self.summaries]
+        self.lacking = {column: lack for column in waiting if (lack := self._take_in(column))}
+
+    def _take_in(self, column: int) -> _Lack | None:
+        feature = self.reader.features[column]
+        fields, tables, is_cached = self.identifier.fields(feature), {}, {}
+        for order in self.orders:
+            tables[order], is_cached[order] = look_up(self._cache, fields, order)
+        if all(is_cached[order][steps].all() for order, steps in self._question.needs):
+            self.summaries[column] = self._question.summary_of(feature, tables)
             return None
         # All the datastore's steps, not just those needed: any later choice of splits is then free.
-        by_order = [~is_cached[order] & (unbroken >= order) for order in orders]
+        by_order = [~is_cached[order] & (self._unbroken >= order) for order in self.orders]
         return _Lack(fields, np.logical_or.reduce(by_order))
 
-    def take_in_what_is_cached() -> dict[int, _Lack]:
-        waiting = [column for column in range(len(reader.features)) if column not in summaries]
-        return {column: lack for column in waiting if (lack := take_in(column))}
+    @property
+    def unmeasured(self) -> Unmeasured:
+        is_missing = {column: lack.is_missing for column, lack in self.lacking.items()}
+        return Unmeasured(self.reader, self.identifier, is_missing)
 
-    lacking = take_in_what_is_cached()
-    if _recognise_copies(
-        reader, {column: lack.fields for column, lack in lacking.items()}, identifier, ledger
-    ):
-        lacking = take_in_what_is_cached()
+
+def summarise(
+    plan: Plan, questions: Sequence[Question[Summary]], ledger: WorkingLedger
+) -> list[list[Summary]]:
+    """Return for each question about a Plan the summaries of its features.
+
+    What the cache lacks takes one pass for all of them, since they may be about the same chunks.
+    """
+    alongs = [question.reader.features[0].along for question in questions]
+    unbroken = {along: unbroken_steps(plan, along) for along in alongs}
+    answers = [_Answer(each, unbroken[along], ledger) for each, along in zip(questions, alongs, strict=True)]
+    for along, its_unbroken in unbroken.items():
+        _complete([each for each in answers if each.reader.features[0].along == along], its_unbroken, ledger)
+    return [[answer.summaries[column] for column in sorted(answer.summaries)] for answer in answers]
+
+
+def _complete(answers: Sequence[_Answer[Summary]], unbroken: Array, ledger: WorkingLedger) -> None:
+    for answer in answers:
+        answer.take_in_what_is_cached()
+        by_column = {column: lack.fields for column, lack in answer.lacking.items()}
+        if _recognise_copies(answer.reader, by_column, answer.identifier, ledger):
+            answer.take_in_what_is_cached()
+    orders = [order for answer in answers for order in answer.orders]
+    highest_order = max(*orders, _ALWAYS_CACHED_ORDER) if answers[0].reader.features[0].along else 0
     # More than one pass is for a cache that was deleted meanwhile, or cannot be read back.
     for passes_left in reversed(range(_MOST_PASSES)):
-        if not lacking:
-            break
+        if not (answers := [answer for answer in answers if answer.lacking]):
+            return
         if not passes_left:
             ledger.cache.give_up("loses what is written to it")
-        highest_order = max(*orders, _ALWAYS_CACHED_ORDER) if along else 0
-        missing = {column: lack.is_missing for column, lack in lacking.items()}
-        fill_cache(reader, missing, identifier, unbroken, highest_order, ledger)
-        lacking = take_in_what_is_cached()
-    if lacking:
+        fill_cache([answer.unmeasured for answer in answers], unbroken, highest_order, ledger)
+        for answer in answers:
+            answer.take_in_what_is_cached()
+    if any(answer.lacking for answer in answers):
         raise ConfigError(
             "the moments cache loses what is written to it.", "Set VMDP_CACHE_DIR to another directory."
         )
-    return [summaries[column] for column in range(len(reader.features))]
 
 
 def _recognise_copies(

@@ -1,7 +1,9 @@
 """Giving a Plan statistics of its own data, under mdp's names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -15,39 +17,73 @@ from .._plan.used_runs import leading_dims
 from .._reading.pointwise import check_pointwise
 from .._reading.reader import Reader
 from . import moments
-from .cached_moments import summarise
+from .cached_moments import Question, summarise
 from .inheritance import Withheld
 from .passes import unbroken_steps
 from .plain_pass import by_plain_pass
 from .wanted import WantedStatistic, over_all_times, wanted_of
 
+Statistics = dict[StatisticKey, xr.Variable]
 
-def compute(
-    plan: Plan,
-    category: Category,
-    columns: Sequence[int],
-    like_mdp: bool,
-    ledger: WorkingLedger,
-) -> dict[StatisticKey, xr.Variable]:
-    """Compute the statistics that `plan.requests` ask for, of some of a category's features."""
-    reader = Reader.of(plan, category.name, [category.features[column] for column in columns])
+
+class _Chosen(NamedTuple):
+    """Some features of a category, and the statistics that are wanted of them."""
+
+    category: Category
+    reader: Reader
+    wanted: list[WantedStatistic]
+    mergeable: list[WantedStatistic]  # those that follow from moments
+
+
+def _chosen(
+    plan: Plan, name: str, columns: Sequence[int], splits: Collection[str], like_mdp: bool
+) -> _Chosen:
+    category = plan.categories[name]
+    reader = Reader.of(plan, name, [category.features[column] for column in columns])
     along = plan.time_dim if plan.time_dim in category.dims else None
-    unbroken = unbroken_steps(plan, along)
-    wanted = list(wanted_of(plan, category, along, unbroken, like_mdp))
+    asking = replace(
+        plan, requests={split: plan.requests[split] for split in plan.requests if split in splits}
+    )
+    wanted = list(wanted_of(asking, category, along, unbroken_steps(plan, along), like_mdp))
     mergeable = [statistic for statistic in wanted if _follows_from_moments(statistic, category, along)]
-    merged = _from_moments(reader, mergeable, unbroken, ledger) if mergeable and columns else {}
-    if not mergeable:
+    return _Chosen(category, reader, wanted, mergeable if columns else [])
+
+
+def _compute(
+    plan: Plan, choices: Sequence[_Chosen], like_mdp: bool, ledger: WorkingLedger
+) -> list[Statistics]:
+    questions = [
+        Question(
+            chosen.reader,
+            [(statistic.order, statistic.steps) for statistic in chosen.mergeable],
+            partial(_merge_all, chosen.mergeable),
+        )
+        for chosen in choices
+        if chosen.mergeable
+    ]
+    merged = iter(summarise(plan, questions, ledger))
+    return [
+        _completed(chosen, next(merged) if chosen.mergeable else [], like_mdp, ledger) for chosen in choices
+    ]
+
+
+def _completed(
+    chosen: _Chosen, by_column: Sequence[Mapping[StatisticKey, Array]], like_mdp: bool, ledger: WorkingLedger
+) -> Statistics:
+    """Put together the statistics that moments gave `by_column`, and compute the others."""
+    category, reader = chosen.category, chosen.reader
+    found = {each.key: np.stack([values[each.key] for values in by_column], -1) for each in chosen.mergeable}
+    if not found:
         # Otherwise the pass that fills the cache has tried the derived features.
         check_pointwise(reader)
+    if reader.features and (others := [each for each in chosen.wanted if each.key not in found]):
+        found |= by_plain_pass(reader, category, others, ledger.runner)
     statistics, method = {}, "recompute_like_mdp" if like_mdp else "recompute"
-    for statistic in wanted:
+    for statistic in chosen.wanted:
         dims = [dim for dim in category.array_dims if dim not in statistic.reduced]
-        if not columns:
-            values = np.empty([reader.sizes.get(dim, 0) for dim in dims])
-        elif statistic.key in merged:
-            values = merged[statistic.key]
-        else:
-            values = by_plain_pass(reader, category, statistic, ledger.runner)
+        values = (
+            found[statistic.key] if reader.features else np.empty([reader.sizes.get(dim, 0) for dim in dims])
+        )
         if values.dtype.kind == "f" and category.dtype.kind == "f":
             values = values.astype(category.dtype)
         attrs = {METHOD_ATTRIBUTE: method, ORDER_ATTRIBUTE: statistic.order}
@@ -66,22 +102,10 @@ def _follows_from_moments(statistic: WantedStatistic, category: Category, along:
     )
 
 
-def _from_moments(
-    reader: Reader, wanted: list[WantedStatistic], unbroken: Array, ledger: WorkingLedger
+def _merge_all(
+    wanted: Sequence[WantedStatistic], feature: Feature, tables: Mapping[int, Array]
 ) -> dict[StatisticKey, Array]:
-    """Merge the moments of fields into the `wanted` statistics. The features lie along their last axis."""
-
-    def merge_all(feature: Feature, tables: Mapping[int, Array]) -> dict[StatisticKey, Array]:
-        return {
-            statistic.key: _merge(tables[statistic.order], statistic, leading_dims(feature))
-            for statistic in wanted
-        }
-
-    needs = [(statistic.order, statistic.steps) for statistic in wanted]
-    by_column = summarise(reader, needs, unbroken, ledger, merge_all)
-    return {
-        statistic.key: np.stack([values[statistic.key] for values in by_column], -1) for statistic in wanted
-    }
+    return {each.key: _merge(tables[each.order], each, leading_dims(feature)) for each in wanted}
 
 
 def _merge(table: Array, wanted: WantedStatistic, leading: Sequence[str | None]) -> Array:
@@ -130,38 +154,37 @@ def all_columns(plan: Plan) -> dict[str, list[int]]:
 
 
 def with_computed(
-    plan: Plan, columns: Mapping[str, Sequence[int]], like_mdp: bool, ledger: WorkingLedger
+    plan: Plan,
+    columns: Mapping[str, Sequence[int]],
+    like_mdp: bool,
+    ledger: WorkingLedger,
+    withheld: Withheld | None = None,
 ) -> Plan:
-    computed = {
-        name: compute(plan, plan.categories[name], chosen, like_mdp, ledger)
-        for name, chosen in columns.items()
-    }
-    return with_statistics(plan, computed, columns, like_mdp)
-
-
-def compute_withheld(
-    plan: Plan, withheld: Withheld, like_mdp: bool, ledger: WorkingLedger
-) -> dict[str, dict[StatisticKey, xr.Variable]]:
-    """Compute each withheld statistic, for just the features that lack it."""
-    computed: dict[str, dict[StatisticKey, xr.Variable]] = {}
+    """Compute all statistics of some `columns` and, in the same pass, those that are `withheld` of others."""
+    choices = [_chosen(plan, name, chosen, plan.requests, like_mdp) for name, chosen in columns.items()]
+    withheld = withheld or {}
+    lacking = {name: sorted(set().union(*by_key.values())) for name, by_key in withheld.items()}
     for name, by_key in withheld.items():
-        category, splits = plan.categories[name], {key.split for key in by_key}
-        columns = sorted({column for positions in by_key.values() for column in positions})
-        requests = {split: request for split, request in plan.requests.items() if split in splits}
-        found = compute(replace(plan, requests=requests), category, columns, like_mdp, ledger)
-        computed[name] = {
-            key: found[key].isel(
-                {category.feature_dim: np.searchsorted(columns, positions)}, missing_dims="ignore"
+        choices.append(_chosen(plan, name, lacking[name], {key.split for key in by_key}, like_mdp))
+    found = _compute(plan, choices, like_mdp, ledger)
+    of_withheld = {
+        name: {
+            key: statistics[key].isel(
+                {plan.categories[name].feature_dim: np.searchsorted(lacking[name], positions)},
+                missing_dims="ignore",
             )
-            for key, positions in by_key.items()
+            for key, positions in withheld[name].items()
         }
-    return computed
+        for name, statistics in zip(withheld, found[len(columns) :], strict=True)
+    }
+    measured = with_statistics(plan, dict(zip(columns, found, strict=False)), columns, like_mdp)
+    return with_withheld(measured, of_withheld, withheld)
 
 
 def with_withheld(
     plan: Plan, computed: Mapping[str, Mapping[StatisticKey, xr.Variable]], withheld: Withheld
 ) -> Plan:
-    """Put in the statistics that `compute_withheld` gave."""
+    """Put in the statistics that `with_computed` gave for what was withheld."""
     for name, by_key in withheld.items():
         category = plan.categories[name]
         statistics = dict(category.statistics)

@@ -4,7 +4,6 @@ They are five float64 numbers: count, mean, M2 (the sum of squared deviations), 
 """
 
 import math
-from collections import deque
 from typing import Any
 
 import numpy as np
@@ -15,65 +14,83 @@ COUNT, MEAN, M2, MIN, MAX = range(5)
 REDUCTIONS = ("mean", "std", "min", "max")
 # Squares are summed in the data's own precision over rows this short, and the rows in float64.
 _ROW = 128
-_CACHED_POINTS = 1 << 17
+# With fewer points at a time, threads spend more on passing the GIL around than on the arithmetic.
+_CACHED_POINTS = 1 << 19
 
 
 class Stream:
-    """Takes some fields one time step after another, and gives the moments of them and of their differences.
+    """Takes some fields, one stretch of time after another, and gives their and their differences' moments.
 
     This is the inner loop of a pass, so float32 data stays float32 wherever that costs at most 1e-7
     relative. Sums, which may cancel, are float64. All else that is delicate takes `_in_float64`.
+
+    A field's moments depend on it and on those that its differences are taken with, and never on how many
+    others are taken beside it.
     """
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], highest_order: int) -> None:
-        """`shape` is (feature, other leading dimensions..., point)."""
+        """`shape` is that of a time step: (any leading dimensions..., point)."""
         *leading, self._points = shape
         self._dtype = np.dtype(np.float32 if dtype == np.float32 else np.float64)
-        orders, row_count = highest_order + 1, -(-self._points // _ROW)
-        nothing = np.broadcast_to(np.zeros((), self._dtype), shape)
-        self._values: deque[Array] = deque([nothing] * orders, orders)
+        self._highest_order, self._row_count = highest_order, -(-self._points // _ROW)
+        # The latest steps. Before the first, they are zeros, and the differences with them are void.
+        self._latest = np.zeros((highest_order, math.prod(leading), self._points), self._dtype)
+        self._latest_moments = np.zeros((highest_order + 1, 1, math.prod(leading), 5))
+        self._latest_totals = np.zeros(self._latest_moments.shape[:-1])
+        self._latest_is_flat = np.zeros(self._latest_moments.shape[:-1], bool)
+
+    def add(self, values: Array) -> Array:
+        """Take the next time steps, and return their moments as (order, time, leading dimensions..., 5)."""
+        fields = values.reshape(len(values), -1, self._points).astype(self._dtype, copy=False)
+        out = np.empty((self._highest_order + 1, *fields.shape[:-1], 5))
+        totals, squares = np.empty((2, *out.shape[:-1]))
+        with np.errstate(all="ignore"):
+            self._sum_up(fields, out, totals, squares)
+            is_sound = self._complete(out, totals, squares)
+            is_sound |= self._complete_flat(out)
+            for order in range(len(out)):
+                for step in np.flatnonzero(~is_sound[order].all(1)).tolist():
+                    is_delicate = ~is_sound[order, step]
+                    used = [self._step(fields, step - lag)[is_delicate] for lag in range(order, -1, -1)]
+                    out[order, step, is_delicate] = _in_float64(np.diff(np.array(used, float), order, 0)[0])
+        for place in range(self._highest_order):
+            self._latest[place] = self._step(fields, len(fields) - self._highest_order + place)
+        self._latest_moments, self._latest_totals = out[:, -1:].copy(), totals[:, -1:]
+        return out.reshape(len(out), *values.shape[:-1], 5)
+
+    def _step(self, fields: Array, step: int) -> Array:
+        """Return a step of `fields` or, if its number is negative, one of those before them."""
+        return np.asarray(fields[step] if step >= 0 else self._latest[step])
+
+    def _sum_up(self, fields: Array, out: Array, totals: Array, squares: Array) -> None:
+        """Take the fields' extremes, their sums, and the sums of their squares about their rounded means."""
         # A few fields at a time, so that the arithmetic on them happens in the processor's cache.
-        width = min(shape[0], max(1, _CACHED_POINTS // math.prod(shape[1:])))
-        self._groups = [slice(first, first + width) for first in range(0, shape[0], width)]
-        # By group and order: the values of the step before.
-        self._earlier = [[nothing[group]] * highest_order for group in self._groups]
-        self._rows = np.zeros((width, *leading[1:], row_count, _ROW), self._dtype)
-        self._totals = np.zeros((orders, *leading))
-        self._squares = np.empty((orders, *leading, row_count), self._dtype)
+        length = min(len(fields), max(1, _CACHED_POINTS // self._points))
+        width = min(fields.shape[1], max(1, _CACHED_POINTS // (length * self._points)))
+        padded = np.zeros((length, width, self._row_count, _ROW), self._dtype)
+        for first in range(0, fields.shape[1], width):
+            group = slice(first, first + width)
+            # By order: the values of the step before, and their sums.
+            before = [np.diff(self._latest[-order - 1 :, group], order, 0) for order in range(len(out) - 1)]
+            totals_before = self._latest_totals[:, 0, group].copy()
+            for start in range(0, len(fields), length):
+                place = slice(start, start + length), group
+                block = fields[place]
+                rows = padded[: len(block), : block.shape[1]]
+                centred = rows.reshape(*block.shape[:-1], -1)[..., : self._points]
+                sums = np.einsum("...i->...", block, dtype=np.float64)
+                for order in range(len(out)):
+                    totals[order][place] = sums
+                    np.subtract(block, (sums / self._points).astype(self._dtype)[..., None], out=centred)
+                    squares[order][place] = np.vecdot(rows, rows).astype(np.float64).sum(-1)
+                    out[order, ..., MIN][place], out[order, ..., MAX][place] = block.min(-1), block.max(-1)
+                    if order < len(before):
+                        block, before[order] = _differences(block, before[order]), block[-1:]
+                        sums, totals_before[order] = _differences(sums, totals_before[order]), sums[-1]
 
-    def add(self, values: Array, out: Array) -> None:
-        """Take the next step's fields, and put their moments in `out`: (order, feature, others..., 5)."""
-        self._values.append(values.astype(self._dtype, copy=False))
-        earlier_totals = self._totals.copy()
-        for group, earlier in zip(self._groups, self._earlier, strict=True):
-            self._sum_up(group, earlier, earlier_totals[:, group], out[:, group])
-        # Each field is judged by itself, so that its moments never depend on what was read beside it.
-        for order, is_delicate in enumerate(~self._complete(out)):
-            if is_delicate.any():
-                latest = np.array(
-                    [step[is_delicate] for step in list(self._values)[-order - 1 :]], np.float64
-                )
-                out[order][is_delicate] = _in_float64(np.diff(latest, order, 0)[0])
-
-    def _sum_up(self, group: slice, earlier: list[Array], earlier_totals: Array, out: Array) -> None:
-        """Take a group's sums and extremes, and keep its values in `earlier` for the next step."""
-        fields, totals = self._values[-1][group], self._totals[:, group]
-        np.einsum("...i->...", fields, dtype=np.float64, out=totals[0])
-        for order in range(len(earlier)):
-            totals[order + 1] = totals[order] - earlier_totals[order]
-        rows = self._rows[: len(fields)]
-        centred = rows.reshape(*fields.shape[:-1], -1)[..., : self._points]
-        for order, centre in enumerate((totals / self._points).astype(self._dtype)):
-            np.subtract(fields, centre[..., None], out=centred)
-            np.vecdot(rows, rows, out=self._squares[order, group])
-            out[order, ..., MIN], out[order, ..., MAX] = fields.min(-1), fields.max(-1)
-            if order < len(earlier):
-                fields, earlier[order] = fields - earlier[order], fields
-
-    def _complete(self, out: Array) -> Array:
+    def _complete(self, out: Array, totals: Array, squares: Array) -> Array:
         """Fill `out` from the sums, and say for each field whether the data's precision was good enough."""
-        mean = self._totals / self._points
-        square = self._squares.sum(-1, dtype=np.float64) / self._points
+        mean, square = totals / self._points, squares / self._points
         variance = square - (mean - mean.astype(self._dtype)) ** 2
         out[..., COUNT], out[..., MEAN], out[..., M2] = self._points, mean, variance * self._points
         # No cancellation, underflow or overflow; and a difference's own rounding is far below its spread.
@@ -81,6 +98,37 @@ class Stream:
         least_variance[1:] += 1e-4 * mean[1:] ** 2
         is_sound: Array = np.isfinite(mean) & (variance > least_variance) & (square < 1e30)
         return is_sound
+
+    def _complete_flat(self, out: Array) -> Array:
+        """Give their exact moments to the fields with one value at all points, such as the hour of the day.
+
+        Returns which those are. A difference that was rounded may only seem so, and does not count.
+        """
+        is_flat = np.empty(out.shape[:-1], bool)
+        is_flat[0], value = out[0, ..., MIN] == out[0, ..., MAX], out[0, ..., MIN].copy()
+        for order, moments in enumerate(out):
+            if order:
+                was_flat = np.concatenate([self._latest_is_flat[order - 1], is_flat[order - 1, :-1]])
+                is_flat[order] = is_flat[order - 1] & was_flat
+                value = _differences(value, self._latest_moments[order - 1, ..., MIN])
+            if order == 1:
+                is_unchanged = (moments[..., MIN] == 0) & (moments[..., MAX] == 0)
+                is_flat[order] |= is_unchanged
+                value[is_unchanged] = 0
+            is_flat[order] &= np.isfinite(value)
+            for column, number in ((MEAN, value), (M2, 0), (MIN, value), (MAX, value)):
+                np.copyto(moments[..., column], number, where=is_flat[order])
+        self._latest_is_flat = is_flat[:, -1:]
+        return is_flat
+
+
+def _differences(values: Array, before: Array) -> Array:
+    """Return each step of `values` less the one before it, which for the first is `before`."""
+    changes = np.empty(values.shape, values.dtype)
+    np.subtract(values[:1], before, out=changes[:1])
+    if len(values) > 1:
+        np.subtract(values[1:], values[:-1], out=changes[1:])
+    return changes
 
 
 def _in_float64(fields: Array) -> Array:

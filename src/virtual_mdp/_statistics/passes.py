@@ -1,38 +1,42 @@
 """The one pass over the data, which fills the cache."""
 
 import itertools
-import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Array
+from .._core.arrays import Array, as_array
 from .._integrity.chunks.chunk import ChunkChecksums
 from .._integrity.chunks.field_ids import FieldIdentifier, Fields
 from .._integrity.chunks.working_ledger import WorkingLedger
+from .._plan.features import Feature, IndexMap, stored_runs
 from .._plan.plan import Plan
-from .._reading.batches import Batching, batchings, in_stored_order, narrowed
-from .._reading.pointwise import check_pointwise
+from .._plan.runs.cutting import cut_features
+from .._reading.batches import MEMBERS
+from .._reading.pass_tasks import Part, Pass, Portion, Task
 from .._reading.reader import Reader
 from .._storage.disk.cache import Cache
 from .._storage.disk.cache_tables import Table
 from . import moments
 
-# A task is what a kill can lose. Each reads the steps before its first again, for their differences.
-_MOST_BATCHES_PER_TASK = 256
-_FEWEST_BATCHES_PER_TASK = 8
-_TASK_BYTES = 2 * 2**30
+
+class Unmeasured(NamedTuple):
+    """The fields of one reader that the cache has no moments of."""
+
+    reader: Reader
+    identifier: FieldIdentifier
+    is_missing: Mapping[int, Array]  # by column, and then by time step
 
 
-@dataclass(frozen=True)
-class _MomentsTask:
-    reader: Reader  # of just these features and steps
-    columns: list[int]
-    steps: Array
-    batch_lengths: list[int]
-    highest_order: int
-    repeated: int  # steps at its start that belong to the task before
+class _Alike(NamedTuple):
+    """Some features that lack the same time steps, and whose points are stored in the same order."""
+
+    portion: Portion
+    reader: Reader  # with their points in the Plan's order
+    identifier: FieldIdentifier
 
 
 def moments_table(cache: Cache, series: str, order: int) -> Table:
@@ -52,44 +56,62 @@ def _steps_since_a_gap(length: int, gaps: Array) -> Array:
 
 
 def fill_cache(
-    reader: Reader,
-    missing: Mapping[int, Array],
-    identifier: FieldIdentifier,
-    unbroken: Array,
-    highest_order: int,
-    ledger: WorkingLedger,
+    unmeasured: Sequence[Unmeasured], unbroken: Array, highest_order: int, ledger: WorkingLedger
 ) -> None:
-    """Read fields and cache their moments. `missing` marks, by column, the time steps that lack them."""
-    features, runner = tuple(reader.features[column] for column in missing), ledger.runner
-    reader = replace(reader, features=features)
-    check_pointwise(reader)
-    # Moments do not depend on the order of the points, and the stored one spares a transposition.
-    reader = in_stored_order(reader)
-    is_missing = list(missing.values())
-    groups = [
-        (batching, np.flatnonzero(np.logical_or.reduce([is_missing[column] for column in batching.columns])))
-        for batching in batchings(reader)
-    ]
-    total = sum(len(batching.columns) * len(steps) for batching, steps in groups)
-    share = math.ceil(runner.workers / len(groups))
-    tasks = (task for group in groups for task in _tasks(reader, *group, unbroken, highest_order, share))
-    results = runner.run(
-        _moments_of,
-        tasks,
-        title=f"Moments of {reader.category}",
-        total=total,
-        unit="fields",
-        weight=lambda task: len(task.columns) * (len(task.steps) - task.repeated),
+    """Read fields and cache their moments. The readers have the same time steps, and share one pass."""
+    alikes = [alike for each in unmeasured for alike in _alikes(each, unbroken, highest_order)]
+    portions = [alike.portion for alike in alikes]
+    measuring = Pass(
+        portions, ledger.runner, overlap=highest_order, takes_checksums=True, tries_functions=True
     )
-    for task, (found, checksums_read) in results:
+    for task, (found, checksums_read) in measuring.run(partial(_moments_of, highest_order), "Moments of"):
         # Moments are named by the checksums of the very bytes that they were taken from.
         ledger.record(checksums_read)
-        read_before = _steps_since_a_gap(len(task.steps), np.flatnonzero(np.diff(task.steps) > 1))
-        history = np.minimum(read_before, unbroken[task.steps])
-        for position, column in enumerate(task.columns):
-            _keep(
-                found[:, :, position], identifier.fields(features[column], task.steps), history, ledger.cache
-            )
+        for part, of_part in zip(task.parts, found, strict=True):
+            _, reader, identifier = alikes[part.number]
+            features: Sequence[Feature] = [reader.features[column] for column in part.columns]
+            if task.members:
+                # The checksums of the other members may not be known yet.
+                features = cut_features(features, MEMBERS, task.members)
+                identifier = FieldIdentifier(
+                    {**reader.sizes, MEMBERS: len(task.members)}, features[0].along, ledger
+                )
+            read_before = _steps_since_a_gap(len(part.steps), np.flatnonzero(np.diff(part.steps) > 1))
+            history = np.minimum(read_before, unbroken[part.steps])
+            for position, feature in enumerate(features):
+                fields = identifier.fields(feature, part.steps)
+                _keep(of_part[..., position, :], fields, history, ledger.cache)
+
+
+def _alikes(unmeasured: Unmeasured, unbroken: Array, highest_order: int) -> Iterator[_Alike]:
+    reader, by_likeness = unmeasured.reader, dict[tuple[Hashable, tuple[IndexMap, ...]], list[int]]()
+    for column, is_missing in unmeasured.is_missing.items():
+        likeness = is_missing.tobytes(), _maps_of_points(reader, reader.features[column])
+        by_likeness.setdefault(likeness, []).append(column)
+    for (_, maps), columns in by_likeness.items():
+        new = np.flatnonzero(unmeasured.is_missing[columns[0]])
+        steps = np.unique(
+            np.concatenate([new[unbroken[new] >= lag] - lag for lag in range(highest_order + 1)])
+        )
+        features = tuple(reader.features[column] for column in columns)
+        # Reading the points in their stored order spares a transposition. Each feature has its own, since
+        # the last bits of a sum must not depend on which other features lack their moments.
+        if maps:
+            order = np.lexsort([as_array(index_map.indices) for index_map in reversed(maps)])
+            as_stored = cut_features(features, maps[0].dim, order)
+        portion = Portion(replace(reader, features=as_stored if maps else features), steps)
+        yield _Alike(portion, replace(reader, features=features), unmeasured.identifier)
+
+
+def _maps_of_points(reader: Reader, feature: Feature) -> tuple[IndexMap, ...]:
+    """Return the maps of the stored axes that a feature's points are stacked from, if there are several."""
+    dim, size = list(reader.sizes.items())[-1]
+    first = next(stored_runs([feature]), None)
+    maps = tuple(
+        index for index in (first.axes if first else ()) if isinstance(index, IndexMap) and index.dim == dim
+    )
+    # A run that mixes points may have operands on another grid.
+    return maps if len(maps) > 1 and len(maps[0].indices) == size and dim != feature.along else ()
 
 
 def _keep(found: Array, fields: Fields, history: Array, cache: Cache) -> None:
@@ -100,46 +122,20 @@ def _keep(found: Array, fields: Fields, history: Array, cache: Cache) -> None:
             moments_table(cache, series, order).add(fields.of_differences(order)[kept], found[order, kept])
 
 
-def _tasks(
-    reader: Reader, batching: Batching, steps: Array, unbroken: Array, order: int, share: int
-) -> Iterator[_MomentsTask]:
-    """Cut the `steps` of one batching into tasks, at least `share` of them if there are enough batches."""
-    batches = list(batching.batches(steps))
-    batch_bytes = batching.step_bytes * len(steps) // len(batches)
-    size = min(_MOST_BATCHES_PER_TASK, max(_FEWEST_BATCHES_PER_TASK, _TASK_BYTES // batch_bytes))
-    size = math.ceil(len(batches) / max(share, math.ceil(len(batches) / size)))
-    for start in range(0, len(batches), size):
-        new = np.concatenate(batches[start : start + size])
-        earlier = [new[unbroken[new] >= lag] - lag for lag in range(1, order + 1)]
-        needed = np.unique(np.concatenate([new, *earlier]))
-        lengths = [len(batch) for batch in batching.batches(needed)]
-        yield _MomentsTask(
-            narrowed(reader, batching.columns, needed),
-            batching.columns,
-            needed,
-            lengths,
-            order,
-            len(needed) - len(new),
-        )
+def _moments_of(highest_order: int, task: Task) -> tuple[list[Array], list[ChunkChecksums]]:
+    """Read a task's fields, and return the moments of each part and the checksums of what was read.
 
-
-def _moments_of(task: _MomentsTask) -> tuple[Array, list[ChunkChecksums]]:
-    """Read a task's fields, and return their moments and the checksums of what was read.
-
-    The moments are shaped (order, time, feature, other leading dimensions..., 5), and ignore gaps.
+    The moments are shaped (order, time, other leading dimensions..., feature, 5), and ignore gaps.
     """
-    reader, along = task.reader, task.reader.features[0].along
-    shape = tuple(size for dim, size in reader.sizes.items() if dim != along)
-    count = len(task.columns)
-    found = np.empty((task.highest_order + 1, len(task.steps), count, *shape[:-1], 5))
-    stream = moments.Stream((count, *shape), reader.features[0].dtype, task.highest_order)
-    start, checksums_read = 0, list[ChunkChecksums]()
-    for length in task.batch_lengths:
-        selection = {along: range(start, start + length)} if along else None
-        values = reader.read(selection, by_feature=True, threads=1, checksums_read=checksums_read)
-        values = np.moveaxis(values if along else values[None], -1, 1)
-        with np.errstate(all="ignore"):
-            for step in range(length):
-                stream.add(values[step], found[:, start + step])
-        start += length
-    return found, checksums_read
+    streams = {part.number: _stream_for(part, highest_order) for part in task.parts}
+    found: dict[int, list[Array]] = {part.number: [] for part in task.parts}
+    for part, read in task.in_order():
+        with_time = ... if part.reader.features[0].along else None
+        found[part.number].append(streams[part.number].add(task.read(part, read)[with_time].swapaxes(-1, -2)))
+    return [np.concatenate(by_read, 1) for by_read in found.values()], task.checksums_read
+
+
+def _stream_for(part: Part, highest_order: int) -> moments.Stream:
+    first = part.reader.features[0]
+    *others, points = (size for dim, size in part.reader.sizes.items() if dim != first.along)
+    return moments.Stream((*others, len(part.columns), points), first.dtype, highest_order)

@@ -1,10 +1,11 @@
 """Copying data into an array, a bounded batch at a time."""
 
+import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
@@ -12,113 +13,87 @@ import zarr
 from .._core.arrays import Array, stretches
 from .._core.tasks import Runner
 from .._integrity.chunks.chunk import ChunkChecksums
-from .._reading.batches import MOST_BATCH_BYTES, Batching, batch_bytes, batchings, narrowed
-from .._reading.pointwise import check_pointwise
+from .._reading.batches import MEMBERS, reader_of
+from .._reading.pass_tasks import Pass, Portion, Task
 from .._reading.reader import Reader
 from .layout import Layout
 
 
-@dataclass(frozen=True)
-class _CopyTask:
-    """Some whole chunks to write. `columns` and `steps` are rising positions in the target array."""
+class Target(NamedTuple):
+    """Some `parts` of the array in `directory`, and the reader of all its values.
 
-    reader: Reader  # reads just these columns and steps
+    Each part is a pair of feature columns and time steps, and covers whole chunks.
+    """
+
+    reader: Reader
     directory: Path
     layout: Layout
+    parts: Sequence[tuple[Array, Array]]
+
+
+class _Place(NamedTuple):
+    """Where the features of one portion go."""
+
+    directory: Path
+    layout: Layout
+    feature_dim: str
     columns: Array
-    steps: Array
-    takes_checksums: bool
 
 
 def copy_chunks(
-    reader: Reader,
-    directory: Path,
-    layout: Layout,
-    runner: Runner,
-    parts: Sequence[tuple[Array, Array]],
-    record: Callable[[list[ChunkChecksums]], None] | None = None,
+    targets: Sequence[Target], runner: Runner, record: Callable[[list[ChunkChecksums]], None] | None = None
 ) -> None:
-    """Fill some `parts` of the array in `directory`.
+    """Fill some arrays of one dataset side by side, since they may be read from the same chunks.
 
-    Each part is a pair of feature columns and time steps, and covers whole chunks. `record` is given the
-    checksums of the stored bytes that each task has read.
+    `record` is given the checksums of the stored bytes that each task has read.
     """
-    if not reader.features:
-        return
-    check_pointwise(reader)
-    tasks = (
-        _CopyTask(
-            narrowed(reader, columns.tolist(), steps), directory, layout, columns, steps, record is not None
+    by_time_dim: dict[str | None, list[tuple[Portion, _Place]]] = {}
+    for reader, directory, layout, parts in targets:
+        feature_dim = next(dim for dim in layout.dims if dim not in reader.sizes)
+        for columns, steps in (part for part in parts if all(map(len, part))):
+            # No two reads may write to the same chunk.
+            units = {dim: layout.extent(dim) for dim in reader.sizes}
+            portion = Portion(reader_of(reader, columns.tolist()), steps, units)
+            place = _Place(directory, layout, feature_dim, columns)
+            by_time_dim.setdefault(reader.features[0].along, []).append((portion, place))
+    for pairs in by_time_dim.values():
+        portions, places = zip(*pairs, strict=True)
+        copying = Pass(
+            portions, runner, partial(_chunk_of, places), takes_checksums=bool(record), tries_functions=True
         )
-        for part_columns, part_steps in parts
-        for columns, steps in _batches(reader, layout, part_columns, part_steps)
-    )
-    finished = runner.run(
-        _copy,
-        tasks,
-        title=f"Copying {reader.category}",
-        total=sum(len(columns) * len(steps) for columns, steps in parts),
-        unit="fields",
-        weight=lambda task: task.columns.size * task.steps.size,
-    )
-    for _, checksums_read in finished:
-        if record:
-            record(checksums_read)
+        for _, checksums_read in copying.run(partial(_copy, places), "Copying"):
+            if record:
+                record(checksums_read)
 
 
-def _batches(reader: Reader, layout: Layout, columns: Array, steps: Array) -> Iterator[tuple[Array, Array]]:
-    """Cut columns and steps into batches that fit in memory, such that no two write the same chunk."""
-    steps_per_chunk = layout.extent(reader.features[0].along)
-    for group, batching in _column_groups(reader, layout, columns):
-        group_columns = np.sort(group)
-        most_steps = max(1, MOST_BATCH_BYTES // batching.step_bytes)
-        # A batch should start where a read of the source does, but it has to start where a new chunk does.
-        read_starts = np.concatenate([batch[::most_steps] for batch in batching.batches(steps)])
-        starts = np.unique(read_starts // steps_per_chunk * steps_per_chunk)
-        for batch_steps in np.split(steps, np.searchsorted(steps, starts[1:])):
-            yield group_columns, batch_steps
+def _chunk_of(places: Sequence[_Place], number: int, column: int) -> tuple[int, int]:
+    """Tell which new chunks a feature of a portion goes into."""
+    place = places[number]
+    return number, int(place.columns[column]) // place.layout.extent(place.feature_dim)
 
 
-def _column_groups(reader: Reader, layout: Layout, columns: Array) -> list[tuple[Array, Batching]]:
-    """Group the columns that are copied together, each group with the way to cut it along time."""
-
-    def reader_of(group: Array) -> Reader:
-        return replace(reader, features=tuple(reader.features[column] for column in group))
-
-    features_per_chunk = layout.extent(_feature_dim(reader, layout))
-    if features_per_chunk == 1:
-        # No two features share a new chunk, so the chunks of the source alone decide.
-        return [(columns[batching.columns], batching) for batching in batchings(reader_of(columns))]
-    if batch_bytes(reader_of(columns)) <= MOST_BATCH_BYTES:
-        groups = [columns]
-    else:
-        groups = np.split(columns, range(features_per_chunk, len(columns), features_per_chunk))
-    return [(group, batchings(reader_of(group), together=True)[0]) for group in groups]
-
-
-def _feature_dim(reader: Reader, layout: Layout) -> str:
-    return next(dim for dim in layout.dims if dim not in reader.sizes)
+def _copy(places: Sequence[_Place], task: Task) -> list[ChunkChecksums]:
+    arrays = {part.number: _open_array(*places[part.number][:2]) for part in task.parts}
+    for part, read in task.in_order():
+        _, layout, feature_dim, columns = places[part.number]
+        positions = {
+            feature_dim: columns[part.columns],
+            part.reader.features[0].along: part.steps[part.places[read]],
+            MEMBERS: np.array(task.members) if task.members else None,
+        }
+        order = [[*part.reader.sizes, feature_dim].index(dim) for dim in layout.dims]
+        _write(
+            arrays[part.number], task.read(part, read).transpose(order), list(map(positions.get, layout.dims))
+        )
+    return task.checksums_read
 
 
-def _copy(task: _CopyTask) -> list[ChunkChecksums]:
-    reader, layout = task.reader, task.layout
-    checksums_read: list[ChunkChecksums] = []
-    values = reader.read(
-        by_feature=True, threads=1, checksums_read=checksums_read if task.takes_checksums else None
-    )
-    feature_dim, time_dim = _feature_dim(reader, layout), reader.features[0].along
-    dims_as_read = [*reader.sizes, feature_dim]
-    values = values.transpose([dims_as_read.index(dim) for dim in layout.dims])
-    array = _open_array(task.directory, layout)
-
-    def indexer(columns: slice, steps: slice) -> tuple[slice, ...]:
-        slices = {feature_dim: columns, time_dim: steps}
-        return tuple(slices.get(dim, slice(None)) for dim in layout.dims)
-
-    for array_columns, value_columns in _slice_pairs(task.columns):
-        for array_steps, value_steps in _slice_pairs(task.steps):
-            array[indexer(array_columns, array_steps)] = values[indexer(value_columns, value_steps)]
-    return checksums_read
+def _write(array: "zarr.Array[Any]", values: Array, positions: Sequence[Array | None]) -> None:
+    """Put values at their rising `positions` along each axis. None stands for all of an axis."""
+    by_axis = ([(slice(None), slice(None))] if each is None else _slice_pairs(each) for each in positions)
+    for pairs in itertools.product(*by_axis):
+        in_array, in_values = zip(*pairs, strict=True)
+        array[in_array] = values[in_values]
 
 
 def _slice_pairs(positions: Array) -> Iterator[tuple[slice, slice]]:

@@ -14,7 +14,7 @@ from .._core.text import jsonable
 from .._core.type_aliases import JsonObject
 from .._plan.features import Category
 from .._plan.plan import Plan
-from .._reading.batches import MOST_BATCH_BYTES, batch_bytes
+from .._reading.batches import fits_side_by_side
 from .._reading.reader import Reader
 
 _BLOSC_SETTINGS = {"clevel": 3, "blocksize": 0}
@@ -142,7 +142,7 @@ def training_layout(
     By default each field is a chunk, so that any feature can be read or referred to alone.
     """
     shards = {category.feature_dim: WHOLE_DIMENSION}
-    if category.features and plan.time_dim and batch_bytes(Reader.of(plan, category.name)) > MOST_BATCH_BYTES:
+    if category.features and plan.time_dim and not fits_side_by_side(Reader.of(plan, category.name)):
         # The source has long chunks in time, so its features can only be copied one after another.
         shards = {plan.time_dim: _STEPS_PER_SHARD}
     return new_layout(plan, category, chunks=chunks, shards=shards, codec=codec)

@@ -1,8 +1,9 @@
 """Comparing the values of two Plans that have the same labels, for both `diff` and `dedupe`."""
 
-import itertools
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from ..._integrity.chunks.field_ids import FieldIdentifier
 from ..._plan.features import Feature, FieldIds, Stored
 from ..._plan.plan import Plan
 from ..._plan.used_runs import LeadingDims, used_runs
-from ..._reading.batches import batchings, narrowed
+from ..._reading.batches import reader_of
+from ..._reading.pass_tasks import Part, Pass, Portion, Task
 from ..._reading.reader import Reader
 
 
@@ -81,11 +83,11 @@ class Comparison:
     def by_value(cls, first: Plan, second: Plan, category: str, names: Sequence[str]) -> "Comparison":
         """Compare some features. Fields that come from the same chunks in the same way are not read."""
 
-        def reader_of(plan: Plan) -> Reader:
+        def of_names(plan: Plan) -> Reader:
             by_name = {feature.name: feature for feature in plan.categories[category].features}
             return Reader.of(plan, category, [by_name[name] for name in names])
 
-        readers = reader_of(first), reader_of(second)
+        readers = of_names(first), of_names(second)
         identifiers = [
             FieldIdentifier(each.sizes, each.features[0].along, _ChunkAddresses(each.features))
             for each in readers
@@ -104,32 +106,46 @@ class Comparison:
 
         With `stop_at_first`, the summary covers only what was read by then, but `first` is the earliest.
         """
-        columns = np.flatnonzero(self.is_in_doubt.any(1))
-        if not len(columns):
+        by_doubt: dict[bytes, list[int]] = {}
+        for column in np.flatnonzero(self.is_in_doubt.any(1)).tolist():
+            by_doubt.setdefault(self.is_in_doubt[column].tobytes(), []).append(column)
+        if not (groups := list(by_doubt.values())):
             return None
-        reader = self.readers[0]
-        doubted = replace(reader, features=tuple(reader.features[column] for column in columns))
-        groups = [(columns[batching.columns], batching) for batching in batchings(doubted, stop_at_first)]
-        tasks = [
-            (group.tolist(), steps)
-            for group, batching in groups
-            for steps in batching.batches(np.flatnonzero(self.is_in_doubt[group].any(0)))
+        # Each group of columns gives two portions, one from each Plan.
+        portions = [
+            Portion(
+                reader_of(reader, columns),
+                np.flatnonzero(self.is_in_doubt[columns[0]]),
+            )
+            for columns in groups
+            for reader in self.readers
         ]
+        comparing = Pass(
+            portions, runner, lambda number, column: (number // 2, column), together=stop_at_first
+        )
         total: Differences | None = None
-        # Reads that are under way still finish, so no earlier difference is missed.
-        waiting = itertools.takewhile(lambda _: total is None or not stop_at_first, tasks)
-        for _, found in runner.run(
-            self._compare, waiting, title=f"Comparing {reader.category}", total=len(tasks), unit="reads"
-        ):
-            if found:
+
+        def last_step() -> float:
+            return total.first.step if total and stop_at_first else math.inf
+
+        for _, of_task in comparing.run(partial(self._compare, groups), "Comparing", last_step):
+            for found in filter(None, of_task):
                 total = total.joined(found) if total else found
         return total
 
-    def _compare(self, task: tuple[list[int], Array]) -> Differences | None:
-        columns, steps = task
-        one, other = (
-            narrowed(reader, columns, steps).read(by_feature=True, threads=1) for reader in self.readers
-        )
+    def _compare(self, groups: Sequence[list[int]], task: Task) -> list[Differences | None]:
+        reads = list(task.in_order())
+        return [
+            self._compare_read(
+                task, (part, twin), read, [groups[part.number // 2][at] for at in part.columns]
+            )
+            for (part, read), (twin, _) in zip(reads[::2], reads[1::2], strict=True)
+        ]
+
+    def _compare_read(
+        self, task: Task, parts: tuple[Part, Part], read: int, columns: list[int]
+    ) -> Differences | None:
+        one, other = (task.read(part, read) for part in parts)
         as_bits = f"u{one.itemsize}"
         differs = one.view(as_bits) != other.view(as_bits) if self.is_bitwise else one != other
         differs &= ~((one != one) & (other != other))
@@ -143,11 +159,9 @@ class Comparison:
         def difference(number: int) -> Difference:
             index = np.unravel_index(places[number], differs.shape)
             *leading, column, point = map(int, index)
-            along = self.readers[0].features[0].along
-            positions = dict(zip(self.readers[0].sizes, [*leading, point], strict=True))
-            step = 0
-            if along:
-                step = positions[along] = int(steps[positions[along]])
+            in_read = dict(zip(self.readers[0].sizes, [*leading, point], strict=True))
+            positions = task.position(parts[0], read, in_read)
+            step = positions.get(self.readers[0].features[0].along or "", 0)
             texts = str(one[index]), str(other[index])
             return Difference(step, columns[column], tuple(positions.values()), float(sizes[number]), texts)
 

@@ -4,7 +4,7 @@ Only those are masked. The others keep their dtype and the quickest way to be re
 to their chunks.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._codecs.packing import Packing
 from ..._core.arrays import Array
+from ..._core.errors import ConfigError
 from ..._formats.cf.default_fill import UnwrittenValueError
 from ..._formats.file_series import FileSeries, SeriesName
 from ..._integrity.chunks.working_ledger import WorkingLedger
@@ -20,9 +21,8 @@ from ..._plan.features import Feature, Stored, stored_runs
 from ..._plan.plan import Plan, all_features
 from ..._reading.batches import batchings
 from ..._reading.reader import Reader
-from ..._statistics.cached_moments import summarise
+from ..._statistics.cached_moments import Question, summarise
 from ..._statistics.moments import MAX, MIN
-from ..._statistics.passes import unbroken_steps
 
 
 def file_series_of(plan: Plan) -> list[FileSeries]:
@@ -43,16 +43,41 @@ def series_to_mask(plan: Plan, ledger: WorkingLedger) -> set[SeriesName]:
     """
     found = set()
     spans = {series: series.unmasked_spans() for series in doubtful_series(plan)}
-    for reader in _doubtful_readers(plan, fill_missing=not plan.requests):
-        along = reader.features[0].along
-        unbroken = unbroken_steps(plan, along)
-        needs = [(0, np.arange(len(unbroken)))]
-        by_feature = summarise(reader, needs, unbroken, ledger, partial(_steps_that_reach, spans))
+    questions = [
+        _of_every_field(reader, partial(_steps_that_reach, spans))
+        for reader in _doubtful_readers(plan, fill_missing=not plan.requests)
+    ]
+    try:
+        answers = summarise(plan, [*questions, *_on_what_is_derived(plan, spans)], ledger)
+    except ConfigError:
+        # A function may fail on just the values that are to be masked.
+        answers = summarise(plan, questions, ledger)
+    for (reader, _, _), by_feature in zip(questions, answers, strict=False):
         for feature, steps in zip(reader.features, by_feature, strict=True):
             name = _series_of(feature).name
             if name not in found and _holds_default_fill(replace(reader, features=(feature,)), steps):
                 found.add(name)
     return found
+
+
+def _of_every_field(
+    reader: Reader, summary_of: Callable[[Feature, Mapping[int, Array]], Array]
+) -> Question[Array]:
+    return Question(reader, [(0, np.arange(reader.features[0].length))], summary_of)
+
+
+def _on_what_is_derived(plan: Plan, doubtful: Container[Source]) -> Iterator[Question[Array]]:
+    """Have what is derived from doubtful variables measured too, while their chunks are at hand."""
+    for name, category in plan.categories.items() if plan.requests else ():
+        derived = [
+            feature
+            for feature in category.features
+            if not feature.store
+            and any(run.operands for run in feature.runs)
+            and any(run.source in doubtful for run in stored_runs([feature]))
+        ]
+        if derived:
+            yield _of_every_field(Reader.of(plan, name, derived), lambda *_: np.empty(0))
 
 
 def holds_default_fill(plan: Plan) -> bool:
@@ -122,9 +147,9 @@ def _holds_default_fill(reader: Reader, steps: Array) -> bool:
     refusing = _refusal({series: series.refused or series.unused_maskings() for series in doubtful})
     reader = replace(reader, features=tuple(map(refusing, reader.features)))
     try:
-        for batching in batchings(reader):
+        for batching in batchings([reader]):
             for batch in batching.batches(steps):
-                reader.read({along: batch} if along else None, np.array(batching.columns))
+                batching.readers[0].read({along: batch} if along else None)
     except UnwrittenValueError:
         return True
     return False

@@ -36,7 +36,7 @@ class ChunkChecksums(NamedTuple):
     stamp_hash: StampHash
     slabs: list[int]
     checksums: list[int]
-    #: Those of its values, if appending would rewrite the chunk and reading it again would take a request.
+    #: Those of its values, if appending would rewrite the chunk, and taking them later would cost more.
     values: list[int] | None
 
 
@@ -97,9 +97,12 @@ class Chunk:
             return [ABSENT] * len(slabs)
         return self.array.codec.checksums(fetched, self.array.spans_of(slabs))
 
-    def stamped_checksums(self, fetched: Fetched | None, slabs: list[int]) -> ChunkChecksums:
+    def stamped_checksums(
+        self, fetched: Fetched | None, slabs: list[int], is_decoded: bool = False
+    ) -> ChunkChecksums:
+        """`is_decoded` says that the caller is going to decode the chunk anyway."""
         stamp_hash, values = self.stamp(after_reading=True).stamp_hash, None
-        if self.is_remote and (steps := self.array.filled_steps(self.number)):
+        if (is_decoded or self.is_remote) and (steps := self.array.filled_steps(self.number)):
             values = self.values_checksums(fetched, slabs, steps)
         return ChunkChecksums(
             self.name, self.address, stamp_hash, slabs, self.checksums(fetched, slabs), values
@@ -109,7 +112,7 @@ class Chunk:
         """Return for each slab a checksum of its decoded values in the chunk's first `steps` time steps."""
         array, axis = self.array, self.array.growing_axis
         assert axis is not None
-        decoded = None if fetched is None else array.codec.decode(fetched)
+        decoded = None if fetched is None else array.codec.decoded_once(fetched)
         checksums = []
         for start, _ in array.spans_of(slabs):
             if fetched is None or decoded is None:

@@ -250,15 +250,16 @@ class WorkingLedger:
         """Take checksums of the decoded values of the few chunks with room left, which appending rewrites."""
         table = Table(self.cache, "values", "<u8", 1)
         has_room = self._index.by_slab(self._chunks["filled_steps"]) > 0
-        if not len(rows := np.flatnonzero(has_room & (self._values == UNKNOWN))):
+        if not len(rows := np.flatnonzero(has_room)):
             return
         chunk_rows = self._index.chunk_rows(rows)
         signatures = np.array([self._index.member(row).signature for row in chunk_rows.tolist()])
         filled_steps = self._chunks["filled_steps"][chunk_rows]
         ids = mix(self._checksums[rows], signatures, self._index.slabs[rows], filled_steps)
         values, found = table.find(ids)
-        self._values[rows[found]] = values[found, 0]
-        for row in np.unique(chunk_rows[~found]).tolist():
+        is_taken = found & (self._values[rows] == UNKNOWN)
+        self._values[rows[is_taken]] = values[is_taken, 0]
+        for row in np.unique(chunk_rows[self._values[rows] == UNKNOWN]).tolist():
             chunk, fetched, slabs = self._fetch_and_record(row)
             steps = chunk.array.filled_steps(chunk.number)
             self._values[self._index.slab_rows(row)] = chunk.values_checksums(fetched, slabs, steps)

@@ -14,7 +14,7 @@ from pathlib import Path
 from .atomic import writing_to
 
 # Raise it whenever the meaning of a key or the content of a file changes.
-_PREFIX = "v2-user-"
+_PREFIX = "v3-user-"
 _ELSEWHERE = "set VMDP_CACHE_DIR to another directory"
 
 
