@@ -66,29 +66,22 @@ class Once(Generic[T]):
 
 
 def started_ahead(
-    work: Callable[[Item], T],
+    start: Callable[[Item], T],
     items: Iterable[Item],
     bytes_of: Callable[[Item], int] = lambda item: 0,
     most: int = MOST_REQUESTS,
-) -> Iterator[tuple[Item, Once[T]]]:
-    """Yield each item with its work, while that of the next ones is under way too.
-
-    `bytes_of` tells how much memory the work on an item may take.
-    """
-    ahead: deque[tuple[Item, Once[T]]] = deque()
+) -> Iterator[T]:
+    """Work like `map`, but call `start` some items ahead. `bytes_of` tells the memory that each will take."""
+    ahead: deque[tuple[T, int]] = deque()
     bytes_ahead = 0
-    try:
-        for item in items:
-            bytes_ahead += bytes_of(item)
-            while len(ahead) >= most or (len(ahead) >= 2 and bytes_ahead > MOST_BYTES_AHEAD):
-                bytes_ahead -= bytes_of(ahead[0][0])
-                yield ahead.popleft()
-            ahead.append((item, Once(partial(work, item)).start()))
-        while ahead:
-            yield ahead.popleft()
-    finally:
-        for _, unwanted in ahead:
-            unwanted.give_up()
+    for item in items:
+        bytes_ahead += (size := bytes_of(item))
+        while len(ahead) >= most or (len(ahead) >= 2 and bytes_ahead > MOST_BYTES_AHEAD):
+            bytes_ahead -= ahead[0][1]
+            yield ahead.popleft()[0]
+        ahead.append((start(item), size))
+    while ahead:
+        yield ahead.popleft()[0]
 
 
 def side_by_side(
@@ -98,7 +91,8 @@ def side_by_side(
     most: int = MOST_REQUESTS,
 ) -> Iterator[T]:
     """Work like `map`, for a function that is known to wait."""
-    return (once.result() for _, once in started_ahead(work, items, bytes_of, most))
+    started = started_ahead(lambda item: Once(partial(work, item)).start(), items, bytes_of, most)
+    return (once.result() for once in started)
 
 
 def looking_at(look: Callable[[Item], T], items: Sequence[Item]) -> Iterator[T]:

@@ -43,6 +43,7 @@ def _fetch_with_checksums(job: Job, chunk: Chunk, checksums_read: list[ChunkChec
     """Checksums are of whole slabs, so this may fetch more than the job decodes."""
     array, spans = job.array, job.spans()
     slabs = array.slabs_in(spans)
+    chunk.note_stamps()
     fetched = _stored_bytes(job, chunk, array.spans_of(slabs))
     if job.ledger_checks:
         chunk.compare(job.ledger_checks, fetched, slabs)

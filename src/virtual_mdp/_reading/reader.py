@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,6 +21,7 @@ from .._plan.axis import Axis
 from .._plan.chunking.stated_constants import confirm_constants
 from .._plan.features import Feature
 from .._plan.plan import Plan
+from .._plan.used_runs import used_runs
 from .._storage.files import AbsentError
 from .fetching import check_stored_inputs, fetch
 from .requests import Job, Outputs, ReadRequest
@@ -52,6 +53,12 @@ class Reader:
         time = Axis(plan.time_dim, plan.coords[plan.time_dim].values) if plan.time_dim in dims else None
         sizes = {dim: plan.size(dim) for dim in dims}
         return cls(category, all_features if features is None else tuple(features), sizes, time)
+
+    @cached_property
+    def has_remote_chunks(self) -> bool:
+        """Whether a read is likely to wait for a server, judging by each source's first array."""
+        sources = {used.run.source for used in used_runs(self.features)}
+        return any(source.member(0)[0].has_remote_chunks for source in sources)
 
     def request(
         self, selection: Mapping[str, Indices] | None = None, columns: Indices | None = None
@@ -126,7 +133,7 @@ class Reader:
         try:
             pending: Iterable[tuple[Job, _GetBytes]]
             if any(job.array.has_remote_chunks for job in jobs):
-                wanted = (Wanted(job, job.array, job.chunk, job.spans()) for job in jobs)
+                wanted = (Wanted(job, job.array, job.chunk, job.spans) for job in jobs)
                 pending = fetched_ahead(wanted, fetch_job)
             else:
                 pending = ((job, partial(fetch_job, job, None)) for job in jobs)

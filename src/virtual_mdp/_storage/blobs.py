@@ -74,15 +74,14 @@ class Blob:
         return [found[span] for span in spans]
 
     def holding(self, spans: Sequence[Span]) -> Self:
-        """Return it with these ranges at hand, as `File.holding` does. They may reach beyond either end."""
+        """Start to fetch these ranges, as `File.holding` does. They may reach beyond either end."""
         end = math.inf if self.length is None else self.length
         within = [
             (self.offset + max(start, 0), self.offset + int(min(stop, end)))
             for start, stop in merge_spans(spans, REMOTE_HOLE)
             if start < end
         ]
-        with self._absence_as_damage():
-            return replace(self, file=self.file.holding(within))
+        return replace(self, file=self.file.holding(within))
 
     @contextmanager
     def _absence_as_damage(self) -> Iterator[None]:

@@ -53,10 +53,11 @@ class File(ABC):
     @abstractmethod
     def stamp(self) -> Stamp: ...
 
-    def holding(self, spans: Sequence[Span]) -> "File":
-        """Return the file with these ranges at hand, so that reading within one of them costs no request.
+    def holding(self, spans: Sequence[Span | None]) -> "File":
+        """Start to fetch these ranges, and return a file on which a read within one costs no new request.
 
-        They may reach beyond its end. The result is for one use, since it does not see later changes.
+        They may reach beyond its end, and None is all of it. Any failure shows in that read. The result is
+        for one use, since it does not see later changes.
         """
         return self
 

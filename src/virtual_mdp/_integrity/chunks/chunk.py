@@ -67,14 +67,16 @@ class Chunk:
         """Fetch what is needed to decode `spans`. Return None if the chunk is absent, and set `absence`."""
         if self.blob is None:
             return None
-        if self.is_remote:
-            # From here on its file notes the stamps that come with the bytes.
-            self.blob = self.blob.holding([])
         try:
             return self.array.codec.fetch(self.blob, self.array.chunk_bytes, spans)
         except AbsentError as error:
             self.absence = error
             return None
+
+    def note_stamps(self) -> None:
+        """Have it keep the stamps that come with its bytes, so that `stamped_checksums` needs no request."""
+        if self.blob and self.is_remote:
+            self.blob = self.blob.holding([])
 
     def stamp(self, after_reading: bool = False) -> ChunkStamp:
         blob, place, stamp = self.blob, str(self.address), None

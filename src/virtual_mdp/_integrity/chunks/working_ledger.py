@@ -8,7 +8,7 @@ Any that are left come from a pass of their own, which decodes nothing.
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -349,7 +349,7 @@ def _slab_ids(columns: Mapping[str, Array], by_chunk: str) -> Array:
 def _checksums_of_all(chunks: Sequence[_ChunkSlabs]) -> list[ChunkChecksums]:
     if not any(array.has_remote_chunks for array, _, _ in chunks):
         return [_checksums_of(each, None) for each in chunks]
-    wanted = (Wanted(each, *each[:2], each[0].spans_of(each[2])) for each in chunks)
+    wanted = (Wanted(each, *each[:2], partial(each[0].spans_of, each[2])) for each in chunks)
     return [get_checksums() for _, get_checksums in fetched_ahead(wanted, _checksums_of)]
 
 
@@ -357,6 +357,7 @@ def _checksums_of(wanted: _ChunkSlabs, located: Once[Chunk] | None) -> ChunkChec
     array, number, slabs = wanted
     try:
         chunk = located.result() if located else Chunk(array, number)
+        chunk.note_stamps()
         return chunk.stamped_checksums(chunk.fetch(array.spans_of(slabs)), slabs)
     except DataError as error:
         raise DataError(

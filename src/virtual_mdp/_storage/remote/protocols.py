@@ -6,11 +6,13 @@ a request, so these two are asked through their own clients.
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from ..._core import settings
+from ..._core.errors import DataError
 from ..._core.library_internals import FileSystem, call_s3, coroutine_of
 from ..._core.process import PerProcess
 from ..._core.type_aliases import JsonObject
@@ -34,13 +36,16 @@ class Answer(NamedTuple):
     #: The file's stamp when it gave these bytes; None if the answer does not tell.
     stamp: Stamp | None = None
 
-    def covers(self, span: Span) -> bool:
-        """Tell whether it has all that the file has of `span`."""
-        stop = min(span[1], self.stamp.size) if self.stamp else span[1]
-        return self.start <= span[0] and stop <= self.start + len(self.body)
-
     def part(self, span: Span) -> bytes:
         return self.body[span[0] - self.start : span[1] - self.start]
+
+
+class Request(NamedTuple):
+    span: Span | None  # None stands for the whole file
+    answer: Future[Answer]
+
+    def includes(self, span: Span | None) -> bool:
+        return self.span is None or (span is not None and self.span[0] <= span[0] and span[1] <= self.span[1])
 
 
 def stamp_from(info: JsonObject, size: int) -> Stamp:
@@ -67,18 +72,16 @@ class Client:
     def __init__(self, filesystem: FileSystem) -> None:
         self.filesystem = filesystem
         #: Whether the server was seen to answer a request for a range with the whole file.
-        self.ignores_ranges = False
+        self._ignores_ranges = False
 
     def call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
         """Call one of fsspec's methods."""
-        coroutine = coroutine_of(self.filesystem, method)
-        return self._wait_for([lambda: coroutine(*arguments, **keywords)])[0]
+        return self._start(partial(coroutine_of(self.filesystem, method), *arguments, **keywords)).result()
 
-    def get(self, path: str, spans: Sequence[Span | None]) -> list[Answer]:
-        """Ask for all these ranges at once. None stands for the whole file."""
-        if self.ignores_ranges and spans:
-            return self._wait_for([lambda: self._get(path, None)]) * len(spans)
-        return self._wait_for([partial(self._get_up_to_end, path, span) for span in spans])
+    def request(self, path: str, span: Span | None) -> Request:
+        """Start to fetch a range, or for None the whole file."""
+        span = None if self._ignores_ranges else span
+        return Request(span, self._start(partial(self._get_up_to_end, path, span)))
 
     def listed_stamps(self, paths: Iterable[str]) -> dict[str, Stamp]:
         """Return the stamps of as many of these files as it pays to take from listings."""
@@ -95,8 +98,10 @@ class Client:
                 return Answer(span[0], b"")
             raise
         if span and len(answer.body) > span[1] - span[0]:
-            self.ignores_ranges = True
+            self._ignores_ranges = True
             return answer._replace(start=0)
+        if span and answer.stamp and answer.start + len(answer.body) < min(span[1], answer.stamp.size):
+            raise DataError("the answer was cut short")
         return answer
 
     async def _get(self, path: str, span: Span | None) -> Answer:
@@ -107,21 +112,16 @@ class Client:
     async def _connect(self) -> None:
         """Do whatever must not be done by several requests at once."""
 
-    def _wait_for(self, requests: Sequence[Callable[[], Awaitable[T]]]) -> list[T]:
+    def _start(self, request: Callable[[], Awaitable[T]]) -> Future[T]:
         loop, timeout = self.filesystem.loop, settings.request_timeout()
         free_slots = _free_slots.get(lambda: asyncio.Semaphore(MOST_REQUESTS), loop)
 
-        async def in_its_turn(request: Callable[[], Awaitable[T]]) -> T:
+        async def in_its_turn() -> T:
             async with free_slots, asyncio.timeout(timeout):
                 await self._connect()
                 return await request()
 
-        async def together() -> list[T]:
-            if len(requests) == 1:
-                return [await in_its_turn(requests[0])]
-            return await asyncio.gather(*map(in_its_turn, requests))
-
-        return asyncio.run_coroutine_threadsafe(together(), loop).result()
+        return asyncio.run_coroutine_threadsafe(in_its_turn(), loop)
 
 
 class WebClient(Client):
@@ -191,7 +191,7 @@ class S3Client(Client):
 
     def _page(self, bucket: str, prefix: str, after: str) -> list[JsonObject]:
         keywords = {"Prefix": prefix, "StartAfter": after}
-        (page,) = self._wait_for([lambda: call_s3(self.filesystem, "list_objects_v2", bucket, keywords)])
+        page = self._start(partial(call_s3, self.filesystem, "list_objects_v2", bucket, keywords)).result()
         return list(page.get("Contents", ()))
 
 

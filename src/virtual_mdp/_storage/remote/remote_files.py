@@ -5,6 +5,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -22,7 +23,7 @@ from ..files import AbsentError, File, LocalFile, RefusedError, ReplacedError, S
 from ..urls import is_url, redact
 from .cached_copies import CachedCopy
 from .known_answers import answer_to, ask_ahead, known
-from .protocols import Answer, Client, client_for, stamp_from
+from .protocols import Answer, Client, Request, client_for, stamp_from
 from .request_failures import (
     describe_failure,
     is_absence,
@@ -44,8 +45,8 @@ def open_file(location: str, options: StorageOptions) -> File:
 class RemoteFile(File):
     url: str = field(repr=False)
     options: StorageOptions = field(repr=False, compare=False)
-    #: These two are set by `holding`: the bytes at hand, and the stamps that have come with any bytes.
-    _held: tuple[Answer, ...] = field(default=(), repr=False, compare=False)
+    #: `holding` sets these two: the requests that it made, and the stamps that have come with any bytes.
+    _held: list[Request] = field(default_factory=list, repr=False, compare=False)
     _stamps_seen: set[Stamp | None] | None = field(default=None, repr=False, compare=False)
     _pinned: Stamp | None = field(default=None, repr=False)
     remote = True
@@ -76,11 +77,21 @@ class RemoteFile(File):
             return bytes(fetched_ahead.result().body)
         return self._whole().body
 
-    def holding(self, spans: Sequence[Span]) -> "RemoteFile":
-        file = replace(self, _stamps_seen=set()) if self._stamps_seen is None else self
-        if not spans or not self._is_async or not (lacking := self._lacking(spans)):
-            return file
-        return replace(file, _held=(*self._held, *self._retrying(lambda: file._get(lacking))))
+    def holding(self, spans: Sequence[Span | None]) -> "RemoteFile":
+        stamps_seen = set() if self._stamps_seen is None else self._stamps_seen
+        return replace(self, _held=self._requests_for(spans), _stamps_seen=stamps_seen)
+
+    def in_case_of_waiting(self, callback: Callable[[], None]) -> None:
+        """Have `callback` called, on any thread, if the held bytes or their stamp will take more requests."""
+
+        def when_answered(answer: Future[Answer]) -> None:
+            if answer.cancelled() or answer.exception() or answer.result().stamp is None:
+                callback()
+
+        if not self._held:
+            callback()
+        for request in self._held:
+            request.answer.add_done_callback(when_answered)
 
     def pinned_to(self, stamp: Stamp) -> "RemoteFile":
         # A caching layer keeps the copy that it has made under that stamp.
@@ -106,16 +117,8 @@ class RemoteFile(File):
     def _question(self, about: str) -> Hashable:
         return about, self._connection, self.url
 
-    def _lacking(self, spans: Sequence[Span]) -> list[Span]:
-        return [span for span in spans if not any(answer.covers(span) for answer in self._held)]
-
     def _read_up_to_end(self, spans: Sequence[Span]) -> list[bytes]:
-        lacking = self._lacking(spans)
-        answers = dict(zip(lacking, self._get(lacking), strict=True)) if lacking else {}
-        return [
-            (answers.get(span) or next(held for held in self._held if held.covers(span))).part(span)
-            for span in spans
-        ]
+        return [answer.part(span) for answer, span in zip(self._get(spans), spans, strict=True)]
 
     def _whole(self) -> Answer:
         return self._retrying(lambda: self._get([None])[0])
@@ -257,14 +260,24 @@ class RemoteFile(File):
             return self._client.call(method, *arguments, **keywords)
         return getattr(self._filesystem, method)(*arguments, **keywords)
 
+    def _requests_for(self, spans: Sequence[Span | None]) -> list[Request]:
+        """Return the held requests, and new ones for those spans that they do not include."""
+        requests = list(self._held)
+        for span in spans:
+            if not any(request.includes(span) for request in requests) and self._is_async:
+                requests.append(self._client.request(self._path, span))
+        return requests
+
     def _get(self, spans: Sequence[Span | None]) -> list[Answer]:
-        answers = self._client.get(self._path, spans) if self._is_async else self._get_through_handle(spans)
+        if requests := self._requests_for(spans):
+            answers = [
+                next(each for each in requests if each.includes(span)).answer.result() for span in spans
+            ]
+        else:
+            answers = self._get_through_handle(spans)
         is_in_doubt = self._pinned and any(answer.stamp != self._pinned for answer in answers)
         if is_in_doubt and self._present_stamp() != self._pinned:
             raise ReplacedError(f"{self.name} was replaced while it was read")
-        for span, answer in zip(spans, answers, strict=True):
-            if span and answer.stamp and not answer.covers(span):
-                raise DataError("the answer was cut short")
         if self._stamps_seen is not None:
             self._stamps_seen.update(answer.stamp for answer in answers if answer.body)
         return answers
@@ -303,6 +316,7 @@ class RemoteFile(File):
             # This is outside the handler, so that no error is chained to the library's. Its message holds
             # the whole URL, credentials included.
             tries += 1
+            self._held.clear()
             self._raise_unless_worth_retrying(failure, tries)
             time.sleep(seconds_before_retry(failure, tries))
 
