@@ -1,7 +1,7 @@
 """A Plan as a lazy xarray Dataset, laid out as mllam-data-prep's."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -12,6 +12,7 @@ from xarray.backends import BackendArray
 
 from .._core.arrays import Array, Indices, as_indexer, compose
 from .._core.library_internals import index_by_axis, lazily_indexed, unwrap_lazily_indexed
+from .._core.waiting import Once
 from .._plan.features import Category
 from .._plan.plan import Plan
 from .._plan.runs.cutting import cut_features
@@ -86,18 +87,35 @@ class Fill(NamedTuple):
     out: Array
 
 
-#: Takes some fills, a number of threads, and an event that stops it.
-Filler: TypeAlias = Callable[[Sequence[Fill], int, threading.Event], None]
+class Filler(NamedTuple):
+    #: Takes some fills, a number of threads, and an event that stops it.
+    fill: Callable[[Sequence[Fill], int, threading.Event], None]
+    #: None if xarray does the reading.
+    reader: Reader | None = None
+
+
+def fill_all(work: Iterable[tuple[Filler, Sequence[Fill]]], threads: int, stop: threading.Event) -> None:
+    """Carry out the fills of several arrays. Those on servers go side by side, and so wait only once."""
+    reads: list[Once[None]] = []
+    for filler, fills in work:
+        if fills:
+            read = Once(partial(filler.fill, fills, threads, stop))
+            reads.append(
+                read.start() if reads and filler.reader and filler.reader.has_remote_chunks else read
+            )
+    # No error is raised while another read may still write to its output.
+    for read in [read.wait() for read in reads]:
+        read.result()
 
 
 def filler_of(variable: xr.Variable) -> Filler:
-    """Return a function that reads parts of `variable` into given arrays.
+    """Return the means to read parts of `variable` into given arrays.
 
     For one of our lazy arrays, or a slice of one, it bypasses xarray and makes one read of all the parts.
     """
     if ours := _reader_and_ranges(variable):
-        return partial(_fill_from_reader, *ours)
-    return partial(_fill_through_xarray, variable)
+        return Filler(partial(_fill_from_reader, *ours), ours[0])
+    return Filler(partial(_fill_through_xarray, variable))
 
 
 def breaks_of(variable: xr.Variable, axis: int) -> Array:

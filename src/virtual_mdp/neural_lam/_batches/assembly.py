@@ -25,7 +25,7 @@ from ..._core.arrays import Array
 from ..._core.process import share_out
 from ..._loading.pool import Fields, Loan
 from ..._loading.steps import Step
-from ..._reading.lazy_dataset import Fill, Filler
+from ..._reading.lazy_dataset import Fill, Filler, fill_all
 from .sample_windows import INITIAL_STEPS, Sample
 
 # Below this, handing a copy to another thread takes longer than making it.
@@ -79,9 +79,8 @@ class Assembly:
     def make(self, loan: Loan) -> list[torch.Tensor]:
         """Return the batch, reading those of its steps that the pool does not lend it."""
         fields = dict(loan.fields())
-        for category, plan_fills in (("state", self._state_fills), ("forcing", self._forcing_fills)):
-            if fills := plan_fills(fields):
-                self.fillers[category](fills, self.threads, self.stop)
+        fills = {"state": self._state_fills(fields), "forcing": self._forcing_fills(fields)}
+        fill_all(((filler, fills[name]) for name, filler in self.fillers.items()), self.threads, self.stop)
         return self._finish(fields)
 
     def _state_fills(self, fields: dict[Step, Array]) -> list[Fill]:

@@ -157,7 +157,7 @@ def _read_for_pool(
     fillers: Mapping[str, Filler], threads: int, stop: threading.Event, category: str, fills: Sequence[Fill]
 ) -> bool:
     try:
-        fillers[category](fills, threads, stop)
+        fillers[category].fill(fills, threads, stop)
     except Exception:
         # The batches that need these steps read them again, and raise the error if it is theirs.
         return False

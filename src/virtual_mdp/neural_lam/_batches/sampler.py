@@ -14,7 +14,7 @@ from ..._core.arrays import Array
 from ..._core.errors import ConfigError, warn
 from ..._loading.pieces import Pieces, cut_into_pieces
 from ..._loading.steps import Step, Track
-from ..._reading.lazy_dataset import Filler, filler_of
+from ..._reading.lazy_dataset import Filler, fill_all, filler_of
 from .._lam_datastore import VirtualMDPDatastore
 from .assembly import BatchShape
 from .sample_windows import INITIAL_STEPS, Sample, sample_starts, window_length
@@ -135,19 +135,22 @@ class FastWeatherDataset(WeatherDataset):  # type: ignore[misc]
             start, member = self._start_and_member(idx)
             return tuple(_as_stock(self)[start * self._member_count + member])
         sample = self._sample(idx)
-        state = self._read(sample.states, self.da_state)
-        if self.da_forcing is None:
-            windows = np.empty((self.ar_steps, state.shape[1], 0), np.float32)
+        state, *forcing = self._read(sample)
+        if forcing:
+            windows = _forcing_windows(forcing[0], self.ar_steps)
         else:
-            windows = _forcing_windows(self._read(sample.forcings, self.da_forcing), self.ar_steps)
+            windows = np.empty((self.ar_steps, state.shape[1], 0), np.float32)
         parts = (state[:INITIAL_STEPS], state[INITIAL_STEPS:], windows, sample.target_times)
         return tuple(map(torch.from_numpy, parts))
 
-    def _read(self, steps: list[Step], array: xr.DataArray) -> Array:
-        """Return some steps that follow one another, over (step, point, feature)."""
-        first, values = steps[0], np.empty((len(steps), *array.shape[-2:]), np.float32)
-        fill = first.fill(values.swapaxes(1, 2))
-        self._fillers[first.category]([fill], settings.read_threads(), threading.Event())
+    def _read(self, sample: Sample) -> list[Array]:
+        """Return the sample's steps of the state and of any forcing, each over (step, point, feature)."""
+        values, work = [], []
+        for steps, array in ((sample.states, self.da_state), (sample.forcings, self.da_forcing)):
+            if array is not None:
+                values.append(np.empty((len(steps), *array.shape[-2:]), np.float32))
+                work.append((self._fillers[steps[0].category], [steps[0].fill(values[-1].swapaxes(1, 2))]))
+        fill_all(work, settings.read_threads(), threading.Event())
         return values
 
     def __getstate__(self) -> dict[str, Any]:
