@@ -24,7 +24,7 @@ from tests.support.data import (
 )
 from tests.support.forked import python_without_the_package
 from tests.support.grib import write_grib
-from tests.support.server import serve
+from tests.support.server import serve, serve_s3
 from tests.support.statistics import assert_exact
 from tests.support.tools import vmdp
 from virtual_mdp import VirtualMDPError, build, export, open_dataset
@@ -195,20 +195,8 @@ def test_a_remote_rebuild_or_a_replaced_chunk_is_noticed(base, tmp_path):
 
 @pytest.fixture(scope="module")
 def s3():
-    import s3fs
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    options = {
-        "key": "testing",
-        "secret": SECRET,
-        "endpoint_url": "http://{}:{}".format(*server.get_host_and_port()),
-    }
-    filesystem = s3fs.S3FileSystem(**options)
-    filesystem.mkdir("bucket")
-    yield filesystem, options
-    server.stop()
+    with serve_s3(SECRET) as server:
+        yield server.files, server.options
 
 
 def assert_no_secret(directory, *configs):

@@ -1,4 +1,4 @@
-"""A file server on loopback that can be slow, wrong or rude."""
+"""Servers on loopback: one of files that can be slow, wrong or rude, and one that stands for S3."""
 
 import contextlib
 import gzip
@@ -8,7 +8,62 @@ import threading
 import time
 from email.utils import formatdate
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
+
+
+class Rounds:
+    """Counts round trips without a clock: requests are held until this process has nothing else to do.
+
+    All that are held are then answered together, so each round is of requests that wait for none of it.
+    """
+
+    def __init__(self):
+        self._rounds, self._held, self._lock = None, [], threading.Lock()
+
+    def hold(self, request):
+        with self._lock:
+            if self._rounds is None:
+                return
+            self._held.append((request, released := threading.Event()))
+        released.wait()
+
+    @contextlib.contextmanager
+    def counting(self):
+        """Give a list that gets the requests of each round."""
+        self._rounds = rounds = []
+        releaser = threading.Thread(target=self._release_rounds, args=[rounds])
+        releaser.start()
+        try:
+            yield rounds
+        finally:
+            with self._lock:
+                self._rounds = None
+            releaser.join()
+
+    def _release_rounds(self, rounds):
+        quiet_looks = 0
+        while self._rounds is not None or self._held:
+            before = time.process_time() - time.thread_time()
+            time.sleep(0.002)
+            is_quiet = not _others_run() and time.process_time() - time.thread_time() - before < 2e-4
+            quiet_looks = quiet_looks + 1 if is_quiet and self._held else 0
+            if quiet_looks >= 5 or (self._held and self._rounds is None):
+                with self._lock:
+                    held, self._held, quiet_looks = self._held, [], 0
+                rounds.append([request for request, _ in held])
+                for _, released in held:
+                    released.set()
+
+
+def _others_run():
+    """Tell whether another thread is running, or waits only for a core."""
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):
+            state = (task / "stat").read_bytes().rpartition(b") ")[2][:1]
+            if state in (b"R", b"D") and int(task.name) != threading.get_native_id():
+                return True
+    return False
 
 
 class Server(http.server.ThreadingHTTPServer):
@@ -27,6 +82,7 @@ class Server(http.server.ThreadingHTTPServer):
         self.delay = 0
         self.bytes_per_second = None
         self.running = self.most_running = 0
+        self.rounds = Rounds()
         self.lock, self.link = threading.Lock(), threading.Lock()
 
     def handle_error(self, request, client_address):
@@ -48,6 +104,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         with server.lock:
             server.running += 1
             server.most_running = max(server.most_running, server.running)
+        server.rounds.hold(f"{self.command} {self.path}")
         time.sleep(server.delay)
         with server.lock:
             server.running -= 1
@@ -87,9 +144,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.send_response(status)
         for name, value in {**headers, "Content-Length": len(body)}.items():
             self.send_header(name, value)
-        self.end_headers()
         body = b"" if self.command == "HEAD" else body[: len(body) // 2] if fault == "cut" else body
+        # This is before the client can go on, and look at the log.
         server.log.append((self.command, path, len(body)))
+        self.end_headers()
         for start in range(0, len(body), 2**18):
             piece = body[start : start + 2**18]
             if server.bytes_per_second:
@@ -97,6 +155,45 @@ class Handler(http.server.BaseHTTPRequestHandler):
                     time.sleep(len(piece) / server.bytes_per_second)
             self.wfile.write(piece)
         self.close_connection = fault == "cut"
+
+
+@contextlib.contextmanager
+def serve_s3(secret="testing"):
+    """Run moto with an empty `bucket`. Its `log` has each request, and `refuses` may forbid some."""
+    import s3fs
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import WSGIRequestHandler, make_server
+
+    class QuietHandler(WSGIRequestHandler):
+        def log(self, *arguments):
+            pass
+
+    moto = DomainDispatcherApplication(create_backend_app)
+    s3 = SimpleNamespace(log=[], rounds=Rounds(), refuses=lambda request: False)
+
+    def answer(environment, start_response):
+        is_listing = "list-type" in environment["QUERY_STRING"]
+        request = f"{'LIST' if is_listing else environment['REQUEST_METHOD']} {environment['PATH_INFO']}"
+        s3.log.append(request)
+        s3.rounds.hold(request)
+        if s3.refuses(request):
+            start_response("403 Forbidden", [])
+            return [b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"]
+        return moto(environment, start_response)
+
+    server = make_server("127.0.0.1", 0, answer, threaded=True, request_handler=QuietHandler)
+    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+    s3.options = {"key": "testing", "secret": secret, "endpoint_url": f"http://127.0.0.1:{server.port}"}
+    s3.files = s3fs.S3FileSystem(**s3.options, skip_instance_cache=True)
+    s3.files.mkdir("bucket")
+    try:
+        yield s3
+    finally:
+        # moto keeps its buckets for as long as the process lives.
+        s3.files.invalidate_cache()
+        s3.files.rm("bucket", recursive=True)
+        server.shutdown()
+        server.server_close()
 
 
 @contextlib.contextmanager
