@@ -13,6 +13,8 @@ NAMES = [
     "views",
     "anemoi",
     "loader",
+    "layouts",
+    "mixing",
     "statistics",
     "evidence",
     "direct",

@@ -31,10 +31,12 @@ def stock_loader(config, workers, steps, shuffle):
     )
 
 
-def our_loader(config, workers, steps, shuffle):
+def our_loader(config, workers, steps, shuffle, buffer):
     from virtual_mdp.neural_lam import FastDataLoader, FastWeatherDataset, VirtualMDPDatastore
 
     dataset = FastWeatherDataset(VirtualMDPDatastore(config), ar_steps=steps)
+    if buffer:
+        return FastDataLoader(dataset, BATCH_SIZE, "blocks", num_workers=workers, buffer=buffer)
     return FastDataLoader(dataset, BATCH_SIZE, sampler=sampler(dataset, shuffle), num_workers=workers)
 
 
@@ -57,10 +59,10 @@ def decoding_seconds(loader):
     from virtual_mdp._reading import reader
 
     jobs, fetch = [], reader.fetch
-    reader.fetch = lambda job: jobs.append(job) or fetch(job)
+    reader.fetch = lambda job, located: jobs.append(job) or fetch(job, located)
     epoch_seconds(loader)
     reader.fetch, start = fetch, time.perf_counter()
-    share_out(jobs, lambda job: job.array.codec.decode(fetch(job)), 2)
+    share_out(jobs, lambda job: job.array.codec.decode(fetch(job, None)), 2)
     return time.perf_counter() - start
 
 
@@ -84,30 +86,42 @@ def busy_share(loader):
     return count(lambda: not loading.is_alive()) / alone, time.perf_counter() - start
 
 
-def measure(kind, config, workers, steps, order, beside=None):
-    loader = {"stock": stock_loader, "ours": our_loader}[kind](
-        config, int(workers), int(steps), order == "shuffled"
-    )
-    torch.manual_seed(0)
-    start, found, hasher = time.perf_counter(), {"memory": 0}, xxhash.xxh3_64()
+def first_epoch(loader):
+    """Return the wait for the first batch, the memory, and a hash of each sample's states by its time."""
+    start, found = time.perf_counter(), {"memory": 0, "hashes": {}}
+    found["memory before"] = megabytes()
     for batch in loader:
         found.setdefault("first batch", time.perf_counter() - start)
         found["memory"] = max(found["memory"], megabytes())
         # A direct datastore computes its forcing for the true dates, which the lengthened copy has not.
-        for part in batch[:2]:
-            hasher.update(part[:, :, ::97].contiguous().numpy())
-        del part
-    seconds, limits = [], []
+        for number, times in enumerate(batch[3]):
+            states = torch.cat([part[number, :, ::97] for part in batch[:2]])
+            found["hashes"][times[0].item()] = xxhash.xxh3_64_hexdigest(states.contiguous().numpy())
+    return found
+
+
+def measure(kind, config, workers, steps, order, beside=None):
+    """`order` is `shuffled`, `ordered`, or the size of a buffer. Blocks go through the whole train split."""
+    buffer = None if order in ("shuffled", "ordered") else order
+    arguments = (config, int(workers), int(steps), order == "shuffled")
+    loader = our_loader(*arguments, buffer) if kind == "ours" else stock_loader(*arguments)
+    torch.manual_seed(0)
+    found, seconds, limits = first_epoch(loader), [], []
     # The stock loader's epochs are several times as long, so one of them is as sure a measure.
     for _ in range(EPOCHS if kind == "ours" else 1):
         state = torch.get_rng_state()
         seconds.append(epoch_seconds(loader))
-        if kind == "ours":
+        if kind == "ours" and not buffer:
             torch.set_rng_state(state)
             limits.append(decoding_seconds(loader))
-    found |= {"hash": hasher.hexdigest(), "sample": statistics.median(seconds) / SAMPLES}
+    found["sample"] = statistics.median(seconds) / len(loader.sampler)
     if limits:
         found["limit"] = statistics.median(limits) / SAMPLES
+    if buffer:
+        from virtual_mdp._loading.speedup import blocks_speedup
+
+        found["estimate"] = blocks_speedup(loader.dataset._pieces(), loader.sampler.blocks)
+        found["lanes"] = loader.sampler.blocks.lanes
     if beside == "busy":
         share, busy_seconds = busy_share(loader)
         found |= {

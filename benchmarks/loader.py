@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xarray as xr
+from dask.utils import parse_bytes
 
 from tests.support.data import edit_yaml, view
 from tests.support.tools import ROOT
@@ -26,6 +27,15 @@ from .common import (
 )
 
 STEPS = 640
+BLOCKS_HEADING = [
+    "blocks of",
+    "a sample",
+    "speed",
+    "against the exact order, and `lam check`'s estimate",
+    "buffer (lanes)",
+    "memory beyond imports",
+    "first batch",
+]
 
 
 def epochs(*arguments):
@@ -37,6 +47,22 @@ def best_stock(copy, steps, order):
     by_workers = {workers: epochs("stock", copy, workers, steps, order) for workers in (0, 2, 3)}
     workers = min(by_workers, key=lambda workers: by_workers[workers]["sample"])
     return {**by_workers[workers], "workers": workers}
+
+
+def blocks_row(label, config, buffer, exact, stock, floor):
+    """The buffer is a fraction of the data, as it is of a real archive."""
+    ours = epochs("ours", config, 2, 3, buffer)
+    memory = ours["memory"] - ours["memory before"]
+    most_memory = parse_bytes(buffer) / 1e6 + exact["memory"] - exact["memory before"]
+    return [
+        judged(label, exact["hashes"].items() <= ours["hashes"].items(), "other values in blocks"),
+        time_text(ours["sample"]),
+        ratio(stock["sample"], ours["sample"], floor, f"blocks of {label}"),
+        f"{exact['sample'] / ours['sample']:.1f}x, {ours['estimate']:.1f}x",
+        f"{buffer} ({ours['lanes']})",
+        judged(f"{memory:.0f} MB", memory <= most_memory, label) + f" (ceiling {most_memory:.0f})",
+        time_text(ours["first batch"]),
+    ]
 
 
 def lengthened(source, target):
@@ -116,6 +142,11 @@ def run(data_root):
         *(row(label, *case) for label, case in cases.items()),
     )
     print_table(
+        BLOCKS_HEADING,
+        blocks_row("6 of 48 features", six, "500MB", cases["6 of 48 features"][0], stock["six"], 10),
+        blocks_row("all 48", base, "2GB", cases["all 48"][0], stock["all"], 10),
+    )
+    print_table(
         ["beside a thread that holds the GIL", "that thread's speed", "a sample"],
         *(
             [label, f"{ours['busy share']:.0%}", time_text(ours["busy sample"])]
@@ -128,7 +159,7 @@ def run(data_root):
 def row(label, ours, theirs, floor, ceiling):
     overhead = ours["sample"] / ours["limit"]
     return [
-        judged(label, ours["hash"] == theirs["hash"], "other values than the stock loader's"),
+        judged(label, ours["hashes"] == theirs["hashes"], "other values than the stock loader's"),
         time_text(ours["sample"]),
         f"{time_text(theirs['sample'])} ({theirs['workers']})",
         ratio(theirs["sample"], ours["sample"], floor, label),

@@ -69,7 +69,7 @@ def test_the_pool_lends_the_right_steps_and_never_holds_more_than_its_limit(batc
             pool.expect(expected[-1])
         if expected and (loan := pool.lend()):
             loans.append((expected.popleft(), loan))
-            assert sum(len(slab()) for slab in slabs if slab() is not None) <= limit
+            assert sum(slab().size for slab in slabs if slab() is not None) <= limit
             continue
         steps, loan = loans.popleft()
         lent = {step: values.item() for step, values in loan.fields().items()}

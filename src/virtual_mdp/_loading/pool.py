@@ -8,6 +8,7 @@ later batch needs is left to the batch itself, which reads it straight into its 
 """
 
 import itertools
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -18,6 +19,7 @@ import numpy as np
 from .._core.arrays import Array
 from .._reading.lazy_dataset import Fill
 from .pieces import Pieces
+from .recycling import Recycler
 from .steps import Step, Track
 
 #: The values of some steps, each over (feature, point).
@@ -74,6 +76,7 @@ class Pool:
         self._uses: dict[Step, deque[int]] = {}
         self._wanted: dict[Hashable, set[Step]] = defaultdict(set)
         self._held: dict[Step, _Slab] = {}
+        self._memory = Recycler()
         self._kept_bytes = self._lent_bytes = self._loans = 0
 
     def expect(self, steps: Collection[Step]) -> None:
@@ -143,7 +146,8 @@ class Pool:
         for category, track in self._tracks.items():
             own, fills = [slab for slab in slabs if slab.steps[0].category == category], []
             for slab in own:
-                values = np.empty((len(slab.steps), *track.step_shape), np.float32)
+                shape = (len(slab.steps), *track.step_shape)
+                values = self._memory.take(math.prod(shape)).reshape(shape)
                 slab.values.update(zip(slab.steps, values, strict=True))
                 fills.append(slab.steps[0].fill(values, np.array([step.step for step in slab.steps])))
             if own:

@@ -58,7 +58,7 @@ class Assembly:
     samples: Sequence[Sample]
     shape: BatchShape
     #: It is called as late as may be, when the training loop has let go of the batch before last.
-    take_buffer: Callable[[], torch.Tensor]
+    take_memory: Callable[[], torch.Tensor]
     fillers: Mapping[str, Filler]  # by category
     threads: int
     stop: threading.Event
@@ -66,7 +66,7 @@ class Assembly:
     @cached_property
     def _parts(self) -> list[torch.Tensor]:
         shapes = self.shape.parts(len(self.samples))
-        pieces = self.take_buffer().split([math.prod(shape) for shape in shapes])
+        pieces = self.take_memory().split([math.prod(shape) for shape in shapes])
         return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
     def _state_rows(self) -> Iterator[tuple[Sequence[Step], Array]]:

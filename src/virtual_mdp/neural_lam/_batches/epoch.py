@@ -33,7 +33,7 @@ class EpochSettings:
     batches_ahead: int
     buffer: int
     timeout: float | None
-    take_buffer: Callable[[int], torch.Tensor]
+    take_memory: Callable[[int], torch.Tensor]
     #: That of the blocks, if the samples come in those.
     pacing: Pacing | None
 
@@ -139,9 +139,9 @@ class Epoch:
             failed.set_exception(drawn.error)
             return failed
         source, settings = self._source, self._settings
-        take_buffer = partial(settings.take_buffer, source.shape.size(len(drawn.samples)))
+        take_memory = partial(settings.take_memory, source.shape.size(len(drawn.samples)))
         assembly = Assembly(
-            drawn.samples, source.shape, take_buffer, source.fillers, settings.threads, self._stop
+            drawn.samples, source.shape, take_memory, source.fillers, settings.threads, self._stop
         )
         return self._assemblers.submit(assembly.make, loan)
 

@@ -1,20 +1,17 @@
 """torch's `DataLoader`, with whole batches read by threads of this process."""
 
-import weakref
-from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, default_collate
 
 from ..._core import settings
-from ..._core.arrays import Array
 from ..._core.errors import ConfigError, warn
 from ..._loading.blocks import blocks_of
 from ..._loading.pacing import DEFAULT_BUFFER, buffer_bytes
+from ..._loading.recycling import Recycler
 from .block_sampler import BlockBatches, BlockSampler
 from .epoch import BATCHES_AT_ONCE, Epoch, EpochSettings
 from .sampler import FastWeatherDataset, SampleSource, source_of
@@ -51,7 +48,9 @@ class FastDataLoader(DataLoader):  # type: ignore[misc]
         in_blocks = shuffle == "blocks"
         super().__init__(dataset, batch_size, None if in_blocks else shuffle, sampler, *arguments, **keywords)
         self.buffer = buffer_bytes(buffer)
-        self._has_run, self._buffers = False, _Buffers()
+        self._has_run = False
+        # One more than are ever under way would only be left over from batches that a caller kept.
+        self._memory = Recycler(BATCHES_AT_ONCE + 2)
         if in_blocks:
             blocks = self._block_sampler(sampler)
             # torch allows no change of these, and has no argument for a pair that belongs together.
@@ -110,34 +109,15 @@ class FastDataLoader(DataLoader):  # type: ignore[misc]
             batches_ahead=self.prefetch_factor or BATCHES_AT_ONCE,
             buffer=self.buffer,
             timeout=self.timeout or None,
-            take_buffer=partial(self._buffers.take, gpu=gpu),
+            take_memory=partial(_take_memory, self._memory, gpu),
             pacing=self.sampler.blocks.pacing if isinstance(self.sampler, BlockSampler) else None,
         )
 
 
-class _Buffers:
-    """Memory for batches. A buffer is used again only once no tensor refers to it any more."""
-
-    def __init__(self) -> None:
-        # One more than are ever under way would only be left over from batches that a caller kept.
-        self._free: deque[Array] = deque(maxlen=BATCHES_AT_ONCE + 2)
-
-    def take(self, size: int, gpu: int | None) -> torch.Tensor:
-        """Return `size` floats, pinned for `gpu` if given. By default a new thread pins for the first."""
-        if gpu is not None:
-            # torch's own pool of pinned memory also knows when a copy to the GPU has finished.
-            with torch.cuda.device(gpu):
-                return torch.empty(size, dtype=torch.float32, pin_memory=True)
-        try:
-            memory: Array | None = self._free.pop()
-        except IndexError:
-            memory = None
-        if memory is None or len(memory) < size:
-            memory = np.empty(size, np.float32)
-        # Every tensor that is made from this view keeps it alive.
-        lease = memory[:size]
-        weakref.finalize(lease, self._free.append, memory).atexit = False
-        return torch.from_numpy(lease)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return _Buffers, ()
+def _take_memory(recycler: Recycler, gpu: int | None, size: int) -> torch.Tensor:
+    """Return `size` floats, pinned for `gpu` if given. By default a new thread pins for the first."""
+    if gpu is None:
+        return torch.from_numpy(recycler.take(size))
+    # torch's own pool of pinned memory also knows when a copy to the GPU has finished.
+    with torch.cuda.device(gpu):
+        return torch.empty(size, dtype=torch.float32, pin_memory=True)
