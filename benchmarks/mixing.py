@@ -1,12 +1,9 @@
 """Whether blocks train as well as an exact shuffle: how batches mix times, and a small model's loss."""
 
-import os
 import statistics
-from pathlib import Path
 
 import numpy as np
 import torch
-import xarray as xr
 
 from tests.support.data import mdp_like, save, view
 from virtual_mdp._commands.demo.sample import _red_noise
@@ -29,12 +26,6 @@ def synthetic_years():
     weather = np.fft.rfft2(_red_noise(np.random.default_rng(0), shape, 0, 4))
     drifted = np.fft.irfft2(weather * np.exp(-2j * np.pi * travelled))
     return (280 + drifted * (1 + np.cos(season) / 2) - 10 * np.cos(season)).astype("f4")
-
-
-def datasets():
-    yield "synthetic", synthetic_years()
-    if (air := Path(os.environ.get("VMDP_REAL_DATA", ""), "air_temperature.nc")).exists():
-        yield "NCEP", xr.open_dataset(air).air.transpose("time", "lon", "lat").values.astype("f4")
 
 
 def samples(directory, values):
@@ -80,7 +71,7 @@ def train(loader, validation, grid, seed):
         return squared_error(model, validation, grid).item(), torch.cat(distances)
 
 
-def rows(name, values, directory):
+def rows(values, directory):
     training, val = samples(directory, values)
     validation, grid = next(iter(FastDataLoader(val, len(val)))), values.shape[1:]
     persistence = squared_error(lambda initial: 0, validation, grid).item()
@@ -92,17 +83,16 @@ def rows(name, values, directory):
         mean, spread = statistics.mean(losses[label]), statistics.stdev(losses[label])
         is_as_good = not label.startswith("blocks") or mean <= 1.02 * statistics.mean(losses["exact"])
         yield [
-            name,
             label,
             f"{distances.median():.0f}",
             f"{(distances < 5).float().mean():.0%}",
-            judged(f"{mean:.4f} ± {spread:.4f}", is_as_good, f"{name}, {label}"),
+            judged(f"{mean:.4f} ± {spread:.4f}", is_as_good, label),
         ]
 
 
 def run(data_root):
     torch.set_num_threads(1)
     print_table(
-        ["data", "order", "median days apart", "under 5 days apart", "loss, as a share of persistence's"],
-        *(row for name, values in datasets() for row in rows(name, values, data_root / "mixing")),
+        ["order", "median days apart", "under 5 days apart", "loss, as a share of persistence's"],
+        *rows(synthetic_years(), data_root / "mixing"),
     )
