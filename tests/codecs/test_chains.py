@@ -76,3 +76,15 @@ def test_deflated_data_of_another_length_is_refused_in_little_memory(extra):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1e6
+
+
+@pytest.mark.parametrize("smallest_large", [1, 2**25])
+def test_small_and_large_zstd_chunks_are_decoded_or_refused_alike(monkeypatch, smallest_large):
+    monkeypatch.setattr("virtual_mdp._codecs.choice._SMALLEST_IN_FRESH_PAGES", smallest_large)
+    codec = numcodecs.Zstd(checksum=True)
+    stored = codec.encode(VALUES)
+    assert decoded([codec], stored, len(VALUES)) == VALUES
+    other_checksum = stored[:-1] + bytes([stored[-1] ^ 1])
+    for damaged in (stored[:-9], other_checksum, codec.encode(VALUES[1:]), codec.encode(VALUES + b"1")):
+        with pytest.raises(VirtualMDPError, match="chunk is damaged"):
+            decoded([codec], damaged, len(VALUES))

@@ -17,6 +17,8 @@ from .unshuffling import can_unshuffle, unshuffle
 _ADDED_BYTES = {"shuffle": 0, "fletcher32": 4}
 # Its Python binding keeps a size in 32 bits.
 _MOST_FOR_LIBDEFLATE = 2**31 - 1
+# From here on, the C library gives fresh pages each time. numpy asks for huge ones, which fault far less.
+_SMALLEST_IN_FRESH_PAGES = 2**25
 _of_this_thread = threading.local()
 
 
@@ -72,6 +74,12 @@ class Zstd(Chain):
         if stated < fetched.size:
             # Several frames, or a stream that does not state its size.
             return super()._decode(fetched)
+        if fetched.size >= _SMALLEST_IN_FRESH_PAGES:
+            import numcodecs
+
+            decoded = np.empty(fetched.size, np.uint8)
+            numcodecs.Zstd().decode(fetched.data, decoded)
+            return decoded
         # Making a decompressor costs a tenth of decoding a field, and threads cannot share one.
         if not hasattr(_of_this_thread, "decompressor"):
             _of_this_thread.decompressor = zstandard.ZstdDecompressor()
