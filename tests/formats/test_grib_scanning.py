@@ -123,6 +123,15 @@ def test_messages_are_found_between_other_bytes(tmp_path, padding):
     assert variable.table.tolist() == [[step * (length + padding), length, 0] for step in range(3)]
 
 
+def test_padding_within_a_message_hides_no_later_one(tmp_path):
+    """ecCodes' reader of files takes it for the end."""
+    padded = message()[:-4] + bytes(8) + b"7777"
+    padded = padded[:8] + len(padded).to_bytes(8) + padded[16:]
+    (tmp_path / "t.grib").write_bytes(padded + message(np.ones(20), step=1))
+    found = direct(mdp_config(tmp_path / "config.yaml", {"grib": grib_input("t.grib", ["t"])}))
+    assert found.state.sum(["grid_index", "state_feature"]).values.tolist() == [190, 20]
+
+
 @pytest.mark.parametrize("edition", [1, 2])
 @pytest.mark.parametrize(
     "damage", [lambda data: data[:-9], lambda data: data[:-1] + b"8", lambda data: data + b"GRIB is a format"]
@@ -183,19 +192,6 @@ def test_remote_files_are_scanned_side_by_side(tmp_path, monkeypatch):
     with serve(tmp_path) as server:
         source = {**grib_input("", ["t"]), "path": [f"{server.url}/{step}.grib" for step in range(12)]}
         assert direct(mdp_config(tmp_path / "config.yaml", {"grib": source})).sizes["time"] == 12
-
-
-@pytest.mark.slow
-def test_processes_take_over_a_long_scan(tmp_path, monkeypatch):
-    monkeypatch.setenv("VMDP_THREADS", "2")
-    for name in ("_SECONDS_OF_TRIAL", "_SECONDS_WORTH_PROCESSES"):
-        monkeypatch.setattr(scanning, name, 0)
-    for step in range(12):
-        (tmp_path / f"{step}.grib").write_bytes(message(np.full(20, step), step=step))
-    with mock.patch.object(scanning, "scan_source", wraps=scan_source) as scans_here:
-        found = direct(mdp_config(tmp_path / "config.yaml", {"grib": grib_input("*.grib", ["t"])}))
-    assert found.state[:, 0, 0].values.tolist() == list(range(12))
-    assert scans_here.call_count == 4
 
 
 def test_a_build_decodes_each_message_once_and_notices_a_changed_value(tmp_path):

@@ -58,7 +58,7 @@ class _Arrangement(NamedTuple):
     traits: Traits
 
 
-_arrangements: Memory[tuple[_Arrangement, ...]] = Memory(most=2**14)
+_arrangements: Memory[tuple[_Arrangement, ...]] = Memory(most=2**15)
 
 
 def arranged(fields: Sequence[StoredField], file: File) -> tuple[ScannedVariable, ...]:

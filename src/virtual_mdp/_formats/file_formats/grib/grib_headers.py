@@ -16,7 +16,7 @@ from .grib_definition import definition_of
 from .grib_fields import StoredField
 from .grib_grid import DESCRIBING_KEYS, GribGrid, grid_of
 from .grib_labels import computed_keys
-from .grib_library import library, own_definitions_heed_dates
+from .grib_library import UNDEFINED, library, own_definitions_heed_dates
 from .grib_memory import Memory
 from .grib_variants import Message
 
@@ -27,7 +27,7 @@ _OF_THE_VALID_TIME = ("validityDate", "validityTime", "valid_time")
 _OF_A_SORT = frozenset(
     (
         *("level", "topLevel", "bottomLevel", "levelType", "levtype", "levelist", "startStep", "stepRange"),
-        *("indicatorOfTypeOfLevel", "typeOfFirstFixedSurface", "typeOfSecondFixedSurface", "units"),
+        *("indicatorOfTypeOfLevel", "typeOfFirstFixedSurface", "typeOfSecondFixedSurface"),
         *("perturbationNumber", "productDefinitionTemplateNumber", "timeRangeIndicator", *DESCRIBING_KEYS),
     )
 )
@@ -56,6 +56,7 @@ class Grid(NamedTuple):
 _names: Memory[tuple[str, bool]] = Memory(most=2**18)
 # Each takes a few kilobytes.
 _headers: Memory[Header] = Memory(most=2**13)
+_filtered_keys: Memory[JsonObject] = Memory(most=2**15)
 _grids: Memory[Grid] = Memory(most=4)
 
 
@@ -83,29 +84,36 @@ def _read_name(stored: StoredField, file: File) -> tuple[str, bool]:
         return message["shortName"] if name == "unknown" else name, has_usual_run
 
 
-def header_of(stored: StoredField, file: File, more_keys: tuple[str, ...] = ()) -> Header:
-    return _headers.get((stored.sort, more_keys), lambda: _read_header(stored, file, more_keys))
+def header_of(stored: StoredField, file: File) -> Header:
+    return _headers.get(stored.sort, lambda: _read_header(stored, file))
 
 
-def _read_header(stored: StoredField, file: File, more_keys: tuple[str, ...]) -> Header:
+def _read_header(stored: StoredField, file: File) -> Header:
     dataset = cfgrib().dataset
-    keys = [*dataset.compute_index_keys(), "cfVarName", "shortName", *grib_variants.KEYS, *more_keys]
+    of_attributes = dataset.EXTRA_DATA_ATTRIBUTES_KEYS
+    # No key is read twice, since ecCodes searches its tables for a millisecond to give a name or units.
+    keys = list(dict.fromkeys([*dataset.compute_index_keys(), *of_attributes, *grib_variants.KEYS]))
     with _opened(stored.stand_in(file)) as message:
-        values = _values(message, list(dict.fromkeys(keys)))
-        undated = {key: value for key, value in values.items() if key not in _OF_THE_DATE}
-        attribute_keys = _present(message, dataset.EXTRA_DATA_ATTRIBUTES_KEYS)
-        return Header(Message.of(undated, definition_of(message.codes_id)), attribute_keys, values["time"])
+        values, definition = _values(message, keys), definition_of(message.codes_id)
+    undated = {key: value for key, value in values.items() if key not in _OF_THE_DATE}
+    attribute_keys = {key: values[key] for key in of_attributes if values[key] != UNDEFINED}
+    return Header(Message.of(undated, definition), attribute_keys, values["time"])
 
 
 def values_to_filter_by(stored: StoredField, file: File, keys: Sequence[str]) -> JsonObject:
     """Give a field's values of any keys. For one that may depend on its values, all of it is read."""
-    values = header_of(stored, file).message.header
+
+    def read(some: Sequence[str], message: bytes) -> JsonObject:
+        with _opened(message) as opened:
+            return _values(opened, list(some))
+
+    known = header_of(stored, file).message.header
+    values = {key: known[key] for key in keys if key in known}
     if shared := tuple(key for key in keys if key not in values and key.partition(":")[0] in _OF_A_SORT):
-        values = header_of(stored, file, shared).message.header
+        values |= _filtered_keys.get((stored.sort, shared), lambda: read(shared, stored.stand_in(file)))
     if own := [key for key in keys if key not in values]:
         is_in_headers = set(own) <= {*_OF_THE_DATE, *_OF_THE_VALID_TIME}
-        with _opened(stored.stand_in(file) if is_in_headers else stored.whole(file)) as message:
-            values = {**values, **_values(message, own)}
+        values |= read(own, stored.stand_in(file) if is_in_headers else stored.whole(file))
     return values
 
 
@@ -115,10 +123,13 @@ def grid_of_field(stored: StoredField, file: File, keys: JsonObject) -> Grid:
 
 
 def _read_grid(stored: StoredField, file: File) -> Grid:
+    dataset = cfgrib().dataset
     with _opened(stored.stand_in(file)) as message:
         grid, grid_type = grid_of(message.codes_id), message["gridType"]
         rotation = {f"GRIB_{key}": message[key] for key in _ROTATION_KEYS if "rotated" in grid_type}
-        return Grid(grid, _present(message, cfgrib().dataset.GRID_TYPE_MAP.get(grid_type, [])), rotation)
+        attributes = dataset.read_data_var_attrs(message, dataset.GRID_TYPE_MAP.get(grid_type, []))
+    keys = {name.removeprefix("GRIB_"): jsonable(value) for name, value in attributes.items()}
+    return Grid(grid, keys, rotation)
 
 
 @contextlib.contextmanager
@@ -134,8 +145,3 @@ def _values(message: Any, keys: list[str]) -> JsonObject:
     index = cfgrib().messages.FieldsetIndex.from_fieldset([message], keys, computed_keys(cfgrib()))
     ((values, _),) = index.iter_index()
     return dict(zip(keys, values, strict=True))
-
-
-def _present(message: Any, keys: Sequence[str]) -> JsonObject:
-    attributes = cfgrib().dataset.read_data_var_attrs(message, keys)
-    return {name.removeprefix("GRIB_"): jsonable(value) for name, value in attributes.items()}
