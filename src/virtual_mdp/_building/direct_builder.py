@@ -2,8 +2,9 @@
 
 import contextlib
 import datetime
+import gc
 import importlib.metadata
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -51,6 +52,8 @@ from .builder import Builder, libraries
 from .feature_storing import store_features
 from .moved_sources import content_digest, is_of_the_same_data
 from .publishing import Workplace
+
+_MANY_FILES = 256
 
 
 class DirectBuilder(Builder):
@@ -210,6 +213,11 @@ class DirectBuilder(Builder):
         return vanished
 
     def write(self, workplace: Workplace) -> BuildContent:
+        has_many_files = sum(map(len, self._files.values())) >= _MANY_FILES
+        with _older_objects_left_alone() if has_many_files else contextlib.nullcontext():
+            return self._write(workplace)
+
+    def _write(self, workplace: Workplace) -> BuildContent:
         config, directory = self._config, workplace.directory
         whole = assemble(config, self._parsed, self._files, self._scanner, directory / INDEX)
         check_requests(whole)
@@ -278,6 +286,23 @@ class DirectBuilder(Builder):
             "mdp_version": f"v{mllam_data_prep.__version__}",
             "creation_config": replace(parsed, extra=without_secrets(parsed.extra)).to_yaml(),
         }
+
+
+@contextlib.contextmanager
+def _older_objects_left_alone() -> Iterator[None]:
+    """Have the garbage collector look only at what is made from now on, unless the caller has seen to that.
+
+    The records of many files set it off again and again, and each time it would go through all libraries.
+    """
+    # Some versions of Python begin with a few hundred frozen objects.
+    if gc.get_freeze_count() > 1000:
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _renewed_records(listed: FileList, found: list[FoundFile]) -> list[SourceFile] | None:

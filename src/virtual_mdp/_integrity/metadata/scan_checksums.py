@@ -20,7 +20,7 @@ class ScanChecksum:
 
     def to_json(self) -> JsonObject:
         """These keys, and the field names of the two checksums, are part of the format of builds."""
-        metadata = asdict(self.metadata_checksum)
+        metadata = vars(self.metadata_checksum)
         return {
             "file_format": self.file_format,
             "decoder": self.decoder,
