@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -23,6 +24,7 @@ from tests.support.features import HOUR
 from tests.support.statistics import assert_exact
 from tests.support.tools import WATCH_OPENED, python, snapshot, vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build, open_dataset
+from virtual_mdp._direct.sources import scanning
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
@@ -62,12 +64,17 @@ def test_only_added_files_are_scanned_and_measured(daily):
 
 
 @pytest.mark.slow
-def test_many_files_scan_in_processes_and_open_without_any(tmp_path):
-    source = gridded(210).drop_vars(["lat", "lon"])
-    for step in range(210):
+def test_many_files_scan_in_processes_and_open_without_any(tmp_path, monkeypatch):
+    monkeypatch.setenv("VMDP_THREADS", "2")
+    for name in ("_SECONDS_OF_TRIAL", "_SECONDS_WORTH_PROCESSES"):
+        monkeypatch.setattr(scanning, name, 0)
+    source = gridded(80).drop_vars(["lat", "lon"])
+    for step in range(80):
         source.isel(time=[step]).to_netcdf(tmp_path / f"{step}.nc", engine="scipy")
     config = mdp_config(tmp_path / "config.yaml", {"one": an_input("*.nc", ["t"])})
-    build(config)
+    with mock.patch.object(scanning, "scan_source", wraps=scanning.scan_source) as scans_here:
+        build(config)
+    assert 0 < scans_here.call_count < 40
     count = "print(sum(name.endswith('.nc') for name in set(opened)), 'mllam_data_prep' in sys.modules);"
     assert python(
         f"{WATCH_OPENED} import virtual_mdp; data = virtual_mdp.open_dataset({str(config)!r}); "
