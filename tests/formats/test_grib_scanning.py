@@ -178,6 +178,27 @@ def test_small_messages_and_those_of_one_length_take_few_round_trips(tmp_path, g
     assert fetch.call_count <= most_reads
 
 
+@pytest.mark.parametrize("has_decoys", [False, True])
+def test_a_long_remote_file_is_walked_in_many_stretches_at_once(tmp_path, has_decoys):
+    """Its messages differ in length. Their data may end with bytes that look like a message, or its start."""
+    encoded, random, messages = message(), np.random.default_rng(0), []
+    for number in range(200):
+        decoy = (message(step=1) if number % 3 else b"GRIB") if has_decoys else b""
+        extra = bytes(int(random.integers(70_000, 80_000))) + decoy
+        dated = with_key(encoded, "year", (1800 + number).to_bytes(2))
+        dated = with_key(dated, "section7Length", (65 + len(extra)).to_bytes(4))
+        longer = dated[:8] + (len(dated) + len(extra)).to_bytes(8) + dated[16:-4] + extra + b"7777"
+        messages.append(longer + bytes(number % 2))
+    (tmp_path / "t.grib").write_bytes(b"".join(messages))
+    walking = mock.patch.object(grib_fields, "_messages", wraps=grib_fields._messages)
+    with serve(tmp_path) as server, walking as walks:
+        (variable,) = scanned(f"{server.url}/t.grib")
+        assert variable.table[:, 0].tolist() == np.cumsum([0, *map(len, messages[:-1])]).tolist()
+        assert has_decoys or server.sent() < sum(map(len, messages)) / 8
+    # The first few messages, and seven stretches. Those that begin with a decoy are walked again.
+    assert walks.call_count > 8 if has_decoys else walks.call_count == 8
+
+
 def test_remote_files_are_scanned_side_by_side(tmp_path, monkeypatch):
     monkeypatch.setenv("VMDP_THREADS", "1")
     for step in range(12):

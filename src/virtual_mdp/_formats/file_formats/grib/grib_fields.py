@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ...._core.errors import DataError
+from ...._core.waiting import MOST_REQUESTS, side_by_side
 from ...._storage.files import File, Span
 from .grib_sections import (
     BITMAP,
@@ -28,10 +29,12 @@ from .grib_sections import (
     sections_by_field,
 )
 
-_READ_AHEAD, _MOST_READ_AHEAD = 4096, 2**24
+_READ_AHEAD, _MOST_READ_AHEAD = 4096, 2**22
 # A server sends a message of this size in less time than it takes to ask for the next header.
 _SMALL_MESSAGE, _MANY_SMALL_MESSAGES = 2**16, 2**20
 _MOST_GUESSES = 64
+# Finding the start of a stretch takes the bytes of about one message.
+_FIELDS_TO_JUDGE_BY, _FEWEST_FIELDS_PER_STRETCH = 4, 32
 
 _DATE_LENGTH, _RUN_IN_GRIB2 = 7, 12
 # The product templates that are known to have no other date, and where those of sums have that of their end.
@@ -58,9 +61,13 @@ class StoredField(NamedTuple):
     #: The indicator and the sections that `stand_in` needs, or none if its packed values tell of its grid.
     headers: tuple[bytes, ...]
 
+    @property
+    def end(self) -> int:
+        return self.offset + self.length
+
     def whole(self, file: File) -> bytes:
         """Read the field as a message of its own."""
-        (message,) = file.read([(self.offset, self.offset + self.length)])
+        (message,) = file.read([(self.offset, self.end)])
         return message_of_one_field(message, self.number) if message[7] == 2 else message
 
     def stand_in(self, file: File) -> bytes:
@@ -83,11 +90,17 @@ class _Headers:
     """Reads a file from header to header, with few requests and few bytes of packed values."""
 
     def __init__(self, file: File, start: bytes) -> None:
+        """`start` is as many of its first bytes as are at hand."""
         self._file, self.size = file, file.stamp().size
         self._parts = [(0, start)]
         self._last_length, self._repeats = 0, 0
         # Thousands of messages may repeat a section of many kilobytes.
         self._sections: dict[bytes, bytes] = {}
+
+    @property
+    def takes_a_request_each(self) -> bool:
+        """Whether the latest messages are neither small nor of one length."""
+        return self._last_length > _SMALL_MESSAGE and not self._repeats
 
     def read(self, start: int, stop: int) -> bytes:
         if stop > self.size:
@@ -108,7 +121,7 @@ class _Headers:
             first, part = self._part_with(start, start + len(START_MARK), ahead)
             if (found := part.find(START_MARK, start - first)) >= 0:
                 return first + found
-            start, ahead = first + len(part) - len(START_MARK) + 1, min(2 * ahead, _MOST_READ_AHEAD)
+            start, ahead = first + len(part) - len(START_MARK) + 1, min(4 * ahead, _MOST_READ_AHEAD)
         return None
 
     def pass_message(self, offset: int, length: int) -> None:
@@ -145,17 +158,54 @@ class _Headers:
         self._parts = [*zip((start for start, _ in spans), self._file.read(spans), strict=True), *later]
 
 
-def fields_of(file: File, start: bytes) -> Iterator[StoredField]:
-    """Yield all the fields of a file that begins with the bytes `start`."""
-    headers, position = _Headers(file, start), 0
-    while (offset := headers.next_message(position)) is not None:
+def fields_of(file: File, start: bytes) -> list[StoredField]:
+    """List all the fields of a file that begins with the bytes `start`."""
+    headers, fields = _Headers(file, start), list[StoredField]()
+    for message in _messages(headers, 0, headers.size):
+        fields += message
+        if file.remote and len(fields) >= _FIELDS_TO_JUDGE_BY and headers.takes_a_request_each:
+            _add_in_stretches(fields, file, headers)
+            break
+    return fields
+
+
+def _add_in_stretches(fields: list[StoredField], file: File, headers: _Headers) -> None:
+    """Add the remaining fields. Only a header tells where the next is, so many stretches are walked at once.
+
+    A stretch starts amid packed values, which may look like anything. So what was found there counts only if
+    it begins where the fields before it lead.
+    """
+    first = fields[-1].end
+    length = max(
+        _FEWEST_FIELDS_PER_STRETCH * first // len(fields), (headers.size - first) // MOST_REQUESTS + 1
+    )
+    stretches = [(start, start + length) for start in range(first, headers.size, length)]
+
+    def walk(reader: _Headers, start: int, stop: int) -> list[StoredField]:
+        return [stored for message in _messages(reader, start, stop) for stored in message]
+
+    def attempt(stretch: Span) -> list[StoredField]:
+        try:
+            return walk(_Headers(file, b""), *stretch)
+        except DataError:
+            return []
+
+    for (_, stop), found in zip(stretches, side_by_side(attempt, stretches), strict=True):
+        position = fields[-1].end
+        fits = found and (found[0].offset == position or found[0].offset == headers.next_message(position))
+        fields += found if fits else walk(headers, position, stop)
+
+
+def _messages(headers: _Headers, start: int, stop: int) -> Iterator[list[StoredField]]:
+    """Yield the fields of each message that begins from `start` on, and before `stop`."""
+    while start < stop and (offset := headers.next_message(start)) is not None and offset < stop:
         indicator = headers.read(offset, offset + INDICATOR_LENGTH)
         if indicator[7] not in (1, 2):
             raise _damaged(f"the message at byte {offset} is of edition {indicator[7]}")
         fields = (_grib1_fields if indicator[7] == 1 else _grib2_fields)(headers, offset, indicator)
         headers.pass_message(offset, fields[0].length)
-        yield from fields
-        position = offset + fields[0].length
+        yield fields
+        start = fields[0].end
 
 
 def _grib2_fields(headers: _Headers, offset: int, indicator: bytes) -> list[StoredField]:

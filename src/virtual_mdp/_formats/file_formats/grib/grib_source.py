@@ -70,7 +70,7 @@ def _eccodes_state() -> str:
 
 def _listed_fields(file: RecordingFile, start: bytes) -> list[StoredField]:
     def read() -> tuple[list[StoredField], dict[Span, int]]:
-        return list(fields_of(file, start)), dict(file.checksums)
+        return fields_of(file, start), dict(file.checksums)
 
     if file.stamp().version is None:
         return read()[0]
