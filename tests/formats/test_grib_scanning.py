@@ -160,12 +160,18 @@ def test_a_remote_scan_leaves_the_packed_values(tmp_path, keys):
     with serve(tmp_path) as server:
         assert len(scanned(f"{server.url}/t.grib")[0].table) == 4
         assert server.sent() < sum(map(len, messages)) / 20
+        # The start, and the end of each message with the next header. A bitmap has to be passed too.
+        # Reads of 8 bytes look for HDF5 behind a user block, all at once.
+        assert sum(method == "GET" and sent != 8 for method, _, sent in server.log) <= 5 + 4 * (
+            "bitmapPresent" in keys
+        )
         server.log.clear()
         # Another input of the same file.
         scanned(f"{server.url}/t.grib", level=0)
         assert server.sent() < 5000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("grid", "most_reads"), [(GRID, 2), (LARGE, 6)])
 def test_small_messages_and_those_of_one_length_take_few_round_trips(tmp_path, grid, most_reads):
     encoded = message(grid=grid, bits=8)
@@ -178,6 +184,7 @@ def test_small_messages_and_those_of_one_length_take_few_round_trips(tmp_path, g
     assert fetch.call_count <= most_reads
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_decoys", [False, True])
 def test_a_long_remote_file_is_walked_in_many_stretches_at_once(tmp_path, has_decoys):
     """Its messages differ in length. Their data may end with bytes that look like a message, or its start."""

@@ -148,14 +148,17 @@ class _Headers:
     def _part_with(self, start: int, stop: int, ahead: int) -> tuple[int, bytes]:
         if held := self._held(start, stop):
             return held
-        self._fetch([(start, stop + ahead)])
-        return self._parts[0]
+        return self._fetch([(start, stop + ahead)])
 
-    def _fetch(self, spans: list[Span]) -> None:
-        """Read these spans, and keep only the guesses that lie beyond them."""
+    def _fetch(self, spans: list[Span]) -> tuple[int, bytes]:
+        """Read these spans, and return the first with its position."""
         spans = [(start, min(stop, self.size)) for start, stop in spans]
+        new = list(zip((start for start, _ in spans), self._file.read(spans), strict=True))
+        # The header before a bitmap is still needed, and so are the guesses further on.
+        before = [(first, part) for first, part in self._parts if first < spans[0][0]]
         later = [(first, part) for first, part in self._parts if first > spans[-1][0]]
-        self._parts = [*zip((start for start, _ in spans), self._file.read(spans), strict=True), *later]
+        self._parts = [*before[-1:], *new, *later]
+        return new[0]
 
 
 def fields_of(file: File, start: bytes) -> list[StoredField]:
