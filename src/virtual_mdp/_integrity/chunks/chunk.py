@@ -38,6 +38,7 @@ class ChunkChecksums(NamedTuple):
     checksums: list[int]
     #: Those of its values, if appending would rewrite the chunk, and taking them later would cost more.
     values: list[int] | None
+    filled_steps: int  # that `values` are of
 
 
 class Chunk:
@@ -104,10 +105,11 @@ class Chunk:
     ) -> ChunkChecksums:
         """`is_decoded` says that the caller is going to decode the chunk anyway."""
         stamp_hash, values = self.stamp(after_reading=True).stamp_hash, None
-        if (is_decoded or self.is_remote) and (steps := self.array.filled_steps(self.number)):
+        steps = self.array.filled_steps(self.number)
+        if steps and (is_decoded or self.is_remote):
             values = self.values_checksums(fetched, slabs, steps)
         return ChunkChecksums(
-            self.name, self.address, stamp_hash, slabs, self.checksums(fetched, slabs), values
+            self.name, self.address, stamp_hash, slabs, self.checksums(fetched, slabs), values, steps
         )
 
     def values_checksums(self, fetched: Fetched | None, slabs: Sequence[int], steps: int) -> list[int]:

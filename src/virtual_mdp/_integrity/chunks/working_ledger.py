@@ -180,7 +180,9 @@ class WorkingLedger:
                 f"{read.name} changed during the build.", "Build again once it is fully written."
             )
         seen, learnt = dict(zip(read.slabs, read.checksums, strict=True)), []
-        values = dict(zip(read.slabs, read.values, strict=True)) if read.values else {}
+        # Another input may read the same chunk with another axis for its time.
+        has_same_steps = read.filled_steps == self._chunks["filled_steps"][chunk_row]
+        values = dict(zip(read.slabs, read.values, strict=True)) if read.values and has_same_steps else {}
         first_row = int(self._index.starts[chunk_row])
         for slab_row, slab in enumerate(self._index.slabs_of(chunk_row), first_row):
             known = int(self._checksums[slab_row])

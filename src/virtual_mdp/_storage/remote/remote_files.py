@@ -269,7 +269,8 @@ class RemoteFile(File):
         return requests
 
     def _get(self, spans: Sequence[Span | None]) -> list[Answer]:
-        if requests := self._requests_for(spans):
+        if self._is_async:
+            requests = self._requests_for(spans)
             answers = [
                 next(each for each in requests if each.includes(span)).answer.result() for span in spans
             ]
@@ -317,6 +318,9 @@ class RemoteFile(File):
             # the whole URL, credentials included.
             tries += 1
             self._held.clear()
+            if self._stamps_seen is not None:
+                # The file may have gone since it gave its last stamp.
+                self._stamps_seen.add(None)
             self._raise_unless_worth_retrying(failure, tries)
             time.sleep(seconds_before_retry(failure, tries))
 
