@@ -18,6 +18,7 @@ from ...cf.default_fill import layout_entry
 from ...cf.groups import no_such_group, with_inherited
 from ...scan import Scan, ScanRequest, scan_dataset
 from .hdf5_chunks import HdfVariable
+from .hdf5_scouting import scouted
 from .unwritten_parts import AmendedValues, label_dims, never_written, without_default_fills
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -41,9 +42,12 @@ def scan_netcdf4(file: File, start: int, request: ScanRequest) -> Scan:
     """Scan a file whose HDF5 content begins at byte `start`, as `find_hdf5` gives it."""
     h5py = require("h5py", "netcdf", f"Reading {file.name}")
     h5netcdf = require("h5netcdf", "netcdf", f"Reading {file.name}")
+    metadata = scouted(h5py, file, start, request) if file.remote else file
     with (
-        h5py.File(open_stream(file, start), "r") as hdf,
-        h5netcdf.File(open_stream(file, start), "r", phony_dims="sort", decode_vlen_strings=True) as netcdf,
+        h5py.File(open_stream(metadata, start), "r") as hdf,
+        h5netcdf.File(
+            open_stream(metadata, start), "r", phony_dims="sort", decode_vlen_strings=True
+        ) as netcdf,
     ):
         groups = tuple(_groups_below(netcdf, ""))
         if request.group and request.group not in groups:
