@@ -14,6 +14,7 @@ from ..._integrity.stamps import Stamp
 from ..blobs import Blob, open_stream
 from ..containers import container_of
 from ..files import AbsentError, File, MemoryFile
+from ..paged_file import PagedFile
 from ..recording_file import RecordingFile
 from ..remote.known_answers import answer_to
 from .store import Store
@@ -21,6 +22,7 @@ from .zarr_keys import ROOT_KEYS, names_among
 
 # What precedes each entry: a signature, and the lengths of its name and of its extra field.
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+_USUAL_EXTRA_BYTES = 256
 _BYTES_TO_RECOGNISE = 512
 _UNPACK = "Unpack it, for instance by `unzip`, and name the files that it held."
 
@@ -40,12 +42,22 @@ class ZipStore(Store):
         return f"zip://{self.inner}::{location}" if self.inner else location
 
     def blob(self, key: str) -> Blob:
+        return _blob_of(self._file, key, self._entry(key))
+
+    def _content(self, key: str) -> bytes:
+        """Ask for an entry's header and its bytes together, though only the header says where they begin."""
+        entry = self._entry(key)
+        most_bytes = (
+            _LOCAL_HEADER.size + len(entry.filename.encode()) + _USUAL_EXTRA_BYTES + entry.compress_size
+        )
+        archive = self._file.holding([(entry.header_offset, entry.header_offset + most_bytes)])
+        return _blob_of(archive, key, entry).head()
+
+    def _entry(self, key: str) -> zipfile.ZipInfo:
         entry = self._directory.get(self._list).entries.get(key)
         if entry is None:
             raise AbsentError(f"{self.name} has no entry {key}")
-        if entry.compress_type == zipfile.ZIP_STORED:
-            return _stored_bytes(self._file, entry)
-        return Blob(_DeflatedEntry(self._file, key, entry))
+        return entry
 
     def names_in(self, group: str) -> list[str]:
         return names_among(self._directory.get(self._list).entries, group)
@@ -56,7 +68,9 @@ class ZipStore(Store):
     def _list(self) -> _ZipDirectory:
         recording = RecordingFile(self._file)
         try:
-            with zipfile.ZipFile(open_stream(recording)) as archive:
+            with zipfile.ZipFile(
+                open_stream(PagedFile(recording) if recording.remote else recording)
+            ) as archive:
                 entries = {entry.filename: entry for entry in archive.infolist() if not entry.is_dir()}
         except zipfile.BadZipFile as error:
             start = recording.head(_BYTES_TO_RECOGNISE)
@@ -106,6 +120,12 @@ class ZipStore(Store):
                 f"Name one, as in `zip://{datasets[0]}::{archive}`.",
             )
         return outermost[0]
+
+
+def _blob_of(archive: File, key: str, entry: zipfile.ZipInfo) -> Blob:
+    if entry.compress_type == zipfile.ZIP_STORED:
+        return _stored_bytes(archive, entry)
+    return Blob(_DeflatedEntry(archive, key, entry))
 
 
 def _stored_bytes(archive: File, entry: zipfile.ZipInfo) -> Blob:
