@@ -36,7 +36,7 @@ from .._direct.parsed_config import parse, refuse_idle_keys
 from .._direct.range_selection import input_ranges
 from .._direct.sources.points_file import adopted_points
 from .._direct.sources.scanning import Scanner, renewed_scan_checksum
-from .._direct.sources.source_files import FoundFile, files_by_input
+from .._direct.sources.source_files import FoundFile, files_by_input, knowing_stamps
 from .._formats.file_series import FileList, SeriesName, SourceFile
 from .._integrity.chunks.working_ledger import WorkingLedger
 from .._integrity.fingerprints import as_fingerprint
@@ -318,10 +318,11 @@ def _renewed_records(listed: FileList, found: list[FoundFile]) -> list[SourceFil
         return found[number].record._replace(scan_checksum=scan_checksum) if scan_checksum else None
 
     records = []
-    for record in looking_at(renew, range(len(found))):
-        if record is None:
-            return None
-        records.append(record)
+    with knowing_stamps((file.location for file in found), listed.options):
+        for record in looking_at(renew, range(len(found))):
+            if record is None:
+                return None
+            records.append(record)
     return records
 
 

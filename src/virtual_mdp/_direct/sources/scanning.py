@@ -20,7 +20,7 @@ from ..._integrity.metadata.scan_checksums import ScanChecksum
 from ..._storage.disk.cache import Cache, open_cache
 from ..._storage.urls import is_url
 from .scan_entries import ScanEntries
-from .source_files import FoundFile, namer_from
+from .source_files import FoundFile, knowing_stamps, namer_from
 
 # Raise this when a scan of the same bytes finds something else. Builds stay fresh through that.
 _VERSION = 6
@@ -74,7 +74,8 @@ class Scanner:
         cached = looking_at(
             lambda number: self._load(entries[number], files[number], options), range(len(files))
         )
-        scanned = {number: found for number, found in enumerate(cached) if found}
+        with knowing_stamps((file.location for file in files), options):
+            scanned = {number: found for number, found in enumerate(cached) if found}
         tasks = [
             _ScanTask(number, file, options, request)
             for number, file in enumerate(files)

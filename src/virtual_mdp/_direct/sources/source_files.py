@@ -2,7 +2,8 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,12 +55,17 @@ def _find_files(config: MdpConfig, name: str) -> list[FoundFile]:
 
     if not any(map(is_url, is_relative)):
         return list(map(look_up, is_relative))
-    with asking_once():
-        names = (
-            location for location in is_relative if redact(location).lower().endswith(SOURCE_FILE_SUFFIXES)
-        )
-        list_stamps(open_file(location, options) for location in names)
+    with knowing_stamps(is_relative, options):
         return list(side_by_side(look_up, is_relative))
+
+
+@contextmanager
+def knowing_stamps(locations: Iterable[str], options: StorageOptions) -> Iterator[None]:
+    """Within the block, remote source files have their stamps from listings. Later writes do not show."""
+    urls = (url for url in locations if is_url(url) and redact(url).lower().endswith(SOURCE_FILE_SUFFIXES))
+    with asking_once():
+        list_stamps(open_file(url, options) for url in urls)
+        yield
 
 
 def found_file(
