@@ -91,6 +91,16 @@ def test_opening_anemoi_takes_a_third_round_trip_for_its_constants(server, tmp_p
     np.testing.assert_array_equal(found.state, stored(path, ["t2m", "u10", "v10"])[:, 0])
 
 
+def test_opening_a_zip_archive_takes_two_more_for_its_stamp_and_its_directory(server, tmp_path):
+    shutil.make_archive(
+        str(tmp_path / "base.zarr"), "zip", save(dataset := mdp_like(), tmp_path / "base.zarr")
+    )
+    with server.rounds.counting() as rounds:
+        found = open_dataset(f"{server.url}/base.zarr.zip")
+    assert len(rounds) == 4
+    assert_same(found, dataset)
+
+
 def test_opening_again_asks_the_server_again(server, tmp_path):
     for times in (3, 5):
         save(dataset := mdp_like(times), tmp_path / "base.zarr")
@@ -239,6 +249,17 @@ def test_a_build_over_http_fetches_each_chunk_once(server, tmp_path, monkeypatch
     assert_exact(open_dataset(config))
 
 
+def test_a_chunk_that_vanishes_between_its_table_and_its_blocks_stops_a_build(server, tmp_path):
+    save(large_fields(1), tmp_path / "base.zarr", compressors=BLOSC)
+    keys = {"subsetting": {"state_feature": ["f8"]}, "statistics": "recompute", "missing_chunks": "fill"}
+    seen = Counter()
+    server.fault = lambda path: (
+        seen.update([path]) or (404 if "/state/c/" in path and seen[path] > 2 else None)
+    )
+    with pytest.raises(VirtualMDPError, match="changed during the build"):
+        build(view(tmp_path / "work" / "view.yaml", f"{server.url}/base.zarr", **keys))
+
+
 def test_a_chunk_that_changes_between_its_stamp_and_its_read_stops_a_build(server, tmp_path):
     path, seen = save(mdp_like(), tmp_path / "base.zarr"), Counter()
 
@@ -266,6 +287,33 @@ def test_the_chunks_of_a_netcdf_file_share_its_stamp_and_a_request(server, tmp_p
     server.log.clear()
     np.testing.assert_array_equal(state.transpose("state_feature", ...), stacked(source.to_dataarray()))
     assert sorted(requests_in(server, "")) == ["GET /all.nc", "HEAD /all.nc"]
+
+
+@pytest.mark.slow
+def test_netcdf_files_are_scanned_side_by_side(server, tmp_path):
+    source, names = gridded(24, nx=100, ny=100, names=["t", "q"]), [f"{number}.nc" for number in range(6)]
+    encoding = {name: {"zlib": True, "chunksizes": (1, 100, 100)} for name in source}
+    for number, name in enumerate(names):
+        source.isel(time=slice(4 * number, 4 * number + 4)).to_netcdf(tmp_path / name, encoding=encoding)
+    inputs = {"one": an_input([f"{server.url}/{name}" for name in names], ["t", "q"])}
+    with server.rounds.counting() as rounds:
+        build(config := mdp_config(tmp_path / "work" / "config.yaml", inputs))
+    # The library's lock would let only one file be read in a round.
+    assert sum(len(set(requests)) == 1 for requests in rounds) < len(names)
+    found = open_dataset(config).state.transpose("state_feature", ...)
+    np.testing.assert_array_equal(found, stacked(source.to_dataarray()))
+
+
+@pytest.mark.slow
+def test_a_build_with_nothing_to_do_lists_its_files_on_s3(s3, tmp_path):
+    source = gridded(16)
+    for step in range(16):
+        s3.files.pipe(f"bucket/daily/{step:02}.nc", bytes(source.isel(time=[step]).to_netcdf(engine="scipy")))
+    inputs = {"one": an_input("s3://bucket/daily/*.nc", ["t"], storage_options=s3.options)}
+    build(config := mdp_config(tmp_path / "config.yaml", inputs))
+    s3.log.clear()
+    build(config)
+    assert len(s3.log) < 16
 
 
 @pytest.mark.slow
