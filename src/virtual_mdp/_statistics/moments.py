@@ -3,6 +3,7 @@
 They are five float64 numbers: count, mean, M2 (the sum of squared deviations), min and max.
 """
 
+import itertools
 import math
 from typing import Any
 
@@ -15,7 +16,7 @@ REDUCTIONS = ("mean", "std", "min", "max")
 # Squares are summed in the data's own precision over rows this short, and the rows in float64.
 _ROW = 128
 # With fewer points at a time, threads spend more on passing the GIL around than on the arithmetic.
-_CACHED_POINTS = 1 << 19
+_CACHED_POINTS = 1 << 18
 
 
 class Stream:
@@ -34,7 +35,9 @@ class Stream:
         self._dtype = np.dtype(np.float32 if dtype == np.float32 else np.float64)
         self._highest_order, self._row_count = highest_order, -(-self._points // _ROW)
         # The latest steps. Before the first, they are zeros, and the differences with them are void.
-        self._latest = np.zeros((highest_order, math.prod(leading), self._points), self._dtype)
+        self._latest = [
+            np.broadcast_to(self._dtype.type(0), (math.prod(leading), self._points))
+        ] * highest_order
         self._latest_moments = np.zeros((highest_order + 1, 1, math.prod(leading), 5))
         self._latest_totals = np.zeros(self._latest_moments.shape[:-1])
         self._latest_is_flat = np.zeros(self._latest_moments.shape[:-1], bool)
@@ -53,8 +56,13 @@ class Stream:
                     is_delicate = ~is_sound[order, step]
                     used = [self._step(fields, step - lag)[is_delicate] for lag in range(order, -1, -1)]
                     out[order, step, is_delicate] = _in_float64(np.diff(np.array(used, float), order, 0)[0])
-        for place in range(self._highest_order):
-            self._latest[place] = self._step(fields, len(fields) - self._highest_order + place)
+        # A view would keep all of a long stretch in memory, and copying most of a short one takes time.
+        kept = (
+            fields
+            if len(fields) <= 2 * self._highest_order
+            else fields[len(fields) - self._highest_order :].copy()
+        )
+        self._latest = [*self._latest, *kept][len(kept) :]
         self._latest_moments, self._latest_totals = out[:, -1:].copy(), totals[:, -1:]
         return out.reshape(len(out), *values.shape[:-1], 5)
 
@@ -71,7 +79,7 @@ class Stream:
         for first in range(0, fields.shape[1], width):
             group = slice(first, first + width)
             # By order: the values of the step before, and their sums.
-            before = [np.diff(self._latest[-order - 1 :, group], order, 0) for order in range(len(out) - 1)]
+            before = _last_differences([step[None, group] for step in self._latest])
             totals_before = self._latest_totals[:, 0, group].copy()
             for start in range(0, len(fields), length):
                 place = slice(start, start + length), group
@@ -120,6 +128,15 @@ class Stream:
                 np.copyto(moments[..., column], number, where=is_flat[order])
         self._latest_is_flat = is_flat[:, -1:]
         return is_flat
+
+
+def _last_differences(steps: list[Array]) -> list[Array]:
+    """Return the last of some steps, and the last of each order of their differences."""
+    lasts = []
+    while steps:
+        lasts.append(steps[-1])
+        steps = [after - before for before, after in itertools.pairwise(steps)]
+    return lasts
 
 
 def _differences(values: Array, before: Array) -> Array:
