@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 
 from . import times
 
+# `json.dumps` would make a new encoder for each part, which takes longer than hashing it.
+_as_json = json.JSONEncoder(sort_keys=True, default=str).encode
+
 
 def digest(*parts: object) -> str:
     """Hash bytes, arrays and anything that JSON can hold into 32 hexadecimal digits."""
@@ -35,7 +38,7 @@ def _canonical_bytes(part: object) -> list[bytes | memoryview]:
     if isinstance(part, bytes):
         return [part]
     if not isinstance(part, np.ndarray):
-        return [json.dumps(part, sort_keys=True, default=str).encode()]
+        return [_as_json(part).encode()]
     if times.is_temporal(part):
         part = times.ticks(part)
     if part.dtype.kind not in "biuf":

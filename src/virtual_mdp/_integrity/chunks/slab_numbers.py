@@ -8,6 +8,7 @@ Like an address, that is a sum of one term per axis. So the serials of a run are
 and other leading dimensions, plus those of the tiles that one field lies in.
 """
 
+import functools
 import math
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
@@ -55,6 +56,8 @@ class SlabNumbering:
         self._geometries: dict[Hashable, int] = {}
         self._tile_serials: dict[Hashable, Array] = {}
         self._slab_count = 0
+        # The files of an archive mostly decode alike.
+        self._signature_of = functools.cache(digest_number)
 
     def of(self, run: Stored, leading: LeadingDims, steps: Array) -> Iterator[FieldSlabs]:
         """Yield the slabs of the fields at `steps` of a run, at once for all files with the same layout."""
@@ -94,7 +97,7 @@ class SlabNumbering:
             array, axes = source.member(number)
             layout = (array.shape, array.chunks, array.order, array.slab_length, axes)
             geometry = self._geometries.setdefault(layout, len(self._geometries))
-            signature = digest_number(array.decoding, array.codec.library, axes)
+            signature = self._signature_of(array.decoding, array.codec.library, axes)
             self.members.append(Member(source, array, self._slab_count, geometry, signature))
             self._members[source, number] = self.members[-1]
             self._slab_count += math.prod(array.chunk_counts) * array.slabs_per_chunk
