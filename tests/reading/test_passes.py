@@ -141,6 +141,18 @@ def test_a_direct_build_decodes_once_what_several_inputs_and_a_function_read(tmp
     assert_exact(found, ops=["mean", "std"], categories=["state", "forcing"])
 
 
+def test_what_was_appended_is_fetched_once(tmp_path):
+    dataset = noise()
+    base = save(dataset.isel(time=slice(18)), tmp_path / "base.zarr", chunks={"time": 12})
+    built(tmp_path / "view.yaml", base, splitting=splitting(2020, 2020))
+    later = dataset[["state"]].isel(time=slice(18, None)).transpose("time", "state_feature", ...)
+    later.reset_coords(drop=True).drop_vars(["grid_index", "state_feature"]).to_zarr(base, append_dim="time")
+    with watch_reads() as reads:
+        found = built(tmp_path / "view.yaml", base, splitting=splitting(2020, 2020))
+    assert_once(reads, "base.zarr/state/")
+    assert_exact(found)
+
+
 def test_statistics_that_moments_cannot_give_share_their_reads(tmp_path):
     base = save(noise(24), tmp_path / "base.zarr", chunks=LAYOUTS["long"][1])
     ops = ["mean", "std", "diff_std"]
@@ -191,8 +203,7 @@ def test_memory_is_that_of_one_stretch_of_one_feature(members, tmp_path, monkeyp
 
 @pytest.mark.slow
 def test_a_large_blosc_chunk_is_read_in_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr(breaks, "WHOLE_CHUNK_BYTES", 2**20)
-    monkeypatch.setattr(breaks, "_GRANULES_IN_A_PART", 8)
+    monkeypatch.setattr(breaks, "WHOLE_CHUNK_BYTES", 2**21)
     blosc = zarr.codecs.BloscCodec(cname="zstd", clevel=1, blocksize=2**15)
     base = save(noise(64, 150, "a"), tmp_path / "base.zarr", chunks={"time": 64}, compressors=[blosc])
     with watch_reads() as reads:

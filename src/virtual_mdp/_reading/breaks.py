@@ -100,5 +100,7 @@ class _ChunkBreaks:
                 chunks[where], offsets = segment.addresses(along, range(len(where)))
                 files[where] = file
                 if self.in_parts or not is_decoded_whole(array):
-                    parts[where] = offsets * array.dtype.itemsize // _part_bytes(array)
+                    # A pass can afford longer parts, which share fewer of the codec's blocks.
+                    part_bytes = _part_bytes(array) if self.in_parts else WHOLE_CHUNK_BYTES // 2
+                    parts[where] = offsets * array.dtype.itemsize // part_bytes
         return np.concatenate([[True], np.diff([files, chunks, parts]).any(axis=0)])

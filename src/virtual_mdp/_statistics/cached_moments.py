@@ -62,6 +62,8 @@ class _Answer(Generic[Summary]):
     def _take_in(self, column: int) -> _Lack | None:
         feature = self.reader.features[column]
         fields, tables, is_cached = self.identifier.fields(feature), {}, {}
+        if not fields.is_known.any() and any(len(steps) for _, steps in self._question.needs):
+            return _Lack(fields, self._unbroken >= self.orders[0])
         for order in self.orders:
             tables[order], is_cached[order] = look_up(self._cache, fields, order)
         if all(is_cached[order][steps].all() for order, steps in self._question.needs):
@@ -126,9 +128,13 @@ def _recognise_copies(
     samples = {}
     for column, fields in by_column.items():
         unknown = np.flatnonzero(~fields.is_known)
-        if len(unknown) and not all(
-            moments_table(ledger.cache, name, 0).is_empty() for name, _ in fields.families
-        ):
+        if not len(unknown):
+            continue
+        # New chunks that follow on known ones were appended, and trying them would fetch them twice.
+        is_tail = 0 < unknown[0] == len(fields.is_known) - len(unknown)
+        if is_tail and not ledger.may_be_unchanged(reader.features[column], unknown[:1]):
+            continue
+        if not all(moments_table(ledger.cache, name, 0).is_empty() for name, _ in fields.families):
             samples[column] = np.unique(unknown[np.linspace(0, len(unknown) - 1, _SAMPLED_STEPS).astype(int)])
     if not samples:
         return False

@@ -211,7 +211,22 @@ class WorkingLedger:
         """Take the checksums that are still unknown: by default all, else those behind some fields."""
         if features is None:
             self._take_checksums(self._chunks_lacking(np.arange(len(self._checksums))))
-            return
+        else:
+            self._take_checksums(self._lacking_behind(features, steps))
+
+    def may_be_unchanged(self, feature: Feature, steps: Array) -> bool:
+        """Tell whether a chunk of these fields has a new stamp, but was full in the earlier ledger."""
+        try:
+            columns = self._earlier.columns if self._earlier else None
+        except StaleBuildError:
+            return False
+        keys = self._chunks["key"][self._lacking_behind([feature], steps)]
+        return columns is not None and bool(
+            np.isin(keys, columns["keys"][columns["filled_steps"] == 0]).any()
+        )
+
+    def _lacking_behind(self, features: Sequence[Feature], steps: Array | None) -> Array:
+        """Return the rows of the chunks behind some fields that still lack a checksum."""
         rows = [np.empty(0, int)]
         for used in used_runs(features):
             wanted = used.steps
@@ -220,7 +235,7 @@ class WorkingLedger:
             if len(wanted):
                 for fields in self._index.numbering.of(used.run, used.leading, wanted):
                     rows.append(self._chunks_lacking(self._index.rows_of(fields)))
-        self._take_checksums(np.unique(np.concatenate(rows)))
+        return np.unique(np.concatenate(rows))
 
     def _chunks_lacking(self, slab_rows: Array) -> Array:
         """Return the rows of the chunks in which one of these slabs has no checksum yet."""
