@@ -18,7 +18,7 @@ from .object_server import counts_since_last, object_server
 FEATURES = ["u10m", "v10m"]
 LATENCY, MOST_TIMES_LOCAL, MOST_ROUND_TRIPS = 0.03, 4, 6
 MOST_TIMES_LIMIT = 1.5
-BATCH_SIZE, ROUNDS = 4, 3
+BATCH_SIZE, ROUNDS = 4, 5
 
 
 def against_xarray(data_root, label, bytes_per_second):
