@@ -13,7 +13,7 @@ from tests.support.grids import as_forecasts, noisy
 from tests.support.statistics import assert_exact, splitting
 from tests.support.tools import vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, build, export, open_dataset
-from virtual_mdp._reading import reader
+from virtual_mdp._reading import halving
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(first difference in time|no longer describe)")
 
@@ -123,7 +123,7 @@ def test_a_coarse_view_never_holds_all_of_its_fine_inputs(tmp_path, monkeypatch)
     config = view(tmp_path / "view.yaml", save(base, tmp_path / "base.zarr"), coarsen={"x": 20, "y": 20})
     monkeypatch.setenv("VMDP_THREADS", "1")
     state = open_dataset(config).state
-    monkeypatch.setattr(reader, "_MOST_OPERAND_BYTES", 2**18)
+    monkeypatch.setattr(halving, "MOST_OPERAND_BYTES", 2**18)
     tracemalloc.start()
     found = state.values
     peak = tracemalloc.get_traced_memory()[1]
@@ -134,3 +134,17 @@ def test_a_coarse_view_never_holds_all_of_its_fine_inputs(tmp_path, monkeypatch)
         base.state.values.reshape(32, 10, 20, 10, 20).mean((2, 4), "f8").reshape(32, 100),
         rtol=1e-6,
     )
+
+
+@pytest.mark.parametrize("chunks", [{"time": 32, "state_feature": 1}, {"time": 2}])
+def test_a_large_coarse_read_is_cut_where_no_chunk_is_decoded_twice(tmp_path, monkeypatch, chunks):
+    base = noisy(mdp_like(32, 20, 20, "abcd"))
+    config = view(
+        tmp_path / "v.yaml", save(base, tmp_path / "b.zarr", chunks=chunks), coarsen={"x": 2, "y": 2}
+    )
+    monkeypatch.setattr(halving, "MOST_OPERAND_BYTES", base.state.nbytes // 4)
+    with watch_reads() as reads:
+        found = open_dataset(config).state.values
+    assert set(reads.decoded("/state/c/").values()) == {1}
+    expected = base.state.values.reshape(32, 10, 2, 10, 2, 4).mean((2, 4), "f8").reshape(32, 100, 4)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)

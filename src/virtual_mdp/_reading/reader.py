@@ -24,6 +24,7 @@ from .._plan.plan import Plan
 from .._plan.used_runs import used_runs
 from .._storage.files import AbsentError
 from .fetching import check_stored_inputs, fetch
+from .halving import halves_of
 from .requests import Job, Outputs, ReadRequest
 from .scatter import direct_destination, evaluate, scatter, scatter_fill_value
 from .schedule import Schedule
@@ -31,8 +32,6 @@ from .schedule import Schedule
 # Below this, handing a chunk to another thread takes longer than decoding it.
 _SMALLEST_SHARED_BYTES = 1 << 17
 
-# Above this, a chunk at the middle of a read is rather decoded twice than all of the operands held at once.
-_MOST_OPERAND_BYTES = 2**30
 
 FetchJob = Callable[[Job, Once[Chunk] | None], Fetched | None]
 _GetBytes = Callable[[], Fetched | None]
@@ -111,10 +110,9 @@ class Reader:
     def _fill(self, wanted: Outputs, threads: int, fetch_job: FetchJob) -> None:
         schedule = Schedule(*wanted)
         operands = schedule.operands
-        if _is_worth_halving(list(wanted), operands):
-            for request, out in wanted.items():
-                for places, half in request.halves():
-                    self._fill({half: out[places]}, threads, fetch_job)
+        if halves := halves_of(wanted, schedule):
+            for half in halves:
+                self._fill(half, threads, fetch_job)
             return
         outputs = {**wanted, **{operand: _column_by_column(operand) for operand in operands}}
         self._run(schedule.jobs, outputs, threads, fetch_job)
@@ -201,15 +199,3 @@ def _column_by_column(request: ReadRequest) -> Array:
     """Make an output in which all the values of each feature are contiguous."""
     *shape, columns = request.shape
     return np.moveaxis(np.empty((columns, *shape), request.features[0].dtype), 0, -1)
-
-
-def _is_worth_halving(requests: Sequence[ReadRequest], operands: Sequence[ReadRequest]) -> bool:
-    """Tell whether to split a read in time, because its operands would take too much memory.
-
-    Even a small result may need that, such as many years of a coarsened grid.
-    """
-    if sum(operand.nbytes for operand in operands) <= _MOST_OPERAND_BYTES:
-        return False
-    # The halves of a few steps of a long window would each need nearly all of its inputs.
-    fewest_steps = max(2, max(operand.shape[0] for operand in operands) / 2)
-    return all(request.features[0].along and request.shape[0] >= fewest_steps for request in requests)

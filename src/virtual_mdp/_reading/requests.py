@@ -44,12 +44,6 @@ class ReadRequest:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.features[0].dtype.itemsize
 
-    def halves(self) -> Iterator[tuple[slice, "ReadRequest"]]:
-        """Split it along its first dimension. Each half comes with its place in the output."""
-        dim, middle = self.dims[0], self.shape[0] // 2
-        for places in (slice(middle), slice(middle, None)):
-            yield places, ReadRequest(self.features, {**self.selection, dim: self.selection[dim][places]})
-
 
 #: The array that each request of a read is filled into.
 Outputs = Mapping[ReadRequest, Array]
