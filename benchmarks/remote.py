@@ -17,7 +17,6 @@ from .object_server import counts_since_last, object_server
 
 FEATURES = ["u10m", "v10m"]
 LATENCY, MOST_TIMES_LOCAL, MOST_ROUND_TRIPS = 0.03, 4, 6
-MOST_TIMES_LIMIT = 1.5
 BATCH_SIZE, ROUNDS = 4, 5
 
 
@@ -101,15 +100,13 @@ def against_local(label, local, remote, url, in_batches):
     way = f"`FastDataLoader`, batches of {BATCH_SIZE}" if in_batches else "one at a time"
     # A sample that is read alone waits for at least one round trip, which may already be above the floor.
     limit = 1 if in_batches else 1 + LATENCY / here
-    holds = there / here <= max(MOST_TIMES_LOCAL, MOST_TIMES_LIMIT * limit)
-    missed = ", missed" if there / here > MOST_TIMES_LOCAL else ""
+    holds = there / here <= MOST_TIMES_LOCAL
     return [
         label,
         way,
         time_text(here),
         time_text(there),
-        judged(f"{there / here:.1f} times", holds, f"{label}, {way}")
-        + f" (floor {MOST_TIMES_LOCAL}{missed})",
+        judged(f"{there / here:.1f} times", holds, f"{label}, {way}") + f" (floor {MOST_TIMES_LOCAL})",
         "" if in_batches else f"{limit:.1f} times",
         f"{counts['requests'] / count:.0f}",
         counts["most_in_flight"],
