@@ -98,7 +98,8 @@ def test_the_script_goes_on_after_a_failure_and_after_a_stop(study, capfd):
     # The baseline itself could be resumed with these.
     assert "without_a is trained" in here(study, "--lr=1", SLURM_ARRAY_TASK_ID="0", status=1)
     capfd.readouterr()
-    calls = here(study, "--lr=1", "--epochs", "9", "--num_workers", "1") + capfd.readouterr().out
+    calls = here(study, "--lr=1", "--epochs", "9", "--num_workers", "1", "--buffer=1GB")
+    calls += capfd.readouterr().out
     assert f"--load|{study}/runs/baseline/checkpoints/last.ckpt|--restore_opt|" in calls
     assert (calls.count("|train_model|"), calls.count("--eval|test"), calls.count("is done")) == (2, 1, 1)
     assert "its change against baseline" in calls

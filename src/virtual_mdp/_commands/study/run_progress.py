@@ -12,7 +12,7 @@ from .run_record import TRAINED, RunRecord
 
 #: These say where a training runs and what it logs. With any other option changed, it is another experiment.
 _FREE_OPTIONS = {"--num_workers", "--devices", "--num_nodes", "--n_example_pred", "--create_gif"}
-_FREE_OPTIONS |= {"--logger", "--logger-project", "--wandb_id"}
+_FREE_OPTIONS |= {"--buffer", "--logger", "--logger-project", "--wandb_id"}
 _START_ANEW = "Move that directory away to train it anew."
 
 
