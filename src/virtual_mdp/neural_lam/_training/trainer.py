@@ -95,9 +95,10 @@ def _move_paths(state: dict[str, Any], directory: str) -> None:
 def resume_within_an_epoch(stock: Callable[..., None], model: Any) -> None:
     """Have blocks go on where a checkpoint stopped. Lightning would start them anew, and end them early."""
     loop, sampler = model.trainer.fit_loop, getattr(model.trainer.train_dataloader, "sampler", None)
-    progress = loop.epoch_loop.batch_progress
-    if isinstance(sampler, BlockSampler) and loop.restarted_mid_epoch and not progress.is_last_batch:
-        sampler.resume_at(progress.current.completed)
+    # A checkpoint from the end of a batch has it as processed, but not yet as completed.
+    done = loop.epoch_loop.batch_progress.current.processed
+    if isinstance(sampler, BlockSampler) and loop.restarted_mid_epoch and done < loop.max_batches:
+        sampler.resume_at(done)
     stock(model)
 
 
