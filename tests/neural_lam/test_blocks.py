@@ -2,11 +2,13 @@
 
 import re
 import tracemalloc
+import weakref
 from collections import Counter
 
 import numpy as np
 import pandas as pd
 import pytest
+import pytorch_lightning
 import torch
 from neural_lam.weather_dataset import WeatherDataset
 from torch.utils.data import DistributedSampler, Subset
@@ -16,7 +18,9 @@ from tests.support.grids import as_forecasts
 from tests.support.lam import check, lam_config
 from tests.support.tools import unwarned, watch_reads
 from virtual_mdp import VirtualMDPError, VirtualMDPWarning
+from virtual_mdp._loading import pacing
 from virtual_mdp.neural_lam import FastDataLoader, FastWeatherDataset, VirtualMDPDatastore
+from virtual_mdp.neural_lam._training.trainer import resume_within_an_epoch
 
 STEP_BYTES = 4 * 3 * 5 * 4
 
@@ -140,6 +144,85 @@ def test_members_in_order_decode_each_long_chunk_once(tmp_path, members_in_a_chu
     assert set(reads.decoded("/c/").values()) == {1}
 
 
+def test_members_that_share_chunks_share_blocks_beside_a_longer_forcing(tmp_path):
+    source = mdp_like(96, members=4, features="a")
+    forcing = source.state.isel(ensemble_member=0).reset_coords(drop=True)
+    source["forcing"] = forcing.rename(state_feature="forcing_feature").chunk(time=48)
+    dataset = FastWeatherDataset(saved(tmp_path, source, time=8), ar_steps=1)
+    with watch_reads() as reads, unwarned():
+        list(FastDataLoader(dataset, 8, "blocks", buffer="17kB"))
+    assert max(decodes(reads).values()) <= 2
+
+
+@pytest.mark.parametrize(("forcing_steps", "ranks"), [(200, 1), (8, 4)])
+def test_reading_in_order_stays_about_a_chunk_ahead(tmp_path, forcing_steps, ranks):
+    dataset = FastWeatherDataset(saved(tmp_path, mdp_like(200), {"time": forcing_steps}, time=8), ar_steps=1)
+    sampler = DistributedSampler(dataset, ranks, 0, shuffle=False)
+    with watch_reads() as reads:
+        batches = iter(FastDataLoader(dataset, 1, sampler=sampler))
+        next(batches)
+        for _, loan in batches._lent:
+            loan.fields()
+        assert len(decodes(reads)) <= 4
+
+
+@pytest.mark.parametrize("shuffle", ["blocks", False])
+def test_only_so_many_samples_are_drawn_ahead(tmp_path, monkeypatch, shuffle):
+    monkeypatch.setattr(pacing, "MOST_FORESIGHT", 20, raising=False)
+    dataset = FastWeatherDataset(saved(tmp_path, mdp_like(100), time=100), ar_steps=1)
+    expected, drawn, sample = sorted(samples_of(FastDataLoader(dataset, 50))), [], dataset._sample
+    dataset._sample = lambda index: drawn.append(index) or sample(index)
+    batches = iter(FastDataLoader(dataset, 2, shuffle))
+    first = next(batches)
+    assert len(drawn) < 50
+    assert sorted(samples_of([first, *batches])) == expected
+
+
+def test_the_pool_is_freed_with_the_last_batch_since_lightning_asks_for_no_more(long_chunks):
+    batches = iter(FastDataLoader(Subset(long_chunks, range(12)), 4, "blocks"))
+    next(batches)
+    pool = weakref.ref(batches._pool)
+    next(batches), next(batches)
+    assert pool() is None
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_blocks_resume_at_the_right_batch_from_wherever_a_checkpoint_is_saved(long_chunks, tmp_path):
+    remaining = {}  # by checkpoint: where the batches that are left to do start
+
+    class Model(pytorch_lightning.LightningModule):
+        def on_train_start(self):
+            self.seen = []
+            resume_within_an_epoch(lambda model: None, self)
+
+        def training_step(self, batch):
+            self.save("within")
+            self.seen.append(batch[3].tolist())
+
+        def on_train_batch_end(self, *_):
+            self.save("after")
+
+        def save(self, name):
+            if not self.trainer.ckpt_path and self.current_epoch == 0:
+                path = tmp_path / f"{name}{len(self.seen)}.ckpt"
+                self.trainer.save_checkpoint(path)
+                remaining[path] = len(self.seen)
+
+        def configure_optimizers(self):
+            return None
+
+    def fit(checkpoint):
+        model, quiet = Model(), {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+        loader = FastDataLoader(Subset(long_chunks, range(9)), 3, "blocks", generator=torch.manual_seed(0))
+        trainer = pytorch_lightning.Trainer(accelerator="cpu", max_epochs=2, **quiet)
+        trainer.fit(model, loader, ckpt_path=checkpoint)
+        return model.seen
+
+    whole = fit(None)
+    assert {path: fit(path) for path in remaining} == {path: whole[at:] for path, at in remaining.items()}
+
+
 def test_a_chunk_that_does_not_fit_gets_a_size_that_would(long_chunks):
     with pytest.raises(VirtualMDPError, match=r"32 time steps.* a buffer of 5.0 kB") as refusal:
         FastDataLoader(long_chunks, 4, "blocks", buffer="5kB")
@@ -220,4 +303,4 @@ def test_check_says_when_blocks_would_be_faster_and_what_they_need(tmp_path):
     assert re.search(r"--shuffle blocks --buffer \S+MB would", check(long, "--buffer", "1MB", status=0))
     assert "4 blocks of 24 time steps" in check(long, "--shuffle", "blocks", "--speed", status=0)
     assert "Set the buffer to at least" in check(long, "--shuffle=blocks", "--buffer=1MB", status=1)
-    assert "Leave one out" in check(long, "--shuffle", "blocks", "--stock_sampler", status=1)
+    assert "Leave one out" in check(long, "--shuffle", "blocks", "--stock_sampler", status=2)

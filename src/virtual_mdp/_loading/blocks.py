@@ -22,7 +22,7 @@ import numpy as np
 from .._core.arrays import Array
 from .._core.errors import ConfigError
 from .._core.text import size_text
-from .pacing import Pacing, buffer_text, kept_bytes
+from .pacing import MOST_FORESIGHT, Pacing, buffer_text, kept_bytes
 from .pieces import Pieces
 
 # A stretch is so many times as long as what its first block decodes again.
@@ -52,7 +52,12 @@ class Blocks:
     @property
     def lanes(self) -> int:
         room = self.count if self.all_bytes <= self.buffer else self._kept_bytes // self.lane_bytes
-        return min(room, self.count, _MOST_LANES)
+        in_sight = max(_AMPLE_LANES, MOST_FORESIGHT // (2 * self._block_samples))
+        return min(room, in_sight, self.count, _MOST_LANES)
+
+    @property
+    def _block_samples(self) -> int:
+        return int(np.bincount(self.of_sample).max())
 
     @property
     def _kept_bytes(self) -> int:
@@ -60,13 +65,13 @@ class Blocks:
 
     @property
     def pooled_samples(self) -> int:
-        return self.lanes * int(np.bincount(self.of_sample).max())
+        return self.lanes * self._block_samples
 
     @property
     def pacing(self) -> Pacing:
         # The pool has to see from the start of a chunk's first block to the end of the block after its last.
         foresight = (self.chunk_length + 1) * self.pooled_samples
-        return Pacing(foresight, self.pooled_samples // self.lanes, self._kept_bytes)
+        return Pacing(foresight, self._block_samples, self._kept_bytes)
 
     @property
     def fresh_starts(self) -> float:
@@ -127,13 +132,15 @@ def blocks_of(pieces: Mapping[str, Pieces], places: Array, buffer: int) -> Block
     """Group samples by the track with the largest pieces. `places` has each one's position and member."""
     leading, (positions, members) = max(pieces.values(), key=lambda each: each.nbytes), places.T
     last_pieces = leading.at_position[positions + leading.track.reach[-1]]
-    groups = leading.of_member[members] if leading.track.members else members
+    # Members that share a chunk of any track are drawn together.
+    grouping = max(pieces.values(), key=lambda each: (each.group_size, len(each.of_member)))
+    groups = grouping.of_member[members]
     blocks_behind = math.ceil((len(leading.track.reach) - 1) / leading.length)
 
     def lane_bytes(of_track: Pieces) -> int:
         # Another track also holds the rest of the chunk in which the block ends.
         length = leading.length + (0 if of_track is leading else of_track.chunk_length - 1)
-        return of_track.held_bytes(length, max(of_track.group_size, leading.group_size))
+        return of_track.held_bytes(length, grouping.group_size)
 
     return Blocks(
         of_sample=np.unique(groups * (last_pieces.max() + 1) + last_pieces, return_inverse=True)[1],

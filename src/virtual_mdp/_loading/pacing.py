@@ -1,7 +1,7 @@
 """How far an epoch looks and reads ahead, and how much of the pool it fills."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .._core.errors import ConfigError, warn
@@ -9,6 +9,8 @@ from .._core.text import size_text
 from .pieces import Pieces
 
 DEFAULT_BUFFER = "8GB"
+#: Each sample that is known ahead takes some kB beside the pool, and the first batch waits for them all.
+MOST_FORESIGHT = 2**15
 
 
 class Pacing(NamedTuple):
@@ -17,6 +19,11 @@ class Pacing(NamedTuple):
     #: Reads start so many samples before their batch is put together.
     lead: int
     kept_bytes: int
+
+    def in_batches(self, batch_size: int) -> tuple[int, int]:
+        """Return the foresight and the lead as numbers of batches, within their limits."""
+        foresight, lead = min(self.foresight, MOST_FORESIGHT), min(self.lead, MOST_FORESIGHT // 8)
+        return math.ceil(foresight / batch_size), math.ceil(lead / batch_size)
 
 
 def buffer_bytes(buffer: object) -> int:
@@ -48,8 +55,11 @@ def shuffled_pacing(members: int, buffer: int) -> Pacing:
     return Pacing(members, 0, buffer)
 
 
-def ordered_pacing(pieces: Mapping[str, Pieces], members: int, batch_span: int, buffer: int) -> Pacing:
-    """Pace samples that come in the order of time. Those of a batch start within `batch_span` steps."""
+def ordered_pacing(
+    pieces: Mapping[str, Pieces], members: int, positions: Sequence[int], batch_size: int, buffer: int
+) -> Pacing:
+    """Pace samples that come in the order of time, and of which the first have these `positions`."""
+    batch_span = positions[:batch_size][-1] - positions[0]
     needed = sum(each.held_bytes(each.length + batch_span, members) for each in pieces.values())
     chunk_length = max(each.chunk_length for each in pieces.values())
     if needed > buffer and chunk_length > 1:
@@ -60,4 +70,9 @@ def ordered_pacing(pieces: Mapping[str, Pieces], members: int, batch_span: int, 
         )
     length = max(each.length for each in pieces.values())
     reach = max(len(each.track.reach) for each in pieces.values())
-    return Pacing((length + reach) * members, length * members, kept_bytes(buffer, needed))
+    # Reading ahead by a small track's long piece would fill the pool with the large track.
+    largest = max(pieces.values(), key=lambda each: each.track.position_bytes)
+    # One of several ranks has only some of the samples at each position.
+    samples_a_position = len(positions) / (positions[-1] - positions[0] + 1)
+    lead = math.ceil(largest.length * min(members, samples_a_position))
+    return Pacing((length + reach) * members, lead, kept_bytes(buffer, needed))

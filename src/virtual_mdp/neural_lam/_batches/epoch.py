@@ -1,7 +1,6 @@
 """One pass over a loader's batches, which threads read ahead of the training loop."""
 
 import itertools
-import math
 import threading
 import weakref
 from collections import deque
@@ -81,6 +80,9 @@ class Epoch:
             # After an error, only a caller who goes on has more batches read.
             if failure is None:
                 self.read_ahead()
+                # Lightning stops at the last batch, and keeps this iterator while it validates.
+                if not self._under_way:
+                    self._close()
             return batch.result()
         except (StopIteration, KeyboardInterrupt, TimeoutError):
             self._close()
@@ -123,11 +125,10 @@ class Epoch:
         batch_size = max([1, *(len(batch.samples) for batch in first)])
         pacing = self._settings.pacing
         if pacing is None and positions and positions == sorted(positions):
-            batch_span = positions[:batch_size][-1] - positions[0]
-            pacing = ordered_pacing(source.pieces(), source.member_count, batch_span, buffer)
+            pacing = ordered_pacing(source.pieces(), source.member_count, positions, batch_size, buffer)
         pieces = source.pieces() if pacing else None
         pacing = pacing or shuffled_pacing(source.member_count, buffer)
-        self._foresight, self._lead = (math.ceil(count / batch_size) for count in pacing[:2])
+        self._foresight, self._lead = pacing.in_batches(batch_size)
         read = partial(_read_for_pool, source.fillers, self._settings.threads, self._stop)
         return Pool(
             source.tracks, pieces, partial(self._pool_readers.submit, read), buffer, pacing.kept_bytes
