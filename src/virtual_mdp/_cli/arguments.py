@@ -5,6 +5,8 @@ that module only when it runs, so that `--help` loads neither numpy nor xarray. 
 text.
 """
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -210,6 +212,9 @@ def build(
     force: Annotated[bool, typer.Option("--force", help="Trust no earlier build and no cache.")] = False,
 ) -> None:
     """Do and store a config's costly work, or what changed of it."""
+    # Searching the libraries' objects for garbage, while importing and at the end, takes most of a second.
+    gc.set_threshold(50_000, 20, 20)
+    atexit.register(gc.freeze)
     from .._datastore.config_loading import each_datastore
 
     for path in each_datastore(config):
@@ -219,7 +224,7 @@ def build(
 def _build(config: object, scheduler: str | None, force: bool) -> None:
     from .._building.session import build
     from .._commands.reports.copy_notes import replaced_copy_lines
-    from .._commands.reports.info import cost_rows, describe
+    from .._commands.reports.info import cost_rows, describe_costs
     from .._commands.reports.statistics_notes import absence_lines, convention_lines
     from .._datastore.builds.geometry_files import saved_geometry
 
@@ -234,7 +239,7 @@ def _build(config: object, scheduler: str | None, force: bool) -> None:
     elif not was_built:
         _show(f"{datastore.build.root} is up to date.")
     else:
-        costs = table_text(cost_rows(describe(datastore, may_read=False)), indent=2)
+        costs = table_text(cost_rows(describe_costs(datastore, may_read=False)), indent=2)
         notes = [*convention_lines(datastore), *replaced_copy_lines(datastore)]
         _show("\n".join([f"Built {datastore.build.root}", costs, *notes]))
     for line in absence_lines(datastore):

@@ -49,10 +49,14 @@ def describe(datastore: Datastore, may_read: bool = True) -> JsonObject:
         },
         "statistics": _statistics_info(plan),
         "lineage": list(datastore.lineage),
-        "bytes": _bytes_info(datastore, may_read),
-        "read_amplification": costs.amplification(datastore),
+        **describe_costs(datastore, may_read),
         "warnings": datastore.warnings(),
     }
+
+
+def describe_costs(datastore: Datastore, may_read: bool) -> JsonObject:
+    """Gather just what `cost_rows` shows."""
+    return {"bytes": _bytes_info(datastore, may_read), "read_amplification": costs.amplification(datastore)}
 
 
 def _bytes_info(datastore: Datastore, may_read: bool) -> JsonObject:
