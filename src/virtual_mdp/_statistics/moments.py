@@ -86,7 +86,8 @@ class Stream:
                 block = fields[place]
                 rows = padded[: len(block), : block.shape[1]]
                 centred = rows.reshape(*block.shape[:-1], -1)[..., : self._points]
-                sums = np.einsum("...i->...", block, dtype=np.float64)
+                # The order of `einsum`'s sums, or of those that convert, depends on the block's shape.
+                sums = block.astype(np.float64, copy=False).sum(-1)
                 for order in range(len(out)):
                     totals[order][place] = sums
                     np.subtract(block, (sums / self._points).astype(self._dtype)[..., None], out=centred)
@@ -158,7 +159,7 @@ def _in_float64(fields: Array) -> Array:
     mean = fields.sum(-1) / np.maximum(count, 1)
     fields -= mean[..., None]
     np.copyto(fields, 0, where=absent)
-    out[..., COUNT], out[..., MEAN], out[..., M2] = count, mean, np.einsum("...i,...i->...", fields, fields)
+    out[..., COUNT], out[..., MEAN], out[..., M2] = count, mean, np.square(fields, out=fields).sum(-1)
     return out
 
 
