@@ -1,6 +1,7 @@
 """Settings that come from the environment."""
 
 import functools
+import math
 import os
 import sys
 from pathlib import Path
@@ -27,12 +28,14 @@ def _usable_cores() -> int:
     return int(loky.cpu_count())
 
 
-def read_threads(asked: int = 0) -> int:
+def read_threads(asked: int = 0, reads_at_once: int = 1) -> int:
     """Return how many threads decode one read. DataLoader workers run side by side, so each gets one."""
     torch_data = sys.modules.get("torch.utils.data")
     if torch_data is not None and torch_data.get_worker_info() is not None:
         return 1
-    return int(_number_from_environment("VMDP_THREADS", min(asked or 4, _usable_cores()), 1))
+    # More threads than cores would take turns, and lose a tenth of their time in handing over the GIL.
+    cores = math.ceil(_usable_cores() / reads_at_once)
+    return int(_number_from_environment("VMDP_THREADS", min(asked or 4, cores), 1))
 
 
 def task_workers() -> int:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import torch
 
+from ..._core.settings import read_threads
 from ..._loading.pacing import Pacing, ordered_pacing, shuffled_pacing
 from ..._loading.pool import Loan, Pool
 from ..._reading.lazy_dataset import Fill, Filler
@@ -28,7 +29,7 @@ _TRIAL_SAMPLES = 8
 @dataclass(frozen=True)
 class EpochSettings:
     length: Callable[[], int]
-    threads: int
+    workers: int
     batches_ahead: int
     buffer: int
     timeout: float | None
@@ -57,8 +58,11 @@ class Epoch:
         self._under_way: deque[tuple[Future[list[torch.Tensor]], Loan]] = deque()
         self._pool: Pool | None = None
         self._foresight = self._lead = 0  # in batches
-        self._assemblers = ThreadPoolExecutor(BATCHES_AT_ONCE, "vmdp-batch")
-        self._pool_readers = ThreadPoolExecutor(BATCHES_AT_ONCE, "vmdp-batch-pool")
+        is_remote = any(each.reader and each.reader.has_remote_chunks for each in source.fillers.values())
+        # Reads from a server mostly wait, so all that are ahead can be under way.
+        at_once = max(settings.batches_ahead if is_remote else 0, BATCHES_AT_ONCE)
+        self._assemblers = ThreadPoolExecutor(at_once, "vmdp-batch")
+        self._pool_readers = ThreadPoolExecutor(at_once, "vmdp-batch-pool")
         self._stop = threading.Event()
         self._shut_down = weakref.finalize(self, _shut_down, self._stop, self._assemblers, self._pool_readers)
 
@@ -129,7 +133,7 @@ class Epoch:
         pieces = source.pieces() if pacing else None
         pacing = pacing or shuffled_pacing(source.member_count, buffer)
         self._foresight, self._lead = pacing.in_batches(batch_size)
-        read = partial(_read_for_pool, source.fillers, self._settings.threads, self._stop)
+        read = partial(_read_for_pool, source.fillers, read_threads(self._settings.workers), self._stop)
         return Pool(
             source.tracks, pieces, partial(self._pool_readers.submit, read), buffer, pacing.kept_bytes
         )
@@ -141,9 +145,8 @@ class Epoch:
             return failed
         source, settings = self._source, self._settings
         take_memory = partial(settings.take_memory, source.shape.size(len(drawn.samples)))
-        assembly = Assembly(
-            drawn.samples, source.shape, take_memory, source.fillers, settings.threads, self._stop
-        )
+        threads = read_threads(settings.workers, min(1 + len(self._under_way), BATCHES_AT_ONCE))
+        assembly = Assembly(drawn.samples, source.shape, take_memory, source.fillers, threads, self._stop)
         return self._assemblers.submit(assembly.make, loan)
 
 

@@ -7,7 +7,6 @@ from typing import Any, Literal
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, default_collate
 
-from ..._core import settings
 from ..._core.errors import ConfigError, warn
 from ..._loading.blocks import blocks_of
 from ..._loading.pacing import DEFAULT_BUFFER, buffer_bytes
@@ -105,7 +104,7 @@ class FastDataLoader(DataLoader):  # type: ignore[misc]
         gpu = torch.cuda.current_device() if self.pin_memory and torch.cuda.is_available() else None
         return EpochSettings(
             length=self.__len__,
-            threads=settings.read_threads(self.num_workers),
+            workers=self.num_workers,
             batches_ahead=self.prefetch_factor or BATCHES_AT_ONCE,
             buffer=self.buffer,
             timeout=self.timeout or None,
