@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import http.server
+import mmap
 import re
 import threading
 import time
@@ -77,6 +78,7 @@ class Server(http.server.ThreadingHTTPServer):
         self.log = []  # (method, path, bytes sent)
         self.fault = lambda path: None  # or a status, "short", "cut" or "stall"
         self.honours_range = True
+        self.moved_range = lambda start, stop: (start, stop)
         self.gzips = False
         self.retry_after = None
         self.delay = 0
@@ -132,14 +134,17 @@ class Handler(http.server.BaseHTTPRequestHandler):
             }
             asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
             if asked and server.honours_range:
-                start, stop = int(asked[1]), min(stop, int(asked[2] or stop) + 1)
+                start, stop = server.moved_range(int(asked[1]), min(stop, int(asked[2] or stop) + 1))
                 status, headers["Content-Range"] = (
                     206 if start < stop else 416,
                     f"bytes {start}-{stop - 1}/{about.st_size}",
                 )
             with file.open("rb") as handle:
                 handle.seek(start)
-                body = handle.read(max(0, stop - start))
+                length = max(0, stop - start)
+                # A test of the client's memory must not see the server's.
+                is_huge = length == about.st_size >= 2**26
+                body = mmap.mmap(handle.fileno(), 0, prot=mmap.PROT_READ) if is_huge else handle.read(length)
         body = body[: len(body) // 2] if fault == "short" else body
         self.send_response(status)
         for name, value in {**headers, "Content-Length": len(body)}.items():

@@ -10,13 +10,14 @@ from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import DataError
 from .._integrity.checksums import checksum, combined_checksum
+from .._integrity.stamps import Stamp
 from .._storage.blobs import Blob, TableCache, merge_spans
 from .._storage.disk.atomic import unique_name
 from .._storage.files import Bytes, Span
@@ -43,6 +44,10 @@ class _OffsetTable(NamedTuple):
     @property
     def uncompressed(self) -> bool:
         return bool(self.prefix[2] & _UNCOMPRESSED)
+
+    def is_like(self, other: Self) -> bool:
+        has_same_header = (self.prefix, self.block_size) == (other.prefix, other.block_size)
+        return has_same_header and np.array_equal([self.starts, self.stops], [other.starts, other.stops])
 
 
 def _table_length(head: bytes) -> int:
@@ -183,18 +188,26 @@ class Blosc(Codec):
         head = (0, _usual_table_length(size))
         others: deque[_OffsetTable] = _tables.get((self._opening, size), lambda: deque(maxlen=_MODEL_TABLES))
 
-        def load() -> _OffsetTable:
-            nonlocal blob
-            blob = blob.holding([head, *_likely_places(list(others), spans)])
-            others.append(table := self._read_table(blob, size, blob.length))
-            return table
+        held = blob.holding([])
 
-        table = _tables.get(key, load)
+        def load() -> tuple[_OffsetTable, frozenset[Stamp]]:
+            nonlocal held
+            held = held.holding([head, *_likely_places(list(others), spans)])
+            others.append(table := self._read_table(held, size, blob.length))
+            return table, held.file.stamps_of_reads()
+
+        table, stamps = _tables.get(key, load)
         if table.uncompressed:
             # Raw bytes would not show that the table is of an earlier file.
-            blob = blob.holding([head, *_places(table, spans)])
-            table = self._read_table(blob, size, blob.length)
-        return self._fetch_blocks(blob, table, spans)
+            held = held.holding([head, *_places(table, spans)])
+            table = self._read_table(held, size, blob.length)
+        fetched = self._fetch_blocks(held, table, spans)
+        if len(stamps | held.file.stamps_of_reads()) > 1:
+            # Other blocks of the same lengths would fit too. But the file may only have been copied.
+            _tables.forget(key)
+            if not table.is_like(self._read_table(blob, size, blob.length)):
+                raise DataError(f"{blob.name} was replaced after its offset table was read")
+        return fetched
 
     def checksums(self, fetched: Fetched, spans: Sequence[Span]) -> list[int]:
         """Hash block by block, so that neither the other blocks nor their order in the frame matter."""

@@ -54,10 +54,12 @@ def _fetch_with_checksums(job: Job, chunk: Chunk, checksums_read: list[ChunkChec
 def _fetch_and_check(job: Job, chunk: Chunk) -> Fetched | None:
     array, spans = job.array, job.spans()
     slabs = array.slabs_in(spans)
-    # The stamp is taken after the read, so that it also shows a write during the read.
+    # The stamp is taken after the read, so that it also shows a write during the read. From a server it
+    # comes with the bytes, since those that were fetched ahead must not vouch for a later stamp.
+    chunk.note_stamps()
     fetched = _stored_bytes(job, chunk, spans)
     if fetched is not None and fetched.size < array.chunk_bytes and not fetched.covers(array.spans_of(slabs)):
-        read_again = chunk.check(job.ledger_checks, slabs)
+        read_again = chunk.check(job.ledger_checks, slabs, after_reading=True)
         return array.codec.narrowed(read_again, spans) if read_again else fetched
     # Hashing bytes that are at hand costs less than asking a server for their stamp.
     if fetched is None or chunk.is_remote or not chunk.has_recorded_stamp(job.ledger_checks, chunk.stamp()):

@@ -69,6 +69,10 @@ class File(ABC):
         """Return a stamp that shows any write before the reads from a file that `holding` gave."""
         return self.stamp()
 
+    def stamps_of_reads(self) -> frozenset[Stamp]:
+        """Return the stamps that a server has sent along with the bytes of a file that `holding` gave."""
+        return frozenset()
+
     def _require_complete(self, spans: Sequence[Span], parts: list[bytes]) -> list[bytes]:
         for (start, stop), part in zip(spans, parts, strict=True):
             if len(part) != stop - start:

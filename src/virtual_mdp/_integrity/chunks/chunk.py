@@ -75,7 +75,7 @@ class Chunk:
             return None
 
     def note_stamps(self) -> None:
-        """Have it keep the stamps that come with its bytes, so that `stamped_checksums` needs no request."""
+        """Have it keep the stamps that come with its bytes, so that one after reading needs no request."""
         if self.blob and self.is_remote:
             self.blob = self.blob.holding([])
 
@@ -153,9 +153,11 @@ class Chunk:
         key = self.array.chunk_key(self.indices)
         return all(found.stamp_hash.matches(check.stamp_hash(key) or 0) for check in checks)
 
-    def check(self, checks: Sequence[LedgerCheck], slabs: Sequence[int]) -> Fetched | None:
+    def check(
+        self, checks: Sequence[LedgerCheck], slabs: Sequence[int], after_reading: bool = False
+    ) -> Fetched | None:
         """Raise if the slabs have changed. Under a new stamp they are read to tell, and then returned."""
-        found = self.stamp()
+        found = self.stamp(after_reading)
         if self.has_recorded_stamp(checks, found):
             return None
         finding = (found.stamp_hash.with_ctime, *checks, *slabs)

@@ -175,7 +175,9 @@ class WorkingLedger:
     def _take_in(self, read: ChunkChecksums, chunk_row: int) -> list[int]:
         """Record one chunk's checksums. Return the rows of those that are new and can be cached."""
         stamp_hash = int(self._chunks["stamp_hash"][chunk_row])
-        if stamp_hash != UNKNOWN and not self._still_has(stamp_hash, read, chunk_row):
+        # On S3, a file that is deleted and put back has its old stamp.
+        was_gone = ABSENT in read.checksums and not self._chunks["is_absent"][chunk_row]
+        if stamp_hash != UNKNOWN and (was_gone or not self._still_has(stamp_hash, read, chunk_row)):
             raise ChangedError(
                 f"{read.name} changed during the build.", "Build again once it is fully written."
             )

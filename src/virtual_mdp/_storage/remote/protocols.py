@@ -6,9 +6,12 @@ a request, so these two are asked through their own clients.
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterable
+import re
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import Future
 from functools import partial
+from http import HTTPStatus
 from typing import Any, NamedTuple, TypeVar
 
 from ..._core import settings
@@ -25,6 +28,8 @@ T = TypeVar("T")
 _VERSION_KEYS = ("ETag", "etag", "generation", "LastModified", "Last-Modified", "mtime", "updated")
 # A page of a listing costs about as much, in time and in fees, as asking for this many stamps.
 _STAMPS_PER_LISTING = 16
+_CONTENT_RANGE = re.compile(r"(\d+)-\d+/(\d*)")
+_PIECE_BYTES = 2**18
 _free_slots: PerProcess[asyncio.Semaphore] = PerProcess()
 
 
@@ -55,9 +60,31 @@ def stamp_from(info: JsonObject, size: int) -> Stamp:
     return Stamp(size, version, 0, int(parse_http_date(info.get("Last-Modified")) or 0) * 10**9)
 
 
-def _stamp_of_answer(info: JsonObject, content_range: str | None, body: bytes) -> Stamp | None:
-    size = content_range.rpartition("/")[2] if content_range else str(len(body))
-    return stamp_from(info, int(size)) if size.isdecimal() else None
+class _Response(NamedTuple):
+    """An answer whose body is yet to be read."""
+
+    status: int
+    info: JsonObject  # with the file's version
+    content_range: str | None
+    length: int | None  # of the body, if that is told
+    #: Gives the next piece of the body, and nothing at its end.
+    read: Callable[[], Awaitable[bytes]]
+
+
+async def _in_time(step: Awaitable[T]) -> T:
+    """The time-out is for each step. A whole transfer may be large, and shares its link with many others."""
+    async with asyncio.timeout(settings.request_timeout()):
+        return await step
+
+
+async def _body_within(response: _Response, start: int, span: Span | None) -> bytes:
+    """Read a body that is the file from `start` on. Only `span` is kept, since all of it may be huge."""
+    first, stop = span or (0, sys.maxsize)
+    pieces, position = [], start
+    while position <= stop and (piece := await _in_time(response.read())):
+        pieces.append(piece[max(0, first - position) : stop - position])
+        position += len(piece)
+    return b"".join(pieces)
 
 
 def _range_header(span: Span | None) -> dict[str, str]:
@@ -76,11 +103,17 @@ class Client:
 
     def call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
         """Call one of fsspec's methods."""
-        return self._start(partial(coroutine_of(self.filesystem, method), *arguments, **keywords)).result()
+        return self._result_of(partial(coroutine_of(self.filesystem, method), *arguments, **keywords))
+
+    def worth_asking_for(self, spans: Sequence[Span | None]) -> Sequence[Span | None]:
+        """Return `spans`, or one that includes them all if each would cost the file from its start."""
+        ranges = list(filter(None, spans))
+        if not (self._ignores_ranges and ranges):
+            return spans
+        return [None if None in spans else (min(ranges)[0], max(stop for _, stop in ranges))]
 
     def request(self, path: str, span: Span | None) -> Request:
         """Start to fetch a range, or for None the whole file."""
-        span = None if self._ignores_ranges else span
         return Request(span, self._start(partial(self._get_up_to_end, path, span)))
 
     def listed_stamps(self, paths: Iterable[str]) -> dict[str, Stamp]:
@@ -97,27 +130,56 @@ class Client:
             if span and is_beyond_the_end(error):
                 return Answer(span[0], b"")
             raise
-        if span and len(answer.body) > span[1] - span[0]:
-            self._ignores_ranges = True
-            return answer._replace(start=0)
         if span and answer.stamp and answer.start + len(answer.body) < min(span[1], answer.stamp.size):
             raise DataError("the answer was cut short")
         return answer
 
     async def _get(self, path: str, span: Span | None) -> Answer:
-        start, stop = span or (None, None)
-        body = await coroutine_of(self.filesystem, "cat_file")(path, start=start, end=stop)
-        return Answer(start or 0, bytes(body))
+        start, stop = span or (0, sys.maxsize)
+        limits = {"start": start, "end": stop} if span else {}
+        body = bytes(await _in_time(coroutine_of(self.filesystem, "cat_file")(path, **limits)))
+        if len(body) > stop - start:
+            self._ignores_ranges, body = True, body[start:stop]
+        return Answer(start, body)
+
+    async def _receive(self, path: str, span: Span | None, response: _Response) -> Answer:
+        first = span[0] if span else 0
+        if stated := _CONTENT_RANGE.search(response.content_range or ""):
+            start, size = int(stated[1]), int(stated[2]) if stated[2] else None
+        elif span and not await self._is_whole_file(path, span, response):
+            start, size = first, None
+        else:
+            start, size = 0, response.length
+            self._ignores_ranges |= span is not None
+        if start > first:
+            raise DataError("the server sent other bytes than were asked for")
+        body = await _body_within(response, start, span)
+        if size is None and span is None:
+            size = len(body)
+        return Answer(first, body, None if size is None else stamp_from(response.info, size))
+
+    async def _is_whole_file(self, path: str, span: Span, response: _Response) -> bool:
+        """Tell what a server has sent for a range without saying which bytes they are."""
+        if response.length is None:
+            return response.status != HTTPStatus.PARTIAL_CONTENT
+        if response.length > span[1] - span[0]:
+            return True
+        # Bytes from the start are the same either way. Others are told apart only by the file's size.
+        info = await _in_time(coroutine_of(self.filesystem, "info")(path)) if span[0] else {}
+        return info.get("size") == response.length
 
     async def _connect(self) -> None:
         """Do whatever must not be done by several requests at once."""
 
+    def _result_of(self, call: Callable[[], Awaitable[T]]) -> T:
+        return self._start(lambda: _in_time(call())).result()
+
     def _start(self, request: Callable[[], Awaitable[T]]) -> Future[T]:
-        loop, timeout = self.filesystem.loop, settings.request_timeout()
+        loop = self.filesystem.loop
         free_slots = _free_slots.get(lambda: asyncio.Semaphore(MOST_REQUESTS), loop)
 
         async def in_its_turn() -> T:
-            async with free_slots, asyncio.timeout(timeout):
+            async with free_slots:
                 await self._connect()
                 return await request()
 
@@ -130,18 +192,24 @@ class WebClient(Client):
     async def _get(self, path: str, span: Span | None) -> Answer:
         filesystem = self.filesystem
         keywords = {**filesystem.kwargs, "headers": {**filesystem.kwargs["headers"], **_range_header(span)}}
+        if "timeout" not in filesystem.client_kwargs:
+            # aiohttp would end any transfer after five minutes.
+            keywords.setdefault("timeout", None)
         session = await filesystem.set_session()
-        async with session.get(filesystem.encode_url(path), **keywords) as response:
-            body = await response.read()
-            response.raise_for_status()
-        headers, content_range = response.headers, response.headers.get("Content-Range")
-        is_part = response.status == 206 or content_range or (span and len(body) == span[1] - span[0])
-        # The length of a compressed answer, or of a part that does not say of what, is not the file's.
-        tells_size = headers.get("Content-Encoding", "") in ("", "identity") and (
-            content_range or not is_part
-        )
-        stamp = _stamp_of_answer(headers, content_range, body) if tells_size else None
-        return Answer(span[0] if span and is_part else 0, body, stamp)
+        async with await _in_time(session.get(filesystem.encode_url(path), **keywords)) as answer:
+            if not answer.ok:
+                # Only then can the connection be used again.
+                await _in_time(answer.read())
+            answer.raise_for_status()
+            headers = answer.headers
+            # The length of a compressed answer is not that of its bytes.
+            length = (
+                answer.content_length if headers.get("Content-Encoding", "") in ("", "identity") else None
+            )
+            response = _Response(
+                answer.status, headers, headers.get("Content-Range"), length, answer.content.readany
+            )
+            return await self._receive(path, span, response)
 
 
 class S3Client(Client):
@@ -154,20 +222,24 @@ class S3Client(Client):
     async def _connect(self) -> None:
         if not self._is_connected:
             async with self._connecting:
-                await self.filesystem.set_session()
+                await _in_time(self.filesystem.set_session())
             self._is_connected = True
 
     async def _get(self, path: str, span: Span | None) -> Answer:
         bucket, key, version = self.filesystem.split_path(path)
         keywords = {"Key": key, **_range_header(span), **({"VersionId": version} if version else {})}
-        response = await call_s3(self.filesystem, "get_object", bucket, keywords)
+        answer = await _in_time(call_s3(self.filesystem, "get_object", bucket, keywords))
+        status, read = (
+            answer["ResponseMetadata"]["HTTPStatusCode"],
+            partial(answer["Body"].read, _PIECE_BYTES),
+        )
         try:
-            body = await response["Body"].read()
+            response = _Response(
+                status, answer, answer.get("ContentRange"), answer.get("ContentLength"), read
+            )
+            return await self._receive(path, span, response)
         finally:
-            response["Body"].close()
-        content_range = response.get("ContentRange")
-        stamp = _stamp_of_answer(response, content_range, body) if content_range or not span else None
-        return Answer(span[0] if span else 0, body, stamp)
+            answer["Body"].close()
 
     def listed_stamps(self, paths: Iterable[str]) -> dict[str, Stamp]:
         """All `paths` are in one bucket. Each page begins at the first key that no page has reached yet."""
@@ -191,7 +263,7 @@ class S3Client(Client):
 
     def _page(self, bucket: str, prefix: str, after: str) -> list[JsonObject]:
         keywords = {"Prefix": prefix, "StartAfter": after}
-        page = self._start(partial(call_s3, self.filesystem, "list_objects_v2", bucket, keywords)).result()
+        page = self._result_of(partial(call_s3, self.filesystem, "list_objects_v2", bucket, keywords))
         return list(page.get("Contents", ()))
 
 

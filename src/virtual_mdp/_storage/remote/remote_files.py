@@ -114,6 +114,9 @@ class RemoteFile(File):
         stamps = list(self._stamps_seen or ())
         return stamps[0] if len(stamps) == 1 and stamps[0] else self._present_stamp()
 
+    def stamps_of_reads(self) -> frozenset[Stamp]:
+        return frozenset(filter(None, list(self._stamps_seen or ())))
+
     def _question(self, about: str) -> Hashable:
         return about, self._connection, self.url
 
@@ -263,8 +266,9 @@ class RemoteFile(File):
     def _requests_for(self, spans: Sequence[Span | None]) -> list[Request]:
         """Return the held requests, and new ones for those spans that they do not include."""
         requests = list(self._held)
-        for span in spans:
-            if not any(request.includes(span) for request in requests) and self._is_async:
+        lacking = [span for span in spans if not any(request.includes(span) for request in requests)]
+        for span in self._client.worth_asking_for(lacking) if lacking and self._is_async else ():
+            if not any(request.includes(span) for request in requests):
                 requests.append(self._client.request(self._path, span))
         return requests
 
