@@ -101,6 +101,17 @@ def test_opening_a_zip_archive_takes_two_more_for_its_stamp_and_its_directory(se
     assert_same(found, dataset)
 
 
+def test_further_datasets_of_a_view_open_side_by_side(server, tmp_path):
+    dataset, urls = mdp_like(8), [f"{server.url}/{number}.zarr" for number in range(4)]
+    for number in range(4):
+        save(dataset.isel(time=slice(2 * number, 2 * number + 2)), tmp_path / f"{number}.zarr")
+    config = view(tmp_path / "view.yaml", urls[0], concat=[{"base_dataset_path": url} for url in urls[1:]])
+    with server.rounds.counting() as rounds:
+        found = open_dataset(config)
+    assert len(rounds) == 4
+    np.testing.assert_array_equal(found.state, dataset.state)
+
+
 def test_opening_again_asks_the_server_again(server, tmp_path):
     for times in (3, 5):
         save(dataset := mdp_like(times), tmp_path / "base.zarr")

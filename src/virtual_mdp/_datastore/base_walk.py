@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,7 +15,9 @@ from .._config.yaml_values import YamlMapping
 from .._core import limits
 from .._core.errors import BuildNeededError, ChangedError, ConfigError, MissingBaseError, StaleBuildError
 from .._core.text import command_text
+from .._core.waiting import Once
 from .._formats.registry import SOURCE_FILE_SUFFIXES
+from .._storage.urls import is_url
 from .._views.virtual_config import VirtualConfig
 from .builds.build_directory import current_build
 from .config_loading import Config, load_config
@@ -37,6 +40,10 @@ class BaseLink:
         """Links with the same identity lead to the same datastore, which a walk opens only once."""
         reference = self.reference
         return reference.config, reference.dataset, repr(reference.options), self.config.fills_missing_chunks
+
+    @property
+    def leads_to_a_server(self) -> bool:
+        return self.reference.config is None and is_url(str(self.reference.dataset))
 
     @contextmanager
     def explaining_missing_build(self) -> Iterator[None]:
@@ -84,7 +91,17 @@ class Walk(ABC):
         """Tell whether `open_base` may do without the build of a virtual config at the end of `chain`."""
 
     def bases(self, config: VirtualConfig, chain: Chain) -> dict[str, Datastore]:
-        return {link.key: self.base((*chain, link)) for link in _links_of(config, chain)}
+        """Open the first base, which imports the libraries, and then the remote datasets side by side."""
+        links = _links_of(config, chain)
+        openings = {link.key: Once(partial(self.base, (*chain, link))) for link in links}
+        begun = set[Hashable]()
+        for link in links:
+            if not begun:
+                openings[link.key].result()
+            elif link.identity not in begun and link.leads_to_a_server:
+                openings[link.key].start()
+            begun.add(link.identity)
+        return {key: opening.result() for key, opening in openings.items()}
 
     def base(self, chain: Chain) -> Datastore:
         """Return the datastore that the last link of `chain` leads to."""
