@@ -1,8 +1,10 @@
 """Filters and compressors that are undone by faster libraries than numcodecs, which is the oracle."""
 
 import contextlib
+import gzip
 import tracemalloc
 import zlib
+from unittest import mock
 
 import numcodecs
 import numpy as np
@@ -36,6 +38,8 @@ def decoded(filters, stored, size):
             "shuffle fletcher32 zlib",
             "widen shuffle zlib",
             "zlib zlib",
+            "shuffle gzip",
+            "gzip fletcher32",
         ]
     ),
 )
@@ -43,6 +47,7 @@ def test_a_chain_gives_back_what_numcodecs_encoded(width, count, chain):
     known = {
         "shuffle": numcodecs.Shuffle(width),
         "zlib": numcodecs.Zlib(),
+        "gzip": numcodecs.GZip(),
         "fletcher32": numcodecs.Fletcher32(),
         "widen": numcodecs.AsType("u2", "u1"),
     }
@@ -76,6 +81,18 @@ def test_deflated_data_of_another_length_is_refused_in_little_memory(extra):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1e6
+
+
+def test_gzip_data_needs_numcodecs_only_for_several_members():
+    stored, filters = gzip.compress(VALUES), [numcodecs.GZip()]
+    with mock.patch.object(numcodecs.GZip, "decode", side_effect=AssertionError):
+        assert decoded(filters, stored, len(VALUES)) == VALUES
+    for cut in (0, 100, len(VALUES)):
+        assert decoded(filters, gzip.compress(VALUES[:cut]) + gzip.compress(VALUES[cut:]), 4000) == VALUES
+    other_checksum = stored[:-5] + bytes([stored[-5] ^ 1]) + stored[-4:]
+    for damaged in (stored[:-1], other_checksum, gzip.compress(VALUES[1:]), gzip.compress(VALUES + b"1")):
+        with pytest.raises(VirtualMDPError, match="chunk is damaged"):
+            decoded(filters, damaged, len(VALUES))
 
 
 @pytest.mark.parametrize("smallest_large", [1, 2**25])

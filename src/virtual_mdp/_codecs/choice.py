@@ -35,11 +35,15 @@ def decode_with(config: JsonObject, data: memoryview, size: int | None) -> memor
     from numcodecs.compat import ensure_contiguous_ndarray
 
     name = config["id"]
-    if name == "zlib" and size and size <= _MOST_FOR_LIBDEFLATE:
+    if name in ("zlib", "gzip") and size and size <= _MOST_FOR_LIBDEFLATE:
         import deflate
 
         # libdeflate is three times as fast as zlib. It verifies the checksum, and fails beyond `size`.
-        return memoryview(deflate.zlib_decompress(data, size))
+        if name == "zlib":
+            return memoryview(deflate.zlib_decompress(data, size))
+        # gzip may have several members, each of which ends with its size. libdeflate reads only the first.
+        if data[-4:] == size.to_bytes(4, "little") and len(first := deflate.gzip_decompress(data)) == size:
+            return memoryview(first)
     if name == "shuffle" and can_unshuffle(len(data), config.get("elementsize", 0)):
         return unshuffle(data, config["elementsize"]).data
     if name == "blosc":
