@@ -15,6 +15,7 @@ from virtual_mdp._codecs.packing import Packing
 from virtual_mdp._plan.chunking.stored_arrays import ArrayName, ChunkedArray, Locator, Source
 from virtual_mdp._plan.features import Feature, IndexMap, Stored
 from virtual_mdp._reading.reader import Reader
+from virtual_mdp._reading.requests import ReadRequest
 from virtual_mdp._reading.schedule import Schedule
 from virtual_mdp._storage.blobs import Blob
 from virtual_mdp._storage.files import MemoryFile
@@ -139,3 +140,12 @@ def test_a_long_chunk_of_a_flipped_and_transposed_grid_is_one_copy():
     jobs = Schedule(reader.request({"ensemble_member": range(1)}, range(1))).jobs
     assert [[len(write.shifts) for write in job.writes] for job in jobs] == [[TIMES]] * 4
     assert all(job.writes[0].tile.rectangle for job in jobs)
+
+
+def test_a_feature_without_a_grid_may_have_one_run_twice():
+    axes = (IndexMap("time", range(TIMES)), 0, 0, 0, 0)
+    run = Stored(TIMES, stored(VALUES + 1, SHAPE), axes)
+    feature = Feature("twice", ("time",), np.dtype("f4"), "time", (run, run))
+    jobs = Schedule(ReadRequest([feature], {"time": range(2 * TIMES)})).jobs
+    places = [np.arange(2 * TIMES)[write.tile.target] for job in jobs for write in job.writes]
+    assert np.concatenate(places).tolist() == list(range(2 * TIMES))

@@ -146,12 +146,14 @@ class Schedule:
         self.stored += runs.values()
         if stored_inputs := [run.made_from for run in runs.values() if run.made_from]:
             self.stored_inputs += (ReadRequest(stored_inputs, share.selection) for share in shares)
-        request, _, selection = first = shares[0]
-        along, model = request.features[0].along, next(iter(runs.values()))
-        if along is None or not _begins_with_time(request):
-            placement = Placement(model, along, selection[along] if along else range(1), selection)
-            for segment in placement.segments():
-                self._add_segment(runs, segment, first, [_Steps(request, segment.array, (), 0, 0, range(1))])
+        first = shares[0]
+        along, model = first.request.features[0].along, next(iter(runs.values()))
+        if along is None or not _begins_with_time(first.request):
+            for share in shares:
+                own_steps = share.selection[along] if along else range(1)
+                for segment in Placement(model, along, own_steps, share.selection).segments():
+                    whole = _Steps(share.request, segment.array, (), 0, 0, range(1))
+                    self._add_segment(runs, segment, share, [whole])
             return
         steps = np.concatenate([as_array(share.selection[along]) for share in shares])
         places = [
@@ -160,7 +162,7 @@ class Schedule:
             if share.steps is not None
             for place in share.steps
         ]
-        for segment, arrays in Placement(model, along, steps, selection).joined_segments():
+        for segment, arrays in Placement(model, along, steps, first.selection).joined_segments():
             wanted = [places[step] for step in segment.where.tolist()]
             self._add_segment(runs, segment, first, _even_steps(segment, along, wanted, arrays))
 
