@@ -16,7 +16,7 @@ from tests.support.server import serve
 from tests.support.tools import python
 from virtual_mdp import VirtualMDPError, build, open_dataset
 from virtual_mdp._direct.sources import scanning
-from virtual_mdp._formats.file_formats.grib import grib_fields
+from virtual_mdp._formats.file_formats.grib import grib_fields, grib_sections
 from virtual_mdp._formats.file_formats.grib.grib_codec import GribCodec
 from virtual_mdp._formats.registry import scan_source
 from virtual_mdp._formats.scan import ScanRequest
@@ -244,3 +244,27 @@ def test_a_build_decodes_each_message_once_and_notices_a_changed_value(tmp_path)
     expected = eccodes.codes_get_values(handle).astype("f4").reshape(301, 401)
     eccodes.codes_release(handle)
     np.testing.assert_array_equal(open_dataset(config).state[1, :, 0], expected.T.ravel())
+
+
+def test_an_earlier_bitmap_still_applies_after_a_field_without_one(tmp_path):
+    masked = np.where(np.arange(20) % 3, 1.0, 9999)
+    fields = [(masked, 1), (np.ones(20), 0), (np.where(masked == 1, 2, 9999), 1)]
+    first, second, third = (
+        grib_sections.sections_of(message(values, step=step, bitmapPresent=has_bitmap), 0)
+        for step, (values, has_bitmap) in enumerate(fields)
+    )
+    third[6] = b"\x00\x00\x00\x06\x06\xfe"
+    sections = [*first.values(), *(field[number] for field in (second, third) for number in (4, 5, 6, 7))]
+    (tmp_path / "t.grib").write_bytes(grib_sections.message_of(message(), sections))
+    found = direct(mdp_config(tmp_path / "config.yaml", {"grib": grib_input("t.grib", ["t"])}))
+    assert found.state.sum(["grid_index", "state_feature"]).values.tolist() == [13, 20, 26]
+
+
+@pytest.mark.parametrize("number", [21, 211])
+def test_a_grib1_grid_that_has_only_a_number_is_refused_as_such(tmp_path, number):
+    encoded = message(sample="regular_ll_sfc_grib1")
+    product = encoded[8 : 8 + int.from_bytes(encoded[8:11])]
+    body = product[:6] + bytes([number, 0]) + product[8:] + b"\x00\x00\x0c\x08" + bytes(8) + b"7777"
+    (tmp_path / "t.grib").write_bytes(b"GRIB" + (8 + len(body)).to_bytes(3) + b"\x01" + body)
+    with pytest.raises(VirtualMDPError, match=f"only the number {number} "):
+        scan_source(str(tmp_path / "t.grib"), False, {}, ScanRequest(all_variables=True))

@@ -74,7 +74,15 @@ def turn_alternate_rows(rows: Array) -> None:
     rows[1::2] = rows[1::2, ::-1].copy()
 
 
+def refuse_undescribed_grid(handle: Handle) -> None:
+    """GRIB1 may give just a number from its centre's catalogue, of which ecCodes knows too little."""
+    if value_of(handle, "gridDescriptionSectionPresent") == 0:
+        number = value_of(handle, "gridDefinition")
+        raise DataError(f"a message does not describe its grid, and has only the number {number} for it")
+
+
 def grid_of(handle: Handle) -> GribGrid:
+    refuse_undescribed_grid(handle)
     grid_type = value_of(handle, "gridType")
     stored, iterated = _orders(_OfOneGrid.of(handle))
     dims = ("latitude", "longitude") if grid_type in _REGULAR else ("y", "x")

@@ -14,9 +14,9 @@ from ...._storage.files import File
 from . import grib_variants
 from .grib_definition import definition_of
 from .grib_fields import StoredField
-from .grib_grid import DESCRIBING_KEYS, GribGrid, grid_of
+from .grib_grid import DESCRIBING_KEYS, GribGrid, grid_of, refuse_undescribed_grid
 from .grib_labels import computed_keys
-from .grib_library import UNDEFINED, library, own_definitions_heed_dates
+from .grib_library import UNDEFINED, library, opened, own_definitions_heed_dates
 from .grib_memory import Memory
 from .grib_variants import Message
 
@@ -104,8 +104,8 @@ def values_to_filter_by(stored: StoredField, file: File, keys: Sequence[str]) ->
     """Give a field's values of any keys. For one that may depend on its values, all of it is read."""
 
     def read(some: Sequence[str], message: bytes) -> JsonObject:
-        with _opened(message) as opened:
-            return _values(opened, list(some))
+        with _opened(message) as field:
+            return _values(field, list(some))
 
     known = header_of(stored, file).message.header
     values = {key: known[key] for key in keys if key in known}
@@ -135,9 +135,14 @@ def _read_grid(stored: StoredField, file: File) -> Grid:
 @contextlib.contextmanager
 def _opened(message: bytes) -> Iterator[Any]:
     """Give a `cfgrib.messages.Message`, which releases its own handle."""
-    # Threads would gain nothing here, and not every ecCodes is built for them.
-    with process_lock("eccodes"):
-        yield cfgrib().messages.Message(library().codes_new_from_message(message), errors="raise")
+    try:
+        # Threads would gain nothing here, and not every ecCodes is built for them.
+        with process_lock("eccodes"):
+            yield cfgrib().messages.Message(library().codes_new_from_message(message), errors="raise")
+    except KeyError:
+        with opened(message) as handle:
+            refuse_undescribed_grid(handle)
+        raise
 
 
 def _values(message: Any, keys: list[str]) -> JsonObject:

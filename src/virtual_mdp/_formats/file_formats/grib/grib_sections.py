@@ -25,6 +25,7 @@ Read: TypeAlias = Callable[[int, int], Bytes]
 def sections_by_field(read: Read, length: int) -> Iterator[dict[int, Span]]:
     """For each field of a message, yield where its sections lie, by number. Stop at one that cannot be."""
     latest: dict[int, Span] = {}
+    bitmap: Span | None = None
     start, end = INDICATOR_LENGTH, length - len(END_MARK)
     while start + HEAD_LENGTH <= end:
         head = read(start, start + HEAD_LENGTH + 1)
@@ -33,6 +34,10 @@ def sections_by_field(read: Read, length: int) -> Iterator[dict[int, Span]]:
             return
         if head[4:] != _SAME_BITMAP_AS_BEFORE:
             latest[number] = start, stop
+            bitmap = latest[number] if number == BITMAP and head != NO_BITMAP else bitmap
+        elif bitmap:
+            # Fields without any bitmap may lie in between.
+            latest[BITMAP] = bitmap
         if number == DATA:
             yield dict(sorted(latest.items()))
         start = stop
