@@ -2,7 +2,11 @@
 
 import os
 import shutil
+import signal
 import struct
+import subprocess
+import sys
+import threading
 import tracemalloc
 from collections import Counter
 
@@ -124,3 +128,27 @@ def test_bytes_that_were_fetched_ahead_do_not_vouch_for_a_later_stamp(server, tm
     np.testing.assert_array_equal(most_points.compute(), dataset.state[0, 1:])
     with pytest.raises(VirtualMDPError, match="has changed"):
         most_points.compute()
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_a_build_while_the_server_does_not_answer(server, tmp_path):
+    save(mdp_like(), tmp_path / "base.zarr")
+    config = view(tmp_path / "work" / "view.yaml", f"{server.url}/base.zarr", statistics="recompute")
+    is_asked, may_answer = threading.Event(), threading.Event()
+
+    def stall(path):
+        if "/state/c/" in path:
+            is_asked.set()
+            may_answer.wait()
+
+    server.fault = stall
+    # A test that runs in the background would pass on that it ignores the signal.
+    code = "from signal import *; signal(SIGINT, default_int_handler)\n"
+    code += "from virtual_mdp._cli.main import main; main()"
+    with subprocess.Popen([sys.executable, "-c", code, "build", config]) as process:
+        try:
+            assert is_asked.wait(120)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 130
+        finally:
+            may_answer.set()

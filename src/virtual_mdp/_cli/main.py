@@ -6,6 +6,7 @@ import traceback
 import warnings
 
 from .._core.errors import NonFiniteBatchError, VirtualMDPError, VirtualMDPWarning
+from .._core.interruption import interrupting_all_threads
 from .arguments import app, report
 
 _TRAINING_FAILED, _BAD_INPUT, _CRASH = 1, 2, 3
@@ -17,7 +18,8 @@ def main() -> None:
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     _show_warnings_once(of_libraries_too=debug or arguments[:1] == ["lam"])
     try:
-        app(arguments, prog_name="vmdp")
+        with interrupting_all_threads():
+            app(arguments, prog_name="vmdp")
     except Exception as error:
         if debug:
             traceback.print_exc()

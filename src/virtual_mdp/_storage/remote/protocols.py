@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..._core import settings
 from ..._core.errors import DataError
+from ..._core.interruption import answer_of
 from ..._core.library_internals import FileSystem, call_s3, coroutine_of
 from ..._core.process import PerProcess
 from ..._core.type_aliases import JsonObject
@@ -172,7 +173,7 @@ class Client:
         """Do whatever must not be done by several requests at once."""
 
     def _result_of(self, call: Callable[[], Awaitable[T]]) -> T:
-        return self._start(lambda: _in_time(call())).result()
+        return answer_of(self._start(lambda: _in_time(call())))
 
     def _start(self, request: Callable[[], Awaitable[T]]) -> Future[T]:
         loop = self.filesystem.loop

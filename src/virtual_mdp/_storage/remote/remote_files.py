@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 from ..._core import settings
 from ..._core.errors import DataError, VirtualMDPError, require
+from ..._core.interruption import answer_of
 from ..._core.library_internals import FileSystem, path_of_cached_copy, path_within
 from ..._core.process import PerProcess, process_lock
 from ..._core.type_aliases import StorageOptions
@@ -276,7 +277,7 @@ class RemoteFile(File):
         if self._is_async:
             requests = self._requests_for(spans)
             answers = [
-                next(each for each in requests if each.includes(span)).answer.result() for span in spans
+                answer_of(next(each for each in requests if each.includes(span)).answer) for span in spans
             ]
         else:
             answers = self._get_through_handle(spans)
