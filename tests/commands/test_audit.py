@@ -285,3 +285,17 @@ def test_the_demo_is_sound(demo, tmp_path, monkeypatch):
 def test_real_weather_is_sound(real_files, name):
     vmdp("build", real_files / f"{name}.yaml")
     assert audit(real_files / f"{name}.yaml", 0)["findings"] == []
+
+
+@pytest.mark.parametrize("leads", [0, 2])
+def test_a_category_without_a_grid(leads, tmp_path):
+    shape = (12, *[leads] * bool(leads), 12, 5)
+    dataset = mdp_like(12, members=leads, values=np.random.default_rng(0).normal(size=shape))
+    start = time_text(dataset, 5)
+    dataset = as_forecasts(dataset, range(leads)) if leads else dataset
+    forcing = dataset.state.isel(grid_index=0, drop=True).copy()
+    names = {name: name.replace("state", "forcing") for name in forcing.coords if "state" in name}
+    dataset["forcing"] = forcing.rename(names).assign_coords(forcing_feature=list("pqrst"))
+    dataset.forcing.values[5, ..., 1] = np.nan
+    (finding,) = audit(save(dataset, tmp_path / "base.zarr", order=()), 1)["findings"]
+    assert (finding["kind"], finding["feature"], finding["start"]) == ("nan", "q", start)

@@ -63,8 +63,13 @@ class _Verdict(NamedTuple):
     twins: Array  # the row that each repeats; -1 for none, or for the lead time before
 
 
+def has_points(plan: Plan, category: Category) -> bool:
+    """Tell whether its last dimension is one of points. Otherwise each of its fields is a single value."""
+    return bool(category.dims) and category.dims[-1] not in (plan.time_dim, plan.lead_dim)
+
+
 def report_on(plan: Plan, category: Category, feature: Feature, measured: Measured) -> FeatureReport:
-    steps, points = measured.steps, plan.size(category.dims[-1])
+    steps, points = measured.steps, plan.size(category.dims[-1]) if has_points(plan, category) else 1
     values = measured.values.reshape(len(steps), -1, 5)
     changes = np.where(measured.has_change[:, None, None], measured.changes.reshape(values.shape), 0)
     hours = _hours_of(plan, feature)[steps]
@@ -156,7 +161,8 @@ def _values_text(kind: Kind, verdict: _Verdict, rows: Array) -> str:
 
 
 def _series_dims(plan: Plan, category: Category) -> list[str]:
-    return [dim for dim in category.dims[:-1] if dim != plan.time_dim]
+    leading = category.dims[:-1] if has_points(plan, category) else category.dims
+    return [dim for dim in leading if dim != plan.time_dim]
 
 
 def _series_text(plan: Plan, category: Category, number: int) -> str:

@@ -17,10 +17,11 @@ from .._plan.features import Category, Feature
 from .._plan.plan import Plan, all_features
 from .._reading.reader import Reader
 from .._statistics.cached_moments import Question, look_up, summarise
+from .._statistics.moments import Stream
 from .._statistics.passes import unbroken_steps
 from .._storage.disk.cache import open_cache
 from .._storage.urls import is_url
-from .findings import FeatureReport, Measured, report_on
+from .findings import FeatureReport, Measured, has_points, report_on
 
 
 def cache_directories(datastore: Datastore) -> list[Path]:
@@ -42,7 +43,22 @@ def audit(plan: Plan, caches: Sequence[Path], scheduler: object = None) -> list[
         needs = [(order, np.flatnonzero(unbroken >= order)) for order in orders]
         questions.append(Question(reader, needs, partial(_report, plan, category, unbroken)))
     with open_ledger(plan, caches, scheduler) as ledger:
-        return [report for reports in summarise(plan, questions, ledger) for report in reports]
+        reports = [report for reports in summarise(plan, questions, ledger) for report in reports]
+    for category in plan.categories.values():
+        if category.features and not has_points(plan, category):
+            reports += _reports_on_single_values(plan, category)
+    return reports
+
+
+def _reports_on_single_values(plan: Plan, category: Category) -> Iterator[FeatureReport]:
+    """A category without points is small enough to be read whole, and needs no cache."""
+    along, values = category.features[0].along, Reader.of(plan, category.name).read()
+    fields = values[..., None] if along else values[None, ..., None]
+    moments = Stream(fields.shape[1:], fields.dtype, highest_order=1).add(fields)
+    for column, feature in enumerate(category.features):
+        yield _report(
+            plan, category, unbroken_steps(plan, along), feature, dict(enumerate(moments[..., column, :]))
+        )
 
 
 def _report(
@@ -79,8 +95,8 @@ def open_ledger(plan: Plan, caches: Sequence[Path], scheduler: object = None) ->
 
 
 def _readers(plan: Plan) -> Iterator[tuple[Category, Reader, Array]]:
-    """Yield each category, with how many steps come before each of its steps without a gap."""
+    """Yield each category with points, and how many steps come before each of its steps without a gap."""
     for category in plan.categories.values():
-        if category.features:
+        if category.features and has_points(plan, category):
             unbroken = unbroken_steps(plan, category.features[0].along)
             yield category, Reader.of(plan, category.name), unbroken
