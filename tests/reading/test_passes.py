@@ -1,5 +1,6 @@
 """A pass over the data decodes each chunk once, in bounded memory, whatever the number of workers."""
 
+import threading
 import tracemalloc
 
 import numpy as np
@@ -12,8 +13,9 @@ from tests.support.features import SPEED, window
 from tests.support.statistics import ALL_OPS, assert_exact, built, splitting
 from tests.support.tools import vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, build, export, open_dataset
-from virtual_mdp._core import limits
+from virtual_mdp._core import limits, tasks
 from virtual_mdp._reading import batches, breaks, held_chunks
+from virtual_mdp._reading.reader import Reader
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(inherited statistics|first difference in time)")
 
@@ -230,3 +232,19 @@ def test_a_damaged_chunk_that_two_tasks_need_stops_both(damage, tmp_path):
     damage(base / "state/c/1/0/0")
     with pytest.raises(VirtualMDPError, match=r"Cannot read state .*state/c/1/0/0"):
         built(tmp_path / "view.yaml", base, **VIEWS["window and lag"])
+
+
+@pytest.mark.parametrize("dims", [["grid_index", "time"], ["time"]])
+def test_fewer_workers_run_where_their_stretches_would_take_too_much(dims, tmp_path, monkeypatch):
+    monkeypatch.setattr(tasks, "MOST_WORKING_BYTES", 12 * 16 * 4, raising=False)
+    base = save(noise(), tmp_path / "base.zarr", chunks=LAYOUTS["long"][1])
+    threads, read = set(), Reader.read
+
+    def noting_read(*arguments, **keywords):
+        threads.add(threading.current_thread().name)
+        return read(*arguments, **keywords)
+
+    monkeypatch.setattr(Reader, "read", noting_read)
+    found = built(tmp_path / "view.yaml", base, splitting=splitting(2020, 2020, ["mean"], dims))
+    assert len(threads - {"MainThread"}) == 1
+    assert_exact(found, ops=["mean"], dims=dims)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from . import settings
@@ -15,6 +15,9 @@ from .warning_filters import kept_warning_filters
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+#: Fewer tasks run at once on this machine if their values would take more than this between them.
+MOST_WORKING_BYTES = 8 * 2**30
+
 
 @dataclass(frozen=True)
 class Runner:
@@ -23,11 +26,16 @@ class Runner:
     client: Any = None  # a `distributed.Client`, or None for this machine
     #: An error in the loop over `run` leaves its threads working, so `open_runner` waits for them.
     thread_pools: list[ThreadPoolExecutor] = field(default_factory=list, compare=False)
+    task_bytes: int = 1
+
+    def for_tasks_of(self, task_bytes: int) -> "Runner":
+        """Return a Runner that has no more workers on this machine than there is room for such tasks."""
+        return replace(self, task_bytes=task_bytes)
 
     @property
     def workers(self) -> int:
         if self.client is None:
-            return settings.task_workers()
+            return max(1, min(settings.task_workers(), MOST_WORKING_BYTES // self.task_bytes))
         # A cluster that a batch queue is still filling must find work waiting.
         return max(2, sum(self.client.nthreads().values()))
 

@@ -41,6 +41,11 @@ class Batching:
         """The memory that reading from one break to the next takes at most."""
         return int(np.diff(self.breaks, append=len(self.is_break)).max()) * self.step_bytes
 
+    @property
+    def read_bytes(self) -> int:
+        """The memory that one read takes at most."""
+        return min(self.stretch_bytes, max(MOST_BATCH_BYTES, self.step_bytes))
+
     def batches(self, steps: Array) -> list[Array]:
         """Cut rising `steps` at breaks, into batches that are no larger than they have to be."""
         blocks = np.searchsorted(self.breaks, steps, "right")

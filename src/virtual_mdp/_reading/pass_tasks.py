@@ -163,9 +163,10 @@ class Pass:
         # A function that is refused should not first cost a pass over the other features.
         groups.sort(key=lambda group: not group.is_tangled)
         groups = [each for group in groups for each in group.by_members(self._unit(group, MEMBERS))]
-        return self.runner.run(
+        runner = self.runner.for_tasks_of(max(map(_task_bytes, groups), default=1))
+        return runner.run(
             partial(_run, function),
-            self._ready(groups, last_step),
+            self._ready(groups, runner.workers, last_step),
             title=f"{verb} {listing(dict.fromkeys(reader.category for reader in readers))}",
             total=sum(
                 len(columns) * len(self.portions[number].steps)
@@ -176,13 +177,15 @@ class Pass:
             weight=lambda task: task.field_count,
         )
 
-    def _ready(self, groups: Sequence[Batching], last_step: Callable[[], float]) -> Iterator[Task]:
+    def _ready(
+        self, groups: Sequence[Batching], workers: int, last_step: Callable[[], float]
+    ) -> Iterator[Task]:
         """Yield each task once the reads after it have been announced."""
         held, numbers = HeldChunks(), itertools.count()
         # A cluster's workers share no memory, so there each task only announces its own reads.
         is_local = self.runner.client is None
         for group in groups:
-            share = self.runner.workers if is_local else math.ceil(self.runner.workers / len(groups))
+            share = workers if is_local else math.ceil(workers / len(groups))
             coming, ahead = self._tasks(group, share, held, numbers), deque[Task]()
             is_tried = not self.tries_functions or bool(group.members and group.members.start)
             while True:
@@ -216,6 +219,7 @@ class Pass:
         steps = distinct(np.concatenate([self.portions[number].steps for number in group.readers]))
         edges_by_task = [self._with_overlap(steps, edges) for edges in self._edges(group, steps, share)]
         is_shared = iter(_is_shared(group, steps, [edges for edges, _ in edges_by_task]).tolist())
+        is_limited = _is_limited(group)
         for edges, own_stop in edges_by_task:
             limits = np.append(steps[edges[:-1]], steps[edges[-1] - 1] + 1)
             parts = [part for number in group.readers if (part := self._part(group, number, limits))]
@@ -226,7 +230,7 @@ class Pass:
                 list(itertools.islice(is_shared, len(edges) - 1)),
                 sum(len(part.columns) * int((part.steps <= steps[own_stop - 1]).sum()) for part in parts),
                 held,
-                _stored_feature_count(parts) > _FEATURES_ALWAYS_HELD,
+                is_limited,
                 self.takes_checksums,
             )
 
@@ -275,8 +279,15 @@ def _run(function: Callable[[Task], Result], task: Task) -> Result:
         task.forget()
 
 
-def _stored_feature_count(parts: Sequence[Part]) -> int:
-    return len({stored_feature_of(run) for part in parts for run in stored_runs(part.reader.features)})
+def _is_limited(group: Batching) -> bool:
+    """Tell whether its features are too many to be held however long their stretches are."""
+    runs = (run for reader in group.readers.values() for run in stored_runs(reader.features))
+    return len(set(map(stored_feature_of, runs))) > _FEATURES_ALWAYS_HELD
+
+
+def _task_bytes(group: Batching) -> int:
+    """Estimate the values that a task keeps at once. What limited tasks hold has a bound of its own."""
+    return group.read_bytes if _is_limited(group) else group.stretch_bytes
 
 
 def _is_shared(group: Batching, steps: Array, edges_by_task: Sequence[list[int]]) -> Array:

@@ -16,6 +16,9 @@ from .._reading.reader import Reader
 from .._storage.disk.atomic import unique_name
 from .wanted import WantedStatistic, over_all_times
 
+# Beside each stretch, dask keeps it in float64, and its differences.
+_FLOAT64_COPIES = 4
+
 
 def by_plain_pass(
     reader: Reader, category: Category, wanted: Sequence[WantedStatistic], runner: Runner
@@ -45,7 +48,7 @@ def _of_group(
         {number: ([f"{dim} {number}" for dim in each.dims], each.data) for number, each in enumerate(lazy)}
     )
     with quiet_libraries():
-        computed = runner.compute(together)
+        computed = runner.for_tasks_of(_FLOAT64_COPIES * group.stretch_bytes).compute(together)
     return {
         statistic.key: found.values
         if along is None or along in statistic.reduced
