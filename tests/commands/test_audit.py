@@ -299,3 +299,14 @@ def test_a_category_without_a_grid(leads, tmp_path):
     dataset.forcing.values[5, ..., 1] = np.nan
     (finding,) = audit(save(dataset, tmp_path / "base.zarr", order=()), 1)["findings"]
     assert (finding["kind"], finding["feature"], finding["start"]) == ("nan", "q", start)
+
+
+def test_sunshine_that_moves_round_the_globe_is_not_repeated(tmp_path):
+    values = np.random.default_rng(0).integers(1000, 1500, (12, 16, 2)) / 4
+    sun = values[..., 1]
+    sun[:, :8] = 0
+    sun[2], sun[11] = np.roll(sun[0], 8), sun[1]
+    base = save(mdp_like(12, 4, 4, ["t", "sun"], values=values), tmp_path / "base.zarr", chunks=WHOLE)
+    config = view(tmp_path / "view.yaml", base, categories={"forcing": "sun"})
+    (finding,) = audit(config, 1)["findings"]
+    assert finding["detail"] == "equals the field of 2020-01-01T03:00"

@@ -30,6 +30,9 @@ def earlier_twins(series: Series, is_judged: Array, is_state: bool) -> Array:
     if may_return:
         years = (series.hours - series.hours[twins]) / HOURS_PER_YEAR
         twins[(years > 0.5) & (np.abs(years - np.rint(years)) < 0.01)] = -1
+    if not is_state and _is_like_the_sun_on_a_globe(series):
+        # Within a day its values only move round in longitude, which their moments do not show.
+        twins[series.hours - series.hours[twins] < HOURS_PER_DAY] = -1
     if not is_state and (twins >= 0).sum() >= is_new.sum() / 2:
         twins[:] = -1
     if is_unchanged.any():
@@ -40,6 +43,12 @@ def earlier_twins(series: Series, is_judged: Array, is_state: bool) -> Array:
         # The sun is as high in the afternoon as it was in the morning.
         twins[happens_daily(twins >= 0, series.hour_of_day)] = -1
     return twins
+
+
+def _is_like_the_sun_on_a_globe(series: Series) -> bool:
+    """Tell whether it is always night somewhere, while the mean stays nearly the same."""
+    means = series.means[series.is_varied]
+    return bool(len(means) and not series.lowest[series.is_varied].any() and means.min() > 0.7 * means.max())
 
 
 def _is_stuck(series: Series, is_unchanged: Array, has_changed: Array, is_state: bool) -> Array:
