@@ -1,5 +1,7 @@
 """The same six fields in the layouts that real archives have, each with an mdp config, and mdp's copy."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -28,6 +30,7 @@ _STATE = {
 }
 _DIMS = ("time", "latitude", "longitude")
 _SPACING = 0.025
+_TIMES = pd.date_range("2021-01-01", periods=STEPS, freq="3h")
 
 
 def layout_config(data_root, name):
@@ -50,23 +53,35 @@ def _write_all(directory):
     _write_netcdf(state, fresh_directory(directory / "netcdf"))
     _write_grib(state, fresh_directory(directory / "grib"))
 
-    paths = {"netcdf": "netcdf/*.nc", "grib": "grib/*.grib2", "copy": "fields.source.zarr"}
-    period = [f"{time:%Y-%m-%dT%H:%M}" for time in state.indexes["time"][[0, -1]]]
-    stack = ("longitude", "latitude")
-    for name in (*LAYOUTS, "copy"):
-        inputs = {
-            "state": an_input(paths.get(name, f"{name}.source.zarr"), list(_STATE), "state", _DIMS, stack),
-            "forcing": an_input("others.zarr", ["swrad"], "forcing", _DIMS, stack),
-            "static": an_input("others.zarr", ["lsm"], "static", stack, stack),
-        }
-        mdp_config(directory / f"{name}.yaml", inputs, period)
-    run_mdp(directory / "copy.yaml")
+    paths = {"netcdf": "netcdf/*.nc", "grib": "grib/*.grib2"}
+    for name in LAYOUTS:
+        source = paths.get(name, f"{name}.source.zarr")
+        _write_config(directory / f"{name}.yaml", source, "others.zarr", _DIMS)
+    _write_copy(state.merge(others), directory)
+
+
+def _write_config(path, state_source, other_source, dims):
+    stack = dims[:0:-1]
+    inputs = {
+        "state": an_input(state_source, list(_STATE), "state", dims, stack),
+        "forcing": an_input(other_source, ["swrad"], "forcing", dims, stack),
+        "static": an_input(other_source, ["lsm"], "static", stack, stack),
+    }
+    return mdp_config(path, inputs, [f"{time:%Y-%m-%dT%H:%M}" for time in _TIMES[[0, -1]]])
+
+
+def _write_copy(weather, directory):
+    """neural-lam's own datastore takes only axes that are named x and y."""
+    source = directory / "copy.source.zarr"
+    weather.rename(latitude="y", longitude="x").chunk(time=1).to_zarr(source)
+    run_mdp(_write_config(directory / "copy.yaml", source.name, source.name, ("time", "y", "x")))
+    shutil.rmtree(source)
 
 
 def _weather():
     random, shape = np.random.default_rng(0), (STEPS, ROWS, COLUMNS)
     coords = {
-        "time": pd.date_range("2021-01-01", periods=STEPS, freq="3h"),
+        "time": _TIMES,
         "latitude": np.round(60 - _SPACING * np.arange(ROWS), 3),
         "longitude": np.round(8 + _SPACING * np.arange(COLUMNS), 3),
     }
