@@ -14,7 +14,7 @@ from .steps import Track
 # Each cost is in bytes that could be decoded in that time. They are fitted to `python -m benchmarks layouts`.
 _PLACING_A_BYTE, _COPYING_A_BYTE = 0.3, 0.15
 _FETCHING_A_CHUNK, _HANDLING_A_SAMPLE = 50_000, 100_000
-_TRIALS = 5
+_TRIALS = 16
 
 
 def blocks_speedup(pieces: Mapping[str, Pieces], blocks: Blocks) -> float:
@@ -25,7 +25,8 @@ def blocks_speedup(pieces: Mapping[str, Pieces], blocks: Blocks) -> float:
         if reader is None:
             continue
         last_start = len(each.at_position) - len(track.reach)
-        starts = np.linspace(0, last_start, _TRIALS).astype(int).tolist()
+        # Evenly spaced ones might all straddle two chunks.
+        starts = np.random.default_rng(0).integers(last_start + 1, size=_TRIALS).tolist()
         windows = [range(start, start + len(track.reach)) for start in starts]
         exact += float(np.mean([_read_cost(reader, track, window, 1) for window in windows]))
 
