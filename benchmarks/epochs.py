@@ -7,11 +7,13 @@ import threading
 import time
 import warnings
 
+import numpy as np
 import psutil
 import torch
 import xxhash
 
 BATCH_SIZE, SAMPLES, EPOCHS = 4, 32, 3
+PLANE = (238, 268)
 
 
 def sampler(dataset, shuffle):
@@ -53,17 +55,36 @@ def epoch_seconds(loader):
     return time.perf_counter() - start
 
 
-def decoding_seconds(loader):
-    """Fetch and decode just what an epoch does, on two threads, and do nothing else."""
+def epoch_and_decoding_seconds(loader):
+    """Time an epoch, and then just fetching and decoding what it reads on two threads, and also transposing it."""
     from virtual_mdp._core.process import share_out
     from virtual_mdp._reading import reader
 
-    jobs, fetch = [], reader.fetch
+    jobs, fetch, state = [], reader.fetch, torch.get_rng_state()
+    # This trial also brings the epoch's files into the page cache, for both alike.
     reader.fetch = lambda job, located: jobs.append(job) or fetch(job, located)
     epoch_seconds(loader)
-    reader.fetch, start = fetch, time.perf_counter()
-    share_out(jobs, lambda job: job.array.codec.decode(fetch(job, None)), 2)
-    return time.perf_counter() - start
+    reader.fetch = fetch
+    torch.set_rng_state(state)
+    timings = {"sample": epoch_seconds(loader)}
+    # As much memory as three batches of six features have, so that it is no more in the cache than theirs.
+    places = np.ones((3 * BATCH_SIZE * 5 * 6, *PLANE[::-1]), "f4")
+
+    def decode(numbered):
+        return numbered[1].array.codec.decode(fetch(numbered[1], None))
+
+    def decode_and_transpose(numbered):
+        places[numbered[0] % len(places)] = decode(numbered).view("f4").reshape(PLANE).T
+
+    has_planes = all(job.array.chunk_bytes == places[0].nbytes for job in jobs)
+    for name, work in {
+        "limit": decode,
+        **({"transposed": decode_and_transpose} if has_planes else {}),
+    }.items():
+        start = time.perf_counter()
+        share_out(enumerate(jobs), work, 2)
+        timings[name] = time.perf_counter() - start
+    return timings
 
 
 def busy_share(loader):
@@ -106,20 +127,23 @@ def measure(kind, config, workers, steps, order, beside=None):
     arguments = (config, int(workers), int(steps), order == "shuffled")
     loader = our_loader(*arguments, buffer) if kind == "ours" else stock_loader(*arguments)
     torch.manual_seed(0)
-    found, seconds, limits = first_epoch(loader), [], []
-    # The stock loader's epochs are several times as long, so one of them is as sure a measure.
-    for _ in range(EPOCHS if kind == "ours" else 1):
-        state = torch.get_rng_state()
-        seconds.append(epoch_seconds(loader))
-        if kind == "ours" and not buffer:
-            torch.set_rng_state(state)
-            limits.append(decoding_seconds(loader))
-    found["sample"] = statistics.median(seconds) / len(loader.sampler)
-    if limits:
-        found["limit"] = statistics.median(limits) / SAMPLES
-    if buffer:
+    found = first_epoch(loader)
+    if kind == "stock":
+        # Its epochs are several times as long, so one is as sure a measure. The first has cached its files.
+        torch.manual_seed(0)
+        if loader.num_workers:
+            # The first epoch drew a seed for the workers before it drew its order.
+            torch.empty((), dtype=torch.int64).random_()
+        found["sample"] = epoch_seconds(loader) / SAMPLES
+    elif not buffer:
+        timings = [epoch_and_decoding_seconds(loader) for _ in range(EPOCHS)]
+        found |= {name: statistics.median(each[name] for each in timings) / SAMPLES for name in timings[0]}
+    else:
         from virtual_mdp._loading.speedup import blocks_speedup
 
+        found["sample"] = statistics.median(epoch_seconds(loader) for _ in range(EPOCHS)) / len(
+            loader.dataset
+        )
         found["estimate"] = blocks_speedup(loader.dataset._pieces(), loader.sampler.blocks)
         found["lanes"] = loader.sampler.blocks.lanes
     if beside == "busy":

@@ -41,8 +41,12 @@ def run(data_root):
                 ratio(stock["sample"], ours["sample"]),
                 judged(f"{overhead:.2f}", not ceiling or overhead <= ceiling, label)
                 + (f" (ceiling {ceiling})" if ceiling else ""),
+                f"{ours['transposed'] / ours['limit']:.2f}" if "transposed" in ours else "",
             ]
         )
         block_rows.append(blocks_row(label, config, BUFFER, ours, stock, 5))
-    print_table(["exact order of", "a sample", "speed", "against decoding alone"], *exact_rows)
+    print_table(
+        ["exact order of", "a sample", "speed", "against decoding alone", "decoding and transposing alone"],
+        *exact_rows,
+    )
     print_table(BLOCKS_HEADING, *block_rows)

@@ -53,7 +53,8 @@ def blocks_row(label, config, buffer, exact, stock, floor):
     """The buffer is a fraction of the data, as it is of a real archive."""
     ours = epochs("ours", config, 2, 3, buffer)
     memory = ours["memory"] - ours["memory before"]
-    most_memory = parse_bytes(buffer) / 1e6 + exact["memory"] - exact["memory before"]
+    # The exact loader has the same batches ahead. The tenth is for what the allocator keeps, which varies.
+    most_memory = 1.1 * (parse_bytes(buffer) / 1e6 + exact["memory"] - exact["memory before"])
     return [
         judged(label, exact["hashes"].items() <= ours["hashes"].items(), "other values in blocks"),
         time_text(ours["sample"]),
