@@ -56,7 +56,7 @@ def epoch_seconds(loader):
 
 
 def epoch_and_decoding_seconds(loader):
-    """Time an epoch, and then just fetching and decoding what it reads on two threads, and also transposing it."""
+    """Time an epoch, and then its fetching and decoding on two threads: alone, and with transposing."""
     from virtual_mdp._core.process import share_out
     from virtual_mdp._reading import reader
 

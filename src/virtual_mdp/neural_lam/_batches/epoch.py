@@ -104,18 +104,17 @@ class Epoch:
             return
         pool = self._pool = self._pool or self._start()
         ahead = self._settings.batches_ahead
-        while True:
-            while self._lent and len(self._under_way) < ahead:
-                drawn, lent = self._lent.popleft()
-                self._under_way.append((self._put_together(drawn, lent), lent))
-            if len(self._lent) + len(self._under_way) >= ahead + self._lead:
-                return
+        while len(self._lent) + len(self._under_way) < ahead + self._lead:
             for drawn in itertools.islice(self._batches, max(0, 1 + self._foresight - len(self._drawn))):
                 self._drawn.append(drawn)
                 pool.expect(dict.fromkeys(step for sample in drawn.samples for step in sample.steps))
             if not self._drawn or (loan := pool.lend()) is None:
-                return
+                break
             self._lent.append((self._drawn.popleft(), loan))
+        # This comes last, so that the caller lets go of its old batch before a thread looks for memory.
+        while self._lent and len(self._under_way) < ahead:
+            drawn, lent = self._lent.popleft()
+            self._under_way.append((self._put_together(drawn, lent), lent))
 
     def _start(self) -> Pool:
         """Look at the first batches, and make a pool that suits their order."""
