@@ -16,6 +16,10 @@ class Recycler:
         self._spares: deque[Array] = deque(maxlen=most_spares)
         self._lock = threading.Lock()
 
+    @property
+    def has_spares(self) -> bool:
+        return bool(self._spares)
+
     def take(self, size: int) -> Array:
         """Return `size` floats with any values."""
         with self._lock:

@@ -1,5 +1,6 @@
 """torch's `DataLoader`, with whole batches read by threads of this process."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
@@ -16,6 +17,7 @@ from .epoch import BATCHES_AT_ONCE, Epoch, EpochSettings
 from .sampler import FastWeatherDataset, SampleSource, source_of
 
 _FOR_WHOLE_BATCHES = "a FastWeatherDataset's own samples, a batch size, and the default collate_fn"
+_LARGE_BATCH_VALUES, _WAIT_FOR_A_SPARE_SECONDS = 2**23, 0.005
 
 
 class FastDataLoader(DataLoader):  # type: ignore[misc]
@@ -116,6 +118,9 @@ class FastDataLoader(DataLoader):  # type: ignore[misc]
 def _take_memory(recycler: Recycler, gpu: int | None, size: int) -> torch.Tensor:
     """Return `size` floats, pinned for `gpu` if given. By default a new thread pins for the first."""
     if gpu is None:
+        if size >= _LARGE_BATCH_VALUES and not recycler.has_spares:
+            # The training loop is just letting go of its old batch, and torch frees that without the GIL.
+            time.sleep(_WAIT_FOR_A_SPARE_SECONDS)
         return torch.from_numpy(recycler.take(size))
     # torch's own pool of pinned memory also knows when a copy to the GPU has finished.
     with torch.cuda.device(gpu):
