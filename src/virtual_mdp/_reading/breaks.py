@@ -19,11 +19,6 @@ WHOLE_CHUNK_BYTES = 32 * 2**20
 _GRANULES_IN_A_PART = 32
 
 
-def chunk_breaks(reader: Reader) -> Array:
-    """Return the rising time positions, from 0 on, at which a read of all the features is best started."""
-    return shared_breaks(breaks_by_feature(reader))
-
-
 def fine_breaks(reader: Reader, dim: str) -> Array:
     """Return the breaks along time or the members, also within chunks that can be decoded in parts."""
     if dim == reader.features[0].along:
