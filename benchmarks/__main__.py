@@ -29,7 +29,7 @@ NAMES = [
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}; by default all")
 parser.add_argument(
-    "--data", type=Path, default=Path("benchmark-data"), help="kept between runs; about 10 GB"
+    "--data", type=Path, default=Path("benchmark-data"), help="kept between runs; about 15 GB"
 )
 
 if __name__ == "__main__":
