@@ -144,10 +144,9 @@ def info(
     from .._datastore.opening import open_datastore
 
     if config.endswith(".ckpt"):
-        _require_neural_lam("Reading a checkpoint")
-        from ..neural_lam._training import checkpoints
+        from .._storage.disk.checkpoint_record import describe_checkpoint
 
-        recorded = checkpoints.describe(_absolute(Path(config)))
+        recorded = describe_checkpoint(_absolute(Path(config)))
         _show(json.dumps(recorded, indent=2) if as_json else checkpoint_text(recorded))
         return
     datastore = open_datastore(config).warn()

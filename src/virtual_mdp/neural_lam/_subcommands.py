@@ -14,6 +14,7 @@ from .._config.lam_entries import KIND
 from .._core.errors import BuildNeededError, ConfigError, UnsuitableStatisticsError, in_file, warn
 from .._core.text import printable
 from .._storage.disk.atomic import locked, writing_to
+from .._storage.disk.checkpoint_record import read_record
 from . import _graphs
 from ._checks.loader_checks import fast_data_module, measure_speed
 from ._checks.setup_checks import run_checks
@@ -22,7 +23,7 @@ from ._checks.verdicts import Finding, error_finding
 from ._compatibility import member
 from ._lam_config import LamConfig, Loaded, datastores_in, read_lam_config
 from ._lam_datastore import VirtualMDPDatastore, statistics_unneeded
-from ._training import checkpoint_scaling, checkpoints, patches, trainer
+from ._training import checkpoint_scaling, patches, trainer
 
 _IF_MISSING_FLAG = "--if_missing"
 
@@ -69,7 +70,7 @@ def _load_for_run(options: TrainingOptions) -> Loaded:
         return _load(options.config_path)
     path = Path(options.load).expanduser()
     # Lightning also takes URLs and words such as `last`. Those are compared when it loads them.
-    record = checkpoints.read_record(path) if path.is_file() else None
+    record = read_record(path) if path.is_file() else None
     has_own_statistics = record is not None and "statistics" in record and not options.new_statistics
     with statistics_unneeded() if has_own_statistics else contextlib.nullcontext():
         loaded = _load(options.config_path)

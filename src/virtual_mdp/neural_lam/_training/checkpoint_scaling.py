@@ -15,9 +15,9 @@ import xarray as xr
 from neural_lam.datastore.base import BaseDatastore
 
 from ..._core.errors import ConfigError, warn
+from ..._storage.disk.checkpoint_record import Record, read_record, record_in, statistics_in
 from .._lam_datastore import VirtualMDPDatastore, internals_of
 from . import checkpoints
-from .checkpoints import Record
 
 _Datastore = TypeVar("_Datastore", bound=BaseDatastore)
 _METHOD, _NEW_STATISTICS = "get_standardization_dataarray", "_vmdp_has_new_statistics"
@@ -44,7 +44,8 @@ def for_checkpoint(
     datastore's own, and the checkpoint loads even if they differ from those it was trained with.
     """
     adapted = copy.copy(datastore)
-    adapt(adapted, checkpoints.read_record(Path(checkpoint)), new_statistics)
+    checkpoints.allow_loading()
+    adapt(adapted, read_record(Path(checkpoint)), new_statistics)
     return adapted
 
 
@@ -53,7 +54,7 @@ def adapt(datastore: BaseDatastore, record: Record | None, new_statistics: bool)
     vars(datastore).pop(_METHOD, None)
     vars(datastore)[_NEW_STATISTICS] = new_statistics
     if record and "statistics" in record and not new_statistics:
-        vars(datastore)[_METHOD] = _Statistics(checkpoints.statistics_in(record))
+        vars(datastore)[_METHOD] = _Statistics(statistics_in(record))
     check(record, datastore)
 
 
@@ -99,7 +100,7 @@ def _check_without_record(datastore: BaseDatastore) -> None:
 
 
 def on_load_checkpoint(stock: Callable[..., None], model: Any, checkpoint: dict[str, Any]) -> None:
-    check(checkpoints.record_in(checkpoint), model.datastore)
+    check(record_in(checkpoint), model.datastore)
     stock(model, checkpoint)
     if vars(model.datastore).get(_NEW_STATISTICS):
         # neural-lam keeps the limits of clamping among the weights, standardised with the old statistics.

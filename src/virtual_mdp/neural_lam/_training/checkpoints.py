@@ -8,11 +8,9 @@ import argparse
 import dataclasses
 import importlib
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from collections.abc import Callable, Iterable
+from typing import Any
 
-import numpy as np
 import torch
 import xarray as xr
 from neural_lam.datastore.base import BaseDatastore
@@ -21,32 +19,10 @@ from ..._config.yaml_writing import inline_yaml
 from ..._core.digests import digest
 from ..._core.errors import ConfigError, VirtualMDPError, VirtualMDPWarning, listing, warn
 from ..._core.units import same_units
+from ..._storage.disk.checkpoint_record import KEY, VERSION, Record, Statistic
 from .._lam_datastore import VirtualMDPDatastore
 
-_CHECKPOINT_KEY = "virtual_mdp"
-_VERSION = 2
 NEW_STATISTICS_ADVICE = "To scale with this datastore's statistics all the same, pass --new_statistics."
-
-
-class _Statistic(TypedDict):
-    dims: list[str]
-    dtype: str
-    values: Any  # as nested lists
-
-
-class Record(TypedDict):
-    """What a checkpoint was trained on, in JSON's types. It is stored, so its keys must stay as they are."""
-
-    features: dict[str, list[str]]
-    lineage: list[dict[str, Any]]
-    statistics_hash: str
-
-    # Version 1 lacks these.
-    format_version: NotRequired[int]
-    units: NotRequired[dict[str, list[str]]]
-    step_seconds: NotRequired[float]
-    #: By category, what neural-lam's `get_standardization_dataarray` gave.
-    statistics: NotRequired[dict[str, dict[str, _Statistic]]]
 
 
 def _features_of(datastore: BaseDatastore) -> dict[str, list[str]]:
@@ -58,7 +34,7 @@ def _record_of(datastore: BaseDatastore) -> Record:
     features = _features_of(datastore)
     datasets = {name: datastore.get_standardization_dataarray(name) for name in features if features[name]}
     return {
-        "format_version": _VERSION,
+        "format_version": VERSION,
         "features": features,
         "units": {category: list(map(str, datastore.get_vars_units(category))) for category in datasets},
         "step_seconds": datastore.step_length.total_seconds(),
@@ -76,32 +52,13 @@ def _hash_of(datasets: Iterable[xr.Dataset]) -> str:
     return digest(*values)
 
 
-def _stored(array: xr.DataArray) -> _Statistic:
+def _stored(array: xr.DataArray) -> Statistic:
     return {"dims": list(map(str, array.dims)), "dtype": array.dtype.name, "values": array.values.tolist()}
-
-
-def statistics_in(record: Record) -> dict[str, xr.Dataset]:
-    """Return by category what `get_standardization_dataarray` gave in training, bit for bit."""
-    return {
-        category: xr.Dataset(
-            {name: (each["dims"], np.array(each["values"], each["dtype"])) for name, each in stored.items()},
-            {f"{category}_feature": record["features"][category]},
-        )
-        for category, stored in record["statistics"].items()
-    }
 
 
 def on_save_checkpoint(stock: Callable[..., None], model: Any, checkpoint: dict[str, Any]) -> None:
     stock(model, checkpoint)
-    checkpoint[_CHECKPOINT_KEY] = _record_of(model.datastore)
-
-
-def record_in(checkpoint: Mapping[str, Any]) -> Record | None:
-    """Return a checkpoint's record, or None if plain neural-lam wrote it."""
-    record: Record | None = checkpoint.get(_CHECKPOINT_KEY)
-    if record and record.get("format_version", 1) > _VERSION:
-        raise ConfigError("The checkpoint was written by a later virtual-mdp.", "Upgrade virtual-mdp.")
-    return record
+    checkpoint[KEY] = _record_of(model.datastore)
 
 
 def compare_features(record: Record, datastore: BaseDatastore) -> None:
@@ -194,37 +151,3 @@ def allow_loading() -> None:
     torch.serialization.add_safe_globals(
         [argparse.Namespace, *filter(dataclasses.is_dataclass, config_members)]
     )
-
-
-def _read(path: Path, weights_only: bool | None) -> dict[str, Any]:
-    if not path.is_file():
-        raise ConfigError("there is no such file.", "Check the path.", where=path)
-    allow_loading()
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=weights_only, mmap=True)
-    except Exception as error:
-        raise ConfigError(
-            f"cannot be read as a checkpoint of weights and settings ({type(error).__name__}).",
-            "Check that it is whole, and that the installed neural-lam wrote it.",
-            where=path,
-        ) from error
-    return checkpoint if isinstance(checkpoint, dict) else {}
-
-
-def read_record(path: Path) -> Record | None:
-    """Read the record of a checkpoint that is about to be loaded, with as much trust as torch is set to."""
-    return record_in(_read(path, weights_only=None))
-
-
-def describe(path: Path) -> dict[str, Any]:
-    """Return what `vmdp info --json` prints of a checkpoint. Nothing in the file is run."""
-    checkpoint = _read(path, weights_only=True)
-    record = record_in(checkpoint)
-    if record is None:
-        raise ConfigError(
-            "does not record its features.",
-            "Only checkpoints that `vmdp lam train_model` wrote do.",
-            where=path,
-        )
-    progress = {key: checkpoint.get(key) for key in ("epoch", "global_step")}
-    return {"name": str(path), "kind": "checkpoint", **progress, **record}
