@@ -26,6 +26,7 @@ from .kinds.kind import Kind
 from .runs.step_links import StepLinks
 from .runs.weights import Weights
 from .statistic_origins import Origin, StatisticKey
+from .transforms.transform import Transform
 
 GRID, LEAD = "grid_index", "elapsed_forecast_duration"
 _LEADING = ("time", "analysis_time", LEAD)
@@ -54,6 +55,8 @@ class Feature:
     runs: tuple["Run", ...]
     attrs: Mapping[str, str] = field(default_factory=dict)  # units, long_name
     kind: Kind = field(default_factory=Kind, kw_only=True)
+    #: What was done to its physical values. The runs already give the result, and `attrs` describe that.
+    transform: Transform | None = field(default=None, kw_only=True)
     origin: Origin | None = None  # of its statistics, if it has any
     store: bool = False  # the next build has to store it
     #: The ticks at which a window behind it is incomplete. Those steps go before a Plan is handed out.

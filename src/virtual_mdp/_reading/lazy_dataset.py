@@ -16,6 +16,7 @@ from .._core.waiting import Once
 from .._plan.features import Category
 from .._plan.plan import Plan
 from .._plan.runs.cutting import cut_features
+from .._plan.transforms.in_datasets import as_coordinates
 from .breaks import fine_breaks
 from .reader import Reader
 
@@ -67,6 +68,9 @@ def small_variables(plan: Plan) -> xr.Dataset:
     }
     # The copy is deep, so that a caller who edits it in place cannot change the Plan.
     dataset = plan.coords.assign(statistics).copy(deep=True)
+    for category in plan.categories.values():
+        transforms = [feature.transform for feature in category.features]
+        dataset.coords.update(as_coordinates(transforms, category.feature_dim))
     if plan.splits:
         labels = {"split_name": list(plan.splits), "split_part": ["start", "end"]}
         dataset["splits"] = xr.DataArray(np.array(list(plan.splits.values())), labels, list(labels))
