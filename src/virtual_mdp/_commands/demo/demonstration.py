@@ -16,6 +16,7 @@ from ..._datastore.datastore import Datastore
 from ..._reading.lazy_dataset import to_dataset
 from ..._storage.disk.atomic import disk_bytes, writing_to
 from ..reports import costs
+from .raw_archives import write_raw_archives
 from .sample import run_mdp, write_sample
 
 # This file tells a second run that the directory is a demo, and may be written to again.
@@ -40,6 +41,7 @@ def demo(directory: Path) -> Iterator[str]:
         mdp_config = write_sample(directory, nx=80, ny=72, steps=48, levels=2)
         mdp_copy = run_mdp(mdp_config)
         configs = _write_configs(directory, mdp_config)
+        write_raw_archives(directory)
     yield f"It takes {size_text(disk_bytes(mdp_copy))}. A view is three lines, like {configs['wind'].name}:\n"
     yield "".join(f"    {line}\n" for line in (_BASE_LINE + _VIEWS["wind"]).splitlines())
 
