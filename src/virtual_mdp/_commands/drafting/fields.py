@@ -143,13 +143,18 @@ def fields_of(sources: Sources) -> Iterator[Field]:
         by_name: dict[str, list[Field]] = {}
         for number, scan in scans.items():
             for name in (name for name in scan.variables if name != FRAME):
-                for variable in scan.variables[name]:
+                for variable in filter(_may_be_a_field, scan.variables[name]):
                     new = Field(name, group, SourceGrid.of(variable), variable.traits, [(number, variable)])
                     _add(by_name.setdefault(name, []), new)
         for fields in by_name.values():
             for one in fields:
                 one.rivals = [other for other in fields if other is not one]
             yield from fields
+
+
+def _may_be_a_field(variable: ScannedVariable) -> bool:
+    """A CF grid mapping is none. It goes into `extra.projection`, so it is not left out either."""
+    return bool(variable.sizes) or "grid_mapping_name" not in variable.attrs
 
 
 def _have_same_dims(first: ScannedVariable, second: ScannedVariable) -> bool:
