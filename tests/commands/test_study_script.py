@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -14,7 +15,7 @@ import zarr
 from tests.support.data import mdp_like, save, view
 from tests.support.forked import programs, write_script
 from tests.support.lam import lam_config
-from tests.support.tools import ROOT, VMDP, run, vmdp, watch_reads
+from tests.support.tools import ROOT, VMDP, run, snapshot, vmdp, watch_reads
 from virtual_mdp import VirtualMDPError, open_dataset
 from virtual_mdp._commands.study.running import run_study
 
@@ -56,11 +57,11 @@ def calls_of(study, *arguments, status=0, script="run.sh", **env):
     return run("bash", study / script, *arguments, env=env, cwd="/", status=status)
 
 
-def here(study, *arguments, status=0, names=NAMES, **env):
+def here(study, *arguments, status=0, names=NAMES, seeds=1, **env):
     """Do in this process what the script does, which is quicker. The stand-in prints to the real stdout."""
     command = ["lam", "run_study", "--script", study / "run.sh", *(f"--name={name}" for name in names)]
     with mock.patch.dict(os.environ, env):
-        return vmdp(*command, "--", *arguments, status=status)
+        return vmdp(*command, "--seeds", seeds, "--", *arguments, status=status)
 
 
 @pytest.mark.slow
@@ -81,6 +82,40 @@ def test_the_script_as_an_array(study):
 
     vmdp("ablate", study / "baseline.yaml", "-o", study, "--vary", "subsetting.grid_index=[0, 1, 5]")
     assert "lam|create_graph_with_wmg|" in calls_of(study, script="run_2.sh", SLURM_ARRAY_TASK_ID="1")
+
+
+@pytest.mark.slow
+def test_more_seeds_train_only_what_is_new(study, capfd):
+    def trainings():
+        lines = [line for line in capfd.readouterr().out.splitlines() if "|train_model|" in line]
+        return [
+            (re.search(r"run_name=([^|]+)", line)[1], re.findall(r"--seed[=|](\d+)", line)[-1])
+            for line in lines
+            if "--eval" not in line
+        ]
+
+    here(study, "--seed", "7", GRAPH_OPTIONS="--archetype graphcast")
+    assert "lam|create_graph_with_wmg|" in capfd.readouterr().out
+    again, before = ("ablate", study.with_name("config.yaml"), "-o", study, "--feature", "a"), snapshot(study)
+    vmdp(*again, "--seeds", "2")
+    assert "3 times each" in vmdp(*again, "--seeds", "3")
+    assert dict(snapshot(study).items() - before.items()).keys() == {str(study / "run.sh")}
+    assert "#SBATCH --array=0-5\n" in (study / "run.sh").read_text()
+    assert os.access(study / "run.sh", os.X_OK)
+    assert "--seed=9|" in calls_of(study, "--seed", "7", SLURM_ARRAY_TASK_ID="5")
+
+    assert "these failed: baseline@3" in here(study, "--seed", "7", seeds=3, FAILING="baseline@3", status=1)
+    assert trainings() == [("baseline@2", "8"), ("without_a@2", "8"), ("baseline@3", "9")]
+    assert "other values for --seed" in here(study, seeds=4, SLURM_ARRAY_TASK_ID="6", status=1)
+    assert "whole number" in here(study, "--seed=x", seeds=4, SLURM_ARRAY_TASK_ID="6", status=1)
+
+    with (study / "run.sh").open("a") as script:
+        script.write("# The user's own.\n")
+    assert "run_2.sh" in vmdp(*again, "--seeds", "4")
+    with (study / "without_a.yaml").open("a") as config:
+        config.write("training: {}\n")
+    assert "config has changed" in here(study, "--seed", "7", seeds=4, SLURM_ARRAY_TASK_ID="7", status=1)
+    assert not trainings()
 
 
 @pytest.mark.slow
@@ -187,7 +222,7 @@ def test_a_repair_while_the_script_is_under_way_shows(study):
 
     here(study, SLURM_ARRAY_TASK_ID="0")
     with mock.patch.dict(os.environ), pytest.raises(VirtualMDPError, match="data changed between the runs"):
-        run_study(study / "run.sh", NAMES, [], repair_after_the_baseline, print)
+        run_study(study / "run.sh", NAMES, 1, [], repair_after_the_baseline, print)
 
 
 @pytest.mark.slow

@@ -337,6 +337,9 @@ def ablate(
         list[str] | None,
         typer.Option(metavar="KEY=A,B", help="Give a key of the virtual config each value in turn."),
     ] = None,
+    seeds: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Train each config N times, with other seeds.")
+    ] = None,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write a study: its configs, and a script that runs them.
@@ -346,7 +349,7 @@ def ablate(
     from .._commands.study.ablate import ablate
 
     config, directory = _absolute(neural_lam_config), _absolute(output)
-    _show(ablate(config, directory, feature or [], group or [], vary or [], overwrite))
+    _show(ablate(config, directory, feature or [], group or [], vary or [], seeds, overwrite))
 
 
 @app.command()
@@ -393,11 +396,14 @@ def run_study(
     script: Annotated[Path, typer.Option(help="The study's script, or SLURM's copy of it.")],
     name: Annotated[list[str], typer.Option(help="A config of the study. The first is the baseline.")],
     arguments: Annotated[list[str] | None, typer.Argument(help="For train_model, after `--`.")] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="How often to train each config.")] = 1,
 ) -> None:
     """Do the work of the script that `vmdp ablate` writes."""
     from .._commands.study.running import run_study
 
-    raise typer.Exit(run_study(_absolute(script), name, arguments or [], _show, partial(report, "error")))
+    raise typer.Exit(
+        run_study(_absolute(script), name, seeds, arguments or [], _show, partial(report, "error"))
+    )
 
 
 @lam.command()

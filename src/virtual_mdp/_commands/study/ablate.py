@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ..._config.lam_entries import KIND, MAPPING, LamEntry, lam_entries
@@ -19,7 +19,7 @@ from ..._plan.plan import Plan
 from ..._storage.disk.atomic import refuse_existing, write_new_text
 from ..._storage.urls import path_for_config
 from ..reports import costs
-from .script import script_text
+from .script import is_script_for, script_text
 from .variants import Variant, leaving_out, varying
 
 _VIEWS = "datastores"
@@ -37,9 +37,13 @@ def ablate(
     features: Sequence[str],
     groups: Sequence[str],
     variations: Sequence[str],
+    seeds: int | None,
     overwrite: bool,
 ) -> str:
-    """Write the files for the neural-lam `config`, and return a report of them."""
+    """Write the files for the neural-lam `config`, and return a report of them.
+
+    With `seeds`, the same study may be there already. Then only its script changes.
+    """
     document = read_yaml(config)
     with in_file(config):
         found = lam_entries(document, config)
@@ -63,40 +67,47 @@ def ablate(
     baseline_text = dump_yaml(
         _training_on(relocated, interior, path_for_config(str(interior.opened_by), directory))
     )
-    baseline = _shared_file_path(directory / "baseline.yaml", baseline_text, overwrite, config)
-    run_text = script_text([baseline.stem, *by_stem])
-    script = _shared_file_path(directory / "run.sh", run_text, overwrite, config)
-    shared = {
-        path: text for path, text in ((baseline, baseline_text), (script, run_text)) if not _holds(path, text)
-    }
+
+    def is_free(path: Path) -> bool:
+        return not path.exists() or (overwrite and path.resolve() != config.resolve())
+
+    baseline = _numbered(
+        directory / "baseline.yaml", lambda path: is_free(path) or _holds(path, baseline_text)
+    )
+    names = [baseline.stem, *by_stem]
+    script = _numbered(directory / "run.sh", lambda path: is_free(path) or is_script_for(path, names))
+    shared = _not_there_yet({baseline: baseline_text, script: script_text(names, seeds or 1)})
+    if seeds:
+        files = _not_there_yet(files)
 
     # All the checks come first, so that a refusal leaves nothing behind.
     refuse_overlaps([*files, *shared], datastore, "An output")
     for path in files:
         refuse_existing(path, overwrite and path.resolve() != config.resolve())
     for path, text in (files | shared).items():
-        write_new_text(path, text, overwrite)
+        write_new_text(path, text, overwrite or path == script)
     if script in shared:
         script.chmod(script.stat().st_mode | (script.stat().st_mode & 0o444) >> 2)
     table = _size_table(datastore.plan, baseline.name, by_stem, files_by_stem)
+    how_often = f", {seeds} times each," if seeds and seeds > 1 else ""
     return (
         f"Wrote to {directory}:\n{table}\n"
-        f"Train and evaluate them all with {command_text('bash', script)}, "
+        f"Train and evaluate them all{how_often} with {command_text('bash', script)}, "
         "or with `sbatch` in place of `bash`. Add train_model's arguments."
     )
 
 
-def _shared_file_path(wanted: Path, text: str, overwrite: bool, config: Path) -> Path:
+def _numbered(wanted: Path, is_usable: Callable[[Path], bool]) -> Path:
     """Return where to write the study's script or baseline: at `wanted`, or else with a number.
 
     A later call may add to a study, and must not replace a file that has other content.
     """
     numbered = (wanted.with_stem(f"{wanted.stem}_{number}") for number in itertools.count(2))
-    return next(
-        path
-        for path in itertools.chain([wanted], numbered)
-        if not path.exists() or _holds(path, text) or (overwrite and path.resolve() != config.resolve())
-    )
+    return next(filter(is_usable, itertools.chain([wanted], numbered)))
+
+
+def _not_there_yet(files: Mapping[Path, str]) -> dict[Path, str]:
+    return {path: text for path, text in files.items() if not _holds(path, text)}
 
 
 def _holds(path: Path, text: str) -> bool:

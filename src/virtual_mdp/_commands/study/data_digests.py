@@ -11,7 +11,7 @@ from ..._config.yaml_values import plain
 from ..._core.digests import digest
 from ..._core.errors import ConfigError, in_file
 from ..._datastore.datastore import Datastore
-from ..._datastore.opening import open_datastore
+from ..._datastore.opening import open_datastore, open_interior
 from ..._integrity.chunks.field_ids import FieldIdentifier
 from ..._plan.plan import Plan
 from ..._plan.statistic_origins import TRAIN
@@ -24,18 +24,23 @@ class Contents(NamedTuple):
     statistics: str
 
 
-def contents_of(config: Path) -> Contents:
-    """Digest a neural-lam config. Chunks whose checksums no build or cache has are read once."""
+def open_and_digest(config: Path) -> tuple[Datastore, Contents]:
+    """Return a neural-lam config's datastore with the state, and the digests of the whole config.
+
+    Chunks whose checksums no build or cache has are read once.
+    """
     document = read_yaml(config)
     settings, datastores = plain(document), []
     with in_file(config):
-        for entry in lam_entries(document, config):
+        entries = lam_entries(document, config)
+        interior_entry, interior = open_interior(entries)
+        for entry in entries:
             if entry.kind == KIND:
                 settings.get(MAPPING, settings)[entry.name] = plain(entry.stock_keys)
-                datastores.append(open_datastore(entry.address))
+                datastores.append(interior if entry is interior_entry else open_datastore(entry.address))
         data = list(map(_data_digest, datastores))
     statistics = [_statistics_digest(datastore.plan) for datastore in datastores]
-    return Contents(digest(settings), digest(data), digest(statistics))
+    return interior, Contents(digest(settings), digest(data), digest(statistics))
 
 
 def graph_digest(directory: Path) -> str:

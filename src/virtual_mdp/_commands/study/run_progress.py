@@ -38,6 +38,7 @@ def _highest_numbered(directory: Path, prefix: str) -> Path | None:
 def record_start(run: Path, present: RunRecord, all_runs: Sequence[Path]) -> None:
     """Note what the run is trained on. Raises if it, or another of its study, began with something else."""
     recorded = run_record.read_record(run)
+    contents = Contents(present["settings"], present["data"], present["statistics"])
     if _has_begun(run):
         if recorded is None:
             raise ConfigError(
@@ -45,7 +46,6 @@ def record_start(run: Path, present: RunRecord, all_runs: Sequence[Path]) -> Non
                 "data, or whether it was cut short.",
                 f"{_START_ANEW} `vmdp lam results` still reads it there, if it was evaluated.",
             )
-        contents = Contents(present["settings"], present["data"], present["statistics"])
         refuse_other_contents(run, recorded, contents)
         _refuse_other_training(run, recorded, present, is_same_graph=True)
         present = {
@@ -59,7 +59,12 @@ def record_start(run: Path, present: RunRecord, all_runs: Sequence[Path]) -> Non
         # The table would refuse the mixture too, but only after the training.
         for other in filter(_has_begun, all_runs):
             if theirs := run_record.read_record(other):
-                _refuse_other_training(other, theirs, present, share_a_graph(theirs, present))
+                is_same_config = run_record.without_seed(other) == run_record.without_seed(run)
+                if is_same_config:
+                    refuse_other_contents(other, theirs, contents)
+                _refuse_other_training(
+                    other, theirs, present, is_same_config or share_a_graph(theirs, present)
+                )
     if present != recorded:
         run_record.write_record(run, present)
 

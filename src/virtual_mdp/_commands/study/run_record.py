@@ -1,6 +1,7 @@
 """What a study keeps in the directory of each run: what it is trained on, and how far it has come."""
 
 import json
+import re
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
@@ -48,6 +49,16 @@ def read_record(run: Path) -> RunRecord | None:
         raise ConfigError(f"{path} cannot be read ({error}).", "Move that run away to train anew.") from error
     record: RunRecord = document
     return record
+
+
+def run_name(config: str, repeat: int) -> str:
+    """Name a config's run with its first seed (`repeat` 0) or a later one. No config has `@` in its name."""
+    return f"{config}@{repeat + 1}" if repeat else config
+
+
+def without_seed(run: Path) -> Path:
+    """Return the path of the same config's first run."""
+    return run.with_name(re.sub(r"(?<=.)@\d+$", "", run.name))
 
 
 def is_unfinished(run: Path) -> bool:

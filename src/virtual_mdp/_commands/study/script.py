@@ -24,14 +24,22 @@ _SCRIPT = """\
 #SBATCH --open-mode=append
 
 exec vmdp lam run_study --script "$0" \\
-{names}    -- "$@"
+{options}    -- "$@"
 """
 
 
-def script_text(names: Sequence[str]) -> str:
+def script_text(names: Sequence[str], seeds: int) -> str:
     """Return the script for the configs with these `names`, of which the first is the baseline."""
-    lines = (f"    --name {shlex.quote(name)} \\\n" for name in names)
-    return _SCRIPT.format(last=len(names) - 1, names="".join(lines))
+    options = [f"--name {shlex.quote(name)}" for name in names] + [f"--seeds {seeds}"] * (seeds > 1)
+    lines = (f"    {option} \\\n" for option in options)
+    return _SCRIPT.format(last=len(names) * seeds - 1, options="".join(lines))
+
+
+def is_script_for(path: Path, names: Sequence[str]) -> bool:
+    """Tell whether a file is the unedited script for these configs, with any number of seeds."""
+    content = path.read_bytes() if path.is_file() else b""
+    seeds = re.search(rb"--seeds (\d+)", content)
+    return content == script_text(names, int(seeds[1]) if seeds else 1).encode()
 
 
 def study_of(script: Path, baseline: str) -> Path:
