@@ -318,3 +318,28 @@ def test_a_target_in_radians_can_be_joined_and_its_grid_needs_no_build(globe, tm
     build(regridded)
     assert not (tmp_path / "unbuilt.vmdp").exists()
     assert opened(tmp_path, to, join=str(regridded)).state_feature.values.tolist() == ["c", "a", "b"]
+
+
+def test_a_cutout_may_keep_only_the_times_that_both_have(tmp_path):
+    inner = on_lat_lon(range(6), range(5), times=12)
+    inner.splits[:] = [
+        ["2020-01-01T00:00", "2020-01-01T21:00"],
+        *[["2020-01-02T00:00", "2020-01-02T09:00"]] * 2,
+    ]
+    outer = noisy(on_lat_lon(np.arange(-2.5, 9), np.arange(-2.5, 8), 9, step="6h", start="2020-01-01T06:00"))
+    base, keys = saved(tmp_path, "inner", inner), {"cutout": saved(tmp_path, "outer", outer)}
+    with pytest.raises(VirtualMDPError, match="`align: intersect`"):
+        opened(tmp_path, base, **keys)
+    config = view(tmp_path / "view.yaml", base, **keys, align="intersect")
+    assert "state__train__diff_std" not in open_dataset(config)
+    build(config)
+    found = open_dataset(config)
+    np.testing.assert_array_equal(found.state[:, :30], inner.state[2::2])
+    is_outside = (abs(outer.longitude - 2.5) > 2.5) | (abs(outer.latitude - 2) > 2)
+    np.testing.assert_array_equal(found.state[:, 30:], outer.state[:5, is_outside.values])
+    assert found.splits.values[:2].tolist() == [
+        ["2020-01-01T06:00", "2020-01-01T18:00"],
+        ["2020-01-02T00:00", "2020-01-02T06:00"],
+    ]
+    expected = found.state[:3].astype("f8").diff("time", 2).std(["time", "grid_index"])
+    np.testing.assert_allclose(found.state__train__diff_std, expected, rtol=1e-6)

@@ -33,7 +33,7 @@ from ..._plan.runs.weights import Weights
 from ..._plan.statistic_origins import Caveat
 from ..lazy_values import with_grid_loaded
 from ..step import Context, NamesDatastores, Step
-from . import stated_kinds
+from . import join, stated_kinds
 
 _KEY = "cutout"
 _CAVEAT = Caveat("they are of the inner grid, without the points that `cutout` adds", serious=False)
@@ -47,6 +47,10 @@ def _apply(plan: Plan, entry: EntryKeys, context: Context) -> Plan:
         choices = [choice for choice in choices if choice.frame != "grid"]
     other = stated_kinds.with_stated_kinds(other, choices, only_undecided=True)
     other = turn_vectors(other, "earth", _KEY, context.geometry, partial(_with_the_features_of, plan), other)
+    if join.intersects(context):
+        common, _ = join.on_common_times(plan, other, _KEY)
+        # A base that loses nothing also keeps its time step.
+        plan = plan if common.coords.sizes == plan.coords.sizes else common
     return _with_outer_points(with_grid_loaded(plan), other, context.geometry)
 
 
@@ -112,7 +116,8 @@ def _with_the_features_of(plan: Plan, other: Plan) -> Plan:
     if lacking := [".".join(names) for names in wanted if names not in present]:
         raise ConfigError(
             f"{_KEY} must have the base's features, but {other.name} lacks {listing(lacking)}.",
-            "Leave those out under `subsetting`, or name a view that has them by `rename` or `categories`.",
+            "Leave those out under `subsetting`, or bring them in line with `rename` or `categories` under "
+            f"`{_KEY}`.",
         )
     other = replace(
         other, categories={category.name: other.categories[category.name] for category in categories}
@@ -142,11 +147,12 @@ def _positions_in_other(plan: Plan, other: Plan, dim: str) -> Array:
     refuse_repeated_labels(other, dim, _KEY)
     positions = match_labels(plan, other, dim)
     if len(lacking := np.flatnonzero(positions < 0)):
-        finer = ", or name a view of it with `interpolate`" if mine.is_temporal else ""
+        how = "`align: intersect`" if dim in (plan.time_dim, plan.lead_dim) else f"subsetting.{dim}"
+        finer = f", or give it finer steps with `interpolate` under `{_KEY}`" if mine.is_temporal else ""
         raise ConfigError(
             f"{_KEY} must have the base's {dim} labels, but {other.name} lacks {len(lacking):,} of them, "
             f"first {mine.text(lacking[0])}.",
-            f"Keep only those that it has, with subsetting.{dim}{finer}.",
+            f"Keep only those that it has, with {how}{finer}.",
         )
     return positions
 

@@ -27,19 +27,23 @@ from . import stated_kinds
 
 
 def _apply(plan: Plan, entries: Sequence[EntryKeys], context: Context) -> Plan:
-    intersects, others = ALIGN.value(context.keys) == "intersect", context.plans_under(STEP.key)
-    if intersects and not others:
-        warn(f"{context.path}: `align` has no effect without `join`. Remove the key.")
+    others = context.plans_under(STEP.key)
+    if intersects(context) and not others and not context.plans_under("cutout"):
+        warn(f"{context.path}: `align` has no effect without `join` or `cutout`. Remove the key.")
     for key, other in others.items():
-        if intersects:
-            plan, other = _on_common_times(plan, other, key)
+        if intersects(context):
+            plan, other = on_common_times(plan, other, key)
         needed = coordinates_to_compare(plan, other)
         plan = _joined(with_loaded(plan, needed), with_loaded(other, needed), key)
     # The halves of a vector may come from two datastores, so `kinds` applies to the whole.
     return stated_kinds.STEP.applied(plan, context) if others else plan
 
 
-def _on_common_times(first: Plan, other: Plan, key: str) -> tuple[Plan, Plan]:
+def intersects(context: Context) -> bool:
+    return ALIGN.value(context.keys) == "intersect"
+
+
+def on_common_times(first: Plan, other: Plan, key: str) -> tuple[Plan, Plan]:
     """Cut both Plans to the times, and the lead times, that they share."""
     for dim in (dim for dim in (first.time_dim, first.lead_dim) if dim and dim in other.dims):
         refuse_repeated_labels(other, dim, key)
@@ -49,7 +53,7 @@ def _on_common_times(first: Plan, other: Plan, key: str) -> tuple[Plan, Plan]:
             raise ConfigError(
                 f"{key} has no {dim} label ({extent_text(other, dim)}) in common with the base "
                 f"({extent_text(first, dim)}).",
-                "Join data of the same period and calendar.",
+                "Combine data of the same period and calendar.",
             )
         if dim == first.time_dim:
             steps = [plan.time_step for plan in (first, other) if plan.time_step]
