@@ -10,6 +10,7 @@ import numpy as np
 from .._core.arrays import Array
 from .._core.errors import ConfigError
 from .._core.tasks import Runner
+from .._datastore.datastore import series_among
 from .._datastore.unbuilt import Unbuilt
 from .._operations.spatial.placing import Geometry
 from .._plan.chunking.stated_constants import confirm_constants
@@ -48,7 +49,7 @@ def _made_static(unbuilt: Unbuilt, geometry: Geometry) -> Iterator[_MadeStatic]:
         return
     context = unbuilt.config.context({}, geometry)
     moved = missing_chunks.STEP.applied(categories.STEP.applied(unbuilt.base.plan, context), context)
-    for base in unbuilt.series:
+    for base in series_among(unbuilt.bases):
         places = categories.made_static(base, choices)
         plan = missing_chunks.STEP.applied(base.as_stored, context)
         for name, category in plan.categories.items():

@@ -12,7 +12,7 @@ from .._datastore.builds.stored_features import with_stored
 from .._datastore.datastore import Datastore
 from .._datastore.unbuilt import Unbuilt
 from .._datastore.virtual_opening import open_virtual
-from .._datastore.write_protection import refuse_overlap
+from .._datastore.write_protection import refuse_overlapping_build
 from .._formats.zarr.zarr_group import open_small
 from .._integrity.chunks.plan_checksums import file_list_checksum
 from .._plan.notes import LINEAGE_ATTRIBUTE
@@ -64,9 +64,8 @@ class DerivedBuilder(Builder):
         return as_read_back
 
     def check(self) -> None:
-        unbuilt, config = self._unbuilt, self._unbuilt.config
-        for base in unbuilt.bases.values():
-            refuse_overlap(config.build_path, base, "build_path")
+        unbuilt = self._unbuilt
+        refuse_overlapping_build(unbuilt.config, unbuilt.bases.values())
         empty_splits = [split for split in unbuilt.plan.requests if split not in unbuilt.plan.splits]
         if unbuilt.unmeasured and empty_splits:
             raise ConfigError(

@@ -11,7 +11,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,10 +27,12 @@ from .._datastore.builds.build_directory import (
     Build,
     usable_build,
 )
+from .._datastore.builds.geometry_files import saved_geometry
 from .._datastore.builds.manifest import BuildContent, Manifest
 from .._storage.disk.atomic import locked, remove, unique_name, write_file, writing_to
 from .._storage.disk.build_files import retired_path
 from .._storage.disk.claims import Claim, claim, is_live
+from .._views.inline_configs import inline_build_paths
 
 _LOCK = "build.lock"
 #: The names of what builds leave in the directory. Nothing else is ever removed.
@@ -46,7 +48,8 @@ def writer_lock(root: Path) -> Iterator[None]:
     with writing_to(root, "set `build_path` to another directory"):
         root.mkdir(parents=True, exist_ok=True)
         names = os.listdir(root)
-        foreign = [name for name in names if name not in (POINTER, _LOCK) and not _OURS.fullmatch(name)]
+        known = (POINTER, _LOCK, *(path.name for path in inline_build_paths(root)))
+        foreign = [name for name in names if name not in known and not _OURS.fullmatch(name)]
         if names and foreign == names:
             raise ConfigError(
                 f"{root} holds other files ({listing(foreign, most=3)}).",
@@ -77,6 +80,7 @@ def publish_new_build(root: Path, config: Path, write: Callable[[Workplace], Bui
     """
     build_id = unique_name()
     directory = root / f"build-{build_id}"
+    root.mkdir(exist_ok=True)
     with claim(root / f"claim-{build_id}") as held:
         workplace = Workplace(directory, usable_build(root, config))
         try:
@@ -99,6 +103,17 @@ def publish_new_build(root: Path, config: Path, write: Callable[[Workplace], Bui
             raise
     # The replaced build stays whole, for jobs that have it open.
     _clear_up(root, config, spared=[build, replaced])
+
+
+def withdraw_inline_builds(root: Path, config: Path, in_use: Collection[Path]) -> None:
+    """Treat the builds of inline configs that a file no longer has as if a new build had replaced them."""
+    for directory in set(inline_build_paths(root)).difference(in_use):
+        with contextlib.suppress(OSError, VirtualMDPError):
+            replaced = usable_build(directory, config)
+            for path in (directory / POINTER, *saved_geometry(directory)):
+                path.unlink(missing_ok=True)
+            _clear_up(directory, config, spared=[replaced])
+            directory.rmdir()  # This fails until the last of them is gone.
 
 
 def write_manifest(directory: Path, manifest: Mapping[str, object]) -> None:

@@ -1,14 +1,14 @@
 """One run of `vmdp build`: building a config and its bases, each only if its build is missing or stale."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import NamedTuple
 
 from .._config.mdp_config import MdpConfig
 from .._config.references import Use
 from .._core import settings
-from .._core.errors import BuildNeededError, ConfigError, DataError, VirtualMDPError, in_file, warn
+from .._core.errors import BuildNeededError, ConfigError, DataError, VirtualMDPError, warn
 from .._core.tasks import Runner, open_runner
 from .._datastore.base_walk import Chain, Walk
 from .._datastore.builds.build_directory import usable_build
@@ -17,9 +17,9 @@ from .._datastore.config_loading import Config, load_config, reference_to
 from .._datastore.copies import existing_copy
 from .._datastore.datastore import Datastore, uses_statistics_of
 from .._datastore.direct_opening import open_direct
-from .._datastore.opening import OpeningWalk, open_datastore
+from .._datastore.opening import OpeningWalk, gives_only_its_grid, open_datastore
 from .._datastore.unbuilt import Unbuilt, apply_config
-from .._datastore.write_protection import refuse_overlap
+from .._datastore.write_protection import refuse_overlapping_build
 from .._integrity.chunks.damage import DamageSearch
 from .._plan.plan import all_features
 from .._storage.disk.cache import Cache, open_cache
@@ -59,12 +59,29 @@ class _Session(Walk):
         super().__init__()
         self._runner, self._force, self._stack = runner, force, stack
         self._caches: dict[Path, Cache] = {}
+        self._grids = OpeningWalk()  # for the bases that only give their grid
+        self._prepared: set[Hashable] = set()  # the inline ones among those
+        self._changed_files: set[Path] = set()  # for which it has published a build
 
     def build(self, config: Config) -> Outcome:
-        with in_file(config.entry):
+        with config.locating_errors():
             if isinstance(config, MdpConfig):
-                return self._update(config, self._direct_builder(config))
-            return self._update(config, self._derived_builder(config, ()))
+                datastore = self._update(config, self._direct_builder(config))
+            else:
+                datastore = self._update(config, self._derived_builder(config, ()))
+        self._withdraw_old_inline_builds(datastore)
+        return Outcome(datastore, built=config.entry in self._changed_files)
+
+    def _withdraw_old_inline_builds(self, top: Datastore) -> None:
+        """Like other old builds, they go only as new ones come, so an idle `vmdp build` harms no job."""
+        for config in (member.config for member in top.family()):
+            if (
+                isinstance(config, VirtualConfig)
+                and not config.section
+                and config.entry in self._changed_files
+            ):
+                in_use = [each.build_path for each in config.with_those_inline()]
+                publishing.withdraw_inline_builds(config.build_root, config.entry, in_use)
 
     def _direct_builder(self, config: MdpConfig) -> Builder:
         return DirectBuilder(config, self._cache_for(config), self._runner)
@@ -76,7 +93,8 @@ class _Session(Walk):
         geometry = GeometryFiles(config.build_path, is_trusted=not self._force)
         unbuilt = apply_config(config, bases, geometry)
         # The builder cannot do this: it has to run for a view too, and also when the build is current.
-        check_constancy(unbuilt, geometry, self._runner)
+        if not gives_only_its_grid(chain):
+            check_constancy(unbuilt, geometry, self._runner)
         _save_geometry(unbuilt, geometry)
         return DerivedBuilder(unbuilt, cache, self._runner)
 
@@ -88,7 +106,15 @@ class _Session(Walk):
 
     def base(self, chain: Chain) -> Datastore:
         """Build and open a base. One that only gives its grid is just opened."""
-        return OpeningWalk().base(chain) if chain[-1].reference.use is Use.GRID else super().base(chain)
+        if not gives_only_its_grid(chain):
+            return super().base(chain)
+        link = chain[-1]
+        # Nobody else could keep the geometry of an inline config, or build a lender that stands in it.
+        if link.inline and link.identity not in self._prepared:
+            self._prepared.add(link.identity)
+            with link.inline.locating_errors():
+                self._derived_builder(link.inline, chain)
+        return self._grids.base(chain)
 
     def may_lack_its_build(self, chain: Chain) -> bool:
         """Tell whether a base may stay unbuilt, since neither a borrower nor the top uses its statistics."""
@@ -100,7 +126,7 @@ class _Session(Walk):
         return False
 
     def open_base(self, config: Config, chain: Chain) -> Datastore:
-        with in_file(config.entry):
+        with config.locating_errors():
             if isinstance(config, MdpConfig):
                 # Making this builder looks for the sources, which may already fail.
                 return _or_last_build(
@@ -113,28 +139,33 @@ class _Session(Walk):
             if builder.is_optional and self.may_lack_its_build(chain):
                 # Nothing would use what a first build computes, and that may take a pass over far more data.
                 unbuilt = builder.open()
-                if unbuilt.build is None:
+                # No command but this could mend the stale build of an inline config.
+                if unbuilt.build is None and not (config.section and unbuilt.staleness):
                     return unbuilt
+            if config.entry == chain[0].config.entry:
+                return self._update(config, builder)
             return _or_last_build(
                 config, update=lambda: self._update(config, builder), open_last=builder.open
             )
 
-    def _update(self, config: Config, builder: Builder) -> Outcome:
+    def _update(self, config: Config, builder: Builder) -> Datastore:
         """Build one config, unless it needs no build or its build is current."""
         if not builder.is_needed:
-            return Outcome(builder.open(), built=False)
+            return builder.open()
         root = config.build_path
         build_before_lock = usable_build(root, config.entry)
         if datastore := self._open_if_current(builder):
-            return Outcome(datastore, built=False)
+            return datastore
         builder.check()
-        with publishing.writer_lock(root):
+        with publishing.writer_lock(config.build_root if isinstance(config, VirtualConfig) else root):
             # Another process may have built it while this one waited.
             was_replaced = usable_build(root, config.entry) != build_before_lock
             if was_replaced and (datastore := self._open_if_current(builder)):
-                return Outcome(datastore, built=False)
+                return datastore
             publishing.publish_new_build(root, config.entry, builder.write)
-            return Outcome(builder.open(), built=True)
+            self._changed_files.add(config.entry)
+            self._grids = OpeningWalk()
+            return builder.open()
 
     def _open_if_current(self, builder: Builder) -> Datastore | None:
         if self._force:
@@ -151,24 +182,23 @@ def _save_geometry(unbuilt: Unbuilt, geometry: GeometryFiles) -> None:
     if not geometry.unsaved:
         return
     config = unbuilt.config
-    for base in unbuilt.bases.values():
-        refuse_overlap(config.build_path, base, "build_path")
+    refuse_overlapping_build(config, unbuilt.bases.values())
     try:
-        with publishing.writer_lock(config.build_path):
+        with publishing.writer_lock(config.build_root):
             geometry.save()
     except VirtualMDPError as error:
-        warn(f"{config.entry} will work out its geometry at every opening: {error}")
+        warn(f"{config.name} will work out its geometry at every opening: {error}")
 
 
 def _or_last_build(
-    config: Config, update: Callable[[], Outcome], open_last: Callable[[], Datastore]
+    config: Config, update: Callable[[], Datastore], open_last: Callable[[], Datastore]
 ) -> Datastore:
     """Update a base or, if that fails, use its last build with a warning, provided that it is sound.
 
     A base may be a colleague's, or have sources that are out of reach from here.
     """
     try:
-        return update().datastore
+        return update()
     except VirtualMDPError as error:
         datastore = _open_if_sound(open_last)
         if datastore is None:

@@ -225,22 +225,23 @@ def _build(config: object, scheduler: str | None, force: bool) -> None:
     from .._commands.reports.copy_notes import replaced_copy_lines
     from .._commands.reports.info import cost_rows, describe_costs
     from .._commands.reports.statistics_notes import absence_lines, convention_lines
-    from .._datastore.builds.geometry_files import saved_geometry
+    from .._datastore.builds.geometry_files import geometry_of_file
 
     datastore, was_built = build(config, scheduler, force)
     datastore.warn()
+    root = datastore.config and datastore.config.build_path
     if datastore.dataset:
         _show(f"{datastore.name} opens as {datastore.dataset.store.name}, which needs no build.")
-    elif datastore.build is None:
+    elif not datastore.own_builds:
         _show(f"{datastore.name} is a view, and needs no build.")
-        if datastore.config and saved_geometry(datastore.config.build_path):
-            _show(f"Its geometry is kept in {datastore.config.build_path}, so that it opens quickly.")
+        if root and geometry_of_file(root):
+            _show(f"Its geometry is kept in {root}, so that it opens quickly.")
     elif not was_built:
-        _show(f"{datastore.build.root} is up to date.")
+        _show(f"{root} is up to date.")
     else:
         costs = table_text(cost_rows(describe_costs(datastore, may_read=False)), indent=2)
         notes = [*convention_lines(datastore), *replaced_copy_lines(datastore)]
-        _show("\n".join([f"Built {datastore.build.root}", costs, *notes]))
+        _show("\n".join([f"Built {root}", costs, *notes]))
     for line in absence_lines(datastore):
         _show(line)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Container, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -56,6 +57,9 @@ class MdpConfig:
     def entry(self) -> Path:
         """The file to give to `vmdp build`."""
         return self.path
+
+    def locating_errors(self) -> AbstractContextManager[None]:
+        return in_file(self.path)
 
     @property
     def dataset_paths(self) -> tuple[Path, Path]:

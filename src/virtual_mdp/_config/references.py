@@ -9,8 +9,8 @@ from .._core.errors import ConfigError
 from .._storage import suffixes
 from .._storage.urls import is_url, redact
 from . import paths
-from .schema import BaseKeys, EntryKeys
-from .yaml_values import YamlMapping
+from .schema import BaseKeys, EntryKeys, validate
+from .yaml_values import YamlMapping, YamlValue
 
 #: Among the references of a virtual config, the key of its own base. Fingerprints and manifests hold it.
 BASE = "base"
@@ -27,7 +27,7 @@ class Use(enum.Flag):
 
 @dataclass(frozen=True)
 class BaseReference:
-    """Another datastore, named by its config, its data, or both."""
+    """Another datastore, named by its config, its data, or both. Or else its config stands inline."""
 
     key: str  # the config key that names it, for messages; empty for an argument
     config: Path | None = None
@@ -35,6 +35,7 @@ class BaseReference:
     fingerprint: str | None = None
     options: YamlMapping = field(default_factory=dict, repr=False)
     use: Use = Use.ALL
+    document: YamlMapping | None = field(default=None, repr=False)  # of an inline config
 
     @classmethod
     def to(
@@ -47,7 +48,16 @@ class BaseReference:
 
     @property
     def name(self) -> str:
+        if self.document is not None:
+            return f"the config under {self.key}"
         return str(self.config) if self.config else redact(self.dataset or "")
+
+
+def entry_reference(entry: YamlValue, named_in: Path, key: str) -> BaseReference:
+    """Refer to the datastore that a step names under `key`."""
+    if EntryKeys.is_a_whole_config(entry):
+        return BaseReference(key, document=entry)
+    return reference_in(validate(EntryKeys, entry, key), named_in, key)
 
 
 def reference_in(keys: BaseKeys, named_in: Path, key: str) -> BaseReference:
@@ -58,6 +68,8 @@ def reference_in(keys: BaseKeys, named_in: Path, key: str) -> BaseReference:
 
     prefix = f"{key}." if key else ""
     config_key, dataset_key = f"{prefix}base_datastore_config_path", f"{prefix}base_dataset_path"
+    if isinstance(keys.base_datastore_config_path, dict | list):
+        return _inline_base(keys, prefix)
     options = paths.storage_options(keys.storage_options, named_in, f"{prefix}storage_options")
     path = locate(keys.path, key) if isinstance(keys, EntryKeys) else None
     config = locate(keys.base_datastore_config_path, config_key)
@@ -87,3 +99,18 @@ def reference_in(keys: BaseKeys, named_in: Path, key: str) -> BaseReference:
         fingerprint=keys.base_fingerprint,
         options=options,
     )
+
+
+def _inline_base(keys: BaseKeys, prefix: str) -> BaseReference:
+    key, document = f"{prefix}base_datastore_config_path", keys.base_datastore_config_path
+    if isinstance(document, list):
+        raise ConfigError(
+            f"{key} has a value of the wrong kind.", "It takes a single name or path, or a virtual config."
+        )
+    for name in ("base_dataset_path", "path", "storage_options"):
+        if getattr(keys, name, None):
+            raise ConfigError(
+                f"{prefix}{name} is given, but {key} is a virtual config with a base of its own.",
+                "Move it into that config, or remove it.",
+            )
+    return BaseReference(key, fingerprint=keys.base_fingerprint, document=document)

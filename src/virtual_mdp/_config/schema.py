@@ -61,21 +61,31 @@ class Keys(pydantic.BaseModel):
 class BaseKeys(Keys):
     """The keys that name another datastore."""
 
-    base_datastore_config_path: Text | None = None
+    #: A path, or a mapping that is a whole virtual config.
+    base_datastore_config_path: Annotated[YamlValue, BeforeValidator(_scalar_as_text)] = Field(
+        None, repr=False
+    )
     base_dataset_path: Text | None = None
     base_fingerprint: Text | None = None
     storage_options: dict[str, YamlValue] = Field(default_factory=dict, repr=False)
 
 
 class EntryKeys(BaseKeys):
-    """Another datastore, as in `concat`. It may also be a bare path."""
+    """Another datastore, as in `concat`. It may also be a bare path, or a whole virtual config."""
 
     path: Text | None = None
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _path_as_mapping(cls, value: object) -> object:
+    def _in_the_long_form(cls, value: object) -> object:
+        if cls.is_a_whole_config(value):
+            return {"base_datastore_config_path": value}
         return value if isinstance(value, dict) else {"path": value}
+
+    @classmethod
+    def is_a_whole_config(cls, entry: object) -> bool:
+        """Tell whether an entry does more than name a datastore."""
+        return isinstance(entry, dict) and not entry.keys() <= cls.model_fields.keys()
 
 
 Entries = Annotated[list[EntryKeys], BeforeValidator(as_list)]

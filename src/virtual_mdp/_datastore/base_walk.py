@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
+from .._config.key_paths import key_path
 from .._config.lam_entries import split_address
 from .._config.mdp_config import MdpConfig
-from .._config.references import BaseReference, Use
+from .._config.references import BASE, BaseReference, Use
 from .._config.yaml_values import YamlMapping
 from .._core import limits
 from .._core.errors import BuildNeededError, ChangedError, ConfigError, MissingBaseError, StaleBuildError
@@ -36,8 +37,19 @@ class BaseLink:
     reference: BaseReference
 
     @property
+    def inline(self) -> VirtualConfig | None:
+        """The config that it leads to, if that stands inline."""
+        return self.config.inline.get(self.key)
+
+    @property
+    def key_in_file(self) -> str:
+        return key_path(self.config.section, self.reference.key)
+
+    @property
     def identity(self) -> Hashable:
         """Links with the same identity lead to the same datastore, which a walk opens only once."""
+        if self.inline:
+            return self.inline.entry, self.inline.section
         reference = self.reference
         return reference.config, reference.dataset, repr(reference.options), self.config.fills_missing_chunks
 
@@ -51,9 +63,9 @@ class BaseLink:
         try:
             yield
         except BuildNeededError as error:
-            if error.where == str(self.config.entry):
+            if self.inline or error.where == str(self.config.entry):
                 raise
-            cause = f"{self.reference.key} cannot be opened: {error.finding}."
+            cause = f"{self.key_in_file} cannot be opened: {error.finding}."
             raise type(error)(cause, error.remedy, where=self.config.entry) from error.__cause__
 
     def checked(self, base: Datastore) -> Datastore:
@@ -61,8 +73,9 @@ class BaseLink:
         if Use.VALUES in self.reference.use:
             require_data(base, self.reference)
         if self.reference.fingerprint not in (None, base.fingerprint):
+            key = key_path(self.config.section, "" if self.key == BASE else self.key, "base_fingerprint")
             raise ChangedError(
-                f"base_fingerprint is {self.reference.fingerprint}, but {base.name} has "
+                f"{key} is {self.reference.fingerprint}, but {base.name} has "
                 f"{base.fingerprint}: it was rebuilt, edited or appended to, or is another dataset.",
                 f"Restore the base or, to accept this one, set `base_fingerprint: {base.fingerprint}`. "
                 "For a base that is to grow, remove the key.",
@@ -111,7 +124,7 @@ class Walk(ABC):
             base = self._partial.get(link.identity)
         if base is None:
             with link.explaining_missing_build():
-                target = follow_reference(link.reference, link.config.fills_missing_chunks)
+                target = link.inline or follow_reference(link.reference, link.config.fills_missing_chunks)
                 base = target if isinstance(target, Datastore) else self.open_base(target, chain)
             is_partial = may_be_partial and isinstance(base.config, VirtualConfig)
             (self._partial if is_partial else self._whole)[link.identity] = base
@@ -120,16 +133,16 @@ class Walk(ABC):
 
 def _links_of(config: VirtualConfig, chain: Chain) -> list[BaseLink]:
     """List a config's links. Raises ConfigError if it closes a cycle in `chain`, or lies too far down."""
-    passed = [link.config.entry for link in chain]
-    real_paths = [path.resolve() for path in passed]
-    if config.entry.resolve() in real_paths:
-        names = " -> ".join(str(path) for path in (*passed, config.entry))
-        cycle = chain[real_paths.index(config.entry.resolve()) :]
-        keys = " or ".join(f"{link.reference.key} in {link.config.entry.name}" for link in cycle)
+    passed = [link.config for link in chain]
+    places = [(each.entry.resolve(), each.section) for each in (*passed, config)]
+    if places[-1] in places[:-1]:
+        names = " -> ".join(each.name for each in (*passed, config))
+        cycle = (link for link in chain[places.index(places[-1]) :] if not link.inline)
+        keys = " or ".join(f"{link.key_in_file} in {link.config.entry.name}" for link in cycle)
         raise ConfigError(f"its bases form a cycle: {names}.", f"Point {keys} at a datastore outside it.")
     if len(chain) >= limits.CHAIN_DEPTH:
         raise ConfigError(
-            f"is more than the limit of {limits.CHAIN_DEPTH} views away from {passed[0]}.",
+            f"is more than the limit of {limits.CHAIN_DEPTH} views away from {passed[0].name}.",
             "Merge some of them.",
         )
     return [BaseLink(config, key, reference) for key, reference in config.references.items()]

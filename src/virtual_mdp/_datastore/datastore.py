@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -72,6 +72,17 @@ class Datastore:
             bases = current.bases_by_key(use).values()
             waiting += [base for base in bases if base not in seen]
             seen.update(bases)
+
+    @property
+    def own_builds(self) -> list[Build]:
+        """Its build, and those of the configs that stand inline in its own."""
+        entry = self.config and self.config.entry
+        return [each.build for each in self.family() if each.build and each.build.config == entry]
+
+    @property
+    def file(self) -> str:
+        """What to give to a command. For an inline config, that is the file which holds it."""
+        return str(self.config.entry) if self.config else self.name
 
     def ancestors(self) -> Iterator["Datastore"]:
         """Yield its first base, that one's first base, and so on down to the datastore that has none."""
@@ -147,7 +158,7 @@ class Datastore:
             raise BuildNeededError(cause, remedy, where=where)
         for member in (self, *self.statistics_sources()):
             cause += f" {member.staleness.finding}." if member.staleness else ""
-        remedy = f"Run {command_text('vmdp', 'build', self.name)} to compute them. {keep}"
+        remedy = f"Run {command_text('vmdp', 'build', self.file)} to compute them. {keep}"
         raise BuildNeededError(cause, remedy, where=where)
 
     def caveats(self) -> list[Caveat]:
@@ -176,7 +187,7 @@ class Datastore:
         bases = self.bases_by_key(Use.VALUES)
         with_data = bases.values()
         inherited = [gap_spans(base.plan)[base.is_gap_unintended] for base in with_data]
-        seams = spans_between([base.plan for key, base in bases.items() if top_key(key) in (BASE, "concat")])
+        seams = spans_between(series_among(bases))
         is_unintended = overlap(spans, [*inherited, seams])
         if self.plan.time_dim in config.recipe.get("subsetting", ()) and "valid_times" not in config.recipe:
             return is_unintended
@@ -208,6 +219,11 @@ class Datastore:
                 f"{listing(gaps, most=5)}. "
                 "Recomputed statistics and `vmdp lam train_model` never step across one; other readers may."
             )
+
+
+def series_among(bases: Mapping[str, Datastore]) -> list[Plan]:
+    """Return the Plans of the base and of all that `concat` adds to it. `bases` come by their keys."""
+    return [base.plan for key, base in bases.items() if top_key(key) in (BASE, "concat")]
 
 
 def uses_statistics_of(config: VirtualConfig, key: str) -> bool:

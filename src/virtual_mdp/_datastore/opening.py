@@ -6,15 +6,14 @@ from dataclasses import replace
 from .._config.lam_entries import SINGLE, LamEntry, split_address
 from .._config.mdp_config import MdpConfig
 from .._config.references import Use
-from .._core.errors import ConfigError, in_file, listing, warn
+from .._core.errors import ConfigError, listing, warn
 from .._statistics.inheritance import withhold_misfits
 from .._statistics.suitability import has_statistics_like_mdp
-from .._views.virtual_config import VirtualConfig
 from .base_walk import Chain, Walk, follow_reference, require_data
 from .config_loading import Config, document_of, reference_to, several_entries
 from .datastore import Datastore
 from .direct_opening import open_direct
-from .unbuilt import Unbuilt, apply_config
+from .unbuilt import apply_config
 from .virtual_opening import open_virtual
 
 
@@ -58,22 +57,21 @@ def open_config(config: Config) -> Datastore:
     return OpeningWalk().open_base(config, ())
 
 
-def open_unbuilt(config: VirtualConfig) -> Unbuilt:
-    """Open a virtual config's bases and apply it to them, without looking at its own build."""
-    return apply_config(config, OpeningWalk().bases(config, ()))
-
-
 class OpeningWalk(Walk):
     """Opens each base as it was last built."""
 
     def open_base(self, config: Config, chain: Chain) -> Datastore:
-        with in_file(config.entry):
+        with config.locating_errors():
             if isinstance(config, MdpConfig):
                 return open_direct(config)
             unbuilt = apply_config(config, self.bases(config, chain))
             return open_virtual(unbuilt, only_grid=self.may_lack_its_build(chain))
 
     def may_lack_its_build(self, chain: Chain) -> bool:
-        """Tell whether only the base's grid is used. A config that borrows statistics always needs those."""
-        uses = (link.reference.use for link in reversed(chain))
-        return next((use is Use.GRID for use in uses if Use.VALUES not in use), False)
+        return gives_only_its_grid(chain)
+
+
+def gives_only_its_grid(chain: Chain) -> bool:
+    """Tell that of the base at the end of `chain`. A config that borrows statistics always needs those."""
+    uses = (link.reference.use for link in reversed(chain))
+    return next((use is Use.GRID for use in uses if Use.VALUES not in use), False)

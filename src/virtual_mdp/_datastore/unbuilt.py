@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from .._config.key_paths import key_path
 from .._config.references import BASE, Use
 from .._core.digests import digest
 from .._core.errors import ConfigError, listing
@@ -22,7 +23,6 @@ from .._statistics.inheritance import Withheld, keep_misfits, withhold_misfits
 from .._statistics.suitability import has_statistics_like_mdp
 from .._statistics.wanted import check_requests
 from .._storage.urls import without_secrets
-from .._views.step import top_key
 from .._views.steps import derived_features, splitting, statistics_source
 from .._views.table import apply_steps
 from .._views.virtual_config import VirtualConfig
@@ -52,11 +52,6 @@ class Unbuilt:
     @property
     def base(self) -> Datastore:
         return self.bases[BASE]
-
-    @property
-    def series(self) -> list[Plan]:
-        """The Plans of the base and of all that `concat` adds to it."""
-        return [base.plan for key, base in self.bases.items() if top_key(key) in (BASE, "concat")]
 
     @property
     def made_from(self) -> MadeFrom:
@@ -120,6 +115,7 @@ class Unbuilt:
         entry = {
             "kind": self.kind,
             "config": str(self.config.entry),
+            **({"inline": self.config.section} if self.config.section else {}),
             "fingerprint": self.fingerprint,
             "bases": self._base_fingerprints,
             **without_secrets(self.config.recipe),
@@ -142,7 +138,7 @@ def apply_config(
     requested_splits = _splits_with_requests(config)
     check_requests(replace(plan, requests={split: plan.requests[split] for split in requested_splits}))
     if lender := bases.get(statistics_source.FROM):
-        lender.require_statistics(f"{config.entry}: {statistics_source.FROM}")
+        lender.require_statistics(f"{config.entry}: {key_path(config.section, statistics_source.FROM)}")
         plan = borrow(plan, lender.plan)
     unmeasured = {
         name: columns

@@ -18,7 +18,7 @@ from .._views.steps import categories
 from .builds.build_directory import STATISTICS, Build, damaged, fresh_build, stale
 from .builds.recorded_samples import refuse_other_results
 from .builds.stored_features import open_stored, with_stored
-from .datastore import Datastore
+from .datastore import Datastore, series_among
 from .unbuilt import Unbuilt
 from .version_0_1.derived_checks import refuse_known_faults, why_plans_differ
 from .version_0_1.lost_chunks import refuse_if_built_from_lost_chunks
@@ -31,7 +31,7 @@ def open_virtual(unbuilt: Unbuilt, only_grid: bool = False) -> Datastore:
     stale too, and the datastore then opens without those.
     """
     config, base = unbuilt.config, unbuilt.base
-    unbuilt = replace(unbuilt, plan=replace(unbuilt.plan, name=str(config.entry)))
+    unbuilt = replace(unbuilt, plan=replace(unbuilt.plan, name=config.name))
     plan, build, staleness = unbuilt.plan, None, None
     if unbuilt.kind == "derived" and not only_grid:
         try:
@@ -41,12 +41,12 @@ def open_virtual(unbuilt: Unbuilt, only_grid: bool = False) -> Datastore:
                 raise
             staleness = error if isinstance(error, StaleBuildError) else None
     if build is None and not only_grid and (choices := categories.STEP.value(config.keys)):
-        for part in unbuilt.series:
+        for part in series_among(unbuilt.bases):
             categories.refuse_known_changes(part, choices)
     shares_graphs = base.home is not None and plan.grid.checksum == base.plan.grid.checksum
     stated_boundary = config.keys.n_boundary_points
     return Datastore(
-        name=str(config.entry),
+        name=config.name,
         kind=unbuilt.kind,
         plan=plan,
         fingerprint=unbuilt.fingerprint,
@@ -66,7 +66,7 @@ def open_virtual(unbuilt: Unbuilt, only_grid: bool = False) -> Datastore:
 def _built(unbuilt: Unbuilt) -> tuple[Plan, Build]:
     config = unbuilt.config
     build = fresh_build(
-        config.build_path, config.entry, unbuilt.made_from, unbuilt.needed_for or "statistics"
+        config.build_path, config.entry, unbuilt.made_from, unbuilt.needed_for or "statistics", config.section
     )
     refuse_known_faults(unbuilt, build)
     try:

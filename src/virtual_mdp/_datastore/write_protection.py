@@ -12,6 +12,7 @@ from .._storage.safety.lookalikes import datasets_touched_by, may_be_the_same
 from .._storage.safety.path_overlap import first_overlap
 from .._storage.safety.places import local_path
 from .._storage.urls import redact
+from .._views.virtual_config import VirtualConfig
 from .datastore import Datastore
 
 _REMEDY = "A base or source is never written to. Choose another place."
@@ -31,7 +32,7 @@ def _data_locations(datastore: Datastore) -> Iterator[tuple[str, Mapping[str, ob
                     yield files.location(number), files.options
 
 
-def _locations(datastore: Datastore) -> Iterator[str]:
+def _locations(datastore: Datastore, but_builds_of: Path | None = None) -> Iterator[str]:
     """Yield all that it is made from: its data, its configs, its builds and the sources of its bases."""
     yield from (location for location, _ in _data_locations(datastore))
     for member in datastore.family():
@@ -41,7 +42,7 @@ def _locations(datastore: Datastore) -> Iterator[str]:
             yield from stated_paths(member.config)
         elif member.config:
             yield from member.config.files
-        if member.build:
+        if member.build and member.build.config != but_builds_of:
             yield str(member.build.root)
         if member.dataset:
             yield from member.dataset.store.referenced_files()
@@ -57,6 +58,19 @@ def refuse_overlaps(targets: Sequence[Path], datastore: Datastore, what: str) ->
     refuse_overlap_with(targets, _locations(datastore), what)
     for target in targets:
         _refuse_lookalike(target, datastore, what)
+
+
+def refuse_overlapping_build(config: VirtualConfig, bases: Iterable[Datastore]) -> None:
+    """Check the place of a config's build. Those of inline configs lie within it on purpose."""
+    root = config.build_root
+    for base in bases:
+        refuse_overlap_with([root], _locations(base, but_builds_of=config.entry), "build_path")
+        _refuse_lookalike(root, base, "build_path")
+    # An inline config is built before the other bases of its file are known.
+    if config.section and (datasets := datasets_touched_by(root)):
+        raise ConfigError(
+            f"its build would overwrite or lie within {datasets[0]}.", "Set another `build_path`."
+        )
 
 
 def refuse_overlap_with(targets: Sequence[Path], locations: Iterable[str], what: str) -> None:

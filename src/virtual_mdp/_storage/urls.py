@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit, urlunsplit
 
@@ -13,6 +13,8 @@ _CONTAINER = re.compile(r"(zip(://.*?)?|reference(://)?)::")
 _USER = re.compile(r"(?<=://)[^/\s'\"]*@")
 _QUERY = re.compile(r"(https?://[^\s'\"?]*)\?[^\s'\"]*=[^\s'\"]*")
 _SECRET_KEY = re.compile(r"secret|token|passw|credential|api_?key|access_?key|authoriz", re.IGNORECASE)
+# What gcsfs takes as `token`, besides a token.
+_WAYS_TO_LOG_IN = ("anon", "google_default", "cache", "cloud", "browser")
 
 
 def is_url(location: str) -> bool:
@@ -55,6 +57,20 @@ def without_secrets(value: Json) -> Json:
     if isinstance(value, list | tuple):
         return [without_secrets(item) for item in value]
     return redact(value) if isinstance(value, str) else value
+
+
+def written_secrets(value: Json, key: str = "") -> Iterator[str]:
+    """Yield the keys of a config that spell out a credential, and do not take it from a variable."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from written_secrets(item, f"{key}.{name}".lstrip("."))
+    elif isinstance(value, list):
+        for number, item in enumerate(value):
+            yield from written_secrets(item, f"{key}[{number}]")
+    elif isinstance(value, str) and "${" not in value and value not in _WAYS_TO_LOG_IN:
+        option = key.partition("storage_options.")[2]
+        if _SECRET_KEY.search(option) or redact(value) != value:
+            yield key
 
 
 def restore_secrets(url: str, originals: list[str]) -> str:

@@ -6,7 +6,8 @@ from pathlib import Path
 from .._config import paths
 from .._config.label_files import with_files
 from .._config.yaml_values import YamlMapping, YamlValue, text_of
-from .._storage.urls import is_url, path_for_config
+from .._core.errors import ConfigError
+from .._storage.urls import is_url, path_for_config, written_secrets
 from .step import NamesDatastores, NamesFile, NamesLabelFiles
 from .table import STEPS
 
@@ -30,11 +31,16 @@ def relocated(document: YamlMapping, path: Path, directory: Path) -> dict[str, Y
     """Return a document that means in `directory` what this one means at `path`, but has its own build."""
 
     def moved(text: str, key: str) -> str:
-        # A URL may hold a credential, and a variable is there to be expanded later.
+        # A variable, also within a URL, is there to be expanded later.
         if is_url(text) or text.startswith(("$", "~", "/")):
             return text
         return path_for_config(paths.locate_from(text, path, key), directory)
 
+    if key := next(written_secrets(document), None):
+        raise ConfigError(
+            f"{key} holds a credential, which would be copied to {directory}.",
+            'Put it in an environment variable, and write "${NAME}" in its place.',
+        )
     copy = _with_paths(document, moved)
     copy.pop("build_path", None)
     if copy.get("graph_path") is not None:
@@ -43,18 +49,18 @@ def relocated(document: YamlMapping, path: Path, directory: Path) -> dict[str, Y
 
 
 def _with_paths(document: YamlMapping, change: _Change) -> dict[str, YamlValue]:
+    """Copy a config, or an entry that names a datastore, with all its paths changed."""
+
     def changed(value: YamlValue, key: str) -> YamlValue:
         return value if value is None or isinstance(value, dict | list) else change(text_of(value), key)
 
     def entry(value: YamlValue, key: str) -> YamlValue:
         if isinstance(value, list):
             return [entry(item, key) for item in value]
-        if not isinstance(value, dict):
-            return changed(value, key)
-        copy = {name: changed(item, name) if name in _BASE_KEYS else item for name, item in value.items()}
-        return _at(copy, ("storage_options", "fo"), changed)
+        return _with_paths(value, change) if isinstance(value, dict) else changed(value, key)
 
-    result: dict[str, YamlValue] = entry(dict(document), "")
+    copy = {name: entry(item, name) if name in _BASE_KEYS else item for name, item in document.items()}
+    result: dict[str, YamlValue] = _at(copy, ("storage_options", "fo"), changed)
     for step in STEPS:
         match step.paths:
             case NamesDatastores(under=under):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from .._config.references import Use
@@ -37,7 +36,7 @@ Paths: TypeAlias = NamesDatastores | NamesFile | NamesLabelFiles
 class Context:
     """All that a step may need besides the Plan and its own value."""
 
-    path: Path  # of the config, for warnings
+    path: str  # of the config, for warnings; that of an inline one ends with its key
     keys: Keys  # the config's checked values, which `Step.value` reads
     storage_options: YamlMapping  # of the base
     #: The Plans of the datastores that the config names, by the keys of `VirtualConfig.references`.

@@ -1,17 +1,20 @@
 """A virtual config, checked and with its paths resolved."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .._config import paths
+from .._config.key_paths import in_section, key_path
 from .._config.label_files import files_in, with_files_read
-from .._config.references import BASE, BaseReference, Use, reference_in
-from .._config.schema import SCHEMA_VERSION, CommonKeys, EntryKeys, as_list, validate
+from .._config.references import BASE, BaseReference, Use, entry_reference, reference_in
+from .._config.schema import SCHEMA_VERSION, CommonKeys, as_list, validate
 from .._config.yaml_values import YamlMapping, YamlValue, text_of
 from .._core.errors import ConfigError
 from .._operations.spatial.placing import Geometry
 from .._plan.plan import Plan
+from .inline_configs import inline_build_path, refuse_keys_of_a_file, spelling
 from .step import Context, NamesDatastores, NamesFile, NamesLabelFiles
 from .steps import missing_chunks, statistics_source
 from .table import STEPS, VirtualKeys
@@ -19,17 +22,43 @@ from .table import STEPS, VirtualKeys
 
 @dataclass(frozen=True)
 class VirtualConfig:
-    """`document` is the file as it was parsed. `keys` is the same, checked and with its files resolved."""
+    """`document` is the config as it was parsed. `keys` is the same, checked and with its files resolved."""
 
-    path: Path
+    path: Path  # of the file that holds it
     keys: CommonKeys = field(repr=False)
     document: YamlMapping = field(repr=False)
     #: All the datastores that it names, with the base first, under keys such as `join[0]` and `regrid.to`.
     references: Mapping[str, BaseReference]
-    build_path: Path
+    #: The configs of those references that stand inline, under the same keys.
+    inline: Mapping[str, "VirtualConfig"] = field(repr=False)
+    #: The directory of all that is built for its file.
+    build_root: Path
     graph_path: Path | None
     #: The file to give to `vmdp build`; it differs from `path` for neural-lam's inline subsetting.
     entry: Path
+    #: If it stands inline, the path of its key from the top of the file, such as `cutout.regrid.to`.
+    section: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.section} in {self.entry}" if self.section else str(self.entry)
+
+    @property
+    def build_path(self) -> Path:
+        return inline_build_path(self.build_root, self.section) if self.section else self.build_root
+
+    def with_those_inline(self) -> list["VirtualConfig"]:
+        """List this config and those that stand inline in it, at any depth, each once."""
+        found, waiting = {}, [self]
+        while waiting:
+            if (config := waiting.pop()).section not in found:
+                found[config.section] = config
+                waiting += config.inline.values()
+        return list(found.values())
+
+    def locating_errors(self) -> AbstractContextManager[None]:
+        """Have errors name its file, and its keys by their whole paths."""
+        return in_section(self.entry, self.section, self.document)
 
     @property
     def base(self) -> BaseReference:
@@ -79,27 +108,55 @@ class VirtualConfig:
 
     def context(self, plans: Mapping[str, Plan], geometry: Geometry) -> Context:
         """Return what its steps need. `plans` are those of its references, under the same keys."""
-        return Context(self.path, self.keys, self.base.options, plans, geometry)
+        place = f"{self.path}: {self.section}" if self.section else str(self.path)
+        return Context(place, self.keys, self.base.options, plans, geometry)
 
 
 def virtual_config(document: YamlMapping, path: Path, entry: Path | None = None) -> VirtualConfig:
     """Check a document, and resolve its paths as those of the file `path`."""
+    keys = _checked(document, path)
+    file = _File(path, entry or path, paths.build_path(keys.build_path, entry or path))
+    return file.config_of(document, keys, "")
+
+
+@dataclass(frozen=True)
+class _File:
+    """What the configs in one file share."""
+
+    path: Path
+    entry: Path
+    build_root: Path
+    #: By their spelling. One that stands in several places is the config of the first, and has one build.
+    inline: dict[object, VirtualConfig] = field(default_factory=dict)
+
+    def config_of(self, document: YamlMapping, keys: CommonKeys, section: str) -> VirtualConfig:
+        references = {BASE: reference_in(keys, self.path, ""), **dict(_other_references(document, self.path))}
+        inline = {
+            key: self._inline_config(reference.document, key_path(section, reference.key))
+            for key, reference in references.items()
+            if reference.document is not None
+        }
+        graph_path = paths.own_directory(keys.graph_path, self.path, "graph_path")
+        return VirtualConfig(
+            self.path, keys, document, references, inline, self.build_root, graph_path, self.entry, section
+        )
+
+    def _inline_config(self, document: YamlMapping, section: str) -> VirtualConfig:
+        if (spelled := spelling(document)) not in self.inline:
+            with in_section(self.path, section, document):
+                refuse_keys_of_a_file(document)
+                self.inline[spelled] = self.config_of(document, _checked(document, self.path), section)
+        return self.inline[spelled]
+
+
+def _checked(document: YamlMapping, path: Path) -> CommonKeys:
     version = document.get("schema_version")
     if version is not None and text_of(version) != str(SCHEMA_VERSION):
         raise ConfigError(
             f"schema_version is {text_of(version)}, but this virtual-mdp knows only {SCHEMA_VERSION}.",
             "Upgrade virtual-mdp, or correct the key. It is not mdp's schema_version.",
         )
-    keys = validate(VirtualKeys, {**document, **dict(_resolved_files(document, path))})
-    return VirtualConfig(
-        path=path,
-        keys=keys,
-        document=document,
-        references={BASE: reference_in(keys, path, ""), **dict(_other_references(document, path))},
-        build_path=paths.build_path(keys.build_path, entry or path),
-        graph_path=paths.own_directory(keys.graph_path, path, "graph_path"),
-        entry=entry or path,
-    )
+    return validate(VirtualKeys, {**document, **dict(_resolved_files(document, path))})
 
 
 def _resolved_files(document: YamlMapping, path: Path) -> Iterator[tuple[str, YamlValue]]:
@@ -124,5 +181,4 @@ def _other_references(document: YamlMapping, path: Path) -> Iterator[tuple[str, 
             continue
         numbered = {f"{key}[{number}]": entry for number, entry in enumerate(as_list(value))}
         for entry_key, entry in (numbered if named.takes_a_list else {key: value}).items():
-            reference = reference_in(validate(EntryKeys, entry, entry_key), path, entry_key)
-            yield entry_key, replace(reference, use=named.use)
+            yield entry_key, replace(entry_reference(entry, path, entry_key), use=named.use)

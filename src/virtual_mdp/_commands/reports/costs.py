@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._core.arrays import Array
 from ..._core.errors import DataError
-from ..._datastore.builds.geometry_files import saved_geometry
+from ..._datastore.builds.geometry_files import geometry_of_file
 from ..._datastore.datastore import Datastore
 from ..._plan.features import Category
 from ..._plan.plan import Plan
@@ -26,8 +26,8 @@ def stored_bytes(datastore: Datastore) -> int:
     """Count the bytes of its config and its build, and not those of its bases."""
     config = datastore.config
     paths = [
-        *([config.entry, *saved_geometry(config.build_path)] if config else []),
-        *(datastore.build.parts if datastore.build else []),
+        *([config.entry, *geometry_of_file(config.build_path)] if config else []),
+        *(part for build in datastore.own_builds for part in build.parts),
     ]
     return sum(disk_bytes(path) for path in paths if path.exists())
 

@@ -199,7 +199,8 @@ def _statistics_text(statistics: JsonObject) -> str:
 
 
 def _ancestor_text(ancestor: JsonObject) -> str:
-    return f"{ancestor.get('kind')}: {ancestor.get('dataset') or ancestor.get('config')}"
+    key = f"{ancestor['inline']} in " if "inline" in ancestor else ""
+    return f"{ancestor.get('kind')}: {key}{ancestor.get('dataset') or ancestor.get('config')}"
 
 
 def _size_row(sizes: JsonObject) -> _Row:

@@ -21,6 +21,7 @@ from ..._plan.notes import Notes
 from ..._storage.safety.places import local_path
 from ..._storage.safety.replaceable import format_at, root_attributes
 from ..._storage.stores.store_kinds import open_store
+from ..._views.inline_configs import inline_build_paths
 from ..._views.relocation import stated_locations
 
 
@@ -53,8 +54,12 @@ def needs_of(path: Path) -> Needs | None:
         if not document.keys().isdisjoint(BaseKeys.model_fields):
             given = document.get("build_path")
             builds = paths.build_path(None if given is None else text_of(given), path)
-            return Needs("config", stated_locations(document, path), [builds])
+            return Needs("config", stated_locations(document, path), _with_inline([builds]))
     return None
+
+
+def _with_inline(build_paths: Sequence[Path]) -> list[Path]:
+    return [path for root in build_paths for path in (root, *inline_build_paths(root))]
 
 
 def _of_lam_config(document: YamlMapping, path: Path) -> Needs | None:
@@ -64,7 +69,9 @@ def _of_lam_config(document: YamlMapping, path: Path) -> Needs | None:
     found = lam_entries(document, path)
     locations = [str(split_address(entry.config)[0]) for entry in found]
     locations += [file for entry in found for file in files_in(with_absolute_files(entry.subsetting, path))]
-    return Needs("config", locations, [paths.build_path(None, entry.address) for entry in found])
+    return Needs(
+        "config", locations, _with_inline([paths.build_path(None, entry.address) for entry in found])
+    )
 
 
 def _of_mdp_config(config: MdpConfig) -> Needs:

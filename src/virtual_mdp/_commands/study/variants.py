@@ -1,16 +1,18 @@
 """The datastores of a study: with features left out, or with another value for a key."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..._config.lam_entries import LamEntry
+from ..._config.schema import BaseKeys, as_list
 from ..._config.yaml_text import parse_yaml
 from ..._config.yaml_values import YamlMapping, YamlValue, text_of
 from ..._config.yaml_writing import dump_yaml, inline_yaml
 from ..._core.errors import ConfigError, VirtualMDPError, listing, warn
 from ..._datastore.datastore import Datastore
-from ..._datastore.opening import open_unbuilt
+from ..._datastore.trial_opening import open_unbuilt
 from ..._operations.selecting.names import FeaturePlace, match_features
 from ..._operations.take import take_features
 from ..._plan.plan import Plan
@@ -18,6 +20,8 @@ from ..._statistics.suitability import caveats, recompute_key
 from ..._storage.urls import path_for_config
 from ..._views.relocation import relocated
 from ..._views.virtual_config import VirtualConfig, virtual_config
+
+_POSITION = re.compile(r"\[\d+\]")
 
 
 class Variant(NamedTuple):
@@ -90,7 +94,7 @@ def varying(datastore: Datastore, interior: LamEntry, option: str, directory: Pa
     for value in {dump_yaml(value): value for value in values}.values():
         assignment = f"{'.'.join(keys)}: {_value_text(value)}"
         try:
-            varied = _with_value(document, keys, value)
+            varied = _varied(document, keys, value)
             # Under the config's own name, a view of it would seem to be its own base.
             plan = open_unbuilt(virtual_config(varied, path, entry=directory / "variant.yaml")).plan
         except VirtualMDPError as error:
@@ -145,16 +149,65 @@ def _parse_variation(option: str) -> tuple[list[str], list[YamlValue]]:
     return keys, values
 
 
-def _with_value(document: YamlMapping, keys: Sequence[str], value: YamlValue) -> dict[str, YamlValue]:
-    """Copy a document with one value replaced. A null removes the key."""
-    # A key that the document has may hold dots itself, as the feature `t_1.5` does.
-    count = next((count for count in range(len(keys), 1, -1) if ".".join(keys[:count]) in document), 1)
-    key, deeper = ".".join(keys[:count]), keys[count:]
-    if deeper:
-        section = {} if document.get(key) is None else document[key]
-        if not isinstance(section, dict):
-            raise ConfigError(
-                f"{key} is {_value_text(section)}, which has no key {deeper[0]}.", f"Vary {key} as a whole."
-            )
-        value = _with_value(section, deeper, value) or None
-    return {name: item for name, item in {**document, key: value}.items() if name != key or item is not None}
+def _varied(document: YamlMapping, keys: Sequence[str], value: YamlValue) -> dict[str, YamlValue]:
+    """Copy a document with one value replaced. An inline config changes wherever an alias names it."""
+    changed: dict[int, YamlValue] = {}
+
+    def with_aliases(part: YamlValue) -> YamlValue:
+        part = changed.get(id(part), part)
+        if isinstance(part, dict):
+            return {key: with_aliases(item) for key, item in part.items()}
+        return list(map(with_aliases, part)) if isinstance(part, list) else part
+
+    varied: dict[str, YamlValue] = with_aliases(_with_value(document, keys, value, changed, "") or {})
+    return varied
+
+
+def _with_value(
+    section: YamlValue, keys: Sequence[str], value: YamlValue, changed: dict[int, YamlValue], path: str
+) -> YamlValue:
+    """Copy what stands under `path`, with the value under `keys` replaced. A null removes that.
+
+    `changed` gets the copy of each config on the way, by the id of its original.
+    """
+    if not keys:
+        return value
+    if isinstance(section, list) or _POSITION.fullmatch(keys[0]):
+        items = [] if section is None else as_list(section)
+        position = _position_in(items, keys[0], path)
+        item = _with_value(items[position], keys[1:], value, changed, f"{path}[{position}]")
+        return [*items[:position], *([] if item is None else [item]), *items[position + 1 :]] or None
+    if not isinstance(section, dict | None):
+        raise ConfigError(
+            f"{path} is {_value_text(section)}, which has no key {keys[0]}.",
+            f"Vary {path} as a whole. If it names a datastore, write it as a mapping with a `base_*` key.",
+        )
+    copy = dict(section or {})
+    key, *deeper = _first_key(copy, keys)
+    copy[key] = _with_value(copy.get(key), deeper, value, changed, f"{path}.{key}".lstrip("."))
+    if copy[key] is None:
+        del copy[key]
+    if section and not section.keys().isdisjoint(BaseKeys.model_fields):
+        changed[id(section)] = copy
+    return copy or None
+
+
+def _first_key(section: YamlMapping, keys: Sequence[str]) -> list[str]:
+    """Return the same path, starting with a whole key: `join[0].rename` as `join`, `[0]` and `rename`."""
+    # A key that the section has may hold dots itself, as the feature `t_1.5` does.
+    for count in range(len(keys), 0, -1):
+        whole = ".".join(keys[:count])
+        name, *positions = [whole] if whole in section else re.split(r"(?<=.)(?=(?:\[\d+\])+$)", whole)
+        if name in section or count == 1:
+            break
+    return [name, *positions, *keys[count:]]
+
+
+def _position_in(items: Sequence[YamlValue], key: str, path: str) -> int:
+    choices = [str(position) for position in range(len(items))]
+    if (number := key.strip("[]")) not in choices:
+        raise ConfigError(
+            f"{path} is a list of {len(items)}, which has no entry {number}.",
+            f"Count its entries from 0, as in {path}[0], or vary it as a whole.",
+        )
+    return int(number)

@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..._config.key_paths import key_path
 from ..._config.mdp_config import MdpConfig
 from ..._core.errors import BuildNeededError, StaleBuildError, VirtualMDPError, listing
 from ..._core.text import command_text
@@ -133,10 +134,14 @@ def usable_build(root: Path, config: Path) -> Build | None:
         return None
 
 
-def fresh_build(root: Path, config: Path, made_from: MadeFrom, needed_for: str) -> Build:
-    """Return the live build if it was made from just this, and raise BuildNeededError if not."""
+def fresh_build(root: Path, config: Path, made_from: MadeFrom, needed_for: str, section: str = "") -> Build:
+    """Return the live build if it was made from just this, and raise BuildNeededError if not.
+
+    `section` is the key of an inline config.
+    """
     build = current_build(root, config)
     if build is None:
+        needed_for += f" under {section}" if section else ""
         raise BuildNeededError(
             f"{config} needs a build, for {needed_for}.", f"Run {command_text('vmdp', 'build', config)}."
         )
@@ -144,12 +149,12 @@ def fresh_build(root: Path, config: Path, made_from: MadeFrom, needed_for: str) 
     recorded: dict[str, Any] = {**build.manifest["made_from"], "bases": None}
     # The round trip turns tuples into lists, as writing the manifest did.
     wanted = json.loads(json.dumps({**made_from, "bases": None}))
-    if changed := [_name_of_change(path) for path in _differences(recorded, wanted)]:
+    if changed := [_name_of_change(path, section) for path in _differences(recorded, wanted)]:
         raise stale(config, f"{listing(changed, most=6)} changed")
     # A feature is computed from those above it.
     old_order, new_order = (list(side["config"].get("derived_features", ())) for side in (recorded, wanted))
     if old_order != new_order:
-        raise stale(config, "the order of derived_features changed")
+        raise stale(config, f"the order of {key_path(section, 'derived_features')} changed")
     return build
 
 
@@ -162,6 +167,6 @@ def _differences(old: object, new: object, path: tuple[str, ...] = ()) -> Iterat
         yield path
 
 
-def _name_of_change(path: tuple[str, ...]) -> str:
+def _name_of_change(path: tuple[str, ...], section: str) -> str:
     key = ".".join(path[1:])
-    return f"the module of {key}" if path[0] == "functions" else key
+    return f"the module of {key}" if path[0] == "functions" else key_path(section, key)

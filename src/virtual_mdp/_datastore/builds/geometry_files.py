@@ -12,6 +12,7 @@ from ..._core.digests import digest
 from ..._geometry.sphere import Places
 from ..._integrity.checksums import values_checksum
 from ..._storage.disk.npz import read_npz, write_npz
+from ..._views.inline_configs import inline_build_paths
 
 _PATTERN = "geometry-" + "[0-9a-f]" * 32 + ".npz"
 # Raise this when the same question gets another answer.
@@ -56,6 +57,11 @@ def _narrow(array: Array) -> Array:
 
 def saved_geometry(directory: Path) -> list[Path]:
     return list(directory.glob(_PATTERN))
+
+
+def geometry_of_file(root: Path) -> list[Path]:
+    """List what is saved for a config, and for those that stand inline in it."""
+    return [path for directory in (root, *inline_build_paths(root)) for path in saved_geometry(directory)]
 
 
 def _saved(path: Path) -> Sequence[Array] | None:
