@@ -41,24 +41,32 @@ def load_virtual_dataset_subset(
     return to_dataset(open_config(config).warn().described_plan)
 
 
-def to_gridded(dataset: "xr.Dataset") -> "xr.Dataset":
+def to_gridded(dataset: "xr.Dataset", *, state: Any = None, physical: bool = False) -> "xr.Dataset":
     """Give a lazy variable for each feature, over `(time, ..., y, x)` and with its units.
 
-    `dataset` is laid out as mdp's, and may be a selection of one. Cells that a mask has left out are NaN. A
-    name that occurs twice gets its category before it, as in `forcing_t2m`.
+    `dataset` is laid out as mdp's, and may be a selection of one. A cutout gives its interior. Cells that a
+    mask has left out are NaN. A name that occurs twice gets its category before it, as in `forcing_t2m`.
+    The coordinate `crs` is a CF grid mapping, where the projection is known and fits the points.
+
+    `physical` undoes the transforms, and leaves out the statistics of transformed features. An unstructured
+    grid then stays over `grid_index`.
+
+    `state` is a model's output, to be given in place of the dataset's arrays: a numpy array, a torch tensor
+    or a DataArray over `(..., grid_index, state_feature)`. It is in the units of `dataset.state`, and **not
+    standardised**. Unnamed leading axes are those of `dataset.state` if they have the same shape, and
+    else `step` or `(sample, step)`.
     """
     import xarray as xr
 
     from ._core.errors import ConfigError
-    from ._formats.bases.mdp_dataset import stated_axes
-    from ._reading.gridded import to_gridded
+    from ._gridding.gridded import to_gridded
 
     if not isinstance(dataset, xr.Dataset):
         raise ConfigError(
             f"Expected an xarray Dataset, but got {type(dataset).__name__}.",
             "Pass what `open_dataset` returns, or a selection of that.",
         )
-    return to_gridded(dataset, stated_axes(dataset))
+    return to_gridded(dataset, state, physical)
 
 
 def build(config: str | os.PathLike[str], scheduler: Any = None, *, force: bool = False) -> None:

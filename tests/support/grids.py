@@ -3,9 +3,33 @@
 import itertools
 
 import numpy as np
+import pyproj
 import xarray as xr
 
 from tests.support.data import mdp_like, statistics_of
+
+LAMBERT_TEXT = "+proj=lcc +lat_1=63.3 +lat_2=63.3 +lat_0=63.3 +lon_0=15 +R=6371229"
+#: The same as an `extra.projection`.
+LAMBERT = {
+    "class_name": "LambertConformal",
+    "kwargs": {
+        "central_longitude": 15,
+        "central_latitude": 63.3,
+        "standard_parallels": [63.3, 63.3],
+        "globe": {"ellipse": None, "semimajor_axis": 6371229, "semiminor_axis": 6371229},
+    },
+}
+
+
+def projected(text, x, y, times=4, features="ab", **keys):
+    """A regular grid in the projection that PROJ's `text` describes."""
+    x, y, sizes = np.repeat(x, len(y)), np.tile(y, len(x)), (len(x), len(y))
+    crs = pyproj.CRS(text)
+    lon, lat = pyproj.Transformer.from_crs(crs, crs.source_crs, always_xy=True).transform(x, y)
+    coords = {
+        name: ("grid_index", values) for name, values in {"x": x, "y": y, "lat": lat, "lon": lon}.items()
+    }
+    return mdp_like(times, *sizes, features, **keys).assign_coords(coords)
 
 
 def on_lat_lon(longitudes, latitudes, times=4, features="ab", **keys):

@@ -14,14 +14,15 @@ from .._config.references import BASE, Use
 from .._core.arrays import Array
 from .._core.digests import digest
 from .._core.errors import BuildNeededError, StaleBuildError, UnsuitableStatisticsError, listing, warn
-from .._core.text import command_text
+from .._core.text import command_text, jsonable
 from .._formats.bases.base_kind import OpenedBase
 from .._plan.gap_spans import gap_spans, overlap, spans_between
-from .._plan.notes import LINEAGE_ATTRIBUTE
+from .._plan.notes import GRID_ATTRIBUTE, LINEAGE_ATTRIBUTE
 from .._plan.plan import Plan
 from .._plan.statistic_origins import Caveat
 from .._statistics.inheritance import absences
 from .._statistics.suitability import caveats, mixed_conventions, recompute_key
+from .._storage.urls import without_secrets
 from .._views.step import top_key
 from .._views.virtual_config import VirtualConfig
 from .builds.build_directory import Build
@@ -113,8 +114,10 @@ class Datastore:
 
     @property
     def described_plan(self) -> Plan:
-        """The Plan with the lineage among its attributes."""
-        coords = self.plan.coords.assign_attrs({LINEAGE_ATTRIBUTE: json.dumps(self.lineage)})
+        """The Plan with the lineage, and the grid's axes and projection, among its attributes."""
+        grid = {"axes": self.plan.grid_axes, "projection": self.plan.extra.get("projection")}
+        described = {LINEAGE_ATTRIBUTE: self.lineage, GRID_ATTRIBUTE: jsonable(without_secrets(grid))}
+        coords = self.plan.coords.assign_attrs({key: json.dumps(value) for key, value in described.items()})
         return replace(self.plan, coords=coords)
 
     @property

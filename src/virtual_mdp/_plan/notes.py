@@ -10,6 +10,8 @@ from .._core.type_aliases import Json, JsonObject
 
 LINEAGE_ATTRIBUTE = "virtual_mdp_lineage"
 NOTES_ATTRIBUTE = "virtual_mdp"
+#: Has the `axes` and the `projection` of the grid, which a view may have changed, for `to_gridded`.
+GRID_ATTRIBUTE = "virtual_mdp_grid"
 _VERSION = 2
 
 

@@ -19,15 +19,15 @@ from neural_lam.datastore.base import CartesianGridShape
 
 from .._auditing.measuring import cache_directories
 from .._config.lam_entries import KIND
-from .._config.mdp_config import lookup
 from .._core import times
 from .._core.arrays import Array
-from .._core.errors import ConfigError, UnsuitableStatisticsError, listing, suggest
+from .._core.errors import ConfigError, UnsuitableStatisticsError, in_file, listing
 from .._core.text import jsonable
 from .._core.warning_filters import kept_warning_filters
 from .._datastore.datastore import Datastore
 from .._datastore.graph_roots import as_trained_on, graph_root
 from .._datastore.opening import open_datastore
+from .._gridding.projections import cartopy_projection
 from .._operations.time_axis import with_leads_as_durations
 from .._plan.features import GRID, LEAD
 from .._plan.grid import Grid
@@ -210,22 +210,10 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
 
     @property
     def coords_projection(self) -> cartopy.crs.Projection:
-        # The name may come from a dataset's attributes, so nothing but a projection may be looked up.
-        projections = [
-            name
-            for name, member in vars(cartopy.crs).items()
-            if isinstance(member, type) and issubclass(member, cartopy.crs.CRS) and name[0] != "_"
-        ]
         if "projection" not in self._config.extra and self._grid.lat_lon and not self._nodes.has_axes:
             return default_projection(self._nodes.known_places(lambda: self.coords_projection))
-        name = lookup(self._config.extra, "projection", "class_name")
-        if name not in projections:
-            raise ConfigError(
-                f"extra.projection.class_name is {'missing' if name is None else repr(name)}.",
-                f"Give a cartopy projection and its `kwargs`. {suggest(name, projections)}",
-                where=self._config_path,
-            )
-        return super().coords_projection
+        with in_file(self._config_path):
+            return cartopy_projection(self._config.extra.get("projection"))
 
     def _require_axes(self) -> None:
         if not self._nodes.has_axes:

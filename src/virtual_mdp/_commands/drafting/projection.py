@@ -5,12 +5,10 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from ..._config.yaml_writing import inline_yaml
 from ..._core.type_aliases import JsonObject
 from ..._core.units import same_units
-from ..._formats.cf.meanings import projection_text
+from ..._gridding.projections import crs_of
 from ..._plan.geography import PLATE_CARREE, find_lat_lon
 from .fields import Field
 from .sources import Sources, attributes_of
@@ -71,9 +69,7 @@ def _projection(fields: list[Field], sources: Sources) -> JsonObject:
     try:
         if stated.get("grid_mapping_name") == "rotated_latitude_longitude":
             return _rotated_pole(stated)
-        text = projection_text(stated)
-        is_cf = not {"grid_mapping_name", "crs_wkt", "spatial_ref"}.isdisjoint(stated)
-        crs = pyproj.CRS.from_cf(_with_two_parallels(stated)) if is_cf or not text else pyproj.CRS(text)
+        crs = crs_of(stated)
     except (pyproj.exceptions.CRSError, KeyError, ValueError, TypeError):
         raise _UnknownError("That of the files is incomplete") from None
     if crs.is_geographic and not crs.is_derived:
@@ -102,14 +98,6 @@ def _statements(fields: list[Field], sources: Sources) -> Iterator[JsonObject]:
         # The long form is "crs: x y", and may go on to other mappings.
         elif name := re.match(r"\s*([^\s:]+)", str(attrs.get("grid_mapping", ""))):
             yield attributes_of(name[1], sources, field.variables[0][0], field.group)
-
-
-def _with_two_parallels(stated: JsonObject) -> dict[str, object]:
-    """Repeat a single standard parallel, which pyproj would take for the latitude of the origin."""
-    is_conic = stated.get("grid_mapping_name") in ("lambert_conformal_conic", "albers_conical_equal_area")
-    if is_conic and "latitude_of_projection_origin" in stated:
-        return {**stated, "standard_parallel": np.resize(stated["standard_parallel"], 2).tolist()}
-    return dict(stated)
 
 
 def _rotated_pole(stated: JsonObject) -> JsonObject:

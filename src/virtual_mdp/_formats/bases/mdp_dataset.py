@@ -1,5 +1,6 @@
 """From a dataset laid out as mllam-data-prep writes it to a Plan."""
 
+import json
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from ..._plan.chunking.stored_arrays import ChunkedArray
 from ..._plan.features import Category, Feature, IndexMap, Stored, feature_attrs, ordered_dims
 from ..._plan.grid import find_axes
 from ..._plan.kinds.records import with_recorded_kinds
-from ..._plan.notes import NOTES_ATTRIBUTE, Notes
+from ..._plan.notes import GRID_ATTRIBUTE, NOTES_ATTRIBUTE, Notes
 from ..._plan.plan import Plan, time_step_of
 from ..._plan.statistic_origins import StatisticKey, statistics_in
 from ..._storage.remote.remote_files import list_stamps
@@ -164,10 +165,15 @@ def _stored_form(variable: xr.Variable) -> list[object]:
     return [variable.dims, variable.shape, f"{dtype.kind}{dtype.itemsize}" if dtype.kind in "biuf" else ""]
 
 
-def stated_axes(dataset: xr.Dataset) -> tuple[str, ...] | None:
-    """Return the coordinates that were stacked into `grid_index`, if the dataset's attributes name them."""
-    notes = Notes.read(dataset.attrs, "The dataset")
-    return tuple(notes.grid_axes if notes else stacked_dims(creation_config_of(dataset))) or None
+def stated_grid(dataset: xr.Dataset) -> tuple[tuple[str, ...], object]:
+    """Return what a dataset's attributes name as the stacked coordinates, and as its `extra.projection`."""
+    if GRID_ATTRIBUTE in dataset.attrs:
+        stated = json.loads(dataset.attrs[GRID_ATTRIBUTE])
+        return tuple(stated["axes"]), stated["projection"]
+    if notes := Notes.read(dataset.attrs, "The dataset"):
+        return tuple(notes.grid_axes), notes.extra.get("projection")
+    config = creation_config_of(dataset)
+    return tuple(stacked_dims(config)), plain(entries(config, "extra")).get("projection")
 
 
 def creation_config_of(dataset: xr.Dataset) -> JsonObject:

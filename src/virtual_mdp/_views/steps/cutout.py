@@ -25,7 +25,7 @@ from ..._operations.spatial.turning import turn_vectors
 from ..._operations.take import take, take_named
 from ..._plan.features import GRID, Category
 from ..._plan.geography import ATTRIBUTES, DIRECTIONS
-from ..._plan.grid import IS_OUTER
+from ..._plan.interior import cutout_coordinates
 from ..._plan.plan import Plan
 from ..._plan.runs.cutting import Cutter
 from ..._plan.runs.weighted_run import weighted_feature
@@ -82,7 +82,7 @@ def _with_outer_points(plan: Plan, other: Plan, geometry: Geometry) -> Plan:
         name: xr.Variable(GRID, np.concatenate(parts), ATTRIBUTES[direction])
         for name, direction, parts in zip(plan.grid.lat_lon or (), DIRECTIONS, degrees, strict=True)
     }
-    along[IS_OUTER] = xr.Variable(GRID, np.arange(count) >= len(inner))
+    along |= cutout_coordinates(plan.grid, len(outer))
     coords, cutter = with_new_dim(plan.coords, [GRID], GRID, np.arange(count), along), Cutter(GRID)
 
     def extended(category: Category) -> Category:

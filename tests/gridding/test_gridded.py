@@ -1,5 +1,6 @@
 """`to_gridded`, against xarray's `unstack`."""
 
+import json
 import pickle
 
 import numpy as np
@@ -7,9 +8,9 @@ import pytest
 import xarray as xr
 
 from tests.support.data import mdp_like, view, zarr_of
+from tests.support.grids import on_lat_lon
 from tests.support.tools import unwarned, watch_reads
 from virtual_mdp import VirtualMDPError, open_dataset, to_gridded
-from virtual_mdp._reading.gridded import to_gridded as on_axes
 
 
 def unstacked(dataset, category, name):
@@ -121,5 +122,44 @@ def test_reordered_points_give_rising_axes():
 def test_y_comes_before_x_however_they_are_stacked(x, y, is_x_slowest):
     field = xr.DataArray(np.arange(6.0).reshape(2, 3), {y: [0, 1], x: [0, 1, 2]}, (y, x))
     axes = (x, y) if is_x_slowest else (y, x)
-    found = on_axes(field.stack(grid_index=axes).to_dataset(name="field"), axes)
+    stated = json.dumps({"axes": axes, "projection": None})
+    found = to_gridded(
+        field.stack(grid_index=axes).to_dataset(name="field").assign_attrs(virtual_mdp_grid=stated)
+    )
     xr.testing.assert_equal(found.field, field)
+
+
+def test_a_models_output_gets_the_datasets_labels_only_where_they_fit():
+    dataset = mdp_like(features=["a", "b"])
+    expected, values = to_gridded(dataset), dataset.state.values
+    xr.testing.assert_equal(to_gridded(dataset, state=values + 1), expected + 1)
+    for shape, dims in (((), ()), ((3,), ("step",)), ((8, 3), ("sample", "step"))):
+        found = to_gridded(dataset, state=np.broadcast_to(values[2], (*shape, 12, 2)))
+        assert found.b.dims == (*dims, "y", "x")
+        np.testing.assert_array_equal(found.b[(0,) * len(dims)], expected.b[2])
+    assert "time" not in to_gridded(dataset.isel(time=0), state=values[:3]).coords
+    as_neural_lam = dataset.state[2:5].drop_vars("grid_index").set_index(grid_index=["x", "y"]).T
+    xr.testing.assert_equal(to_gridded(dataset, state=as_neural_lam), expected.isel(time=slice(2, 5)))
+
+
+def test_a_tensor_is_taken_as_it_comes_from_a_model():
+    torch, dataset = pytest.importorskip("torch"), mdp_like(times=2, features=["a"])
+    output = torch.tensor(dataset.state.values, dtype=torch.bfloat16, requires_grad=True)
+    xr.testing.assert_equal(to_gridded(dataset, state=output), to_gridded(dataset))
+
+
+def test_an_output_that_does_not_fit_is_refused():
+    dataset = mdp_like(features=["a", "b"])
+    for output, message in (
+        (dataset.state.values.swapaxes(1, 2), r"shape \(8, 2, 12\), but .*grid_index: 12, state_feature: 2"),
+        (np.zeros((1, 1, 1, 12, 2)), "cannot be named"),
+        (dataset.state.rename(state_feature="feature"), "has the shape"),
+        (dataset.state[..., ::-1], "other labels in state_feature"),
+        (dataset.state.assign_coords(x=dataset.x + 1), "other labels in x"),
+        (dataset.state.values.astype(str), "not numbers"),
+    ):
+        with pytest.raises(VirtualMDPError, match=message):
+            to_gridded(dataset, state=output)
+    across_the_seam = on_lat_lon([0, 1, 358, 359], [0, 1])
+    with pytest.raises(VirtualMDPError, match="another order"):
+        to_gridded(across_the_seam, state=across_the_seam.state.values)
