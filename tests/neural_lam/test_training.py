@@ -181,7 +181,7 @@ def test_our_checkpoint_needs_no_statistics_of_the_datastore_and_so_no_build(stu
     slower = lam_config(tmp_path / "slower.yaml", study.view, time={"step": "6h"})
     assert "the checkpoint's own" in check(slower, *load, status=1)
     assert "vmdp build" in check(slower, *load, "--new_statistics", status=1)
-    assert "3 h would be scored as forecasts for 6 h" in check(slower, *load, "--eval", "val", status=2)
+    assert "3 h would be taken for forecasts for 6 h" in check(slower, *load, "--eval", "val", status=2)
 
 
 @pytest.mark.slow

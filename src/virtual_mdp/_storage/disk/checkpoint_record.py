@@ -3,6 +3,7 @@
 A checkpoint is a zip archive with a pickle of all but its weights. The record there has only JSON's types.
 """
 
+import base64
 import pickle
 import zipfile
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 import xarray as xr
 
+from ..._core.arrays import Array
 from ..._core.errors import ConfigError
 
 #: The record's key in a checkpoint.
@@ -23,6 +25,17 @@ class Statistic(TypedDict):
     dims: list[str]
     dtype: str
     values: Any  # as nested lists
+
+
+class GridRecord(TypedDict):
+    size: int
+    #: Of a sample of the points: x and y as the graph has them, and any latitudes and longitudes.
+    positions: list[list[float]]
+    places: list[list[float]]
+    n_boundary_points: int
+    boundary: str  # a hash of the mask
+    graph_root: str  # the directory that held `graph/`
+    edges: str  # a hash of the graph
 
 
 class Record(TypedDict):
@@ -38,6 +51,11 @@ class Record(TypedDict):
     step_seconds: NotRequired[float]
     #: By category, what neural-lam's `get_standardization_dataarray` gave.
     statistics: NotRequired[dict[str, dict[str, Statistic]]]
+    #: By category and feature, `Transform.to_json` of the features that have one.
+    transforms: NotRequired[dict[str, dict[str, Any]]]
+    #: The masks that the state's transforms name, as `packed_mask` gives them.
+    masks: NotRequired[dict[str, str]]
+    grid: NotRequired[GridRecord]
 
 
 def statistics_in(record: Record) -> dict[str, xr.Dataset]:
@@ -48,6 +66,18 @@ def statistics_in(record: Record) -> dict[str, xr.Dataset]:
             {f"{category}_feature": record["features"][category]},
         )
         for category, stored in record["statistics"].items()
+    }
+
+
+def packed_mask(mask: Array) -> str:
+    return base64.b64encode(np.packbits(mask).tobytes()).decode()
+
+
+def masks_of(record: Record, size: int) -> dict[str, Array]:
+    """Return the recorded masks of a grid that has `size` points."""
+    return {
+        name: np.unpackbits(np.frombuffer(base64.b64decode(text), np.uint8), count=size).astype(bool)
+        for name, text in record.get("masks", {}).items()
     }
 
 

@@ -59,7 +59,7 @@ def adapt(datastore: BaseDatastore, record: Record | None, new_statistics: bool)
 
 
 def note_evaluation(datastore: BaseDatastore) -> None:
-    """Say that checkpoints will be scored on the datastore as they are, with no training."""
+    """Say that checkpoints will be run on the datastore as they are, with no training."""
     vars(datastore)[_IS_EVALUATED] = True
 
 
@@ -71,6 +71,7 @@ def check(record: Record | None, datastore: BaseDatastore) -> None:
     """Refuse a checkpoint that a model of this datastore would give other inputs than it was trained on."""
     if record:
         checkpoints.compare_features(record, datastore)
+        checkpoints.compare_transforms(record, datastore, with_means=not vars(datastore).get(_NEW_STATISTICS))
         if vars(datastore).get(_IS_EVALUATED):
             checkpoints.refuse_other_time_step(record, datastore)
     if vars(datastore).get(_NEW_STATISTICS):

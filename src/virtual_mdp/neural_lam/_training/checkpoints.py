@@ -13,14 +13,18 @@ from typing import Any
 
 import torch
 import xarray as xr
+from neural_lam.datastore import MDPDatastore
 from neural_lam.datastore.base import BaseDatastore
 
 from ..._config.yaml_writing import inline_yaml
 from ..._core.digests import digest
 from ..._core.errors import ConfigError, VirtualMDPError, VirtualMDPWarning, listing, warn
 from ..._core.units import same_units
-from ..._storage.disk.checkpoint_record import KEY, VERSION, Record, Statistic
+from ..._plan.transforms.in_datasets import masks_in, transforms_in
+from ..._plan.transforms.transform import Transform, same_steps, same_transform, transform_text
+from ..._storage.disk.checkpoint_record import KEY, VERSION, Record, Statistic, packed_mask
 from .._lam_datastore import VirtualMDPDatastore
+from .grid_record import grid_record
 
 NEW_STATISTICS_ADVICE = "To scale with this datastore's statistics all the same, pass --new_statistics."
 
@@ -30,9 +34,26 @@ def _features_of(datastore: BaseDatastore) -> dict[str, list[str]]:
     return {category: list(map(str, datastore.get_vars_names(category))) for category in categories}
 
 
-def _record_of(datastore: BaseDatastore) -> Record:
+def _dataset_of(datastore: BaseDatastore) -> xr.Dataset:
+    """Under `kind: mdp` too, the dataset may be an export with transforms. Other kinds have none."""
+    return datastore._ds if isinstance(datastore, MDPDatastore) else xr.Dataset()
+
+
+def _transforms_of(datastore: BaseDatastore, category: str) -> dict[str, Transform]:
+    return transforms_in(_dataset_of(datastore), f"{category}_feature")
+
+
+def recorded_transforms(record: Record, category: str) -> dict[str, Transform]:
+    stored = record.get("transforms", {}).get(category, {})
+    return {name: Transform.from_json(transform) for name, transform in stored.items()}
+
+
+def record_of(datastore: BaseDatastore) -> Record:
     features = _features_of(datastore)
     datasets = {name: datastore.get_standardization_dataarray(name) for name in features if features[name]}
+    transforms = {category: _transforms_of(datastore, category) for category in features}
+    undone = {name for transform in transforms["state"].values() for name in transform.masks}
+    masks = masks_in(_dataset_of(datastore))
     return {
         "format_version": VERSION,
         "features": features,
@@ -44,6 +65,11 @@ def _record_of(datastore: BaseDatastore) -> Record:
             category: {str(name): _stored(array) for name, array in dataset.data_vars.items()}
             for category, dataset in datasets.items()
         },
+        "transforms": {
+            category: {name: transform.to_json() for name, transform in by_name.items()}
+            for category, by_name in transforms.items()
+        },
+        "masks": {name: packed_mask(mask.values) for name, mask in masks.items() if name in undone},
     }
 
 
@@ -58,7 +84,9 @@ def _stored(array: xr.DataArray) -> Statistic:
 
 def on_save_checkpoint(stock: Callable[..., None], model: Any, checkpoint: dict[str, Any]) -> None:
     stock(model, checkpoint)
-    checkpoint[KEY] = _record_of(model.datastore)
+    checkpoint[KEY] = record_of(model.datastore)
+    if isinstance(model.datastore, MDPDatastore):
+        checkpoint[KEY]["grid"] = grid_record(model)
 
 
 def compare_features(record: Record, datastore: BaseDatastore) -> None:
@@ -74,9 +102,31 @@ def compare_features(record: Record, datastore: BaseDatastore) -> None:
             )
 
 
+def compare_transforms(record: Record, datastore: BaseDatastore, with_means: bool) -> None:
+    """Refuse other transforms than the checkpoint's. The values of `fill: mean` go with the statistics."""
+    pairs: dict[str, tuple[Transform | None, Transform | None]] = {}
+    for category, names in record["features"].items():
+        old, new = recorded_transforms(record, category), _transforms_of(datastore, category)
+        pairs |= {f"{category}.{name}": (old.get(name), new.get(name)) for name in names}
+
+    def refuse_unless(are_same: Callable[[Transform | None, Transform | None], bool], remedy: str) -> None:
+        if others := [
+            f"{name} had {transform_text(old)}, and now has {transform_text(new)}"
+            for name, (old, new) in pairs.items()
+            if not are_same(old, new)
+        ]:
+            cause = f"The checkpoint was trained with other transforms: {'; '.join(others)}."
+            raise ConfigError(cause, remedy)
+
+    refuse_unless(same_steps, "Give the datastore the same `transform:`, on the same `units:`.")
+    if with_means:
+        remedy = "To fill with its means, set `statistics: {from: <the checkpoint>}` in the virtual config."
+        refuse_unless(same_transform, f"{remedy} {NEW_STATISTICS_ADVICE}")
+
+
 def compare_scaling(record: Record, datastore: BaseDatastore) -> None:
     """Refuse a datastore whose values would be scaled otherwise than those that the checkpoint knows."""
-    current = _record_of(datastore)
+    current = record_of(datastore)
     if record["statistics_hash"] != current["statistics_hash"]:
         raise _other_statistics(record)
     if others := [
@@ -89,7 +139,7 @@ def compare_scaling(record: Record, datastore: BaseDatastore) -> None:
     ]:
         raise ConfigError(
             f"The checkpoint was trained on other units: {'; '.join(others)}.",
-            f"Convert those features in a derived datastore. {NEW_STATISTICS_ADVICE}",
+            f"Convert those features with `units:` in a virtual config. {NEW_STATISTICS_ADVICE}",
         )
     old_step, new_step = record.get("step_seconds", current["step_seconds"]), current["step_seconds"]
     if old_step != new_step:
@@ -105,8 +155,8 @@ def refuse_other_time_step(record: Record, datastore: BaseDatastore) -> None:
         old, new = f"{old_step / 3600:g} h", f"{new_step / 3600:g} h"
         raise ConfigError(
             f"The checkpoint was trained at a time step of {old}, but the datastore has one of {new}, so its "
-            f"forecasts for {old} would be scored as forecasts for {new}.",
-            f"Evaluate it on a datastore with a step of {old}, or first fine-tune it on this one.",
+            f"forecasts for {old} would be taken for forecasts for {new}.",
+            f"Use a datastore with a step of {old}, or first fine-tune it on this one.",
         )
 
 
