@@ -392,6 +392,27 @@ _add_neural_lam_command("create_graph_with_wmg", "Run neural_lam.create_graph_wi
 _add_neural_lam_command("train_model", "Check, then train or evaluate with the fast loader.")
 
 
+@lam.command()
+def forecast(
+    config_path: Annotated[
+        str, typer.Option("--config_path", metavar="CONFIG", help="neural-lam's config, or any datastore.")
+    ],
+    load: Annotated[Path, typer.Option(metavar="CKPT", help="The checkpoint.")],
+    start: Annotated[str, typer.Option(metavar="DATE", help="The time of the last known state.")],
+    steps: Annotated[int, typer.Option(metavar="N", help="How many time steps to predict.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Ends in .zarr or .nc.")],
+    end: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Also start at each later time step, up to this.")
+    ] = None,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Run a trained model, and write forecasts in physical units."""
+    _require_neural_lam("`vmdp lam`")
+    from ..neural_lam._forecasting.forecast import forecast
+
+    _show(forecast(config_path, _absolute(load), start, end, steps, _absolute(output), overwrite))
+
+
 @lam.command("run_study", hidden=True)
 def run_study(
     script: Annotated[Path, typer.Option(help="The study's script, or SLURM's copy of it.")],
@@ -428,4 +449,4 @@ def results(
     _show(results(paths, output and _absolute(output), metric, baseline))
 
 
-app.add_typer(lam, name="lam", help="Check, make graphs, train, and compare results.")
+app.add_typer(lam, name="lam", help="Check, make graphs, train, forecast, and compare results.")

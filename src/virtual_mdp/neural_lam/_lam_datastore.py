@@ -83,7 +83,9 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
     @kept_warning_filters()
     def __init__(self, config_path: str | Path, n_boundary_points: int | None = None) -> None:
         # MDPDatastore.__init__ is not called, because it writes a full copy where there is none.
-        opened = open_datastore(config_path)
+        self._set_up(open_datastore(config_path), n_boundary_points)
+
+    def _set_up(self, opened: Datastore, n_boundary_points: int | None) -> None:
         _refuse_misleading_statistics(opened)
         opened.warn()
         self._config_path = Path(opened.name)
@@ -303,6 +305,16 @@ def internals_of(datastore: VirtualMDPDatastore) -> DatastoreInternals:
         caches=datastore._caches,
         reads_the_plan=datastore._ds is datastore._dataset_of_the_plan,
     )
+
+
+def lam_datastore_of(opened: Datastore, n_boundary_points: int | None) -> VirtualMDPDatastore:
+    datastore = object.__new__(VirtualMDPDatastore)
+    datastore._set_up(opened, n_boundary_points)
+    return datastore
+
+
+def take_graphs_from(datastore: VirtualMDPDatastore, root: Path) -> None:
+    datastore._root_path = root
 
 
 def _refuse_misleading_statistics(opened: Datastore) -> None:

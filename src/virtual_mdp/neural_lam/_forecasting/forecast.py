@@ -1,0 +1,94 @@
+"""The command itself: checking the datastore against the checkpoint, and then running and writing."""
+
+import itertools
+from pathlib import Path
+
+from ..._core.errors import ConfigError, NonFiniteBatchError, in_file, warn
+from ..._core.progress import progress_bar
+from ..._datastore.datastore import Datastore
+from ..._datastore.opening import open_datastore
+from ..._datastore.write_protection import refuse_overlap
+from ..._exports.forecast_files import check_target, writing_forecasts
+from ..._storage.disk.checkpoint_record import Record, read_record
+from .._lam_datastore import VirtualMDPDatastore, lam_datastore_of, statistics_unneeded
+from .._training import checkpoint_scaling, checkpoints
+from .._training.grid_record import refuse_other_grid
+from .forecast_layout import ForecastLayout
+from .model_inputs import ModelInputs, bad_values
+from .start_dates import checked_starts
+from .trained_model import read_checkpoint, roll_out, trained_model
+
+
+def forecast(
+    config: str, path: Path, start: str, end: str | None, steps: int, output: Path, overwrite: bool
+) -> str:
+    """Write the forecasts of the checkpoint at `path` to `output`, and return a summary."""
+    if steps < 1:
+        raise ConfigError(f"--steps is {steps}.", "Give the number of time steps to predict, at least 1.")
+    record = read_record(path)
+    opened = open_datastore(config)
+    refuse_overlap(output, opened, "The output")
+    check_target(output, overwrite)
+    datastore = _as_in_training(opened, record, path)
+    with in_file(path):
+        checkpoint = read_checkpoint(path)
+    arguments = checkpoint["hyper_parameters"]["args"]
+    with in_file(opened.name):
+        _refuse_bad_static(datastore)
+        inputs = ModelInputs(
+            datastore, steps, arguments.num_past_forcing_steps, arguments.num_future_forcing_steps
+        )
+        starts = checked_starts(inputs, start, end)
+    with in_file(path):
+        model = trained_model(checkpoint, datastore, record.get("grid") if record else None)
+    layout = ForecastLayout(datastore, inputs, starts, record or checkpoints.record_of(datastore))
+    names = datastore.get_vars_names("state")
+    origin = {"checkpoint": str(path), "config": opened.name, "fingerprint": opened.fingerprint}
+    with (
+        writing_forecasts(output, layout.template, origin, overwrite) as write,
+        progress_bar("Forecasting", len(starts) * inputs.member_count * steps, "steps") as advance,
+    ):
+        for (number, each), member in itertools.product(enumerate(starts), range(inputs.member_count)):
+            for step, state in enumerate(roll_out(model, inputs, each, member)):
+                if bad := bad_values(state, names):
+                    raise NonFiniteBatchError(
+                        f"the model gives {bad} at step {step + 1} from {inputs.date(each)}.",
+                        "Nothing was written. Lower --steps, or check that its training converged.",
+                        where=path,
+                    )
+                write(
+                    (number, step, member) if datastore.is_ensemble else (number, step), layout.fields(state)
+                )
+                advance(1)
+    sizes = ", ".join(f"{dim}: {size:,}" for dim, size in next(iter(layout.template.values())).sizes.items())
+    return f"Wrote {output}: {len(names)} variables over ({sizes}), computed on {model.device}."
+
+
+def _as_in_training(opened: Datastore, record: Record | None, path: Path) -> VirtualMDPDatastore:
+    """Return the datastore with the checkpoint's statistics and boundary, or raise if it does not fit."""
+    grid = record.get("grid") if record else None
+    width = grid["n_boundary_points"] if grid else None
+    if grid and opened.n_boundary_points not in (None, width):
+        warn(f"The model keeps its boundary of {width} points, and not {opened.name}'s `n_boundary_points`.")
+    with statistics_unneeded():
+        datastore = lam_datastore_of(opened, width)
+    checkpoint_scaling.note_evaluation(datastore)
+    try:
+        checkpoint_scaling.adapt(datastore, record, new_statistics=False)
+        if grid:
+            refuse_other_grid(grid, datastore)
+    except ConfigError as error:
+        # Only training has that flag.
+        remedy = error.remedy.removesuffix(checkpoints.NEW_STATISTICS_ADVICE).strip()
+        raise ConfigError(error.cause, remedy or "Give the datastore of its training.", where=path) from None
+    if not grid:
+        warn(f"{path} does not record its grid, boundary and graph, so the datastore's are taken for those.")
+    return datastore
+
+
+def _refuse_bad_static(datastore: VirtualMDPDatastore) -> None:
+    static = datastore.get_dataarray("static", None)
+    if static is not None and (bad := bad_values(static.values, datastore.get_vars_names("static"))):
+        raise ConfigError(
+            f"static has {bad}, so no forecast can be made.", "Take it from the data of the training."
+        )
