@@ -29,7 +29,8 @@ _NO_CONFIGS = {
     rb"GRIB...[\x01\x02]": ("a GRIB file", _DRAFT_ONE),
     rb"PK\x03\x04.{26,300}/data\.pkl": (
         "a checkpoint",
-        "Name the config that it was trained with. `vmdp lam train_model --load FILE` takes a checkpoint.",
+        "Name the config that it was trained with. `vmdp lam train_model --load FILE` takes a checkpoint, "
+        "and so does `statistics: {from: FILE.ckpt}`.",
     ),
     rb"(?!\xff\xfe|\xfe\xff).{0,1024}\x00": ("a binary file", f"Name a YAML file. For data, {_DRAFT_ONE}"),
 }

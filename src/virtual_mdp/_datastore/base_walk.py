@@ -18,9 +18,11 @@ from .._core.errors import BuildNeededError, ChangedError, ConfigError, MissingB
 from .._core.text import command_text
 from .._core.waiting import Once
 from .._formats.registry import SOURCE_FILE_SUFFIXES
+from .._storage import suffixes
 from .._storage.urls import is_url
 from .._views.virtual_config import VirtualConfig
 from .builds.build_directory import current_build
+from .checkpoint_opening import open_checkpoint
 from .config_loading import Config, load_config
 from .copies import existing_copy
 from .copy_fit import refuse_unfitting_copy
@@ -168,6 +170,11 @@ def follow_reference(
             f"{reference.key} is {reference.config}, which is a source file and no datastore.",
             "Draft a config for it with `vmdp init`, build that, and name it here.",
         )
+    if reference.use is Use.STATISTICS and reference.config.suffix.lower() == suffixes.CHECKPOINT:
+        try:
+            return open_checkpoint(reference.config)
+        except ConfigError as error:
+            raise error.within(reference.key) from error.__cause__
     config = load_config(reference.config, document)
     if isinstance(config, MdpConfig):
         if location := reference.dataset or existing_copy(config):

@@ -29,7 +29,7 @@ from .builds.build_directory import Build
 from .builds.manifest import LineageEntry
 from .config_loading import Config
 
-DatastoreKind: TypeAlias = Literal["dataset", "view", "derived", "direct"]
+DatastoreKind: TypeAlias = Literal["dataset", "view", "derived", "direct", "checkpoint"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,7 @@ class Datastore:
     - A `derived` one is a virtual config that has work for a build. It has `config` and `bases`. It has
       `build` too, unless it was opened only for its grid, or without the statistics that it withholds.
     - A `direct` one is an mdp config whose sources are read in place. It has `config` and `build`.
+    - A `checkpoint` only lends its statistics, and has no optional part.
     """
 
     name: str  # the path of its config, or else of its data

@@ -17,7 +17,7 @@ from .unbuilt import apply_config
 from .virtual_opening import open_virtual
 
 
-def open_datastore(given: object) -> Datastore:
+def open_datastore(given: object, walk: Walk | None = None) -> Datastore:
     """Open the config or dataset at the path or URL `given`. Most warnings are left to `Datastore.warn`."""
     reference = reference_to(given)
     document = document_of(reference)
@@ -27,7 +27,7 @@ def open_datastore(given: object) -> Datastore:
         warn(f"{reference.name}: this is only {entry.key}, which has the state, and not {others}.")
         return datastore
     target = follow_reference(reference, document=document)
-    datastore = target if isinstance(target, Datastore) else open_config(target)
+    datastore = target if isinstance(target, Datastore) else (walk or OpeningWalk()).open_base(target, ())
     require_data(datastore, reference)
     if datastore.dataset and datastore.dataset.notes:
         # An export of virtual-mdp 0.1 may hold statistics that do not fit. A view settles those itself.

@@ -44,6 +44,8 @@ def _locations(datastore: Datastore, but_builds_of: Path | None = None) -> Itera
             yield from member.config.files
         if member.build and member.build.config != but_builds_of:
             yield str(member.build.root)
+        if member.kind == "checkpoint":
+            yield member.name
         if member.dataset:
             yield from member.dataset.store.referenced_files()
 

@@ -6,13 +6,14 @@ from .._core.errors import ConfigError, listing
 from .._core.units import same_units
 from .._operations.combining.matching import match_labels, refuse_repeated_labels
 from .._operations.take import take, take_named
-from .._plan.features import GRID, Category
+from .._plan.features import GRID, Category, Feature
 from .._plan.plan import Plan
+from .._plan.transforms.transform import same_steps, transform_text
 from .suitability import recompute_key
 
 
 def borrow(plan: Plan, lender: Plan) -> Plan:
-    """Give the Plan the lender's statistics. That must have all its features, in the same units."""
+    """Give the Plan the lender's statistics. That must have all its features, in the same form."""
     recompute = f"`statistics: {recompute_key(plan)}`"
     if not any(category.statistics for category in lender.categories.values()):
         raise ConfigError(
@@ -24,18 +25,27 @@ def borrow(plan: Plan, lender: Plan) -> Plan:
             continue
         theirs = _matching(plan, category, lender, recompute).categories[name]
         for mine, other in zip(category.features, theirs.features, strict=True):
-            if not same_units(mine.attrs.get("units"), other.attrs.get("units")):
-                raise ConfigError(
-                    f"statistics.from: {name}.{mine.name} is in '{other.attrs.get('units')}' there, and in "
-                    f"'{mine.attrs.get('units')}' here.",
-                    f"Use {recompute}.",
-                )
+            _refuse_other_values(f"{name}.{mine.name}", mine, other, lender.name, recompute)
         features = tuple(
             replace(feature, origin=other.origin)
             for feature, other in zip(category.features, theirs.features, strict=True)
         )
         plan = plan.with_category(replace(category, features=features, statistics=theirs.statistics))
-    return replace(plan, requests=lender.requests)
+    return replace(plan, requests=lender.requests or plan.requests)
+
+
+def _refuse_other_values(name: str, mine: Feature, theirs: Feature, lender: str, recompute: str) -> None:
+    if not same_steps(mine.transform, theirs.transform):
+        raise ConfigError(
+            f"statistics.from: {name} has {transform_text(theirs.transform)} in {lender}, and "
+            f"{transform_text(mine.transform)} here.",
+            f"Give it the same `transform`, or use {recompute}.",
+        )
+    if not same_units(mine.units, theirs.units):
+        raise ConfigError(
+            f"statistics.from: {name} is in '{theirs.units}' there, and in '{mine.units}' here.",
+            f"Convert it with `units`, or use {recompute}.",
+        )
 
 
 def _matching(plan: Plan, category: Category, lender: Plan, recompute: str) -> Plan:

@@ -14,6 +14,9 @@ ICECHUNK = ".icechunk"
 #: The directory that holds the builds of a config.
 BUILDS = ".vmdp"
 
+#: A checkpoint of neural-lam.
+CHECKPOINT = ".ckpt"
+
 #: A name that ends in one of these is taken for a zarr dataset without a look at it. An Icechunk repository
 #: is not among them, since it is known by its content.
 STORES = (ZARR, ZIP, *KERCHUNK)

@@ -47,6 +47,8 @@ class Record(TypedDict):
 
     # Version 1 lacks these.
     format_version: NotRequired[int]
+    #: By state feature, how often the data was differenced in time for its `diff_std`.
+    difference_orders: NotRequired[dict[str, int]]
     units: NotRequired[dict[str, list[str]]]
     step_seconds: NotRequired[float]
     #: By category, what neural-lam's `get_standardization_dataarray` gave.
