@@ -56,10 +56,23 @@ def test_a_checkpoint_with_only_a_hash_loads_where_that_is_the_same(sample):
     assert json.loads(vmdp("info", sample / "last.ckpt", "--json"))["features"]["state"] == ["a", "b"]
     load = ["--load", sample / "last.ckpt", "--epochs", "2"]
     train(sample / "config.yaml", "same", *load)
+    forecast = [
+        "lam",
+        "forecast",
+        *load[:2],
+        "--start",
+        "2020-01-01T06",
+        "--steps",
+        1,
+        "-o",
+        sample / "out.zarr",
+    ]
+    assert "does not record its grid" in vmdp(*forecast, "--config_path", sample / "config.yaml")
     build(view(sample / "own.yaml", "view.yaml", statistics="recompute_like_mdp"))
     config = lam_config(sample / "config.yaml", "own.yaml")
     message = train(config, "refused", *load, status=2)
     assert "holds only a hash" in message
+    assert "holds only a hash" in vmdp(*forecast, "--config_path", config, "--overwrite", status=2)
     # What it was trained on is no longer where it records.
     assert "from:" not in message
     train(config, "new", *load, "--new_statistics")

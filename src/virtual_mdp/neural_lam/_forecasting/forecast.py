@@ -7,10 +7,11 @@ from ..._core.errors import ConfigError, NonFiniteBatchError, in_file, warn
 from ..._core.progress import progress_bar
 from ..._datastore.datastore import Datastore
 from ..._datastore.opening import open_datastore
+from ..._datastore.opening_for_checkpoint import open_with_statistics_of
 from ..._datastore.write_protection import refuse_overlap
 from ..._exports.forecast_files import check_target, writing_forecasts
 from ..._storage.disk.checkpoint_record import Record, read_record
-from .._lam_datastore import VirtualMDPDatastore, lam_datastore_of, statistics_unneeded
+from .._lam_datastore import VirtualMDPDatastore, lam_datastore_of
 from .._training import checkpoint_scaling, checkpoints
 from .._training.grid_record import refuse_other_grid
 from .forecast_layout import ForecastLayout
@@ -26,7 +27,8 @@ def forecast(
     if steps < 1:
         raise ConfigError(f"--steps is {steps}.", "Give the number of time steps to predict, at least 1.")
     record = read_record(path)
-    opened = open_datastore(config)
+    has_statistics = record is not None and "statistics" in record
+    opened = open_with_statistics_of(config, path) if has_statistics else open_datastore(config)
     refuse_overlap(output, opened, "The output")
     check_target(output, overwrite)
     datastore = _as_in_training(opened, record, path)
@@ -70,8 +72,7 @@ def _as_in_training(opened: Datastore, record: Record | None, path: Path) -> Vir
     width = grid["n_boundary_points"] if grid else None
     if grid and opened.n_boundary_points not in (None, width):
         warn(f"The model keeps its boundary of {width} points, and not {opened.name}'s `n_boundary_points`.")
-    with statistics_unneeded():
-        datastore = lam_datastore_of(opened, width)
+    datastore = lam_datastore_of(opened, width)
     checkpoint_scaling.note_evaluation(datastore)
     try:
         checkpoint_scaling.adapt(datastore, record, new_statistics=False)
