@@ -312,12 +312,12 @@ def verify(
 
 @app.command()
 def plot(
-    config: ConfigArgument,
+    config: Annotated[str, typer.Argument(help="Any config, a dataset, or a file of forecasts.")],
     output: OutputFileOption,
     feature: Annotated[str | None, typer.Option(help="By default the first.")] = None,
     time: Annotated[str | None, typer.Option(help="By default the first.")] = None,
 ) -> None:
-    """Draw a field, the domain within the base's, and the splits."""
+    """Draw a field, the domain within the base's, and the splits; or a forecast."""
     from .._commands.reports.plot import plot
 
     plot(config, _absolute(output), feature, time)

@@ -1,10 +1,10 @@
 """Writing forecasts as CF zarr or NetCDF, a field at a time. The file appears only once it is whole."""
 
+import contextlib
 import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -26,6 +26,8 @@ from .writers.writer import Written
 
 #: It says what a file was made from, and marks it as one that `--overwrite` may replace.
 _ORIGIN_ATTRIBUTE = "virtual_mdp_forecast"
+#: The dimensions that come first.
+START, STEP = "forecast_reference_time", "step"
 _ZARR, _NETCDF = ".zarr", ".nc"
 #: Takes a position along the leading dimensions, and a field for each variable.
 Write: TypeAlias = Callable[[tuple[int, ...], Iterable[Array]], None]
@@ -49,18 +51,29 @@ def check_target(target: Path, overwrite: bool) -> None:
 
 
 def _holds_only_forecasts(path: Path) -> bool:
-    if path.suffix.lower() == _ZARR:
+    if path.is_dir():
         found = dataset_at(path)
-        return found is not None and not found.foreign and _ORIGIN_ATTRIBUTE in root_attributes(path)
-    import h5py
+        return found is not None and not found.foreign and is_forecast_file(path)
+    return is_forecast_file(path)
 
-    if not (path.is_file() and h5py.is_hdf5(path)):
+
+def is_forecast_file(path: Path) -> bool:
+    if path.suffix.lower() == _ZARR:
+        return path.is_dir() and _ORIGIN_ATTRIBUTE in root_attributes(path)
+    if path.suffix.lower() != _NETCDF or not path.is_file():
         return False
-    with h5py.File(path, locking=False) as file:
+    h5py = require("h5py", "netcdf", "Reading NetCDF")
+    with contextlib.suppress(OSError), h5py.File(path, locking=False) as file:
         return _ORIGIN_ATTRIBUTE in file.attrs
+    return False
 
 
-@contextmanager
+def open_forecasts(path: Path) -> xr.Dataset:
+    engine = "zarr" if path.suffix.lower() == _ZARR else "h5netcdf"
+    return xr.open_dataset(path, engine=engine, decode_coords="all", decode_timedelta=True)
+
+
+@contextlib.contextmanager
 def writing_forecasts(
     target: Path, template: xr.Dataset, origin: Mapping[str, str], overwrite: bool
 ) -> Iterator[Write]:
@@ -105,7 +118,7 @@ def _one_field(variable: xr.Variable) -> tuple[int, ...]:
     return (1,) * (variable.ndim - count) + variable.shape[-count:]
 
 
-@contextmanager
+@contextlib.contextmanager
 def _zarr_arrays(path: Path, coords: xr.Dataset, variables: Mapping[str, xr.Variable]) -> Iterator[list[Any]]:
     write_small(coords, path, consolidate=False)
     yield [
@@ -125,7 +138,7 @@ def _zarr_arrays(path: Path, coords: xr.Dataset, variables: Mapping[str, xr.Vari
         zarr.consolidate_metadata(zarr.storage.LocalStore(path))
 
 
-@contextmanager
+@contextlib.contextmanager
 def _netcdf_arrays(
     path: Path, coords: xr.Dataset, variables: Mapping[str, xr.Variable]
 ) -> Iterator[list[Any]]:

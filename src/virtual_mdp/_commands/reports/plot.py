@@ -1,48 +1,107 @@
-"""`vmdp plot` draws one field, the domain within the base's, and the splits in time."""
+"""`vmdp plot` draws one field, the domain within the base's, and the splits in time; or a forecast."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from ..._core.arrays import Array
-from ..._core.errors import ConfigError
+from ..._core.errors import ConfigError, suggest
+from ..._core.warning_filters import quiet_libraries
 from ..._datastore.opening import open_datastore
-from ..._datastore.write_protection import refuse_overlap
+from ..._datastore.write_protection import refuse_overlap, refuse_overlap_with
+from ..._exports.forecast_files import START, STEP, is_forecast_file, open_forecasts
 from ..._geometry.sphere import around, central_longitude
 from ..._operations.selecting import labels
 from ..._operations.selecting.names import find_feature
 from ..._operations.selecting.selectors import Keep
 from ..._operations.spatial.degrees import with_degrees
-from ..._plan.features import Category
+from ..._plan.axis import Axis
+from ..._plan.features import GRID, Category
+from ..._plan.geography import find_lat_lon
+from ..._plan.grid import IS_OUTER, Grid
+from ..._plan.interior import interior_of
 from ..._plan.plan import Plan
+from ..._plan.transforms.in_datasets import masks_in
 from ..._reading.reader import Reader
-from ..._writing.pictures import picture
+from ..._writing.pictures import COLOURS, picture
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.collections import Collection
     from matplotlib.colors import Colormap
 
+_MOST_STEPS, _MOST_COLUMNS = 6, 3
 _GREY = "0.85"
 _SPLIT_COLOURS = {"train": "#0072b2", "val": "#e69f00", "test": "#009e73"}
 
 
 def plot(given: str, output: Path, feature: str | None, time: str | None) -> None:
     """Write the picture to `output`. By default it shows the first feature at the first time step."""
+    if is_forecast_file(path := Path(given).expanduser()):
+        refuse_overlap_with([output], [str(path.absolute())], "The output")
+        with open_forecasts(path) as forecasts:
+            _plot_forecast(forecasts, output, feature, time, given)
+        return
     datastore = open_datastore(given).warn()
     refuse_overlap(output, datastore, "The output")
     *views, root = datastore, *datastore.ancestors()
     keys = {key for view in views for key in view.lineage[-1]}
     plan, base = with_degrees(datastore.plan), with_degrees(root.plan)
-    with picture(output, 10, 6.5) as figure:
+    title, fields = _fields(plan, feature, time)
+    with picture(output, 4 + 6 * len(fields), 6.5) as figure:
         axes = figure.subplot_mosaic(
-            [["field", "domain"], ["time", "time"]], height_ratios=[3, 1.2], width_ratios=[3, 2]
+            [[*fields, "domain"], ["time"] * (len(fields) + 1)],
+            height_ratios=[3, 1.2],
+            width_ratios=[*(3 for _ in fields), 2],
         )
         figure.suptitle(Path(datastore.name).name)
-        _draw_field(axes["field"], plan, feature, time)
+        for note, (values, units) in fields.items():
+            drawn = _draw_field(axes[note], plan, values)
+            figure.colorbar(drawn, ax=axes[note], label=units, shrink=0.8)
+            axes[note].set_title(f"{title}\n{note}".strip())
         _draw_domain(axes["domain"], plan, base, keys)
         _draw_splits(axes["time"], plan, base)
+
+
+def _plot_forecast(
+    forecasts: xr.Dataset, output: Path, feature: str | None, time: str | None, name: str
+) -> None:
+    """Draw some steps of the forecast that starts at `time`, for its first member and on one scale."""
+    feature, starts = feature or str(next(iter(forecasts))), Axis(START, forecasts[START].values)
+    if feature not in forecasts.data_vars:
+        raise ConfigError(f"--feature is '{feature}', which {name} lacks.", suggest(feature, forecasts))
+    start = int(labels.select(starts, Keep((time,)), "--time", name)[0]) if time else 0
+    steps = np.unique(np.linspace(0, forecasts.sizes[STEP] - 1, _MOST_STEPS).round().astype(int))
+    maps = forecasts[feature].isel({START: start, STEP: steps, "ensemble_member": 0}, missing_dims="ignore")
+    plane, leads = _plane_of_forecast(maps.load()), Axis(STEP, maps[STEP].values)
+    rows, columns = math.ceil(len(steps) / _MOST_COLUMNS), min(len(steps), _MOST_COLUMNS)
+    with picture(output, 1.5 + 4 * columns, 0.5 + 3.5 * rows) as figure:
+        figure.suptitle(f"{feature}, from {starts.text(start)}")
+        for number, values in enumerate(maps.values):
+            axes = figure.add_subplot(rows, columns, number + 1, title=f"+ {leads.text(number)}")
+            drawn = _draw_points(axes, plane, values.ravel())
+            drawn.set_clim(float(maps.min()), float(maps.max()))
+            axes.locator_params(nbins=4)
+        figure.colorbar(drawn, ax=figure.axes, label=maps.attrs.get("units"), shrink=0.8)
+
+
+def _plane_of_forecast(maps: xr.DataArray) -> "_Plane":
+    lat_lon = find_lat_lon(maps.coords.variables)
+    names = lat_lon if GRID in maps.dims else tuple(map(str, maps.dims[-2:]))
+    if names is None:
+        raise ConfigError(
+            "The forecast has neither two axes nor latitudes.", "There is nothing to draw it on."
+        )
+    y, x = (each.values.ravel() for each in xr.broadcast(*(maps[name] for name in names)))
+    return _Plane(
+        (names[1], names[0]),
+        around(x, central_longitude(x)) if names == lat_lon else x,
+        y,
+        GRID not in maps.dims,
+    )
 
 
 class _Plane(NamedTuple):
@@ -113,7 +172,8 @@ def _find_feature(plan: Plan, wanted: str | None) -> tuple[Category, int]:
     return find_feature(plan, str(wanted), "--feature")
 
 
-def _draw_field(axes: "Axes", plan: Plan, wanted: str | None, time: str | None) -> None:
+def _fields(plan: Plan, wanted: str | None, time: str | None) -> tuple[str, dict[str, tuple[Array, str]]]:
+    """Return a title, and the values and units of each map by its note. A transformed feature has two."""
     category, column = _find_feature(plan, wanted)
     feature = category.features[column]
     positions = dict.fromkeys(category.dims[:-1], 0)
@@ -121,11 +181,32 @@ def _draw_field(axes: "Axes", plan: Plan, wanted: str | None, time: str | None) 
         steps = labels.select(plan.axis(plan.time_dim), Keep((time,)), "--time", plan.name)
         positions[plan.time_dim] = int(steps[0])
     selection = {dim: range(position, position + 1) for dim, position in positions.items()}
-    values = Reader.of(plan, category.name).read(selection, range(column, column + 1))
-    drawn = _draw_points(axes, _plane(plan), values.ravel())
-    axes.figure.colorbar(drawn, ax=axes, label=feature.units, shrink=0.8)
-    places = [plan.axis(dim).text(position) for dim, position in positions.items()]
-    axes.set_title(", ".join([feature.name, *places]))
+    values = Reader.of(plan, category.name).read(selection, range(column, column + 1)).ravel()
+    title = ", ".join([feature.name, *(plan.axis(dim).text(position) for dim, position in positions.items())])
+    if (transform := feature.transform) is None:
+        return title, {"": (values, feature.units)}
+    masks = {name: mask.values for name, mask in masks_in(plan.coords).items()}
+    physical = (transform.undo(values, masks), transform.units)
+    return title, {"physical": physical, f"after {transform.text}": (values, feature.units)}
+
+
+def _draw_field(axes: "Axes", plan: Plan, values: Array) -> "Collection":
+    """Draw the values. A cutout's interior gets cells, as dots that suit the outer points would blur it."""
+    from matplotlib.colors import Normalize
+
+    plane = _plane(plan)
+    if IS_OUTER not in plan.coords:
+        return _draw_points(axes, plane, values)
+    is_outer = plan.coords[IS_OUTER].values == 1
+    inner = Grid(*interior_of(plan.coords))
+    if not (inner.is_regular and is_outer.any()):
+        return _draw_points(axes, plane, values)
+    dots = _draw_points(axes, plane._replace(x=plane.x[is_outer], y=plane.y[is_outer]), values[is_outer])
+    meshes, (rows, columns) = np.empty((3, *inner.shape)), (inner.labels(axis)[1] for axis in inner.axes)
+    meshes[:, rows, columns] = np.stack([plane.x, plane.y, values])[:, ~is_outer]
+    dots.norm = scale = Normalize(np.nanmin(values), np.nanmax(values))
+    with quiet_libraries():
+        return axes.pcolormesh(*meshes, shading="nearest", norm=scale, rasterized=True)
 
 
 def _draw_domain(axes: "Axes", plan: Plan, base: Plan, keys: set[str]) -> None:
@@ -141,8 +222,13 @@ def _draw_domain(axes: "Axes", plan: Plan, base: Plan, keys: set[str]) -> None:
     if base_names:
         centre = float(plane.x.min() + plane.x.max()) / 2
         _draw_points(axes, _plane(base, base_names, centre), np.ones(base.grid.size), ListedColormap([_GREY]))
-    _draw_points(axes, plane, np.ones(plan.grid.size), ListedColormap([_SPLIT_COLOURS["train"]]))
     axes.locator_params(nbins=4)
+    if IS_OUTER in plan.coords:
+        is_outer = plan.coords[IS_OUTER].values == 1
+        _draw_points(axes, plane, is_outer, ListedColormap(COLOURS[:2])).set_clim(0, 1)
+        axes.set_title(f"{np.sum(~is_outer):,} inner and {np.sum(is_outer):,} outer points")
+        return
+    _draw_points(axes, plane, np.ones(plan.grid.size), ListedColormap(COLOURS[:1]))
     relation = "of" if keys.isdisjoint(["coarsen", "regrid", "cutout"]) else "from"
     axes.set_title(f"{plan.grid.size:,} {relation} the base's {base.grid.size:,} points")
 

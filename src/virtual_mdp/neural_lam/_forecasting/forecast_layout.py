@@ -7,6 +7,7 @@ import xarray as xr
 
 from ..._core import times
 from ..._core.arrays import Array
+from ..._exports.forecast_files import START, STEP
 from ..._gridding.grid_mappings import CRS, places_in
 from ..._gridding.gridded import to_gridded
 from ..._plan.features import GRID
@@ -16,8 +17,7 @@ from .._lam_datastore import VirtualMDPDatastore, internals_of
 from .._training.checkpoints import recorded_transforms
 from .model_inputs import MEMBER, ModelInputs
 
-_START, _STEP, _VALID = "forecast_reference_time", "step", "valid_time"
-_POINT, _IS_BOUNDARY = "vmdp_point", "is_boundary"
+_VALID, _POINT, _IS_BOUNDARY = "valid_time", "vmdp_point", "is_boundary"
 
 
 class ForecastLayout:
@@ -49,18 +49,16 @@ def _empty_forecasts(
         return times.like(ticks, inputs.time.values)
 
     coords = {
-        _START: xr.Variable(_START, dates(np.array(starts)), {"standard_name": _START}),
-        _STEP: xr.Variable(
-            _STEP, leads.astype("m8[us]").astype("m8[ns]"), {"standard_name": "forecast_period"}
+        START: xr.Variable(START, dates(np.array(starts)), {"standard_name": START}),
+        STEP: xr.Variable(
+            STEP, leads.astype("m8[us]").astype("m8[ns]"), {"standard_name": "forecast_period"}
         ),
     }
     if datastore.is_ensemble:
         coords[MEMBER] = xr.Variable(MEMBER, dataset[MEMBER].values, {"standard_name": "realization"})
     sizes = {dim: len(labels) for dim, labels in coords.items()}
     sizes |= {dim: dataset.sizes[dim] for dim in (GRID, "state_feature")}
-    coords[_VALID] = xr.Variable(
-        (_START, _STEP), dates(np.add.outer(starts, leads)), {"standard_name": "time"}
-    )
+    coords[_VALID] = xr.Variable((START, STEP), dates(np.add.outer(starts, leads)), {"standard_name": "time"})
     state = xr.DataArray(np.broadcast_to(np.float32(0), list(sizes.values())), coords, list(sizes))
     meaning = {"long_name": "1 where the values are the datastore's, and not the model's"}
     along = {
