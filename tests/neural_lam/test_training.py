@@ -128,7 +128,18 @@ def test_a_resumed_training_keeps_the_checkpoints_statistics(trained, config, ot
     assert expected["epoch"] == 1
     assert loss(found) == loss(expected)
     torch.testing.assert_close(found["state_dict"], expected["state_dict"], rtol=0, atol=0)
-    assert found["virtual_mdp"]["statistics"] == checkpoint(trained, "view")["virtual_mdp"]["statistics"]
+    for key in ("statistics", "difference_orders"):
+        assert found["virtual_mdp"][key] == checkpoint(trained, "view")["virtual_mdp"][key]
+
+
+@pytest.mark.slow
+def test_a_checkpoint_lends_the_very_scaling_of_its_model(trained, other_statistics, load, tmp_path):
+    borrower = view(tmp_path / "view.yaml", other_statistics, statistics={"from": str(load[1])})
+    datastores = VirtualMDPDatastore(borrower), VirtualMDPDatastore(trained / "view.yaml")
+    for category in ("state", "forcing", "static"):
+        found, expected = (each.get_standardization_dataarray(category) for each in datastores)
+        assert all(found[name].values.tobytes() == expected[name].values.tobytes() for name in expected)
+    assert checkpoint(trained, "view")["virtual_mdp"]["difference_orders"] == dict.fromkeys(FEATURES, 2)
 
 
 @pytest.mark.slow

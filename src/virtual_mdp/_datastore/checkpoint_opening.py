@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from .._config.mdp_config import entries
 from .._config.yaml_writing import inline_yaml
 from .._core import times
 from .._core.digests import digest
@@ -68,7 +67,7 @@ def _category(
         for like_mdp in (False, True)
     }
     dtype = statistics[StatisticKey(TRAIN, "mean")].dtype
-    transforms = entries(record, "transforms", name)
+    transforms = record.get("transforms", {}).get(name, {})
 
     def feature(label: str, units: str) -> Feature:
         # Only neural-lam's own datastores state no order, and mdp made their statistics.

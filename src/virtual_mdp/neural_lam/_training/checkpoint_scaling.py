@@ -51,10 +51,12 @@ def for_checkpoint(
 
 def adapt(datastore: BaseDatastore, record: Record | None, new_statistics: bool) -> None:
     """Do the work of `for_checkpoint` on the datastore itself, before any model is made from it."""
-    vars(datastore).pop(_METHOD, None)
+    for name in (_METHOD, checkpoints.SCALED_BY):
+        vars(datastore).pop(name, None)
     vars(datastore)[_NEW_STATISTICS] = new_statistics
     if record and "statistics" in record and not new_statistics:
         vars(datastore)[_METHOD] = _Statistics(statistics_in(record))
+        vars(datastore)[checkpoints.SCALED_BY] = record
     check(record, datastore)
 
 

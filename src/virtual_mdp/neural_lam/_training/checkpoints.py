@@ -22,10 +22,13 @@ from ..._core.errors import ConfigError, VirtualMDPError, VirtualMDPWarning, lis
 from ..._core.units import same_units
 from ..._plan.transforms.in_datasets import masks_in, transforms_in
 from ..._plan.transforms.transform import Transform, same_steps, same_transform, transform_text
+from ..._statistics.suitability import difference_orders
 from ..._storage.disk.checkpoint_record import KEY, VERSION, Record, Statistic, packed_mask
-from .._lam_datastore import VirtualMDPDatastore
+from .._lam_datastore import VirtualMDPDatastore, internals_of
 from .grid_record import grid_record
 
+#: The attribute of a datastore that holds the record of the checkpoint whose statistics it gives, if any.
+SCALED_BY = "_vmdp_scaled_by"
 NEW_STATISTICS_ADVICE = "To scale with this datastore's statistics all the same, pass --new_statistics."
 
 
@@ -61,6 +64,7 @@ def record_of(datastore: BaseDatastore) -> Record:
         "step_seconds": datastore.step_length.total_seconds(),
         "lineage": datastore.config.get("lineage", []) if isinstance(datastore.config, dict) else [],
         "statistics_hash": _hash_of(datasets.values()),
+        "difference_orders": _difference_orders(datastore),
         "statistics": {
             category: {str(name): _stored(array) for name, array in dataset.data_vars.items()}
             for category, dataset in datasets.items()
@@ -71,6 +75,14 @@ def record_of(datastore: BaseDatastore) -> Record:
         },
         "masks": {name: packed_mask(mask.values) for name, mask in masks.items() if name in undone},
     }
+
+
+def _difference_orders(datastore: BaseDatastore) -> dict[str, int]:
+    if earlier := vars(datastore).get(SCALED_BY):
+        return dict(earlier.get("difference_orders", {}))
+    return (
+        difference_orders(internals_of(datastore).plan) if isinstance(datastore, VirtualMDPDatastore) else {}
+    )
 
 
 def _hash_of(datasets: Iterable[xr.Dataset]) -> str:
