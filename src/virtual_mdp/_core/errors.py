@@ -65,6 +65,10 @@ class ChangedError(DataError):
     """Stored data is not what it was when it was opened, pinned or built from."""
 
 
+class BadValueError(ConfigError, DataError):
+    """A step of a transform has no result for a value, as a logarithm has none for zero."""
+
+
 class NonFiniteBatchError(DataError):
     """Training has met values that would make its loss NaN."""
 

@@ -26,6 +26,11 @@ def yaml_name(name: str) -> str:
     return name if re.fullmatch(r"\w[\w.-]*", name) and name.lower() != "null" else json.dumps(name)
 
 
+def units_text(units: str) -> str:
+    """Quote units, unless they can stand as they are in a mapping in a config."""
+    return units if re.fullmatch(r"[a-zA-Z][\w*/^. -]*\w", units) else yaml_name(units)
+
+
 def jsonable(value: object) -> Any:
     """Convert attributes or metadata to the types that JSON has. Anything unknown becomes text."""
     if isinstance(value, Mapping):

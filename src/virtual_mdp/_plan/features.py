@@ -97,6 +97,14 @@ class Feature:
         return replace(self, runs=tuple(run.map_stored(change) for run in self.runs))
 
 
+class InPlace(NamedTuple):
+    """A short cut for an output of this `dtype`: reading another run into it, and changing it there."""
+
+    run: "Run"
+    dtype: np.dtype[Any]
+    change: Callable[[Array], None]
+
+
 class Computation(NamedTuple):
     """How to get one selection of a run that is made from operands."""
 
@@ -104,6 +112,7 @@ class Computation(NamedTuple):
     needs: Mapping[str, Selection]
     #: Takes the values of those needs and returns the run's. It may leave out dimensions, to be broadcast.
     compute: Callable[[Mapping[str, Array]], xr.Variable]
+    in_place: InPlace | None = None
 
 
 class FieldIds(NamedTuple):

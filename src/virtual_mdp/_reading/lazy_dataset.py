@@ -16,7 +16,7 @@ from .._core.waiting import Once
 from .._plan.features import Category
 from .._plan.plan import Plan
 from .._plan.runs.cutting import cut_features
-from .._plan.transforms.in_datasets import as_coordinates
+from .._plan.transforms.in_datasets import as_coordinates, masks_in
 from .breaks import fine_breaks
 from .reader import Reader
 
@@ -67,7 +67,7 @@ def small_variables(plan: Plan) -> xr.Dataset:
         if not category.lacking(key)
     }
     # The copy is deep, so that a caller who edits it in place cannot change the Plan.
-    dataset = plan.coords.assign(statistics).copy(deep=True)
+    dataset = plan.coords.drop_vars(_unused_masks(plan)).assign(statistics).copy(deep=True)
     for category in plan.categories.values():
         transforms = [feature.transform for feature in category.features]
         dataset.coords.update(as_coordinates(transforms, category.feature_dim))
@@ -75,6 +75,11 @@ def small_variables(plan: Plan) -> xr.Dataset:
         labels = {"split_name": list(plan.splits), "split_part": ["start", "end"]}
         dataset["splits"] = xr.DataArray(np.array(list(plan.splits.values())), labels, list(labels))
     return dataset
+
+
+def _unused_masks(plan: Plan) -> set[str]:
+    used = {name for _, feature in plan.features() if feature.transform for name in feature.transform.masks}
+    return masks_in(plan.coords).keys() - used
 
 
 def to_dataset(plan: Plan) -> xr.Dataset:

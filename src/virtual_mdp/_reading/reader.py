@@ -21,12 +21,14 @@ from .._plan.axis import Axis
 from .._plan.chunking.stated_constants import confirm_constants
 from .._plan.features import Feature
 from .._plan.plan import Plan
+from .._plan.transforms.arithmetic import OutsideDomainError
 from .._plan.used_runs import used_runs
 from .._storage.files import AbsentError
+from .bad_values import explain_bad_value
 from .fetching import check_stored_inputs, fetch
 from .halving import halves_of
 from .requests import Job, Outputs, ReadRequest
-from .scatter import direct_destination, evaluate, scatter, scatter_fill_value
+from .scatter import change_in_place, direct_destination, evaluate, scatter, scatter_fill_value
 from .schedule import Schedule
 
 # Below this, handing a chunk to another thread takes longer than decoding it.
@@ -108,20 +110,42 @@ class Reader:
         self._fill(outputs, threads, fetch_unless_stopped)
 
     def _fill(self, wanted: Outputs, threads: int, fetch_job: FetchJob) -> None:
-        schedule = Schedule(*wanted)
+        try:
+            self._carry_out(wanted, threads, fetch_job)
+        except OutsideDomainError as error:
+            # A plain reader, since the further reads are no part of any pass.
+            attempt = Reader(self.category, self.features, self.sizes, self.time)._attempt
+            raise explain_bad_value(
+                error, wanted, attempt, self.category, lambda step: self.period_text(step, step)
+            ) from None
+
+    def _attempt(self, request: ReadRequest) -> OutsideDomainError | None:
+        try:
+            self._carry_out({request: _column_by_column(request)}, 1, fetch)
+        except OutsideDomainError as error:
+            return error
+        return None
+
+    def _carry_out(self, wanted: Outputs, threads: int, fetch_job: FetchJob) -> None:
+        schedule = Schedule(*wanted, outputs=wanted)
         operands = schedule.operands
         if halves := halves_of(wanted, schedule):
             for half in halves:
-                self._fill(half, threads, fetch_job)
+                self._carry_out(half, threads, fetch_job)
             return
         outputs = {**wanted, **{operand: _column_by_column(operand) for operand in operands}}
         self._run(schedule.jobs, outputs, threads, fetch_job)
         check_stored_inputs(schedule.stored_inputs)
         confirm_constants(schedule.stored)
         operand_bytes = sum(operand.nbytes for operand in operands)
-        for _, evaluations in sorted(schedule.evaluations.items(), reverse=True):
-            useful_threads = _threads_for(len(evaluations), operand_bytes, threads)
-            share_out(evaluations, partial(evaluate, outputs=outputs), useful_threads)
+        for depth in sorted({*schedule.evaluations, *schedule.changes}, reverse=True):
+            if evaluations := schedule.evaluations[depth]:
+                useful_threads = _threads_for(len(evaluations), operand_bytes, threads)
+                share_out(evaluations, partial(evaluate, outputs=outputs), useful_threads)
+            if changes := schedule.changes[depth]:
+                column_bytes = outputs[changes[0].destination.request][..., 0].nbytes
+                useful_threads = _threads_for(len(changes), len(changes) * column_bytes, threads)
+                share_out(changes, partial(change_in_place, outputs=outputs), useful_threads)
 
     def _run(self, jobs: list[Job], outputs: Outputs, threads: int, fetch_job: FetchJob) -> None:
         """Carry out the jobs on some threads, and check that their datasets' metadata has not changed."""

@@ -1,11 +1,11 @@
 """What a read asks for, and the jobs that it is broken into."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._core.arrays import Array, Indices, compose
+from .._core.arrays import Array, Indices, as_indexer, compose
 from .._integrity.ledger import LedgerCheck
 from .._plan.chunking.stored_arrays import ChunkedArray
 from .._plan.features import Computation, Feature, Selection
@@ -20,6 +20,15 @@ class Destination(NamedTuple):
     request: "ReadRequest"
     column: int
     steps: Indices | None  # positions in the request's output; None for a feature without time
+
+    @property
+    def key(self) -> tuple[slice | Array, ...]:
+        """What to index its column of the output with."""
+        along, steps = self.request.features[0].along, self.steps
+        return tuple(
+            as_indexer(steps) if dim == along and steps is not None else slice(None)
+            for dim in self.request.dims
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +138,13 @@ def _final_destination(write: Write, column: int) -> Destination:
             served = served._replace(steps=compose(served.steps, destination.steps))
         destination = served
     return destination
+
+
+class Changes(NamedTuple):
+    """What is to be done, in this order, to values that are already in their place."""
+
+    changes: list[Callable[[Array], None]]
+    destination: Destination
 
 
 class Evaluation(NamedTuple):

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 from .._codecs.codec import Fetched
 from .._core.arrays import Array, as_indexer, compact
 from .._plan.chunking.stored_arrays import ChunkedArray
-from .requests import Evaluation, Job, Outputs, Write
+from .requests import Changes, Evaluation, Job, Outputs, Write
 from .tiles import Rectangle
 
 # Features are neighbours in the output but far apart in a chunk. Interleaving some thousand points
@@ -162,14 +162,23 @@ def _points(stretch: Array, source: slice | Array) -> Array:
 
 def evaluate(evaluation: Evaluation, outputs: Outputs) -> None:
     """Carry out a computation whose operands have been read, and put its result in place."""
-    request, column, steps = evaluation.destination
+    request, column, _ = evaluation.destination
     result = evaluation.computation.compute(
         {name: outputs[operand][..., place] for name, (operand, place) in evaluation.operands.items()}
     )
     values = result.transpose(*(dim for dim in request.dims if dim in result.dims)).values
-    along = request.features[0].along
-    places = tuple(
-        as_indexer(steps) if dim == along and steps is not None else slice(None) for dim in request.dims
-    )
     broadcast = tuple(slice(None) if dim in result.dims else None for dim in request.dims)
-    outputs[request][..., column][places] = values[broadcast]
+    outputs[request][..., column][evaluation.destination.key] = values[broadcast]
+
+
+def change_in_place(changes: Changes, outputs: Outputs) -> None:
+    column, key = (
+        outputs[changes.destination.request][..., changes.destination.column],
+        changes.destination.key,
+    )
+    values = column[key]
+    for change in changes.changes:
+        change(values)
+    # Scattered time steps give a copy.
+    if not all(isinstance(indexer, slice) for indexer in key):
+        column[key] = values

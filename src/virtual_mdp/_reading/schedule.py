@@ -20,18 +20,18 @@ files are addressed together.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Indices, as_array, compact, compose
+from .._core.arrays import Array, Indices, as_array, compact, compose
 from .._integrity.ledger import LedgerCheck
 from .._plan.chunking.addressing import Placement, Segment
 from .._plan.chunking.stored_arrays import ChunkedArray
 from .._plan.features import Computation, Feature, Run, Selection, Stored
-from .requests import Destination, Evaluation, Job, ReadRequest, Write
+from .requests import Changes, Destination, Evaluation, Job, Outputs, ReadRequest, Write
 from .tiles import Tile, tiles
 
 # Values are unpacked and converted a write at a time, and those of one should fit the processor's cache.
@@ -84,10 +84,14 @@ class _Steps(NamedTuple):
 class Schedule:
     """The work behind some requests."""
 
-    def __init__(self, *requests: ReadRequest) -> None:
+    def __init__(self, *requests: ReadRequest, outputs: Outputs | None = None) -> None:
+        """`outputs` are those of the requests, in case they have another dtype than their features."""
+        self._outputs = outputs or {}
         self.operands: list[ReadRequest] = []  # the requests that the caller's have led to
         #: By depth: those of the caller's features, then those of their operands, and so on.
         self.evaluations: dict[int, list[Evaluation]] = defaultdict(list)
+        #: By depth too. They follow the evaluations of the same depth.
+        self.changes: dict[int, list[Changes]] = defaultdict(list)
         self.stored_inputs: list[ReadRequest] = []  # what the stored features among them were made from
         self.stored: list[Stored] = []  # the runs that are read
         self._jobs: dict[tuple[ChunkedArray, int], Job] = {}
@@ -108,6 +112,7 @@ class Schedule:
         read_together: dict[tuple[tuple[int, int], Hashable], dict[int, Stored]] = defaultdict(dict)
         needs: dict[Hashable, list[_Need]] = defaultdict(list)
         along = request.features[0].along
+        dtype = self._outputs.get(request, request.features[0]).dtype
         steps = as_array(request.selection[along] if along else range(1))
         for column, feature in enumerate(request.features):
             for start, run in feature.runs_at(steps):
@@ -115,7 +120,12 @@ class Schedule:
                 if span not in shares:
                     shares[span] = _share_of(request, feature, start, run.length)
                 share = shares[span]
-                work = run.work_for(share.selection)
+                work, changes = run.work_for(share.selection), list[Callable[[Array], None]]()
+                while isinstance(work, Computation) and work.in_place and work.in_place.dtype == dtype:
+                    run, changes = work.in_place.run, [work.in_place.change, *changes]
+                    work = run.work_for(share.selection)
+                if changes:
+                    self.changes[depth].append(Changes(changes, Destination(request, column, share.steps)))
                 if isinstance(work, Computation):
                     evaluation = Evaluation(work, {}, Destination(request, column, share.steps))
                     self.evaluations[depth].append(evaluation)

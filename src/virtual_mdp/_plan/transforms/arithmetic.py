@@ -11,6 +11,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ..._core.arrays import Array
+from ..._core.text import units_text
 
 
 class OutsideDomainError(Exception):
@@ -64,7 +65,7 @@ class Convert:
 
     @property
     def text(self) -> str:
-        return f"{{units: {self.to}}}"
+        return f"{{units: {units_text(self.to)}}}"
 
     def apply(self, values: Array) -> None:
         _rescale(values, self.by, self.offset)
@@ -208,7 +209,14 @@ class Fill:
         return isinstance(self.source, str) and not self.is_by_mean
 
     def apply(self, values: Array) -> None:
-        """Fill in a number or the mean. The run fills from a feature, since that has to be read."""
+        """Fill in a number or the mean. The run has filled from a feature, so that is only checked."""
+        if self.is_by_feature:
+            if np.isnan(values).any():
+                raise OutsideDomainError(
+                    f"`{self.text}` leaves NaN, since {self.source} has NaN there too",
+                    "Fill from another feature, or add `{fill: mean}` or a number after it for the rest.",
+                )
+            return
         number = self.mean if isinstance(self.source, str) else self.source
         if number is None:
             raise OutsideDomainError(f"`{self.text}` has no value yet", "Run `vmdp build`.")

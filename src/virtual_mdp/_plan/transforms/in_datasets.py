@@ -51,8 +51,6 @@ def _parsed(text: str) -> object:
 
 def masks_in(data: xr.Dataset | xr.DataArray) -> dict[str, xr.Variable]:
     """Return the masks for `Transform.undo`, each over `grid_index`."""
-    return {str(name): mask for name, mask in data.coords.variables.items() if is_mask(name)}
-
-
-def is_mask(name: object) -> bool:
-    return str(name).startswith(MASK_PREFIX)
+    return {
+        str(name): mask for name, mask in data.coords.variables.items() if str(name).startswith(MASK_PREFIX)
+    }

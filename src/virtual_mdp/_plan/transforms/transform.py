@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -37,6 +37,14 @@ class Transform:
     def masks(self) -> list[str]:
         """The names of the coordinates that mark where `undo` puts NaN back."""
         return [step.mask for step in self.steps if isinstance(step, Fill) and step.mask]
+
+    def with_masks(self, kept: Container[str]) -> "Transform":
+        """Forget all masks but those that are `kept`."""
+        steps = (
+            replace(step, mask=None) if isinstance(step, Fill) and str(step.mask) not in kept else step
+            for step in self.steps
+        )
+        return replace(self, steps=tuple(steps))
 
     def undo(self, values: Array, masks: Mapping[str, Array] | None = None) -> Array:
         """Return the physical values, as floats. Each of the `masks` must broadcast to `values`.
