@@ -1,12 +1,16 @@
-"""Building a virtual config, which means computing its statistics and storing features."""
+"""Building a virtual config: computing its statistics, storing features and checking transforms."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
+
+import xarray as xr
 
 from .._core.errors import ConfigError
 from .._core.tasks import Runner
 from .._datastore.builds.build_directory import LEDGER, STATISTICS
 from .._datastore.builds.manifest import BaseEntries, BuildContent
+from .._datastore.builds.recorded_fills import as_variables
 from .._datastore.builds.recorded_samples import missing_sample_records, sample_records
 from .._datastore.builds.stored_features import with_stored
 from .._datastore.datastore import Datastore
@@ -15,10 +19,12 @@ from .._datastore.virtual_opening import open_virtual
 from .._datastore.write_protection import refuse_overlapping_build
 from .._formats.zarr.zarr_group import open_small
 from .._integrity.chunks.plan_checksums import file_list_checksum
+from .._operations.values.fills import with_fillings
 from .._plan.notes import LINEAGE_ATTRIBUTE
 from .._plan.plan import Plan, all_features
 from .._reading.lazy_dataset import small_variables
 from .._statistics.compute import with_computed
+from .._statistics.transform_checks import check_every_value, measured_fillings
 from .._storage.disk.cache import Cache
 from .._writing.skeleton import write_small
 from .builder import Builder, libraries
@@ -37,8 +43,8 @@ class DerivedBuilder(Builder):
 
     @property
     def is_optional(self) -> bool:
-        """Whether the config opens without its build."""
-        return self._unbuilt.needed_for is None
+        """Whether its build would only add statistics."""
+        return self._unbuilt.needed_for is None and not self._unbuilt.plan.newly_transformed
 
     def open(self) -> Datastore:
         return open_virtual(self._unbuilt)
@@ -70,18 +76,22 @@ class DerivedBuilder(Builder):
         if unbuilt.unmeasured and empty_splits:
             raise ConfigError(
                 f"needs {unbuilt.needed_for} over the {empty_splits[0]} split, which has no time step here.",
-                "Derive the features in a datastore that has it, and make this one a view of that.",
+                "Derive or transform the features in a datastore that has it, and make this one a view of "
+                "that. Or borrow statistics, with `statistics: {from: ...}`.",
             )
 
     def write(self, workplace: Workplace) -> BuildContent:
         unbuilt, directory = self._unbuilt, workplace.directory
         features = all_features(unbuilt.plan)
         ledger = self._working_ledger(features, workplace.previous)
-        stored_entries, stored = store_features(unbuilt.plan, workplace, ledger)
-        plan = with_stored(unbuilt.plan, stored)
+        fillings = measured_fillings(unbuilt.plan, ledger)
+        plan = with_fillings(unbuilt.plan, fillings)
+        stored_entries, stored = store_features(plan, workplace, ledger)
+        plan = with_stored(plan, stored)
         measured = with_computed(plan, unbuilt.unmeasured, unbuilt.like_mdp, ledger, unbuilt.withheld)
+        check_every_value(plan, ledger)
         ledger.write(directory / LEDGER)
-        self._write_statistics(measured, directory / STATISTICS)
+        self._write_statistics(measured, as_variables(plan, fillings), directory / STATISTICS)
         _, checksum = open_small(directory / STATISTICS)
         base_entries = self._base_entries()
         return {
@@ -96,7 +106,7 @@ class DerivedBuilder(Builder):
             "checksum": checksum,
         }
 
-    def _write_statistics(self, plan: Plan, path: Path) -> None:
+    def _write_statistics(self, plan: Plan, of_fills: Mapping[str, xr.Variable], path: Path) -> None:
         # Write every statistic, also one that is withheld for other features: a base may supply those later.
         dataset = small_variables(plan).assign(
             {
@@ -106,5 +116,5 @@ class DerivedBuilder(Builder):
             }
         )
         names = [name for name in dataset.data_vars if name not in plan.coords]
-        statistics = dataset[names].reset_coords(drop=True)
+        statistics = dataset[names].reset_coords(drop=True).assign(of_fills)
         write_small(statistics.assign_attrs({LINEAGE_ATTRIBUTE: json.dumps(self._unbuilt.lineage)}), path)

@@ -6,7 +6,8 @@ pint does the reading. It takes a while to import, so equal spellings are compar
 import functools
 import math
 import re
-from typing import Any
+from collections import Counter
+from typing import Any, TypeAlias
 
 from .warning_filters import quiet_libraries
 
@@ -14,11 +15,13 @@ from .warning_filters import quiet_libraries
 _RESPELLINGS = {
     r"^(\(0 ?- ?1\)|0 ?- ?1|proportion|fraction|numeric|unitless|none|~|-)$": "1",
     r"^mb$": "millibar",
+    r"^ppmv?$": "1e-6",
+    r"^ppbv?$": "1e-9",
     r"^hpa$": "hPa",
     r"^pa$": "Pa",
     r"^m/s$": "m/s",
     r"^/": "1/",
-    r" of water equivalent$": "",
+    r" (of )?water equivalent(?= |$)": "",
     r"^deg(rees?)?[ _.]*(true|(clockwise )?from (true )?north)$": "degree",
     r"^(deg(rees?)?|°)[ _.]*(c|celsius)$": "degC",
     r"^(deg(rees?)?|°)[ _.]*(k|kelvin)$": "K",
@@ -32,6 +35,8 @@ _RESPELLINGS = {
 # pint would work out 9**9**9.
 _POWER_OF_A_NUMBER = re.compile(r"[\d)]\s*(\*\*|\^)")
 _LONGEST_TEXT = 100
+#: Some SI units with their exponents, and what 0 and 1 are in those.
+_Scale: TypeAlias = tuple[Any, float, float]
 
 
 def same_units(first: object, second: object) -> bool:
@@ -62,6 +67,46 @@ def measures_the_same_as(units: str, *examples: str) -> bool:
     )
 
 
+def factor_and_offset(units: str, to: str, constant: str | None = None) -> tuple[float, float] | None:
+    """Return the numbers for which x in `units` is x * factor + offset in `to`, or None if there are none.
+
+    If that takes it, one of the two is multiplied by a `constant` such as "1000 kg m-3".
+    """
+    if same_units(units, to):
+        return 1.0, 0.0
+    source, target = _scale(units.strip()), _scale(to.strip())
+    if source is None or target is None:
+        return None
+    if source[0] != target[0]:
+        return _by_way_of(source, target, _scale(constant)) if constant else None
+    if not source[0] and (source[1] or target[1] or _are_other_ratios(units.strip(), to.strip())):
+        # Units without a dimension whose 0 is not nothing are logarithmic, as dB are.
+        return None
+    step = target[2] - target[1]
+    return _rounded((source[2] - source[1]) / step), _rounded((source[1] - target[1]) / step)
+
+
+def _by_way_of(source: _Scale, target: _Scale, constant: _Scale | None) -> tuple[float, float] | None:
+    assert constant is not None
+    for power in (1, -1):
+        exponents = Counter(dict(source[0]))
+        exponents.update({name: power * exponent for name, exponent in constant[0]})
+        if {(name, exponent) for name, exponent in exponents.items() if exponent} == target[0]:
+            return _rounded(source[2] * constant[2] ** power / target[2]), 0.0
+    return None
+
+
+def _are_other_ratios(*texts: str) -> bool:
+    """Tell whether ratios are of different things. Parts per million are of moles, as is usual for gases."""
+    spelled_out = ("mol mol-1" if re.fullmatch("pp[mbt]v?", text) else text for text in texts)
+    return len({*map(_numerator_of, spelled_out)} - {None}) > 1
+
+
+def _rounded(number: float) -> float:
+    """Drop the digits that only pint's arithmetic has put there."""
+    return float(f"{number:.12g}")
+
+
 def are_known(units: str) -> bool:
     return bool(units.strip()) and _scale(units.strip()) is not None
 
@@ -75,7 +120,7 @@ def full_turn_in(units: str) -> float | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _scale(text: str) -> tuple[Any, float, float] | None:
+def _scale(text: str) -> _Scale | None:
     """Return the SI units that `text` stands for, and what its 0 and its 1 are in those."""
     if len(text) > _LONGEST_TEXT or _POWER_OF_A_NUMBER.search(text):
         return None

@@ -14,13 +14,15 @@ from .._core.errors import ConfigError, listing
 from .._core.function_lookup import code_digest
 from .._integrity.chunks.plan_checksums import plan_checksum
 from .._integrity.fingerprints import as_fingerprint
+from .._operations.values.fills import has_fill
 from .._plan.features import GRID, Category
 from .._plan.plan import Plan
-from .._plan.statistic_origins import Caveat, StatisticsRequest
+from .._plan.statistic_origins import TRAIN, Caveat, StatisticsRequest
 from .._statistics.borrowed import borrow
 from .._statistics.compute import all_columns
 from .._statistics.inheritance import Withheld, keep_misfits, withhold_misfits
 from .._statistics.suitability import has_statistics_like_mdp
+from .._statistics.transform_checks import newly_transformed
 from .._statistics.wanted import check_requests
 from .._storage.urls import without_secrets
 from .._views.steps import derived_features, splitting, statistics_source
@@ -78,12 +80,19 @@ class Unbuilt:
             for name, by_key in self.withheld.items()
             for key, columns in by_key.items()
         }
+        if fills := self.fills:
+            parts += [fills, self.plan.period(TRAIN)]
         return digest(*parts, withheld, self.like_mdp) if withheld else digest(*parts)
 
     @property
     def base_stamp_hashes(self) -> dict[str, str]:
         """The stamp hashes of the bases whose data it reads."""
         return {key: self.bases[key].stamp_hash for key in self.config.keys_for(Use.VALUES)}
+
+    @property
+    def fills(self) -> list[str]:
+        """The features that its `transform` fills. A build finds their masks and their means."""
+        return [name for (_, name), feature in newly_transformed(self.plan).items() if has_fill(feature)]
 
     @property
     def needed_for(self) -> str | None:
@@ -97,12 +106,14 @@ class Unbuilt:
                 for column in columns
             )
             return f"the statistics of {listing(names)}"
+        if self.fills:
+            return f"the `fill` of {listing(self.fills)}"
         stored = [feature.name for _, feature in self.plan.features() if feature.store]
         return f"storing {listing(stored)}" if stored else None
 
     @property
     def kind(self) -> DatastoreKind:
-        return "derived" if self.needed_for or self.withheld else "view"
+        return "derived" if self.needed_for or self.withheld or self.plan.newly_transformed else "view"
 
     @property
     def fingerprint(self) -> str:

@@ -10,12 +10,14 @@ from .._core.errors import BuildNeededError, DataError, StaleBuildError, listing
 from .._formats.zarr.zarr_group import open_small
 from .._integrity.chunks.ledger_checks import first_known_change, plan_with_ledger
 from .._integrity.chunks.plan_checksums import file_list_checksum
+from .._operations.values.fills import with_fillings
 from .._plan.features import Category
 from .._plan.plan import Plan, all_features
 from .._plan.statistic_origins import statistics_in
 from .._statistics.compute import with_statistics, with_withheld
 from .._views.steps import categories
 from .builds.build_directory import STATISTICS, Build, damaged, fresh_build, stale
+from .builds.recorded_fills import fillings_in
 from .builds.recorded_samples import refuse_other_results
 from .builds.stored_features import open_stored, with_stored
 from .datastore import Datastore, series_among
@@ -27,8 +29,8 @@ from .version_0_1.lost_chunks import refuse_if_built_from_lost_chunks
 def open_virtual(unbuilt: Unbuilt, only_grid: bool = False) -> Datastore:
     """Return the datastore. Raises BuildNeededError if it needs a build and none fits.
 
-    With `only_grid`, no build is needed. One that is needed only for withheld statistics may be absent or
-    stale too, and the datastore then opens without those.
+    With `only_grid`, no build is needed. One that is needed only for withheld statistics, or to check
+    transforms, may be absent or stale too, and the datastore then opens without it.
     """
     config, base = unbuilt.config, unbuilt.base
     unbuilt = replace(unbuilt, plan=replace(unbuilt.plan, name=config.name))
@@ -100,6 +102,7 @@ def _with_build(unbuilt: Unbuilt, build: Build) -> Plan:
         }
         for name, by_key in unbuilt.withheld.items()
     }
+    plan = with_fillings(plan, fillings_in(dataset, plan))
     plan = with_stored(plan, open_stored(build.root, build.manifest["stored"], build.ledger))
     plan = with_statistics(plan, computed, unbuilt.unmeasured, unbuilt.like_mdp)
     return with_withheld(plan, withheld, unbuilt.withheld)

@@ -59,6 +59,17 @@ def refuse_undecided(features: Iterable[Feature], name: KindName | None, key: st
         )
 
 
+def refuse_distorted(feature: Feature, key: str, role: str) -> None:
+    """Raise if a transform has made a feature unfit for its `role`, such as "a total"."""
+    if feature.kind.is_distorted:
+        steps = f"the transform {feature.transform.text}" if feature.transform else "a transform of its input"
+        raise ConfigError(
+            f"{key} cannot treat {feature.name} as {role}, since {steps} has made it none.",
+            "Move `transform` from the base into this config, where it comes last. To treat the values as "
+            "mere numbers, list the feature under `kinds.plain`.",
+        )
+
+
 def asking(cause: str, questions: Iterable[Question]) -> ConfigError:
     """Return an error whose remedy is a `kinds:` block with a line for each possible answer."""
     lines = [

@@ -17,7 +17,8 @@ from .._plan.runs.cutting import Cutter
 from .._plan.runs.weighted_run import weighted_feature
 from .._plan.runs.weights import Weights
 from .._plan.statistic_origins import Caveat, Origin
-from .asking import refuse_undecided
+from .asking import refuse_distorted, refuse_undecided
+from .values.fills import without_masks
 
 
 def float_dtype(category: Category) -> np.dtype[Any]:
@@ -27,6 +28,7 @@ def float_dtype(category: Category) -> np.dtype[Any]:
 
 def full_turn_of(direction: Feature) -> float:
     """Return a full circle in a direction's units, which are degrees unless they name another angle."""
+    refuse_distorted(direction, "Averaging or interpolating", "a direction")
     return full_turn_in(direction.units) or 360.0
 
 
@@ -76,7 +78,8 @@ def reshaped(
         else _with_inherited(change(category), dims, coords, caveat)
         for name, category in plan.categories.items()
     }
-    return replace(plan, categories=categories, coords=coords)
+    result = replace(plan, categories=categories, coords=coords)
+    return without_masks(result) if GRID in dims else result
 
 
 def _with_inherited(

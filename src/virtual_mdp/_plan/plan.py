@@ -44,6 +44,8 @@ class Plan:
     static_as_stored: Category | None = None
     #: In words for `vmdp info`, the steps that were left out because a window was incomplete.
     left_out: tuple[str, ...] = ()
+    #: The categories and columns of the features to which the last config gave steps, for its build.
+    newly_transformed: frozenset[tuple[str, int]] = frozenset()
 
     def size(self, dim: str) -> int:
         return self.coords.sizes[dim]

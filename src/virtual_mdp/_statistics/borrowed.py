@@ -6,14 +6,15 @@ from .._core.errors import ConfigError, listing
 from .._core.units import same_units
 from .._operations.combining.matching import match_labels, refuse_repeated_labels
 from .._operations.take import take, take_named
+from .._operations.values.fills import with_lent_mean
 from .._plan.features import GRID, Category, Feature
 from .._plan.plan import Plan
-from .._plan.transforms.transform import same_steps, transform_text
+from .._plan.transforms.transform import same_steps, same_transform, transform_text
 from .suitability import recompute_key
 
 
 def borrow(plan: Plan, lender: Plan) -> Plan:
-    """Give the Plan the lender's statistics. That must have all its features, in the same form."""
+    """Give the Plan the lender's statistics and means to fill with. That must have its features, alike."""
     recompute = f"`statistics: {recompute_key(plan)}`"
     if not any(category.statistics for category in lender.categories.values()):
         raise ConfigError(
@@ -24,12 +25,12 @@ def borrow(plan: Plan, lender: Plan) -> Plan:
         if not category.features:
             continue
         theirs = _matching(plan, category, lender, recompute).categories[name]
-        for mine, other in zip(category.features, theirs.features, strict=True):
-            _refuse_other_values(f"{name}.{mine.name}", mine, other, lender.name, recompute)
         features = tuple(
-            replace(feature, origin=other.origin)
+            replace(with_lent_mean(feature, other.transform), origin=other.origin)
             for feature, other in zip(category.features, theirs.features, strict=True)
         )
+        for mine, other in zip(features, theirs.features, strict=True):
+            _refuse_other_values(f"{name}.{mine.name}", mine, other, lender.name, recompute)
         plan = plan.with_category(replace(category, features=features, statistics=theirs.statistics))
     return replace(plan, requests=lender.requests or plan.requests)
 
@@ -40,6 +41,12 @@ def _refuse_other_values(name: str, mine: Feature, theirs: Feature, lender: str,
             f"statistics.from: {name} has {transform_text(theirs.transform)} in {lender}, and "
             f"{transform_text(mine.transform)} here.",
             f"Give it the same `transform`, or use {recompute}.",
+        )
+    if not same_transform(mine.transform, theirs.transform):
+        raise ConfigError(
+            f"statistics.from: {name} has {transform_text(theirs.transform)} in {lender}, but a base has "
+            f"given it {transform_text(mine.transform)}.",
+            "Move the `fill` from the base to the config that borrows, which then takes the lender's mean.",
         )
     if not same_units(mine.units, theirs.units):
         raise ConfigError(

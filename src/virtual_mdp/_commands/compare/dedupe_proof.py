@@ -6,6 +6,7 @@ from ..._core.tasks import Runner
 from ..._core.units import same_units
 from ..._plan.features import GRID
 from ..._plan.plan import Plan
+from ..._plan.transforms.transform import same_transform, transform_text
 from .value_differences import Comparison
 
 
@@ -19,6 +20,9 @@ def differences(copy: Plan, view: Plan) -> Iterator[str]:
             yield f"{name} is {category.dtype}, against {view.categories[name].dtype}"
         for feature, counterpart in zip(category.features, view.categories[name].features, strict=True):
             copy_units, view_units = feature.attrs.get("units"), counterpart.attrs.get("units")
+            if not same_transform(feature.transform, counterpart.transform):
+                texts = [transform_text(one.transform) for one in (feature, counterpart)]
+                yield f"{name} {feature.name} has {texts[0]}, against {texts[1]}"
             if not same_units(copy_units, view_units):
                 yield f"{name} {feature.name} has the units '{copy_units}', against '{view_units}'"
     ignored = _labels_that_may_differ(copy)

@@ -14,6 +14,7 @@ from ..._operations.combining.matching import in_float32, match_labels, shared_c
 from ..._plan.features import GRID, Category, Feature
 from ..._plan.plan import Plan
 from ..._plan.statistic_origins import StatisticKey
+from ..._plan.transforms.transform import same_transform, transform_text
 from ..._statistics.suitability import difference_orders, difference_text
 
 _SIDES = ("A", "B")
@@ -51,7 +52,11 @@ def in_features(first: Plan, second: Plan, name: str) -> Iterator[str]:
         yield f"{categories[0].dtype} in A, {categories[1].dtype} in B"
     for feature in common:
         units = [side[feature].units for side in features]
-        if not same_units(*units):
+        transforms = [side[feature].transform for side in features]
+        if not same_transform(*transforms):
+            texts = list(map(transform_text, transforms))
+            yield f"{feature} has {texts[0]} in A, and {texts[1]} in B"
+        elif not same_units(*units):
             yield f"{feature} is in '{units[0]}' in A, and in '{units[1]}' in B"
 
 

@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from ..._core import times
@@ -16,6 +16,7 @@ from ..._operations.time_axis import with_leads_as_durations
 from ..._plan.features import GRID, Category
 from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan
+from ..._plan.transforms.transform import Transform
 from . import costs
 
 _Row: TypeAlias = tuple[str, str]
@@ -38,6 +39,10 @@ def describe(datastore: Datastore, may_read: bool = True) -> JsonObject:
         "kinds": {
             name: {feature.name: feature.kind.text for feature in category.features}
             for name, category in settled(plan).categories.items()
+        },
+        "transforms": {
+            name: {one.name: _transform_info(one.transform) for one in category.features if one.transform}
+            for name, category in plan.categories.items()
         },
         "sizes": {dim: plan.size(dim) for dim in plan.dims},
         "grid": plan.grid.text,
@@ -68,6 +73,15 @@ def _bytes_info(datastore: Datastore, may_read: bool) -> JsonObject:
         "copy": copy_bytes,  # None if the data was not read, or could not be
         "copy_uncompressed": datastore.plan.nbytes,
         "saved": copy_bytes - stored_bytes if is_virtual and copy_bytes is not None else None,
+    }
+
+
+def _transform_info(transform: Transform) -> JsonObject:
+    return {
+        "steps": transform.text,
+        "physical_units": transform.units,
+        "means": transform.means,
+        "restores_nan": bool(transform.masks),
     }
 
 
@@ -124,6 +138,7 @@ def info_text(info: JsonObject) -> str:
         *_dimension_rows(info),
         *((f"split {name}", _split_text(split)) for name, split in info["splits"].items()),
         ("statistics", _statistics_text(info["statistics"])),
+        *under_heading("transforms", _transform_texts(info["transforms"])),
         *under_heading("lineage", map(_ancestor_text, info["lineage"])),
         *cost_rows(info),
     ]
@@ -183,6 +198,18 @@ def _dimension_rows(info: JsonObject) -> list[_Row]:
     if info["lead_times"]:
         rows.append(("lead times", listing(info["lead_times"], most=100)))
     return [*rows, ("grid", info["grid"])]
+
+
+def _transform_texts(transforms: Mapping[str, Mapping[str, JsonObject]]) -> Iterator[str]:
+    for category, by_name in transforms.items():
+        for name, transform in by_name.items():
+            notes = [
+                f"{category}.{name}: {transform['steps']}",
+                *([f"from {transform['physical_units']}"] if transform["physical_units"] else []),
+                *(f"the mean is {mean:.6g}" for mean in transform["means"] if mean is not None),
+                *(["its NaN can be put back"] if transform["restores_nan"] else []),
+            ]
+            yield ", ".join(notes)
 
 
 def _split_text(split: JsonObject) -> str:

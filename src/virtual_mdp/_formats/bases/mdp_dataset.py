@@ -24,6 +24,7 @@ from ..._plan.kinds.records import with_recorded_kinds
 from ..._plan.notes import GRID_ATTRIBUTE, NOTES_ATTRIBUTE, Notes
 from ..._plan.plan import Plan, time_step_of
 from ..._plan.statistic_origins import StatisticKey, statistics_in
+from ..._plan.transforms.in_datasets import record_name, transforms_in
 from ..._storage.remote.remote_files import list_stamps
 from ..._storage.stores.store import Store
 from ..cf.decoding import decode
@@ -101,10 +102,27 @@ def open_mdp_dataset(
         categories[name] = _category(frame, name, layout, statistics[name], array, index_maps, fill_missing)
     plan = with_statistic_origins(replace(frame, categories=categories), creation_config, notes)
     plan = with_recorded_kinds(plan, notes.kinds) if notes else with_clocks(plan, creation_config)
+    plan = _with_recorded_transforms(plan)
     if not fill_missing and not notes:
         refuse_lost_small_chunks(group, dataset, plan, feature_dims)
     root_stamp = group.root.anchor.stamp if group.root.anchor else None
     return MdpDataset(plan, fingerprint, notes, store, root_stamp, group)
+
+
+def _with_recorded_transforms(plan: Plan) -> Plan:
+    """Move the transforms of an export, or of what xarray saved, from the coordinates to the features."""
+    by_category = {
+        name: transforms_in(plan.coords, each.feature_dim) for name, each in plan.categories.items()
+    }
+    records = [record_name(category.feature_dim) for category in plan.categories.values()]
+    if plan.coords.variables.keys().isdisjoint(records):
+        return plan
+
+    def recorded(category: Category, feature: Feature) -> Feature:
+        transform = by_category[category.name].get(feature.name)
+        return replace(feature, transform=transform) if transform else feature
+
+    return replace(plan.map_with_category(recorded), coords=plan.coords.drop_vars(records, errors="ignore"))
 
 
 def _load_small_arrays(

@@ -1,4 +1,4 @@
-"""Checking that features which `concat` or `cutout` make into one have the same units and kinds."""
+"""Checking that features which `concat` or `cutout` make into one agree in units, transforms and kinds."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,11 +6,13 @@ from typing import TypeVar
 
 from ..._core import times
 from ..._core.errors import ConfigError, listing
-from ..._core.units import same_units
+from ..._core.text import units_text, yaml_name
+from ..._core.units import are_known, same_units
 from ..._plan.features import Feature
 from ..._plan.kinds.kind import AMOUNTS, CHOICES, Frame, Kind
 from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan
+from ..._plan.transforms.transform import same_transform, transform_text
 from ..asking import refuse_undecided
 from ..selecting.names import by_full_name
 
@@ -26,15 +28,36 @@ def _counterparts(plan: Plan, other: Plan) -> Iterator[tuple[str, Feature, Featu
 
 
 def check_units(plan: Plan, other: Plan, key: str) -> None:
-    mismatches = [
-        f"{name} in units of '{theirs.units}', and the base in '{mine.units}'"
-        for name, mine, theirs in _counterparts(plan, other)
-        if not same_units(mine.units, theirs.units)
-    ]
-    if mismatches:
+    """Raise ConfigError unless a number means the same in both, by their transforms and their units."""
+    pairs = list(_counterparts(plan, other))
+    if transforms := [
+        f"{name} with {transform_text(theirs.transform)}, and the base with {transform_text(mine.transform)}"
+        for name, mine, theirs in pairs
+        if not same_transform(mine.transform, theirs.transform)
+    ]:
         raise ConfigError(
-            f"{key} has {'; '.join(mismatches)}.", "Convert one with a derived feature and `replace: true`."
+            f"{key} has {'; '.join(transforms)}.",
+            "Name datastores without those steps, and give `transform` once, in this config.",
         )
+    if unlike := [
+        (name, mine, theirs) for name, mine, theirs in pairs if not same_units(mine.units, theirs.units)
+    ]:
+        found = (
+            f"{name} in units of '{theirs.units}', and the base in '{mine.units}'"
+            for name, mine, theirs in unlike
+        )
+        entries = dict.fromkeys(_units_entry(mine, theirs) for _, mine, theirs in unlike)
+        raise ConfigError(
+            f"{key} has {'; '.join(found)}.",
+            f"Add `units: {{{', '.join(entries)}}}`, which applies to each, before any `derived_features`.",
+        )
+
+
+def _units_entry(mine: Feature, theirs: Feature) -> str:
+    """Return the entry under `units` that makes two features alike, with a blank for what is not known."""
+    known = [units_text(one.units) for one in (mine, theirs) if are_known(one.units)]
+    value = known[0] if len(known) == 2 else f"{{from: <its units>, to: {known[0] if known else '<units>'}}}"
+    return f"{yaml_name(mine.name)}: {value}"
 
 
 def with_common_kinds(plan: Plan, other: Plan, key: str) -> Plan:

@@ -18,7 +18,8 @@ from ..._plan.runs.cutting import Cutter
 from ..._plan.runs.weighted_run import weighted_feature
 from ..._plan.runs.weights import Weights
 from ..._plan.statistic_origins import Caveat
-from ..asking import asking, questions_of_frames
+from ..._plan.transforms.transform import same_steps
+from ..asking import asking, questions_of_frames, refuse_distorted
 from ..reshaping import float_dtype, with_caveat
 from .placing import Geometry, lattice_answer, places_of
 
@@ -147,15 +148,18 @@ def partner_of(plan: Plan, category: Category, feature: Feature, key: str) -> Fe
     if not found:
         raise _half_a_pair(plan, [feature], key, "")
     partner = found[0]
+    for component in (feature, partner):
+        refuse_distorted(component, key, "a vector's component")
     is_alike = (
         set(partner.dims) == set(feature.dims)
         and same_units(partner.units, feature.units)
         and partner.kind.name == feature.kind.name
+        and same_steps(partner.transform, feature.transform)
     )
     if not is_alike:
         raise ConfigError(
-            f"{key} cannot turn {feature.name} and {partner.name}, which differ in their dimensions, units "
-            "or kinds.",
+            f"{key} cannot turn {feature.name} and {partner.name}, which differ in their dimensions, units, "
+            "kinds or transforms.",
             "Treat both halves of a vector alike, or turn them in a view that comes before this one.",
         )
     return partner

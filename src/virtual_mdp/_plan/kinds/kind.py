@@ -61,6 +61,8 @@ class Kind:
     formula: Formula | None = None
     #: Whether a clock feature of a forecast is of the valid time, or of the run's start. None if not known.
     is_of_valid_time: bool | None = None
+    #: After a step such as a logarithm, a total no longer adds up, nor does a vector turn or an angle wrap.
+    is_distorted: bool = False
 
     def with_partner(self, name: str | None) -> "Kind":
         """Name the vector's other component. With None it is later found by name, once it exists."""

@@ -17,42 +17,42 @@ NOT_SUMMED = "instantaneous"
 _HOUR = 3600 * times.SECOND
 
 
-def _any_word(alternatives: str) -> re.Pattern[str]:
+def any_word(alternatives: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![a-z])({alternatives})(?![a-z])")
 
 
-_STATE_OF_THE_AIR = _any_word("temp(erature)?|pressure|humidity")
-_CLASS = _any_word(
+_STATE_OF_THE_AIR = any_word("temp(erature)?|pressure|humidity")
+_CLASS = any_word(
     "(soil|veg)?(type|typ|class|category)|categorical|classification|code|flag|land ?(use|cover)|slt|tv[lh]"
 )
-_MEASURE = _any_word(
+_MEASURE = any_word(
     "frac(tion)?|probability|frequency|number|percent(age)?|concentration|ratio|area index|humidity|albedo"
 )
-_DIRECTION = _any_word("directions?|w(ind|ave)?dir|dir|mwd|azimuth|bearing|heading|aspect|longitude")
-_ANGLE_OFF_A_CIRCLE = _any_word("lat(itude)?|zenith|elevation|declination|slope")
-_SCATTER = _any_word("spread|width|deviation")
-_DIRECTION_IN_CF = _any_word("(from|to) direction")
-_FOLLOWS_THE_CLOCK = _any_word(
+_DIRECTION = any_word("directions?|w(ind|ave)?dir|dir|mwd|azimuth|bearing|heading|aspect|longitude")
+_ANGLE_OFF_A_CIRCLE = any_word("lat(itude)?|zenith|elevation|declination|slope")
+_SCATTER = any_word("spread|width|deviation")
+_DIRECTION_IN_CF = any_word("(from|to) direction")
+_FOLLOWS_THE_CLOCK = any_word(
     "(toa|top of (the )?atmosphere) (incoming|incident)|(?<!surface )insolation|solar (zenith|elevation)|"
     "hour of (the )?day|day of (the )?year|julian day|local (solar )?time"
 )
-_FLOW_OF_WATER = _any_word(
+_FLOW_OF_WATER = any_word(
     r"precip\w*|prcp|rain\w*|snow ?fall|\w*melt|\w*evapo\w*|run ?off|accumulat\w+|divergence|"
     "tp|cp|lsp|sf|a[c]?pcp"
 )
-_FLOW_OF_ENERGY = _any_word(r"radiation|flux|stress|sunshine|duration|wrt time|[st][st]rd?|tisr|s[sl]hf")
-_STOCK = _any_word(
+_FLOW_OF_ENERGY = any_word(r"radiation|flux|stress|sunshine|duration|wrt time|[st][st]rd?|tisr|s[sl]hf")
+_STOCK = any_word(
     "column|precipitable|content|path|storage|reservoir|load|burden|diameter|pwat|tcwv?|swe|"
     "surface snow amount"
 )
-_STOCK_UNLESS_IT_FLOWS = _any_word("depth|moisture|vertical(ly)?")
+_STOCK_UNLESS_IT_FLOWS = any_word("depth|moisture|vertical(ly)?")
 _SINCE_THE_START = re.compile(r"(since|from) (the )?(\w+ )?(start|beginning|init)")
 _HOURS_OF_A_TOTAL = re.compile(r"(?:last|past|previous|preceding) (?:(\d+) ?)?h(?:ours?|rs?)?\b")
 
-_SPEED = _any_word("speed|magnitude|friction")
+_SPEED = any_word("speed|magnitude|friction")
 # Models give these at the staggered points of u and of v.
-_OF_A_GRID = _any_word("scale factor|mask")
-_LETTER_AS_A_WORD = _any_word("[uv]")
+_OF_A_GRID = any_word("scale factor|mask")
+_LETTER_AS_A_WORD = any_word("[uv]")
 _WORDS_FOR_COMPONENTS: dict[tuple[str, str], Frame | None] = {
     ("grid eastward", "grid northward"): "grid",
     ("x wind", "y wind"): "grid",
@@ -150,7 +150,7 @@ def component_in(words: str) -> Component | None:
         for component, spelling in zip(
             (Component("x", frame), Component("y", frame)), spellings, strict=True
         ):
-            if _any_word(spelling).search(words):
+            if any_word(spelling).search(words):
                 return component
     return None
 

@@ -107,10 +107,17 @@ def _concat_category(category: Category, pieces: Sequence[Plan]) -> Category:
     parts = [piece.categories[category.name] for piece in pieces]
     dtype = np.result_type(*(part.dtype for part in parts))
     features = tuple(
-        replace(feature, dtype=dtype, runs=tuple(run for part in parts for run in part.features[column].runs))
+        replace(_concat_feature(feature, [part.features[column] for part in parts]), dtype=dtype)
         for column, feature in enumerate(category.features)
     )
     return replace(category, dtype=dtype, features=features)
+
+
+def _concat_feature(first: Feature, parts: Sequence[Feature]) -> Feature:
+    """String the parts' runs together. A mask of NaN holds only if all have it."""
+    masks = [set(part.transform.masks) for part in parts if part.transform]
+    transform = first.transform and first.transform.with_masks(set.intersection(*masks))
+    return replace(first, runs=tuple(run for part in parts for run in part.runs), transform=transform)
 
 
 def _matched_to(first: Plan, other: Plan, key: str) -> Plan:

@@ -8,7 +8,7 @@ import numpy as np
 from ..._core import limits, times
 from ..._core.arrays import Array, compact
 from ..._core.errors import ConfigError
-from ..._operations.asking import refuse_undecided
+from ..._operations.asking import refuse_distorted, refuse_undecided
 from ..._operations.reshaping import blend_of_means, full_turn_of
 from ..._operations.time_axis import TimeAxis, ticks_of
 from ..._plan.features import Category, Feature
@@ -168,6 +168,8 @@ def _method_for(source: Feature, window: Window, step: int, key: str) -> tuple[W
             f"{key}.op is {window.op}, which has no meaning for {source.name}, a {kind.text}.",
             "Choose another op. To treat its values as numbers even so, list it under `kinds.plain`.",
         )
+    if window.op in ("sum", "difference") and kind.name in AMOUNTS:
+        refuse_distorted(source, key, "an amount")
     blend = blend_of_means(source) if window.op == "mean" else None
     if window.op == "sum" and kind.name in AMOUNTS and kind.period not in (None, step):
         _refuse_other_period(source, step, key)
@@ -214,7 +216,12 @@ def _kind_of_result(kind: Kind, window: Window) -> Kind:
     if kind.name == "direction" and window.op == "difference":
         return Kind("plain")
     if kind.name not in AMOUNTS:
-        return kind
+        # The clue keeps `units` from shifting a difference of temperatures as it would a temperature.
+        return (
+            replace(kind, clue=f"{kind.clue} {window.op}".strip())
+            if window.op in ("sum", "difference")
+            else kind
+        )
     if window.op == "lag":
         return replace(kind, resets=kind.resets if kind.resets in (None, "never") else "irregularly")
     is_total = (

@@ -11,7 +11,7 @@ from ..._config.schema import Keys, Text
 from ..._core import limits, times
 from ..._core.arrays import Array, spans_spelled_out
 from ..._core.errors import ConfigError, warn
-from ..._operations.asking import refuse_undecided
+from ..._operations.asking import refuse_distorted, refuse_undecided
 from ..._operations.clocks import with_clocks_computed
 from ..._operations.reshaping import (
     float_dtype,
@@ -157,12 +157,15 @@ class _NewSteps:
 
     def of_kind(self, feature: Feature, dtype: np.dtype[Any]) -> Feature:
         """Interpolate a feature as its kind demands."""
+        if feature.kind.name == "running_total":
+            refuse_distorted(feature, _KEY, "a running total")
         match feature.kind.name:
             case "direction":
                 return self.on_a_line(feature, dtype, ShorterWay(full_turn_of(feature)))
             case "code":
                 return self._weighted(feature, self._nearest, dtype)
             case "total":
+                refuse_distorted(feature, _KEY, "a total")
                 self._check_period(feature)
                 return with_caveat(self._weighted(feature, self._even_parts, dtype), SPLIT_TOTALS)
             case "running_total" if feature.kind.resets is None:

@@ -21,6 +21,7 @@ from ..._operations.combining.combine import (
 from ..._operations.combining.matching import match_labels, refuse_repeated_labels
 from ..._operations.take import take, take_times
 from ..._plan.plan import Plan
+from ..._plan.transforms.in_datasets import masks_in
 from ..lazy_values import with_loaded
 from ..step import Context, NamesDatastores, Step, not_in_recipe
 from . import stated_kinds
@@ -71,7 +72,9 @@ def _joined(first: Plan, other: Plan, key: str) -> Plan:
     Raises ConfigError if a shared dimension has other labels, or if a feature is there already.
     """
     check_labels(first, other, [dim for dim in other.dims if dim in first.dims], key)
-    plan = replace(first, coords=first.coords.assign_coords(_coords_of_new_dims(first, other)))
+    plan = replace(
+        first, coords=first.coords.assign_coords(_coords_of_new_dims(first, other) | masks_in(other.coords))
+    )
     for name, category in other.categories.items():
         if name not in plan.categories:
             plan = plan.with_category(category)

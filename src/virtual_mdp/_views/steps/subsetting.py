@@ -24,6 +24,7 @@ from ..label_parsing import parse_label_list, parse_labels
 from ..lazy_values import with_loaded
 from ..step import Context, NamesLabelFiles, Step
 from . import subsetting_points
+from .transform_parsing import filler_names
 
 #: The keys that select points and are no dimension or axis.
 _REGIONS = {
@@ -125,8 +126,12 @@ def _time_step_of(plan: Plan, selector: LabelSelector, key: str) -> int | None:
     return time_step
 
 
-def features_kept(plan: Plan, context: Context) -> Plan:
-    """Keep the features that `subsetting` asks for. Several other steps look at those."""
+def features_kept(plan: Plan, context: Context, spares_fillers: bool = True) -> Plan:
+    """Keep the features that `subsetting` asks for. Several other steps look at those.
+
+    Until `transform` has taken its values from them, those that it fills from stay too.
+    """
+    fillers = filler_names(context.keys) if spares_fillers else set()
     categories = categories_by_feature_dim(plan)
     for dim, given in (STEP.value(context.keys) or {}).items():
         if dim not in categories:
@@ -136,7 +141,10 @@ def features_kept(plan: Plan, context: Context) -> Plan:
         # Training without forcing or static features is an ablation; without a state it is a mistake.
         if not positions and category.name == "state":
             raise ConfigError(f"{key} selects nothing.", f"Keep at least one of {listing(category.names)}.")
-        plan = take_features(plan, category.name, positions)
+        spared = (
+            column for column, name in enumerate(category.names) if f"{category.name}.{name}" in fillers
+        )
+        plan = take_features(plan, category.name, list(dict.fromkeys((*positions, *spared))))
     if not any(category.features for category in plan.categories.values()):
         raise ConfigError("subsetting leaves no feature at all.", "Keep at least one.")
     return plan
