@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from tests.support.grids import on_lat_lon
 from tests.support.lam import lam_config
 from tests.support.tools import snapshot, vmdp
 from virtual_mdp import VirtualMDPError, build, export, open_dataset
+from virtual_mdp._views.relocation import relocated
 
 BASE, INTERIOR = "base_datastore_config_path", "interior_dataset_config_path"
 AREA = {"base_dataset_path": "data/fine.zarr", "subsetting": {"trim_edge": 1, "state_feature": ["a", "b"]}}
@@ -97,6 +99,13 @@ def test_an_alias_has_one_build_which_an_edit_makes_stale(config, tmp_path):
     build(config)
     moved = shutil.copytree(tmp_path, tmp_path.with_name(f"{tmp_path.name} moved")) / config.name
     assert_same(open_dataset(moved), open_dataset(config))
+
+
+def test_an_edit_of_an_inline_view_makes_the_outer_build_stale(config):
+    build(write_yaml(config, **EXPERIMENTS["cutout"], statistics="recompute"))
+    edit_yaml(config, lambda keys: keys["cutout"]["domain_cropping"].update(margin_width_degrees=5))
+    with pytest.raises(VirtualMDPError, match=r"stale: the base \(cutout\) changed"):
+        open_dataset(config)
 
 
 def test_the_build_of_a_removed_config_goes_as_an_old_build_does(config, tmp_path):
@@ -197,7 +206,11 @@ def test_a_credential_reaches_no_other_file(config, tmp_path):
     printed += vmdp("ablate", lam, "-o", tmp_path / "study", "--vary", "statistics=inherit", status=2)
     assert f"{BASE}.storage_options.secret holds a credential" in printed
     assert "s3cr3t" not in printed
-    assert [name for name in snapshot(tmp_path) if b"s3cr3t" in open(name, "rb").read()] == [str(config)]  # noqa: SIM115
+    assert [name for name in snapshot(tmp_path) if b"s3cr3t" in Path(name).read_bytes()] == [str(config)]
+    with pytest.raises(VirtualMDPError, match="base_dataset_path holds a credential"):
+        relocated({"join": {"base_dataset_path": "https://me:s3cr3t@127.0.0.1/a.zarr"}}, config, tmp_path)
+    with pytest.raises(VirtualMDPError, match=r"datastore\.config_path is not a path"):
+        open_dataset(write_yaml(lam, datastore={"kind": "virtual-mdp", "config_path": inner}))
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,10 @@ def _entry(section: YamlMapping, name: str, key: str, path: Path, has_others: bo
     check_keys(section, _KEYS if kind == KIND else (*_KEYS, *_STOCK_KEYS), key)
     if section.get("config_path") is None:
         raise ConfigError(f"{key}.config_path is missing.", "Set it to a virtual config or an mdp config.")
+    if isinstance(section["config_path"], dict | list):
+        raise ConfigError(
+            f"{key}.config_path is not a path.", "Only a virtual config may hold another. Save it as a file."
+        )
     if inline is not None and kind != KIND:
         raise ConfigError(
             f"{key}.subsetting is given, but `kind: {kind}` would ignore it and train on everything.",

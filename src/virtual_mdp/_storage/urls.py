@@ -60,17 +60,22 @@ def without_secrets(value: Json) -> Json:
 
 
 def written_secrets(value: Json, key: str = "") -> Iterator[str]:
-    """Yield the keys of a config that spell out a credential, and do not take it from a variable."""
+    """Yield the keys among a config's `storage_options` that spell out a credential."""
     if isinstance(value, Mapping):
         for name, item in value.items():
             yield from written_secrets(item, f"{key}.{name}".lstrip("."))
     elif isinstance(value, list):
         for number, item in enumerate(value):
             yield from written_secrets(item, f"{key}[{number}]")
-    elif isinstance(value, str) and "${" not in value and value not in _WAYS_TO_LOG_IN:
-        option = key.partition("storage_options.")[2]
-        if _SECRET_KEY.search(option) or redact(value) != value:
+    elif isinstance(value, str) and (option := key.partition("storage_options.")[2]):
+        is_secret = _SECRET_KEY.search(option) and value not in _WAYS_TO_LOG_IN
+        if (is_secret and "${" not in value) or spells_out_a_secret(value):
             yield key
+
+
+def spells_out_a_secret(url: str) -> bool:
+    """Tell whether a URL has a password or a query that does not come from an environment variable."""
+    return redact(url) != url and "${" not in url
 
 
 def restore_secrets(url: str, originals: list[str]) -> str:

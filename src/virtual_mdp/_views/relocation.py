@@ -7,7 +7,7 @@ from .._config import paths
 from .._config.label_files import with_files
 from .._config.yaml_values import YamlMapping, YamlValue, text_of
 from .._core.errors import ConfigError
-from .._storage.urls import is_url, path_for_config, written_secrets
+from .._storage.urls import is_url, path_for_config, spells_out_a_secret, written_secrets
 from .step import NamesDatastores, NamesFile, NamesLabelFiles
 from .table import STEPS
 
@@ -31,21 +31,28 @@ def relocated(document: YamlMapping, path: Path, directory: Path) -> dict[str, Y
     """Return a document that means in `directory` what this one means at `path`, but has its own build."""
 
     def moved(text: str, key: str) -> str:
+        if spells_out_a_secret(text):
+            raise _not_to_be_copied(key, path, directory)
         # A variable, also within a URL, is there to be expanded later.
         if is_url(text) or text.startswith(("$", "~", "/")):
             return text
         return path_for_config(paths.locate_from(text, path, key), directory)
 
     if key := next(written_secrets(document), None):
-        raise ConfigError(
-            f"{key} holds a credential, which would be copied to {directory}.",
-            'Put it in an environment variable, and write "${NAME}" in its place.',
-        )
+        raise _not_to_be_copied(key, path, directory)
     copy = _with_paths(document, moved)
     copy.pop("build_path", None)
     if copy.get("graph_path") is not None:
         copy["graph_path"] = moved(text_of(copy["graph_path"]), "graph_path")
     return copy
+
+
+def _not_to_be_copied(key: str, path: Path, directory: Path) -> ConfigError:
+    return ConfigError(
+        f"{key} holds a credential, which would be copied to {directory}.",
+        'Put it in an environment variable, and write "${NAME}" in its place.',
+        where=path,
+    )
 
 
 def _with_paths(document: YamlMapping, change: _Change) -> dict[str, YamlValue]:
