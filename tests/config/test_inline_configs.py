@@ -29,12 +29,17 @@ RING = {
 }
 RENAMED = {BASE: OWN, "rename": {"state_feature": {"a": "d", "b": "e", "c": "f"}}}
 LATER = {"base_dataset_path": "data/later.zarr", "subsetting": AREA["subsetting"]}
+FILLED = {**AREA, "transform": {"a": [{"fill": "mean"}]}}
 EXPERIMENTS = {
     "cutout": {BASE: AREA, "cutout": RING},
     "join": {BASE: OWN, "join": [RENAMED]},
     "concat": {BASE: AREA, "concat": LATER, "statistics": "recompute"},
     "regrid": {"base_dataset_path": "data/coarse.zarr", "regrid": {"to": {BASE: AREA}}},
-    "lender": {**AREA, "statistics": {"from": OWN}},
+    "lender": {**FILLED, "statistics": {"from": {**FILLED, **OWN}}},
+    "transforms": {
+        BASE: {**AREA, "transform": {"a": "sqrt"}},
+        "cutout": {**RING, "transform": {"p": "sqrt"}},
+    },
     "lender of a grid": {**AREA, "regrid": {"to": {**OWN, "statistics": {"from": OWN}}}},
 }
 
@@ -213,14 +218,15 @@ def test_a_credential_reaches_no_other_file(config, tmp_path):
         open_dataset(write_yaml(lam, datastore={"kind": "virtual-mdp", "config_path": inner}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "option", "old", "new"),
     [
-        ("cutout", "cutout.domain_cropping.margin_width_degrees=5", "degrees: 3", "degrees: 5"),
         ("cutout", f"{BASE}.subsetting.trim_edge=2", "trim_edge: 1", "trim_edge: 2"),
         ("join", "join[0].rename.state_feature.a=z", "a: d", "a: z"),
         ("join", f"join.0.{BASE}.subsetting.trim_edge=1", "trim_edge: 2", "trim_edge: 1"),
         ("concat", "concat[0].base_dataset_path=data/later.zarr/", "later.zarr", "later.zarr/"),
+        ("transforms", "cutout.domain_cropping.margin_width_degrees=5", "degrees: 3", "degrees: 5"),
         ("lender", "statistics.from.subsetting.trim_edge=3", "trim_edge: 2", "trim_edge: 3"),
     ],
 )

@@ -136,3 +136,16 @@ def test_a_forecast_opens_the_config_of_training_on_new_files_with_no_build(conf
         build(top)
     for given in (top, tmp_path / "new.zarr"):
         assert_scales_as_recorded(to_dataset(open_with_statistics_of(given, tmp_path / "last.ckpt").plan))
+
+
+def test_it_lends_the_mean_to_fill_with_also_to_a_base(config, tmp_path):
+    dataset = mdp_like(features=NAMES[:2])
+    dataset.state[:, 3, 1] = np.nan
+    save(dataset.drop_vars([*statistics_of(dataset), "splits"]), tmp_path / "holes.zarr")
+    filled = {"units": "K", "steps": [{"name": "fill", "source": "mean", "mean": 7.5}]}
+    path = write_checkpoint(tmp_path / "last.ckpt", {**RECORD, "transforms": {"state": {"f1": filled}}})
+    keys, expected = {"transform": {"f1": [{"fill": "mean"}]}}, dataset.state.fillna(7.5)
+    build(view(config, "holes.zarr", **keys, statistics={"from": "last.ckpt"}))
+    np.testing.assert_array_equal(open_dataset(config).state, expected)
+    top = view(tmp_path / "top.yaml", view(tmp_path / "base.yaml", "holes.zarr", **keys))
+    np.testing.assert_array_equal(to_dataset(open_with_statistics_of(top, path).plan).state, expected)

@@ -83,7 +83,7 @@ def _joined(first: Plan, other: Plan, key: str) -> Plan:
             if repeated := [feature for feature in category.names if feature in plan.categories[name].names]:
                 raise ConfigError(
                     f"{key} has the {name} features {listing(repeated)}, which are already there.",
-                    "Join a view of it that drops or renames them.",
+                    "Drop or rename them there, with `subsetting` or `rename` beside its `base_*` key.",
                 )
             plan = append_features(plan, category, other.coords)
     if first.time_dim is None and other.time_dim:
