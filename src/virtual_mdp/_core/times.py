@@ -120,7 +120,7 @@ def _match_date(text: str, key: str) -> re.Match[str]:
 def _first_tick(fields: list[int], calendar: str) -> int:
     """Turn a year, month, day and so on into a tick. A month or day that is left out is the first."""
     padded = fields + [1] * max(0, 3 - len(fields))
-    if calendar == _GREGORIAN and padded[0]:
+    if calendar == _GREGORIAN and datetime.MINYEAR <= padded[0] <= datetime.MAXYEAR:
         # This is many times faster than cftime, which counts in a file of dates.
         year, month, day, hour, minute, second = padded + [0] * (6 - len(padded))
         moment = datetime.datetime(year, month, day, hour, minute, second)
