@@ -164,10 +164,15 @@ def _rows_by_feature(info: JsonObject) -> list[list[str]]:
 
 
 def checkpoint_text(info: JsonObject) -> str:
+    transforms = {
+        category: {name: _transform_info(Transform.from_json(stored)) for name, stored in by_name.items()}
+        for category, by_name in info.get("transforms", {}).items()
+    }
     rows = [
         ("kind", f"checkpoint, of epoch {info['epoch']} and step {info['global_step']}"),
         *_feature_rows(info["features"]),
         ("statistics", f"hash {info['statistics_hash']}"),
+        *under_heading("transforms", _transform_texts(transforms)),
         *under_heading("lineage", map(_ancestor_text, info["lineage"])),
     ]
     return f"{info['name']}\n{table_text(rows, indent=2)}"

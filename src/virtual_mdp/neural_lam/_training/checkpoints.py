@@ -132,7 +132,7 @@ def compare_transforms(record: Record, datastore: BaseDatastore, with_means: boo
 
     refuse_unless(same_steps, "Give the datastore the same `transform:`, on the same `units:`.")
     if with_means:
-        remedy = "To fill with its means, set `statistics: {from: <the checkpoint>}` in the virtual config."
+        remedy = "To fill with its means, set `statistics: {from: <the checkpoint>}` and run `vmdp build`."
         refuse_unless(same_transform, f"{remedy} {NEW_STATISTICS_ADVICE}")
 
 
