@@ -1,9 +1,12 @@
 """`vmdp plot`."""
 
+from unittest import mock
+
 import matplotlib.image
 import numpy as np
 import pytest
 import scipy.ndimage
+from matplotlib.figure import Figure
 
 from tests.support.data import save, view
 from tests.support.grids import noisy, on_lat_lon
@@ -47,3 +50,23 @@ def test_a_ring_across_a_seam_is_drawn_in_one_piece(tmp_path, west, first_longit
     is_coloured = np.ptp(pixels, axis=-1) > 0.1
     # These are the ring's field, the colour bar, and the ring within its base.
     assert scipy.ndimage.label(is_coloured)[1] == 3
+
+
+def drawn(*arguments):
+    """Run `vmdp plot`, and return its figure."""
+    with mock.patch.object(Figure, "savefig", autospec=True) as savefig:
+        vmdp("plot", *arguments)
+    return savefig.call_args.args[0]
+
+
+def test_a_transformed_cutout_is_drawn_both_ways_with_cells_within(tmp_path):
+    inner = noisy(on_lat_lon([5.1, 5.6, 6.1], [52.1, 52.6], times=2))
+    outer = save(noisy(on_lat_lon(range(3, 9), range(50, 55), times=2), seed=1), tmp_path / "outer.zarr")
+    keys = {"cutout": str(outer), "transform": {"a": [{"scale": {"by": 10}}]}}
+    config = view(tmp_path / "view.yaml", save(inner, tmp_path / "inner.zarr"), **keys)
+    physical, transformed, domain, *_ = drawn(config, "-o", tmp_path / "plot.png").axes
+    for axes, factor in ((physical, 1), (transformed, 10)):
+        dots, cells = axes.collections
+        np.testing.assert_allclose(cells.get_array().ravel(), factor * inner.state[0, :, 0], rtol=1e-6)
+        assert dots.get_clim() == cells.get_clim()
+    assert domain.get_title() == "6 inner and 30 outer points"

@@ -8,6 +8,7 @@ import xarray as xr
 from .._core.errors import ConfigError, listing
 from .._plan.features import GRID
 from .._plan.grid import Grid
+from .grid_mappings import is_grid_mapping
 
 STATE, _FEATURES = "state", "state_feature"
 _USUAL_DIMS = ("sample", "step")
@@ -27,13 +28,13 @@ def with_state(dataset: xr.Dataset, output: Any) -> xr.Dataset:
         raise _other_shape(dict(array.sizes), dataset)
     if GRID in array.xindexes and array.indexes[GRID].nlevels > 1:
         array = array.reset_index(GRID)
-    # A time that was selected from the dataset is not that of the output.
+    # A time or a member that was selected from the dataset need not be that of the output.
     coords = {
         name: variable
         for name, variable in dataset.coords.variables.items()
-        if set(variable.dims) <= {GRID, _FEATURES} and (variable.dims or variable.dtype.kind not in "MmO")
+        if variable.dims in ((GRID,), (_FEATURES,)) or is_grid_mapping(variable)
     }
-    for name in (name for name in coords if name in array.coords and coords[name].dims):
+    for name in (name for name in coords if name in array.coords):
         _refuse_other_labels(str(name), array.coords.variables[name], coords[name])
     return xr.Dataset({STATE: array.variable}, {**array.coords.variables, **coords}, dataset.attrs)
 

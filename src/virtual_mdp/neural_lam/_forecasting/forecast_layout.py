@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import dask.array
 import numpy as np
 import xarray as xr
 
@@ -59,7 +60,9 @@ def _empty_forecasts(
     sizes = {dim: len(labels) for dim, labels in coords.items()}
     sizes |= {dim: dataset.sizes[dim] for dim in (GRID, "state_feature")}
     coords[_VALID] = xr.Variable((START, STEP), dates(np.add.outer(starts, leads)), {"standard_name": "time"})
-    state = xr.DataArray(np.broadcast_to(np.float32(0), list(sizes.values())), coords, list(sizes))
+    state = xr.DataArray(
+        dask.array.zeros(tuple(sizes.values()), dtype=np.float32, chunks=-1), coords, list(sizes)
+    )
     meaning = {"long_name": "1 where the values are the datastore's, and not the model's"}
     along = {
         _POINT: (GRID, np.arange(dataset.sizes[GRID], dtype=np.float64)),

@@ -57,7 +57,7 @@ class ModelInputs:
         self._bad_values: dict[tuple[_Part, _Place], str | None] = {}
 
     def date(self, tick: int) -> str:
-        return times.label_text(times.like(np.array([tick]), self.time.values), 0)
+        return times.label_text(times.from_ticks(np.array([tick]), times.calendar_of(self.time.values)), 0)
 
     def _place(self, start: int, offset: int) -> _Place:
         """Find a time step in the datastore. A position is -1 where it has none."""
