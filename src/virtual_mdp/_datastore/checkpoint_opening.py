@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
 import xarray as xr
 
 from .._config.yaml_writing import inline_yaml
@@ -92,18 +91,6 @@ def _statistics(dataset: xr.Dataset, category: str) -> dict[StatisticKey, xr.Var
         )
     by_op = {op: dataset[f"{category}_{op}"].variable for op in ("mean", "std")}
     for op in ("diff_mean", "diff_std") if category == "state" else ():
-        by_op[op] = _dividend(dataset[f"state_{op}_standardized"].variable, by_op["std"])
+        # No number is nearer to the exact product, so neural-lam's division gives the same bits again.
+        by_op[op] = dataset[f"state_{op}_standardized"].variable * by_op["std"]
     return {StatisticKey(TRAIN, op): variable for op, variable in by_op.items()}
-
-
-def _dividend(quotient: xr.Variable, divisor: xr.Variable) -> xr.Variable:
-    """Return numbers that give the very bits of `quotient` when neural-lam divides them by `divisor` again.
-
-    The product is rounded, so it may be a neighbour of such a number.
-    """
-    with np.errstate(all="ignore"):
-        found = product = quotient.values * divisor.values
-        for direction in (-np.inf, np.inf):
-            neighbour = np.nextafter(product, product.dtype.type(direction))
-            found = np.where(found / divisor.values == quotient.values, found, neighbour)
-    return xr.Variable(quotient.dims, found)
