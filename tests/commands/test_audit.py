@@ -183,7 +183,7 @@ def test_a_mask_is_said_once_and_hides_no_other_nan(tmp_path):
     dataset = weather_like(40)
     field(dataset, "daily_sea")[:, :30] = np.nan
     printed = vmdp("audit", save(dataset, tmp_path / "masked.zarr", chunks=WHOLE))
-    assert printed.count("daily_sea") == 1
+    assert printed.partition("transform:")[0].count("daily_sea") == 1
     assert "NaN over the same 30 of 120 points throughout" in printed
     field(dataset, "daily_sea")[9, 30] = np.nan
     assert found_in(dataset, tmp_path) == {("nan", "daily_sea", *[time_text(dataset, 9)] * 2)}

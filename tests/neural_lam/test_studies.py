@@ -80,6 +80,20 @@ def test_check_refuses_a_known_fill_value_that_would_overflow(tmp_path):
     assert re.search("error +state c at 2020-01-02T03:00: sentinel", check(config, status=1))
 
 
+def test_check_proposes_a_fill_that_mends_a_mask(tmp_path):
+    config, own = spoilt(tmp_path, np.nan, step=slice(None)), tmp_path / "view.yaml"
+    # A build measures only transformed values, and those must do.
+    view(own, tmp_path / "base.zarr", n_boundary_points=1, transform={"state.c": {"scale": {"by": 2}}})
+    build(config)
+    lam_config(config, own, state_feature=["c"])
+    finding, lines, _ = check(config, status=1).split("\n\n")
+    assert re.search(rf"error +state c is NaN over the same 1 of 144 .*\nnote +Put this in {own},", finding)
+    assert yaml.safe_load(lines) == {"transform": {"state.c": [{"scale": {"by": 2}}, {"fill": "mean"}]}}
+    view(own, tmp_path / "base.zarr", n_boundary_points=1, **yaml.safe_load(lines))
+    build(config)
+    assert "fill" not in check(config, status=0).replace(str(tmp_path), "")
+
+
 def test_check_takes_numbers_of_molecules_for_true(tmp_path):
     values = np.random.default_rng(0).normal(3e15, 1e15, (16, 144, 5)).astype("f4")
     base = save(mdp_like(16, 12, 12, values=values), tmp_path / "base.zarr")

@@ -10,8 +10,11 @@ from .._core import times
 from .._core.arrays import Array, stretches
 from .._plan.features import Category, Feature
 from .._plan.plan import Plan
+from .._plan.transforms.arithmetic import Fill, OutsideDomainError, TransformStep
 from .._statistics import moments
 from . import extremes, repeats, stillness
+from .physical import Audited
+from .precipitation import with_dry_fields_at_zero
 from .series import Series
 
 Kind: TypeAlias = Literal["nan", "infinite", "sentinel", "spike", "constant", "repeated"]
@@ -36,7 +39,8 @@ class Measured(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class FeatureReport:
     category: str
-    feature: Feature
+    feature: Feature  # as it was measured
+    later_steps: tuple[TransformStep, ...]  # what a transform then does to it
     findings: list[Finding]
     masked_points: int  # that are NaN throughout
     steps: Array  # that were looked at
@@ -53,6 +57,29 @@ class FeatureReport:
             is_bad[finding.steps.start : finding.steps.stop] = True
         return is_bad
 
+    @property
+    def is_mostly_bad(self) -> bool:
+        return bool(self.is_bad.mean() > 0.5)
+
+    @property
+    def is_filled(self) -> bool:
+        return _has_a_fill(self.later_steps)
+
+    def transformed_peaks(self, rows: Array | slice) -> Array:
+        """Return the largest size of a value at some `steps`, once transformed. Infinite if that fails."""
+        extremes = np.array([self.lowest[rows], self.highest[rows]])
+        try:
+            with np.errstate(all="ignore"):
+                for step in (step for step in self.later_steps if not isinstance(step, Fill)):
+                    step.apply(extremes)
+        except OutsideDomainError:
+            extremes[:] = np.inf
+        return np.asarray(np.abs(extremes).max(0))
+
+
+def _has_a_fill(steps: tuple[TransformStep, ...]) -> bool:
+    return any(isinstance(step, Fill) for step in steps)
+
 
 class _Verdict(NamedTuple):
     """What the rules make of one series."""
@@ -68,28 +95,34 @@ def has_points(plan: Plan, category: Category) -> bool:
     return bool(category.dims) and category.dims[-1] not in (plan.time_dim, plan.lead_dim)
 
 
-def report_on(plan: Plan, category: Category, feature: Feature, measured: Measured) -> FeatureReport:
+def report_on(plan: Plan, category: Category, audited: Audited, measured: Measured) -> FeatureReport:
+    feature, is_filled = audited.feature, _has_a_fill(audited.later_steps)
     steps, points = measured.steps, plan.size(category.dims[-1]) if has_points(plan, category) else 1
     values = measured.values.reshape(len(steps), -1, 5)
     changes = np.where(measured.has_change[:, None, None], measured.changes.reshape(values.shape), 0)
-    hours = _hours_of(plan, feature)[steps]
+    hours, judged = _hours_of(plan, feature)[steps], with_dry_fields_at_zero(feature, values)
     with np.errstate(all="ignore"):
         verdicts = [
             _judge(
-                Series(values[:, number], changes[:, number], hours, points, feature.along is None),
+                Series(judged[:, number], changes[:, number], hours, points, feature.along is None),
                 is_state=category.name == "state",
             )
             for number in range(values.shape[1])
         ]
         if plan.lead_dim in category.dims:
             axis = 1 + _series_dims(plan, category).index(str(plan.lead_dim))
-            _revise_by_lead_times(verdicts, measured.values, axis)
-    findings = [finding for kind in KINDS for finding in _findings_of(kind, verdicts, steps, plan, category)]
+            _revise_by_lead_times(verdicts, judged.reshape(measured.values.shape), axis)
+    if is_filled:
+        verdicts = [_without_what_a_fill_mends(verdict) for verdict in verdicts]
+    # The other rules know the habits of weather, and not those of its logarithm.
+    kinds = ("nan", "infinite") if feature.transform else KINDS
+    findings = [finding for kind in kinds for finding in _findings_of(kind, verdicts, steps, plan, category)]
     return FeatureReport(
         category.name,
         feature,
+        audited.later_steps,
         sorted(findings, key=lambda finding: finding.steps.start),
-        max(verdict.masked_points for verdict in verdicts),
+        0 if is_filled else max(verdict.masked_points for verdict in verdicts),
         steps,
         *(moments.reduce(values, reduction, (1,)) for reduction in ("min", "mean", "max")),
     )
@@ -113,6 +146,17 @@ def _judge(series: Series, is_state: bool) -> _Verdict:
     marks["constant"] = stillness.is_oddly_constant(series, is_judged)
     twins = repeats.earlier_twins(series, is_judged, is_state)
     return _Verdict(series, {**marks, "repeated": twins >= 0}, masked_points, twins)
+
+
+def _without_what_a_fill_mends(verdict: _Verdict) -> _Verdict:
+    """Leave only the NaN that a fill would hide: whole fields, and those that depart from a fixed mask."""
+    series, marks = verdict.series, dict(verdict.marks)
+    if not verdict.masked_points:
+        marks["nan"] = series.counts == 0
+    if series.is_static:
+        # A mask of 1 and NaN is constant only until it is filled.
+        marks["constant"] = marks["constant"] & (series.counts == series.points)
+    return verdict._replace(marks=marks)
 
 
 def _revise_by_lead_times(verdicts: list[_Verdict], values: Array, axis: int) -> None:

@@ -11,7 +11,7 @@ from .._core import settings
 from .._core.arrays import Array
 from .._core.tasks import open_runner
 from .._datastore.datastore import Datastore
-from .._integrity.chunks.field_ids import FieldIdentifier
+from .._integrity.chunks.field_ids import FieldIdentifier, Fields
 from .._integrity.chunks.working_ledger import WorkingLedger
 from .._plan.features import Category, Feature
 from .._plan.plan import Plan, all_features
@@ -22,6 +22,7 @@ from .._statistics.passes import unbroken_steps
 from .._storage.disk.cache import open_cache
 from .._storage.urls import is_url
 from .findings import FeatureReport, Measured, has_points, report_on
+from .physical import Audited, before_its_transform
 
 
 def cache_directories(datastore: Datastore) -> list[Path]:
@@ -38,10 +39,11 @@ def cache_directories(datastore: Datastore) -> list[Path]:
 def audit(plan: Plan, caches: Sequence[Path], scheduler: object = None) -> list[FeatureReport]:
     """Report on every feature. What the caches lack takes one pass, and is kept in the first of them."""
     questions = []
-    for category, reader, unbroken in _readers(plan):
-        orders = (0, 1) if reader.features[0].along else (0,)
+    for category, unbroken in _categories_with_points(plan):
+        orders = (0, 1) if category.features[0].along else (0,)
         needs = [(order, np.flatnonzero(unbroken >= order)) for order in orders]
-        questions.append(Question(reader, needs, partial(_report, plan, category, unbroken)))
+        summary = partial(_report, plan, category, unbroken)
+        questions.append(Question(_physical_reader(plan, category), needs, summary))
     with open_ledger(plan, caches, scheduler) as ledger:
         reports = [report for reports in summarise(plan, questions, ledger) for report in reports]
     for category in plan.categories.values():
@@ -50,22 +52,26 @@ def audit(plan: Plan, caches: Sequence[Path], scheduler: object = None) -> list[
     return reports
 
 
+def _physical_reader(plan: Plan, category: Category) -> Reader:
+    return Reader.of(plan, category.name, [before_its_transform(each).feature for each in category.features])
+
+
 def _reports_on_single_values(plan: Plan, category: Category) -> Iterator[FeatureReport]:
     """A category without points is small enough to be read whole, and needs no cache."""
-    along, values = category.features[0].along, Reader.of(plan, category.name).read()
+    along, values = category.features[0].along, _physical_reader(plan, category).read()
     fields = values[..., None] if along else values[None, ..., None]
     moments = Stream(fields.shape[1:], fields.dtype, highest_order=1).add(fields)
     for column, feature in enumerate(category.features):
-        yield _report(
-            plan, category, unbroken_steps(plan, along), feature, dict(enumerate(moments[..., column, :]))
-        )
+        tables = dict(enumerate(moments[..., column, :]))
+        yield _report(plan, category, unbroken_steps(plan, along), feature, tables)
 
 
 def _report(
-    plan: Plan, category: Category, unbroken: Array, feature: Feature, tables: Mapping[int, Array]
+    plan: Plan, category: Category, unbroken: Array, physical: Feature, tables: Mapping[int, Array]
 ) -> FeatureReport:
     measured = Measured(np.arange(len(unbroken)), tables[0], tables.get(1, tables[0]), unbroken >= 1)
-    return report_on(plan, category, feature, measured)
+    feature = category.features[category.names.index(physical.name)]
+    return report_on(plan, category, before_its_transform(feature), measured)
 
 
 def audit_what_is_cached(plan: Plan, caches: Sequence[Path]) -> Iterator[FeatureReport]:
@@ -73,16 +79,24 @@ def audit_what_is_cached(plan: Plan, caches: Sequence[Path]) -> Iterator[Feature
     if not any(cache.is_dir() for cache in caches):
         return
     with open_ledger(plan, caches) as ledger:
-        for category, reader, unbroken in _readers(plan):
+        for category, unbroken in _categories_with_points(plan):
+            reader = Reader.of(plan, category.name)
             identifier = FieldIdentifier(reader.sizes, reader.features[0].along, ledger)
             for feature in reader.features:
-                fields = identifier.fields(feature)
-                values, is_known = look_up(ledger.cache, fields, 0)
-                if len(steps := np.flatnonzero(is_known)):
-                    changes, has_change = look_up(ledger.cache, fields, 1)
-                    has_change &= (unbroken >= 1) & np.roll(is_known, 1)
-                    measured = Measured(steps, values[steps], changes[steps], has_change[steps])
-                    yield report_on(plan, category, feature, measured)
+                # An audit leaves the moments of the physical values, and a build those of the transformed.
+                forms = [before_its_transform(feature), *([Audited(feature)] if feature.transform else [])]
+                cached = [_cached(ledger, identifier.fields(form.feature), unbroken) for form in forms]
+                audited, measured = max(zip(forms, cached, strict=True), key=lambda pair: len(pair[1].steps))
+                if len(measured.steps):
+                    yield report_on(plan, category, audited, measured)
+
+
+def _cached(ledger: WorkingLedger, fields: Fields, unbroken: Array) -> Measured:
+    values, is_known = look_up(ledger.cache, fields, 0)
+    changes, has_change = look_up(ledger.cache, fields, 1)
+    has_change &= (unbroken >= 1) & np.roll(is_known, 1)
+    steps = np.flatnonzero(is_known)
+    return Measured(steps, values[steps], changes[steps], has_change[steps])
 
 
 @contextlib.contextmanager
@@ -94,9 +108,8 @@ def open_ledger(plan: Plan, caches: Sequence[Path], scheduler: object = None) ->
         yield ledger
 
 
-def _readers(plan: Plan) -> Iterator[tuple[Category, Reader, Array]]:
+def _categories_with_points(plan: Plan) -> Iterator[tuple[Category, Array]]:
     """Yield each category with points, and how many steps come before each of its steps without a gap."""
     for category in plan.categories.values():
         if category.features and has_points(plan, category):
-            unbroken = unbroken_steps(plan, category.features[0].along)
-            yield category, Reader.of(plan, category.name), unbroken
+            yield category, unbroken_steps(plan, category.features[0].along)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from .._config.lam_entries import SINGLE, LamEntry, split_address
 from .._config.mdp_config import MdpConfig
 from .._config.references import Use
-from .._core.errors import ConfigError, listing, warn
+from .._core.errors import BuildNeededError, ConfigError, listing, warn
 from .._statistics.inheritance import withhold_misfits
 from .._statistics.suitability import has_statistics_like_mdp
 from .base_walk import Chain, Walk, follow_reference, require_data
@@ -34,6 +34,14 @@ def open_datastore(given: object, walk: Walk | None = None) -> Datastore:
         plan = datastore.plan
         return replace(datastore, plan=withhold_misfits(plan, has_statistics_like_mdp(plan)).plan)
     return datastore
+
+
+def open_for_its_values(given: object) -> Datastore:
+    """Open it even if a virtual config is not built yet. It then lacks what that build would compute."""
+    try:
+        return open_datastore(given)
+    except BuildNeededError:
+        return open_datastore(given, _WalkWithoutBuilds())
 
 
 def open_interior(entries: Sequence[LamEntry]) -> tuple[LamEntry, Datastore]:
@@ -69,6 +77,11 @@ class OpeningWalk(Walk):
 
     def may_lack_its_build(self, chain: Chain) -> bool:
         return gives_only_its_grid(chain)
+
+
+class _WalkWithoutBuilds(OpeningWalk):
+    def may_lack_its_build(self, chain: Chain) -> bool:
+        return True
 
 
 def gives_only_its_grid(chain: Chain) -> bool:

@@ -88,7 +88,7 @@ def _report(findings: list[Finding]) -> bool:
     is_sound = all(finding.level != "error" for finding in findings)
     is_first_rank = os.environ.get("LOCAL_RANK", "0") == "0"
     if is_first_rank or not is_sound:
-        print("\n".join(f"{finding.level:8}{printable(finding.text)}" for finding in findings), flush=True)
+        print("\n".join(finding.printed for finding in findings), flush=True)
     return is_sound
 
 

@@ -1,10 +1,10 @@
-"""`vmdp audit`: the findings as a table or as JSON, and the selection that avoids them.
+"""`vmdp audit`: the findings as a table or as JSON, and the lines that avoid or mend them.
 
 `audit` gives what `vmdp audit --json` prints, so its keys must stay as they are.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,13 +13,16 @@ import numpy as np
 from ..._auditing import measuring
 from ..._auditing.findings import FeatureReport
 from ..._auditing.gaps import Gap, gaps_in_the_data
+from ..._auditing.proposal_lines import TransformEdit, transform_edit
+from ..._auditing.proposals import is_static_with_a_mask, proposals_for
 from ..._config.yaml_values import YamlValue
 from ..._config.yaml_writing import inline_yaml
 from ..._core.arrays import Array, stretches
 from ..._core.errors import listing
 from ..._core.text import table_text
 from ..._core.type_aliases import JsonObject
-from ..._datastore.opening import open_datastore
+from ..._datastore.datastore import Datastore
+from ..._datastore.opening import open_for_its_values
 from ..._datastore.write_protection import refuse_overlap
 from ..._plan.plan import Plan
 from ..._statistics.suitability import recompute_key
@@ -30,8 +33,8 @@ _MOST_ROWS_OF_A_KIND = 10  # for one feature
 
 
 def audit(given: object, picture: Path | None, scheduler: object) -> JsonObject:
-    """Return the findings, notes on them, and the keys of a view that has none of the bad fields."""
-    datastore = open_datastore(given)
+    """Return the findings, notes, the keys of a view without the bad fields, and a transform for the rest."""
+    datastore = open_for_its_values(given)
     plan = datastore.plan
     # A pass may take hours, so a bad name for the picture is refused first.
     if picture:
@@ -43,17 +46,39 @@ def audit(given: object, picture: Path | None, scheduler: object) -> JsonObject:
         draw_audit(picture, Path(datastore.name).name, plan, reports)
     findings = [finding for report in reports for finding in _findings_of(plan, report)]
     findings += map(_finding_of_gap, gaps)
-    notes = [_note_of_mask(plan, report) for report in reports if report.masked_points]
-    to_drop = _ToDrop.of(reports)
-    if obstacle := to_drop.obstacle(plan):
+    return {"name": datastore.name, "findings": findings, **_advice(datastore, reports)}
+
+
+def _advice(datastore: Datastore, reports: Sequence[FeatureReport]) -> JsonObject:
+    plan, to_drop = datastore.plan, _ToDrop.of(reports)
+    obstacle = to_drop.obstacle(plan)
+    view = {} if obstacle else to_drop.view(plan)
+    proposals = proposals_for(plan, reports, drops_bad_fields=bool(view))
+    notes = [proposal.text for proposal in proposals]
+    if obstacle:
         notes.append(
             f"no list to drop is given, since that would leave {obstacle}. Where the same points are bad "
-            "throughout, leave them out with `mask`, or replace them in a derived feature."
+            "throughout, leave them out with `mask`."
         )
     elif lost := to_drop.lost_splits(plan):
         notes.append(f"the list below leaves no step of {listing(lost)}, so set another `splitting` too.")
-    view = {} if obstacle else to_drop.view(plan)
-    return {"name": datastore.name, "findings": findings, "notes": notes, "view": view}
+    if view and any(report.later_steps and report.findings for report in reports):
+        notes.append(
+            "a transform meets the bad fields before a view can drop them. If it fails on them, or takes "
+            "their mean, put the list under `subsetting` in the config that has the transform."
+        )
+    notes += _notes_of_transformed(reports)
+    # In the view, a `fill: mean` is taken without the bad fields.
+    edit = transform_edit(datastore, proposals, in_a_view=bool(view))
+    return {"notes": notes, "view": view, "transform": edit and edit._asdict()}
+
+
+def _notes_of_transformed(reports: Sequence[FeatureReport]) -> Iterator[str]:
+    if names := [report.feature.name for report in reports if report.feature.transform]:
+        yield (
+            f"only NaN and infinities were looked for in {listing(names)}, whose physical values are not at "
+            "hand. For the rest, audit the datastore that has the transform."
+        )
 
 
 def _findings_of(plan: Plan, report: FeatureReport) -> list[JsonObject]:
@@ -77,15 +102,6 @@ def _finding_of_gap(gap: Gap) -> JsonObject:
     return {"kind": "gap", "category": None, "feature": None, **when, "detail": "these steps are missing"}
 
 
-def _note_of_mask(plan: Plan, report: FeatureReport) -> str:
-    points = plan.size(report.feature.dims[-1])
-    return (
-        f"{report.category} {report.feature.name} is NaN over the same {report.masked_points:,} "
-        f"of {points:,} points throughout. To train on it, fill them in a derived feature, "
-        "or leave them out with `mask`."
-    )
-
-
 class _ToDrop(NamedTuple):
     """The features that are bad more often than not, and the time steps at which any other is bad."""
 
@@ -95,8 +111,8 @@ class _ToDrop(NamedTuple):
     @classmethod
     def of(cls, reports: Sequence[FeatureReport]) -> "_ToDrop":
         features, steps = dict[str, list[str]](), [np.empty(0, int)]
-        for report in reports:
-            if report.is_bad.mean() > 0.5:
+        for report in (report for report in reports if not is_static_with_a_mask(report)):
+            if report.is_mostly_bad:
                 features.setdefault(report.category, []).append(report.feature.name)
             else:
                 steps.append(np.flatnonzero(report.is_bad))
@@ -135,6 +151,9 @@ def audit_text(info: JsonObject) -> str:
     parts += [f"note: {note}" for note in info["notes"]]
     if info["view"]:
         parts += ["\nTo leave out the bad fields, put this in a view of it:\n", *_view_lines(info["view"])]
+    if info["transform"]:
+        edit = TransformEdit(**info["transform"])
+        parts += [*([] if info["view"] else [f"\n{edit.instruction}:\n"]), *edit.lines]
     return "\n".join(parts)
 
 

@@ -134,8 +134,8 @@ def _check_grid(
 def _check_boundary(boundary: VirtualMDPDatastore, options: TrainingOptions) -> Iterator[Finding]:
     internals = internals_of(boundary)
     yield Finding("ok", f"boundary: {internals.grid.text}, from {internals.plan.name}")
-    for level, text in chain(check_statistics(boundary), check_fields(boundary, options.splits)):
-        yield Finding(level, f"boundary: {text}")
+    for finding in chain(check_statistics(boundary), check_fields(boundary, options.splits)):
+        yield finding._replace(text=f"boundary: {finding.text}")
 
 
 def _check_scaling(datastore: VirtualMDPDatastore, internals: DatastoreInternals) -> Iterator[Finding]:

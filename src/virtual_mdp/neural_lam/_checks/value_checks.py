@@ -6,15 +6,16 @@ import numpy as np
 
 from ..._auditing.findings import FeatureReport
 from ..._auditing.measuring import audit_what_is_cached
+from ..._auditing.proposal_lines import transform_edit
+from ..._auditing.proposals import OVERFLOWING, proposals_for
 from ..._core.errors import listing
 from ..._core.text import command_text
+from ..._datastore.opening import open_for_its_values
 from ..._plan.plan import Plan
 from ..._statistics.suitability import recompute_key
 from .._lam_datastore import DatastoreInternals, VirtualMDPDatastore, internals_of, scaling_statistics
 from .verdicts import Finding, Level
 
-# The square of this is close to the largest float32.
-_OVERFLOWING = 1e18
 # A rare fill value such as 1e20 makes a std this large, and many times the mean. Counts of molecules do not.
 _ABSURD, _TIMES_THE_MEAN = 1e14, 10
 # A std below this share of the mean is the rounding of a constant in float32.
@@ -57,7 +58,7 @@ def _unusable_statistics(
         )
         return
     values = {op: np.broadcast_to(statistic.values, names.shape) for op, statistic in statistics.items()}
-    limits = np.where(values["std"] / _TIMES_THE_MEAN <= np.abs(values["mean"]), _OVERFLOWING, _ABSURD)
+    limits = np.where(values["std"] / _TIMES_THE_MEAN <= np.abs(values["mean"]), OVERFLOWING, _ABSURD)
     for op, numbers in values.items():
         is_unusable = np.zeros(len(names), bool)
         if op.endswith("std"):
@@ -78,7 +79,7 @@ def _unusable_statistics(
                 "error",
                 f"the {op} of {category} is {found}, so it was taken over fill values or NaN. "
                 f"Drop what {_audit_command(datastore)} lists, and set {recompute}. "
-                "If the values are true, rescale them in a derived feature.",
+                "If the values are true, `scale` them under `transform`.",
             )
 
 
@@ -95,6 +96,7 @@ def check_fields(datastore: VirtualMDPDatastore, splits: Sequence[str]) -> Itera
     plan, audit = internals.plan, _audit_command(datastore)
     # A subclass may have replaced the values, and the moments then say nothing of them.
     reports = list(audit_what_is_cached(plan, internals.caches)) if internals.reads_the_plan else []
+    yield from _proposals(datastore, reports)
     findings = [finding for report in reports for finding in _of_feature(plan, report, splits)]
     findings.sort(key=lambda finding: finding.level != "error")
     yield from findings[:_MOST_FINDINGS]
@@ -113,19 +115,25 @@ def check_fields(datastore: VirtualMDPDatastore, splits: Sequence[str]) -> Itera
         )
 
 
+def _proposals(datastore: VirtualMDPDatastore, reports: Sequence[FeatureReport]) -> Iterator[Finding]:
+    proposals = proposals_for(internals_of(datastore).plan, reports)
+    for proposal in proposals:
+        yield Finding("error" if proposal.spoils_training else "note", proposal.text)
+    if proposals and (
+        edit := transform_edit(open_for_its_values(datastore.config["config_path"]), proposals)
+    ):
+        then = ". Then name it as the `config_path`" if edit.in_a_view else ""
+        yield Finding("note", f"{edit.instruction}{then}:", tuple(edit.lines))
+
+
 def _of_feature(plan: Plan, report: FeatureReport, splits: Sequence[str]) -> Iterator[Finding]:
     name, along = f"{report.category} {report.feature.name}", report.feature.along
-    if report.masked_points:
-        yield Finding(
-            "error",
-            f"{name} is NaN at {report.masked_points:,} points throughout. Fill them in a derived feature, "
-            "leave them out with `mask`, or drop it.",
-        )
     used = [plan.split_steps(split) for split in splits if split in plan.splits]
     for kind, steps, detail in report.findings:
         is_used = not along or any(steps.start < each.stop and each.start < steps.stop for each in used)
         rows = slice(*np.searchsorted(report.steps, [steps.start, steps.stop]))
-        overflows = (np.abs([report.lowest[rows], report.highest[rows]]) >= _OVERFLOWING).any()
-        level: Level = "error" if is_used and (kind in ("nan", "infinite") or overflows) else "warning"
+        overflows = (report.transformed_peaks(rows) >= OVERFLOWING).any()
+        gives_nan = overflows or (kind == "nan" and not report.is_filled)
+        level: Level = "error" if is_used and gives_nan else "warning"
         ends = dict.fromkeys(plan.axis(along).text(steps[end]) for end in (0, -1)) if along else {}
         yield Finding(level, f"{name}{' at ' if along else ''}{' to '.join(ends)}: {kind}, {detail}")
