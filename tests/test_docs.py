@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from tests.support.docs import PAGES_AFTER_THE_TUTORIAL, blocks, run_blocks
+from tests.support.docs import PAGES_AFTER_THE_TUTORIAL, RAW_FILES_PAGE, blocks, run_blocks
 from tests.support.forked import programs
 from tests.support.tools import ROOT
 from virtual_mdp import open_dataset
@@ -52,7 +52,7 @@ def test_the_readmes_view(demo, tmp_path):
 def test_every_guide_is_listed_and_its_examples_are_run():
     guides = {str(path.relative_to(ROOT)) for path in (ROOT / "docs/how-to").glob("*.md")}
     assert guides == set(re.findall(r"docs/how-to/[\w-]+\.md", (ROOT / "README.md").read_text()))
-    run = {*(f"docs/how-to/{guide}.md" for guide in MADE), *PAGES_AFTER_THE_TUTORIAL}
+    run = {*(f"docs/how-to/{guide}.md" for guide in MADE), *PAGES_AFTER_THE_TUTORIAL, RAW_FILES_PAGE}
     assert {guide for guide in guides if blocks(guide)} == run
 
 

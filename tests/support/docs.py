@@ -16,6 +16,7 @@ PAGES_AFTER_THE_TUTORIAL = [
     f"docs/how-to/{guide}.md"
     for guide in ("train-a-model", "run-a-study", "fine-tune-a-model", "write-a-training-script")
 ]
+RAW_FILES_PAGE = "docs/how-to/forecast-from-raw-files.md"
 
 
 def blocks(page):
