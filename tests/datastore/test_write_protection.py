@@ -1,5 +1,6 @@
 """No command writes to a base or source, under whatever name it is reached."""
 
+import contextlib
 import os
 import shutil
 
@@ -10,7 +11,9 @@ from tests.support.data import an_input, assert_same, gridded, mdp_config, mdp_l
 from tests.support.mounts import vmdp_with_bind_mount
 from tests.support.server import serve
 from tests.support.tools import snapshot, vmdp
-from virtual_mdp import build
+from virtual_mdp import VirtualMDPError, build
+from virtual_mdp._datastore.opening import open_datastore
+from virtual_mdp._datastore.write_protection import refuse_new_source
 from virtual_mdp._storage.safety import path_overlap
 
 COPY_OVER = ("--format", "copy", "--overwrite")
@@ -119,3 +122,17 @@ def test_a_remote_source_that_is_the_target(tmp_path):
         config = mdp_config(tmp_path / "config.yaml", inputs, ("2020-01-01", "2020-01-02"), ops=["mean"])
         build(config)
         assert_refused(tmp_path, "export", config, tmp_path / "source.zarr", *COPY_OVER)
+
+
+def test_a_new_file_that_a_glob_would_take_for_a_source_is_refused(tmp_path):
+    (tmp_path / "files").mkdir()
+    gridded().to_netcdf(tmp_path / "files/a.nc")
+    for pattern, deeper_is_refused in (("files/*.nc", False), ("files/**/*.nc", True)):
+        build(config := mdp_config(tmp_path / "direct.yaml", {"one": an_input(pattern, ["t"])}))
+        for name, is_refused in (("b.nc", True), ("b.zarr", False), ("out/b.nc", deeper_is_refused)):
+            with (
+                pytest.raises(VirtualMDPError, match="for a source")
+                if is_refused
+                else contextlib.nullcontext()
+            ):
+                refuse_new_source(tmp_path / "files" / name, open_datastore(config), "The output")

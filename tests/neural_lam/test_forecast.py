@@ -12,7 +12,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from neural_lam.models import ForecasterModule
 
-from tests.support.data import save, statistics_of, view
+from tests.support.data import save, statistics_of, view, write_yaml
 from tests.support.grids import LAMBERT, LAMBERT_TEXT, as_forecasts, on_lat_lon, on_points, projected
 from tests.support.lam import check, lam_config, train
 from tests.support.tools import snapshot, vmdp
@@ -240,8 +240,18 @@ def test_nothing_but_earlier_forecasts_is_replaced(model, tmp_path, suffix):
 def test_a_cutout_of_ensembles_gives_each_members_interior(tmp_path):
     inner = weather(projected, LAMBERT_TEXT, X, Y, times=6, members=2)
     outer = weather(on_lat_lon, np.arange(20, 20.9, 0.1), np.arange(59.4, 60, 0.05), times=6, members=2)
-    keys = {"cutout": str(save(outer, tmp_path / "outer.zarr")), "extra": {"projection": LAMBERT}}
-    config = view(tmp_path / "view.yaml", save(inner, tmp_path / "inner.zarr"), **keys)
+
+    def with_the_sun(dataset, name, lat, lon):
+        inputs = {"lat": f"coords.{lat}", "lon": f"coords.{lon}", "time": "coords.time"}
+        sun = {"category": "forcing", "function": "virtual_mdp.functions.toa_radiation", "inputs": inputs}
+        keys = {"derived_features": {"toa": sun}, "subsetting": {"forcing_feature": ["toa"]}}
+        return {"base_dataset_path": str(save(dataset, tmp_path / name)), **keys}
+
+    keys = {
+        "cutout": with_the_sun(outer, "outer.zarr", "latitude", "longitude"),
+        "extra": {"projection": LAMBERT},
+    }
+    config = write_yaml(tmp_path / "view.yaml", **with_the_sun(inner, "inner.zarr", "lat", "lon"), **keys)
     expected = trained(tmp_path, config)
     found = forecast(tmp_path, config, tmp_path / "out.zarr", start="2020-01-01T03")
     assert found.t2m.dims == ("forecast_reference_time", "step", "ensemble_member", "y", "x")
@@ -249,6 +259,13 @@ def test_a_cutout_of_ensembles_gives_each_members_interior(tmp_path):
     np.testing.assert_allclose(by_point, expected[:, :, :90, 2], rtol=1e-5)
     np.testing.assert_array_equal(found.x, X)
     assert "crs" in found.coords
+
+    # In a real forecast, the limited area's data ends at the start.
+    write_yaml(config, **with_the_sun(inner.isel(time=[0, 1]), "now.zarr", "lat", "lon"), **keys)
+    xr.testing.assert_equal(forecast(tmp_path, config, tmp_path / "real.nc", start="2020-01-01T03"), found)
+    message = forecast(tmp_path, config, tmp_path / "late.nc", steps=1, status=2)
+    assert "has state.tp only until 2020-01-01T03:00" in message
+    assert "--start 2020-01-01T03:00" in message
 
 
 def test_runs_of_another_model_on_an_unstructured_grid(tmp_path):

@@ -408,9 +408,9 @@ def forecast(
 ) -> None:
     """Run a trained model, and write forecasts in physical units."""
     _require_neural_lam("`vmdp lam`")
-    from ..neural_lam._forecasting.forecast import forecast
+    from ..neural_lam._forecasting.forecast import Request, forecast
 
-    _show(forecast(config_path, _absolute(load), start, end, steps, _absolute(output), overwrite))
+    _show(forecast(Request(config_path, _absolute(load), start, end, steps), _absolute(output), overwrite))
 
 
 @lam.command("run_study", hidden=True)

@@ -18,15 +18,16 @@ from .unbuilt import apply_config
 from .virtual_opening import open_virtual
 
 
-def open_with_statistics_of(given: object, checkpoint: Path) -> Datastore:
+def open_with_statistics_of(given: object, checkpoint: Path, looks_ahead: bool = False) -> Datastore:
     """Open `given` as though it said `statistics: {from: checkpoint}`, and had no `splitting`.
 
     No virtual config needs its build, unless a base has a `fill: mean` that the checkpoint does not record.
+    With `looks_ahead`, a cutout also has the later time steps of its outer datastore.
     Raises ConfigError for a checkpoint without statistics, and for other features, units or transforms.
     """
     lender = open_checkpoint(checkpoint)
     for uses_builds_of_bases in (False, True):
-        datastore = open_datastore(given, _WalkWithoutStatistics(uses_builds_of_bases))
+        datastore = open_datastore(given, _WalkWithoutStatistics(uses_builds_of_bases, looks_ahead))
         try:
             plan = borrow(datastore.plan, lender.plan)
         except ConfigError as error:
@@ -38,15 +39,16 @@ def open_with_statistics_of(given: object, checkpoint: Path) -> Datastore:
 
 
 class _WalkWithoutStatistics(OpeningWalk):
-    def __init__(self, uses_builds_of_bases: bool) -> None:
+    def __init__(self, uses_builds_of_bases: bool, looks_ahead: bool) -> None:
         super().__init__()
-        self._uses_builds_of_bases = uses_builds_of_bases
+        self._uses_builds_of_bases, self._looks_ahead = uses_builds_of_bases, looks_ahead
 
     def open_base(self, config: Config, chain: Chain) -> Datastore:
         if not isinstance(config, VirtualConfig) or (chain and self._uses_builds_of_bases):
             return super().open_base(config, chain)
         config = replace(
             config,
+            looks_ahead=self._looks_ahead,
             keys=config.keys.model_copy(
                 update={statistics_source.STEP.key: "inherit", splitting.STEP.key: None}
             ),

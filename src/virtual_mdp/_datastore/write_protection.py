@@ -1,5 +1,6 @@
 """Refusing to write where that could harm a base, a source file or a config."""
 
+import fnmatch
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -60,6 +61,17 @@ def refuse_overlaps(targets: Sequence[Path], datastore: Datastore, what: str) ->
     refuse_overlap_with(targets, _locations(datastore), what)
     for target in targets:
         _refuse_lookalike(target, datastore, what)
+
+
+def refuse_new_source(target: Path, datastore: Datastore, what: str) -> None:
+    """Raise ConfigError if a glob of the datastore's sources would take `target` for one of those."""
+    configs = (member.config for member in datastore.family() if isinstance(member.config, MdpConfig))
+    for pattern in (pattern for config in configs for pattern in stated_paths(config)):
+        is_below = "**" in pattern and fnmatch.fnmatch(str(target), pattern.replace("**/", "*"))
+        if is_below or target.match(pattern):
+            raise ConfigError(
+                f"{what} is {target}, which {redact(pattern)} would take for a source.", _REMEDY
+            )
 
 
 def refuse_overlapping_build(config: VirtualConfig, bases: Iterable[Datastore]) -> None:

@@ -42,6 +42,8 @@ class Context:
     #: The Plans of the datastores that the config names, by the keys of `VirtualConfig.references`.
     plans: Mapping[str, Plan]
     geometry: Geometry
+    #: Whether a cutout is to go on for as long as its outer datastore does, as a real forecast needs.
+    looks_ahead: bool = False
 
     def plans_under(self, key: str) -> dict[str, Plan]:
         """Return the Plans that one key of the config names, such as `concat[0]` and `concat[1]`."""

@@ -38,6 +38,8 @@ class VirtualConfig:
     entry: Path
     #: If it stands inline, the path of its key from the top of the file, such as `cutout.regrid.to`.
     section: str = ""
+    #: As in `Context`. No key sets it.
+    looks_ahead: bool = False
 
     @property
     def name(self) -> str:
@@ -109,7 +111,7 @@ class VirtualConfig:
     def context(self, plans: Mapping[str, Plan], geometry: Geometry) -> Context:
         """Return what its steps need. `plans` are those of its references, under the same keys."""
         place = f"{self.path}: {self.section}" if self.section else str(self.path)
-        return Context(place, self.keys, self.base.options, plans, geometry)
+        return Context(place, self.keys, self.base.options, plans, geometry, self.looks_ahead)
 
 
 def virtual_config(document: YamlMapping, path: Path, entry: Path | None = None) -> VirtualConfig:

@@ -17,6 +17,7 @@ from ..._geometry.sphere import Places
 from ..._operations.combining.combine import check_dims
 from ..._operations.combining.common_kinds import check_units, with_common_kinds
 from ..._operations.combining.matching import match_labels, refuse_repeated_labels
+from ..._operations.future_steps import with_future_steps
 from ..._operations.label_arrays import label_kind
 from ..._operations.reshaping import reshaped, with_new_dim
 from ..._operations.selecting.names import by_full_name
@@ -47,6 +48,8 @@ def _apply(plan: Plan, entry: EntryKeys, context: Context) -> Plan:
         choices = [choice for choice in choices if choice.frame != "grid"]
     other = stated_kinds.with_stated_kinds(other, choices, only_undecided=True)
     other = turn_vectors(other, "earth", _KEY, context.geometry, partial(_with_the_features_of, plan), other)
+    if context.looks_ahead:
+        plan = with_future_steps(with_grid_loaded(plan), other)
     if join.intersects(context):
         common, _ = join.on_common_times(plan, other, _KEY)
         # A base that loses nothing also keeps its time step.

@@ -1,69 +1,102 @@
 """The command itself: checking the datastore against the checkpoint, and then running and writing."""
 
 import itertools
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from ..._core.arrays import Array
 from ..._core.errors import ConfigError, NonFiniteBatchError, in_file, warn
 from ..._core.progress import progress_bar
 from ..._datastore.datastore import Datastore
 from ..._datastore.opening import open_datastore
 from ..._datastore.opening_for_checkpoint import open_with_statistics_of
-from ..._datastore.write_protection import refuse_overlap
+from ..._datastore.write_protection import refuse_new_source, refuse_overlap
 from ..._exports.forecast_files import check_target, writing_forecasts
+from ..._plan.grid import IS_OUTER
 from ..._storage.disk.checkpoint_record import Record, read_record
 from .._lam_datastore import VirtualMDPDatastore, lam_datastore_of
 from .._training import checkpoint_scaling, checkpoints
 from .._training.grid_record import refuse_other_grid
 from .forecast_layout import ForecastLayout
 from .model_inputs import ModelInputs, bad_values
-from .start_dates import checked_starts
+from .start_dates import check_starts, wanted_starts
 from .trained_model import read_checkpoint, roll_out, trained_model
 
 
-def forecast(
-    config: str, path: Path, start: str, end: str | None, steps: int, output: Path, overwrite: bool
-) -> str:
-    """Write the forecasts of the checkpoint at `path` to `output`, and return a summary."""
-    if steps < 1:
-        raise ConfigError(f"--steps is {steps}.", "Give the number of time steps to predict, at least 1.")
-    record = read_record(path)
-    has_statistics = record is not None and "statistics" in record
-    opened = open_with_statistics_of(config, path) if has_statistics else open_datastore(config)
-    refuse_overlap(output, opened, "The output")
-    check_target(output, overwrite)
-    datastore = _as_in_training(opened, record, path)
+class Request(NamedTuple):
+    config: str
+    checkpoint: Path
+    start: str
+    end: str | None
+    steps: int
+
+
+class _Data(NamedTuple):
+    opened: Datastore
+    datastore: VirtualMDPDatastore
+    inputs: ModelInputs
+    starts: list[int]
+
+
+def forecast(request: Request, output: Path, overwrite: bool) -> str:
+    """Write the forecasts to `output`, and return a summary."""
+    if request.steps < 1:
+        raise ConfigError(f"--steps is {request.steps}.", "Give the number of time steps to predict.")
+    path, record = request.checkpoint, read_record(request.checkpoint)
     with in_file(path):
         checkpoint = read_checkpoint(path)
-    arguments = checkpoint["hyper_parameters"]["args"]
-    with in_file(opened.name):
-        _refuse_bad_static(datastore)
-        inputs = ModelInputs(
-            datastore, steps, arguments.num_past_forcing_steps, arguments.num_future_forcing_steps
-        )
-        starts = checked_starts(inputs, start, end)
+    opened, datastore, inputs, starts = _open(request, record, checkpoint["hyper_parameters"]["args"])
+    refuse_overlap(output, opened, "The output")
+    refuse_new_source(output, opened, "The output")
+    check_target(output, overwrite)
     with in_file(path):
         model = trained_model(checkpoint, datastore, record.get("grid") if record else None)
+    with in_file(opened.name):
+        _refuse_bad_static(datastore)
+        check_starts(inputs, starts)
     layout = ForecastLayout(datastore, inputs, starts, record or checkpoints.record_of(datastore))
-    names = datastore.get_vars_names("state")
     origin = {"checkpoint": str(path), "config": opened.name, "fingerprint": opened.fingerprint}
-    with (
-        writing_forecasts(output, layout.template, origin, overwrite) as write,
-        progress_bar("Forecasting", len(starts) * inputs.member_count * steps, "steps") as advance,
-    ):
-        for (number, each), member in itertools.product(enumerate(starts), range(inputs.member_count)):
-            for step, state in enumerate(roll_out(model, inputs, each, member)):
+    with writing_forecasts(output, layout.template, origin, overwrite) as write:
+        for position, state in _predictions(model, inputs, starts, path):
+            write(position if datastore.is_ensemble else position[:2], layout.fields(state))
+    sizes = ", ".join(f"{dim}: {size:,}" for dim, size in next(iter(layout.template.values())).sizes.items())
+    return f"Wrote {output}: {len(layout.template)} variables over ({sizes}), computed on {model.device}."
+
+
+def _predictions(
+    model: Any, inputs: ModelInputs, starts: list[int], path: Path
+) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """Yield each predicted state, after the numbers of its start, its step and its member."""
+    names = model.datastore.get_vars_names("state")
+    with progress_bar("Forecasting", len(starts) * inputs.member_count * inputs.steps, "steps") as advance:
+        for (number, start), member in itertools.product(enumerate(starts), range(inputs.member_count)):
+            for step, state in enumerate(roll_out(model, inputs, start, member)):
                 if bad := bad_values(state, names):
                     raise NonFiniteBatchError(
-                        f"the model gives {bad} at step {step + 1} from {inputs.date(each)}.",
+                        f"the model gives {bad} at step {step + 1} from {inputs.date(start)}.",
                         "Nothing was written. Lower --steps, or check that its training converged.",
                         where=path,
                     )
-                write(
-                    (number, step, member) if datastore.is_ensemble else (number, step), layout.fields(state)
-                )
+                yield (number, step, member), state
                 advance(1)
-    sizes = ", ".join(f"{dim}: {size:,}" for dim, size in next(iter(layout.template.values())).sizes.items())
-    return f"Wrote {output}: {len(names)} variables over ({sizes}), computed on {model.device}."
+
+
+def _open(request: Request, record: Record | None, arguments: Any) -> _Data:
+    """Open the datastore. A cutout is opened again if its inner data ends too soon, as in a real forecast."""
+    window = (arguments.num_past_forcing_steps, arguments.num_future_forcing_steps)
+    for looks_ahead in (False, True):
+        if record and "statistics" in record:
+            opened = open_with_statistics_of(request.config, request.checkpoint, looks_ahead)
+        else:
+            opened = open_datastore(request.config)
+        datastore = _as_in_training(opened, record, request.checkpoint)
+        with in_file(opened.name):
+            inputs = ModelInputs(datastore, request.steps, *window)
+            starts = wanted_starts(inputs, request.start, request.end)
+        if IS_OUTER not in opened.plan.coords or not inputs.lack(starts[-1]):
+            break
+    return _Data(opened, datastore, inputs, starts)
 
 
 def _as_in_training(opened: Datastore, record: Record | None, path: Path) -> VirtualMDPDatastore:

@@ -21,6 +21,7 @@ from ..._core import times
 from ..._core.arrays import Array, as_indexer
 from ..._core.errors import ConfigError, listing
 from ..._plan.features import GRID, LEAD
+from ..._plan.runs.unknown_run import UnknownValuesError
 from .._batches.sample_windows import INITIAL_STEPS
 from .._lam_datastore import VirtualMDPDatastore, internals_of
 
@@ -84,11 +85,19 @@ class ModelInputs:
         for part, offset in self._needs():
             key = (part, self._place(start, offset))
             if key not in self._bad_values:
-                names = self._datastore.get_vars_names("forcing" if part == "forcing" else "state")
-                members = (self._read(part, start, offset, member) for member in range(self.member_count))
-                self._bad_values[key] = next(filter(None, (bad_values(one, names) for one in members)), None)
+                self._bad_values[key] = self._look_at(part, start, offset)
             if bad := self._bad_values[key]:
-                return f"needs the {part} at {self.date(start + offset * self.step)}, which has {bad}"
+                return f"needs the {part} at {self.date(start + offset * self.step)}, {bad}"
+        return None
+
+    def _look_at(self, part: _Part, start: int, offset: int) -> str | None:
+        names = self._datastore.get_vars_names("forcing" if part == "forcing" else "state")
+        try:
+            for member in range(self.member_count):
+                if bad := bad_values(self._read(part, start, offset, member), names):
+                    return f"which has {bad}"
+        except UnknownValuesError as error:
+            return f"but {error.finding}"
         return None
 
     def _read(self, part: _Part, start: int, offset: int, member: int) -> Array:

@@ -13,14 +13,17 @@ from .model_inputs import ModelInputs
 _MOST_TRIED = 50
 
 
-def checked_starts(inputs: ModelInputs, start: str, end: str | None) -> list[int]:
-    """Return every start from `start` to `end`. All are checked now, so that no long run fails at its end."""
+def wanted_starts(inputs: ModelInputs, start: str, end: str | None) -> list[int]:
     first = int(inputs.time.bounds(start, "--start")[0])
     last = first if end is None else int(inputs.time.bounds(end, "--end")[1])
     if last < first:
         raise ConfigError(f"--end is {end}, which is before --start.", "Give a later one, or leave it out.")
     # If more are asked for than the datastore has, one of these fails.
-    starts = list(range(first, last + 1, inputs.spacing)[: len(inputs.starts) + 1])
+    return list(range(first, last + 1, inputs.spacing)[: len(inputs.starts) + 1])
+
+
+def check_starts(inputs: ModelInputs, starts: Sequence[int]) -> None:
+    """Read all that the forecasts need, so that no long run fails at its end."""
     faults = {}
     with progress_bar("Checking", len(starts), "dates") as advance:
         for each in starts:
@@ -28,11 +31,13 @@ def checked_starts(inputs: ModelInputs, start: str, end: str | None) -> list[int
                 faults[each] = fault
             advance(1)
     if not faults:
-        return starts
+        return
     failing, fault = next(iter(faults.items()))
     working = [each for each in starts if each not in faults]
     remedy = (
-        f"Of these starts, {_stretches(inputs, working)} would work." if working else _others(inputs, first)
+        f"Of these starts, {_stretches(inputs, working)} would work."
+        if working
+        else _others(inputs, starts[0])
     )
     raise ConfigError(f"A forecast from {inputs.date(failing)} {fault}.", remedy)
 
@@ -51,7 +56,7 @@ def _others(inputs: ModelInputs, wanted: int) -> str:
         with contextlib.suppress(DataError):
             if not inputs.fault(start):
                 return f"{text} The nearest that works is --start {inputs.date(start)}."
-    return f"{text} But the {len(nearest)} nearest have such values: `vmdp audit` lists them."
+    return f"{text} But the {len(nearest)} nearest lack values too. `vmdp audit` lists bad ones."
 
 
 def _stretches(inputs: ModelInputs, starts: Sequence[int]) -> str:
