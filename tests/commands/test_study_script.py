@@ -124,7 +124,7 @@ def test_the_script_goes_on_after_a_failure_and_after_a_stop(study, capfd):
     assert "without_a" not in capfd.readouterr().out
     calls = here(study, "--lr", "1", "--epochs", "9", FAILING="baseline", status=1)
     assert "these failed: baseline" in calls
-    assert "lead  without_a\n" in calls
+    assert "its change against without_a:" in calls
     assert "is not finished" in vmdp("lam", "results", study / "runs/baseline", status=2)
 
     calls = here(study, "--lr=2", status=1)
@@ -222,7 +222,7 @@ def test_a_repair_while_the_script_is_under_way_shows(study):
 
     here(study, SLURM_ARRAY_TASK_ID="0")
     with mock.patch.dict(os.environ), pytest.raises(VirtualMDPError, match="data changed between the runs"):
-        run_study(study / "run.sh", NAMES, 1, [], repair_after_the_baseline, print)
+        run_study(study / "run.sh", NAMES, 1, [], repair_after_the_baseline, print, print)
 
 
 @pytest.mark.slow

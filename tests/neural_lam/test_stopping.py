@@ -1,5 +1,6 @@
 """A study with real trainings, under what a cluster does to it."""
 
+import json
 import os
 import re
 import shutil
@@ -8,13 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
-from tests.support.data import mdp_like, save, view
+from tests.support.data import edit_yaml, mdp_like, save, view
 from tests.support.forked import write_script
 from tests.support.lam import SMALL, SRUN, lam_config, two_ranks
-from tests.support.tools import run, vmdp
+from tests.support.tools import ROOT, run, vmdp
+from virtual_mdp import open_dataset
 
 # This is `vmdp`, on a node with no network. It reports each step of training, and gets a signal in one.
 _WATCHED = """
@@ -112,6 +115,30 @@ def test_a_stopped_training_ends_with_all_its_epochs_once(stopped):
     last = torch.load(checkpoints / "last.ckpt", weights_only=False)
     assert {int(state["step"]) for state in last["optimizer_states"][0]["state"].values()} == {6}
     assert "RMSE on the test split" in vmdp("lam", "results", stopped.study)
+
+
+def test_persistence_is_scored_also_for_an_evaluation_that_did_not_record_it(stopped, tmp_path):
+    def table():
+        printed = vmdp("lam", "results", tmp_path / "study", "--metric", "mae", "-o", tmp_path / "table.csv")
+        return printed, pd.read_csv(tmp_path / "table.csv").persistence
+
+    for name, source in {"study": stopped.study, "base.zarr": stopped.study.with_name("base.zarr")}.items():
+        shutil.copytree(source, tmp_path / name)
+    config = Path(shutil.copy(stopped.study.with_name("view.yaml"), tmp_path))
+    state = open_dataset(config).state.values.reshape(16, 10, 10, 5)[11:, 1:-1, 1:-1]
+    expected = np.ravel([abs(state[lead : lead + 3] - state[:3]).mean((0, 1, 2)) for lead in (1, 2)], "F")
+    np.testing.assert_allclose(table()[1], expected, rtol=1e-5)
+
+    path = tmp_path / "study/runs/baseline/vmdp-evaluation.json"
+    old_keys = json.loads((ROOT / "tests/stored_samples/evaluation-v1" / path.name).read_text())
+    path.write_text(
+        json.dumps({key: json.loads(path.read_text())[key] for key in old_keys} | {"format_version": 1})
+    )
+    np.testing.assert_allclose(table()[1], expected, rtol=1e-5)
+    edit_yaml(config, lambda document: document.update(n_boundary_points=2))
+    printed, persistence = table()
+    assert "is not the datastore that it was evaluated on" in printed
+    assert persistence.isna().all()
 
 
 def test_an_evaluation_runs_on_one_rank(stopped, tmp_path):

@@ -413,6 +413,13 @@ def forecast(
     _show(forecast(Request(config_path, _absolute(load), start, end, steps), _absolute(output), overwrite))
 
 
+def _score_persistence(config: str, checkpoint: Path, record: Any) -> Any:
+    _require_neural_lam("scoring it now")
+    from ..neural_lam._training.evaluations import score_persistence
+
+    return score_persistence(config, checkpoint, record)
+
+
 @lam.command("run_study", hidden=True)
 def run_study(
     script: Annotated[Path, typer.Option(help="The study's script, or SLURM's copy of it.")],
@@ -424,7 +431,15 @@ def run_study(
     from .._commands.study.running import run_study
 
     raise typer.Exit(
-        run_study(_absolute(script), name, seeds, arguments or [], _show, partial(report, "error"))
+        run_study(
+            _absolute(script),
+            name,
+            seeds,
+            arguments or [],
+            _show,
+            partial(report, "error"),
+            _score_persistence,
+        )
     )
 
 
@@ -442,11 +457,11 @@ def results(
         ),
     ] = None,
 ) -> None:
-    """Set evaluated runs side by side, by feature name."""
+    """Set evaluated runs side by side, in physical units and beside persistence."""
     from .._commands.study.results import results
 
     paths = list(map(_absolute, runs))
-    _show(results(paths, output and _absolute(output), metric, baseline))
+    _show(results(paths, output and _absolute(output), metric, baseline, _score_persistence))
 
 
 app.add_typer(lam, name="lam", help="Check, make graphs, train, forecast, and compare results.")

@@ -59,4 +59,4 @@ def under_heading(heading: str, texts: Iterable[str]) -> list[tuple[str, str]]:
 def table_text(rows: Sequence[Sequence[str]], indent: int = 0) -> str:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(" " * indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join((" " * indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells)

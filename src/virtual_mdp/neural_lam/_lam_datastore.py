@@ -317,6 +317,14 @@ def take_graphs_from(datastore: VirtualMDPDatastore, root: Path) -> None:
     datastore._root_path = root
 
 
+def with_plan(datastore: VirtualMDPDatastore, plan: Plan) -> VirtualMDPDatastore:
+    """Return a copy that reads other features, at the same times and points."""
+    changed = object.__new__(VirtualMDPDatastore)
+    changed.__dict__ = {**vars(datastore), "_plan": plan}
+    changed._use(changed._open_dataset())
+    return changed
+
+
 def _refuse_misleading_statistics(opened: Datastore) -> None:
     if _needs_statistics.get():
         opened.require_statistics()

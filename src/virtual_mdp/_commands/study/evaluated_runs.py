@@ -1,9 +1,9 @@
-"""Reading evaluated runs, and lining them up by feature name and lead time."""
+"""Finding evaluated runs, and reading their errors in physical units by feature name and lead time."""
 
 import io
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,18 +11,17 @@ import numpy as np
 
 from ..._core.digests import digest
 from ..._core.errors import ConfigError, listing, suggest, warn
-from ..._core.units import same_units
 from ..._storage.disk import evaluation_record
 from ..._storage.disk.evaluation_record import Evaluation
 from . import run_record
 from .run_progress import changed_options, share_a_graph
 
-_EVALUATE = "Evaluate it with `vmdp lam train_model --eval test --load CHECKPOINT`."
+EVALUATE = "Evaluate it with `vmdp lam train_model --eval test --load CHECKPOINT`."
 BASELINE = "baseline"
 
 
 class Row(NamedTuple):
-    """One feature at one lead time. Two runs share a row only if their units are the same too."""
+    """One feature at one lead time. Two runs share a row only if their errors are in the same units."""
 
     feature: str
     units: str
@@ -30,55 +29,34 @@ class Row(NamedTuple):
 
 
 class Run(NamedTuple):
-    name: str
+    name: str  # which it shares with the runs of its other seeds
+    directory: Path
     record: Evaluation
     errors: dict[Row, float]
+    persistence: dict[Row, float]  # empty if its record is too old to have that
 
 
-class Results(NamedTuple):
-    metric: str
-    runs: list[Run]  # the baseline first
+def read_runs(given: Sequence[Path], metric: str, baseline: Path | None) -> list[Run]:
+    """Read the runs at the `given` paths, and put one of the baseline's first.
 
-    @property
-    def title(self) -> str:
-        return f"{self.metric.upper()} on the {self.runs[0].record['split']} split"
-
-    @property
-    def rows(self) -> list[Row]:
-        """The rows of all runs: features in the order in which they first come, with lead times rising."""
-        rows = list(dict.fromkeys(row for run in self.runs for row in run.errors))
-        order = {feature: place for place, feature in enumerate(dict.fromkeys(row[:2] for row in rows))}
-        return sorted(rows, key=lambda row: (order[row[:2]], row.lead_hours))
-
-    def change(self, run: Run, row: Row) -> float | None:
-        """Give the change against the baseline in per cent, if both have that row and are like for like."""
-        if any(_unlike(run.record, self.runs[0].record)):
-            return None
-        baseline, error = self.runs[0].errors.get(row), run.errors.get(row)
-        return 100 * (error - baseline) / baseline if baseline and error is not None else None
-
-
-def read_results(given: Sequence[Path], metric: str, baseline: Path | None) -> Results:
-    """Read the runs at the `given` paths, and put the baseline first.
-
-    That is the one asked for by name or path, or else the run named `baseline`, or else the first.
+    That is the one asked for by name or path, or else the one named `baseline`, or else the first.
     """
     named = [directory for path in given for directory in _runs_at(path)]
     if baseline:
-        by_name = [directory for directory in named if directory.name == str(baseline)]
-        named = (by_name if len(by_name) == 1 else _runs_at(Path(os.path.abspath(baseline)))) + named
+        by_name = [directory for directory in named if _first_seed(directory).name == str(baseline)]
+        is_clear = len(set(map(_first_seed, by_name))) == 1
+        named = (by_name if is_clear else _runs_at(Path(os.path.abspath(baseline)))) + named
     directories = list({os.path.realpath(directory): directory for directory in named}.values())
     if baseline is None:
-        directories.sort(key=lambda directory: directory.name != BASELINE)
+        directories.sort(key=lambda directory: _first_seed(directory).name != BASELINE)
     _refuse_mixed_study(directories)
-    runs = [
-        _read(directory, name, metric)
-        for directory, name in zip(directories, _names(directories), strict=True)
-    ]
-    for run in runs[1:]:
-        if unlike := list(_unlike(run.record, runs[0].record)):
-            warn(f"{run.name} was evaluated on {' and '.join(unlike)}, so no change is given for it.")
-    return Results(metric, _with_one_spelling(runs))
+    names = _names(set(map(_first_seed, directories)))
+    return [_read(directory, names[_first_seed(directory)], metric) for directory in directories]
+
+
+def _first_seed(run: Path) -> Path:
+    """Return the path that stands for all seeds of a run. Only a study's runs have several."""
+    return run_record.without_seed(run) if (run / run_record.RECORD_FILE).exists() else run
 
 
 def _refuse_mixed_study(directories: Sequence[Path]) -> None:
@@ -87,15 +65,17 @@ def _refuse_mixed_study(directories: Sequence[Path]) -> None:
     for (run, record), (other, theirs) in itertools.combinations(records.items(), 2):
         if run.parent.resolve() != other.parent.resolve() or record["baseline"] != theirs["baseline"]:
             continue
+        is_same_config = _first_seed(run).name == _first_seed(other).name
         for what in ("data", "statistics"):
-            if len({record.get(f"baseline_{what}"), theirs.get(f"baseline_{what}")} - {None}) > 1:
+            if _differ(record.get(f"baseline_{what}"), theirs.get(f"baseline_{what}")):
                 raise ConfigError(
                     f"The study's {what} changed between the runs {run} and {other.name}.",
                     "Run the study's script again. It names the runs that have to be trained anew.",
                 )
         changed = changed_options(record["arguments"], theirs["arguments"])
-        if share_a_graph(record, theirs) and record["graph"] != theirs["graph"]:
-            changed.append("their graph")
+        own_keys = ["settings", "data", "statistics"] if is_same_config else []
+        own_keys += ["graph"] if is_same_config or share_a_graph(record, theirs) else []
+        changed += [f"their {key}" for key in own_keys if _differ(record.get(key), theirs.get(key))]
         if changed:
             raise ConfigError(
                 f"The runs {run} and {other.name} were not trained alike: they differ in {listing(changed)}.",
@@ -104,17 +84,9 @@ def _refuse_mixed_study(directories: Sequence[Path]) -> None:
             )
 
 
-def _with_one_spelling(runs: Sequence[Run]) -> list[Run]:
-    """Spell units as the first run does that has them."""
-    spellings = list(dict.fromkeys((row.feature, row.units) for run in runs for row in run.errors))
-    first = {
-        (feature, units): next(own for name, own in spellings if name == feature and same_units(own, units))
-        for feature, units in spellings
-    }
-    return [
-        run._replace(errors={row._replace(units=first[row[:2]]): error for row, error in run.errors.items()})
-        for run in runs
-    ]
+def _differ(first: object, second: object) -> bool:
+    """Compare two digests, of which one may not be known."""
+    return None not in (first, second) and first != second
 
 
 def _runs_at(path: Path) -> list[Path]:
@@ -133,7 +105,7 @@ def _runs_at(path: Path) -> list[Path]:
     if not found and (path / "runs").is_dir():
         return _runs_at(path / "runs")
     if not found:
-        raise ConfigError(f"{path} holds no test_rmse.csv, so it is not an evaluated run.", _EVALUATE)
+        raise ConfigError(f"{path} holds no test_rmse.csv, so it is not an evaluated run.", EVALUATE)
     if pending := [
         child.name
         for child in children
@@ -148,12 +120,12 @@ def _is_evaluated(directory: Path) -> bool:
     return has_errors and not run_record.is_unfinished(directory)
 
 
-def _names(directories: Sequence[Path]) -> list[str]:
+def _names(directories: set[Path]) -> dict[Path, str]:
     """Name each by as few of the last parts of its path as tell them all apart."""
     length = 1
     while len({directory.parts[-length:] for directory in directories}) < len(directories):
         length += 1
-    return [str(Path(*directory.parts[-length:])) for directory in directories]
+    return {directory: str(Path(*directory.parts[-length:])) for directory in directories}
 
 
 def _read(directory: Path, name: str, metric: str) -> Run:
@@ -162,28 +134,33 @@ def _read(directory: Path, name: str, metric: str) -> Run:
         raise ConfigError(
             f"{directory} has no {evaluation_record.RECORD_FILE}, "
             "so nothing says which feature each column is.",
-            _EVALUATE,
+            EVALUATE,
         )
     if metric not in record["checksums"]:
         raise ConfigError(f"{directory} has no metric '{metric}'.", suggest(metric, record["checksums"]))
     content = path.read_bytes() if path.is_file() else b""
     if digest(content) != record["checksums"][metric]:
         raise ConfigError(
-            f"{path} was changed after its evaluation, so its columns may be of other features.", _EVALUATE
+            f"{path} was changed after its evaluation, so its columns may be of other features.", EVALUATE
         )
-    table = np.loadtxt(io.BytesIO(content), delimiter=",", ndmin=2)
-    errors = {
-        Row(feature, units, lead / 3600): float(table[row, column])
-        for column, (feature, units) in enumerate(zip(record["features"], record["units"], strict=True))
-        for row, lead in enumerate(record["lead_seconds"])
+    columns = np.loadtxt(io.BytesIO(content), delimiter=",", ndmin=2).T.tolist()
+    errors, physical = dict(zip(record["features"], columns, strict=True)), record.get("physical", {})
+    if lacking := [name for name in record.get("transformed", {}) if name not in physical.get(metric, {})]:
+        raise ConfigError(
+            f"{directory} has its {metric} of {listing(lacking)} only in transformed units.",
+            suggest(metric, physical),
+        )
+    errors |= physical.get(metric, {})
+    persistence = record.get("persistence", {}).get(metric, {})
+    return Run(name, directory, record, by_row(record, errors), by_row(record, persistence))
+
+
+def by_row(record: Evaluation, errors: Mapping[str, Sequence[float | None]]) -> dict[Row, float]:
+    """Label errors in physical units, which are given by feature and then by lead time."""
+    units = dict(zip(record["features"], record["units"], strict=True))
+    units |= {name: transformed["units"] for name, transformed in record.get("transformed", {}).items()}
+    return {
+        Row(feature, units[feature], seconds / 3600): np.nan if error is None else error
+        for feature, by_lead in errors.items()
+        for seconds, error in zip(record["lead_seconds"], by_lead, strict=True)
     }
-    return Run(name, record, errors)
-
-
-def _unlike(record: Evaluation, baseline: Evaluation) -> Iterator[str]:
-    """Yield in words how a run's evaluation differs from the baseline's: in its times, or its points."""
-    if record["period"] != baseline["period"]:
-        periods = ("{} to {}, {} steps".format(*each["period"]) for each in (record, baseline))
-        yield "other times ({}, against the baseline's {})".format(*periods)
-    if record["points"] != baseline["points"]:
-        yield f"other points ({record['point_count']:,}, against the baseline's {baseline['point_count']:,})"

@@ -27,6 +27,7 @@ from ..._datastore.opening import open_interior
 from ..._storage.disk.atomic import locked, writing_to
 from . import run_progress, run_record
 from .data_digests import graph_digest, open_and_digest
+from .old_persistence import PersistenceScorer
 from .results import results
 from .run_record import EVALUATED, TRAINED, RunRecord
 from .script import study_of
@@ -83,6 +84,7 @@ def run_study(
     arguments: list[str],
     show: Callable[[str], None],
     show_error: Callable[[str], None],
+    score_persistence: PersistenceScorer,
 ) -> int:
     """Run each config with each seed, or only this SLURM array task, and return the exit status."""
     if refused := [flag for flag in ("--eval", "--help", "-h") if _is_given(flag, arguments)]:
@@ -107,7 +109,7 @@ def run_study(
             show_error(str(error))
             failed.append(task.name)
     if not number and (finished := [study.run(task) for task in study.tasks if task.name not in failed]):
-        show(results(finished, None, "rmse", None))
+        show(results(finished, None, "rmse", None, score_persistence))
     if failed:
         show_error(f"these failed: {listing(failed, most=len(failed))}")
     return 1 if failed else 0

@@ -1,15 +1,26 @@
-"""The record beside an evaluation's CSV files, which says what their rows and columns are."""
+"""The record beside an evaluation's CSV files, which says what their rows and columns are.
+
+It also holds the errors that those files lack: of transformed features in physical units, and of persistence.
+"""
 
 import json
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypeAlias, TypedDict
 
 from ..._core.digests import digest
 from ..._core.errors import ConfigError
 from .atomic import write_file
 
 RECORD_FILE = "vmdp-evaluation.json"
-_VERSION = 1
+_VERSION = 2
+
+#: By metric, and then by feature, the error at each lead time. None stands for one that is not finite.
+Errors: TypeAlias = dict[str, dict[str, list[float | None]]]
+
+
+class Transformed(TypedDict):
+    units: str  # the physical ones
+    steps: str  # as a config spells them
 
 
 class Evaluation(TypedDict):
@@ -24,6 +35,15 @@ class Evaluation(TypedDict):
     points: str  # a digest of the places of the points within the boundary
     point_count: int
     checksums: dict[str, str]  # of the CSV files, by metric
+
+    # Version 1 lacks these.
+    #: As `points`, but of latitudes and longitudes, on which neither a projection nor a boundary bears.
+    places: NotRequired[str | None]
+    samples: NotRequired[str]  # a digest of the time of each sample's first target
+    sample_count: NotRequired[int]
+    transformed: NotRequired[dict[str, Transformed]]  # by feature
+    physical: NotRequired[Errors]  # of the transformed features
+    persistence: NotRequired[Errors]  # of all features, in physical units
 
 
 def metric_path(run: Path, metric: str) -> Path:

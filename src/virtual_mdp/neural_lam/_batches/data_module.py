@@ -25,7 +25,7 @@ _LOADER_SETTINGS = (
     "persistent_workers",
     "prefetch_factor",
 )
-_SAMPLE_SETTINGS = (
+SAMPLE_SETTINGS = (
     "split",
     "ar_steps",
     "num_past_forcing_steps",
@@ -80,7 +80,7 @@ def refuse_steps_across_gaps(stock: Callable[..., Any], module: Any) -> Any:
     loader = stock(module)
     dataset = loader.dataset
     if type(dataset) is _StockDataset and _may_have_gaps(dataset.datastore):
-        settings = {name: getattr(dataset, name) for name in _SAMPLE_SETTINGS}
+        settings = {name: getattr(dataset, name) for name in SAMPLE_SETTINGS}
         if len(FastWeatherDataset(dataset.datastore, **settings)) < len(dataset):
             raise ConfigError(
                 f"neural-lam's WeatherDataset would step across gaps in time in the {dataset.split} split.",

@@ -29,6 +29,8 @@ def install() -> None:
             _wrap(model, "on_load_checkpoint", trainer.follow_moved_run)
             _wrap(model, "on_train_start", trainer.resume_within_an_epoch)
             _wrap(model, "on_test_start", trainer.refuse_repeated_samples)
+            _wrap(model, "on_test_start", evaluations.on_test_start)
+            _wrap(model, "common_step", evaluations.common_step)
             _wrap(model, "on_after_batch_transfer", batch_guard.on_after_batch_transfer)
             _wrap(model, "on_test_epoch_end", evaluations.on_test_epoch_end)
             _wrap(model, "plot_examples", maps.plot_examples)
