@@ -188,7 +188,10 @@ def _check_feature_names(config: NeuralLAMConfig, datastore: VirtualMDPDatastore
 
 def _check_graph(datastore: VirtualMDPDatastore, options: TrainingOptions) -> Iterator[Finding]:
     name = options.graph or "multiscale"
-    directory, remedy = _graphs.graph_directory(datastore, name), "Make one with `vmdp lam create_graph"
+    directory, remedy = (
+        _graphs.graph_directory(datastore, name),
+        "Make one with `vmdp lam create_graph_with_wmg",
+    )
     if not _graphs.exists(directory):
         yield Finding(
             "error" if options.graph else "warning",
