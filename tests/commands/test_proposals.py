@@ -55,6 +55,14 @@ def test_a_fixed_mask_is_filled_and_costs_no_time_step(name, tmp_path):
     assert "static_feature_transform" not in result.coords
 
 
+def test_without_a_train_split_the_mean_is_spelled_out(tmp_path):
+    dataset = weather_like(40)
+    dataset = dataset.drop_vars([name for name in dataset.variables if "split" in name or "__" in name])
+    field(dataset, "t2m")[:, :30] = np.nan
+    result = mended(pasted_into_a_view(saved(dataset, tmp_path), status=0))
+    np.testing.assert_allclose(field(result, "t2m")[:, :30], np.nanmean(field(dataset, "t2m")), atol=0.1)
+
+
 def test_a_missing_field_is_dropped_and_not_filled(tmp_path):
     dataset = weather_like(40)
     field(dataset, "t2m")[:, :30] = field(dataset, "t2m")[9] = np.nan

@@ -94,6 +94,24 @@ def test_check_proposes_a_fill_that_mends_a_mask(tmp_path):
     assert "fill" not in check(config, status=0).replace(str(tmp_path), "")
 
 
+def test_check_proposes_no_fill_that_would_hide_a_field(tmp_path):
+    dataset = mdp_like(16, 12, 12, values=np.random.default_rng(0).normal(size=(16, 144, 5)).astype("f4"))
+    dataset.state.values[:, :9, 2] = dataset.state.values[5, :, 2] = np.nan
+    config = view(tmp_path / "view.yaml", save(dataset, tmp_path / "base.zarr"), n_boundary_points=1)
+    vmdp("audit", config, status=1)
+    report = check(lam_config(tmp_path / "config.yaml", config), status=1)
+    assert "First drop its bad fields" in report
+    assert "transform:" not in report
+
+
+def test_check_says_that_a_build_has_measured_only_transformed_values(tmp_path):
+    config = spoilt(tmp_path, 1e20, transform={"state.c": {"clip": {"max": 9}}}, statistics="recompute")
+    build(config)
+    assert "To judge c in full" in check(config, status=0)
+    vmdp("audit", config, status=1)
+    assert re.search("warning +state c at 2020-01-02T03:00: sentinel", check(config, status=0))
+
+
 def test_check_takes_numbers_of_molecules_for_true(tmp_path):
     values = np.random.default_rng(0).normal(3e15, 1e15, (16, 144, 5)).astype("f4")
     base = save(mdp_like(16, 12, 12, values=values), tmp_path / "base.zarr")

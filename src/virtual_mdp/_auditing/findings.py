@@ -58,6 +58,11 @@ class FeatureReport:
         return is_bad
 
     @property
+    def is_sound(self) -> Array:
+        """Whether each of `steps` is free of findings."""
+        return np.asarray(~self.is_bad[self.steps])
+
+    @property
     def is_mostly_bad(self) -> bool:
         return bool(self.is_bad.mean() > 0.5)
 

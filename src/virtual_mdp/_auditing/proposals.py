@@ -12,6 +12,7 @@ import numpy as np
 from .._config.yaml_values import YamlValue
 from .._plan.kinds.settling import settled
 from .._plan.plan import Plan
+from .._plan.statistic_origins import TRAIN
 from .._plan.transforms.arithmetic import Clip
 from .findings import FeatureReport
 from .precipitation import largest_trace
@@ -37,13 +38,13 @@ def proposals_for(
     """With `drops_bad_fields`, the steps are for a view that also leaves out every field with a finding."""
     proposals = []
     for report in reports:
-        doubt = ""
+        has_bad_fields, doubt = report.findings and not is_static_with_a_mask(report), ""
+        if has_bad_fields and (report.is_mostly_bad or not report.is_sound.any()):
+            continue
         if len(report.steps) < report.feature.length:
             doubt = "First run `vmdp audit`, since a transform may hide bad fields."
-        elif report.findings and not is_static_with_a_mask(report):
-            if report.is_mostly_bad:
-                continue
-            doubt = "" if drops_bad_fields else "First drop its bad fields, which a transform may hide."
+        elif has_bad_fields and not drops_bad_fields:
+            doubt = "First drop its bad fields, which a transform may hide."
         for proposal in (*_fill(plan, report), *_clip(report), *_scale(report)):
             text = f"{report.category} {report.feature.name} {proposal.text} {doubt}".rstrip()
             proposals.append(proposal._replace(text=text, step=None if doubt else proposal.step))
@@ -72,13 +73,16 @@ def _filler(plan: Plan, report: FeatureReport) -> YamlValue:
     """The mean of classes is no class, so they get a new one. That of angles is no direction."""
     category = settled(plan).categories[report.category]
     kind = category.features[category.names.index(report.feature.name)].kind.name
+    rows = report.is_sound if report.feature.along else slice(None)
     if kind == "code":
-        return int(np.min(report.lowest[~report.is_bad] if report.feature.along else report.lowest)) - 1
-    return 0 if kind in ("direction", "angle") else "mean"
+        return int(report.lowest[rows].min()) - 1
+    if kind in ("direction", "angle"):
+        return 0
+    return "mean" if TRAIN in plan.splits else float(f"{report.means[rows].mean():.4g}")
 
 
 def _clip(report: FeatureReport) -> Iterator[Proposal]:
-    feature, is_sound = report.feature, ~report.is_bad[report.steps]
+    feature, is_sound = report.feature, report.is_sound
     is_clipped = any(isinstance(step, Clip) and step.min is not None for step in report.later_steps)
     lowest = report.lowest[is_sound].min(initial=0)
     if not is_clipped and 0 < -lowest <= largest_trace(feature, report.highest[is_sound]):
@@ -89,7 +93,7 @@ def _clip(report: FeatureReport) -> Iterator[Proposal]:
 
 def _scale(report: FeatureReport) -> Iterator[Proposal]:
     """Numbers of molecules are huge in all fields. Unlike a fill value, they are never twice the same."""
-    peaks = report.transformed_peaks(np.flatnonzero(~report.is_bad[report.steps]))
+    peaks = report.transformed_peaks(report.is_sound)
     peaks = peaks[np.isfinite(peaks)]
     if len(np.unique(peaks)) > max(3, len(peaks) / 2) and (usual := np.median(peaks)) >= OVERFLOWING:
         text = f"reaches {usual:.3g} in most fields, whose square overflows in training. `scale` it."

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._auditing.findings import FeatureReport
 from ..._auditing.measuring import audit_what_is_cached
+from ..._auditing.physical import before_its_transform
 from ..._auditing.proposal_lines import transform_edit
 from ..._auditing.proposals import OVERFLOWING, proposals_for
 from ..._core.errors import listing
@@ -107,7 +108,12 @@ def check_fields(datastore: VirtualMDPDatastore, splits: Sequence[str]) -> Itera
         return
     known = sum(len(report.steps) for report in reports)
     total = sum(each.length for _, each in plan.features())
-    if known == total:
+    unjudged = [each.feature.name for each in reports if before_its_transform(each.feature).later_steps]
+    if known == total and unjudged:
+        yield Finding(
+            "note", f"fields: none is NaN or infinite. To judge {listing(unjudged)} in full, run {audit}."
+        )
+    elif known == total:
         yield Finding("ok", f"fields: none of the {total:,} is bad, by their cached moments")
     else:
         yield Finding(
