@@ -13,7 +13,7 @@ from .._plan.plan import Plan
 from .._plan.transforms.arithmetic import Fill, OutsideDomainError, TransformStep
 from .._statistics import moments
 from . import extremes, repeats, stillness
-from .physical import Audited
+from .audited_values import Audited
 from .precipitation import with_dry_fields_at_zero
 from .series import Series
 

@@ -21,8 +21,8 @@ from .._statistics.moments import Stream
 from .._statistics.passes import unbroken_steps
 from .._storage.disk.cache import open_cache
 from .._storage.urls import is_url
+from .audited_values import Audited, before_its_transform
 from .findings import FeatureReport, Measured, has_points, report_on
-from .physical import Audited, before_its_transform
 
 
 def cache_directories(datastore: Datastore) -> list[Path]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ..._auditing.audited_values import before_its_transform
 from ..._auditing.findings import FeatureReport
 from ..._auditing.measuring import audit_what_is_cached
-from ..._auditing.physical import before_its_transform
 from ..._auditing.proposal_lines import transform_edit
 from ..._auditing.proposals import OVERFLOWING, proposals_for
 from ..._core.errors import listing
