@@ -13,6 +13,7 @@ NAMES = [
     "views",
     "anemoi",
     "loader",
+    "transforms",
     "layouts",
     "mixing",
     "statistics",
