@@ -55,6 +55,16 @@ def assert_same_batches(found, expected):
         assert all(torch.equal(*pair) for pair in zip(mine, theirs, strict=True))
 
 
+def test_transformed_batches_have_the_bits_of_the_dataset(series, tmp_path):
+    """The state is changed within the batch. The forcing is in float64, and so cannot be."""
+    transform = {"state.b": {"log": {"offset": 0.1}}, "forcing.b": {"scale": {"by": 1 / 3, "offset": 0.1}}}
+    build(config := view(tmp_path / "v.yaml", series, transform=transform))
+
+    expected = list(DataLoader(WeatherDataset(VirtualMDPDatastore(config)), 4))
+
+    assert_same_batches(list(fast(config, 4)), expected)
+
+
 @pytest.mark.parametrize(
     "keys",
     [

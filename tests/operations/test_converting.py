@@ -63,6 +63,7 @@ def test_conversions(long_name, units, to, by, offset):
         ("Snow depth", "m", "kg m-2", "water equivalent"),
         ("Total column ozone", "kg m-2", "mm", "water equivalent"),
         ("Turbulent kinetic energy", "J kg-1", "m", "gpm"),
+        ("z0", "m", "m2 s-2", "gpm"),
     ],
 )
 def test_refusals(long_name, units, to, message):

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.data import mdp_like, save, view
+from tests.support.lam import lam_config
 from tests.support.tools import vmdp, watch_reads
 from virtual_mdp import build, open_dataset, to_gridded
 from virtual_mdp._core.errors import BuildNeededError, VirtualMDPError
@@ -343,7 +344,7 @@ def test_a_second_build_finds_the_moments_of_the_first(base, prepared, tmp_path)
         ({"tp": {"fill": "state.tp"}}, "the feature itself"),
         ({"tp": {"fill": "state.skt"}}, "measures something else"),
         ({"tp": [{"fill": 0}, {"fill": "mean"}]}, "leaves no NaN"),
-        ({"tp": ["sqrt", {"units": "mm"}]}, "putting `units` before"),
+        ({"tp": ["sqrt", {"units": "mm"}]}, "Put `units` before"),
     ],
 )
 def test_bad_configs(base, tmp_path, transform, message):
@@ -433,3 +434,41 @@ def test_info_diff_and_verify(base, prepared):
     assert re.search(r"state.sst: \[{fill: mean}\], from K, the mean is 28.*NaN", vmdp("info", prepared))
     assert "sst has no transform in A, and [{fill: mean}]" in vmdp("diff", base, prepared, status=1)
     assert "chunks decode" in vmdp("verify", prepared, "--deep")
+
+
+def test_dedupe_takes_no_filled_copy_for_its_unfilled_base(base, tmp_path):
+    """No NaN is filled, so only the record tells the two apart."""
+    build(config := view(tmp_path / "v.yaml", base, transform={"skt": {"fill": 0}}))
+    vmdp("export", config, tmp_path / "copy.zarr", "--format", "copy")
+
+    assert "[{fill: 0}]" in vmdp("dedupe", base, tmp_path / "copy.zarr", "-o", tmp_path / "views", status=1)
+    assert not list(tmp_path.glob("views/*.yaml"))
+
+
+def test_ablate_varies_the_steps(prepared, tmp_path):
+    option = "transform.tp=[{clip: {min: 0}}, sqrt],null"
+    vmdp("ablate", lam_config(tmp_path / "config.yaml", prepared), "-o", tmp_path / "study", "--vary", option)
+    root, unchanged = sorted((tmp_path / "study").glob("transform*.yaml"))
+    rain = field(weather(), "tp")
+
+    for variant, expected in ((root, np.sqrt(np.maximum(rain, 0))), (unchanged, rain)):
+        build(variant)
+        np.testing.assert_array_equal(field(open_dataset(variant), "tp"), expected)
+
+
+def test_a_new_train_split_gives_a_new_mean_but_a_view_keeps_the_old_one(base, tmp_path):
+    def splitting(train_end, val_start):
+        train, val = {"start": "2020-01-01", "end": train_end}, {"start": val_start, "end": "2020-01-02"}
+        return {"splits": {"train": train, "val": val}}
+
+    keys, sea = {"transform": {"sst": {"fill": "mean"}}}, field(weather(), "sst").astype(float)
+    for steps, ends in ((2, ("2020-01-01T03", "2020-01-01T06")), (6, ("2020-01-01T15", "2020-01-01T18"))):
+        dataset = built(tmp_path / "v.yaml", base, splitting=splitting(*ends), **keys)
+        assert field(dataset, "sst")[0, 0] == np.float32(np.nanmean(sea[:steps]))
+
+    earlier = built(
+        tmp_path / "w.yaml", tmp_path / "v.yaml", splitting=splitting("2020-01-01T03", "2020-01-01T06")
+    )
+
+    np.testing.assert_array_equal(field(earlier, "sst"), field(dataset, "sst"))
+    np.testing.assert_allclose(earlier.state__train__mean[1], field(dataset, "sst")[:2].mean(), rtol=1e-6)

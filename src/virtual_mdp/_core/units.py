@@ -98,7 +98,7 @@ def _by_way_of(source: _Scale, target: _Scale, constant: _Scale | None) -> tuple
 
 def _are_other_ratios(*texts: str) -> bool:
     """Tell whether ratios are of different things. Parts per million are of moles, as is usual for gases."""
-    spelled_out = ("mol mol-1" if re.fullmatch("pp[mbt]v?", text) else text for text in texts)
+    spelled_out = ("mol mol-1" if re.fullmatch("pp[mb]v?", text) else text for text in texts)
     return len({*map(_numerator_of, spelled_out)} - {None}) > 1
 
 

@@ -12,7 +12,7 @@ from ..._plan.kinds.recognition import any_word, words_of
 from ..._plan.transforms.arithmetic import Convert
 
 _GRAVITY, _DENSITY_OF_WATER = "9.80665 m s-2", "1000 kg m-3"
-_GEOPOTENTIAL = any_word(r"geopotential|gpm|orography|(z|gh|zg)\d*")
+_GEOPOTENTIAL = any_word(r"geopotential|gpm|orography|(z|gh|zg)(?!0)\d*")  # z0 is the roughness
 _WATER = any_word(
     r"water|precip\w*|prcp|rain\w*|showers?|\w*evapo\w*|run ?off|(soil )?moisture|tp|cp|lsp|pr|a[c]?pcp|tcwv?"
 )

@@ -1,5 +1,6 @@
 """`transform`: steps such as a logarithm or a `fill`, which are recorded so that they can be undone."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated
@@ -10,7 +11,7 @@ from ..._config.yaml_values import YamlValue
 from ..._core.errors import ConfigError, listing
 from ..._core.text import yaml_name
 from ..._core.units import same_units
-from ..._operations.selecting.names import by_full_name, find_feature
+from ..._operations.selecting.names import find_feature
 from ..._operations.values.changing import converted, transformed, with_changed_features
 from ..._operations.values.conversions import WantedUnits, conversion, with_units
 from ..._plan.features import Category, Feature
@@ -23,6 +24,8 @@ from .subsetting import features_kept
 from .transform_parsing import WantedStep, by_feature, parse_steps
 
 _KEY = "transform"
+#: The labels that `_units_after` makes up.
+_NO_UNITS = re.compile(r"[a-z]+\(.*\)")
 
 
 def _apply(plan: Plan, by_pattern: Mapping[str, Sequence[WantedStep]], context: Context) -> Plan:
@@ -31,7 +34,8 @@ def _apply(plan: Plan, by_pattern: Mapping[str, Sequence[WantedStep]], context: 
     # Until here, `subsetting` has spared the features that others are filled from.
     whole = settled(plan)
     kept = features_kept(whole, context, spares_fillers=False)
-    entries = {name: entry for name, entry in by_feature(kept, by_pattern, _KEY).items() if entry[1]}
+    matched = by_feature(replace(kept, name=f"the features kept of {kept.name}"), by_pattern, _KEY)
+    entries = {name: entry for name, entry in matched.items() if entry[1]}
 
     def changed(category: Category, feature: Feature) -> Feature:
         entry = entries.get((category.name, feature.name))
@@ -48,8 +52,12 @@ def _transformed(plan: Plan, feature: Feature, key: str, wanted: Sequence[Wanted
     units, steps = physical.units, list[TransformStep]()
     for each in wanted:
         if isinstance(each, WantedUnits):
-            advice = "after putting `units` before any step that changes them, as in `{units: %s}`"
-            each = conversion(with_units(feature, units), each, key, advice)
+            if _NO_UNITS.fullmatch(units) and each.given is None:
+                raise ConfigError(
+                    f"{key} cannot convert {feature.name}, whose values are {units} by then.",
+                    "Put `units` before the steps that take the physical units away.",
+                )
+            each = conversion(with_units(feature, units), each, key, "as in `{units: %s}`")
         steps.append(each)
         units = _units_after(each, units)
     fillers = [
@@ -75,7 +83,7 @@ def _filler(plan: Plan, text: str, feature: Feature, units: str, key: str) -> Fe
     """Find the feature to fill from, as it is before this config's `transform`, and put it in `units`."""
     category, column = find_feature(plan, text, f"{key}: fill")
     filler, key = category.features[column], f"{key} cannot fill from {text}"
-    if by_full_name(plan)[category.name, filler.name] is feature:
+    if filler is feature:
         raise ConfigError(f"{key}, which is the feature itself.", "Name another, or narrow the glob.")
     if extra_dims := set(filler.dims) - set(feature.dims):
         raise ConfigError(
