@@ -46,7 +46,7 @@ def measured_fillings(plan: Plan, ledger: WorkingLedger) -> dict[FullName, Filli
     """Take the means that are not lent, and find the masks of NaN that are the same in every field."""
     filled = {name: feature for name, feature in newly_transformed(plan).items() if has_fill(feature)}
     masks = {
-        name: mask for name, one in filled.items() if (mask := first_mask(plan, name[0], one)) is not None
+        name: mask for name, one in filled.items() if (mask := _first_mask(plan, name[0], one)) is not None
     }
     questions: dict[tuple[FullName, str], Question[float]] = {}
     for name, feature in filled.items():
@@ -80,7 +80,7 @@ def measured_fillings(plan: Plan, ledger: WorkingLedger) -> dict[FullName, Filli
     return {name: filling(name) for name in filled}
 
 
-def first_mask(plan: Plan, category: str, feature: Feature) -> Array | None:
+def _first_mask(plan: Plan, category: str, feature: Feature) -> Array | None:
     """Read where the first field is NaN before the feature's last steps. Return None if that is nowhere."""
     reader = Reader.of(plan, category, [before_the_steps(feature)])
     if GRID not in reader.sizes:

@@ -22,12 +22,12 @@ class OutsideDomainError(Exception):
         self.finding, self.remedy = finding, remedy
 
 
-def number_text(number: float) -> str:
+def _number_text(number: float) -> str:
     return repr(float(number)).removesuffix(".0")
 
 
 def _arguments_text(name: str, **numbers: float | None) -> str:
-    given = [f"{key}: {number_text(number)}" for key, number in numbers.items() if number is not None]
+    given = [f"{key}: {_number_text(number)}" for key, number in numbers.items() if number is not None]
     return f"{{{name}: {{{', '.join(given)}}}}}" if given else name
 
 
@@ -132,7 +132,7 @@ class Power:
 
     @property
     def text(self) -> str:
-        return "sqrt" if self.exponent == 0.5 else f"{{power: {number_text(self.exponent)}}}"
+        return "sqrt" if self.exponent == 0.5 else f"{{power: {_number_text(self.exponent)}}}"
 
     @property
     def _keeps_the_sign(self) -> bool:
@@ -198,7 +198,7 @@ class Fill:
 
     @property
     def text(self) -> str:
-        return f"{{fill: {self.source if isinstance(self.source, str) else number_text(self.source)}}}"
+        return f"{{fill: {self.source if isinstance(self.source, str) else _number_text(self.source)}}}"
 
     @property
     def is_by_mean(self) -> bool:
