@@ -248,3 +248,18 @@ def test_a_list_is_varied_by_a_position_that_it_has(option, config, tmp_path):
         view(config, "data/fine.zarr", join=[{**RENAMED, BASE: {"base_dataset_path": "data/fine.zarr"}}]),
     )
     assert "as in join[0]" in vmdp("ablate", lam, "-o", tmp_path / "study", "--vary", option, status=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "status", "message"),
+    [
+        ("cutout", "cutout.renam=null", 2, "has no cutout.renam to remove"),
+        ("cutout", "cutout.interpolate.step=PT3H", 0, "is what the baseline has"),
+        ("cutout", "cutout.interpolate=null", 2, "but cutout in the variant lacks"),
+        ("cutout", "n_boundary_points=1,2", 2, "cutout.domain_cropping.margin_width_degrees"),
+        ("regrid", "n_boundary_points=1,2", 0, "scored on other points"),
+    ],
+)
+def test_a_variant_that_would_tell_nothing_is_named(name, option, status, message, config, tmp_path):
+    lam = lam_config(tmp_path / "lam.yaml", write_yaml(config, **EXPERIMENTS[name]))
+    assert message in vmdp("ablate", lam, "-o", tmp_path / "study", "--vary", option, status=status)

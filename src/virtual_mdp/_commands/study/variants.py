@@ -15,9 +15,11 @@ from ..._datastore.datastore import Datastore
 from ..._datastore.trial_opening import open_unbuilt
 from ..._operations.selecting.names import FeaturePlace, match_features
 from ..._operations.take import take_features
+from ..._plan.grid import IS_OUTER
 from ..._plan.plan import Plan
 from ..._statistics.suitability import caveats, recompute_key
 from ..._storage.urls import path_for_config
+from ..._views.inline_configs import spelling
 from ..._views.relocation import relocated
 from ..._views.virtual_config import VirtualConfig, virtual_config
 
@@ -90,16 +92,27 @@ def varying(datastore: Datastore, interior: LamEntry, option: str, directory: Pa
         document, path = config.document, config.path
     else:
         document, path = {"base_datastore_config_path": interior.config.name}, interior.config
-    variants = []
+    if keys == ["n_boundary_points"]:
+        _check_boundary_variation(datastore.plan)
+    # Under the config's own name, a view of it would seem to be its own base.
+    trial, variants = directory / "variant.yaml", []
     for value in {dump_yaml(value): value for value in values}.values():
         assignment = f"{'.'.join(keys)}: {_value_text(value)}"
         try:
             varied = _varied(document, keys, value)
-            # Under the config's own name, a view of it would seem to be its own base.
-            plan = open_unbuilt(virtual_config(varied, path, entry=directory / "variant.yaml")).plan
+            plan = open_unbuilt(virtual_config(varied, path, entry=trial)).plan
         except VirtualMDPError as error:
-            raise ConfigError(error.cause, error.remedy, where=f"--vary, with {assignment}") from error
-        if keys[0] == "subsetting" and _has_the_same_labels(plan, datastore.plan):
+            cause = error.cause.replace(str(trial), "the variant")
+            raise ConfigError(cause, error.remedy, where=f"--vary, with {assignment}") from error
+        if spelling(varied) == spelling(document):
+            # Any other value would have shown a misspelt key.
+            if values == [None]:
+                raise ConfigError(
+                    f"--vary: {path} has no {'.'.join(keys)} to remove.",
+                    "Name a key of that file. Those of the files that it names cannot be varied.",
+                )
+            warn(f"--vary, with {assignment}, is what the baseline has.")
+        elif keys[0] == "subsetting" and _has_the_same_labels(plan, datastore.plan):
             warn(f"--vary, with {assignment}, selects just what the baseline does.")
         is_unstated = keys[0] != "statistics" and varied.get("statistics") is None
         if is_unstated and _needs_own_statistics(plan, datastore.plan):
@@ -109,6 +122,19 @@ def varying(datastore: Datastore, interior: LamEntry, option: str, directory: Pa
             Variant(label.replace(", ", "+"), assignment, relocated(varied, path, directory), plan)
         )
     return variants
+
+
+def _check_boundary_variation(baseline: Plan) -> None:
+    margin = "cutout.domain_cropping.margin_width_degrees"
+    if IS_OUTER in baseline.coords:
+        raise ConfigError(
+            "--vary n_boundary_points would change nothing: the boundary of a cutout is its outer points.",
+            f"Vary the extent of the outer datastore, as with {margin} if that stands inline.",
+        )
+    warn(
+        "With another n_boundary_points a run is scored on other points, so `vmdp lam results` will give no "
+        f"change in per cent. The runs of a cutout keep their interior if you vary {margin}."
+    )
 
 
 def _has_the_same_labels(plan: Plan, baseline: Plan) -> bool:
