@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from neural_lam.datastore import MDPDatastore
 from neural_lam.train_model import load_forecaster_module_from_checkpoint
 from neural_lam.weather_dataset import WeatherDataModule, WeatherDataset
 
@@ -22,6 +23,7 @@ from tests.support.tools import run, unwarned, vmdp
 from virtual_mdp import VirtualMDPError, build, open_dataset
 from virtual_mdp._reading.reader import Reader
 from virtual_mdp.neural_lam import VirtualMDPDatastore, for_checkpoint
+from virtual_mdp.neural_lam._training.checkpoints import record_of
 
 ONE_MORE_EPOCH = ["--epochs", "2", "--restore_opt"]
 WITH_WARNINGS = pytest.mark.filterwarnings("ignore::virtual_mdp.VirtualMDPWarning")
@@ -140,6 +142,15 @@ def test_a_checkpoint_lends_the_very_scaling_of_its_model(trained, other_statist
         found, expected = (each.get_standardization_dataarray(category) for each in datastores)
         assert all(found[name].values.tobytes() == expected[name].values.tobytes() for name in expected)
     assert checkpoint(trained, "view")["virtual_mdp"]["difference_orders"] == dict.fromkeys(FEATURES, 2)
+
+
+@pytest.mark.parametrize(("statistics", "order"), [("recompute", 1), ("inherit", 2)])
+def test_a_training_under_kind_mdp_records_the_convention_of_its_dataset(statistics, order, study, tmp_path):
+    keys = {"subsetting": {"state_feature": FEATURES}, "statistics": statistics}
+    build(path := view(tmp_path / "view.yaml", study.base, **keys))
+    vmdp("export", path, tmp_path / "copy.zarr", "--format", "copy")
+    orders = record_of(MDPDatastore(tmp_path / "copy.yaml"))["difference_orders"]
+    assert orders == dict.fromkeys(FEATURES, order)
 
 
 @pytest.mark.slow

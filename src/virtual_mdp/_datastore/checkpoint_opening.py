@@ -69,7 +69,7 @@ def _category(
     transforms = record.get("transforms", {}).get(name, {})
 
     def feature(label: str, units: str) -> Feature:
-        # Only neural-lam's own datastores state no order, and mdp made their statistics.
+        # An order is lacking only for a dataset that we cannot open, which is then none of our exports.
         like_mdp = name == "state" and record.get("difference_orders", {}).get(label) != 1
         transform = Transform.from_json(transforms[label]) if transforms.get(label) else None
         return Feature(

@@ -20,6 +20,7 @@ from ..._config.yaml_writing import inline_yaml
 from ..._core.digests import digest
 from ..._core.errors import ConfigError, VirtualMDPError, VirtualMDPWarning, listing, warn
 from ..._core.units import same_units
+from ..._datastore.opening import open_datastore
 from ..._plan.transforms.in_datasets import masks_in, transforms_in
 from ..._plan.transforms.transform import Transform, same_steps, same_transform, transform_text
 from ..._statistics.suitability import difference_orders
@@ -80,9 +81,17 @@ def record_of(datastore: BaseDatastore) -> Record:
 def _difference_orders(datastore: BaseDatastore) -> dict[str, int]:
     if earlier := vars(datastore).get(SCALED_BY):
         return dict(earlier.get("difference_orders", {}))
-    return (
-        difference_orders(internals_of(datastore).plan) if isinstance(datastore, VirtualMDPDatastore) else {}
-    )
+    if isinstance(datastore, VirtualMDPDatastore):
+        return difference_orders(internals_of(datastore).plan)
+    if not isinstance(datastore, MDPDatastore):
+        return dict.fromkeys(_features_of(datastore)["state"], 1)  # as neural-lam defines them
+    # This is where neural-lam looks for the dataset, which may be mdp's or an export of ours.
+    dataset = datastore.root_path / datastore._config_path.name.replace(".yaml", ".zarr")
+    try:
+        with warnings.catch_warnings(action="ignore", category=VirtualMDPWarning):
+            return difference_orders(open_datastore(dataset).plan)
+    except VirtualMDPError:
+        return {}
 
 
 def _hash_of(datasets: Iterable[xr.Dataset]) -> str:
