@@ -178,6 +178,7 @@ def test_seeds_give_a_mean_and_a_spread(tmp_path):
         assert re.search(line, printed)
     assert re.search(r"persistence +8 \(\+100.0%\) +10 \(\+25.0% ~\)\n", printed)
     assert "not evaluated: cut@3" in printed
+    assert "A change without it may still be noise" in printed
     assert table_of(tmp_path, tmp_path, "--baseline", "far")[1][3] == "6.1"
 
 
@@ -216,6 +217,21 @@ def test_other_units_are_converted_and_other_values_are_not_compared(tmp_path):
         "persistence for smooth change %": "",
     }
     assert "smooth was evaluated on other values of t" in vmdp("lam", "results", tmp_path)
+
+
+def test_a_run_may_be_named_persistence(tmp_path):
+    seeds_of(tmp_path / "baseline", 4)
+    seeds_of(tmp_path / "persistence", 5)
+    row = dict(zip(*table_of(tmp_path, tmp_path)[:2], strict=True))
+    assert (row["persistence"], row["persistence for baseline"]) == ("5", "8")
+
+
+def test_an_older_baseline_does_not_take_the_persistence_of_another_run(tmp_path):
+    a_run(tmp_path / "baseline", {"t": [1, 2]})
+    seeds_of(tmp_path / "newer", 5)
+    row = dict(zip(*table_of(tmp_path, tmp_path)[:2], strict=True))
+    assert (row["persistence"], row["persistence for newer"]) == ("", "8")
+    assert "Persistence was not recorded for baseline" in vmdp("lam", "results", tmp_path)
 
 
 def test_many_lead_times_fit_the_terminal(tmp_path):

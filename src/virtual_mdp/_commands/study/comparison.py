@@ -99,7 +99,8 @@ def compare(runs: Sequence[Run], metric: str, score_persistence: PersistenceScor
     configs = list(map(_over_seeds, by_name.values()))
     for series in configs[1:]:
         if differences := _differences(series.run, configs[0].run):
-            warn(f"{series.name} was evaluated on {differences}, so no change is given for those.")
+            reason = "Such errors would differ even for one model, so no change is given for them."
+            warn(f"{series.name} was evaluated on {differences}. {reason}")
     return Results(metric, configs, _persistence_series([series.run for series in configs]), notes)
 
 
@@ -157,10 +158,10 @@ def _factor(name: str, units: str, to: str) -> float | None:
 def _with_persistence(
     runs: Sequence[Run], metric: str, score: PersistenceScorer
 ) -> tuple[list[Run], list[str]]:
-    """Score persistence for the older runs to which no other's applies. The notes say how that went."""
+    """Score persistence for the older runs to which no earlier one's applies. The notes say how that went."""
     completed, scored, failures = list(runs), [], {}
     for place, run in enumerate(runs):
-        if PERSISTENCE in run.record or any(_has_persistence_for(run, other) for other in completed):
+        if PERSISTENCE in run.record or any(_has_persistence_for(run, other) for other in completed[:place]):
             continue
         try:
             errors = persistence_of(run, score).get(metric, {})
@@ -195,14 +196,15 @@ def _persistence_series(runs: Sequence[Run]) -> list[Series]:
     references = [runs[0]]
     for run in runs[1:]:
         for place, known in enumerate(references):
-            if _have_the_same_samples(run, known) and not _differences(run, known):
+            if known.persistence and _have_the_same_samples(run, known) and not _differences(run, known):
                 references[place] = known._replace(persistence=run.persistence | known.persistence)
                 break
         else:
             references += [run] if run.persistence else []
+    is_name_taken = any(run.name == PERSISTENCE for run in runs)
     return [
         Series(
-            f"{PERSISTENCE} for {run.name}" if place else PERSISTENCE,
+            f"{PERSISTENCE} for {run.name}" if place or is_name_taken else PERSISTENCE,
             None,
             {row: Score(error, 0) for row, error in run.persistence.items()},
             run,

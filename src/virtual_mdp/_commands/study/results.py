@@ -22,7 +22,8 @@ _MARKS = {True: " ~", False: "", None: " ?"}
 _ANSWERS = {True: "yes", False: "no", None: ""}
 _WITH_SPREAD = """\
 Figures are the mean ± the sample standard deviation over the finished seeds.
-~ marks a change within the spread: it is at most the sum of the two standard deviations."""
+~ marks a change within the spread: it is at most the sum of the two standard deviations.
+A change without it may still be noise, above all with two or three seeds."""
 _WITH_SOME_SPREAD = "? marks a change with a single seed on one side, which cannot be told from noise."
 _WITHOUT_SPREAD = (
     "With a single seed, no change can be told from noise. `vmdp ablate --seeds 3` gives a spread."
