@@ -63,6 +63,23 @@ def test_without_a_train_split_the_mean_is_spelled_out(tmp_path):
     np.testing.assert_allclose(field(result, "t2m")[:, :30], np.nanmean(field(dataset, "t2m")), atol=0.1)
 
 
+def test_a_proposal_says_what_else_its_statistics_take(tmp_path):
+    dataset = weather_like(40)
+    field(dataset, "t2m")[:, :30] = np.nan
+    base, config = saved(dataset, tmp_path), tmp_path / "v.yaml"
+    view(config, base, statistics={"from": str(base)})
+    proposed = audit(config)["transform"]
+    assert "`statistics: recompute_like_mdp` in place of `statistics.from`" in proposed["also_needs"]
+    assert proposed["also_needs"] in vmdp("audit", config)
+    mended(view(config, base, transform=proposed["steps"], statistics="recompute"))
+
+    bare = save(dataset.drop_vars(["splits", "split_name", "split_part"]), tmp_path / "bare.zarr")
+    proposed = audit(bare)["transform"]
+    assert "train split" in proposed["also_needs"]
+    splitting = {"splits": {"train": {"start": time_text(dataset, 0), "end": time_text(dataset, 30)}}}
+    mended(view(config, bare, transform=proposed["steps"], splitting=splitting, statistics="recompute"))
+
+
 def test_a_missing_field_is_dropped_and_not_filled(tmp_path):
     dataset = weather_like(40)
     field(dataset, "t2m")[:, :30] = field(dataset, "t2m")[9] = np.nan

@@ -14,7 +14,9 @@ from .._datastore.datastore import Datastore
 from .._operations.selecting.names import FullName, by_full_name
 from .._plan.features import Category, Feature
 from .._plan.plan import Plan
-from .._views.steps import transforming
+from .._plan.statistic_origins import TRAIN
+from .._statistics.suitability import recompute_key
+from .._views.steps import statistics_source, transforming
 from .._views.steps.transform_parsing import by_feature
 from .._views.virtual_config import VirtualConfig
 from .proposals import Proposal
@@ -28,6 +30,7 @@ class TransformEdit(NamedTuple):
     datastore: str
     in_a_view: bool  # Otherwise it goes into the datastore's own config.
     steps: dict[str, YamlValue]  # the whole value of `transform`
+    also_needs: str | None  # what else that config takes, as a sentence
 
     @property
     def instruction(self) -> str:
@@ -40,6 +43,7 @@ class TransformEdit(NamedTuple):
         return [
             f"{_KEY}:",
             *(f"  {inline_yaml(key)}: {inline_yaml(each)}" for key, each in self.steps.items()),
+            *([f"# {self.also_needs}"] if self.also_needs else []),
         ]
 
 
@@ -65,7 +69,23 @@ def transform_edit(
         is_changed = True
     if not is_changed:
         return None
-    return TransformEdit(str(config.path) if config else datastore.name, config is None, steps)
+    place = str(config.path) if config else datastore.name
+    return TransformEdit(place, config is None, steps, _needs_for_statistics(datastore.plan, config))
+
+
+def _needs_for_statistics(plan: Plan, config: VirtualConfig | None) -> str | None:
+    """Say what else it takes for a newly transformed feature to get statistics, if anything."""
+    recompute = f"`statistics: {recompute_key(plan)}`"
+    if not plan.period(TRAIN):
+        recompute = f"a train split under `splitting`, and {recompute}"
+    if config and statistics_source.FROM in config.references:
+        return (
+            "The statistics that it borrows are of values without these steps. Borrow from a datastore or "
+            f"checkpoint that has the same `{_KEY}`, or give it {recompute} in place of `statistics.from`."
+        )
+    if not plan.period(TRAIN) and any(category.statistics for category in plan.categories.values()):
+        return f"The new values need new statistics, so give it {recompute} too."
+    return None
 
 
 def _is_only_inline_subsetting(datastore: Datastore) -> bool:
