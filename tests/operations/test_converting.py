@@ -55,6 +55,10 @@ def test_conversions(long_name, units, to, by, offset):
         ("temperature", "warmth", "K", "its units 'warmth' are not known"),
         ("cloud cover", "", "%", "it has no units"),
         ("temperature anomaly", "K", "degC", "delta_degC"),
+        ("temperature", "degC", "delta_degC", "only one of them is of a difference"),
+        ("temperature", "delta_degF", "degC", "only one of them is of a difference"),
+        ("temperature", "K", "0 K", "not known"),
+        ("height", "m", "1e400 m", "not known"),
         ("soil type", "1", "%", "it is a code"),
         ("wind direction", "degrees", "%", "measures something else"),
         ("ozone", "kg kg-1", "mol mol-1", "ratios of different things"),
@@ -141,6 +145,20 @@ def test_the_difference_of_a_window_is_not_shifted(tmp_path):
 
     with pytest.raises(ConfigError, match="seems to be a difference"):
         open_dataset(view(tmp_path / "v.yaml", data(tmp_path / "b.zarr", "K"), **keys))
+
+
+@pytest.mark.parametrize("key", ["units", "transform"])
+def test_a_mean_near_0_kelvin_is_of_no_temperature(tmp_path, key):
+    base = data(tmp_path / "b.zarr", "K", statistics=True, values=np.full((8, 12, 1), -0.5))
+
+    def converted(units):
+        build(view(tmp_path / "v.yaml", base, **{key: {"a": units if key == "units" else {"units": units}}}))
+        return open_dataset(tmp_path / "v.yaml").state[0, 0, 0]
+
+    with pytest.raises(ConfigError, match=r"its mean of -0\.5 K"):
+        converted("degC")
+    assert converted("delta_degF") == pytest.approx(-0.9)
+    assert converted({"from": "degC", "to": "K"}) == pytest.approx(272.65)
 
 
 def test_interpolating_a_converted_clock_feature_keeps_its_new_units(tmp_path):

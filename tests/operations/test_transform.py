@@ -242,7 +242,7 @@ def test_nan_that_moves_is_not_put_back(tmp_path, changes):
     assert not nan_put_back(dataset).any()
 
 
-def test_the_mask_follows_selections_joins_and_concats_but_no_new_grid(base, prepared, tmp_path):
+def test_the_mask_follows_selections_joins_and_concats(base, prepared, tmp_path):
     def mask_of(base, **keys):
         return nan_put_back(built(tmp_path / "v.yaml", base, **keys))
 
@@ -255,12 +255,41 @@ def test_the_mask_follows_selections_joins_and_concats_but_no_new_grid(base, pre
     )
     np.testing.assert_array_equal(mask_of(prepared, subsetting={"x": {"start": 1000}}), LAND[3:])
     np.testing.assert_array_equal(mask_of(others, join=[str(prepared)]), LAND)
-    assert not mask_of(prepared, coarsen={"x": 2}).any()
     first = filled("first")
     np.testing.assert_array_equal(mask_of(first, concat=[filled("same", start="2020-01-02")]), LAND)
     assert not mask_of(first, concat=[filled("other", start="2020-01-02", land=~LAND)]).any()
     without = open_dataset(view(tmp_path / "w.yaml", prepared, subsetting={"state_feature": "skt"}))
     assert set(without.coords) == set(open_dataset(base).coords)
+
+
+@pytest.mark.parametrize("method", ["coarsen", "nearest", "linear", "conservative"])
+def test_on_a_new_grid_nothing_that_was_filled_passes_for_physical(base, tmp_path, method):
+    """A point is NaN if, and only if, its value depends on the number that was filled in."""
+    target = view(tmp_path / "target.yaml", base, coarsen={"x": 2})
+    keys = {"coarsen": {"x": 2}} if method == "coarsen" else {"regrid": {"to": str(target), "method": method}}
+    filled = [view(tmp_path / f"{n}.yaml", base, transform={"sst": {"fill": n}}) for n in (0, 1000)]
+    low, high = (built(tmp_path / f"on_{each.name}", each, **keys) for each in filled)
+
+    expected = field(low, "sst")[0] != field(high, "sst")[0]
+
+    assert 0 < expected.sum() < len(expected)
+    np.testing.assert_array_equal(nan_put_back(low), expected)
+
+
+@pytest.mark.parametrize("inner_land", [LAND, LAND & False])
+def test_a_cutout_has_the_masks_of_both(tmp_path, inner_land):
+    outer = weather(land=~LAND)
+    raws = {"inner": weather(land=inner_land), "outer": outer.assign_coords(lon=outer.lon + 5)}
+    inner, outer = (
+        view(tmp_path / f"{name}.yaml", save(raw, tmp_path / f"{name}.zarr"), transform={"sst": {"fill": 0}})
+        for name, raw in raws.items()
+    )
+
+    dataset = built(tmp_path / "v.yaml", inner, cutout=str(outer))
+
+    np.testing.assert_array_equal(nan_put_back(dataset), inner_land)
+    (mask,) = (dataset[name] for name in dataset.coords if name.startswith("was_nan"))
+    np.testing.assert_array_equal(mask, [*inner_land, *~LAND])
 
 
 def test_a_view_adds_steps_and_keeps_the_mean_under_other_splits(prepared, tmp_path):
@@ -379,6 +408,21 @@ def test_later_steps_refuse_what_a_transform_has_spoiled(bare, tmp_path):
     np.testing.assert_allclose(field(split, "tp")[1] * 2, field(open_dataset(linear), "tp")[1])
 
 
+def test_a_kind_that_is_stated_after_the_transform_is_spoiled_too(bare, tmp_path):
+    spoiled = view(tmp_path / "spoiled.yaml", bare, transform={"tp": RAIN, "cover": {"scale": {"by": 2}}})
+    by_xarray = save(open_dataset(spoiled).load(), tmp_path / "saved.zarr")
+    lag = {"w": {"category": "state", "window": {"op": "lag", "over": "PT3H"}, "inputs": {"x": "state.tp"}}}
+    halved = {"kinds": {"total": "tp"}, "interpolate": {"step": "PT90M"}}
+
+    for base, keys, message in [
+        (spoiled, {"kinds": {"direction": "cover"}, "coarsen": {"x": 2}}, "cover as a direction"),
+        (by_xarray, {**halved, "subsetting": {"state_feature": "tp"}}, "tp as a total"),
+        (by_xarray, {**halved, "subsetting": {"state_feature": "w"}, "derived_features": lag}, "w as a"),
+    ]:
+        with pytest.raises(VirtualMDPError, match=f"cannot treat {message}"):
+            open_dataset(view(tmp_path / "v.yaml", base, **keys))
+
+
 def test_a_transformed_vector_is_not_turned(tmp_path):
     raw = mdp_like(features=["u", "v"]).drop_vars(
         [f"state__train__{op}" for op in ("mean", "std", "diff_mean", "diff_std")]
@@ -456,19 +500,41 @@ def test_ablate_varies_the_steps(prepared, tmp_path):
         np.testing.assert_array_equal(field(open_dataset(variant), "tp"), expected)
 
 
-def test_a_new_train_split_gives_a_new_mean_but_a_view_keeps_the_old_one(base, tmp_path):
-    def splitting(train_end, val_start):
-        train, val = {"start": "2020-01-01", "end": train_end}, {"start": val_start, "end": "2020-01-02"}
-        return {"splits": {"train": train, "val": val}}
+def splitting(train_end, val_start):
+    train = {"start": "2020-01-01", "end": f"2020-01-01T{train_end}"}
+    return {"splits": {"train": train, "val": {"start": f"2020-01-01T{val_start}", "end": "2020-01-02"}}}
 
+
+def test_a_new_train_split_gives_a_new_mean(base, tmp_path):
     keys, sea = {"transform": {"sst": {"fill": "mean"}}}, field(weather(), "sst").astype(float)
-    for steps, ends in ((2, ("2020-01-01T03", "2020-01-01T06")), (6, ("2020-01-01T15", "2020-01-01T18"))):
+    for steps, ends in ((2, ("03", "06")), (6, ("15", "18"))):
         dataset = built(tmp_path / "v.yaml", base, splitting=splitting(*ends), **keys)
         assert field(dataset, "sst")[0, 0] == np.float32(np.nanmean(sea[:steps]))
 
-    earlier = built(
-        tmp_path / "w.yaml", tmp_path / "v.yaml", splitting=splitting("2020-01-01T03", "2020-01-01T06")
-    )
 
-    np.testing.assert_array_equal(field(earlier, "sst"), field(dataset, "sst"))
-    np.testing.assert_allclose(earlier.state__train__mean[1], field(dataset, "sst")[:2].mean(), rtol=1e-6)
+def test_a_mean_does_not_leak_into_a_redefined_split(base, tmp_path):
+    keys = {"transform": {"sst": {"fill": "mean"}}, "splitting": splitting("12", "12")}
+    mean = field(built(filled := tmp_path / "filled.yaml", base, **keys), "sst")[0, 0]
+    vmdp("export", filled, tmp_path / "copy.zarr", "--format", "copy")
+    config, earlier = tmp_path / "v.yaml", {"splitting": splitting("03", "06")}
+    twice = {"function": "virtual_mdp.functions.rescale", "kwargs": {"scale": 2}, "store": True}
+    twice = {"d": {"category": "state", "inputs": {"x": "state.sst"}, **twice}}
+    only_d = view(tmp_path / "d.yaml", filled, derived_features=twice, subsetting={"state_feature": "d"})
+    shorter = view(tmp_path / "shorter.yaml", filled, splitting=splitting("03", "15"), statistics="recompute")
+    rain = view(tmp_path / "rain.yaml", base, subsetting={"state_feature": "tp"}, **earlier)
+    sea = view(tmp_path / "sea.yaml", filled, subsetting={"state_feature": "sst"})
+
+    for below, keys in [
+        (filled, earlier),
+        (filled, {**earlier, "statistics": "recompute"}),
+        (tmp_path / "copy.zarr", earlier),
+        (only_d, earlier),
+        (shorter, earlier),
+        (rain, {"join": str(sea)}),
+    ]:
+        with pytest.raises(VirtualMDPError, match=r"`fill: mean` of sst.*overlaps the redefined val split"):
+            built(config, below, **keys)
+
+    assert field(built(config, filled, **earlier, statistics="inherit"), "sst")[0, 0] == mean
+    built(tmp_path / "above.yaml", config, subsetting={"time": {"end": "2020-01-01T15"}})
+    built(config, filled, **earlier, subsetting={"state_feature": "tp"})

@@ -134,7 +134,8 @@ def _scale(text: str) -> _Scale | None:
     try:
         one: Any = registry.Quantity(registry.parse_expression(text or "1"))
         zero, unit = (registry.Quantity(number, one.units).to_base_units() for number in (0, one.magnitude))
-        return frozenset(unit.unit_items()), float(zero.magnitude), float(unit.magnitude)
+        numbers = float(zero.magnitude), float(unit.magnitude)
     except Exception:
         # pint's parser raises all sorts of things.
         return None
+    return (frozenset(unit.unit_items()), *numbers) if 0 < abs(numbers[1] - numbers[0]) < math.inf else None

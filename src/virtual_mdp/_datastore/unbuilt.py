@@ -21,6 +21,7 @@ from .._plan.statistic_origins import TRAIN, Caveat, StatisticsRequest
 from .._statistics.borrowed import borrow
 from .._statistics.compute import all_columns
 from .._statistics.inheritance import Withheld, keep_misfits, withhold_misfits
+from .._statistics.misfits import refuse_leaking_means
 from .._statistics.suitability import has_statistics_like_mdp
 from .._statistics.transform_checks import newly_transformed
 from .._statistics.wanted import check_requests
@@ -143,6 +144,9 @@ def apply_config(
     """
     geometry = geometry or GeometryFiles(config.build_path)
     plan = apply_steps(config.context({key: base.plan for key, base in bases.items()}, geometry))
+    if config.recomputes_statistics or config.statistics == statistics_source.THOSE_THAT_FIT:
+        for key in config.keys_for(Use.VALUES):
+            refuse_leaking_means(plan, bases[key].plan)
     if config.recomputes_statistics:
         like_mdp = config.statistics == "recompute_like_mdp"
         return Unbuilt(config, bases, _with_requests(plan), all_columns(plan), like_mdp)

@@ -61,7 +61,7 @@ def refuse_undecided(features: Iterable[Feature], name: KindName | None, key: st
 
 def refuse_distorted(feature: Feature, key: str, role: str) -> None:
     """Raise if a transform has made a feature unfit for its `role`, such as "a total"."""
-    if feature.kind.is_distorted:
+    if feature.is_distorted:
         steps = f"the transform {feature.transform.text}" if feature.transform else "a transform of its input"
         raise ConfigError(
             f"{key} cannot treat {feature.name} as {role}, since {steps} has made it none.",

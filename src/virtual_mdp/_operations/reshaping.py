@@ -18,7 +18,7 @@ from .._plan.runs.weighted_run import weighted_feature
 from .._plan.runs.weights import Weights
 from .._plan.statistic_origins import Caveat, Origin
 from .asking import refuse_distorted, refuse_undecided
-from .values.fills import without_masks
+from .values.fills import with_masks_moved
 
 
 def float_dtype(category: Category) -> np.dtype[Any]:
@@ -52,7 +52,7 @@ def with_weights(plan: Plan, weights: Weights, coords: xr.Dataset, caveat: Cavea
         )
         return replace(category, dtype=dtype, features=tuple(features))
 
-    return reshaped(plan, [GRID], mapped, coords, caveat)
+    return with_masks_moved(reshaped(plan, [GRID], mapped, coords, caveat), [plan], weights)
 
 
 def with_caveat(feature: Feature, caveat: Caveat) -> Feature:
@@ -78,8 +78,7 @@ def reshaped(
         else _with_inherited(change(category), dims, coords, caveat)
         for name, category in plan.categories.items()
     }
-    result = replace(plan, categories=categories, coords=coords)
-    return without_masks(result) if GRID in dims else result
+    return replace(plan, categories=categories, coords=coords)
 
 
 def _with_inherited(

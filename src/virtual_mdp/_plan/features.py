@@ -26,7 +26,7 @@ from .kinds.kind import Kind
 from .runs.step_links import StepLinks
 from .runs.weights import Weights
 from .statistic_origins import Origin, StatisticKey
-from .transforms.transform import Transform
+from .transforms.transform import Transform, distort
 
 GRID, LEAD = "grid_index", "elapsed_forecast_duration"
 _LEADING = ("time", "analysis_time", LEAD)
@@ -65,6 +65,11 @@ class Feature:
     @property
     def units(self) -> str:
         return self.attrs.get("units", "")
+
+    @property
+    def is_distorted(self) -> bool:
+        """Whether a transform, its own or an input's, spoils its kind. That may have been stated since."""
+        return self.kind.is_distorted or bool(self.transform and distort(self.transform.steps, self.kind))
 
     @cached_property
     def run_edges(self) -> Array:

@@ -1,14 +1,16 @@
 """Finding the inherited statistics that would be wrong for a Plan, and not just a little off."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from .._core import times
-from .._plan.features import Category
-from .._plan.plan import Plan
-from .._plan.statistic_origins import SPLIT_TOTALS, TRAIN, Caveat, Origin, StatisticKey
+from .._core.errors import ConfigError
+from .._plan.features import Category, Feature, Stored
+from .._plan.plan import Plan, all_features
+from .._plan.statistic_origins import SPLIT_TOTALS, TRAIN, Caveat, Origin, Period, StatisticKey
 
 # Exports of virtual-mdp 0.1 hold such statistics, with a caveat that begins in one of these ways.
 _OTHER_STEP, _OVERLAP = "the diff_* statistics are for a time step of", "their period overlaps the redefined"
@@ -27,7 +29,7 @@ def misfits(plan: Plan, category: Category, origin: Origin) -> list[Misfit]:
     if plan.time_dim not in category.dims:
         return []
     keys = {key for key in category.statistics if key in origin.keys or key in origin.absent}
-    differenced = frozenset(key for key in keys if _is_differenced(plan, origin, key))
+    differenced = frozenset(key for key in keys if is_differenced(plan, origin, key))
 
     def of_split(split: str) -> frozenset[StatisticKey]:
         return frozenset(key for key in keys if key.split == split)
@@ -48,6 +50,35 @@ def misfits(plan: Plan, category: Category, origin: Origin) -> list[Misfit]:
         ]
         found.append(Misfit(f"they are of the {held_out} split before it was redefined", of_split(held_out)))
     return [misfit for misfit in found if misfit.keys]
+
+
+def refuse_leaking_means(plan: Plan, base: Plan) -> None:
+    """Raise if a `fill: mean` of `base` was taken over steps that the Plan newly holds out.
+
+    Unlike a statistic, it is part of the base's values, so a view cannot compute it again.
+    """
+    of_the_base = {period for _, period in _periods_of_means(all_features(base))}
+    in_use = {period: name for name, period in _periods_of_means(all_features(plan))} if of_the_base else {}
+    for period in sorted(of_the_base & in_use.keys()):
+        origin = replace(base.origin(like_mdp=False), periods={**base.periods(), TRAIN: period})
+        for held_out in _redefined_splits(plan, origin):
+            if _overlaps(plan, origin, TRAIN, held_out):
+                raise ConfigError(
+                    f"{base.name} took the `fill: mean` of {in_use[period]} over a period that overlaps "
+                    f"the redefined {held_out} split, so training would see something of that split.",
+                    "Give `transform` and `splitting` in one config, which then takes the mean of its own "
+                    "train split. To keep this mean and all statistics, set `statistics: inherit`.",
+                )
+
+
+def _periods_of_means(features: Iterable[Feature]) -> Iterator[tuple[str, Period]]:
+    """Yield each `fill: mean` of the features or of what they are made from, with its feature's name."""
+    for feature in features:
+        fills = feature.transform.fills.values() if feature.transform else ()
+        yield from ((feature.name, fill.period) for fill in fills if fill.period)
+        for run in feature.runs:
+            stored_from = [run.made_from] if isinstance(run, Stored) and run.made_from else []
+            yield from _periods_of_means([*run.operands.values(), *stored_from])
 
 
 def is_of_a_misfit(caveat: Caveat) -> bool:
@@ -76,7 +107,7 @@ def _changed_time_step(plan: Plan, origin: Origin) -> str | None:
     return f"{old:g}, not {new:g}" if new > 1.001 * old else None
 
 
-def _is_differenced(plan: Plan, origin: Origin, key: StatisticKey) -> bool:
+def is_differenced(plan: Plan, origin: Origin, key: StatisticKey) -> bool:
     """Tell whether a statistic is of differences in time. In mdp, even a `mean` after a `diff_` op is."""
     request = plan.requests.get(key.split)
     ops = request.differenced(origin.like_mdp) if request else ()

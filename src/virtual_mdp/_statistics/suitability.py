@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from .._plan.features import GRID, Category
+from .._plan.features import GRID, Category, Feature
 from .._plan.plan import Plan
 from .._plan.statistic_origins import TRAIN, Caveat, Origin, StatisticKey
+from .misfits import is_differenced
 
 _ORDINALS = {1: "first", 2: "second", 3: "third"}
 
@@ -31,6 +32,15 @@ def difference_orders(plan: Plan) -> dict[str, int]:
         for feature in (plan.categories["state"].features if "state" in plan.categories else ())
         if feature.origin and StatisticKey(TRAIN, "diff_std") in feature.origin.keys
     }
+
+
+def known_mean(plan: Plan, category: Category, feature: Feature) -> float | None:
+    """Return a feature's mean over the train split, if the Plan has that as a single number."""
+    key, origin = StatisticKey(TRAIN, "mean"), feature.origin
+    if not (origin and key in origin.keys & category.statistics.keys()) or is_differenced(plan, origin, key):
+        return None
+    means = category.statistics[key]
+    return float(means[category.names.index(feature.name)]) if means.dims == (category.feature_dim,) else None
 
 
 def difference_text(orders: Iterable[int]) -> str:

@@ -119,8 +119,9 @@ def _with_recorded_transforms(plan: Plan) -> Plan:
         return plan
 
     def recorded(category: Category, feature: Feature) -> Feature:
-        transform = by_category[category.name].get(feature.name)
-        return replace(feature, transform=transform) if transform else feature
+        feature = replace(feature, transform=by_category[category.name].get(feature.name))
+        # Features that are derived from it go by its kind, which xarray does not save.
+        return replace(feature, kind=replace(feature.kind, is_distorted=feature.is_distorted))
 
     return replace(plan.map_with_category(recorded), coords=plan.coords.drop_vars(records, errors="ignore"))
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..._plan.features import Category, Feature
-from ..._plan.kinds.kind import Formula, Kind
+from ..._plan.kinds.kind import Formula
 from ..._plan.plan import Plan
 from ..._plan.runs.cutting import cut_features
 from ..._plan.runs.transformed_run import Transformed
-from ..._plan.transforms.arithmetic import Clip, Convert, Fill, Scale, TransformStep
+from ..._plan.transforms.arithmetic import Convert, TransformStep
+from ..._plan.transforms.transform import distort
 from .conversions import with_units
 
 
@@ -41,19 +42,10 @@ def converted(feature: Feature, step: Convert) -> Feature:
 
 def transformed(feature: Feature, steps: Sequence[TransformStep], fillers: Sequence[Feature]) -> Feature:
     """Return a feature with a settled kind after more steps. It gets its `Transform` from the caller."""
-    is_distorted = feature.kind.is_distorted or not all(_keeps(feature.kind, step) for step in steps)
+    is_distorted = feature.is_distorted or distort(steps, feature.kind)
     # A clock feature's formula gives its physical values.
     kind = replace(feature.kind, formula=None, is_distorted=is_distorted)
     return replace(_with_steps(feature, steps, fillers), kind=kind)
-
-
-def _keeps(kind: Kind, step: TransformStep) -> bool:
-    """Tell whether totals still add up after a step, vectors still turn, and directions are still angles."""
-    if isinstance(step, Convert):
-        return not step.offset
-    if isinstance(step, Scale):
-        return not step.offset and kind.name != "direction"
-    return isinstance(step, Fill) or (step == Clip(min=0) and kind.component is None)
 
 
 def _with_steps(feature: Feature, steps: Sequence[TransformStep], fillers: Sequence[Feature] = ()) -> Feature:

@@ -19,9 +19,11 @@ _WATER = any_word(
 # A depth of snow is many times that of the water in it.
 _NOT_LIQUID = any_word(r"snow\w*|ice|hail|graupel|solid|frozen|deposition|aerosol|dust|salt")
 _DIFFERENCE = any_word(
-    "diff(erence)?s?|sum|anomal(y|ies)|change|tendency|increment|perturbation|excess|deficit|depression|"
-    "deviation|std|spread|range|error|bias"
+    "diff(erence)?s?|delta|sum|anomal(y|ies)|change|tendency|increment|perturbation|excess|deficit|"
+    "depression|deviation|std|spread|range|error|bias"
 )
+# Not even a brightness temperature has a lower one.
+_LOWEST_MEAN_IN_KELVIN = 40
 
 
 class WantedUnits(NamedTuple):
@@ -35,10 +37,13 @@ def with_units(feature: Feature, units: str) -> Feature:
     return replace(feature, attrs={**feature.attrs, "units": units})
 
 
-def conversion(feature: Feature, wanted: WantedUnits, key: str, restate: str) -> Convert:
+def conversion(
+    feature: Feature, wanted: WantedUnits, key: str, restate: str, mean: float | None = None
+) -> Convert:
     """Return the step that converts a feature with a settled kind. Raises ConfigError if none is right.
 
     `restate` says where its units can be stated instead, with `%s` in place of `{from: ..., to: ...}`.
+    Its `mean`, if that is known, helps to tell a temperature from a difference.
     """
     units, to = feature.units if wanted.given is None else wanted.given, wanted.to
 
@@ -67,13 +72,20 @@ def conversion(feature: Feature, wanted: WantedUnits, key: str, restate: str) ->
             f"{key} cannot give {feature.name} in '{to}': it is a code, whose numbers name classes.",
             "Leave it out. If it is an amount of something, list it under `kinds.plain`.",
         )
-    may_be_a_difference = feature.kind.name in AMOUNTS or feature.kind.component or _DIFFERENCE.search(words)
-    if numbers[1] and wanted.given is None and may_be_a_difference:
+    if numbers[1] and "delta" in f"{units} {to}".lower():
         raise refusal(
-            f"it seems to be a difference or a sum, which must not be shifted by {numbers[1]:g}",
+            f"it is in '{units}', and only one of them is of a difference",
+            "For a difference, write K, delta_degC or delta_degF on both sides. Say what it is in,",
+        )
+    may_be_a_difference = feature.kind.name in AMOUNTS or feature.kind.component or _DIFFERENCE.search(words)
+    is_too_cold = mean is not None and mean < _LOWEST_MEAN_IN_KELVIN and same_units(units, "K")
+    if numbers[1] and wanted.given is None and (may_be_a_difference or is_too_cold):
+        clue = f"by its mean of {mean:.3g} K, " if is_too_cold else ""
+        raise refusal(
+            f"{clue}it seems to be a difference or a sum, which must not be shifted by {numbers[1]:g}",
             "For a difference, write delta_degC or delta_degF in place of degC or degF, under `from` too. "
-            "If it is a temperature, confirm its units,",
-            units_text(units),
+            "If it is a temperature, say what it is in,",
+            "<its units>" if is_too_cold else units_text(units),
         )
     return Convert(to, *numbers)
 

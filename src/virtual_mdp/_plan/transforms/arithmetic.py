@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._core.arrays import Array
 from ..._core.text import units_text
+from ..statistic_origins import Period
 
 
 class OutsideDomainError(Exception):
@@ -194,6 +195,8 @@ class Fill:
     mean: float | None = None
     #: If the NaN are at the same points in every field, the name of the coordinate that marks those.
     mask: str | None = None
+    #: The time steps that the mean was taken over. A static feature has none.
+    period: Period | None = None
     name: Literal["fill"] = "fill"
 
     @property

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -13,7 +13,8 @@ from ..._core.arrays import Array
 from ..._core.errors import DataError
 from ..._core.type_aliases import JsonObject
 from ..._core.units import same_units
-from .arithmetic import Convert, Fill, TransformStep
+from ..kinds.kind import Kind
+from .arithmetic import Clip, Convert, Fill, Scale, TransformStep
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,22 @@ class Transform:
         return f"[{', '.join(step.text for step in self.steps)}]"
 
     @property
+    def fills(self) -> dict[int, Fill]:
+        """Each `fill`, by its position among the steps."""
+        return {position: step for position, step in enumerate(self.steps) if isinstance(step, Fill)}
+
+    @property
     def means(self) -> list[float | None]:
         """The value of each `fill: mean`."""
-        return [step.mean for step in self.steps if isinstance(step, Fill) and step.is_by_mean]
+        return [fill.mean for fill in self.fills.values() if fill.is_by_mean]
 
     @property
     def masks(self) -> list[str]:
         """The names of the coordinates that mark where `undo` puts NaN back."""
-        return [step.mask for step in self.steps if isinstance(step, Fill) and step.mask]
+        return [fill.mask for fill in self.fills.values() if fill.mask]
+
+    def with_fill(self, position: int, fill: Fill) -> "Transform":
+        return replace(self, steps=(*self.steps[:position], fill, *self.steps[position + 1 :]))
 
     def with_masks(self, kept: Container[str]) -> "Transform":
         """Forget all masks but those that are `kept`."""
@@ -80,6 +89,19 @@ def _adapter() -> pydantic.TypeAdapter[Transform]:
     return pydantic.TypeAdapter(Transform)
 
 
+def distort(steps: Iterable[TransformStep], kind: Kind) -> bool:
+    """Tell whether the steps spoil a kind, so that totals do not add up, vectors turn or angles wrap."""
+
+    def is_harmless(step: TransformStep) -> bool:
+        if isinstance(step, Convert):
+            return not step.offset
+        if isinstance(step, Scale):
+            return not step.offset and kind.name != "direction"
+        return isinstance(step, Fill) or (step == Clip(min=0) and kind.component is None)
+
+    return not all(map(is_harmless, steps))
+
+
 def transform_text(transform: Transform | None) -> str:
     """Describe a transform for a message that compares two, with all that `same_transform` looks at."""
     if transform is None:
@@ -107,5 +129,5 @@ def _same_step(first: TransformStep, second: TransformStep) -> bool:
     if isinstance(first, Convert) and isinstance(second, Convert):
         return math.isclose(first.by, second.by) and math.isclose(first.offset, second.offset, abs_tol=1e-9)
     if isinstance(first, Fill) and isinstance(second, Fill):
-        return replace(first, mean=None, mask=None) == replace(second, mean=None, mask=None)
+        return first.source == second.source
     return first == second

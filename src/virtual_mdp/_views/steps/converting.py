@@ -17,6 +17,7 @@ from ..._operations.values.conversions import WantedUnits, conversion, with_unit
 from ..._plan.features import Category, Feature
 from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan
+from ..._statistics.suitability import known_mean
 from ..step import Context, Step, top_key
 from .transform_parsing import by_feature, parse_units
 
@@ -53,8 +54,9 @@ def _apply(plan: Plan, by_pattern: Mapping[str, WantedUnits], context: Context) 
             return feature
         key, wanted = entries[category.name, feature.name]
         place = key if owner == BASE else f"{key}, for {owner},"
-        step = conversion(feature, wanted, place, f"as in `units: {{{yaml_name(feature.name)}: %s}}`")
-        return converted(feature, step)
+        restate = f"as in `units: {{{yaml_name(feature.name)}: %s}}`"
+        mean = known_mean(plan, category, feature)
+        return converted(feature, conversion(feature, wanted, place, restate, mean))
 
     # Kinds are told from the true units, and before a conversion loses those.
     return (

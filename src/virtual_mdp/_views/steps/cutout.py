@@ -24,6 +24,7 @@ from ..._operations.selecting.names import by_full_name
 from ..._operations.spatial.placing import Geometry, places_of
 from ..._operations.spatial.turning import turn_vectors
 from ..._operations.take import take, take_named
+from ..._operations.values.fills import with_masks_moved
 from ..._plan.features import GRID, Category
 from ..._plan.geography import ATTRIBUTES, DIRECTIONS
 from ..._plan.interior import cutout_coordinates
@@ -97,7 +98,8 @@ def _with_outer_points(plan: Plan, other: Plan, geometry: Geometry) -> Plan:
         features = tuple(weighted_feature(cutter, weights, pair, dtype) for pair in pairs)
         return replace(category, dtype=dtype, features=features)
 
-    return reshaped(replace(plan, grid_axes=()), [GRID], extended, coords, _CAVEAT)
+    result = reshaped(replace(plan, grid_axes=()), [GRID], extended, coords, _CAVEAT)
+    return with_masks_moved(result, [plan, other], weights)
 
 
 def _inside(inner: Places, candidates: Places, is_masked: bool) -> Array:

@@ -17,6 +17,7 @@ from ..._operations.reshaping import reshaped, with_new_dim, with_weights
 from ..._operations.spatial.degrees import with_degrees
 from ..._operations.spatial.placing import Geometry, lattice_answer, places_of
 from ..._operations.spatial.poles import with_vectors_mended
+from ..._operations.values.fills import with_masks_moved
 from ..._plan.features import GRID, Category
 from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan
@@ -51,6 +52,7 @@ def _apply(plan: Plan, keys: RegridKeys, context: Context) -> Plan:
     if keys.method == "nearest":
         nearest = weights.matrix.indices.astype(np.int64)
         result = reshaped(plan, [GRID], partial(_at_points, points=nearest), coords, caveat)
+        result = with_masks_moved(result, [source], weights)
     else:
         result = with_weights(plan, weights, coords, caveat, "regrid")
     return with_vectors_mended(result, source, weights, "regrid")

@@ -19,6 +19,7 @@ from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan
 from ..._plan.transforms.arithmetic import Clip, Convert, Fill, Power, TransformStep
 from ..._plan.transforms.transform import Transform, same_transform, transform_text
+from ..._statistics.suitability import known_mean
 from ..step import Context, Step
 from .subsetting import features_kept
 from .transform_parsing import WantedStep, by_feature, parse_steps
@@ -38,14 +39,17 @@ def _apply(plan: Plan, by_pattern: Mapping[str, Sequence[WantedStep]], context: 
     entries = {name: entry for name, entry in matched.items() if entry[1]}
 
     def changed(category: Category, feature: Feature) -> Feature:
-        entry = entries.get((category.name, feature.name))
-        return _transformed(whole, feature, *entry) if entry else feature
+        if not (entry := entries.get((category.name, feature.name))):
+            return feature
+        return _transformed(whole, feature, known_mean(kept, category, feature), *entry)
 
     places = ((category, kept.categories[category].names.index(name)) for category, name in entries)
     return replace(with_changed_features(kept, changed), newly_transformed=frozenset(places))
 
 
-def _transformed(plan: Plan, feature: Feature, key: str, wanted: Sequence[WantedStep]) -> Feature:
+def _transformed(
+    plan: Plan, feature: Feature, mean: float | None, key: str, wanted: Sequence[WantedStep]
+) -> Feature:
     first = wanted[0]
     # A `from` at the very start corrects the physical units.
     physical = with_units(feature, first.given) if isinstance(first, WantedUnits) and first.given else feature
@@ -57,7 +61,8 @@ def _transformed(plan: Plan, feature: Feature, key: str, wanted: Sequence[Wanted
                     f"{key} cannot convert {feature.name}, whose values are {units} by then.",
                     "Put `units` before the steps that take the physical units away.",
                 )
-            each = conversion(with_units(feature, units), each, key, "as in `{units: %s}`")
+            each = conversion(with_units(feature, units), each, key, "as in `{units: %s}`", mean)
+            mean = None  # It was in the units before.
         steps.append(each)
         units = _units_after(each, units)
     fillers = [
@@ -90,7 +95,7 @@ def _filler(plan: Plan, text: str, feature: Feature, units: str, key: str) -> Fe
             f"{key}, which varies over {listing(extra_dims)}, as {feature.name} does not.",
             "Fill it with a number, with `mean`, or from a static feature.",
         )
-    is_physical = not (filler.kind.is_distorted or feature.kind.is_distorted)
+    is_physical = not (filler.is_distorted or feature.is_distorted)
     if not is_physical and not same_transform(filler.transform, feature.transform):
         raise ConfigError(
             f"{key}, which has {transform_text(filler.transform)}, while {feature.name} has "
