@@ -58,7 +58,7 @@ def test_a_projection_of_the_config_places_the_points(tmp_path, text, class_name
     )
 
 
-def test_a_projection_that_does_not_fit_is_never_written(tmp_path, weather):
+def test_a_projection_that_does_not_fit_is_never_written(tmp_path):
     dataset = projected(LAMBERT_TEXT, X, Y)
     on_ellipsoid = {key: value for key, value in LAMBERT["kwargs"].items() if key != "globe"}
     for projection in (
@@ -70,8 +70,10 @@ def test_a_projection_that_does_not_fit_is_never_written(tmp_path, weather):
         found = to_gridded(opened(tmp_path, dataset, projection), physical=True)
         assert "crs" not in found.coords
         assert "grid_mapping" not in found.a.attrs
-    # Its projection serves only to draw maps in.
-    assert "crs" not in to_gridded(open_dataset(weather), physical=True).coords
+
+
+def test_the_projection_of_the_demo_places_its_points(weather):
+    assert_places_the_points(to_gridded(open_dataset(weather)).rename(t2m="a"))
 
 
 def test_a_sources_own_mapping_in_kilometres_and_a_stale_one():

@@ -10,7 +10,7 @@ import xarray as xr
 from ..._config.yaml_writing import dump_yaml
 from ..._core.arrays import Array
 from ..._core.warning_filters import quiet_libraries
-from .sample_config import sample_config
+from .sample_config import METRES_PER_DEGREE, SOUTH, WEST, sample_config
 
 # Each variable has a typical value, a spread and units.
 _ON_LEVELS = {
@@ -39,7 +39,6 @@ _LONG_NAMES = {
     "v10m": "northward wind at 10 m",
 }
 _SPACING_METRES = 2500.0
-_METRES_PER_DEGREE = 111_200
 
 
 def _red_noise(
@@ -94,8 +93,8 @@ def write_sample(
 
 def _coordinates(times: Array, nx: int, ny: int) -> xr.Dataset:
     x, y = _SPACING_METRES * np.arange(nx), _SPACING_METRES * np.arange(ny)
-    latitude = np.broadcast_to(54.5 + y[:, None] / _METRES_PER_DEGREE, (ny, nx))
-    longitude = 8 + x / (_METRES_PER_DEGREE * np.cos(np.deg2rad(latitude)))
+    latitude = np.broadcast_to(SOUTH + y[:, None] / METRES_PER_DEGREE, (ny, nx))
+    longitude = WEST + x / (METRES_PER_DEGREE * np.cos(np.deg2rad(latitude)))
     return xr.Dataset(
         coords={"time": times, "y": y, "x": x, "lat": (("y", "x"), latitude), "lon": (("y", "x"), longitude)}
     )

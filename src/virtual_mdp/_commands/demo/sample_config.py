@@ -1,8 +1,11 @@
 """The mdp config that describes the synthetic weather of `sample.py`."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 _MDP_FUNCTIONS = "mllam_data_prep.ops.derive_variable"
+#: Where x and y are 0, and the length of a degree of latitude.
+SOUTH, WEST, METRES_PER_DEGREE = 54.5, 8.0, 111_200
 
 
 def sample_config(
@@ -33,13 +36,15 @@ def sample_config(
             "forcing": _input("surface.zarr", ["time", "x", "y"], "forcing", ["swrad"], _derived_forcing()),
             "static": _input("surface.zarr", ["x", "y"], "static", ["lsm", "orography"]),
         },
-        "extra": {
-            "projection": {
-                "class_name": "LambertConformal",
-                "kwargs": {"central_longitude": 8.0, "central_latitude": 54.5},
-            }
-        },
+        "extra": {"projection": _projection()},
     }
+
+
+def _projection() -> dict[str, object]:
+    radius = round(math.degrees(METRES_PER_DEGREE))
+    globe = {"ellipse": None, "semimajor_axis": radius, "semiminor_axis": radius}
+    kwargs = {"central_longitude": WEST, "false_northing": -SOUTH * METRES_PER_DEGREE, "globe": globe}
+    return {"class_name": "Sinusoidal", "kwargs": kwargs}
 
 
 def _splits(times: Sequence[str]) -> dict[str, object]:
