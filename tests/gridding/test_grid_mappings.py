@@ -95,6 +95,17 @@ def test_counted_axes_become_metres_only_under_physical(tmp_path):
     assert to_gridded(turned, physical=True).x.values.tolist() == list(range(6))
 
 
+@pytest.mark.parametrize("west", [-2, 178])
+def test_counted_axes_of_a_rotated_pole_become_degrees(tmp_path, west):
+    dataset = projected(ROTATED, west + 0.75 * np.arange(6), Y / 1e5)
+    x, y = np.divmod(np.arange(30), 5)
+    pole = {"class_name": "RotatedPole", "kwargs": {"pole_longitude": -170, "pole_latitude": 40}}
+    counted = opened(tmp_path, dataset.assign_coords(x=("grid_index", x), y=("grid_index", y)), pole)
+    found = to_gridded(counted, physical=True)
+    assert_places_the_points(found)
+    np.testing.assert_allclose(found.x, west + 0.75 * np.arange(6))
+
+
 def test_latitudes_and_longitudes_as_axes(tmp_path):
     found = to_gridded(open_dataset(write_anemoi(tmp_path / "anemoi.zarr")))
     assert found.crs.grid_mapping_name == "latitude_longitude"

@@ -44,6 +44,12 @@ def test_an_output_is_undone_also_where_the_grid_has_no_axes(both):
     np.testing.assert_allclose(found.b, raw.state[..., 1], rtol=1e-5)
 
 
+def test_an_output_that_is_no_array_is_refused(both):
+    for output in (both[1], [[1], [1, 2]]):
+        with pytest.raises(VirtualMDPError, match="not one array"):
+            to_gridded(both[1], state=output)
+
+
 def test_statistics_and_differences_are_not_passed_off_as_physical(both):
     dataset = both[1].assign(state__val__mean=both[1].state.mean("time"))
     assert list(to_gridded(dataset, physical=True)) == ["a", "b", "c", "state__val__mean_c"]

@@ -100,17 +100,24 @@ def _fitting_axes(
             continue
         # Each row of this is a line of the grid, along which the axis's coordinate has to stay the same.
         lines = np.moveaxis(projected[number], number, 0)
-        if crs.is_geographic and attrs["axis"] == "X":
-            lines = around(lines, labels[:, None])
-        if may_relabel and _only_counts(axis, crs):
-            labels = np.nanmean(lines, axis=1)
+        is_longitude = crs.is_geographic and attrs["axis"] == "X"
+        if may_relabel and _only_counts(axis, crs) and name not in (grid.lat_lon or ()):
+            labels = _mean_longitudes(lines) if is_longitude else np.nanmean(lines, axis=1)
             fitting[name] = xr.Variable(name, labels, attrs)
+        if is_longitude:
+            lines = around(lines, labels[:, None])
         spacing = (
             np.abs(np.diff(labels)).min() if len(labels) > 1 else _spacing(projected[1 - number], number)
         )
         if not np.nanmax(np.abs(lines - labels[:, None])) <= _TOLERANCE * spacing:
             return None
     return fitting
+
+
+def _mean_longitudes(lines: Array) -> Array:
+    """Average each row. The means run on across the seam."""
+    means = np.nanmean(around(lines, np.nanmax(lines, axis=1, keepdims=True)), axis=1)
+    return np.asarray(np.unwrap(means, period=360))
 
 
 def _projected(crs: Crs, grid: Grid, points: Array) -> tuple[Array, Array] | None:
@@ -158,9 +165,12 @@ def _size_of(units: str, crs: Crs) -> float:
 
 
 def _only_counts(axis: xr.Variable, crs: Crs) -> bool:
-    """Tell whether labels without units are too close to be metres, as where they number GRIB's cells."""
-    steps = np.abs(np.diff(axis.values.astype(np.float64)))
-    return not crs.is_geographic and "units" not in axis.attrs and bool((steps < _SMALLEST_CELL).all())
+    """Tell whether labels without units number the cells, as GRIB's do, and are no degrees or metres."""
+    if "units" in axis.attrs:
+        return False
+    if crs.is_geographic:
+        return axis.dtype.kind in "iu"
+    return bool((np.abs(np.diff(axis.values.astype(np.float64))) < _SMALLEST_CELL).all())
 
 
 def places_in(mapping: Mapping[str, Any], y: xr.Variable, x: xr.Variable) -> tuple[Array, Array]:

@@ -55,7 +55,13 @@ def _as_numpy(output: Any) -> Any:
         # This is a tensor of torch's. numpy lacks some of its short floats.
         tensor = output.detach().cpu()
         output = (tensor.float() if tensor.element_size() < 4 else tensor).numpy()
-    return np.asarray(output)
+    try:
+        return np.asarray(output)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(
+            f"`state` is a {type(output).__name__}, and not one array.",
+            "Give the model's output as an array, a tensor or a DataArray.",
+        ) from error
 
 
 def _named(values: Any, dataset: xr.Dataset) -> xr.DataArray:
