@@ -28,6 +28,7 @@ from .writers.writer import Written
 _ORIGIN_ATTRIBUTE = "virtual_mdp_forecast"
 #: The dimensions that come first.
 START, STEP = "forecast_reference_time", "step"
+VALID_TIME = "valid_time"
 _ZARR, _NETCDF = ".zarr", ".nc"
 #: Takes a position along the leading dimensions, and a field for each variable.
 Write: TypeAlias = Callable[[tuple[int, ...], Iterable[Array]], None]

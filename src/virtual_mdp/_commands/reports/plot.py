@@ -12,7 +12,7 @@ from ..._core.errors import ConfigError, suggest
 from ..._core.warning_filters import quiet_libraries
 from ..._datastore.opening import open_datastore
 from ..._datastore.write_protection import refuse_overlap, refuse_overlap_with
-from ..._exports.forecast_files import START, STEP, is_forecast_file, open_forecasts
+from ..._exports.forecast_files import START, STEP, VALID_TIME, is_forecast_file, open_forecasts
 from ..._geometry.sphere import around, central_longitude
 from ..._operations.selecting import labels
 from ..._operations.selecting.names import find_feature
@@ -70,18 +70,21 @@ def _plot_forecast(
     forecasts: xr.Dataset, output: Path, feature: str | None, time: str | None, name: str
 ) -> None:
     """Draw some steps of the forecast that starts at `time`, for its first member and on one scale."""
-    feature, starts = feature or str(next(iter(forecasts))), Axis(START, forecasts[START].values)
+    feature = feature.removeprefix("state.") if feature else str(next(iter(forecasts)))
+    starts = Axis(START, forecasts[START].values)
     if feature not in forecasts.data_vars:
         raise ConfigError(f"--feature is '{feature}', which {name} lacks.", suggest(feature, forecasts))
     start = int(labels.select(starts, Keep((time,)), "--time", name)[0]) if time else 0
     steps = np.unique(np.linspace(0, forecasts.sizes[STEP] - 1, _MOST_STEPS).round().astype(int))
     maps = forecasts[feature].isel({START: start, STEP: steps, "ensemble_member": 0}, missing_dims="ignore")
-    plane, leads = _plane_of_forecast(maps.load()), Axis(STEP, maps[STEP].values)
+    plane, hours = _plane_of_forecast(maps.load()), maps[STEP].values / np.timedelta64(1, "h")
+    dates = Axis(VALID_TIME, maps[VALID_TIME].values)
     rows, columns = math.ceil(len(steps) / _MOST_COLUMNS), min(len(steps), _MOST_COLUMNS)
     with picture(output, 1.5 + 4 * columns, 0.5 + 3.5 * rows) as figure:
         figure.suptitle(f"{feature}, from {starts.text(start)}")
         for number, values in enumerate(maps.values):
-            axes = figure.add_subplot(rows, columns, number + 1, title=f"+ {leads.text(number)}")
+            title = f"{dates.text(number)} (+{hours[number]:g} h)"
+            axes = figure.add_subplot(rows, columns, number + 1, title=title)
             drawn = _draw_points(axes, plane, values.ravel())
             drawn.set_clim(float(maps.min()), float(maps.max()))
             axes.locator_params(nbins=4)
@@ -96,12 +99,9 @@ def _plane_of_forecast(maps: xr.DataArray) -> "_Plane":
             "The forecast has neither two axes nor latitudes.", "There is nothing to draw it on."
         )
     y, x = (each.values.ravel() for each in xr.broadcast(*(maps[name] for name in names)))
-    return _Plane(
-        (names[1], names[0]),
-        around(x, central_longitude(x)) if names == lat_lon else x,
-        y,
-        GRID not in maps.dims,
-    )
+    if Grid(maps.coords.to_dataset(), ()).is_longitude(names[1]):
+        x = around(x, central_longitude(x))
+    return _Plane((names[1], names[0]), x, y, GRID not in maps.dims)
 
 
 class _Plane(NamedTuple):

@@ -8,7 +8,7 @@ import xarray as xr
 
 from ..._core import times
 from ..._core.arrays import Array
-from ..._exports.forecast_files import START, STEP
+from ..._exports.forecast_files import START, STEP, VALID_TIME
 from ..._gridding.grid_mappings import CRS, places_in
 from ..._gridding.gridded import to_gridded
 from ..._plan.features import GRID
@@ -18,7 +18,7 @@ from .._lam_datastore import VirtualMDPDatastore, internals_of
 from .._training.checkpoints import recorded_transforms
 from .model_inputs import MEMBER, ModelInputs
 
-_VALID, _POINT, _IS_BOUNDARY = "valid_time", "vmdp_point", "is_boundary"
+_POINT, _IS_BOUNDARY = "vmdp_point", "is_boundary"
 
 
 class ForecastLayout:
@@ -59,7 +59,8 @@ def _empty_forecasts(
         coords[MEMBER] = xr.Variable(MEMBER, dataset[MEMBER].values, {"standard_name": "realization"})
     sizes = {dim: len(labels) for dim, labels in coords.items()}
     sizes |= {dim: dataset.sizes[dim] for dim in (GRID, "state_feature")}
-    coords[_VALID] = xr.Variable((START, STEP), dates(np.add.outer(starts, leads)), {"standard_name": "time"})
+    valid_times = dates(np.add.outer(starts, leads))
+    coords[VALID_TIME] = xr.Variable((START, STEP), valid_times, {"standard_name": "time"})
     state = xr.DataArray(
         dask.array.zeros(tuple(sizes.values()), dtype=np.float32, chunks=-1), coords, list(sizes)
     )
@@ -83,7 +84,7 @@ def _with_cf_coordinates(gridded: xr.Dataset) -> xr.Dataset:
         gridded = gridded.assign_coords({name: (dims, one) for name, one in zip(names, places, strict=True)})
     for name, direction in zip(names or (), DIRECTIONS, strict=False):
         gridded[name].attrs.update(ATTRIBUTES[direction])
-    kept = {*gridded.dims, *(names or ()), _VALID, CRS}
+    kept = {*gridded.dims, *(names or ()), VALID_TIME, CRS}
     if (gridded[_IS_BOUNDARY] == 1).any():
         kept.add(_IS_BOUNDARY)
     return gridded.drop_vars(set(gridded.coords) - kept)
