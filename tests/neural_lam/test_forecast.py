@@ -124,7 +124,14 @@ def test_a_forecast_is_what_the_evaluation_predicts(model, tmp_path, name):
     np.testing.assert_allclose(pyproj.Proj(crs)(found.lon, found.lat), np.meshgrid(found.x, found.y))
     with mock.patch.object(Figure, "savefig", autospec=True) as savefig:
         vmdp(
-            "plot", tmp_path / name, "--feature", "t2m", "--time", "2020-01-01T09", "-o", tmp_path / "map.png"
+            "plot",
+            tmp_path / name,
+            "--feature",
+            "state.t2m",
+            "--time",
+            "2020-01-01T09",
+            "-o",
+            tmp_path / "map.png",
         )
     maps = [axes.collections[0].get_array() for axes in savefig.call_args.args[0].axes[:-1]]
     np.testing.assert_array_equal(maps, found.t2m[1])
@@ -190,6 +197,49 @@ def test_other_data_than_the_checkpoints_is_refused(model, tmp_path, change, key
     found = forecast(model, config, tmp_path / "out.nc", status=2)
     assert message in found
     assert "--new_statistics" not in found
+
+
+def test_a_mirrored_grid_without_latitudes_is_refused(model, tmp_path):
+    dataset = raw().drop_vars(["lat", "lon"]).assign_coords(y=("grid_index", np.tile(Y[::-1], len(X))))
+    assert "ran the other way" in forecast(model, new_files(tmp_path, dataset), tmp_path / "o.nc", status=2)
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "message"),
+    [
+        ((2, slice(None), 1), np.nan, "state at 2020-01-01T06:00, which has NaN in sst before its `fill`"),
+        ((4, 1, 1), np.nan, "boundary at 2020-01-01T12:00, which has NaN in sst before its `fill`, at 1 "),
+        ((1, IS_LAND, 1), 0, "points that were NaN in training"),
+        ((2, 40, 0), 9.97e36, "huge values in tp before its transform"),
+    ],
+)
+def test_a_transform_hides_no_bad_field(model, tmp_path, place, value, message):
+    dataset = raw()
+    dataset.state[place] = value
+    assert message in forecast(model, new_files(tmp_path, dataset), tmp_path / "out.nc", status=2)
+
+
+def test_a_fill_without_a_fixed_mask_hides_no_missing_field(model, tmp_path):
+    checkpoint = torch.load(model / "last.ckpt", weights_only=False)
+    del checkpoint["virtual_mdp"]["transforms"]["state"]["sst"]["steps"][0]["mask"]
+    torch.save(checkpoint, tmp_path / "last.ckpt")
+    for steps, points, message in [
+        (2, IS_INTERIOR, "state at 2020-01-01T06:00, which has only NaN in sst"),
+        (4, ~IS_INTERIOR, "boundary at 2020-01-01T12:00, which has only NaN in sst"),
+        (slice(None), ~IS_INTERIOR, None),
+    ]:
+        dataset = raw()
+        dataset.state[steps, points, 1] = np.nan
+        found = forecast(
+            tmp_path, new_files(tmp_path, dataset), tmp_path / "o.nc", status=2 if message else 0
+        )
+        assert message in found if message else found.sst.notnull().all()
+
+
+def test_an_export_gives_the_same_forecast(model, tmp_path):
+    vmdp("export", model / "view.yaml", tmp_path / "copy.zarr", "--format", "copy")
+    found = forecast(model, tmp_path / "copy.zarr", tmp_path / "a.nc")
+    xr.testing.assert_equal(found, forecast(model, model / "view.yaml", tmp_path / "b.nc"))
 
 
 def test_training_refuses_other_transforms_too(model, tmp_path):

@@ -32,6 +32,7 @@ class GridRecord(TypedDict):
     #: Of a sample of the points: x and y as the graph has them, and any latitudes and longitudes.
     positions: list[list[float]]
     places: list[list[float]]
+    falling_axes: list[bool]  # The graph has these mirrored, so the positions do not show them.
     n_boundary_points: int
     boundary: str  # a hash of the mask
     graph_root: str  # the directory that held `graph/`
@@ -55,7 +56,7 @@ class Record(TypedDict):
     statistics: NotRequired[dict[str, dict[str, Statistic]]]
     #: By category and feature, `Transform.to_json` of the features that have one.
     transforms: NotRequired[dict[str, dict[str, Any]]]
-    #: The masks that the state's transforms name, as `packed_mask` gives them.
+    #: The masks that the transforms name, as `packed_mask` gives them.
     masks: NotRequired[dict[str, str]]
     grid: NotRequired[GridRecord]
 

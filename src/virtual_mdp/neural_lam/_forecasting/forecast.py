@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..._core.arrays import Array
 from ..._core.errors import ConfigError, NonFiniteBatchError, in_file, warn
 from ..._core.progress import progress_bar
@@ -15,11 +17,12 @@ from ..._datastore.write_protection import refuse_new_source, refuse_overlap
 from ..._exports.forecast_files import check_target, writing_forecasts
 from ..._plan.grid import IS_OUTER
 from ..._storage.disk.checkpoint_record import Record, read_record
-from .._lam_datastore import VirtualMDPDatastore, lam_datastore_of
+from .._lam_datastore import VirtualMDPDatastore, internals_of, lam_datastore_of
 from .._training import checkpoint_scaling, checkpoints
 from .._training.grid_record import refuse_other_grid
 from .forecast_layout import ForecastLayout
-from .model_inputs import ModelInputs, bad_values
+from .model_inputs import ModelInputs
+from .raw_values import RawValues, bad_values
 from .start_dates import check_starts, wanted_starts
 from .trained_model import read_checkpoint, roll_out, trained_model
 
@@ -35,6 +38,7 @@ class Request(NamedTuple):
 class _Data(NamedTuple):
     opened: Datastore
     datastore: VirtualMDPDatastore
+    record: Record  # the checkpoint's, or else what the datastore would put in one
     inputs: ModelInputs
     starts: list[int]
 
@@ -43,19 +47,19 @@ def forecast(request: Request, output: Path, overwrite: bool) -> str:
     """Write the forecasts to `output`, and return a summary."""
     if request.steps < 1:
         raise ConfigError(f"--steps is {request.steps}.", "Give the number of time steps to predict.")
-    path, record = request.checkpoint, read_record(request.checkpoint)
+    path, stored = request.checkpoint, read_record(request.checkpoint)
     with in_file(path):
         checkpoint = read_checkpoint(path)
-    opened, datastore, inputs, starts = _open(request, record, checkpoint["hyper_parameters"]["args"])
+    opened, datastore, record, inputs, starts = _open(request, stored, checkpoint["hyper_parameters"]["args"])
     refuse_overlap(output, opened, "The output")
     refuse_new_source(output, opened, "The output")
     check_target(output, overwrite)
     with in_file(path):
-        model = trained_model(checkpoint, datastore, record.get("grid") if record else None)
+        model = trained_model(checkpoint, datastore, record.get("grid"))
     with in_file(opened.name):
-        _refuse_bad_static(datastore)
+        _refuse_bad_static(datastore, record)
         check_starts(inputs, starts)
-    layout = ForecastLayout(datastore, inputs, starts, record or checkpoints.record_of(datastore))
+    layout = ForecastLayout(datastore, inputs, starts, record)
     origin = {"checkpoint": str(path), "config": opened.name, "fingerprint": opened.fingerprint}
     with writing_forecasts(output, layout.template, origin, overwrite) as write:
         for position, state in _predictions(model, inputs, starts, path):
@@ -91,12 +95,13 @@ def _open(request: Request, record: Record | None, arguments: Any) -> _Data:
         else:
             opened = open_datastore(request.config)
         datastore = _as_in_training(opened, record, request.checkpoint)
+        trained_on = record or checkpoints.record_of(datastore)
         with in_file(opened.name):
-            inputs = ModelInputs(datastore, request.steps, *window)
+            inputs = ModelInputs(datastore, trained_on, request.steps, *window)
             starts = wanted_starts(inputs, request.start, request.end)
         if IS_OUTER not in opened.plan.coords or not inputs.lack(starts[-1]):
             break
-    return _Data(opened, datastore, inputs, starts)
+    return _Data(opened, datastore, trained_on, inputs, starts)
 
 
 def _as_in_training(opened: Datastore, record: Record | None, path: Path) -> VirtualMDPDatastore:
@@ -120,9 +125,12 @@ def _as_in_training(opened: Datastore, record: Record | None, path: Path) -> Vir
     return datastore
 
 
-def _refuse_bad_static(datastore: VirtualMDPDatastore) -> None:
+def _refuse_bad_static(datastore: VirtualMDPDatastore, record: Record) -> None:
     static = datastore.get_dataarray("static", None)
-    if static is not None and (bad := bad_values(static.values, datastore.get_vars_names("static"))):
+    if static is None:
+        return
+    raw, points = RawValues(internals_of(datastore).plan, "static", record), np.arange(len(static))
+    if bad := bad_values(static.values, datastore.get_vars_names("static")) or raw.fault({}, points):
         raise ConfigError(
             f"static has {bad}, so no forecast can be made.", "Take it from the data of the training."
         )

@@ -19,28 +19,32 @@ import numpy as np
 
 from ..._core import times
 from ..._core.arrays import Array, as_indexer
-from ..._core.errors import ConfigError, listing
+from ..._core.errors import ConfigError
 from ..._plan.features import GRID, LEAD
 from ..._plan.runs.unknown_run import UnknownValuesError
+from ..._storage.disk.checkpoint_record import Record
 from .._batches.sample_windows import INITIAL_STEPS
 from .._lam_datastore import VirtualMDPDatastore, internals_of
+from .raw_values import RawValues, bad_values
 
 MEMBER = "ensemble_member"
 _Part: TypeAlias = Literal["state", "boundary", "forcing"]
 _Place: TypeAlias = tuple[int, ...]  # a position in time and, among forecasts, one of the lead times
-# The fill values of files lie above this.
-_LARGEST = 1e18
 
 
 class ModelInputs:
-    def __init__(self, datastore: VirtualMDPDatastore, steps: int, past: int, future: int) -> None:
+    def __init__(
+        self, datastore: VirtualMDPDatastore, record: Record, steps: int, past: int, future: int
+    ) -> None:
         plan, self._datastore = internals_of(datastore).plan, datastore
         self.steps, self._window = steps, past + 1 + future
         self.step = round(datastore.step_length.total_seconds() * times.SECOND)
         arrays = {category: datastore.get_dataarray(category, None) for category in ("state", "forcing")}
         self._variables = {name: array.variable for name, array in arrays.items() if array is not None}
         self.member_count = self._variables["state"].sizes.get(MEMBER, 1)
+        self._raw = {name: RawValues(plan, name, record) for name in self._variables}
         self._boundary = np.flatnonzero(datastore.boundary_mask.values)
+        self._interior = np.flatnonzero(datastore.boundary_mask.values == 0)
         self._offsets: dict[_Part, range] = {
             "state": range(1 - INITIAL_STEPS, 1),
             "boundary": range(1, steps + 1) if len(self._boundary) else range(0),
@@ -94,18 +98,29 @@ class ModelInputs:
         names = self._datastore.get_vars_names("forcing" if part == "forcing" else "state")
         try:
             for member in range(self.member_count):
-                if bad := bad_values(self._read(part, start, offset, member), names):
+                values = self._read(part, start, offset, member)
+                if bad := bad_values(values, names) or self._hidden_by_transforms(
+                    part, start, offset, member
+                ):
                     return f"which has {bad}"
         except UnknownValuesError as error:
             return f"but {error.finding}"
         return None
 
+    def _hidden_by_transforms(self, part: _Part, start: int, offset: int, member: int) -> str | None:
+        raw = self._raw["forcing" if part == "forcing" else "state"]
+        field, earlier = (self._field(start, each, member) for each in (offset, offset - 1))
+        inside = None if part == "boundary" else raw.fault(field, self._interior)
+        # The boundary may lie wholly where a feature has no values, as beyond the range of a radar.
+        return inside or raw.fault(field, self._boundary, field if -1 in earlier.values() else earlier)
+
+    def _field(self, start: int, offset: int, member: int) -> dict[str, int]:
+        return {**dict(zip((self.time.name, LEAD), self._place(start, offset), strict=False)), MEMBER: member}
+
     def _read(self, part: _Part, start: int, offset: int, member: int) -> Array:
         variable = self._variables["forcing" if part == "forcing" else "state"]
         points = as_indexer(self._boundary) if part == "boundary" else slice(None)
-        chosen = variable[self._place(start, offset)].isel(
-            {MEMBER: member, GRID: points}, missing_dims="ignore"
-        )
+        chosen = variable.isel({**self._field(start, offset, member), GRID: points}, missing_dims="ignore")
         return np.asarray(chosen.values, np.float32)
 
     def initial_states(self, start: int, member: int) -> Array:
@@ -127,9 +142,3 @@ class ModelInputs:
 
 def _positions(ticks: Array) -> dict[int, int]:
     return {tick: position for position, tick in enumerate(ticks.tolist())}
-
-
-def bad_values(values: Array, names: list[str]) -> str | None:
-    """Name the features that would spoil a forecast, among values over (point, feature)."""
-    is_bad = ~(np.abs(values) < _LARGEST).all(axis=0)
-    return f"NaN or huge values in {listing(np.array(names)[is_bad], most=5)}" if is_bad.any() else None

@@ -56,7 +56,10 @@ def _others(inputs: ModelInputs, wanted: int) -> str:
         with contextlib.suppress(DataError):
             if not inputs.fault(start):
                 return f"{text} The nearest that works is --start {inputs.date(start)}."
-    return f"{text} But the {len(nearest)} nearest lack values too. `vmdp audit` lists bad ones."
+    return (
+        f"{text} But none of the {len(nearest)} nearest works. `vmdp audit` lists bad fields. After a "
+        "lasting change, such as another land-sea mask, fine-tune the model first."
+    )
 
 
 def _stretches(inputs: ModelInputs, starts: Sequence[int]) -> str:

@@ -56,8 +56,6 @@ def record_of(datastore: BaseDatastore) -> Record:
     features = _features_of(datastore)
     datasets = {name: datastore.get_standardization_dataarray(name) for name in features if features[name]}
     transforms = {category: _transforms_of(datastore, category) for category in features}
-    undone = {name for transform in transforms["state"].values() for name in transform.masks}
-    masks = masks_in(_dataset_of(datastore))
     return {
         "format_version": VERSION,
         "features": features,
@@ -74,7 +72,7 @@ def record_of(datastore: BaseDatastore) -> Record:
             category: {name: transform.to_json() for name, transform in by_name.items()}
             for category, by_name in transforms.items()
         },
-        "masks": {name: packed_mask(mask.values) for name, mask in masks.items() if name in undone},
+        "masks": {name: packed_mask(mask.values) for name, mask in masks_in(_dataset_of(datastore)).items()},
     }
 
 

@@ -25,6 +25,7 @@ def grid_record(model: Any) -> GridRecord:
         "size": datastore.num_grid_points,
         "positions": _positions(datastore).tolist(),
         "places": _places(datastore).tolist(),
+        "falling_axes": _falling_axes(datastore),
         "n_boundary_points": datastore._n_boundary_points,
         "boundary": _boundary_digest(datastore),
         "graph_root": str(datastore.root_path.absolute()),
@@ -47,6 +48,11 @@ def _places(datastore: MDPDatastore) -> Array:
     if grid.lat_lon is None or grid.coords[grid.lat_lon[0]].ndim > 1:
         return np.empty((0, 2))
     return _sample(np.stack([grid.degrees(name) for name in grid.lat_lon], 1))
+
+
+def _falling_axes(datastore: MDPDatastore) -> list[bool]:
+    labels = (datastore._ds[name].values for name in datastore.spatial_coordinates)
+    return [bool(values[-1] < values[0]) for values in labels]
 
 
 def _boundary_digest(datastore: MDPDatastore) -> str:
@@ -72,7 +78,10 @@ def _difference(recorded: GridRecord, datastore: MDPDatastore) -> str | None:
     if recorded["size"] != datastore.num_grid_points:
         return f"it had {recorded['size']:,} points, and the datastore has {datastore.num_grid_points:,}"
     old, new = np.array(recorded["places"]), _places(datastore)
-    if len(old) and len(new) and not np.allclose(around(new, old), old, 0, _TOLERANCE, equal_nan=True):
+    if not (len(old) and len(new)):
+        if recorded["falling_axes"] != _falling_axes(datastore):
+            return "an axis ran the other way"
+    elif not np.allclose(around(new, old), old, 0, _TOLERANCE, equal_nan=True):
         return "its points had other latitudes and longitudes, or another order"
     old, new = np.array(recorded["positions"]), _positions(datastore)
     if not np.allclose(new, old, 1e-6, _TOLERANCE * np.ptp(old, axis=0).max()):
