@@ -17,6 +17,9 @@ from tests.support.grids import LAMBERT, LAMBERT_TEXT, as_forecasts, on_lat_lon,
 from tests.support.lam import check, lam_config, train
 from tests.support.tools import snapshot, vmdp
 from virtual_mdp import open_dataset, to_gridded
+from virtual_mdp.neural_lam._forecasting.raw_values import RawValues
+from virtual_mdp.neural_lam._lam_datastore import VirtualMDPDatastore, internals_of
+from virtual_mdp.neural_lam._training.checkpoints import record_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::virtual_mdp.VirtualMDPWarning")]
 
@@ -236,6 +239,15 @@ def test_a_fill_without_a_fixed_mask_hides_no_missing_field(model, tmp_path):
         assert message in found if message else found.sst.notnull().all()
 
 
+def test_the_mask_of_a_coarsened_fill_fits_the_data_of_the_training(model, tmp_path):
+    config = view(tmp_path / "coarse.yaml", model / "view.yaml", coarsen={"x": 2}, statistics="recompute")
+    vmdp("build", config)
+    datastore = VirtualMDPDatastore(config)
+    record = record_of(datastore)
+    assert record["masks"]
+    assert not RawValues(internals_of(datastore).plan, "state", record).fault({"time": 0}, np.arange(45))
+
+
 def test_an_export_gives_the_same_forecast(model, tmp_path):
     vmdp("export", model / "view.yaml", tmp_path / "copy.zarr", "--format", "copy")
     found = forecast(model, tmp_path / "copy.zarr", tmp_path / "a.nc")
@@ -295,13 +307,19 @@ def test_a_cutout_of_ensembles_gives_each_members_interior(tmp_path):
         inputs = {"lat": f"coords.{lat}", "lon": f"coords.{lon}", "time": "coords.time"}
         sun = {"category": "forcing", "function": "virtual_mdp.functions.toa_radiation", "inputs": inputs}
         keys = {"derived_features": {"toa": sun}, "subsetting": {"forcing_feature": ["toa"]}}
-        return {"base_dataset_path": str(save(dataset, tmp_path / name)), **keys}
+        base = {"base_dataset_path": str(save(dataset, tmp_path / name)), "statistics": "recompute"}
+        return {**base, "transform": {"sst": [{"fill": 2}]}, **keys}
 
     keys = {
         "cutout": with_the_sun(outer, "outer.zarr", "latitude", "longitude"),
         "extra": {"projection": LAMBERT},
     }
-    config = write_yaml(tmp_path / "view.yaml", **with_the_sun(inner, "inner.zarr", "lat", "lon"), **keys)
+
+    def nested(dataset, name):
+        base = write_yaml(tmp_path / f"{name}.yaml", **with_the_sun(dataset, f"{name}.zarr", "lat", "lon"))
+        return view(tmp_path / "view.yaml", base, statistics="recompute", **keys)
+
+    config = nested(inner, "inner")
     expected = trained(tmp_path, config)
     found = forecast(tmp_path, config, tmp_path / "out.zarr", start="2020-01-01T03")
     assert found.t2m.dims == ("forecast_reference_time", "step", "ensemble_member", "y", "x")
@@ -311,11 +329,14 @@ def test_a_cutout_of_ensembles_gives_each_members_interior(tmp_path):
     assert "crs" in found.coords
 
     # In a real forecast, the limited area's data ends at the start.
-    write_yaml(config, **with_the_sun(inner.isel(time=[0, 1]), "now.zarr", "lat", "lon"), **keys)
+    nested(inner.isel(time=[0, 1]), "now")
     xr.testing.assert_equal(forecast(tmp_path, config, tmp_path / "real.nc", start="2020-01-01T03"), found)
     message = forecast(tmp_path, config, tmp_path / "late.nc", steps=1, status=2)
     assert "has state.tp only until 2020-01-01T03:00" in message
     assert "--start 2020-01-01T03:00" in message
+    inner.state[1, ..., 1] = np.nan
+    nested(inner.isel(time=[0, 1]), "gap")
+    assert "only NaN in sst" in forecast(tmp_path, config, tmp_path / "o.nc", start="2020-01-01T03", status=2)
 
 
 def test_runs_of_another_model_on_an_unstructured_grid(tmp_path):

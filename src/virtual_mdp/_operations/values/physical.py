@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ..._plan.features import Feature, Run
 from ..._plan.runs.transformed_run import Transformed
+from ..._plan.runs.unknown_run import Unknown
 from ..._plan.runs.weighted_run import Weighted
 
 
@@ -21,10 +22,22 @@ def before_transforms(feature: Feature) -> Feature | None:
         # A view may have regridded or interpolated the transformed values.
         elif isinstance(run, Weighted) and (inputs := _inputs_before_transforms(run)):
             runs.append(replace(run, inputs=inputs))
+        elif isinstance(run, Unknown):
+            runs.append(run)
         else:
             return None
     attrs = {**feature.attrs, "units": feature.transform.units}
     return replace(feature, runs=tuple(runs), attrs=attrs, transform=None, origin=None)
+
+
+def is_weighted_after_transform(feature: Feature) -> bool:
+    """Tell whether a view has made new points or time steps from transformed values."""
+    return feature.transform is not None and any(
+        is_weighted_after_transform(run.inputs[0])
+        if isinstance(run, Transformed)
+        else isinstance(run, Weighted)
+        for run in feature.runs
+    )
 
 
 def _inputs_before_transforms(run: Weighted) -> tuple[Feature, ...] | None:

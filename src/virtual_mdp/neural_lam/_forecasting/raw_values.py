@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._core.arrays import Array
 from ..._core.errors import listing
-from ..._operations.values.physical import before_transforms
+from ..._operations.values.physical import before_transforms, is_weighted_after_transform
 from ..._plan.features import GRID, Feature
 from ..._plan.plan import Plan
 from ..._plan.transforms.in_datasets import masks_in
@@ -53,12 +53,15 @@ class RawValues:
             is_nan, usual = np.isnan(values), self._usual_nan.get(name)
             if bad := bad_values(values[~is_nan, None], [name]):
                 return f"{bad} before its transform"
-            if usual is None:
+            # A mask that was moved to a new grid also has points that are only partly filled, and in a
+            # cutout it says nothing of a part whose NaN vary.
+            is_moved = is_weighted_after_transform(feature)
+            if usual is None or (is_moved and not usual[points].any()):
                 if is_nan.all() and not (earlier and np.isnan(self._read(feature, earlier, points)).all()):
                     return f"only NaN in {name} before its `fill`"
             elif more := np.count_nonzero(is_nan & ~usual[points]):
                 return f"NaN in {name} before its `fill`, at {more:,} points that had values in training"
-            elif fewer := np.count_nonzero(~is_nan & usual[points]):
+            elif not is_moved and (fewer := np.count_nonzero(~is_nan & usual[points])):
                 return f"values in {name} at {fewer:,} points that were NaN in training, before its `fill`"
         return None
 
