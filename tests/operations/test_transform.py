@@ -217,6 +217,13 @@ def test_fill_from_a_dropped_feature_in_other_units(base, tmp_path):
     np.testing.assert_allclose(field(dataset, "surface"), expected, rtol=1e-6)
 
 
+def test_a_misspelt_fill_is_told_all_three_forms(tmp_path):
+    base = save(weather(), tmp_path / "b.zarr")
+
+    with pytest.raises(VirtualMDPError, match=r"(?s)is 'Mean'.*fill: mean.*fill: 0.*fill: state.skt"):
+        built(tmp_path / "v.yaml", base, transform={"sst": [{"fill": "Mean"}]})
+
+
 def test_what_a_feature_leaves_unfilled_is_an_error_unless_another_fill_follows(tmp_path):
     raw = weather()
     raw.state[6, 5, 2] = np.nan
