@@ -220,7 +220,7 @@ def test_fill_from_a_dropped_feature_in_other_units(base, tmp_path):
 def test_a_misspelt_fill_is_told_all_three_forms(tmp_path):
     base = save(weather(), tmp_path / "b.zarr")
 
-    with pytest.raises(VirtualMDPError, match=r"(?s)is 'Mean'.*fill: mean.*fill: 0.*fill: state.skt"):
+    with pytest.raises(VirtualMDPError, match=r"(?s)is 'Mean'.*state.skt.*`mean` or a number"):
         built(tmp_path / "v.yaml", base, transform={"sst": [{"fill": "Mean"}]})
 
 

@@ -92,8 +92,6 @@ def _step(entry: YamlValue, key: str) -> WantedStep:
                 raise wrong("is 0, which would make every value 1")
             return Power(exponent)
         case "fill":
-            if isinstance(given, str) and given != "mean" and "." not in given:
-                raise wrong(f"is '{given}', which is not `mean`, a number, or a feature with its category")
             return Fill(str(given) if isinstance(given, str) else _number(given, wrong))
     numbers()
     return Power(0.5) if name == "sqrt" else Logit()

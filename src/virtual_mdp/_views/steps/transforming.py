@@ -86,7 +86,10 @@ def _units_after(step: TransformStep, units: str) -> str:
 
 def _filler(plan: Plan, text: str, feature: Feature, units: str, key: str) -> Feature:
     """Find the feature to fill from, as it is before this config's `transform`, and put it in `units`."""
-    category, column = find_feature(plan, text, f"{key}: fill")
+    try:
+        category, column = find_feature(plan, text, f"{key}: fill")
+    except ConfigError as error:
+        raise ConfigError(error.cause, f"{error.remedy} `fill` also takes `mean` or a number.") from None
     filler, key = category.features[column], f"{key} cannot fill from {text}"
     if filler is feature:
         raise ConfigError(f"{key}, which is the feature itself.", "Name another, or narrow the glob.")
