@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     import xarray as xr
 
+#: The path or URL of a config or a dataset, or a virtual or an mdp config as a mapping.
+ConfigLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
-def open_dataset(config: str | os.PathLike[str]) -> "xr.Dataset":
+
+def open_dataset(config: ConfigLike) -> "xr.Dataset":
     """Open a datastore lazily, laid out as a mllam-data-prep dataset.
 
     `config` is a virtual config, an mdp config, a neural-lam config, or a dataset. Opening reads
@@ -22,9 +25,7 @@ def open_dataset(config: str | os.PathLike[str]) -> "xr.Dataset":
     return to_dataset(open_datastore(config).warn().described_plan)
 
 
-def load_virtual_dataset_subset(
-    source_dataset_config: str | os.PathLike[str], **subsetting: Any
-) -> "xr.Dataset":
+def load_virtual_dataset_subset(source_dataset_config: ConfigLike, **subsetting: Any) -> "xr.Dataset":
     """Open a view without writing a config: the keywords are the keys of `subsetting`.
 
     It has no build, so it lacks the statistics that it cannot inherit, such as `diff_std` at another time
@@ -69,7 +70,7 @@ def to_gridded(dataset: "xr.Dataset", *, state: Any = None, physical: bool = Fal
     return to_gridded(dataset, state, physical)
 
 
-def build(config: str | os.PathLike[str], scheduler: Any = None, *, force: bool = False) -> None:
+def build(config: ConfigLike, scheduler: Any = None, *, force: bool = False) -> None:
     """Do and store a config's costly work: statistics, stored features, and references to source files.
 
     It redoes only what changed since the last build, in the config or in the data. `force` trusts no earlier
@@ -87,7 +88,7 @@ def build(config: str | os.PathLike[str], scheduler: Any = None, *, force: bool 
 
 
 def export(
-    config: str | os.PathLike[str],
+    config: ConfigLike,
     target: str | os.PathLike[str],
     format: str | None = None,
     copy_cut_chunks: bool = False,

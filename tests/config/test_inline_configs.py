@@ -157,7 +157,7 @@ def test_the_geometry_of_a_grid_is_kept_too(config):
         ({"cutout": {**RING, "build_path": "x"}}, r"cutout\.build_path is given in an inline config"),
         ({"cutout": {**RING, "graph_path": "x"}}, r"cutout\.graph_path is given in an inline config"),
         ({BASE: {**AREA, "n_boundary_points": 1}}, rf"{BASE}\.n_boundary_points is given in an inline"),
-        ({BASE: {"inputs": {}, "output": {}}}, f"{BASE}: is an mdp config"),
+        ({BASE: {"inputs": {}, "build_path": "x"}}, rf"{BASE}\.build_path is given in an inline config"),
         ({BASE: [AREA]}, f"{BASE} has a value of the wrong kind"),
         ({"storage_options": {"anon": True}}, "storage_options is given, but"),
         (

@@ -29,7 +29,7 @@ from .._datastore.datastore import Datastore
 from .._datastore.direct_opening import code_of, expanded_paths, made_from, open_direct
 from .._datastore.interiors import crop, interior_config, interior_plan
 from .._datastore.version_0_1.direct_checks import FOUND_RIGHT, is_in_doubt, keep_earlier_points
-from .._datastore.write_protection import refuse_overlap_with
+from .._datastore.write_protection import refuse_overlap_with, refuse_overlapping_build
 from .._direct.assemble import assemble, temporary_plan
 from .._direct.build_index import write_runs
 from .._direct.parsed_config import parse, refuse_idle_keys
@@ -102,7 +102,7 @@ class DirectBuilder(Builder):
             return False
         # Reading a file of the index raises if it is damaged.
         for file_name in build.manifest["index"]:
-            read_build_file(build.directory / INDEX / file_name, self._config.path)
+            read_build_file(build.directory / INDEX / file_name, self._config.entry)
         for name, records in renewed.items():
             if records and records != file_lists[name].records:
                 # If this user may not write the build, it stays usable as it is.
@@ -162,8 +162,11 @@ class DirectBuilder(Builder):
     ) -> str:
         """Return the previous fingerprint if the content or the stamps are the same, else a new one."""
         previous = workplace.previous
-        if previous is None or (
-            is_in_doubt(previous) and self._corrections(masked) and (masked or not self._opens())
+        # The previous build has no fingerprint if the config was a virtual one then.
+        if (
+            previous is None
+            or "fingerprint" not in previous.manifest
+            or (is_in_doubt(previous) and self._corrections(masked) and (masked or not self._opens()))
         ):
             return as_fingerprint(content)
         manifest, old_records = previous.manifest, self._previous_records(previous)
@@ -189,6 +192,7 @@ class DirectBuilder(Builder):
         config = self._config
         sources = (file.location for found in self._files.values() for file in found)
         refuse_overlap_with([config.build_path], sources, "build_path")
+        refuse_overlapping_build(config, bases=())
         refuse_idle_keys(self._parsed, config)
         for name, gone in self._vanished_sources().items():
             if not config.input_keys(name).virtual:
@@ -198,13 +202,13 @@ class DirectBuilder(Builder):
                     f"Restore them, or keep that build. To do without them, delete {config.build_path}.",
                 )
             warn(
-                f"{config.path}: sources of the previous build are gone, and left out: "
+                f"{config.name}: sources of the previous build are gone, and left out: "
                 f"{listing(gone, most=5)}."
             )
 
     def _vanished_sources(self) -> dict[str, list[str]]:
         """Return the files of the previous build that are no longer among the sources, by input."""
-        previous = usable_build(self._config.build_path, self._config.path)
+        previous = usable_build(self._config.build_path, self._config.entry)
         vanished = {}
         for name, records in self._previous_records(previous).items():
             present = {file.record.path for file in self._files[name]}
@@ -264,7 +268,7 @@ class DirectBuilder(Builder):
             measured = with_computed(whole, all_columns(whole), like_mdp, ledger)
             cropped, warnings = crop(measured, self._interior_plan, self._parsed.output.domain_cropping)
             for message in warnings:
-                warn(f"{self._config.path}: {message}")
+                warn(f"{self._config.name}: {message}")
             stored_entries, _ = store_features(cropped, workplace, ledger)
             return cropped, stored_entries
         # Storing comes first, so that the statistics read the stored values and nothing is computed twice.

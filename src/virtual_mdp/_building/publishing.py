@@ -48,7 +48,7 @@ def writer_lock(root: Path) -> Iterator[None]:
     with writing_to(root, "set `build_path` to another directory"):
         root.mkdir(parents=True, exist_ok=True)
         names = os.listdir(root)
-        known = (POINTER, _LOCK, *(path.name for path in inline_build_paths(root)))
+        known = (POINTER, _LOCK, *(path.name for path in (*inline_build_paths(root), *saved_geometry(root))))
         foreign = [name for name in names if name not in known and not _OURS.fullmatch(name)]
         if names and foreign == names:
             raise ConfigError(

@@ -13,7 +13,7 @@ from .._core.tasks import Runner, open_runner
 from .._datastore.base_walk import Chain, Walk
 from .._datastore.builds.build_directory import usable_build
 from .._datastore.builds.geometry_files import GeometryFiles
-from .._datastore.config_loading import Config, load_config, reference_to
+from .._datastore.config_loading import load_config, reference_to
 from .._datastore.copies import existing_copy
 from .._datastore.datastore import Datastore, uses_statistics_of
 from .._datastore.direct_opening import open_direct
@@ -23,7 +23,7 @@ from .._datastore.write_protection import refuse_overlapping_build
 from .._integrity.chunks.damage import DamageSearch
 from .._plan.plan import all_features
 from .._storage.disk.cache import Cache, open_cache
-from .._views.virtual_config import VirtualConfig
+from .._views.virtual_config import Config, VirtualConfig
 from . import publishing
 from .builder import Builder
 from .constancy import check_constancy
@@ -37,14 +37,14 @@ class Outcome(NamedTuple):
 
 
 def build(given: object, scheduler: object = None, force: bool = False) -> Outcome:
-    """Bring the config at the path `given` up to date, with its bases. `force` reaches the bases too."""
+    """Bring the config `given` up to date, with its bases. `force` reaches the bases too."""
     reference = reference_to(given)
     if reference.config is None:
         raise ConfigError(
             f"{reference.name} is a dataset, and only a config can be built.",
             "`vmdp init` writes one for it.",
         )
-    config = load_config(reference.config)
+    config = load_config(reference.config, reference.document)
     if isinstance(config, MdpConfig) and config.path != reference.config and existing_copy(config):
         # A build would take the copy's place with other numbers, so only the mdp config itself asks for one.
         return Outcome(open_datastore(given), built=False)
@@ -113,7 +113,10 @@ class _Session(Walk):
         if link.inline and link.identity not in self._prepared:
             self._prepared.add(link.identity)
             with link.inline.locating_errors():
-                self._derived_builder(link.inline, chain)
+                if isinstance(link.inline, MdpConfig):
+                    self._update(link.inline, self._direct_builder(link.inline))
+                else:
+                    self._derived_builder(link.inline, chain)
         return self._grids.base(chain)
 
     def may_lack_its_build(self, chain: Chain) -> bool:
@@ -128,6 +131,8 @@ class _Session(Walk):
     def open_base(self, config: Config, chain: Chain) -> Datastore:
         with config.locating_errors():
             if isinstance(config, MdpConfig):
+                if config.entry == chain[0].config.entry:
+                    return self._update(config, self._direct_builder(config))
                 # Making this builder looks for the sources, which may already fail.
                 return _or_last_build(
                     config,
@@ -157,7 +162,7 @@ class _Session(Walk):
         if datastore := self._open_if_current(builder):
             return datastore
         builder.check()
-        with publishing.writer_lock(config.build_root if isinstance(config, VirtualConfig) else root):
+        with publishing.writer_lock(config.build_root):
             # Another process may have built it while this one waited.
             was_replaced = usable_build(root, config.entry) != build_before_lock
             if was_replaced and (datastore := self._open_if_current(builder)):

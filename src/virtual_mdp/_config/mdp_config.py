@@ -5,11 +5,14 @@ from collections.abc import Container, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from .._core.errors import ConfigError, in_file
+from .._core.text import is_a_mapping
 from .._storage import suffixes
 from .._storage.urls import without_secrets
 from . import paths
+from .key_paths import in_section
 from .schema import DirectInputKeys, DirectKeys, KindsKeys, validate
 from .yaml_values import YamlMapping, YamlValue, plain
 
@@ -34,6 +37,15 @@ def entries(document: object, *keys: str) -> YamlMapping:
     return found if isinstance(found, Mapping) else {}
 
 
+def is_mdp_config(document: YamlMapping) -> bool:
+    return "inputs" in document or "output" in document
+
+
+def interior_of(document: YamlMapping) -> YamlValue:
+    """Return what `domain_cropping` names as its interior: a path, a whole config, or None."""
+    return lookup(document, "output", "domain_cropping", "interior_dataset_config_path")
+
+
 def stacked_dims(document: object) -> tuple[str, ...]:
     """Return the dimensions that were stacked into `grid_index`, slowest first."""
     for source in entries(document, "inputs").values():
@@ -42,12 +54,25 @@ def stacked_dims(document: object) -> tuple[str, ...]:
     return ()
 
 
+class Builds(NamedTuple):
+    """Where a config is built."""
+
+    #: The file to give to `vmdp build`.
+    entry: Path
+    #: The directory that a build locks, which for a file also holds the builds of its inline configs.
+    root: Path
+    path: Path
+
+
 @dataclass(frozen=True)
 class MdpConfig:
     """An mdp config. Keys are checked when they are used, since opening mdp's copy needs few of them."""
 
-    path: Path
+    path: Path  # of the file that holds it
     document: YamlMapping = field(repr=False)
+    #: If it stands inline, the path of its key from the top of the file, and where that has it built.
+    section: str = ""
+    builds: Builds | None = None
 
     @property
     def keys(self) -> DirectKeys:
@@ -56,10 +81,19 @@ class MdpConfig:
     @property
     def entry(self) -> Path:
         """The file to give to `vmdp build`."""
-        return self.path
+        return self.builds.entry if self.builds else self.path
+
+    @property
+    def name(self) -> str:
+        return f"{self.section} in {self.entry}" if self.section else str(self.entry)
+
+    @property
+    def has_its_own_file(self) -> bool:
+        """Only then can mdp have been run on it."""
+        return not self.section and not is_a_mapping(self.path)
 
     def locating_errors(self) -> AbstractContextManager[None]:
-        return in_file(self.path)
+        return in_section(self.entry, self.section, self.document)
 
     @property
     def dataset_paths(self) -> tuple[Path, Path]:
@@ -79,7 +113,11 @@ class MdpConfig:
 
     @property
     def build_path(self) -> Path:
-        return paths.build_path(self.keys.build_path, self.path)
+        return self.builds.path if self.builds else paths.build_path(self.keys.build_path, self.path)
+
+    @property
+    def build_root(self) -> Path:
+        return self.builds.root if self.builds else self.build_path
 
     @property
     def graph_path(self) -> Path | None:

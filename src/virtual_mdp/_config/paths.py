@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from .._core import settings
 from .._core.errors import ConfigError
+from .._core.text import is_a_mapping
 from .._storage import suffixes
 from .._storage.urls import is_url, split_container, with_protocol
 from .yaml_values import YamlMapping, YamlValue, plain
@@ -112,8 +114,14 @@ def is_yaml(name: str) -> bool:
 
 
 def build_path(given: str | None, config: Path) -> Path:
-    """Return the directory for a config's builds, which by default lies beside it."""
-    return own_directory(given, config, "build_path") or sibling(config, suffixes.BUILDS)
+    """Return the directory for a config's builds. By default it lies beside a file, or in the cache."""
+    if is_a_mapping(config):
+        # Users may share a cache, but cannot write into each other's directories.
+        name = config.name.strip("<>").replace(" ", "-") + suffixes.BUILDS
+        default = settings.cache_directory(config) / f"builds-of-user-{os.getuid()}" / name
+    else:
+        default = sibling(config, suffixes.BUILDS)
+    return own_directory(given, config, "build_path") or default
 
 
 def own_directory(given: str | None, config: Path, key: str) -> Path | None:

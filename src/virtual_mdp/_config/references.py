@@ -35,7 +35,7 @@ class BaseReference:
     fingerprint: str | None = None
     options: YamlMapping = field(default_factory=dict, repr=False)
     use: Use = Use.ALL
-    document: YamlMapping | None = field(default=None, repr=False)  # of an inline config
+    document: YamlMapping | None = field(default=None, repr=False)  # of an inline config, or of a mapping
 
     @classmethod
     def to(
@@ -48,7 +48,7 @@ class BaseReference:
 
     @property
     def name(self) -> str:
-        if self.document is not None:
+        if self.document is not None and self.config is None:
             return f"the config under {self.key}"
         return str(self.config) if self.config else redact(self.dataset or "")
 
@@ -105,12 +105,12 @@ def _inline_base(keys: BaseKeys, prefix: str) -> BaseReference:
     key, document = f"{prefix}base_datastore_config_path", keys.base_datastore_config_path
     if isinstance(document, list):
         raise ConfigError(
-            f"{key} has a value of the wrong kind.", "It takes a single name or path, or a virtual config."
+            f"{key} has a value of the wrong kind.", "It takes a single name or path, or a whole config."
         )
     for name in ("base_dataset_path", "path", "storage_options"):
         if getattr(keys, name, None):
             raise ConfigError(
-                f"{prefix}{name} is given, but {key} is a virtual config with a base of its own.",
+                f"{prefix}{name} is given, but {key} is a config with data of its own.",
                 "Move it into that config, or remove it.",
             )
     return BaseReference(key, fingerprint=keys.base_fingerprint, document=document)

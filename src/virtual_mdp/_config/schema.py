@@ -61,7 +61,7 @@ class Keys(pydantic.BaseModel):
 class BaseKeys(Keys):
     """The keys that name another datastore."""
 
-    #: A path, or a mapping that is a whole virtual config.
+    #: A path, or a mapping that is a whole config.
     base_datastore_config_path: Annotated[YamlValue, BeforeValidator(_scalar_as_text)] = Field(
         None, repr=False
     )
@@ -71,7 +71,7 @@ class BaseKeys(Keys):
 
 
 class EntryKeys(BaseKeys):
-    """Another datastore, as in `concat`. It may also be a bare path, or a whole virtual config."""
+    """Another datastore, as in `concat`. It may also be a bare path, or a whole config."""
 
     path: Text | None = None
 

@@ -16,8 +16,23 @@ def size_text(count: float) -> str:
     return f"{count:.0f} {unit}" if unit == "B" or count >= 100 else f"{count:.1f} {unit}"
 
 
+def mapping_name(identifier: str) -> str:
+    """Return the file name that stands for a config which was given as a mapping."""
+    return f"<mapping {identifier}>" if identifier else "<mapping>"
+
+
+def is_a_mapping(config: object) -> bool:
+    """Tell whether the path or the name of a config ends in a `mapping_name`."""
+    return re.search(r"/<mapping( [0-9a-f]+)?>$", str(config)) is not None
+
+
 def command_text(*words: object) -> str:
-    """Quote a command, within backticks, so that it can be pasted into a shell."""
+    """Quote a command, within backticks, so that it can be pasted into a shell.
+
+    No command can be given a mapping, so for one of those it is the function of the same name.
+    """
+    if words[0] == "vmdp" and is_a_mapping(words[-1]):
+        return f"`virtual_mdp.{words[1]}(config)`"
     return f"`{shlex.join(str(word) for word in words)}`"
 
 

@@ -20,10 +20,10 @@ from .._core.waiting import Once
 from .._formats.registry import SOURCE_FILE_SUFFIXES
 from .._storage import suffixes
 from .._storage.urls import is_url
-from .._views.virtual_config import VirtualConfig
+from .._views.virtual_config import Config, VirtualConfig
 from .builds.build_directory import current_build
 from .checkpoint_opening import open_checkpoint
-from .config_loading import Config, load_config
+from .config_loading import load_config
 from .copies import existing_copy
 from .copy_fit import refuse_unfitting_copy
 from .dataset_opening import open_stored_dataset
@@ -39,7 +39,7 @@ class BaseLink:
     reference: BaseReference
 
     @property
-    def inline(self) -> VirtualConfig | None:
+    def inline(self) -> Config | None:
         """The config that it leads to, if that stands inline."""
         return self.config.inline.get(self.key)
 
@@ -182,7 +182,7 @@ def follow_reference(
             if not reference.dataset:
                 refuse_unfitting_copy(config, datastore)
             return datastore
-        if _was_never_built(config):
+        if config.has_its_own_file and _was_never_built(config):
             raise _no_data_yet(config)
     elif reference.dataset:
         raise ConfigError(

@@ -1,31 +1,47 @@
 """Loading a config of any kind: a virtual one, mdp's or neural-lam's."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any
 
 from .._config import paths
 from .._config.label_files import with_absolute_files
 from .._config.lam_entries import KIND, LamEntry, is_lam_config, lam_entries, one_entry, split_address
-from .._config.mdp_config import MdpConfig, entries
+from .._config.mdp_config import MdpConfig, entries, is_mdp_config
+from .._config.python_values import as_in_yaml
 from .._config.references import BaseReference
 from .._config.yaml_text import read_yaml
 from .._config.yaml_values import YamlMapping
 from .._core import limits
 from .._core.errors import ConfigError, in_file
-from .._views.virtual_config import VirtualConfig, virtual_config
-
-Config: TypeAlias = VirtualConfig | MdpConfig
+from .._core.text import mapping_name
+from .._views.mapping_paths import mapping_path
+from .._views.virtual_config import Config, VirtualConfig, virtual_config
 
 
 def reference_to(given: object) -> BaseReference:
     """Refer to what a user passes to a function or a command, which is a config or a dataset."""
+    # An xarray Dataset is a mapping too.
+    if isinstance(given, Mapping) and not hasattr(given, "__array__"):
+        return _reference_to_mapping(given)
     if not isinstance(given, str | os.PathLike):
         raise ConfigError(
             f"Expected the path of a config or dataset, but got {type(given).__name__}.",
-            "Pass a str or a Path.",
+            "Pass a str, a Path, or a config as a dict.",
         )
     return BaseReference.to(paths.locate(os.fspath(given), Path.cwd(), "The path"), "")
+
+
+def _reference_to_mapping(given: Mapping[Any, object]) -> BaseReference:
+    with in_file(mapping_name("")):
+        document = as_in_yaml(given)
+        if is_lam_config(document):
+            raise ConfigError(
+                "is a neural-lam config, and only a virtual or an mdp config may be a mapping.",
+                "Pass the config of its datastore.",
+            )
+    return BaseReference("", mapping_path(document, Path.cwd()), document=document)
 
 
 def load_config(address: Path, document: YamlMapping | None = None, passed: tuple[Path, ...] = ()) -> Config:
@@ -63,6 +79,8 @@ def load_config(address: Path, document: YamlMapping | None = None, passed: tupl
 
 def document_of(reference: BaseReference) -> YamlMapping | None:
     """Read the config that a reference names. Return None if it names no regular file."""
+    if reference.document is not None:
+        return reference.document
     return read_yaml(reference.config) if reference.config and reference.config.is_file() else None
 
 
@@ -94,7 +112,7 @@ def view_of(base: BaseReference, subsetting: YamlMapping, path: Path) -> Virtual
 
 
 def _datastore_config(document: YamlMapping, path: Path) -> Config:
-    if "inputs" in document or "output" in document:
+    if is_mdp_config(document):
         return MdpConfig(path, document)
     with in_file(path):
         return virtual_config(document, path)

@@ -36,9 +36,8 @@ def existing_copy(config: MdpConfig) -> Path | None:
 
 def copy_beside(config: MdpConfig) -> Path | None:
     """Find the copy that mdp wrote for a config. `icon.zarr` beside `icon.yaml` may be a source instead."""
-    return next(
-        (path for path in config.dataset_paths if path.exists() and not _is_source(path, config)), None
-    )
+    candidates = config.dataset_paths if config.has_its_own_file else ()
+    return next((path for path in candidates if path.exists() and not _is_source(path, config)), None)
 
 
 def _was_made_from(config: MdpConfig, copy: Path) -> bool:

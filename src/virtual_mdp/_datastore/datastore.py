@@ -14,7 +14,7 @@ from .._config.references import BASE, Use
 from .._core.arrays import Array
 from .._core.digests import digest
 from .._core.errors import BuildNeededError, StaleBuildError, UnsuitableStatisticsError, listing, warn
-from .._core.text import command_text, jsonable
+from .._core.text import command_text, is_a_mapping, jsonable
 from .._formats.bases.base_kind import OpenedBase
 from .._plan.gap_spans import gap_spans, overlap, spans_between
 from .._plan.notes import GRID_ATTRIBUTE, LINEAGE_ATTRIBUTE
@@ -24,10 +24,9 @@ from .._statistics.inheritance import absences
 from .._statistics.suitability import caveats, mixed_conventions, recompute_key
 from .._storage.urls import without_secrets
 from .._views.step import top_key
-from .._views.virtual_config import VirtualConfig
+from .._views.virtual_config import Config, VirtualConfig
 from .builds.build_directory import Build
 from .builds.manifest import LineageEntry
-from .config_loading import Config
 
 DatastoreKind: TypeAlias = Literal["dataset", "view", "derived", "direct", "checkpoint"]
 
@@ -139,9 +138,8 @@ class Datastore:
 
     @property
     def statistics_remedy(self) -> str:
-        return (
-            f"For statistics of this data, set `statistics: {recompute_key(self.plan)}` and run `vmdp build`."
-        )
+        build = command_text("vmdp", "build", self.file) if is_a_mapping(self.file) else "`vmdp build`"
+        return f"For statistics of this data, set `statistics: {recompute_key(self.plan)}` and run {build}."
 
     def require_statistics(self, where: object = "") -> None:
         """Raise if some statistics are withheld. Whatever passes them on, or trains with them, calls this."""
@@ -153,7 +151,7 @@ class Datastore:
         keep = "To keep the base's statistics all the same, spell out `statistics: inherit`."
         if not all(absence.is_computable for absence in absent.values()):
             raise UnsuitableStatisticsError(
-                f"{cause} With no time step in a train split, `vmdp build` cannot compute them.",
+                f"{cause} With no time step in a train split, no build can compute them.",
                 f"Define one under `splitting`, or borrow them with `statistics: {{from: ...}}`. {keep}",
                 where=where,
             )

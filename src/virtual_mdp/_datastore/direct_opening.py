@@ -61,15 +61,15 @@ def _plan_of(config: MdpConfig, build: Build, scanner: Scanner | None) -> Plan:
     plan = build.index(config).with_runs(dataset.plan)
     plan = with_recorded_kinds(plan, build.manifest.get("kinds", {}))
     if build.ledger and build.manifest["code"] != code_of(config):
-        raise stale(config.path, "the code of a derived variable changed")
+        raise stale(config.entry, "the code of a derived variable changed")
     recorded = build.manifest.get("expanded_paths", {})
     if any(recorded.get(text, path) != path for text, path in expanded_paths(config).items()):
-        raise stale(config.path, "an environment variable in an input's path changed")
+        raise stale(config.entry, "an environment variable in an input's path changed")
     refuse_other_results(build, plan)
     plan = checked_plan(config, build, plan, scanner)
     if build.ledger:
         plan = plan_with_ledger(plan, build.ledger)
-        refuse_if_built_from_lost_chunks(config.path, build, plan)
+        refuse_if_built_from_lost_chunks(config.entry, build, plan)
     return with_stored(plan, open_stored(build.root, build.manifest["stored"], build.ledger))
 
 
@@ -88,25 +88,29 @@ def open_direct(config: MdpConfig, scanner: Scanner | None = None) -> Datastore:
 
 
 def _open(config: MdpConfig, scanner: Scanner | None) -> Datastore:
-    build = fresh_build(config.build_path, config.path, made_from(config), "its references and statistics")
+    build = fresh_build(
+        config.build_path, config.entry, made_from(config), "its references and statistics", config.section
+    )
     try:
         plan = _plan_of(config, build, scanner)
     except (DataError, ValueError, KeyError) as error:
-        raise damaged(config.path, error) from error
+        raise damaged(config.entry, error) from error
     fingerprint = build.manifest["fingerprint"]
     entry = {
         "kind": "direct",
-        "config": str(config.path),
+        "config": str(config.entry),
+        **({"inline": config.section} if config.section else {}),
         "build": str(build.root),
         "fingerprint": fingerprint,
     }
     return Datastore(
-        name=str(config.path),
+        name=config.name,
         kind="direct",
-        plan=with_all_kinds(replace(plan, name=str(config.path), extra=config.extra), config.kinds),
+        plan=with_all_kinds(replace(plan, name=config.name, extra=config.extra), config.kinds),
         fingerprint=fingerprint,
         lineage=(entry,),
         home=config.path.parent,
+        own_grid=not config.has_its_own_file,
         graph_path=config.graph_path,
         config=config,
         build=build,

@@ -1,9 +1,11 @@
 """Finding the interior dataset that an mdp config's `domain_cropping` names. Only its grid matters."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from .._config.mdp_config import MdpConfig
-from .._core.errors import ConfigError, in_file
+from .._config.key_paths import key_path
+from .._config.mdp_config import MdpConfig, interior_of, is_mdp_config
+from .._core.errors import ConfigError
 from .._direct.assemble import temporary_plan
 from .._direct.parsed_config import ParsedConfig, parse
 from .._direct.sources.locations import find_one
@@ -22,6 +24,10 @@ def interior_config(config: MdpConfig, parsed: ParsedConfig) -> MdpConfig | None
     if cropping is None:
         return None
     key = "output.domain_cropping.interior_dataset_config_path"
+    if isinstance(document := interior_of(config.document), dict):
+        if not is_mdp_config(document):
+            raise ConfigError(f"{key} is not an mdp config.", "Give the interior dataset's.")
+        return replace(config, document=document, section=key_path(config.section, key))
     interior = load_config(Path(find_one(cropping.interior_dataset_config_path, config, key)))
     if not isinstance(interior, MdpConfig):
         raise ConfigError(
@@ -40,10 +46,10 @@ def interior_plan(config: MdpConfig, scanner: Scanner, chain: tuple[Path, ...] =
 
     It may be cropped to an interior of its own. `chain` holds the interiors that led here.
     """
-    with in_file(config.path):
+    with config.locating_errors():
         if copy := existing_copy(config):
             return open_base(str(copy), {}, config.document).plan
-        if config.path.resolve() in chain:
+        if not config.section and config.path.resolve() in chain:
             raise ConfigError(
                 "output.domain_cropping leads back to this file, in a cycle.",
                 "Name another interior dataset.",

@@ -9,8 +9,9 @@ from .._config.references import Use
 from .._core.errors import BuildNeededError, ConfigError, listing, warn
 from .._statistics.inheritance import withhold_misfits
 from .._statistics.suitability import has_statistics_like_mdp
+from .._views.virtual_config import Config
 from .base_walk import Chain, Walk, follow_reference, require_data
-from .config_loading import Config, document_of, reference_to, several_entries
+from .config_loading import document_of, reference_to, several_entries
 from .datastore import Datastore
 from .direct_opening import open_direct
 from .unbuilt import apply_config
@@ -18,7 +19,7 @@ from .virtual_opening import open_virtual
 
 
 def open_datastore(given: object, walk: Walk | None = None) -> Datastore:
-    """Open the config or dataset at the path or URL `given`. Most warnings are left to `Datastore.warn`."""
+    """Open a config, a dataset or a mapping. Most warnings are left to `Datastore.warn`."""
     reference = reference_to(given)
     document = document_of(reference)
     if several := several_entries(reference, document):

@@ -8,10 +8,9 @@ from .._plan.plan import Plan
 from .._statistics.borrowed import borrow
 from .._views.steps import splitting, statistics_source
 from .._views.steps.statistics_source import FROM
-from .._views.virtual_config import VirtualConfig
+from .._views.virtual_config import Config, VirtualConfig
 from .base_walk import Chain
 from .checkpoint_opening import open_checkpoint
-from .config_loading import Config
 from .datastore import Datastore
 from .opening import OpeningWalk, open_datastore
 from .unbuilt import apply_config

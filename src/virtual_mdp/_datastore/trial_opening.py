@@ -9,9 +9,8 @@ import xarray as xr
 from .._plan.plan import Plan
 from .._plan.statistic_origins import TRAIN, StatisticKey
 from .._statistics.compute import with_statistics, with_withheld
-from .._views.virtual_config import VirtualConfig
+from .._views.virtual_config import Config, VirtualConfig
 from .base_walk import Chain
-from .config_loading import Config
 from .datastore import Datastore
 from .opening import OpeningWalk
 from .unbuilt import Unbuilt, apply_config

@@ -13,7 +13,7 @@ from .._storage.safety.lookalikes import datasets_touched_by, may_be_the_same
 from .._storage.safety.path_overlap import first_overlap
 from .._storage.safety.places import local_path
 from .._storage.urls import redact
-from .._views.virtual_config import VirtualConfig
+from .._views.virtual_config import Config
 from .datastore import Datastore
 
 _REMEDY = "A base or source is never written to. Choose another place."
@@ -74,7 +74,7 @@ def refuse_new_source(target: Path, datastore: Datastore, what: str) -> None:
             )
 
 
-def refuse_overlapping_build(config: VirtualConfig, bases: Iterable[Datastore]) -> None:
+def refuse_overlapping_build(config: Config, bases: Iterable[Datastore]) -> None:
     """Check the place of a config's build. Those of inline configs lie within it on purpose."""
     root = config.build_root
     for base in bases:

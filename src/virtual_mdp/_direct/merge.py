@@ -39,7 +39,7 @@ def merge(
         time_dim = None
     splits = parsed.output.splitting.splits if parsed.output.splitting else {}
     plan = Plan(
-        name=str(config.path),
+        name=config.name,
         categories=categories,
         coords=coords,
         time_dim=time_dim,

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import yaml
 
 from .._config.dataclass_keys import check_dataclass_keys
-from .._config.mdp_config import MdpConfig, entries, lookup
+from .._config.mdp_config import MdpConfig, entries, interior_of, lookup
 from .._config.schema import DirectInputKeys, DirectKeys, as_list
 from .._config.yaml_values import Unquoted, plain, text_of
 from .._core.errors import ConfigError, listing, suggest
@@ -70,6 +70,10 @@ def _document_for_mdp(config: MdpConfig) -> JsonObject:
         key: value for key, value in plain(config.document).items() if key not in DirectKeys.model_fields
     }
     document["inputs"] = {name: _input_for_mdp(config, name) for name in entries(document, "inputs")}
+    if isinstance(interior := interior_of(document), dict):
+        # mdp takes only a path there.
+        cropping = lookup(document, "output", "domain_cropping")
+        cropping.update({key: "inline" for key, value in cropping.items() if value is interior})
     for name, split in entries(config.document, "output", "splitting", "splits").items():
         for end in ("start", "end"):
             if (bound := lookup(split, end)) is not None:

@@ -188,7 +188,7 @@ def _refuse_changed_data(datastore: Datastore) -> None:
     if damage := next(DamageSearch("stamps").damage(all_features(datastore.plan)), None):
         raise ChangedError(
             f"{datastore.name} cannot be exported: {next(iter(damage.causes.values()))}.",
-            f"Restore it, or run {command_text('vmdp', 'build', datastore.name)} to take in the change.",
+            f"Restore it, or run {command_text('vmdp', 'build', datastore.file)} to take in the change.",
         )
 
 

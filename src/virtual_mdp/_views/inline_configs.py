@@ -24,11 +24,6 @@ def inline_build_paths(builds_of_the_file: Path) -> list[Path]:
 
 
 def refuse_keys_of_a_file(document: YamlMapping) -> None:
-    if "inputs" in document or "output" in document:
-        raise ConfigError(
-            "is an mdp config, and only a virtual config may stand inline.",
-            "Save it as a file of its own, and give that path.",
-        )
     for key in _KEYS_OF_A_FILE:
         if document.get(key) is not None:
             raise ConfigError(

@@ -4,17 +4,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeAlias
 
 from .._config import paths
 from .._config.key_paths import in_section, key_path
 from .._config.label_files import files_in, with_files_read
+from .._config.mdp_config import Builds, MdpConfig, is_mdp_config
 from .._config.references import BASE, BaseReference, Use, entry_reference, reference_in
 from .._config.schema import SCHEMA_VERSION, CommonKeys, as_list, validate
 from .._config.yaml_values import YamlMapping, YamlValue, text_of
 from .._core.errors import ConfigError
+from .._core.text import is_a_mapping
 from .._operations.spatial.placing import Geometry
 from .._plan.plan import Plan
 from .inline_configs import inline_build_path, refuse_keys_of_a_file, spelling
+from .mapping_paths import mapping_path
 from .step import Context, NamesDatastores, NamesFile, NamesLabelFiles
 from .steps import missing_chunks, statistics_source
 from .table import STEPS, VirtualKeys
@@ -30,12 +34,9 @@ class VirtualConfig:
     #: All the datastores that it names, with the base first, under keys such as `join[0]` and `regrid.to`.
     references: Mapping[str, BaseReference]
     #: The configs of those references that stand inline, under the same keys.
-    inline: Mapping[str, "VirtualConfig"] = field(repr=False)
-    #: The directory of all that is built for its file.
-    build_root: Path
+    inline: Mapping[str, "Config"] = field(repr=False)
+    builds: Builds
     graph_path: Path | None
-    #: The file to give to `vmdp build`; it differs from `path` for neural-lam's inline subsetting.
-    entry: Path
     #: If it stands inline, the path of its key from the top of the file, such as `cutout.regrid.to`.
     section: str = ""
     #: As in `Context`. No key sets it.
@@ -46,16 +47,25 @@ class VirtualConfig:
         return f"{self.section} in {self.entry}" if self.section else str(self.entry)
 
     @property
-    def build_path(self) -> Path:
-        return inline_build_path(self.build_root, self.section) if self.section else self.build_root
+    def entry(self) -> Path:
+        """The file to give to `vmdp build`; it differs from `path` for neural-lam's inline subsetting."""
+        return self.builds.entry
 
-    def with_those_inline(self) -> list["VirtualConfig"]:
+    @property
+    def build_root(self) -> Path:
+        return self.builds.root
+
+    @property
+    def build_path(self) -> Path:
+        return self.builds.path
+
+    def with_those_inline(self) -> list["Config"]:
         """List this config and those that stand inline in it, at any depth, each once."""
-        found, waiting = {}, [self]
+        found, waiting = {}, list[Config]([self])
         while waiting:
             if (config := waiting.pop()).section not in found:
                 found[config.section] = config
-                waiting += config.inline.values()
+                waiting += config.inline.values() if isinstance(config, VirtualConfig) else ()
         return list(found.values())
 
     def locating_errors(self) -> AbstractContextManager[None]:
@@ -114,11 +124,15 @@ class VirtualConfig:
         return Context(place, self.keys, self.base.options, plans, geometry, self.looks_ahead)
 
 
+Config: TypeAlias = VirtualConfig | MdpConfig
+
+
 def virtual_config(document: YamlMapping, path: Path, entry: Path | None = None) -> VirtualConfig:
     """Check a document, and resolve its paths as those of the file `path`."""
     keys = _checked(document, path)
-    file = _File(path, entry or path, paths.build_path(keys.build_path, entry or path))
-    return file.config_of(document, keys, "")
+    root = paths.build_path(keys.build_path, entry or path)
+    builds = Builds(entry or path, root, root)
+    return _File(path, builds).config_of(document, keys, "", builds)
 
 
 @dataclass(frozen=True)
@@ -126,12 +140,13 @@ class _File:
     """What the configs in one file share."""
 
     path: Path
-    entry: Path
-    build_root: Path
+    builds: Builds
     #: By their spelling. One that stands in several places is the config of the first, and has one build.
-    inline: dict[object, VirtualConfig] = field(default_factory=dict)
+    inline: dict[object, Config] = field(default_factory=dict)
 
-    def config_of(self, document: YamlMapping, keys: CommonKeys, section: str) -> VirtualConfig:
+    def config_of(
+        self, document: YamlMapping, keys: CommonKeys, section: str, builds: Builds
+    ) -> VirtualConfig:
         references = {BASE: reference_in(keys, self.path, ""), **dict(_other_references(document, self.path))}
         inline = {
             key: self._inline_config(reference.document, key_path(section, reference.key))
@@ -139,16 +154,27 @@ class _File:
             if reference.document is not None
         }
         graph_path = paths.own_directory(keys.graph_path, self.path, "graph_path")
-        return VirtualConfig(
-            self.path, keys, document, references, inline, self.build_root, graph_path, self.entry, section
-        )
+        return VirtualConfig(self.path, keys, document, references, inline, builds, graph_path, section)
 
-    def _inline_config(self, document: YamlMapping, section: str) -> VirtualConfig:
+    def _inline_config(self, document: YamlMapping, section: str) -> Config:
         if (spelled := spelling(document)) not in self.inline:
             with in_section(self.path, section, document):
-                refuse_keys_of_a_file(document)
-                self.inline[spelled] = self.config_of(document, _checked(document, self.path), section)
+                builds = self._builds_of(document, section)
+                self.inline[spelled] = (
+                    MdpConfig(self.path, document, section, builds)
+                    if is_mdp_config(document)
+                    else self.config_of(document, _checked(document, self.path), section, builds)
+                )
         return self.inline[spelled]
+
+    def _builds_of(self, document: YamlMapping, section: str) -> Builds:
+        if not is_a_mapping(self.path):
+            refuse_keys_of_a_file(document)
+            return self.builds._replace(path=inline_build_path(self.builds.root, section))
+        # A mapping has the same build wherever it stands, and also on its own.
+        given = validate(CommonKeys, {"build_path": document.get("build_path")}).build_path
+        root = paths.build_path(given, mapping_path(document, self.path.parent))
+        return Builds(self.builds.entry, root, root)
 
 
 def _checked(document: YamlMapping, path: Path) -> CommonKeys:

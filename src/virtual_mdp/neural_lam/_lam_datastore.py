@@ -17,6 +17,7 @@ import zstandard
 from neural_lam.datastore import MDPDatastore
 from neural_lam.datastore.base import CartesianGridShape
 
+from .._api import ConfigLike
 from .._auditing.measuring import cache_directories
 from .._config.lam_entries import KIND
 from .._core import times
@@ -73,7 +74,8 @@ class _LoggableConfig(dict[str, Any]):
 class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
     """Gives what `MDPDatastore` gives on a copy of the same subset, and never starts a copy.
 
-    `config_path` is a virtual config, an mdp config, or a neural-lam config with inline subsetting.
+    `config_path` is a virtual config, an mdp config, or a neural-lam config with inline subsetting. The
+    first two may be mappings.
     `n_boundary_points` overrides the config's. A subclass can override `_open_dataset`.
     """
 
@@ -81,7 +83,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
     _dataset_of_the_plan: xr.Dataset | None = None
 
     @kept_warning_filters()
-    def __init__(self, config_path: str | Path, n_boundary_points: int | None = None) -> None:
+    def __init__(self, config_path: ConfigLike, n_boundary_points: int | None = None) -> None:
         # MDPDatastore.__init__ is not called, because it writes a full copy where there is none.
         self._set_up(open_datastore(config_path), n_boundary_points)
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from ..._config import paths
 from ..._config.label_files import files_in, with_absolute_files
 from ..._config.lam_entries import is_lam_config, lam_entries, split_address
-from ..._config.mdp_config import MdpConfig, entries, lookup
+from ..._config.mdp_config import MdpConfig, entries
 from ..._config.schema import BaseKeys
 from ..._config.yaml_text import read_yaml
 from ..._config.yaml_values import YamlMapping, text_of
@@ -15,7 +15,7 @@ from ..._core.errors import in_file
 from ..._datastore.builds.build_directory import POINTER, current_build
 from ..._datastore.copies import existing_copy
 from ..._direct.sources.globbing import LocalPaths
-from ..._direct.sources.locations import expand, stated_paths
+from ..._direct.sources.locations import expand
 from ..._formats.registry import SINGLE_FILE_SUFFIXES
 from ..._plan.notes import Notes
 from ..._storage.safety.places import local_path
@@ -54,7 +54,7 @@ def needs_of(path: Path) -> Needs | None:
         if not document.keys().isdisjoint(BaseKeys.model_fields):
             given = document.get("build_path")
             builds = paths.build_path(None if given is None else text_of(given), path)
-            return Needs("config", stated_locations(document, path), _with_inline([builds]))
+            return Needs("config", list(_locations(document, path)), _with_inline([builds]))
     return None
 
 
@@ -75,17 +75,19 @@ def _of_lam_config(document: YamlMapping, path: Path) -> Needs | None:
 
 
 def _of_mdp_config(config: MdpConfig) -> Needs:
-    sources, parts = list(_sources(config)), [config.build_path, *config.dataset_paths]
-    if interior := lookup(config.document, "output", "domain_cropping", "interior_dataset_config_path"):
-        sources.append(paths.locate_from(text_of(interior), config.path, "interior_dataset_config_path"))
+    sources, parts = (
+        list(_locations(config.document, config.path)),
+        [config.build_path, *config.dataset_paths],
+    )
     if copy := existing_copy(config):
         return Needs("config", [str(copy)], parts, copied_from=sources)
     return Needs("config", sources, parts)
 
 
-def _sources(config: MdpConfig) -> Iterator[str]:
+def _locations(document: YamlMapping, config: Path) -> Iterator[str]:
+    """Yield all that a config names, and what each glob among those matches."""
     local = LocalPaths()
-    for pattern in stated_paths(config):
+    for pattern in stated_locations(document, config):
         yield pattern
         if path := local_path(pattern):
             yield from expand(path, {}, local)

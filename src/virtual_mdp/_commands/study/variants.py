@@ -100,6 +100,7 @@ def varying(datastore: Datastore, interior: LamEntry, option: str, directory: Pa
         assignment = f"{'.'.join(keys)}: {_value_text(value)}"
         try:
             varied = _varied(document, keys, value)
+            relocated(varied, path, directory)  # What it refuses, no trial could explain.
             plan = open_unbuilt(virtual_config(varied, path, entry=trial)).plan
         except VirtualMDPError as error:
             cause = error.cause.replace(str(trial), "the variant")
