@@ -131,18 +131,13 @@ def _batching(readers: Sequence[Reader], group: Sequence[_Column]) -> Batching:
     columns = {number: [each.column for each in own] for number, own in by_reader.items()}
     breaks = [each.is_break for each in group]
     return Batching(
-        {number: reader_of(readers[number], own) for number, own in columns.items()},
+        {number: readers[number].narrowed(columns=own) for number, own in columns.items()},
         columns,
         shared_breaks(breaks),
         np.logical_and.reduce(breaks),
         sum(each.step_bytes for each in group),
         is_tangled([each.footprint for each in own] for own in by_reader.values()),
     )
-
-
-def reader_of(reader: Reader, columns: Sequence[int]) -> Reader:
-    """Return a reader of just some of the features."""
-    return replace(reader, features=tuple(reader.features[column] for column in columns))
 
 
 def _merged(readers: Sequence[Reader], groups: Sequence[list[_Column]]) -> list[list[_Column]]:

@@ -15,7 +15,6 @@ from .._core.library_internals import index_by_axis, lazily_indexed, unwrap_lazi
 from .._core.waiting import Once
 from .._plan.features import Category
 from .._plan.plan import Plan
-from .._plan.runs.cutting import cut_features
 from .._plan.transforms.in_datasets import as_coordinates, masks_in
 from .breaks import fine_breaks
 from .reader import Reader
@@ -142,11 +141,7 @@ def reader_of(variable: xr.Variable) -> Reader | None:
     if (ours := _reader_and_ranges(variable)) is None:
         return None
     reader, (*selection, columns) = ours
-    features = tuple(reader.features[column] for column in columns)
-    for (dim, size), positions in zip(reader.sizes.items(), selection, strict=True):
-        if positions != range(size):
-            features = cut_features(features, dim, positions)
-    return Reader(reader.category, features, dict(zip(reader.sizes, map(len, selection), strict=True)), None)
+    return reader.narrowed(dict(zip(reader.sizes, selection, strict=True)), columns)
 
 
 def _reader_and_ranges(variable: xr.Variable) -> tuple[Reader, list[range]] | None:

@@ -267,7 +267,10 @@ class Pass:
         if not len(steps := self.portions[number].steps[edges[0] : edges[-1]]):
             return None
         places = list(itertools.starmap(range, itertools.pairwise((edges - edges[0]).tolist())))
-        reader = _narrowed(group.readers[number], steps, group.members)
+        # Narrowed, it is small enough to send to a worker.
+        reader = group.readers[number]
+        selection = {str(reader.features[0].along): steps}
+        reader = reader.narrowed({**selection, MEMBERS: group.members} if group.members else selection)
         return Part(number, group.columns[number], steps, reader, places)
 
 
@@ -297,14 +300,3 @@ def _is_shared(group: Batching, steps: Array, edges_by_task: Sequence[list[int]]
     firsts, lasts = stretches[starts], stretches[stops - 1]
     meeting = np.searchsorted(np.sort(firsts), lasts, "right") - np.searchsorted(np.sort(lasts), firsts)
     return np.asarray((meeting > 1) | group.is_tangled)
-
-
-def _narrowed(reader: Reader, steps: Array, members: range | None) -> Reader:
-    """Return a reader of just these time steps and members, which is small enough to send to a worker."""
-    features, sizes, time = reader.features, dict(reader.sizes), reader.time
-    if along := features[0].along:
-        features, sizes[along] = cut_features(features, along, steps), len(steps)
-        time = time and replace(time, values=time.values[steps])
-    if members:
-        features, sizes[MEMBERS] = cut_features(features, MEMBERS, members), len(members)
-    return Reader(reader.category, features, sizes, time)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from .._codecs.codec import Fetched
 from .._core import settings
-from .._core.arrays import Array, Indices, compact
+from .._core.arrays import Array, Indices, as_indexer, compact
 from .._core.errors import ChangedError, DataError, listing
 from .._core.process import share_out
 from .._core.waiting import Once
@@ -21,6 +21,7 @@ from .._plan.axis import Axis
 from .._plan.chunking.stated_constants import confirm_constants
 from .._plan.features import Feature
 from .._plan.plan import Plan
+from .._plan.runs.cutting import cut_features
 from .._plan.transforms.arithmetic import OutsideDomainError
 from .._plan.used_runs import used_runs
 from .._storage.files import AbsentError
@@ -54,6 +55,19 @@ class Reader:
         time = Axis(plan.time_dim, plan.coords[plan.time_dim].values) if plan.time_dim in dims else None
         sizes = {dim: plan.size(dim) for dim in dims}
         return cls(category, all_features if features is None else tuple(features), sizes, time)
+
+    def narrowed(
+        self, selection: Mapping[str, Indices] | None = None, columns: Iterable[int] | None = None
+    ) -> "Reader":
+        """Return a reader of just `selection` and `columns`. It ignores dimensions that it lacks."""
+        features = self.features if columns is None else tuple(self.features[column] for column in columns)
+        sizes, time = dict(self.sizes), self.time
+        for dim, positions in (selection or {}).items():
+            if dim in sizes and not _is_all(positions, sizes[dim]):
+                features, sizes[dim] = cut_features(features, dim, positions), len(positions)
+                if time and time.name == dim:
+                    time = replace(time, values=time.values[as_indexer(positions)])
+        return Reader(self.category, features, sizes, time)
 
     @cached_property
     def has_remote_chunks(self) -> bool:
@@ -208,6 +222,10 @@ class Reader:
     def period_text(self, first: int, last: int) -> str:
         texts = dict.fromkeys(self.time.text(step) if self.time else str(step) for step in (first, last))
         return " to ".join(texts)
+
+
+def _is_all(positions: Indices, size: int) -> bool:
+    return isinstance(compacted := compact(positions), range) and compacted == range(size)
 
 
 def _threads_for(count: int, total_bytes: int, threads: int) -> int:

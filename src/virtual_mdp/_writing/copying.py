@@ -13,7 +13,7 @@ import zarr
 from .._core.arrays import Array, stretches
 from .._core.tasks import Runner
 from .._integrity.chunks.chunk import ChunkChecksums
-from .._reading.batches import MEMBERS, reader_of
+from .._reading.batches import MEMBERS
 from .._reading.pass_tasks import Pass, Portion, Task
 from .._reading.reader import Reader
 from .layout import Layout
@@ -53,7 +53,7 @@ def copy_chunks(
         for columns, steps in (part for part in parts if all(map(len, part))):
             # No two reads may write to the same chunk.
             units = {dim: layout.extent(dim) for dim in reader.sizes}
-            portion = Portion(reader_of(reader, columns.tolist()), steps, units)
+            portion = Portion(reader.narrowed(columns=columns.tolist()), steps, units)
             place = _Place(directory, layout, feature_dim, columns)
             by_time_dim.setdefault(reader.features[0].along, []).append((portion, place))
     for pairs in by_time_dim.values():

@@ -16,7 +16,6 @@ from ..._integrity.chunks.field_ids import FieldIdentifier
 from ..._plan.features import Feature, FieldIds, Stored
 from ..._plan.plan import Plan
 from ..._plan.used_runs import LeadingDims, used_runs
-from ..._reading.batches import reader_of
 from ..._reading.pass_tasks import Part, Pass, Portion, Task
 from ..._reading.reader import Reader
 
@@ -114,7 +113,7 @@ class Comparison:
         # Each group of columns gives two portions, one from each Plan.
         portions = [
             Portion(
-                reader_of(reader, columns),
+                reader.narrowed(columns=columns),
                 np.flatnonzero(self.is_in_doubt[columns[0]]),
             )
             for columns in groups
