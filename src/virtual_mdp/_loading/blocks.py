@@ -16,13 +16,14 @@ any again. Lanes move on in turn, so that reading is spread evenly over the epoc
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import ConfigError
 from .._core.text import size_text
-from .pacing import MOST_FORESIGHT, Pacing, buffer_text, kept_bytes
+from .pacing import MOST_FORESIGHT, Pacing, buffer_keeping, buffer_text, kept_bytes
 from .pieces import Pieces
 
 # A stretch is so many times as long as what its first block decodes again.
@@ -45,7 +46,7 @@ class Blocks:
     all_bytes: int
     buffer: int
 
-    @property
+    @cached_property
     def count(self) -> int:
         return int(self.of_sample.max()) + 1
 
@@ -55,7 +56,7 @@ class Blocks:
         in_sight = max(_AMPLE_LANES, MOST_FORESIGHT // (2 * self._block_samples))
         return min(room, in_sight, self.count, _MOST_LANES)
 
-    @property
+    @cached_property
     def _block_samples(self) -> int:
         return int(np.bincount(self.of_sample).max())
 
@@ -84,7 +85,7 @@ class Blocks:
 
     @property
     def ample_buffer(self) -> str:
-        return buffer_text(min(_AMPLE_LANES * self.lane_bytes * 8 / 7, self.all_bytes))
+        return buffer_text(min(buffer_keeping(_AMPLE_LANES * self.lane_bytes), self.all_bytes))
 
     @property
     def poor_mixing_text(self) -> str:

@@ -11,6 +11,9 @@ from .pieces import Pieces
 DEFAULT_BUFFER = "8GB"
 #: Each sample that is known ahead takes some kB beside the pool, and the first batch waits for them all.
 MOST_FORESIGHT = 2**15
+_MOST_LEAD = 2**12
+# This share of the buffer is left for reading ahead.
+_AHEAD = 1 / 8
 
 
 class Pacing(NamedTuple):
@@ -22,7 +25,7 @@ class Pacing(NamedTuple):
 
     def in_batches(self, batch_size: int) -> tuple[int, int]:
         """Return the foresight and the lead as numbers of batches, within their limits."""
-        foresight, lead = min(self.foresight, MOST_FORESIGHT), min(self.lead, MOST_FORESIGHT // 8)
+        foresight, lead = min(self.foresight, MOST_FORESIGHT), min(self.lead, _MOST_LEAD)
         return math.ceil(foresight / batch_size), math.ceil(lead / batch_size)
 
 
@@ -46,8 +49,13 @@ def buffer_text(count: float) -> str:
 
 
 def kept_bytes(buffer: int, needed: int) -> int:
-    """Leave an eighth of the buffer for reading ahead, unless that is `needed` to decode each chunk once."""
-    return min(buffer, max(needed, buffer - buffer // 8))
+    """Leave a share of the buffer for reading ahead, unless that is `needed` to decode each chunk once."""
+    return min(buffer, max(needed, buffer - int(buffer * _AHEAD)))
+
+
+def buffer_keeping(count: int) -> float:
+    """Tell what buffer keeps `count` bytes, and still has its share for reading ahead."""
+    return count / (1 - _AHEAD)
 
 
 def shuffled_pacing(members: int, buffer: int) -> Pacing:

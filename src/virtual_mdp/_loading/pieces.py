@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -26,12 +27,12 @@ class Pieces:
     #: So many steps are held in one array, and so let go of together.
     slab_length: int
 
-    @property
+    @cached_property
     def length(self) -> int:
         """The most positions in a piece."""
         return int(np.bincount(self.at_position).max())
 
-    @property
+    @cached_property
     def group_size(self) -> int:
         """The most members that share a chunk."""
         return int(np.bincount(self.of_member).max())
