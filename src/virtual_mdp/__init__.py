@@ -22,6 +22,6 @@ def __getattr__(name: str) -> object:
 
         return version("virtual-mdp")
     # These import xarray and torch, which take seconds.
-    if name in ("functions", "neural_lam"):
+    if name in ("functions", "neural_lam", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,7 +11,6 @@ from .pieces import Pieces
 DEFAULT_BUFFER = "8GB"
 #: Each sample that is known ahead takes some kB beside the pool, and the first batch waits for them all.
 MOST_FORESIGHT = 2**15
-_MOST_LEAD = 2**12
 # This share of the buffer is left for reading ahead.
 _AHEAD = 1 / 8
 
@@ -25,7 +24,7 @@ class Pacing(NamedTuple):
 
     def in_batches(self, batch_size: int) -> tuple[int, int]:
         """Return the foresight and the lead as numbers of batches, within their limits."""
-        foresight, lead = min(self.foresight, MOST_FORESIGHT), min(self.lead, _MOST_LEAD)
+        foresight, lead = min(self.foresight, MOST_FORESIGHT), min(self.lead, MOST_FORESIGHT // 8)
         return math.ceil(foresight / batch_size), math.ceil(lead / batch_size)
 
 
@@ -58,17 +57,22 @@ def buffer_keeping(count: int) -> float:
     return count / (1 - _AHEAD)
 
 
-def shuffled_pacing(members: int, buffer: int) -> Pacing:
+def shuffled_pacing(samples_a_position: int, is_cropped: bool, buffer: int) -> Pacing:
     """Pace any order. Samples share steps only by chance, or with the same member's next one."""
-    return Pacing(members, 0, buffer)
+    # Two patches that meet by chance cost less than their whole fields.
+    return Pacing(0, 0, 0) if is_cropped else Pacing(samples_a_position, 0, buffer)
 
 
 def ordered_pacing(
-    pieces: Mapping[str, Pieces], members: int, positions: Sequence[int], batch_size: int, buffer: int
+    pieces: Mapping[str, Pieces],
+    samples_a_position: int,
+    positions: Sequence[int],
+    batch_size: int,
+    buffer: int,
 ) -> Pacing:
     """Pace samples that come in the order of time, and of which the first have these `positions`."""
     batch_span = positions[:batch_size][-1] - positions[0]
-    needed = sum(each.held_bytes(each.length + batch_span, members) for each in pieces.values())
+    needed = sum(each.held_bytes(each.length + batch_span, samples_a_position) for each in pieces.values())
     chunk_length = max(each.chunk_length for each in pieces.values())
     if needed > buffer and chunk_length > 1:
         warn(
@@ -81,6 +85,6 @@ def ordered_pacing(
     # Reading ahead by a small track's long piece would fill the pool with the large track.
     largest = max(pieces.values(), key=lambda each: each.track.position_bytes)
     # One of several ranks has only some of the samples at each position.
-    samples_a_position = len(positions) / (positions[-1] - positions[0] + 1)
-    lead = math.ceil(largest.length * min(members, samples_a_position))
-    return Pacing((length + reach) * members, lead, kept_bytes(buffer, needed))
+    own_samples = len(positions) / (positions[-1] - positions[0] + 1)
+    lead = math.ceil(largest.length * min(samples_a_position, own_samples))
+    return Pacing((length + reach) * samples_a_position, lead, kept_bytes(buffer, needed))

@@ -42,7 +42,7 @@ class Pieces:
         return self.length * self.group_size * self.track.position_bytes
 
     def of_step(self, step: Step) -> tuple[str, int, int]:
-        return step.category, self.at_position.item(step.position), self.of_member.item(step.member or 0)
+        return step.track, self.at_position.item(step.position), self.of_member.item(step.member or 0)
 
     def held_bytes(self, length: int, members: int) -> int:
         """Tell how much is held of some members, while the samples at `length` positions are drawn."""
@@ -55,7 +55,7 @@ def cut_into_pieces(tracks: Mapping[str, Track]) -> dict[str, Pieces]:
     """Cut each track where its chunks break, and join short chunks until they fill a slab."""
     position_bytes = sum(track.position_bytes for track in tracks.values())
     slab_length = int(np.clip(_SLAB_BYTES // position_bytes, 1, _MOST_SLAB_STEPS))
-    return {category: _cut(track, slab_length) for category, track in tracks.items()}
+    return {name: _cut(track, slab_length) for name, track in tracks.items()}
 
 
 def _cut(track: Track, slab_length: int) -> Pieces:

@@ -14,17 +14,15 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from .._core.arrays import Array
 from .._reading.lazy_dataset import Fill
 from .pieces import Pieces
 from .recycling import Recycler
-from .steps import Step, Track
+from .steps import Step, Track, by_series, fill_of
 
 #: The values of some steps, each over (feature, point).
 Fields = Mapping[Step, Array]
-#: Starts to read some fills of a category. The future says whether that worked.
+#: Starts to read some fills of a track. The future says whether that worked.
 StartReading = Callable[[str, Sequence[Fill]], Future[bool]]
 
 
@@ -110,21 +108,20 @@ class Pool:
         self._loans, self._lent_bytes = self._loans - 1, self._lent_bytes - loan.frees
 
     def _piece_of(self, step: Step) -> Hashable:
-        return self._pieces[step.category].of_step(step) if self._pieces else step
+        return self._pieces[step.track].of_step(step) if self._pieces else step
 
     def _slabs_to_read(self, steps: Collection[Step]) -> Iterator[_Slab]:
         for piece in dict.fromkeys(self._piece_of(step) for step in steps if step not in self._held):
-            lacking = sorted(step for step in self._wanted[piece] if step not in self._held)
+            lacking = [step for step in self._wanted[piece] if step not in self._held]
             if all(step in steps and len(self._uses[step]) == 1 for step in lacking):
                 continue
-            category = lacking[0].category
-            length = self._pieces[category].slab_length if self._pieces else 1
-            for _, of_series in itertools.groupby(lacking, lambda step: step.series):
-                series = list(of_series)
+            track = lacking[0].track
+            length = self._pieces[track].slab_length if self._pieces else 1
+            for series in by_series(lacking):
                 # The last slab is a full one, since the next piece's samples reach back into it.
                 for end in range(len(series), 0, -length):
                     slab_steps = series[max(0, end - length) : end]
-                    yield _Slab(slab_steps, len(slab_steps) * self._tracks[category].step_bytes)
+                    yield _Slab(slab_steps, len(slab_steps) * self._tracks[track].step_bytes)
 
     def _within_limit(self, new: list[_Slab]) -> tuple[list[_Slab], list[_Slab]]:
         """Return the new slabs to read, and the held ones to drop. Those that are needed soonest stay."""
@@ -142,16 +139,16 @@ class Pool:
         return min(self._uses[step][0] for step in slab.steps if step in self._uses)
 
     def _read(self, slabs: Sequence[_Slab]) -> None:
-        """Start one read for each category, so that slabs which share a chunk decode it once."""
-        for category, track in self._tracks.items():
-            own, fills = [slab for slab in slabs if slab.steps[0].category == category], []
+        """Start one read for each track, so that slabs which share a chunk decode it once."""
+        for name, track in self._tracks.items():
+            own, fills = [slab for slab in slabs if slab.steps[0].track == name], []
             for slab in own:
                 shape = (len(slab.steps), *track.step_shape)
                 values = self._memory.take(math.prod(shape)).reshape(shape)
                 slab.values.update(zip(slab.steps, values, strict=True))
-                fills.append(slab.steps[0].fill(values, np.array([step.step for step in slab.steps])))
+                fills.append(fill_of(slab.steps, values))
             if own:
-                is_read = self._start_reading(category, fills)
+                is_read = self._start_reading(name, fills)
                 for slab in own:
                     slab.is_read = is_read
                     self._held.update(dict.fromkeys(slab.steps, slab))

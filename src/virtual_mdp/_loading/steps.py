@@ -1,19 +1,21 @@
 """Steps, the unit in which samples are read and shared, and the tracks that they belong to."""
 
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from .._core.arrays import Array
+from .._core.arrays import Array, Indices
 from .._reading.lazy_dataset import Fill
 
 
 class Step(NamedTuple):
-    """All the fields of a category at one time. An index is None where the array lacks that dimension."""
+    """All the fields of a track at one time. An index is None where the array lacks that dimension."""
 
-    category: str
+    track: str
     analysis: int | None
     member: int | None
     step: int
@@ -28,16 +30,19 @@ class Step(NamedTuple):
         """Steps that agree in this can be read by one fill."""
         return self.analysis, self.member
 
-    def fill(self, out: Array, steps: Array | None = None) -> Fill:
-        """Plan to read `steps` of its series into `out`, which is over (step, feature, point).
 
-        By default they are this step and those that follow it.
-        """
-        wanted = range(self.step, self.step + len(out)) if steps is None else steps
-        # The array is over ([analysis time,] step, [member,] point, feature).
-        analysis, member = ([] if at is None else [range(at, at + 1)] for at in (self.analysis, self.member))
-        shaped = out.swapaxes(1, 2)[*[None] * len(analysis), :, *[None] * len(member)]
-        return Fill((*analysis, wanted, *member), shaped)
+def fill_of(steps: Sequence[Step], out: Array, points: Indices | None = None) -> Fill:
+    """Plan to read steps of one series into `out`, which is over (step, feature, point)."""
+    # The array is over ([analysis time,] step, [member,] point, feature).
+    analysis, member = ([] if at is None else [range(at, at + 1)] for at in steps[0].series)
+    shaped = out.swapaxes(1, 2)[*[None] * len(analysis), :, *[None] * len(member)]
+    key: tuple[Indices, ...] = (*analysis, np.array([step.step for step in steps]), *member)
+    return Fill(key if points is None else (*key, points), shaped)
+
+
+def by_series(steps: Iterable[Step]) -> list[list[Step]]:
+    """Sort steps into the lists that one fill each can read."""
+    return [list(group) for _, group in itertools.groupby(sorted(steps), lambda step: step.series)]
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,6 @@ from .._core.errors import listing
 from .._core.tasks import Runner
 from .._integrity.chunks.chunk import ChunkChecksums
 from .._plan.features import stored_runs
-from .._plan.runs.cutting import cut_features
 from .batches import MEMBERS, Batching, Bond, batchings
 from .held_chunks import HeldChunks, SharingReader
 from .pointwise import check_pointwise

@@ -23,7 +23,7 @@ except _VirtualMDPError:
             _compatibility.require_fit()
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 else:
-    from ._batches.loader import FastDataLoader
+    from ._batches.fast_loader import FastDataLoader
     from ._batches.sampler import FastWeatherDataset
     from ._lam_datastore import VirtualMDPDatastore
     from ._training import patches

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, RandomSampler
 from ..._core.errors import ConfigError
 from ..._loading.pacing import DEFAULT_BUFFER
 from .._lam_datastore import VirtualMDPDatastore, internals_of
-from .loader import FastDataLoader
+from .fast_loader import FastDataLoader
 from .sampler import FastWeatherDataset
 
 _LOADER_SETTINGS = (

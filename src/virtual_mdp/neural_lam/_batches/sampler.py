@@ -1,8 +1,8 @@
 """`WeatherDataset`'s samples, with each field read once and no xarray work per sample."""
 
 import threading
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +13,9 @@ from ..._core import settings
 from ..._core.arrays import Array
 from ..._core.errors import ConfigError, warn
 from ..._loading.pieces import Pieces, cut_into_pieces
-from ..._loading.steps import Step, Track
+from ..._loading.steps import Step, Track, fill_of
 from ..._reading.lazy_dataset import Filler, fill_all, filler_of
+from ...torch._batch_source import BatchSource
 from .._lam_datastore import VirtualMDPDatastore
 from .assembly import BatchShape
 from .sample_windows import INITIAL_STEPS, Sample, sample_starts, window_length
@@ -130,6 +131,24 @@ class FastWeatherDataset(WeatherDataset):  # type: ignore[misc]
         starts, members = np.divmod(np.arange(len(self)), self._member_count)
         return np.stack([self._starts[starts], members], axis=1)
 
+    def _batch_source(self) -> BatchSource | None:
+        if not self._knows_the_sample:
+            return None
+        forcing_features = 0 if self.da_forcing is None else self.da_forcing.shape[-1]
+        window = self.num_past_forcing_steps + 1 + self.num_future_forcing_steps
+        points, state_features = self.da_state.shape[-2:]
+        shape = BatchShape(self.ar_steps, points, state_features, forcing_features, window)
+        return BatchSource(
+            sample=self._sample,
+            assemble=shape.assemble,
+            sample_floats=shape.size(1),
+            tracks=self._tracks(),
+            fillers=self._fillers,
+            pieces=self._pieces,
+            places=self._places,
+            samples_a_position=self._member_count,
+        )
+
     def __getitem__(self, idx: int) -> tuple[torch.Tensor, ...]:
         if not self._knows_the_sample:
             start, member = self._start_and_member(idx)
@@ -149,7 +168,7 @@ class FastWeatherDataset(WeatherDataset):  # type: ignore[misc]
         for steps, array in ((sample.states, self.da_state), (sample.forcings, self.da_forcing)):
             if array is not None:
                 values.append(np.empty((len(steps), *array.shape[-2:]), np.float32))
-                work.append((self._fillers[steps[0].category], [steps[0].fill(values[-1].swapaxes(1, 2))]))
+                work.append((self._fillers[steps[0].track], [fill_of(steps, values[-1].swapaxes(1, 2))]))
         fill_all(work, settings.read_threads(), threading.Event())
         return values
 
@@ -183,45 +202,3 @@ def _forcing_windows(forcing: Array, steps: int) -> Array:
     for offset in range(width):
         windows[..., offset] = flat[offset : offset + steps]
     return windows.reshape(steps, forcing.shape[1], -1)
-
-
-class SampleSource(NamedTuple):
-    """What the loader needs to know of a dataset, to read whole batches from it."""
-
-    sample: Callable[[int], Sample]
-    shape: BatchShape
-    fillers: Mapping[str, Filler]
-    member_count: int
-    tracks: Mapping[str, Track]
-    pieces: Callable[[], Mapping[str, Pieces]]
-    #: Gives a row for each sample: its position in time, and its member.
-    places: Callable[[], Array]
-
-
-def source_of(dataset: object) -> SampleSource | None:
-    """Return the source of a FastWeatherDataset's own samples, or of a Subset of those, and else None."""
-    # This is not a method, so that the public class gains no name.
-    if type(dataset) is torch.utils.data.Subset:
-        subset: Any = dataset
-        whole = source_of(subset.dataset)
-        return whole and whole._replace(
-            sample=lambda index: whole.sample(subset.indices[index]),
-            places=lambda: whole.places()[np.asarray(subset.indices, int)],
-        )
-    if not isinstance(dataset, FastWeatherDataset) or not dataset._knows_the_sample:
-        return None
-    if type(dataset).__getitem__ is not FastWeatherDataset.__getitem__:
-        return None
-    forcing_features = 0 if dataset.da_forcing is None else dataset.da_forcing.shape[-1]
-    window = dataset.num_past_forcing_steps + 1 + dataset.num_future_forcing_steps
-    points, state_features = dataset.da_state.shape[-2:]
-    shape = BatchShape(dataset.ar_steps, points, state_features, forcing_features, window)
-    return SampleSource(
-        dataset._sample,
-        shape,
-        dataset._fillers,
-        dataset._member_count,
-        dataset._tracks(),
-        dataset._pieces,
-        dataset._places,
-    )

@@ -11,9 +11,10 @@ from ..._core.errors import ConfigError
 from ..._loading.blocks import Blocks, blocks_of
 from ..._loading.pacing import DEFAULT_BUFFER, buffer_bytes
 from ..._loading.speedup import blocks_speedup
-from .._batches.block_sampler import BlockSampler
+from ...torch._batch_source import source_of
+from ...torch._rank_samplers import blocks_in
 from .._batches.data_module import FastDataModule
-from .._batches.sampler import FastWeatherDataset, source_of
+from .._batches.sampler import FastWeatherDataset
 from .._lam_datastore import VirtualMDPDatastore
 from .training_options import TrainingOptions
 from .verdicts import Finding
@@ -82,8 +83,8 @@ def measure_speed(datastore: VirtualMDPDatastore, options: TrainingOptions) -> F
     loader = module.test_dataloader() if options.eval else module.train_dataloader()
     # Starting worker processes, or filling the pool of blocks, takes seconds that a long epoch hardly feels.
     warm_up = 1 if options.stock_sampler and options.num_workers else 0
-    if isinstance(loader.sampler, BlockSampler):
-        warm_up = loader.sampler.blocks.pooled_samples // options.batch_size
+    if blocks := blocks_in(loader.sampler):
+        warm_up = blocks.pooled_samples // options.batch_size
     warm_up = warm_up if 2 * warm_up <= len(loader) else 0
     start, arrivals = time.perf_counter(), list[tuple[float, int]]()
     for batch in loader:

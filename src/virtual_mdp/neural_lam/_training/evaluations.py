@@ -13,7 +13,7 @@ from ..._core.errors import ConfigError
 from ..._core.progress import progress_bar
 from ..._storage.disk import checkpoint_record, evaluation_record
 from ..._storage.disk.evaluation_record import Errors, Evaluation
-from .._batches.loader import FastDataLoader
+from .._batches.fast_loader import FastDataLoader
 from .._batches.sampler import FastWeatherDataset
 from .._lam_datastore import VirtualMDPDatastore, internals_of, statistics_unneeded
 from . import checkpoints

@@ -12,7 +12,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from ..._core.errors import ConfigError
 from ..._storage.urls import is_url
-from .._batches.block_sampler import BlockSampler
+from ...torch._rank_samplers import RankSampler
 
 #: Where torchrun, srun, mpirun and jsrun tell a process its rank. torchrun may itself run under the others.
 _RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "JSM_NAMESPACE_RANK")
@@ -97,7 +97,7 @@ def resume_within_an_epoch(stock: Callable[..., None], model: Any) -> None:
     loop, sampler = model.trainer.fit_loop, getattr(model.trainer.train_dataloader, "sampler", None)
     # A checkpoint from the end of a batch has it as processed, but not yet as completed.
     done = loop.epoch_loop.batch_progress.current.processed
-    if isinstance(sampler, BlockSampler) and loop.restarted_mid_epoch and done < loop.max_batches:
+    if isinstance(sampler, RankSampler) and loop.restarted_mid_epoch and done < loop.max_batches:
         sampler.resume_at(done)
     stock(model)
 

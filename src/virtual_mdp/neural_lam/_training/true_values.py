@@ -22,7 +22,7 @@ from ..._plan.plan import Plan
 from ..._plan.transforms.arithmetic import Fill
 from ..._plan.transforms.in_datasets import masks_in, transforms_in
 from .._batches.data_module import SAMPLE_SETTINGS
-from .._batches.loader import FastDataLoader
+from .._batches.fast_loader import FastDataLoader
 from .._batches.sampler import FastWeatherDataset
 from .._lam_datastore import VirtualMDPDatastore, internals_of, with_plan
 

@@ -8,17 +8,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-from ..._core.settings import read_threads
-from ..._loading.pacing import Pacing, ordered_pacing, shuffled_pacing
-from ..._loading.pool import Loan, Pool
-from ..._reading.lazy_dataset import Fill, Filler
-from .assembly import Assembly
-from .sample_windows import Sample
-from .sampler import SampleSource
+from .._core.settings import read_threads
+from .._loading.batch_reading import BatchReading
+from .._loading.pacing import Pacing, ordered_pacing, shuffled_pacing
+from .._loading.pool import Loan, Pool
+from .._reading.lazy_dataset import Fill, Filler
+from ._batch_source import BatchSource, SampleWithSteps
 
 #: With two batches under way, one decodes its state while the other reads its forcing and copies.
 BATCHES_AT_ONCE = 2
@@ -39,7 +38,7 @@ class EpochSettings:
 
 
 class _Drawn(NamedTuple):
-    samples: Sequence[Sample]
+    samples: Sequence[SampleWithSteps]
     error: IndexError | None = None  # It is raised when this batch's turn comes.
 
 
@@ -50,12 +49,12 @@ class Epoch:
     and then *under way*: a thread puts it together.
     """
 
-    def __init__(self, source: SampleSource, indices: Iterator[list[int]], settings: EpochSettings) -> None:
+    def __init__(self, source: BatchSource, indices: Iterator[list[int]], settings: EpochSettings) -> None:
         self._source, self._settings = source, settings
         self._batches: Iterator[_Drawn] = map(partial(_draw, source), indices)
         self._drawn: deque[_Drawn] = deque()
         self._lent: deque[tuple[_Drawn, Loan]] = deque()
-        self._under_way: deque[tuple[Future[list[torch.Tensor]], Loan]] = deque()
+        self._under_way: deque[tuple[Future[Any], Loan]] = deque()
         self._pool: Pool | None = None
         self._foresight = self._lead = 0  # in batches
         is_remote = any(each.reader and each.reader.has_remote_chunks for each in source.fillers.values())
@@ -72,7 +71,7 @@ class Epoch:
     def __len__(self) -> int:
         return self._settings.length()
 
-    def __next__(self) -> list[torch.Tensor]:
+    def __next__(self) -> Any:
         try:
             if not self._under_way:
                 self.read_ahead()
@@ -124,32 +123,44 @@ class Epoch:
             if sum(len(batch.samples) for batch in first) >= _TRIAL_SAMPLES:
                 break
         self._batches = itertools.chain(first, self._batches)
-        positions = [sample.states[0].position for batch in first for sample in batch.samples]
+        positions = [sample.steps[0].position for batch in first for sample in batch.samples]
         batch_size = max([1, *(len(batch.samples) for batch in first)])
         pacing = self._settings.pacing
         if pacing is None and positions and positions == sorted(positions):
-            pacing = ordered_pacing(source.pieces(), source.member_count, positions, batch_size, buffer)
+            pacing = ordered_pacing(source.pieces(), source.samples_a_position, positions, batch_size, buffer)
         pieces = source.pieces() if pacing else None
-        pacing = pacing or shuffled_pacing(source.member_count, buffer)
+        pacing = pacing or shuffled_pacing(source.samples_a_position, source.is_cropped, buffer)
         self._foresight, self._lead = pacing.in_batches(batch_size)
         read = partial(_read_for_pool, source.fillers, read_threads(self._settings.workers), self._stop)
         return Pool(
             source.tracks, pieces, partial(self._pool_readers.submit, read), buffer, pacing.kept_bytes
         )
 
-    def _put_together(self, drawn: _Drawn, loan: Loan) -> Future[list[torch.Tensor]]:
+    def _put_together(self, drawn: _Drawn, loan: Loan) -> Future[Any]:
         if drawn.error:
-            failed: Future[list[torch.Tensor]] = Future()
+            failed: Future[Any] = Future()
             failed.set_exception(drawn.error)
             return failed
-        source, settings = self._source, self._settings
-        take_memory = partial(settings.take_memory, source.shape.size(len(drawn.samples)))
-        threads = read_threads(settings.workers, min(1 + len(self._under_way), BATCHES_AT_ONCE))
-        assembly = Assembly(drawn.samples, source.shape, take_memory, source.fillers, threads, self._stop)
-        return self._assemblers.submit(assembly.make, loan)
+        threads = read_threads(self._settings.workers, min(1 + len(self._under_way), BATCHES_AT_ONCE))
+        return self._assemblers.submit(
+            _assemble, self._source, drawn.samples, loan, self._settings.take_memory, threads, self._stop
+        )
 
 
-def _draw(source: SampleSource, indices: list[int]) -> _Drawn:
+def _assemble(
+    source: BatchSource,
+    samples: Sequence[SampleWithSteps],
+    loan: Loan,
+    take_memory: Callable[[int], torch.Tensor],
+    threads: int,
+    stop: threading.Event,
+) -> Any:
+    reading = BatchReading(source.fillers, loan.fields(), threads, stop)
+    # Memory is taken as late as may be, when the training loop has let go of the batch before last.
+    return source.assemble(samples, take_memory(len(samples) * source.sample_floats), reading)
+
+
+def _draw(source: BatchSource, indices: list[int]) -> _Drawn:
     try:
         return _Drawn([source.sample(index) for index in indices])
     except IndexError as error:
@@ -157,10 +168,10 @@ def _draw(source: SampleSource, indices: list[int]) -> _Drawn:
 
 
 def _read_for_pool(
-    fillers: Mapping[str, Filler], threads: int, stop: threading.Event, category: str, fills: Sequence[Fill]
+    fillers: Mapping[str, Filler], threads: int, stop: threading.Event, track: str, fills: Sequence[Fill]
 ) -> bool:
     try:
-        fillers[category].fill(fills, threads, stop)
+        fillers[track].fill(fills, threads, stop)
     except Exception:
         # The batches that need these steps read them again, and raise the error if it is theirs.
         return False

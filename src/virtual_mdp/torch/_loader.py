@@ -1,6 +1,5 @@
 """torch's `DataLoader`, with whole batches read by threads of this process."""
 
-import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
@@ -8,28 +7,34 @@ from typing import Any, Literal
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, default_collate
 
-from ..._core.errors import ConfigError, warn
-from ..._loading.blocks import blocks_of
-from ..._loading.pacing import DEFAULT_BUFFER, buffer_bytes
-from ..._loading.recycling import Recycler
-from .block_sampler import BlockBatches, BlockSampler
-from .epoch import BATCHES_AT_ONCE, Epoch, EpochSettings
-from .sampler import FastWeatherDataset, SampleSource, source_of
+from .._core.errors import ConfigError, warn
+from .._loading.blocks import Blocks, blocks_of
+from .._loading.pacing import DEFAULT_BUFFER, buffer_bytes
+from .._loading.recycling import Recycler
+from ._batch_source import BatchSource, source_of
+from ._epoch import BATCHES_AT_ONCE, Epoch, EpochSettings
+from ._rank_samplers import RankBatches, RankSampler, blocks_in
 
-_FOR_WHOLE_BATCHES = "a FastWeatherDataset's own samples, a batch size, and the default collate_fn"
-_LARGE_BATCH_VALUES, _WAIT_FOR_A_SPARE_SECONDS = 2**23, 0.005
+# The training loop lets go of its old batch as a thread wants memory, and torch frees it without the GIL.
+_WAIT_FOR_A_SPARE_SECONDS = 0.005
 
 
-class FastDataLoader(DataLoader):  # type: ignore[misc]
-    """Takes `DataLoader`'s arguments, and gives its batches of a `FastWeatherDataset` in the same order.
+class Loader(DataLoader):  # type: ignore[misc]
+    """Takes `DataLoader`'s arguments, and gives its batches of `Samples` in the same order.
 
     It starts no process: `num_workers` is the number of threads that decode, and `prefetch_factor` the number
-    of batches that are read ahead. The tensors have each field contiguous, so call `.contiguous()` on the
-    device if a model needs that. Memory is pinned where there is a GPU, unless `pin_memory` is False.
+    of batches that are read ahead. Memory is pinned where there is a GPU, unless `pin_memory` is False.
 
     Decoded steps that later batches need wait in a pool of at most `buffer` bytes. `shuffle="blocks"` draws
     the samples in an order of its own, which lets that pool decode each chunk about once an epoch.
+
+    Without a `sampler`, the ranks of torch's process group share the samples between them.
     """
+
+    #: What messages call the dataset that it is made for.
+    _DATASET = "Samples"
+    #: If not, only `shuffle="blocks"` is shared between the ranks.
+    _SHARES_EVERY_ORDER = True
 
     def __init__(
         self,
@@ -51,20 +56,32 @@ class FastDataLoader(DataLoader):  # type: ignore[misc]
         self.buffer = buffer_bytes(buffer)
         self._has_run = False
         # One more than are ever under way would only be left over from batches that a caller kept.
-        self._memory = Recycler(BATCHES_AT_ONCE + 2)
+        self._memory = Recycler(BATCHES_AT_ONCE + 2, _WAIT_FOR_A_SPARE_SECONDS)
         if in_blocks:
-            blocks = self._block_sampler(sampler)
-            # torch allows no change of these, and has no argument for a pair that belongs together.
-            self.__dict__.update(sampler=blocks, batch_sampler=BlockBatches(blocks))
+            self._follow(self._blocks(sampler), sampler)
+        elif self._SHARES_EVERY_ORDER and sampler is None and self.batch_size is not None:
+            self._follow(bool(shuffle), None)
 
-    def _whole_batch_source(self) -> SampleSource | None:
+    def _follow(self, shuffle: bool | Blocks, ranks: DistributedSampler | None) -> None:
+        source = source_of(self.dataset)
+        sampler = RankSampler(self, shuffle, ranks, source.set_epoch if source else None)
+        # torch allows no change of these, and has no argument for a pair that belongs together.
+        self.__dict__.update(
+            sampler=sampler, batch_sampler=RankBatches(sampler, self.batch_size, self.drop_last)
+        )
+
+    def _whole_batch_source(self) -> BatchSource | None:
         is_plain = self.batch_sampler is not None and self.collate_fn is default_collate
         return source_of(self.dataset) if is_plain else None
 
-    def _block_sampler(self, ranks: object) -> BlockSampler:
+    @property
+    def _needs_text(self) -> str:
+        return f"{self._DATASET}, a batch size, and the default collate_fn"
+
+    def _blocks(self, ranks: object) -> Blocks:
         source = self._whole_batch_source()
         if source is None or self.batch_size is None or not len(self.dataset):
-            raise ConfigError(f'shuffle="blocks" needs {_FOR_WHOLE_BATCHES}.', "Give those, or shuffle=True.")
+            raise ConfigError(f'shuffle="blocks" needs {self._needs_text}.', "Give those, or shuffle=True.")
         if ranks is not None and type(ranks) is not DistributedSampler:
             raise ConfigError(
                 'shuffle="blocks" chooses the order itself, so it cannot follow a sampler.',
@@ -74,7 +91,13 @@ class FastDataLoader(DataLoader):  # type: ignore[misc]
         blocks.require_room()
         if not blocks.mixes_well:
             warn(blocks.poor_mixing_text)
-        return BlockSampler(blocks, self.batch_size, self.drop_last, self.generator, ranks)
+        return blocks
+
+    def _warn_of_single_samples(self) -> None:
+        warn(
+            f"{type(self).__name__} reads sample by sample here, as DataLoader does. To read whole batches, "
+            f"it needs {self._needs_text}."
+        )
 
     def check_worker_number_rationality(self) -> None:
         """Silence torch's warning of more workers than cores. There are never more threads than cores."""
@@ -82,23 +105,17 @@ class FastDataLoader(DataLoader):  # type: ignore[misc]
     def __iter__(self) -> Iterator[Any]:
         source = self._whole_batch_source()
         if source is None:
-            # A FastWeatherDataset that leaves its samples to neural-lam has said so already.
-            if source_of(self.dataset) or type(self.dataset) is not FastWeatherDataset:
-                warn(
-                    "FastDataLoader reads sample by sample here, as DataLoader does. To read whole batches, "
-                    f"it needs {_FOR_WHOLE_BATCHES}."
-                )
+            self._warn_of_single_samples()
             stock: Iterator[Any] = super().__iter__()
             return stock
         epoch = Epoch(source, iter(self.batch_sampler), self._epoch_settings())
-        # Blocks are drawn at the first batch: on resuming, Lightning sets the epoch only after this call.
-        if not isinstance(self.sampler, BlockSampler):
-            # torch draws a seed for its workers here, and every later random number follows from that.
-            if not (self.persistent_workers and self._has_run):
-                torch.empty((), dtype=torch.int64).random_(generator=self.generator)
-            # This is when torch's workers start, and so when a shuffle draws its random numbers.
-            if self.num_workers:
-                epoch.read_ahead()
+        # torch draws a seed for its workers here, and every later random number follows from that.
+        if not blocks_in(self.sampler) and not (self.persistent_workers and self._has_run):
+            torch.empty((), dtype=torch.int64).random_(generator=self.generator)
+        # This is when torch's workers start, and so when a shuffle draws its random numbers. Our own sampler
+        # waits for the first batch, since Lightning, on resuming, sets the epoch only after this call.
+        if self.num_workers and not isinstance(self.sampler, RankSampler):
+            epoch.read_ahead()
         self._has_run = True
         return epoch
 
@@ -111,16 +128,13 @@ class FastDataLoader(DataLoader):  # type: ignore[misc]
             buffer=self.buffer,
             timeout=self.timeout or None,
             take_memory=partial(_take_memory, self._memory, gpu),
-            pacing=self.sampler.blocks.pacing if isinstance(self.sampler, BlockSampler) else None,
+            pacing=blocks.pacing if (blocks := blocks_in(self.sampler)) else None,
         )
 
 
 def _take_memory(recycler: Recycler, gpu: int | None, size: int) -> torch.Tensor:
     """Return `size` floats, pinned for `gpu` if given. By default a new thread pins for the first."""
     if gpu is None:
-        if size >= _LARGE_BATCH_VALUES and not recycler.has_spares:
-            # The training loop is just letting go of its old batch, and torch frees that without the GIL.
-            time.sleep(_WAIT_FOR_A_SPARE_SECONDS)
         return torch.from_numpy(recycler.take(size))
     # torch's own pool of pinned memory also knows when a copy to the GPU has finished.
     with torch.cuda.device(gpu):
