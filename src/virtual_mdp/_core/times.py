@@ -206,3 +206,10 @@ def gaps(moments: NDArray[np.int64], step: int | None) -> NDArray[np.intp]:
     # Months and years differ in length.
     slack = 3 * DAY if step >= 28 * DAY else 0
     return np.flatnonzero(np.abs(whole_seconds(np.diff(moments)) - step) > slack)
+
+
+def unbroken_starts(gaps: NDArray[np.intp], count: int, window: int) -> NDArray[np.intp]:
+    """Return those of `count` positions from which `window` steps follow with none of the `gaps` between."""
+    starts = np.arange(count - window + 1)
+    # A window holds no gap if as many gaps lie before its last step as before its first.
+    return np.compress(np.searchsorted(gaps, starts) == np.searchsorted(gaps, starts + window - 1), starts)

@@ -163,6 +163,15 @@ class Datastore:
         remedy = f"Run {command_text('vmdp', 'build', self.file)} to compute them. {keep}"
         raise BuildNeededError(cause, remedy, where=where)
 
+    def refuse_misleading_statistics(self) -> None:
+        if refused := [caveat.text for caveat in self.caveats() if caveat.serious]:
+            raise UnsuitableStatisticsError(
+                f"the inherited statistics would mislead the training: {'; '.join(refused)}.",
+                f"{self.statistics_remedy} To train with them all the same, spell out `statistics: inherit`. "
+                "Each of these goes in a virtual config.",
+                where=self.name,
+            )
+
     def caveats(self) -> list[Caveat]:
         """Return the ways in which its statistics differ from those of its own data."""
         # Whoever borrows statistics knows that they are of other data.

@@ -74,7 +74,7 @@ def to_gridded(dataset: xr.Dataset, state: object = None, physical: bool = False
     if len(grid.axes) == 2 or not physical:
         remedy = f"Put it on a regular grid with `regrid` first. `physical=True` keeps it over {GRID}."
         grid.require_axes("to_gridded", "the dataset", remedy)
-        axes, points = _cells(grid)
+        axes, points = cells_of(grid)
         mapping = find_grid_mapping(grid, axes, points, may_relabel=physical)
     else:
         axes, points, mapping = {GRID: dataset[GRID].variable}, np.arange(dataset.sizes[GRID]), None
@@ -149,7 +149,7 @@ def _kept_coordinates(grid: Grid, fields: Sequence[_Field]) -> dict[Hashable, xr
     }
 
 
-def _cells(grid: Grid) -> tuple[dict[str, xr.Variable], Array]:
+def cells_of(grid: Grid) -> tuple[dict[str, xr.Variable], Array]:
     """Return the labels of y and of x, and the point that lies in each cell."""
     x_name, y_name = grid.xy_axes
     labels, ranks_of_points = {}, []

@@ -22,7 +22,7 @@ from .._auditing.measuring import cache_directories
 from .._config.lam_entries import KIND
 from .._core import times
 from .._core.arrays import Array
-from .._core.errors import ConfigError, UnsuitableStatisticsError, in_file, listing
+from .._core.errors import ConfigError, in_file, listing
 from .._core.text import jsonable
 from .._core.warning_filters import kept_warning_filters
 from .._datastore.datastore import Datastore
@@ -88,7 +88,9 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
         self._set_up(open_datastore(config_path), n_boundary_points)
 
     def _set_up(self, opened: Datastore, n_boundary_points: int | None) -> None:
-        _refuse_misleading_statistics(opened)
+        if _needs_statistics.get():
+            opened.require_statistics()
+        opened.refuse_misleading_statistics()
         opened.warn()
         self._config_path = Path(opened.name)
         self._plan = as_trained_on(with_leads_as_durations(opened.described_plan))
@@ -325,15 +327,3 @@ def with_plan(datastore: VirtualMDPDatastore, plan: Plan) -> VirtualMDPDatastore
     changed.__dict__ = {**vars(datastore), "_plan": plan}
     changed._use(changed._open_dataset())
     return changed
-
-
-def _refuse_misleading_statistics(opened: Datastore) -> None:
-    if _needs_statistics.get():
-        opened.require_statistics()
-    if refused := [caveat.text for caveat in opened.caveats() if caveat.serious]:
-        raise UnsuitableStatisticsError(
-            f"the inherited statistics would mislead the training: {'; '.join(refused)}.",
-            f"{opened.statistics_remedy} To train with them all the same, spell out `statistics: inherit`. "
-            "Each of these goes in a virtual config.",
-            where=opened.name,
-        )

@@ -30,10 +30,7 @@ def sample_starts(datastore: BaseDatastore, state: xr.DataArray, window: int) ->
         has_gap = len(times.gaps(leads[:window], step)) > 0
         return np.arange(0 if has_gap else state.sizes["analysis_time"])
     gaps = times.gaps(times.ticks(state.time.values), step)
-    starts = np.arange(state.sizes["time"] - window + 1)
-    # A window holds no gap if as many gaps lie before its last step as before its first.
-    is_unbroken = np.searchsorted(gaps, starts) == np.searchsorted(gaps, starts + window - 1)
-    return np.compress(is_unbroken, starts)
+    return times.unbroken_starts(gaps, state.sizes["time"], window)
 
 
 class Sample(NamedTuple):
