@@ -46,6 +46,14 @@ class IndexMap:
     indices: Indices
 
 
+class Level(NamedTuple):
+    """The variable that a feature is one level of, and that level, in the terms of ECMWF's MARS."""
+
+    variable: str
+    type: str | None  # such as `pl`, `ml` or `sfc`
+    value: float | None  # in hPa on a pressure level
+
+
 @dataclass(frozen=True, eq=False)
 class Feature:
     name: str
@@ -57,6 +65,7 @@ class Feature:
     kind: Kind = field(default_factory=Kind, kw_only=True)
     #: What was done to its physical values. The runs already give the result, and `attrs` describe that.
     transform: Transform | None = field(default=None, kw_only=True)
+    level: Level | None = field(default=None, kw_only=True)  # if its dataset tells
     origin: Origin | None = None  # of its statistics, if it has any
     store: bool = False  # the next build has to store it
     #: The ticks at which a window behind it is incomplete. Those steps go before a Plan is handed out.

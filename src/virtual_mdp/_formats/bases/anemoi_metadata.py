@@ -22,6 +22,7 @@ from ..._core.errors import DataError, VirtualMDPError, listing
 from ..._core.library_internals import array_metadata
 from ..._core.type_aliases import Json, JsonObject
 from ..._core.warning_filters import quiet_libraries
+from ..._plan.features import Level
 from ..._plan.kinds.kind import Kind
 from ..._storage.files import RefusedError
 from ..._storage.remote.known_answers import asking_once
@@ -88,6 +89,7 @@ class AnemoiMetadata:
     dtype: np.dtype[Any]
     variables: tuple[Variable, ...]
     kinds: tuple[Kind, ...]  # of the variables
+    levels: tuple[Level | None, ...]  # of the variables
     dates: Array  # of every slot, also those that are missing
     is_missing: Array
     latitudes: Array
@@ -151,6 +153,7 @@ class _MetadataReader:
             dtype=data.dtype.newbyteorder("="),
             variables=variables,
             kinds=tuple(anemoi_kind(one.name, described.get(one.name, {})) for one in variables),
+            levels=tuple(_level(described.get(one.name, {}).get("mars")) for one in variables),
             dates=dates,
             is_missing=self._missing(dates),
             latitudes=self._values("latitudes", points, "points"),
@@ -330,6 +333,17 @@ def _variable(name: str, described: Mapping[str, Json], is_listed_as_constant: b
         str(described.get("long_name") or name),
         is_computed_forcing=described.get("computed_forcing") is True,
         is_constant=is_listed_as_constant or described.get("constant_in_time") is True,
+    )
+
+
+def _level(request: Json) -> Level | None:
+    if not isinstance(request, dict) or not isinstance(request.get("param"), str):
+        return None
+    level_type, value = request.get("levtype"), request.get("levelist")
+    return Level(
+        request["param"],
+        level_type if isinstance(level_type, str) else None,
+        value if isinstance(value, int | float) else None,
     )
 
 

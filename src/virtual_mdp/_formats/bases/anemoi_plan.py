@@ -117,6 +117,7 @@ def _with_category(
             (run,),
             {"units": variable.units, "long_name": variable.long_name},
             kind=metadata.kinds[number],
+            level=metadata.levels[number],
         )
         for variable, (number, run) in zip(variables, runs.items(), strict=True)
     )

@@ -32,6 +32,7 @@ from ..zarr.zarr_checks import checks_by_array
 from ..zarr.zarr_group import ZarrGroup, open_recorded_group
 from .base_kind import OpenedBase
 from .mdp_kinds import with_clocks
+from .mdp_levels import with_levels
 from .mdp_lost_chunks import refuse_lost_small_chunks, with_expectation
 from .mdp_statistics import with_statistic_origins
 
@@ -102,6 +103,8 @@ def open_mdp_dataset(
         categories[name] = _category(frame, name, layout, statistics[name], array, index_maps, fill_missing)
     plan = with_statistic_origins(replace(frame, categories=categories), creation_config, notes)
     plan = with_recorded_kinds(plan, notes.kinds) if notes else with_clocks(plan, creation_config)
+    # A build has the config of its own features. An export's would be its base's, from before any `rename`.
+    plan = with_levels(plan, creation_config if feature_dims else creation_config_of(dataset))
     plan = _with_recorded_transforms(plan)
     if not fill_missing and not notes:
         refuse_lost_small_chunks(group, dataset, plan, feature_dims)
