@@ -31,6 +31,8 @@ os.environ.update(
 )
 for name in [name for name in os.environ if name.startswith("VMDP_") and name != "VMDP_REAL_DATA"]:
     del os.environ[name]
+# The tests' datasets stand for large ones, whose builds do nothing for anemoi. tests/anemoi/ unsets this.
+os.environ["VMDP_ANEMOI"] = "0"
 
 settings.register_profile(
     "seeded",

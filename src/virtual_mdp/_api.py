@@ -84,7 +84,7 @@ def build(config: ConfigLike, scheduler: Any = None, *, force: bool = False) -> 
     from ._datastore.config_loading import each_datastore
 
     for path in each_datastore(config):
-        build(path, scheduler, force)
+        build(path, scheduler, force, for_anemoi=True)
 
 
 def export(

@@ -98,3 +98,20 @@ def stored(path, names):
 
 def edit_json(path, **changes):
     path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+
+
+def as_anemoi(config, query=""):
+    """Open a datastore through vmdp://, by the call that anemoi-datasets makes."""
+    return zarr.open(f"vmdp://{config}{query}", mode="r")
+
+
+def in_anemois_order(dataset):
+    """All the features of an xarray dataset in mdp's layout, over (time, variable, member, point)."""
+    dims = ("time", "ensemble_member", "grid_index")
+    sizes = {dim: dataset.sizes.get(dim, 1) for dim in dims}
+    parts = [
+        dataset[name].variable.set_dims({f"{name}_feature": dataset.sizes[f"{name}_feature"], **sizes}).values
+        for name in ("state", "forcing", "static")
+        if name in dataset
+    ]
+    return np.concatenate(parts, dtype="f4").swapaxes(0, 1)

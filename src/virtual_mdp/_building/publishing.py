@@ -19,6 +19,7 @@ from pathlib import Path
 from .._core.errors import ConfigError, VirtualMDPError, listing
 from .._core.text import command_text
 from .._datastore.builds.build_directory import (
+    FOR_ANEMOI,
     FORMAT_VERSION,
     INDEX,
     LEDGER,
@@ -48,7 +49,8 @@ def writer_lock(root: Path) -> Iterator[None]:
     with writing_to(root, "set `build_path` to another directory"):
         root.mkdir(parents=True, exist_ok=True)
         names = os.listdir(root)
-        known = (POINTER, _LOCK, *(path.name for path in (*inline_build_paths(root), *saved_geometry(root))))
+        builds = (*inline_build_paths(root), *saved_geometry(root))
+        known = (POINTER, _LOCK, FOR_ANEMOI, *(path.name for path in builds))
         foreign = [name for name in names if name not in known and not _OURS.fullmatch(name)]
         if names and foreign == names:
             raise ConfigError(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import NamedTuple
 
+from .._anemoi.anemoi_statistics import view_to_build
 from .._config.mdp_config import MdpConfig
 from .._config.references import Use
 from .._core import settings
@@ -34,10 +35,14 @@ from .direct_builder import DirectBuilder
 class Outcome(NamedTuple):
     datastore: Datastore
     built: bool  # False if there was nothing to do
+    for_anemoi: Path | None = None  # where it has put anemoi's statistics, if it had to compute them
 
 
-def build(given: object, scheduler: object = None, force: bool = False) -> Outcome:
-    """Bring the config `given` up to date, with its bases. `force` reaches the bases too."""
+def build(given: object, scheduler: object = None, force: bool = False, for_anemoi: bool = False) -> Outcome:
+    """Bring the config `given` up to date, with its bases. `force` reaches the bases too.
+
+    `for_anemoi` allows it to compute anemoi's statistics as well, for this config alone.
+    """
     reference = reference_to(given)
     if reference.config is None:
         raise ConfigError(
@@ -49,7 +54,10 @@ def build(given: object, scheduler: object = None, force: bool = False) -> Outco
         # A build would take the copy's place with other numbers, so only the mdp config itself asks for one.
         return Outcome(open_datastore(given), built=False)
     with open_runner(scheduler) as runner, contextlib.ExitStack() as stack:
-        return _Session(runner, force, stack).build(config)
+        session = _Session(runner, force, stack)
+        outcome = session.build(config)
+        view = view_to_build(outcome.datastore) if for_anemoi else None
+        return outcome._replace(for_anemoi=session.build_for_anemoi(view)) if view else outcome
 
 
 class _Session(Walk):
@@ -71,6 +79,17 @@ class _Session(Walk):
                 datastore = self._update(config, self._derived_builder(config, ()))
         self._withdraw_old_inline_builds(datastore)
         return Outcome(datastore, built=config.entry in self._changed_files)
+
+    def build_for_anemoi(self, view: Unbuilt) -> Path | None:
+        """Return the directory of a new build. The datastore works without it, so a failure only warns."""
+        config = view.config
+        before = usable_build(config.build_path, config.entry)
+        try:
+            built = self._update(config, DerivedBuilder(view, self._cache_for(config), self._runner)).build
+        except VirtualMDPError as error:
+            warn(f"{config.entry} gets no statistics for anemoi: {error}")
+            return None
+        return None if built and before and built.directory == before.directory else config.build_path
 
     def _withdraw_old_inline_builds(self, top: Datastore) -> None:
         """Like other old builds, they go only as new ones come, so an idle `vmdp build` harms no job."""

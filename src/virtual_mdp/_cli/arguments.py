@@ -227,7 +227,7 @@ def _build(config: object, scheduler: str | None, force: bool) -> None:
     from .._commands.reports.statistics_notes import absence_lines, convention_lines
     from .._datastore.builds.geometry_files import geometry_of_file
 
-    datastore, was_built = build(config, scheduler, force)
+    datastore, was_built, for_anemoi = build(config, scheduler, force, for_anemoi=True)
     datastore.warn()
     root = datastore.config and datastore.config.build_path
     if datastore.dataset:
@@ -242,6 +242,8 @@ def _build(config: object, scheduler: str | None, force: bool) -> None:
         costs = table_text(cost_rows(describe_costs(datastore, may_read=False)), indent=2)
         notes = [*convention_lines(datastore), *replaced_copy_lines(datastore)]
         _show("\n".join([f"Built {root}", costs, *notes]))
+    if for_anemoi:
+        _show(f"Its statistics for anemoi are kept in {for_anemoi}.")
     for line in absence_lines(datastore):
         _show(line)
 

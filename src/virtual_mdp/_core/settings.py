@@ -55,6 +55,14 @@ def allowed_modules() -> list[str]:
     return os.environ.get("VMDP_ALLOW_MODULES", "").replace(",", " ").split()
 
 
+def builds_for_anemoi() -> bool | None:
+    """Tell whether a build is to compute anemoi's statistics, or return None if that is left open."""
+    text = os.environ.get("VMDP_ANEMOI", "").strip()
+    if text not in ("", "0", "1"):
+        raise ConfigError(f"VMDP_ANEMOI is '{text}'.", "Set it to 1 or 0, or unset it.")
+    return text == "1" if text else None
+
+
 def cache_directory(config: Path) -> Path:
     chosen = os.environ.get("VMDP_CACHE_DIR")
     return Path(chosen).expanduser().absolute() if chosen else config.parent / ".vmdp-cache"

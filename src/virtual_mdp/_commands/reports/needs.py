@@ -12,7 +12,7 @@ from ..._config.schema import BaseKeys
 from ..._config.yaml_text import read_yaml
 from ..._config.yaml_values import YamlMapping, text_of
 from ..._core.errors import in_file
-from ..._datastore.builds.build_directory import POINTER, current_build
+from ..._datastore.builds.build_directory import FOR_ANEMOI, POINTER, current_build
 from ..._datastore.copies import existing_copy
 from ..._direct.sources.globbing import LocalPaths
 from ..._direct.sources.locations import expand
@@ -59,7 +59,7 @@ def needs_of(path: Path) -> Needs | None:
 
 
 def _with_inline(build_paths: Sequence[Path]) -> list[Path]:
-    return [path for root in build_paths for path in (root, *inline_build_paths(root))]
+    return [path for root in build_paths for path in (root, root / FOR_ANEMOI, *inline_build_paths(root))]
 
 
 def _of_lam_config(document: YamlMapping, path: Path) -> Needs | None:

@@ -28,6 +28,8 @@ from .manifest import MadeFrom, Manifest
 FORMAT_VERSION = 3
 #: The file, in `<name>.vmdp/`, that names the live build.
 POINTER = "current.json"
+#: The directory there that has the builds of the statistics for anemoi.
+FOR_ANEMOI = "anemoi"
 #: The parts of every build.
 MANIFEST, LEDGER = "manifest.json", "ledger.npz"
 #: The statistics of a derived build.
