@@ -7,7 +7,7 @@ LINTERS := lint-types lint-imports lint-code lint-format
 # The tests start many interpreters, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test lint $(LINTERS) hooks test-no-torch test-lowest test-install benchmark
+.PHONY: demo check test lint $(LINTERS) hooks test-no-torch test-lowest test-install test-anemoi benchmark
 
 demo: .venv/.core
 	$(BIN)/vmdp demo
@@ -58,7 +58,11 @@ test-install:
 		$(PYTHON) -m venv --clear env; env/bin/pip install --quiet "$$source"; env/bin/vmdp demo; \
 	done
 
-benchmark: .venv/.dev
+# The guide on anemoi, and a comparison of what anemoi reads with xarray.
+test-anemoi: .venv-anemoi/.installed
+	.venv-anemoi/bin/python tests/anemoi/with_real_anemoi.py
+
+benchmark: .venv/.dev .venv-anemoi/.installed
 	$(BIN)/pip install --quiet -e ".[benchmarks]"
 	$(BIN)/python -m benchmarks
 
@@ -71,4 +75,14 @@ benchmark: .venv/.dev
 .venv/.dev: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile torch==2.13.0 -e ".[dev]"
+	touch $@
+
+# As the guide installs it. The benchmark also wants the zarr that anemoi pins, which goes beside the other.
+.venv-anemoi/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-anemoi
+	.venv-anemoi/bin/pip install --quiet --no-compile \
+		$$(sed -n 's/^pip install anemoi/anemoi/p' docs/how-to/train-with-anemoi.md)
+	.venv-anemoi/bin/pip install --quiet --no-compile --no-deps --target .venv-anemoi/zarr2 \
+		$$(.venv-anemoi/bin/pip freeze | grep -E '^(zarr|numcodecs)==')
+	.venv-anemoi/bin/pip install --quiet --no-compile -e .
 	touch $@
