@@ -12,6 +12,7 @@ from . import common
 NAMES = [
     "views",
     "anemoi",
+    "anemoi_urls",
     "loader",
     "transforms",
     "layouts",
