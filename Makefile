@@ -40,7 +40,7 @@ hooks: .venv/.dev
 test-no-torch:
 	$(PYTHON) -m venv --clear .venv-no-torch
 	.venv-no-torch/bin/pip install --quiet -e ".[test]"
-	.venv-no-torch/bin/pytest $(PARALLEL) --ignore tests/neural_lam
+	.venv-no-torch/bin/pytest $(PARALLEL) --ignore tests/neural_lam --ignore tests/torch
 
 # The quick tests, with the lowest version that pyproject.toml allows of each library.
 test-lowest:
@@ -48,7 +48,7 @@ test-lowest:
 	grep -oE '"[A-Za-z0-9_-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml \
 		| sed -E 's/"//; s/\[.*\]//; s/>=/==/' > .venv-lowest/constraints.txt
 	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/constraints.txt -e ".[test]"
-	.venv-lowest/bin/pytest $(PARALLEL) -m "not slow" --ignore tests/neural_lam
+	.venv-lowest/bin/pytest $(PARALLEL) -m "not slow" --ignore tests/neural_lam --ignore tests/torch
 
 # The demo from a wheel and from a git URL, each in a clean environment outside the checkout.
 test-install:

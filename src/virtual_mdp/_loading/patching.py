@@ -18,7 +18,7 @@ from .rasters import Raster
 
 #: A number for y, and one for x.
 Pair: TypeAlias = tuple[int, int]
-# A coarse point may lie this share of a fine cell outside its block.
+# A coarse point may lie this share of a fine cell from the middle of its block.
 _TOLERANCE = 0.1
 _SAME_GRID = (
     "Put it on that grid with `regrid`, or on whole blocks of it with `coarsen`. Or leave out `patch`."
@@ -146,7 +146,7 @@ def _ratios(name: str, coarse: Raster, finest: str, fine: Raster) -> Pair:
     (down, rows_left), (across, columns_left) = map(divmod, fine.shape, coarse.shape)
     cause = f"A patch cannot cover the same area in {name}, with {_text(coarse.shape)} points (y x x), as in "
     cause += f"{finest}, with {_text(fine.shape)}"
-    if not (down and across and _lies_in_blocks(coarse, fine, (down, across))):
+    if not (down and across and _has_block_centres(coarse, fine, (down, across))):
         raise ConfigError(f"{cause}: its points lie elsewhere.", _SAME_GRID)
     if rows_left or columns_left:
         raise ConfigError(
@@ -157,8 +157,8 @@ def _ratios(name: str, coarse: Raster, finest: str, fine: Raster) -> Pair:
     return down, across
 
 
-def _lies_in_blocks(coarse: Raster, fine: Raster, ratios: Pair) -> bool:
-    """Tell whether each coarse point lies within its block of fine points."""
+def _has_block_centres(coarse: Raster, fine: Raster, ratios: Pair) -> bool:
+    """Tell whether each coarse point lies in the middle of its block of fine points."""
     # Labels may only count the cells, or be those of another projection.
     by_degrees = bool(coarse.grid.lat_lon and fine.grid.lat_lon)
     own, others = _places(coarse, by_degrees), _places(fine, by_degrees)
@@ -174,10 +174,11 @@ def _lies_in_blocks(coarse: Raster, fine: Raster, ratios: Pair) -> bool:
     slack = _TOLERANCE * min((np.median(each) for each in lengths if len(each)), default=0)
     (rows, columns), (down, across) = coarse.shape, ratios
     blocks = others[:, : rows * down, : columns * across].reshape(2, rows, down, columns, across)
-    found = offsets(blocks, own[:, :, None, :, None])
+    firsts = blocks[:, :, :1, :, :1]
+    misses = offsets(offsets(blocks, firsts).mean((2, 4)) + firsts[:, :, 0, :, 0], own)
     # A hole on either side gives NaN, which tells nothing.
-    is_outside = (found.min((2, 4)) > slack) | (found.max((2, 4)) < -slack)
-    return not is_outside.any()
+    distances = np.hypot(*misses)[~np.isnan(misses[0])]
+    return len(distances) > 0 and bool((distances <= slack).all())
 
 
 def _places(raster: Raster, by_degrees: bool) -> Array:

@@ -1,0 +1,191 @@
+"""`Loader` on `Samples`: its orders, its ranks, its epochs, and what it decodes."""
+
+import pickle
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, Subset
+
+from tests.support.data import mdp_like, save, view
+from tests.support.forked import programs, spawning_with
+from tests.support.tools import run, watch_reads
+from virtual_mdp import VirtualMDPWarning, build
+from virtual_mdp.torch import Loader, Samples
+
+PATCH = {"y": 3, "x": 4}
+SOURCE = mdp_like(11, nx=9, ny=7, features="ab")
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return save(SOURCE, tmp_path_factory.mktemp("loading") / "base.zarr")
+
+
+def samples_of(batches):
+    """Every value is another number, so a sample's bytes tell which it is, and whether it is right."""
+    return [
+        (time.item(), *patch.tolist(), state.numpy().tobytes())
+        for batch in batches
+        for time, patch, state in zip(batch["time"], batch["patch"], batch["state"], strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"batch_size": 4},
+        {"batch_size": 4, "shuffle": True},
+        {"batch_size": 7, "shuffle": True, "drop_last": True},
+        {"batch_sampler": [[3, -1], [0], [2, 3, 4, 9]]},
+    ],
+)
+def test_batches_and_random_numbers_are_torchs_over_several_epochs(base, keys):
+    def epochs(loader_class):
+        torch.manual_seed(1)
+        loader = loader_class(Samples(base, steps=[1, -2], patch=PATCH, standardize=True), **keys)
+        batches = [*loader, *loader]
+        return samples_of(batches), [len(batch["time"]) for batch in batches], len(loader), torch.rand(1)
+
+    assert epochs(Loader) == epochs(DataLoader)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_persistent_workers_get_new_patches_and_follow_the_epoch(base, context):
+    def epochs(loader_class, seed=5, **keys):
+        samples = Samples(base, patch=PATCH, seed=seed)
+        loader = loader_class(samples, 8, **keys)
+        found = [samples_of(loader), samples_of(loader)]
+        for epoch in (1, 1, 7):
+            samples.set_epoch(epoch)
+            found.append(samples_of(loader))
+        return found
+
+    with spawning_with(programs("torch")):
+        found = epochs(DataLoader, num_workers=2, persistent_workers=True, multiprocessing_context=context)
+    assert found == epochs(Loader) != epochs(Loader, seed=6)
+    assert found[0] != found[1] == found[2] == found[3] != found[4]
+
+
+def test_a_new_loader_or_a_wrapper_gets_new_patches_too(base):
+    class Negated(Samples):
+        def __getitem__(self, index):
+            sample = super().__getitem__(index)
+            return {**sample, "state": -sample["state"]}
+
+    samples = Negated(base, patch=PATCH)
+    with pytest.warns(VirtualMDPWarning, match="sample by sample"):
+        first, second = (next(iter(Loader(samples, 20))) for _ in range(2))
+    assert first["state"].max() <= 0
+    assert not torch.equal(first["patch"], second["patch"])
+
+
+def test_an_epoch_of_random_patches_has_about_the_points_of_the_grid_and_reaches_every_corner(base):
+    samples = Samples(base, patch=PATCH, seed=0)
+    assert len(samples) == 11 * round(9 * 7 / 12)
+    corners = {sample[1:3] for _ in range(4) for sample in samples_of(Loader(samples, 55))}
+    assert corners == set(np.ndindex(5, 6))
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "blocks"])
+@pytest.mark.parametrize("ranks", [2, 5])
+def test_each_sample_comes_once_across_ranks_with_other_seeds(base, monkeypatch, shuffle, ranks):
+    samples = Samples(base, "val", steps=[0, 1], patch=PATCH)
+    expected, found, counts = Counter(samples_of(Loader(samples, 90))), Counter(), set()
+    for rank in range(ranks):
+        monkeypatch.setattr("virtual_mdp.torch._rank_samplers.rank_and_count", lambda at=(rank, ranks): at)
+        torch.manual_seed(rank)
+        loader = Loader(samples, 4, shuffle)
+        loader.sampler.set_epoch(2)
+        batches = list(loader)
+        counts |= {len(batches), len(loader)}
+        found.update(samples_of(batches))
+    assert (found, len(counts), len(expected)) == (expected, 1, 90)
+
+
+UNDER_LIGHTNING = """
+import pathlib, sys, pytorch_lightning, torch
+from virtual_mdp.torch import Loader, Samples
+
+class Model(pytorch_lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(1))
+    def note(self, stage, batch):
+        with open(f"{stage}{self.current_epoch}.{self.global_rank}.txt", "a") as file:
+            for time, patch in zip(batch["time"], batch["patch"]):
+                print(time.item(), *patch.tolist(), file=file)
+    def training_step(self, batch):
+        self.note("train", batch)
+        return self.weight.sum()
+    def validation_step(self, batch):
+        self.note("val", batch)
+    def predict_step(self, batch):
+        self.note("predict", batch)
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+train, val = (Samples(sys.argv[1], split, patch={"y": 3, "x": 4}, seed=0) for split in ("train", "val"))
+quiet = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False, num_sanity_val_steps=0)
+trainer = pytorch_lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp_fork", max_epochs=2, **quiet)
+trainer.fit(Model(), Loader(train, 4, True), Loader(val, 4))
+trainer.predict(Model(), Loader(val, 4, drop_last=True), return_predictions=False)
+"""
+
+
+@pytest.mark.slow
+def test_two_ranks_under_lightning_get_each_sample_once(base, tmp_path):
+    pytest.importorskip("pytorch_lightning")
+    run(programs("torch").python, "-c", UNDER_LIGHTNING, base, cwd=tmp_path)
+
+    def noted(stage):
+        first, second = (path.read_text().splitlines() for path in tmp_path.glob(f"{stage}*.txt"))
+        return sorted(tuple(map(int, line.split())) for line in first + second)
+
+    for stage, split, epoch in (("train0", "train", 0), ("train1", "train", 1), ("val1", "val", 0)):
+        samples = Samples(base, split, patch=PATCH, seed=0)
+        samples.set_epoch(epoch)
+        assert noted(stage) == sorted(sample[:3] for sample in samples_of(Loader(samples, 9)))
+    assert noted("predict") == noted("val1")
+
+
+@pytest.mark.parametrize(("split", "shuffle"), [("train", "blocks"), ("val", False)])
+def test_a_decoded_field_serves_all_its_patches(base, split, shuffle):
+    samples = Samples({"one": base}, split, steps=[-1, 0, 2], patch=PATCH)
+    with watch_reads() as reads:
+        list(Loader(Subset(samples, range(len(samples))), 2, shuffle))
+    assert list(reads.decoded("/state/c/").values()) == [1] * 11
+
+
+@pytest.mark.parametrize("loader_class", [Loader, DataLoader])
+def test_a_shuffled_patch_costs_about_its_share_of_the_bytes(tmp_path, loader_class):
+    path = save(mdp_like(3, nx=100, ny=1000, features="a"), tmp_path / "raw.zarr", compressors=None)
+    samples = Samples(path, patch={"x": 10}, seed=0)
+    with watch_reads() as reads:
+        list(loader_class(samples, 2, True, generator=torch.manual_seed(0)))
+    assert 0 < reads.bytes("/state/c/") <= 1.1 * 3 * 100 * 1000 * 4
+
+
+def test_it_pickles_smaller_than_its_coordinates_also_after_use(tmp_path):
+    source = mdp_like(2, nx=200, ny=150, features="a")
+    samples = Samples(save(source, tmp_path / "wide.zarr"), patch=PATCH, standardize=True)
+    next(iter(Loader(samples, 2, "blocks")))
+    pickled = pickle.dumps(samples)
+    assert len(pickled) < source.x.nbytes
+    assert torch.equal(pickle.loads(pickled)[7]["state"], samples[7]["state"])
+
+
+def test_values_go_back_to_physical_ones_on_their_coordinates(base, tmp_path):
+    mask = {"grid_index": [point for point in range(63) if point % 5]}
+    build(config := view(tmp_path / "v.yaml", base, transform={"b": ["sqrt"]}, subsetting=mask))
+    samples = Samples(config, "val", steps=[0, 1], patch=PATCH, standardize=True)
+    sample = samples[4]
+    found = samples.to_physical(sample["state"].requires_grad_(), patch=sample["patch"])
+    kept = SOURCE.state.where(SOURCE.grid_index % 5).set_index(grid_index=["y", "x"]).unstack()
+    expected = kept.sel(state_feature="b")[:2, 3:6, 4:8]
+    np.testing.assert_allclose(found.b, expected, rtol=1e-4)
+    np.testing.assert_array_equal([found.x, samples.coords().x[4:8]], [expected.x] * 2)
+    assert samples.features == {"state": ["a", "b"]}
+    assert samples.unstandardize(sample["state"].to("meta")).device.type == "meta"
