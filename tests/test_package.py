@@ -39,8 +39,11 @@ def test_the_public_names_are_these():
     assert virtual_mdp.__all__ == [
         "VirtualMDPError",
         "VirtualMDPWarning",
+        "audit",
         "build",
+        "draft",
         "export",
+        "info",
         "load_virtual_dataset_subset",
         "open_dataset",
         "to_gridded",

@@ -2,14 +2,17 @@
 
 import importlib
 
-from ._api import build, export, load_virtual_dataset_subset, open_dataset, to_gridded
+from ._api import audit, build, draft, export, info, load_virtual_dataset_subset, open_dataset, to_gridded
 from ._core.errors import VirtualMDPError, VirtualMDPWarning
 
 __all__ = [
     "VirtualMDPError",
     "VirtualMDPWarning",
+    "audit",
     "build",
+    "draft",
     "export",
+    "info",
     "load_virtual_dataset_subset",
     "open_dataset",
     "to_gridded",

@@ -1,11 +1,13 @@
 """The public functions. Each imports what it needs, so that importing the package costs nothing."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from ._commands.reports.report import Report
 
 #: The path or URL of a config or a dataset, or a virtual or an mdp config as a mapping.
 ConfigLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
@@ -14,8 +16,9 @@ ConfigLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 def open_dataset(config: ConfigLike) -> "xr.Dataset":
     """Open a datastore lazily, laid out as a mllam-data-prep dataset.
 
-    `config` is a virtual config, an mdp config, a neural-lam config, or a dataset. Opening reads
-    metadata and coordinates and writes nothing. The arrays' dimensions are in neural-lam's order:
+    `config` is a virtual config, an mdp config, a neural-lam config, or a dataset. Here and in every
+    other function, the first two may be mappings. Opening reads metadata and coordinates and writes nothing.
+    The arrays' dimensions are in neural-lam's order:
     `(time, [ensemble_member,] grid_index, <category>_feature)`. Statistics that a view cannot inherit,
     such as `diff_std` at another time step, are absent until `build` has computed them.
     """
@@ -70,12 +73,50 @@ def to_gridded(dataset: "xr.Dataset", *, state: Any = None, physical: bool = Fal
     return to_gridded(dataset, state, physical)
 
 
+def draft(sources: ConfigLike | Iterable[str | os.PathLike[str]]) -> dict[str, Any]:
+    """Draft a config as `vmdp init` does, and return it as a plain dict. No file is written.
+
+    Source files, globs and directories get an mdp config, and a dataset or a config gets a view of all of it.
+    Paths may be relative to the working directory. What the file would say in comments, such as the variables
+    that were left out and the kinds that are open, comes as a warning.
+    """
+    from ._commands.drafting.init import draft
+
+    return draft(sources)
+
+
+def info(config: ConfigLike) -> "Report":
+    """Describe a datastore or a `.ckpt` file, as `vmdp info` does.
+
+    The result prints as the command's table. It is a dict of what `--json` gives, whose keys are attributes
+    too, as in `info(config).features`.
+    """
+    from ._commands.reports.info import info
+
+    return info(config)
+
+
+def audit(
+    config: ConfigLike, *, plot: str | os.PathLike[str] | None = None, scheduler: Any = None
+) -> "Report":
+    """Find NaN, sentinels, spikes, stuck fields and gaps, as `vmdp audit` does.
+
+    The result is like that of `info`. Its `findings` are empty if all is well, and its `view` has the keys of
+    a view without the bad fields. `plot` is a file in which to draw each feature's range over time.
+    """
+    from pathlib import Path
+
+    from ._commands.reports.audit import audit
+
+    return audit(config, None if plot is None else Path(plot).expanduser().absolute(), scheduler)
+
+
 def build(config: ConfigLike, scheduler: Any = None, *, force: bool = False) -> None:
     """Do and store a config's costly work: statistics, stored features, and references to source files.
 
     It redoes only what changed since the last build, in the config or in the data. `force` trusts no earlier
     build and no cache. `scheduler` is a Dask scheduler's address or a `distributed.Client`; by default the
-    work runs on this machine.
+    work runs on this machine. A mapping is built in the cache, unless it has a `build_path`.
 
     Once an mdp config is built, the build opens in place of any copy that mdp wrote. Its `diff_std` and the
     points of its `domain_cropping` may differ from the copy's.

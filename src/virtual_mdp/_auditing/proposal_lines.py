@@ -10,6 +10,7 @@ from .._config.schema import as_list
 from .._config.yaml_text import read_yaml
 from .._config.yaml_values import YamlMapping, YamlValue, text_of
 from .._config.yaml_writing import inline_yaml
+from .._core.text import is_a_mapping
 from .._datastore.datastore import Datastore
 from .._operations.selecting.names import FullName, by_full_name
 from .._plan.features import Category, Feature
@@ -91,7 +92,9 @@ def _needs_for_statistics(plan: Plan, config: VirtualConfig | None) -> str | Non
 def _is_only_inline_subsetting(datastore: Datastore) -> bool:
     """Tell whether its config is no file, but the `subsetting` in a neural-lam config."""
     config = datastore.config
-    return isinstance(config, VirtualConfig) and is_lam_config(read_yaml(split_address(config.path)[0]))
+    if not isinstance(config, VirtualConfig) or is_a_mapping(config.path):
+        return False
+    return is_lam_config(read_yaml(split_address(config.path)[0]))
 
 
 def _before_renaming(plan: Plan, renames: YamlMapping) -> Plan:

@@ -139,22 +139,10 @@ def info(
     as_json: JsonOption = False,
 ) -> None:
     """Show features, units, times, statistics, lineage and costs."""
-    from .._commands.reports.info import checkpoint_text, describe, info_text
-    from .._commands.reports.statistics_notes import absence_lines, origin_lines
-    from .._datastore.opening import open_datastore
+    from .._commands.reports.info import info
 
-    if config.endswith(".ckpt"):
-        from .._storage.disk.checkpoint_record import describe_checkpoint
-
-        recorded = describe_checkpoint(_absolute(Path(config)))
-        _show(json.dumps(recorded, indent=2) if as_json else checkpoint_text(recorded))
-        return
-    datastore = open_datastore(config).warn()
-    facts = describe(datastore)
-    if as_json:
-        _show(json.dumps(facts, indent=2))
-    else:
-        _show("\n".join([info_text(facts), *origin_lines(datastore), *absence_lines(datastore)]))
+    facts = info(config)
+    _show(json.dumps(facts, indent=2) if as_json else str(facts))
 
 
 @app.command()
@@ -170,10 +158,10 @@ def audit(
 
     It takes one pass over the data, or none if a build or an audit has cached the moments.
     """
-    from .._commands.reports.audit import audit, audit_text
+    from .._commands.reports.audit import audit
 
     found = audit(config, plot and _absolute(plot), scheduler)
-    _show(json.dumps(found, indent=2) if as_json else audit_text(found))
+    _show(json.dumps(found, indent=2) if as_json else str(found))
     raise typer.Exit(1 if found["findings"] else 0)
 
 

@@ -1,13 +1,12 @@
-"""`vmdp init` on source files: choosing their fields, trying the draft, and writing it."""
+"""`vmdp init` on source files: choosing their fields, and trying the draft."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..._core.errors import ConfigError, DataError, listing
-from ..._core.text import command_text
 from ..._datastore.write_protection import refuse_overlap_with
 from ..._direct.sources.scanning import Scanner, temporary_scanner
-from ..._storage.disk.atomic import refuse_existing, write_new_text
 from ..._storage.urls import redact
 from .config_text import config_text, left_out_lines, notes_on
 from .field_choice import Choice, choose
@@ -16,12 +15,15 @@ from .readings import Reading
 from .sources import Sources, scan_sources
 from .trial import try_draft
 
-_MOST_NOTES = 30
+
+class Draft(NamedTuple):
+    text: str
+    summary: str
+    notes: list[str]  # on the fields that were left out, and the guesses that were made
 
 
-def draft_from_sources(given: Sequence[str], output: Path, overwrite: bool) -> str:
-    """Write the config, and return what to tell the user."""
-    refuse_existing(output, overwrite)
+def draft_from_sources(given: Sequence[str], output: Path) -> Draft:
+    """Draft the config that is to lie at `output`. Nothing is written."""
     with temporary_scanner() as scanner:
         sources = scan_sources(given, scanner)
         refuse_overlap_with([output], sources.locations, "The output")
@@ -32,11 +34,7 @@ def draft_from_sources(given: Sequence[str], output: Path, overwrite: bool) -> s
             "\n  ".join([f"No field in {listing(map(redact, given), most=3)} can be used:", *reasons]),
             "Name files that hold numbers on a grid, and that match each other.",
         )
-    write_new_text(output, config_text(sources, choice, output), overwrite)
-    notes = notes_on(sources, choice)
-    shown = notes if len(notes) <= _MOST_NOTES else [*notes[:_MOST_NOTES], "  The config lists the rest."]
-    next_step = f"Look it over, then run {command_text('vmdp', 'build', output)}."
-    return "\n".join([f"Wrote {output}: {_summary(choice)}.", *shown, next_step])
+    return Draft(config_text(sources, choice, output), _summary(choice), notes_on(sources, choice))
 
 
 def _choice_that_builds(sources: Sources, output: Path, scanner: Scanner) -> Choice:

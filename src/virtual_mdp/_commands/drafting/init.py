@@ -1,14 +1,18 @@
-"""The start of `vmdp init`, and the commented view that it writes for an existing dataset or config."""
+"""`vmdp init` and `draft`, and the commented view that they make of an existing dataset or config."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ..._config.paths import is_yaml, locate
+from ..._config.yaml_text import parse_yaml
+from ..._config.yaml_values import YamlValue, plain
 from ..._config.yaml_writing import inline_yaml
 from ..._core import times
 from ..._core.arrays import Array
-from ..._core.text import printable
+from ..._core.errors import ConfigError, warn
+from ..._core.text import command_text, is_a_mapping, mapping_name, printable
 from ..._datastore.datastore import Datastore
 from ..._datastore.opening import open_datastore
 from ..._datastore.write_protection import refuse_overlap
@@ -18,7 +22,7 @@ from ..._plan.features import GRID, Category
 from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan
 from ..._statistics.suitability import recompute_key
-from ..._storage.disk.atomic import write_new_text
+from ..._storage.disk.atomic import refuse_existing, write_new_text
 from ..._storage.urls import path_for_config
 from .draft import draft_from_sources
 from .kind_comments import kind_comments
@@ -26,12 +30,15 @@ from .sources import is_config_file, is_store
 
 # An axis with more labels than this is shown as a range, if it has an order.
 _MOST_LISTED_LABELS = 20
+_MOST_NOTES = 30
 
 
-def base_keys(base: Datastore, directory: Path) -> dict[str, str]:
+def base_keys(base: Datastore, directory: Path) -> dict[str, YamlValue]:
     """Return the keys with which a config in `directory` names `base` and pins its fingerprint."""
-    keys = {}
-    if base.config:
+    keys: dict[str, YamlValue] = {}
+    if base.config and is_a_mapping(base.config.entry):
+        keys["base_datastore_config_path"] = plain(base.config.document)
+    elif base.config:
         keys["base_datastore_config_path"] = path_for_config(str(base.config.entry), directory)
     elif base.dataset:
         store = base.dataset.store
@@ -41,30 +48,61 @@ def base_keys(base: Datastore, directory: Path) -> dict[str, str]:
 
 def init(given: Sequence[str], output: Path, overwrite: bool) -> str:
     """Write the config, and return what to tell the user."""
-    base = _as_a_base(given[0]) if len(given) == 1 else None
-    if base is None:
-        return draft_from_sources(given, output, overwrite)
-    _write_view(base, output, overwrite)
-    return f"Wrote {output}. Edit its `subsetting`, then check it with `vmdp info`."
+    if base := _as_a_base(given):
+        refuse_overlap(output, base, "The output")
+        write_new_text(output, _view_text(base, output.parent), overwrite)
+        return f"Wrote {output}. Edit its `subsetting`, then check it with `vmdp info`."
+    refuse_existing(output, overwrite)
+    text, summary, notes = draft_from_sources(given, output)
+    write_new_text(output, text, overwrite)
+    shown = notes if len(notes) <= _MOST_NOTES else [*notes[:_MOST_NOTES], "  The config lists the rest."]
+    next_step = f"Look it over, then run {command_text('vmdp', 'build', output)}."
+    return "\n".join([f"Wrote {output}: {summary}.", *shown, next_step])
 
 
-def _as_a_base(given: str) -> Datastore | None:
-    """Open a config, or a dataset in mdp's or anemoi's layout. Return None for anything else."""
-    location = locate(given, Path.cwd(), "The path")
+def draft(sources: object) -> dict[str, YamlValue]:
+    """Return what `init` would write in the working directory, and warn of what it would say in comments."""
+    paths = [] if isinstance(sources, Mapping) else _as_paths(sources)
+    if base := _as_a_base(paths) if paths else open_datastore(sources):
+        text, remarks = _view_text(base, Path.cwd()), _open_kinds(base.plan)
+    else:
+        text = draft_from_sources(paths, Path.cwd() / mapping_name("")).text
+        # The first line only says what the file is.
+        remarks = text.splitlines()[1:]
+    if comments := [line.lstrip().removeprefix("# ") for line in remarks if line.lstrip().startswith("#")]:
+        warn("\n  ".join(["The draft has these remarks:", *comments]))
+    return dict(plain(parse_yaml(text)))
+
+
+def _as_paths(sources: object) -> list[str]:
+    given = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
+    paths = [os.fsdecode(each) for each in given if isinstance(each, str | os.PathLike)]
+    if not paths or len(paths) < len(given):
+        raise ConfigError(
+            "`sources` is empty, or holds something that is no path.",
+            "Pass a path or a glob, a list of those, or a config.",
+        )
+    return paths
+
+
+def _as_a_base(given: Sequence[str]) -> Datastore | None:
+    """Open a single config, or a dataset in mdp's or anemoi's layout. Return None for anything else."""
+    if len(given) > 1:
+        return None
+    location = locate(given[0], Path.cwd(), "The path")
     if is_yaml(location) or is_config_file(location):
-        return open_datastore(given)
+        return open_datastore(given[0])
     if not is_store(location):
         return None
     try:
-        return open_datastore(given)
+        return open_datastore(given[0])
     except NotMdpDatasetError:
         return None
 
 
-def _write_view(base: Datastore, output: Path, overwrite: bool) -> None:
-    refuse_overlap(output, base, "The output")
+def _view_text(base: Datastore, directory: Path) -> str:
     *location_lines, fingerprint_line = (
-        f"{key}: {inline_yaml(value)}" for key, value in base_keys(base, output.parent).items()
+        f"{key}: {inline_yaml(value)}" for key, value in base_keys(base, directory).items()
     )
     lines = [
         "# A virtual datastore. As it stands it is the whole base: delete or edit lines to narrow it.",
@@ -74,14 +112,18 @@ def _write_view(base: Datastore, output: Path, overwrite: bool) -> None:
         "subsetting:",
         '  # Names or globs such as "t*", in the order wanted; or {drop: [...]}.',
         *_subsetting_lines(base.plan),
-        *kind_comments([feature for _, feature in settled(base.plan).features()]),
+        *_open_kinds(base.plan),
         "",
         "# The base's statistics are used by default. After a change of years, area or time step, recompute",
         "# them: uncomment the next line and run `vmdp build` on this file. diff_std keeps its meaning.",
         f"# statistics: {recompute_key(base.plan)}",
         *_splitting_lines(base.plan),
     ]
-    write_new_text(output, "\n".join(lines) + "\n", overwrite)
+    return "\n".join(lines) + "\n"
+
+
+def _open_kinds(plan: Plan) -> list[str]:
+    return kind_comments([feature for _, feature in settled(plan).features()])
 
 
 def _subsetting_lines(plan: Plan) -> list[str]:

@@ -3,6 +3,7 @@
 `audit` gives what `vmdp audit --json` prints, so its keys must stay as they are.
 """
 
+import pprint
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,11 +16,11 @@ from ..._auditing.findings import FeatureReport
 from ..._auditing.gaps import Gap, gaps_in_the_data
 from ..._auditing.proposal_lines import TransformEdit, transform_edit
 from ..._auditing.proposals import is_static_with_a_mask, proposals_for
-from ..._config.yaml_values import YamlValue
+from ..._config.yaml_values import YamlValue, plain
 from ..._config.yaml_writing import inline_yaml
 from ..._core.arrays import Array, stretches
 from ..._core.errors import listing
-from ..._core.text import table_text
+from ..._core.text import is_a_mapping, table_text
 from ..._core.type_aliases import JsonObject
 from ..._datastore.datastore import Datastore
 from ..._datastore.opening import open_for_its_values
@@ -28,11 +29,12 @@ from ..._plan.plan import Plan
 from ..._statistics.suitability import recompute_key
 from ..._writing.pictures import check_picture_name
 from .audit_picture import draw_audit
+from .report import Report
 
 _MOST_ROWS_OF_A_KIND = 10  # for one feature
 
 
-def audit(given: object, picture: Path | None, scheduler: object) -> JsonObject:
+def audit(given: object, picture: Path | None, scheduler: object) -> Report:
     """Return the findings, notes, the keys of a view without the bad fields, and a transform for the rest."""
     datastore = open_for_its_values(given)
     plan = datastore.plan
@@ -46,7 +48,8 @@ def audit(given: object, picture: Path | None, scheduler: object) -> JsonObject:
         draw_audit(picture, Path(datastore.name).name, plan, reports)
     findings = [finding for report in reports for finding in _findings_of(plan, report)]
     findings += map(_finding_of_gap, gaps)
-    return {"name": datastore.name, "findings": findings, **_advice(datastore, reports)}
+    found = {"name": datastore.name, "findings": findings, **_advice(datastore, reports)}
+    return Report(found, _audit_text(found))
 
 
 def _advice(datastore: Datastore, reports: Sequence[FeatureReport]) -> JsonObject:
@@ -143,18 +146,33 @@ class _ToDrop(NamedTuple):
         return {"subsetting": subsetting, **statistics}
 
 
-def audit_text(info: JsonObject) -> str:
+def _audit_text(info: JsonObject) -> str:
     count = len(info["findings"])
     parts = [f"{info['name']}: {count or 'no'} finding{'' if count == 1 else 's'}"]
     if count:
         parts.append(table_text(_rows(info["findings"]), indent=2))
     parts += [f"note: {note}" for note in info["notes"]]
+    if is_a_mapping(info["name"]):
+        return "\n".join([*parts, *_python_lines(info["view"], info["transform"])])
     if info["view"]:
         parts += ["\nTo leave out the bad fields, put this in a view of it:\n", *_view_lines(info["view"])]
     if info["transform"]:
         edit = TransformEdit(**info["transform"])
         parts += [*([] if info["view"] else [f"\n{edit.instruction}:\n"]), *edit.lines]
     return "\n".join(parts)
+
+
+def _python_lines(view: JsonObject, transform: JsonObject | None) -> Iterator[str]:
+    """Write the mapping that follows the advice, in terms of the `config` that was audited."""
+    keys = {**view, **({"transform": transform["steps"]} if transform else {})}
+    if not keys:
+        return
+    is_a_view = transform is None or transform["in_a_view"]
+    yield "\nTo mend that, build and use this in its place:\n"
+    yield "{'base_datastore_config_path': config," if is_a_view else "{**config,"
+    yield " " + pprint.pformat(plain(keys), width=100, sort_dicts=False).removeprefix("{")
+    if transform and transform["also_needs"]:
+        yield f"# {transform['also_needs']}"
 
 
 def _rows(findings: Sequence[JsonObject]) -> list[tuple[str, ...]]:
@@ -168,7 +186,13 @@ def _rows(findings: Sequence[JsonObject]) -> list[tuple[str, ...]]:
             steps = f"{finding['steps']:,}" if when else ""
             rows.append((finding["kind"], feature, when or "always", steps, finding["detail"]))
     return rows + [
-        (kind, feature, f"and {count - _MOST_ROWS_OF_A_KIND:,} more times", "", "--json lists them all")
+        (
+            kind,
+            feature,
+            f"and {count - _MOST_ROWS_OF_A_KIND:,} more times",
+            "",
+            "--json or `.findings` lists them all",
+        )
         for (kind, feature), count in counts.items()
         if count > _MOST_ROWS_OF_A_KIND
     ]

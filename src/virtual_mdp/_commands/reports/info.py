@@ -11,17 +11,33 @@ from ..._core import times
 from ..._core.errors import listing
 from ..._core.text import size_text, table_text, under_heading
 from ..._core.type_aliases import JsonObject
+from ..._datastore.config_loading import reference_to
 from ..._datastore.datastore import Datastore
+from ..._datastore.opening import open_datastore
 from ..._operations.time_axis import with_leads_as_durations
 from ..._plan.features import GRID, Category
 from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan
 from ..._plan.transforms.transform import Transform
+from ..._storage import suffixes
+from ..._storage.disk.checkpoint_record import describe_checkpoint
 from . import costs
+from .report import Report
+from .statistics_notes import absence_lines, origin_lines
 
 _Row: TypeAlias = tuple[str, str]
 
 _SHOWN_STATISTICS = ("train__mean", "train__std", "train__diff_std")
+
+
+def info(given: object) -> Report:
+    """Describe a datastore, or what a checkpoint was trained on."""
+    if (path := reference_to(given).config) and path.suffix == suffixes.CHECKPOINT:
+        recorded = describe_checkpoint(path)
+        return Report(recorded, _checkpoint_text(recorded))
+    datastore = open_datastore(given).warn()
+    facts = describe(datastore)
+    return Report(facts, "\n".join([_info_text(facts), *origin_lines(datastore), *absence_lines(datastore)]))
 
 
 def describe(datastore: Datastore, may_read: bool = True) -> JsonObject:
@@ -130,25 +146,25 @@ def _lead_times(plan: Plan) -> list[str]:
     return [axis.text(position) for position in range(len(axis.values))]
 
 
-def info_text(info: JsonObject) -> str:
+def _info_text(facts: JsonObject) -> str:
     rows = [
-        ("kind", info["kind"]),
-        ("fingerprint", info["fingerprint"]),
-        *_feature_rows(info["features"]),
-        *_dimension_rows(info),
-        *((f"split {name}", _split_text(split)) for name, split in info["splits"].items()),
-        ("statistics", _statistics_text(info["statistics"])),
-        *under_heading("transforms", _transform_texts(info["transforms"])),
-        *under_heading("lineage", map(_ancestor_text, info["lineage"])),
-        *cost_rows(info),
+        ("kind", facts["kind"]),
+        ("fingerprint", facts["fingerprint"]),
+        *_feature_rows(facts["features"]),
+        *_dimension_rows(facts),
+        *((f"split {name}", _split_text(split)) for name, split in facts["splits"].items()),
+        ("statistics", _statistics_text(facts["statistics"])),
+        *under_heading("transforms", _transform_texts(facts["transforms"])),
+        *under_heading("lineage", map(_ancestor_text, facts["lineage"])),
+        *cost_rows(facts),
     ]
-    return f"{info['name']}\n{table_text(rows, indent=2)}\n\n{table_text(_rows_by_feature(info), indent=2)}"
+    return f"{facts['name']}\n{table_text(rows, indent=2)}\n\n{table_text(_rows_by_feature(facts), indent=2)}"
 
 
-def _rows_by_feature(info: JsonObject) -> list[list[str]]:
+def _rows_by_feature(facts: JsonObject) -> list[list[str]]:
     """Make the table with a row per feature: its units, the statistics that neural-lam uses, its kind."""
-    values = info["statistics"]["values"]
-    keys = [key for key in _SHOWN_STATISTICS if key in info["statistics"]["names"]]
+    values = facts["statistics"]["values"]
+    keys = [key for key in _SHOWN_STATISTICS if key in facts["statistics"]["names"]]
 
     def cell(of_feature: Mapping[str, float | None], key: str) -> str:
         if key not in of_feature:
@@ -156,42 +172,42 @@ def _rows_by_feature(info: JsonObject) -> list[list[str]]:
         return "not finite" if of_feature[key] is None else f"{of_feature[key]:.6g}"
 
     rows = [["category", "feature", "units", *(key.replace("__", " ") for key in keys), "kind"]]
-    for category, by_name in info["units"].items():
+    for category, by_name in facts["units"].items():
         for name, units in by_name.items():
             cells = [cell(values[category][name], key) for key in keys]
-            rows.append([category, name, units, *cells, info["kinds"][category][name]])
+            rows.append([category, name, units, *cells, facts["kinds"][category][name]])
     return rows
 
 
-def checkpoint_text(info: JsonObject) -> str:
+def _checkpoint_text(facts: JsonObject) -> str:
     transforms = {
         category: {name: _transform_info(Transform.from_json(stored)) for name, stored in by_name.items()}
-        for category, by_name in info.get("transforms", {}).items()
+        for category, by_name in facts.get("transforms", {}).items()
     }
     rows = [
-        ("kind", f"checkpoint, of epoch {info['epoch']} and step {info['global_step']}"),
-        *_feature_rows(info["features"]),
-        ("statistics", f"hash {info['statistics_hash']}"),
+        ("kind", f"checkpoint, of epoch {facts['epoch']} and step {facts['global_step']}"),
+        *_feature_rows(facts["features"]),
+        ("statistics", f"hash {facts['statistics_hash']}"),
         *under_heading("transforms", _transform_texts(transforms)),
-        *under_heading("lineage", map(_ancestor_text, info["lineage"])),
+        *under_heading("lineage", map(_ancestor_text, facts["lineage"])),
     ]
-    return f"{info['name']}\n{table_text(rows, indent=2)}"
+    return f"{facts['name']}\n{table_text(rows, indent=2)}"
 
 
-def cost_rows(info: JsonObject) -> list[_Row]:
+def cost_rows(facts: JsonObject) -> list[_Row]:
     """Return the rows of the table that say what the datastore costs to store and to read."""
-    amplifications = map(_amplification_text, info["read_amplification"])
-    return [_size_row(info["bytes"]), *under_heading("read amplification", amplifications)]
+    amplifications = map(_amplification_text, facts["read_amplification"])
+    return [_size_row(facts["bytes"]), *under_heading("read amplification", amplifications)]
 
 
 def _feature_rows(features: Mapping[str, Sequence[str]]) -> list[_Row]:
     return [(category, f"{len(names)}: {listing(names, most=200)}") for category, names in features.items()]
 
 
-def _dimension_rows(info: JsonObject) -> list[_Row]:
+def _dimension_rows(facts: JsonObject) -> list[_Row]:
     """Describe time first, then any other dimensions, and the grid last."""
     rows = []
-    time = info["time"]
+    time = facts["time"]
     if time:
         every = f", every {time['step']}" if time["step"] else ""
         rows.append((time["dim"], f"{time['start']} to {time['end']}{every}, {time['steps']:,} steps"))
@@ -199,10 +215,10 @@ def _dimension_rows(info: JsonObject) -> list[_Row]:
             rows.append(("gaps", listing(time["gaps"], most=5)))
         rows += under_heading("left out", time["left_out"])
     time_dim = time["dim"] if time else None
-    rows += [(dim, str(size)) for dim, size in info["sizes"].items() if dim not in (GRID, time_dim)]
-    if info["lead_times"]:
-        rows.append(("lead times", listing(info["lead_times"], most=100)))
-    return [*rows, ("grid", info["grid"])]
+    rows += [(dim, str(size)) for dim, size in facts["sizes"].items() if dim not in (GRID, time_dim)]
+    if facts["lead_times"]:
+        rows.append(("lead times", listing(facts["lead_times"], most=100)))
+    return [*rows, ("grid", facts["grid"])]
 
 
 def _transform_texts(transforms: Mapping[str, Mapping[str, JsonObject]]) -> Iterator[str]:
