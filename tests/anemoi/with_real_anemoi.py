@@ -4,6 +4,7 @@ pytest does not collect it, since anemoi needs an environment of its own.
 """
 
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -67,6 +68,28 @@ def compare_with_xarray():
             np.testing.assert_allclose(statistics[name], reduced, rtol=1e-5, atol=1e-5)
 
 
+def check_gaps_and_errors():
+    from anemoi.datasets import MissingDateError, open_dataset
+
+    from virtual_mdp import VirtualMDPError
+
+    def assert_raises(error_class, text, action):
+        try:
+            action()
+        except error_class as error:
+            assert text in str(error), error
+        else:
+            raise AssertionError(f"No error says: {text}")
+
+    base = "base_datastore_config_path: weather.datastore.yaml\n"
+    Path("gap.yaml").write_text(base + "subsetting: {time: {drop: [2021-06-01T06:00]}}")
+    found = pickle.loads(pickle.dumps(open_dataset("vmdp://gap.yaml")))
+    assert found.missing == {2} and np.isfinite(found[3]).all()
+    assert_raises(MissingDateError, "2021-06-01T06", lambda: found[1:4])
+    assert_raises(VirtualMDPError, "Run `vmdp build", lambda: found.statistics)
+    assert_raises(VirtualMDPError, "step: PT6H", lambda: found.statistics_tendencies("6h"))
+
+
 def check_the_checkpoint():
     import torch
 
@@ -96,6 +119,7 @@ if __name__ == "__main__":
         os.chdir(f"{home}/demo")
         follow_the_guide()
         compare_with_xarray()
+        check_gaps_and_errors()
         check_the_checkpoint()
     print(
         "Through anemoi, the view equals xarray's selection, and anemoi-training has taken three steps on it."
