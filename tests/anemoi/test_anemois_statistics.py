@@ -3,7 +3,6 @@
 import shutil
 import sys
 
-import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -89,14 +88,9 @@ def test_a_stored_feature_has_them_too(small):
     assert "view.vmdp/anemoi" in vmdp("dependents", small.with_name("base.zarr"), small.parent)
 
 
-def test_our_own_reader_of_anemoi_datasets_opens_it(small, tmp_path):
+def test_our_own_reader_of_anemoi_datasets_opens_it(small):
     build(small)
-    filesystem = fsspec.filesystem("vmdp")
-    for name in filesystem.find(str(small)):
-        target = tmp_path / "copy.zarr" / name.removeprefix(f"{small}/")
-        target.parent.mkdir(exist_ok=True)
-        target.write_bytes(filesystem.cat_file(name))
-    found, expected = open_dataset(tmp_path / "copy.zarr"), mdp_like()
+    found, expected = open_dataset(f"vmdp://{small}"), mdp_like()
     for name in ("state", "state__train__std", "state__train__diff_mean"):
         np.testing.assert_allclose(found[name], expected[name], rtol=1e-6)
 

@@ -91,8 +91,10 @@ def test_members_gaps_and_a_name_in_two_categories(tmp_path):
 def test_a_forcing_without_points_is_the_same_at_all(tmp_path):
     dataset = mdp_like(members=2).assign_coords(forcing_feature=["f"])
     dataset["forcing"] = ("time", "forcing_feature"), np.arange(8.0)[:, None]
-    group = as_anemoi(save(dataset, tmp_path / "base.zarr"))
+    build(config := view(tmp_path / "view.yaml", save(dataset, tmp_path / "base.zarr")))
+    group = as_anemoi(config)
     np.testing.assert_array_equal(group["data"][:], in_anemois_order(dataset))
+    assert (group["maximum"][-1], group["statistics_tendencies_3h_mean"][-1]) == (7, 1)
 
 
 @pytest.mark.parametrize("points", [[0, 1, 2, 3, 4, 5, 7], [0, 1, 2, 4, 3, 5]], ids=["masked", "unordered"])

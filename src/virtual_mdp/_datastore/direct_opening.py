@@ -8,6 +8,7 @@ from .._core.digests import digest
 from .._core.errors import DataError, StaleBuildError
 from .._core.function_lookup import code_digest, running_code
 from .._direct.sources.scanning import Scanner
+from .._formats.bases.mdp_levels import with_levels
 from .._integrity.chunks.ledger_checks import plan_with_ledger
 from .._plan.kinds.records import with_recorded_kinds
 from .._plan.plan import Plan
@@ -59,7 +60,7 @@ def _plan_of(config: MdpConfig, build: Build, scanner: Scanner | None) -> Plan:
     if dataset.fingerprint != build.manifest["checksum"]:
         raise DataError(f"{build.directory / DATASET} was altered")
     plan = build.index(config).with_runs(dataset.plan)
-    plan = with_recorded_kinds(plan, build.manifest.get("kinds", {}))
+    plan = with_levels(with_recorded_kinds(plan, build.manifest.get("kinds", {})), config.document)
     if build.ledger and build.manifest["code"] != code_of(config):
         raise stale(config.entry, "the code of a derived variable changed")
     recorded = build.manifest.get("expanded_paths", {})

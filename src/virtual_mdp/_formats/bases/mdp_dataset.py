@@ -103,9 +103,7 @@ def open_mdp_dataset(
         categories[name] = _category(frame, name, layout, statistics[name], array, index_maps, fill_missing)
     plan = with_statistic_origins(replace(frame, categories=categories), creation_config, notes)
     plan = with_recorded_kinds(plan, notes.kinds) if notes else with_clocks(plan, creation_config)
-    # A build has the config of its own features. An export's would be its base's, from before any `rename`.
-    plan = with_levels(plan, creation_config if feature_dims else creation_config_of(dataset))
-    plan = _with_recorded_transforms(plan)
+    plan = _with_recorded_transforms(with_levels(plan, creation_config))
     if not fill_missing and not notes:
         refuse_lost_small_chunks(group, dataset, plan, feature_dims)
     root_stamp = group.root.anchor.stamp if group.root.anchor else None
