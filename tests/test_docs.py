@@ -1,6 +1,6 @@
 """The docs' examples run, their links lead somewhere, and the reference is complete.
 
-The pages that need neural-lam run in `neural_lam/test_tutorial.py`.
+The pages that need neural-lam run in `neural_lam/test_tutorial.py`, and that on downscaling in `torch/`.
 """
 
 import re
@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from tests.support.docs import PAGES_AFTER_THE_TUTORIAL, RAW_FILES_PAGE, blocks, run_blocks
+from tests.support.docs import DOWNSCALING_PAGE, PAGES_AFTER_THE_TUTORIAL, RAW_FILES_PAGE, blocks, run_blocks
 from tests.support.forked import programs
 from tests.support.tools import ROOT
 from virtual_mdp import open_dataset
@@ -53,7 +53,7 @@ def test_every_guide_is_listed_and_its_examples_are_run():
     guides = {str(path.relative_to(ROOT)) for path in (ROOT / "docs/how-to").glob("*.md")}
     assert guides == set(re.findall(r"docs/how-to/[\w-]+\.md", (ROOT / "README.md").read_text()))
     run = {*(f"docs/how-to/{guide}.md" for guide in MADE), *PAGES_AFTER_THE_TUTORIAL, RAW_FILES_PAGE}
-    assert {guide for guide in guides if blocks(guide)} == run
+    assert {guide for guide in guides if blocks(guide)} == run | {DOWNSCALING_PAGE}
 
 
 def test_every_key_and_setting_is_in_the_reference():

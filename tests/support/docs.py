@@ -17,6 +17,8 @@ PAGES_AFTER_THE_TUTORIAL = [
     for guide in ("train-a-model", "run-a-study", "fine-tune-a-model", "write-a-training-script")
 ]
 RAW_FILES_PAGE = "docs/how-to/forecast-from-raw-files.md"
+#: Its Python blocks are one script.
+DOWNSCALING_PAGE = "docs/how-to/downscale-with-a-u-net.md"
 
 
 def blocks(page):
