@@ -7,7 +7,8 @@ LINTERS := lint-types lint-imports lint-code lint-format
 # The tests start many interpreters, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test lint $(LINTERS) hooks test-no-torch test-lowest test-install test-anemoi benchmark
+.PHONY: demo check test lint $(LINTERS) hooks test-no-torch test-lowest test-install test-install-torch \
+	test-anemoi benchmark
 
 demo: .venv/.core
 	$(BIN)/vmdp demo
@@ -57,6 +58,16 @@ test-install:
 	for source in *.whl "git+file://$(CURDIR)"; do \
 		$(PYTHON) -m venv --clear env; env/bin/pip install --quiet "$$source"; env/bin/vmdp demo; \
 	done
+
+# The guide to downscaling from a wheel with only the extra `torch`, which must not bring neural-lam.
+test-install-torch:
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; cd "$$work"; \
+	$(PYTHON) -m venv env; env/bin/pip wheel --quiet --no-deps "$(CURDIR)"; \
+	env/bin/pip install --quiet --no-compile torch==2.13.0 "$$(echo *.whl)[torch]"; \
+	if env/bin/pip list | grep -iE 'neural.lam|lightning'; then exit 1; fi; \
+	env/bin/vmdp demo downscaling; cd downscaling; \
+	sed -n '/^```python/,/^```/{/^```/!p}' "$(CURDIR)/docs/how-to/downscale-with-a-u-net.md" > guide.py; \
+	test -s guide.py; ../env/bin/python guide.py
 
 # The guide on anemoi, and a comparison of what anemoi reads with xarray.
 test-anemoi: .venv-anemoi/.installed
