@@ -11,6 +11,7 @@ from . import common
 
 NAMES = [
     "views",
+    "windows",
     "anemoi",
     "anemoi_urls",
     "loader",

@@ -4,8 +4,9 @@ If a new release of one of them breaks virtual-mdp, the repair should be in this
 its library itself, so that commands which need none of them start quickly.
 """
 
+import inspect
 import json
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -69,6 +70,30 @@ def index_by_axis(key: Any, shape: tuple[int, ...], read: Callable[[tuple[Any, .
     from xarray.core import indexing
 
     return indexing.explicit_indexing_adapter(key, shape, indexing.IndexingSupport.OUTER, read)
+
+
+def with_leading_axis(key: Any) -> Any:
+    """Return the indexer for an array with one more axis in front, all of which is wanted."""
+    return type(key)((slice(None), *key.tuple))
+
+
+def loaded_along_with(key: Any) -> "Iterator[tuple[xr.Variable, object]]":
+    """Within `Dataset.load`, yield that Dataset's lazy variables which select `key`, each with its array.
+
+    xarray tells an array nothing of the other variables, so the call is looked for on the stack. Should
+    xarray come to load in another way, none is found, and reads are only slower.
+    """
+    import numpy as np
+    import xarray as xr
+
+    frame, load = inspect.currentframe(), xr.Dataset.load.__code__
+    while frame and frame.f_code is not load:
+        frame = frame.f_back
+    for variable in frame.f_locals["self"].variables.values() if frame else ():
+        if (found := unwrap_lazily_indexed(variable)) and type(variable._data.key) is type(key):
+            selection: Any = found[1]
+            if len(selection) == len(key.tuple) and all(map(np.array_equal, selection, key.tuple)):
+                yield variable, found[0]
 
 
 def unwrap_lazily_indexed(variable: "xr.Variable") -> tuple[object, tuple[object, ...]] | None:

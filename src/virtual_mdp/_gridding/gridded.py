@@ -1,19 +1,17 @@
 """`to_gridded`: unstacking a dataset in mdp's layout into a lazy variable per feature, over y and x."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
 
 from .._core.arrays import Array
 from .._core.errors import ConfigError, listing
-from .._core.library_internals import index_by_axis, lazily_indexed
+from .._core.library_internals import lazily_indexed
 from .._formats.bases.mdp_dataset import stated_grid
-from .._plan.features import GRID, feature_attrs, ordered_dims
+from .._plan.features import GRID, feature_attrs
 from .._plan.grid import IS_OUTER, Grid, find_axes
 from .._plan.interior import interior_of
 from .._plan.notes import GRID_ATTRIBUTE
@@ -22,6 +20,7 @@ from .._plan.transforms.in_datasets import masks_in, transforms_in
 from .._plan.transforms.transform import Transform
 from .grid_mappings import CRS, find_grid_mapping, is_grid_mapping
 from .model_output import refuse_unknown_order, with_state
+from .unstacked_array import UnstackedArray
 
 _FEATURE = "_feature"
 
@@ -31,41 +30,11 @@ class _Field(NamedTuple):
 
     name: str
     long_name: str  # with its array's name before it, for where `name` occurs twice
-    values: xr.Variable
+    source: xr.Variable
     attrs: dict[Any, Any]
+    feature_dim: str | None = None  # of the source, if it holds several features
+    column: int = 0
     transform: Transform | None = None  # to be undone
-
-
-@dataclass(frozen=True, eq=False)
-class _GriddedArray(BackendArray):
-    """One feature, unstacked on reading."""
-
-    field: xr.Variable
-    points: Array  # each cell's `grid_index`, or -1 for none
-    dtype: np.dtype[Any]
-    transform: Transform | None  # to be undone
-    masks: Mapping[str, Array]  # those that transforms name
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (*self.field.shape[:-1], *self.points.shape)
-
-    def __getitem__(self, key: object) -> Any:
-        return index_by_axis(key, self.shape, self._read)
-
-    def _read(self, key: tuple[Any, ...]) -> Array:
-        leading, (*rows, columns) = key[: self.field.ndim - 1], key[self.field.ndim - 1 :]
-        points = np.asarray(self.points[tuple(rows)][..., columns])
-        used, places = np.unique(np.maximum(points, 0), return_inverse=True)
-        values = self.field[(*leading, used)].values
-        if self.transform:
-            values = self.transform.undo(values, {name: mask[used] for name, mask in self.masks.items()})
-        values = np.asarray(values[..., places.reshape(points.shape)], self.dtype)
-        if not (points < 0).any():
-            return values
-        return np.where(
-            points < 0, np.array("NaT" if self.dtype.kind in "Mm" else np.nan, self.dtype), values
-        )
 
 
 def to_gridded(dataset: xr.Dataset, state: object = None, physical: bool = False) -> xr.Dataset:
@@ -81,18 +50,20 @@ def to_gridded(dataset: xr.Dataset, state: object = None, physical: bool = False
     has_holes = bool((points < 0).any())
     masks = {name: mask.values.astype(bool) for name, mask in masks_in(dataset).items()}
 
-    def gridded(variable: xr.Variable, attrs: dict[Any, Any], transform: Transform | None) -> xr.Variable:
-        dims, dtype = ordered_dims(variable.dims, None), variable.dtype
-        # Transposing a lazy array slows its reads, and ours are in this order already.
-        field = variable if variable.dims == dims else variable.transpose(*dims)
-        if (has_holes or transform) and dtype.kind not in "Mm":
+    def gridded(field: _Field, attrs: dict[Any, Any]) -> xr.Variable:
+        dtype = field.source.dtype
+        if (has_holes or field.transform) and dtype.kind not in "Mm":
             dtype = np.promote_types(dtype, np.float32 if dtype.kind in "biufc" else object)
-        data = lazily_indexed(_GriddedArray(field, points, dtype, transform, masks))
-        return xr.Variable((*dims[:-1], *axes), data, attrs)
+        array = UnstackedArray(
+            field.source, field.feature_dim, field.column, points, dtype, field.transform, masks
+        )
+        return xr.Variable((*array.leading_dims, *axes), lazily_indexed(array), attrs)
 
     fields = list(_fields(dataset, physical))
     coords = {
-        str(name): gridded(variable, variable.attrs, None) if GRID in variable.dims else variable
+        str(name): gridded(_Field("", "", variable, {}), variable.attrs)
+        if GRID in variable.dims
+        else variable
         for name, variable in _kept_coordinates(grid, fields).items()
         if name not in axes and name not in masks
     }
@@ -100,9 +71,7 @@ def to_gridded(dataset: xr.Dataset, state: object = None, physical: bool = False
     variables = {}
     for name, field in zip(_names(fields, list(coords)), fields, strict=True):
         attrs = {key: value for key, value in field.attrs.items() if key != "grid_mapping"}
-        variables[name] = gridded(
-            field.values, attrs | ({"grid_mapping": CRS} if mapping else {}), field.transform
-        )
+        variables[name] = gridded(field, attrs | ({"grid_mapping": CRS} if mapping else {}))
     return xr.Dataset(
         variables, coords, {key: dataset.attrs[key] for key in dataset.attrs if key != GRID_ATTRIBUTE}
     )
@@ -138,7 +107,8 @@ def _kept_coordinates(grid: Grid, fields: Sequence[_Field]) -> dict[Hashable, xr
     """Return the coordinates that describe the result, which has no features to label."""
     variables = grid.coords.variables
     on_grid = [variable for variable in variables.values() if GRID in variable.dims]
-    kept_dims = {dim for variable in (*(field.values for field in fields), *on_grid) for dim in variable.dims}
+    kept_dims = {dim for variable in on_grid for dim in variable.dims}
+    kept_dims |= {dim for field in fields for dim in field.source.dims if dim != field.feature_dim}
     return {
         name: variable
         for name, variable in variables.items()
@@ -212,8 +182,10 @@ def _fields(dataset: xr.Dataset, physical: bool) -> Iterator[_Field]:
             yield _Field(
                 long_name if is_statistic else str(feature),
                 long_name,
-                array.variable.isel({dim: column}, missing_dims="ignore"),
+                array.variable,
                 {**feature_attrs(labels, dim, column), **units, "category": name},
+                dim if dim in array.dims else None,
+                column,
                 transform,
             )
 
