@@ -85,6 +85,31 @@ def test_it_keeps_what_it_meant_at_the_call(config, tmp_path, monkeypatch):
         np.testing.assert_array_equal(dataset.state[..., 0], stacked(SOURCE.t))
 
 
+def test_xarray_is_not_left_to_mix_up_two_directories(tmp_path, monkeypatch):
+    def open_in(name):
+        monkeypatch.chdir(save(mdp_like(), tmp_path / name / "base.zarr").parent)
+        return xr.open_dataset({"base_dataset_path": "base.zarr"}, engine="virtual_mdp", chunks={})
+
+    first = open_in("first").state
+    with pytest.raises(VirtualMDPError, match="cannot tell the two apart"):
+        open_in("second")
+    name = first.data.name
+    del first
+    assert open_in("third").state.data.name == name  # Otherwise xarray no longer needs the refusal.
+
+
+def test_lost_stored_values_are_built_again(config, tmp_path):
+    config["inputs"]["all"]["virtual"] = False
+    for lost in ("*/*/stored-*/state/c", "*"):
+        build(config)
+        state = open_dataset(config).state
+        np.testing.assert_array_equal(state[0, :, 0], stacked(SOURCE.t)[0])
+        for path in list(tmp_path.glob(f".vmdp-cache/{lost}")):
+            shutil.rmtree(path)
+        with pytest.raises(VirtualMDPError, match=CALL_BUILD):
+            state[1].load()
+
+
 def test_any_of_the_cache_may_be_deleted(config, tmp_path):
     build(config)
     for lost in ("**/current.json", "**/runs.npz", "**/ledger.npz", ""):

@@ -36,6 +36,11 @@ def command_text(*words: object) -> str:
     return f"`{shlex.join(str(word) for word in words)}`"
 
 
+def build_text(config: object) -> str:
+    """Name what builds a config, in a message that has named the config already."""
+    return command_text("vmdp", "build", *([config] if is_a_mapping(config) else []))
+
+
 def yaml_name(name: str) -> str:
     """Quote a name, unless it can stand as it is in a list in a config."""
     return name if re.fullmatch(r"\w[\w.-]*", name) and name.lower() != "null" else json.dumps(name)

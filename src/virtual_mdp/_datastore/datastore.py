@@ -14,7 +14,7 @@ from .._config.references import BASE, Use
 from .._core.arrays import Array
 from .._core.digests import digest
 from .._core.errors import BuildNeededError, StaleBuildError, UnsuitableStatisticsError, listing, warn
-from .._core.text import command_text, is_a_mapping, jsonable
+from .._core.text import build_text, command_text, jsonable
 from .._formats.bases.base_kind import OpenedBase
 from .._plan.gap_spans import gap_spans, overlap, spans_between
 from .._plan.notes import GRID_ATTRIBUTE, LINEAGE_ATTRIBUTE
@@ -138,7 +138,7 @@ class Datastore:
 
     @property
     def statistics_remedy(self) -> str:
-        build = command_text("vmdp", "build", self.file) if is_a_mapping(self.file) else "`vmdp build`"
+        build = build_text(self.file)
         return f"For statistics of this data, set `statistics: {recompute_key(self.plan)}` and run {build}."
 
     def require_statistics(self, where: object = "") -> None:

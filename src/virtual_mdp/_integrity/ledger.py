@@ -23,6 +23,9 @@ from .._core.process import PerProcess
 from .._storage.disk.build_files import read_build_file
 from .checksums import text_checksum
 
+#: The start of the name under which a ledger lists a dataset of stored features.
+STORED_PREFIX = "stored "
+
 
 class LedgerRow(NamedTuple):
     """What a build recorded of one chunk."""
@@ -60,6 +63,11 @@ class LedgerCheck:
 
     ledger: Ledger
     source: str  # the name of the run's source in that ledger; see `source_names`
+
+    @property
+    def is_of_stored_features(self) -> bool:
+        """Whether the chunks are part of the build itself, which a new build would write again."""
+        return self.source.startswith(STORED_PREFIX)
 
     def stamp_hash(self, chunk_key: int) -> int | None:
         row = self._position(chunk_key)

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import ConfigError, listing
+from .._core.text import build_text
 from .._plan.features import Category
 from .._plan.plan import Plan
 from .._plan.statistic_origins import TRAIN, StatisticKey
@@ -39,7 +40,7 @@ def scaling_of(plan: Plan, category: Category) -> Scaling:
         raise ConfigError(
             f"{plan.name} has no mean and std of {category.name} for the train split, to standardise with.",
             "Ask for them under `splitting.splits.train.compute_statistics`, set "
-            f"`statistics: {recompute_key(plan)}`, and run `vmdp build`. {_OR_LEAVE_IT}",
+            f"`statistics: {recompute_key(plan)}`, and run {build_text(plan.name)}. {_OR_LEAVE_IT}",
         )
     means, stds = (category.statistics[key].astype(float) for key in _KEYS)
     if category.feature_dim not in means.dims:

@@ -24,6 +24,7 @@ from .._plan.plan import Plan
 from .._plan.runs.cutting import cut_features
 from .._plan.transforms.arithmetic import OutsideDomainError
 from .._plan.used_runs import used_runs
+from .._storage.disk.build_files import remedy_for_lost_part
 from .._storage.files import AbsentError
 from .bad_values import explain_bad_value
 from .fetching import check_stored_inputs, fetch
@@ -210,6 +211,8 @@ class Reader:
         cause = f"Cannot read {self.category} {names}{when}: {error.finding}."
         if isinstance(error, ChangedError):
             return ChangedError(cause, error.remedy)
+        if ledger := next((check.ledger for check in job.ledger_checks if check.is_of_stored_features), None):
+            return DataError(cause, remedy_for_lost_part(ledger.config))
         remedy = "Restore or rebuild that data; `vmdp verify` lists all damage."
         if isinstance(error, AbsentError):
             remedy = (

@@ -23,7 +23,7 @@ from .._config.lam_entries import KIND
 from .._core import times
 from .._core.arrays import Array
 from .._core.errors import ConfigError, in_file, listing
-from .._core.text import jsonable
+from .._core.text import build_text, jsonable
 from .._core.warning_filters import kept_warning_filters
 from .._datastore.datastore import Datastore
 from .._datastore.graph_roots import as_trained_on, graph_root
@@ -209,7 +209,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
             raise ConfigError(
                 f"{self._config_path} has no {listing(lacking)} of {category} for the train split.",
                 f"Ask for them under `splitting`, set `statistics: {recompute_key(self._plan)}`, "
-                "and run `vmdp build`.",
+                f"and run {build_text(self._config_path)}.",
             )
         statistics: xr.Dataset = super().get_standardization_dataarray(category)
         return statistics

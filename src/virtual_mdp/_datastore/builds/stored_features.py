@@ -7,10 +7,11 @@ from pathlib import Path
 from ..._formats.bases.mdp_dataset import open_mdp_dataset
 from ..._integrity.chunks.ledger_checks import features_with_ledger
 from ..._integrity.chunks.working_ledger import WorkingLedger
-from ..._integrity.ledger import Ledger
+from ..._integrity.ledger import STORED_PREFIX, Ledger
 from ..._plan.chunking.stored_arrays import Source
 from ..._plan.features import Category, Feature, Stored, stored_runs
 from ..._plan.plan import Plan
+from ..._storage.disk.build_files import remedy_for_lost_part
 from ..._storage.stores.store import DirectoryStore
 from ..._storage.urls import real_place
 from .manifest import StoredEntry
@@ -29,7 +30,8 @@ def open_stored(root: Path, entries: Mapping[str, StoredEntry], ledger: Ledger |
     for category, entry in entries.items():
         # One build links to another's unchanged chunks, which then keep their stamps.
         place = f"{real_place(str(root))}/stored"
-        dataset = open_mdp_dataset(DirectoryStore(str(root / entry["name"]), {}), place=place)
+        remedy = remedy_for_lost_part(ledger.config) if ledger else None
+        dataset = open_mdp_dataset(DirectoryStore(str(root / entry["name"]), {}), place=place, remedy=remedy)
         features = list(dataset.plan.categories[category].features)
         if ledger:
             features = features_with_ledger(features, ledger, _source_names({category: features}))
@@ -47,7 +49,7 @@ def add_stored(ledger: WorkingLedger, root: Path, entries: Mapping[str, StoredEn
 def _source_names(stored: StoredFeatures) -> dict[Source, str]:
     """Return the names under which a ledger lists the stored datasets."""
     return {
-        run.source: f"stored {category}"
+        run.source: STORED_PREFIX + category
         for category, features in stored.items()
         for run in stored_runs(features)
     }

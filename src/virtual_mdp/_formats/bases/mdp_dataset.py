@@ -63,11 +63,13 @@ def open_mdp_dataset(
     config: JsonObject | None = None,
     fill_missing: bool = False,
     place: str | None = None,
+    remedy: str | None = None,
 ) -> MdpDataset:
     """Read a dataset's metadata, coordinates and statistics. Only an absent statistic makes it read data.
 
     `config` is the mdp config beside it, for what a dataset older than mdp 0.6 does not say itself.
-    `place` stands for the dataset's real path in the stamp hashes of its chunks.
+    `place` stands for the dataset's real path in the stamp hashes of its chunks. `remedy` is what a read
+    advises if the dataset has gone or changed since.
     """
     with open_recorded_group(store) as (group, recording):
         notes = Notes.read(group.raw.attrs, store.name)
@@ -82,7 +84,7 @@ def open_mdp_dataset(
         loaded = _load_small_arrays(group, feature_dims, notes, fill_missing)
         fingerprint, dataset = _fingerprint(group.raw, loaded), decode(group.raw)
         prefix_checksum = group.prefix_checksum(loaded, feature_dims)
-    metadata_checks = checks_by_array(group, recording, prefix_checksum, feature_dims, _REMEDY)
+    metadata_checks = checks_by_array(group, recording, prefix_checksum, feature_dims, remedy or _REMEDY)
     referenced_checks = _checks_of_referenced(notes, store)
 
     creation_config = {} if notes else creation_config_of(dataset) or config or {}

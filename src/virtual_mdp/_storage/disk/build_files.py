@@ -18,6 +18,10 @@ def retired_path(path: Path) -> Path:
     return Path(_BUILD.sub(r"retired-\1", str(path)))
 
 
+def remedy_for_lost_part(config: Path) -> str:
+    return f"Run {command_text('vmdp', 'build', config)}, then open the datastore again."
+
+
 def read_build_file(path: Path, config: Path) -> tuple[Json, dict[str, Array]]:
     """Read an npz file of a build, also if the build was retired since it was opened."""
     for candidate in (path, retired_path(path)):
@@ -27,5 +31,5 @@ def read_build_file(path: Path, config: Path) -> tuple[Json, dict[str, Array]]:
             continue
     raise StaleBuildError(
         f"{path}, part of the build of {config}, is gone or damaged. A later build may have replaced it.",
-        f"Run {command_text('vmdp', 'build', config)}, then open the datastore again.",
+        remedy_for_lost_part(config),
     )
