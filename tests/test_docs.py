@@ -27,6 +27,7 @@ MADE = {
     "keep-up-with-changing-data": "direct.datastore.vmdp",
     "read-source-files": "drafted.yaml",
     "select-a-subset": "coast.png",
+    "work-in-a-notebook": "window.nc",
 }
 
 
