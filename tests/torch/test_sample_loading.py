@@ -2,6 +2,7 @@
 
 import pickle
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -151,7 +152,7 @@ def test_two_ranks_under_lightning_get_each_sample_once(base, tmp_path):
     assert noted("predict") == noted("val1")
 
 
-@pytest.mark.parametrize(("split", "shuffle"), [("train", "blocks"), ("val", False)])
+@pytest.mark.parametrize(("split", "shuffle"), [("train", "blocks"), ("train", True), ("val", False)])
 def test_a_decoded_field_serves_all_its_patches(base, split, shuffle):
     samples = Samples({"one": base}, split, steps=[-1, 0, 2], patch=PATCH)
     with watch_reads() as reads:
@@ -159,13 +160,14 @@ def test_a_decoded_field_serves_all_its_patches(base, split, shuffle):
     assert list(reads.decoded("/state/c/").values()) == [1] * 11
 
 
-@pytest.mark.parametrize("loader_class", [Loader, DataLoader])
+@pytest.mark.parametrize("loader_class", [partial(Loader, buffer="1MB"), DataLoader])
 def test_a_shuffled_patch_costs_about_its_share_of_the_bytes(tmp_path, loader_class):
     path = save(mdp_like(3, nx=100, ny=1000, features="a"), tmp_path / "raw.zarr", compressors=None)
     samples = Samples(path, patch={"x": 10}, seed=0)
     with watch_reads() as reads:
         list(loader_class(samples, 2, True, generator=torch.manual_seed(0)))
     assert 0 < reads.bytes("/state/c/") <= 1.1 * 3 * 100 * 1000 * 4
+    assert reads.decoded("/state/c/").total() > 15
 
 
 def test_it_pickles_smaller_than_its_coordinates_also_after_use(tmp_path):

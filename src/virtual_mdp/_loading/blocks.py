@@ -149,9 +149,7 @@ def blocks_of(pieces: Mapping[str, Pieces], places: Array, buffer: int) -> Block
         stretch_length=_STRETCH_FACTOR * max(1, blocks_behind),
         chunk_length=math.ceil(max(each.chunk_length for each in pieces.values()) / leading.length),
         lane_bytes=sum(map(lane_bytes, pieces.values())),
-        all_bytes=sum(
-            each.held_bytes(len(each.at_position), len(each.of_member)) for each in pieces.values()
-        ),
+        all_bytes=sum(each.track.nbytes for each in pieces.values()),
         buffer=buffer,
     )
 

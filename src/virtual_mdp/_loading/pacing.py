@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .._core.errors import ConfigError, warn
 from .._core.text import size_text
 from .pieces import Pieces
+from .steps import Track
 
 DEFAULT_BUFFER = "8GB"
 #: Each sample that is known ahead takes some kB beside the pool, and the first batch waits for them all.
@@ -61,6 +62,12 @@ def shuffled_pacing(samples_a_position: int, is_cropped: bool, buffer: int) -> P
     """Pace any order. Samples share steps only by chance, or with the same member's next one."""
     # Two patches that meet by chance cost less than their whole fields.
     return Pacing(0, 0, 0) if is_cropped else Pacing(samples_a_position, 0, buffer)
+
+
+def roomy_pacing(tracks: Mapping[str, Track], buffer: int) -> Pacing | None:
+    """Pace any order so that each chunk is decoded once, if all the steps fit the pool."""
+    fits = sum(track.nbytes for track in tracks.values()) <= buffer
+    return Pacing(MOST_FORESIGHT, 0, buffer) if fits else None
 
 
 def ordered_pacing(

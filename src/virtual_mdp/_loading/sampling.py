@@ -59,11 +59,15 @@ class SampledArray:
         steps = [len(self.offsets)] if self.offsets else []
         return (*steps, len(self.category.features), *self.field_shape)
 
+    @cached_property
+    def is_forecast(self) -> bool:
+        return self.plan.lead_dim is not None
+
     def steps(self, position: int, member: int) -> list[Step]:
         own_member = member if MEMBERS in self.category.dims else None
         if not self.offsets:
             return [Step(self.track, None, own_member, 0)]
-        if self.plan.lead_dim:
+        if self.is_forecast:
             return [Step(self.track, position, own_member, offset) for offset in self.offsets]
         return [Step(self.track, None, own_member, position + offset) for offset in self.offsets]
 
@@ -117,7 +121,7 @@ class Sampling:
     def _track_of(self, array: SampledArray) -> Track:
         variable, offsets = lazy_variable(array.reader, array.category), array.offsets or []
         steps = range(min(offsets), max(offsets) + 1)
-        reach, leads = (range(1), steps) if array.plan.lead_dim else (steps, None)
+        reach, leads = (range(1), steps) if array.is_forecast else (steps, None)
         return Track(variable, reach, leads, self.members if MEMBERS in array.category.dims else None)
 
     @cached_property

@@ -71,3 +71,7 @@ class Track:
     def position_bytes(self) -> int:
         """The bytes of one member at one position."""
         return self.step_bytes * len(self.leads or range(1))
+
+    @property
+    def nbytes(self) -> int:
+        return self.variable.shape[0] * (self.members or 1) * self.position_bytes

@@ -14,7 +14,7 @@ import torch
 
 from .._core.settings import read_threads
 from .._loading.batch_reading import BatchReading
-from .._loading.pacing import Pacing, ordered_pacing, shuffled_pacing
+from .._loading.pacing import Pacing, ordered_pacing, roomy_pacing, shuffled_pacing
 from .._loading.pool import Loan, Pool
 from .._reading.lazy_dataset import Fill, Filler
 from ._batch_source import BatchSource, SampleWithSteps
@@ -128,6 +128,8 @@ class Epoch:
         pacing = self._settings.pacing
         if pacing is None and positions and positions == sorted(positions):
             pacing = ordered_pacing(source.pieces(), source.samples_a_position, positions, batch_size, buffer)
+        if pacing is None and source.is_cropped:
+            pacing = roomy_pacing(source.tracks, buffer)
         pieces = source.pieces() if pacing else None
         pacing = pacing or shuffled_pacing(source.samples_a_position, source.is_cropped, buffer)
         self._foresight, self._lead = pacing.in_batches(batch_size)
