@@ -106,6 +106,11 @@ def test_a_name_that_a_batch_has_already(saved, name):
         Samples({name: saved("base")})
 
 
+def test_an_error_in_opening_names_its_datastore(saved):
+    with pytest.raises(VirtualMDPError, match=r"^coarse: .*coarsen.z"):
+        Samples({"coarse": {"base_dataset_path": saved("base"), "coarsen": {"z": 2}}})
+
+
 def test_patches_take_whole_cells_of_a_coarser_grid(saved, tmp_path):
     def pair_with(fine, base, factor):
         return {"coarse": view(tmp_path / "c.yaml", saved(base), coarsen={"x": factor}), "fine": fine}

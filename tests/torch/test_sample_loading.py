@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Subset
 from tests.support.data import mdp_like, save, view
 from tests.support.forked import programs, spawning_with
 from tests.support.tools import run, watch_reads
-from virtual_mdp import VirtualMDPWarning, build
+from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build
 from virtual_mdp.torch import Loader, Samples
 
 PATCH = {"y": 3, "x": 4}
@@ -168,6 +168,26 @@ def test_a_shuffled_patch_costs_about_its_share_of_the_bytes(tmp_path, loader_cl
         list(loader_class(samples, 2, True, generator=torch.manual_seed(0)))
     assert 0 < reads.bytes("/state/c/") <= 1.1 * 3 * 100 * 1000 * 4
     assert reads.decoded("/state/c/").total() > 15
+
+
+def test_datastores_without_a_state_or_without_time_go_with_one_that_has_both(base, tmp_path):
+    def only(category, array):
+        array = array.reset_coords(drop=True).rename(state_feature=f"{category}_feature")
+        dataset = array.to_dataset(name=category).assign_coords(x=SOURCE.x, y=SOURCE.y)
+        dataset.to_zarr(path := tmp_path / f"{category}.zarr")
+        return path
+
+    configs = {"sun": only("forcing", SOURCE.state[::2]), "land": only("static", SOURCE.state[0])}
+    samples = Samples({**configs, "air": base}, steps={"sun": [0], "air": [1, 0]}, patch=PATCH)
+    for batch in Loader(samples, 7, "blocks"):
+        later, now = batch["air"]["state"].unbind(1)
+        hours = (batch["time"] - SOURCE.time.values[0].astype(int)) // 3_600_000_000_000
+        assert set(hours.tolist()) <= {0, 6, 12, 18, 24}
+        assert (later - now == 2 * SOURCE.state[0].size).all()
+        assert torch.equal(batch["sun"]["forcing"][:, 0], now)
+        assert torch.equal(now - batch["land"]["static"], (hours // 3 * 126).view(-1, 1, 1, 1) + 0 * now)
+    with pytest.raises(VirtualMDPError, match="no time steps in"):
+        Samples(configs["land"])
 
 
 def test_it_pickles_smaller_than_its_coordinates_also_after_use(tmp_path):

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from .._core.errors import ConfigError, listing, suggest
+from .._config.lam_entries import is_lam_config
+from .._core.errors import ConfigError, VirtualMDPError, listing, suggest
 from .._datastore.opening import open_datastore
 from .._operations.time_axis import with_leads_as_durations
 from .._plan.plan import Plan
@@ -15,12 +16,12 @@ from .scaling import lacks_scaling
 Keys: TypeAlias = tuple[str, ...]
 #: A batch has these beside its data.
 OWN_KEYS = ("time", "patch", "member")
-_KEYS_OF_A_CONFIG = {"base_datastore_config_path", "base_dataset_path", "schema_version", "datastore"}
+_KEYS_OF_A_CONFIG = {"base_datastore_config_path", "base_dataset_path", "schema_version"}
 
 
 def open_plans(configs: object, standardize: bool) -> dict[Keys, Plan]:
     """Open one config, or a mapping of names to configs. Each Plan is named as messages should call it."""
-    if not isinstance(configs, Mapping) or _KEYS_OF_A_CONFIG.intersection(configs):
+    if not isinstance(configs, Mapping) or _KEYS_OF_A_CONFIG.intersection(configs) or is_lam_config(configs):
         return {(): _open((), configs, standardize)}
     if not configs:
         raise ConfigError(
@@ -36,7 +37,10 @@ def open_plans(configs: object, standardize: bool) -> dict[Keys, Plan]:
 
 
 def _open(keys: Keys, config: object, standardize: bool) -> Plan:
-    opened = open_datastore(config)
+    try:
+        opened = open_datastore(config)
+    except VirtualMDPError as error:
+        raise error.within(keys[0]) if keys else error from error.__cause__
     plan = with_leads_as_durations(opened.described_plan)
     categories = {name: category for name, category in plan.categories.items() if category.features}
     if standardize:

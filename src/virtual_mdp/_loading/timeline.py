@@ -32,7 +32,7 @@ class Timeline:
 
     def selection(self, plan: Plan) -> dict[str, Array]:
         """Say where a datastore has these times and lead times."""
-        axes = {plan.time_dim: self.time, plan.lead_dim: self.leads} if has_time(plan) else {}
+        axes = {plan.time_dim: self.time, plan.lead_dim: self.leads} if _has_time(plan) else {}
         return {
             dim: np.intersect1d(plan.axis(dim).comparable, axis.comparable, return_indices=True)[1]
             for dim, axis in axes.items()
@@ -41,18 +41,18 @@ class Timeline:
 
     @functools.cached_property
     def nanoseconds(self) -> Array:
-        values = self.time.values
-        exact = values.astype("M8[ns]").astype(np.int64) if values.dtype.kind == "M" else None
-        return self.time.numbers * _NANOSECONDS_A_TICK if exact is None else exact
+        if self.time.values.dtype.kind == "M":
+            return self.time.values.astype("M8[ns]").astype(np.int64)
+        return self.time.numbers * _NANOSECONDS_A_TICK
 
 
-def has_time(plan: Plan) -> bool:
+def _has_time(plan: Plan) -> bool:
     return plan.time_dim in plan.dims
 
 
 def timeline_of(plans: Sequence[Plan], split: str | None, offsets: Sequence[int]) -> Timeline:
     """Find the times of a split at which all `offsets` lie within it, with no gap between them."""
-    timed = [plan for plan in plans if has_time(plan)]
+    timed = [plan for plan in plans if _has_time(plan)]
     _require_like_dates(timed)
     common = _common_axis([plan.axis(str(plan.time_dim)) for plan in timed], timed, "times")
     time = common if split is None else _within_split(common, timed, split)
