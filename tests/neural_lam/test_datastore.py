@@ -430,3 +430,13 @@ def test_places_are_in_degrees_and_leads_are_durations(tmp_path):
     expected = np.stack([stacked(forecasts.lon), stacked(forecasts.lat)], 1)
     np.testing.assert_allclose(datastore.get_lat_lon("state"), expected)
     assert datastore.step_length == pd.Timedelta(hours=3)
+
+
+def test_a_mapping_stands_for_its_config(weather, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    keys = {"subsetting": {"state_feature": ["t2m"]}, "n_boundary_points": 2}
+    in_a_file = VirtualMDPDatastore(view(tmp_path / "view.yaml", weather, **keys))
+    found = pickle.loads(pickle.dumps(VirtualMDPDatastore({"base_datastore_config_path": weather, **keys})))
+    xr.testing.assert_equal(found.get_dataarray("state", "val"), in_a_file.get_dataarray("state", "val"))
+    assert found.root_path == in_a_file.root_path
+    assert found.config["fingerprint"] == in_a_file.config["fingerprint"]
