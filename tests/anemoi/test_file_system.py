@@ -166,6 +166,14 @@ def test_what_has_no_layout_is_refused_and_still_builds(message, tmp_path):
     assert not config.with_suffix(".vmdp").exists()
 
 
+def test_the_dates_of_a_sample_decode_the_chunk_that_they_share_once(tmp_path):
+    data = as_anemoi(save(mdp_like(), tmp_path / "base.zarr", chunks={"time": 4}))["data"]
+    with watch_reads() as reads:
+        sample = data[1:4]
+    assert len(reads.decodes) == 1
+    np.testing.assert_array_equal(sample, in_anemois_order(mdp_like())[1:4])
+
+
 def test_a_config_that_is_not_there_is_named(tmp_path):
     with pytest.raises(ConfigError, match=r"nowhere\.yaml"):
         as_anemoi(tmp_path / "nowhere.yaml")

@@ -2,19 +2,22 @@
 
 import copy
 import json
+import math
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from .._core import settings
 from .._core.arrays import Array
-from .._core.errors import ConfigError, DataError, VirtualMDPError, in_file
+from .._core.errors import ConfigError, DataError, VirtualMDPError, in_file, listing
+from .._core.recycling import Recycler
 from .._core.times import SECOND, duration_text
 from .._datastore.datastore import Datastore
-from .._plan.features import GRID
+from .._plan.features import GRID, Selection
 from .._reading.batches import MEMBERS
 from .._reading.reader import Reader
 from .anemoi_attributes import SECONDS_BY_UNIT, group_attributes, step_text
@@ -30,6 +33,7 @@ ARRAY_PATTERN = "|".join([*_DIMS, *OPS, r"statistics_tendencies_\w+"])
 #: Ends the URL of a group that is to have no tendencies.
 WITHOUT_TENDENCIES = "?tendencies=none"
 _FLOAT = np.dtype("<f4")
+Content: TypeAlias = bytes | memoryview
 
 
 class AnemoiGroup:
@@ -42,6 +46,7 @@ class AnemoiGroup:
         self._name, self._has_tendencies = datastore.name, has_tendencies
         self._readers = [Reader.of(plan, name) for name, each in plan.categories.items() if each.features]
         self._constants: dict[str, Array] = {}
+        self._memory = Recycler()
         self._attributes = group_attributes(datastore, layout)
         self._small = {"dates": layout.dates, "latitudes": layout.latitudes, "longitudes": layout.longitudes}
         self._statistics = {name: statistics[op] for name, op in OPS.items()}
@@ -74,22 +79,27 @@ class AnemoiGroup:
         self._refuse_other_tendencies(array)
         return dict(self.sizes(array)).get(key) if array != DATA and array in self.arrays else None
 
-    def read(self, key: str) -> bytes | memoryview:
-        """Return the bytes of a key that has a `size`. It raises nothing that zarr would take for absence."""
+    def read(self, keys: Iterable[str]) -> dict[str, Content]:
+        """Return those of the keys that exist. It raises nothing that zarr would take for absence."""
+        steps = {key: self._step_at(key) for key in keys if self.size(key) is not None}
+        found: dict[str, Content] = {key: self._read_small(key) for key in steps if steps[key] == MISSING}
+        of_data = {key: step for key, step in steps.items() if step != MISSING}
+        try:
+            chunks = self._chunks(list(of_data.values())) if of_data else []
+        except (OSError, KeyError) as error:
+            raise DataError(
+                f"{self._name}: cannot read {listing(of_data)}: {error!r}.", "`vmdp verify` lists all damage."
+            ) from error
+        return found | {key: chunk.data.cast("B") for key, chunk in zip(of_data, chunks, strict=True)}
+
+    def _read_small(self, key: str) -> bytes:
         if key in self._documents:
             return self._documents[key]
         array = key.rpartition("/")[0]
-        if array != DATA:
-            values = self._small[array] if array in self._small else self._statistics[array]
-            if isinstance(values, VirtualMDPError):
-                raise copy.copy(values)
-            return values.tobytes()
-        try:
-            return self._chunk(self._step_at(key)).reshape(-1).view(np.uint8).data
-        except (OSError, KeyError) as error:
-            raise DataError(
-                f"{self._name}: cannot read {key}: {error!r}.", "`vmdp verify` lists all damage."
-            ) from error
+        values = self._small[array] if array in self._small else self._statistics[array]
+        if isinstance(values, VirtualMDPError):
+            raise copy.copy(values)
+        return values.tobytes()
 
     @cached_property
     def _documents(self) -> dict[str, bytes]:
@@ -114,7 +124,7 @@ class AnemoiGroup:
 
     @property
     def _chunk_bytes(self) -> int:
-        return int(np.prod(self._layout.shape[1:])) * _FLOAT.itemsize
+        return math.prod(self._layout.shape[1:]) * _FLOAT.itemsize
 
     def _step_at(self, key: str) -> int:
         """Return the Plan's time step that a key is the chunk of. Any other key counts as a missing date."""
@@ -135,27 +145,37 @@ class AnemoiGroup:
                 where=self._name,
             )
 
-    def _chunk(self, step: int) -> Array:
-        """Read one date, over (variable, member, point)."""
-        chunk, start = np.empty(self._layout.shape[1:], _FLOAT), 0
+    def _chunks(self, steps: Sequence[int]) -> list[Array]:
+        """Read some dates, each over (variable, member, point)."""
+        shape = self._layout.shape[1:]
+        chunks, start = [self._memory.take(math.prod(shape)).reshape(shape) for _ in steps], 0
         for reader in self._readers:
-            place, start = chunk[start : start + len(reader.features)], start + len(reader.features)
-            if reader.category in self._constants:
-                place[:] = self._constants[reader.category]
+            places = [chunk[start : start + len(reader.features)] for chunk in chunks]
+            start += len(reader.features)
+            if reader.time:
+                _read_into(places, reader, [{reader.time.name: range(step, step + 1)} for step in steps])
                 continue
-            _read_into(place, reader, step)
-            if reader.time is None:
-                self._constants[reader.category] = place.copy()
-        return chunk
+            if reader.category not in self._constants:
+                _read_into(places[:1], reader, [{}])
+                self._constants[reader.category] = places[0].copy()
+            for place in places:
+                place[:] = self._constants[reader.category]
+        return chunks
 
 
-def _read_into(place: Array, reader: Reader, step: int) -> None:
-    """Fill (variable, member, point). Fields without members, or without points, are repeated along those."""
+def _read_into(places: Sequence[Array], reader: Reader, selections: Sequence[Selection]) -> None:
+    """Fill arrays over (variable, member, point). A field is repeated along an axis that it lacks."""
     members, points = (slice(None) if dim in reader.sizes else 0 for dim in (MEMBERS, GRID))
-    out = np.moveaxis(place[:, members, points], 0, -1)
-    request = reader.request({reader.time.name: range(step, step + 1)} if reader.time else {})
-    reader.read_into({request: out[None] if reader.time else out}, settings.read_threads(), threading.Event())
-    if GRID not in reader.sizes:
-        place[:, :, 1:] = place[:, :, :1]
-    if MEMBERS not in reader.sizes:
-        place[:, 1:] = place[:, :1]
+    with_time = None if reader.time else ...
+    outputs = {
+        reader.request(selection): np.moveaxis(place[:, members, points], 0, -1)[with_time]
+        for place, selection in zip(places, selections, strict=True)
+    }
+    threads = settings.read_threads()
+    # Three dates on two threads would leave a core idle for half of the time.
+    reader.read_into(outputs, max(threads, len(places)) if threads > 1 else 1, threading.Event())
+    for place in places:
+        if GRID not in reader.sizes:
+            place[:, :, 1:] = place[:, :, :1]
+        if MEMBERS not in reader.sizes:
+            place[:, 1:] = place[:, :1]

@@ -4,8 +4,8 @@ import asyncio
 import io
 import os
 import re
-from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from fsspec.asyn import AsyncFileSystem
 
@@ -13,13 +13,19 @@ from .._core.errors import ConfigError, DataError
 from .._core.process import process_lock, thread_pool
 from .._datastore.opening import open_datastore
 from .._storage.urls import is_url
-from .anemoi_group import ARRAY_PATTERN, WITHOUT_TENDENCIES, AnemoiGroup
+from .anemoi_group import ARRAY_PATTERN, WITHOUT_TENDENCIES, AnemoiGroup, Content
 
 T = TypeVar("T")
 _METADATA = r"\.z(?:array|attrs|group|metadata)|zarr\.json"
 _PATH = re.compile(rf"(.*?)(?:/({_METADATA}|(?:{ARRAY_PATTERN})(?:/(?:{_METADATA}|[\d.]+))?))?", re.DOTALL)
-# zarr asks for up to 10 chunks at once.
-_THREADS = 10
+_THREADS = 16
+
+
+class _Asked(NamedTuple):
+    """Some keys of one array, and their read, which has not begun yet."""
+
+    keys: list[str]
+    reading: asyncio.Future[dict[str, Content]]
 
 
 class VirtualMDPFileSystem(AsyncFileSystem):  # type: ignore[misc]
@@ -36,6 +42,7 @@ class VirtualMDPFileSystem(AsyncFileSystem):  # type: ignore[misc]
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._groups: dict[str, AnemoiGroup] = {}
+        self._asked: dict[Hashable, _Asked] = {}  # by event loop, datastore and array
 
     def __reduce__(self) -> tuple[object, ...]:
         return *super().__reduce__(), {"_groups": self._groups}
@@ -48,20 +55,37 @@ class VirtualMDPFileSystem(AsyncFileSystem):  # type: ignore[misc]
         if isinstance(path, list):
             return [cls._strip_protocol(each) for each in path]
         location = os.fspath(path).removeprefix("vmdp://").rstrip("/")
-        return location if is_url(location) else os.path.join(os.getcwd(), os.path.expanduser(location))
+        if os.path.isabs(location) or is_url(location):
+            return location
+        return os.path.join(os.getcwd(), os.path.expanduser(location))
 
     async def _cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> Any:
-        return (await _on_own_thread(self._read, path))[start:end]
+        """zarr asks for the chunks of a sample all at once. One read of them decodes what they share once."""
+        root, key = self._split(path)
+        company = asyncio.get_running_loop(), root, key.rpartition("/")[0]
+
+        async def read_together() -> dict[str, Content]:
+            keys = self._asked.pop(company).keys
+            return await _on_own_thread(lambda: self._group(root).read(keys))
+
+        if company not in self._asked:
+            # The task starts only after those that are ready now have had their turn.
+            self._asked[company] = _Asked([], asyncio.ensure_future(read_together()))
+        self._asked[company].keys.append(key)
+        return _content(await asyncio.shield(self._asked[company].reading), key, path)[start:end]
 
     async def _info(self, path: str, **_: Any) -> dict[str, Any]:
-        return await _on_own_thread(self._describe, path)
+        return await _on_own_thread(lambda: self._describe(path))
 
     async def _ls(self, path: str, detail: bool = True, **_: Any) -> list[Any]:
-        entries = await _on_own_thread(self._list, path)
+        entries = await _on_own_thread(lambda: self._list(path))
         return entries if detail else [entry["name"] for entry in entries]
 
     def _open(self, path: str, mode: str = "rb", **_: Any) -> io.BytesIO:
-        return io.BytesIO(self._read(path)) if mode == "rb" else _refuse_writing(path)
+        if mode != "rb":
+            _refuse_writing(path)
+        root, key = self._split(path)
+        return io.BytesIO(_content(self._group(root).read([key]), key, path))
 
     async def _pipe_file(self, path: str, *_: Any, **__: Any) -> None:
         _refuse_writing(path)
@@ -71,25 +95,22 @@ class VirtualMDPFileSystem(AsyncFileSystem):  # type: ignore[misc]
 
     _rm_file = _rm
 
-    def _locate(self, path: str) -> tuple[str, AnemoiGroup, str]:
-        """Return the path of a datastore, its group, and the key within that."""
+    def _split(self, path: str) -> tuple[str, str]:
+        """Return the path of a datastore, and the key within it."""
         parts = _PATH.fullmatch(self._strip_protocol(path))
         assert parts is not None
-        root = parts[1]
+        return parts[1], parts[2] or ""
+
+    def _group(self, root: str) -> AnemoiGroup:
         if root not in self._groups:
             with process_lock("opening for anemoi"):
                 if root not in self._groups:
                     self._groups[root] = _open_group(root)
-        return root, self._groups[root], parts[2] or ""
-
-    def _read(self, path: str) -> bytes | memoryview:
-        _, group, key = self._locate(path)
-        if group.size(key) is None:
-            raise FileNotFoundError(path)
-        return group.read(key)
+        return self._groups[root]
 
     def _describe(self, path: str) -> dict[str, Any]:
-        root, group, key = self._locate(path)
+        root, key = self._split(path)
+        group = self._group(root)
         if not key or key in group.arrays:
             return _entry(root, key, None)
         if (size := group.size(key)) is None:
@@ -97,7 +118,8 @@ class VirtualMDPFileSystem(AsyncFileSystem):  # type: ignore[misc]
         return _entry(root, key, size)
 
     def _list(self, path: str) -> list[dict[str, Any]]:
-        root, group, key = self._locate(path)
+        root, key = self._split(path)
+        group = self._group(root)
         if key and key not in group.arrays:
             return [self._describe(path)]
         directories = [] if key else [_entry(root, array, None) for array in group.arrays]
@@ -114,9 +136,15 @@ def _open_group(root: str) -> AnemoiGroup:
         raise DataError(f"{location} cannot be opened: {error!r}.", "Check that it can be read.") from error
 
 
-async def _on_own_thread(work: Callable[[str], T], path: str) -> T:
+async def _on_own_thread(work: Callable[[], T]) -> T:
     """Opening and reading may call zarr, which would wait for ever if they had taken all of its threads."""
-    return await asyncio.get_running_loop().run_in_executor(thread_pool("anemoi", _THREADS), work, path)
+    return await asyncio.get_running_loop().run_in_executor(thread_pool("anemoi", _THREADS), work)
+
+
+def _content(found: Mapping[str, Content], key: str, path: str) -> Content:
+    if key not in found:
+        raise FileNotFoundError(path)
+    return found[key]
 
 
 def _entry(root: str, key: str, size: int | None) -> dict[str, Any]:

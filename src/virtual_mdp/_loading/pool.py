@@ -15,9 +15,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from .._core.arrays import Array
+from .._core.recycling import Recycler
 from .._reading.lazy_dataset import Fill
 from .pieces import Pieces
-from .recycling import Recycler
 from .steps import Step, Track, by_series, fill_of
 
 #: The values of some steps, each over (feature, point).

@@ -8,9 +8,9 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler, default_collate
 
 from .._core.errors import ConfigError, warn
+from .._core.recycling import Recycler
 from .._loading.blocks import Blocks, blocks_of
 from .._loading.pacing import DEFAULT_BUFFER, buffer_bytes
-from .._loading.recycling import Recycler
 from ._batch_source import BatchSource, source_of
 from ._epoch import BATCHES_AT_ONCE, Epoch, EpochSettings
 from ._rank_samplers import RankBatches, RankSampler, blocks_in

@@ -7,7 +7,7 @@ from collections import deque
 
 import numpy as np
 
-from .._core.arrays import Array
+from .arrays import Array
 
 # Waiting for a spare takes less time than clearing so many new floats.
 _WORTH_A_WAIT = 2**23
