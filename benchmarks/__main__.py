@@ -15,6 +15,7 @@ NAMES = [
     "anemoi",
     "anemoi_urls",
     "loader",
+    "patches",
     "transforms",
     "layouts",
     "mixing",
