@@ -13,13 +13,11 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import ConfigError, suggest
-from .._geometry.sphere import around
+from .nested_grids import finest_of, has_block_centres
 from .rasters import Raster
 
 #: A number for y, and one for x.
 Pair: TypeAlias = tuple[int, int]
-# A coarse point may lie this share of a fine cell from the middle of its block.
-_TOLERANCE = 0.1
 _SAME_GRID = (
     "Put it on that grid with `regrid`, or on whole blocks of it with `coarsen`. Or leave out `patch`."
 )
@@ -95,7 +93,7 @@ def patching_of(patch: object, rasters: Mapping[str, Raster]) -> Patching:
         raster.grid.require_axes(
             "patch", name, "Put it on a regular grid with `regrid`, or leave out `patch`."
         )
-    finest = max(rasters, key=lambda name: rasters[name].stored.size)
+    finest = finest_of(rasters)
     size = _size(patch, finest, rasters[finest])
     ratios = {name: _ratios(name, raster, finest, rasters[finest]) for name, raster in rasters.items()}
     is_filled = np.zeros(rasters[finest].shape, bool)
@@ -146,7 +144,7 @@ def _ratios(name: str, coarse: Raster, finest: str, fine: Raster) -> Pair:
     (down, rows_left), (across, columns_left) = map(divmod, fine.shape, coarse.shape)
     cause = f"A patch cannot cover the same area in {name}, with {_text(coarse.shape)} points (y x x), as in "
     cause += f"{finest}, with {_text(fine.shape)}"
-    if not (down and across and _has_block_centres(coarse, fine, (down, across))):
+    if not has_block_centres(coarse, fine):
         raise ConfigError(f"{cause}: its points lie elsewhere.", _SAME_GRID)
     if rows_left or columns_left:
         raise ConfigError(
@@ -155,37 +153,3 @@ def _ratios(name: str, coarse: Raster, finest: str, fine: Raster) -> Pair:
             f"{fine.shape[1] - columns_left} columns, under `subsetting`.",
         )
     return down, across
-
-
-def _has_block_centres(coarse: Raster, fine: Raster, ratios: Pair) -> bool:
-    """Tell whether each coarse point lies in the middle of its block of fine points."""
-    # Labels may only count the cells, or be those of another projection.
-    by_degrees = bool(coarse.grid.lat_lon and fine.grid.lat_lon)
-    own, others = _places(coarse, by_degrees), _places(fine, by_degrees)
-    if own.dtype.kind != "f" or others.dtype.kind != "f":
-        return np.array_equal(own, others)
-
-    def offsets(places: Array, centres: Array) -> Array:
-        difference = places - centres
-        return np.stack([difference[0], around(difference[1], 0)]) if by_degrees else difference
-
-    steps = [offsets(others[:, 1:], others[:, :-1]), offsets(others[:, :, 1:], others[:, :, :-1])]
-    lengths = [np.hypot(*step)[np.isfinite(step[0])] for step in steps]
-    slack = _TOLERANCE * min((np.median(each) for each in lengths if len(each)), default=0)
-    (rows, columns), (down, across) = coarse.shape, ratios
-    blocks = others[:, : rows * down, : columns * across].reshape(2, rows, down, columns, across)
-    firsts = blocks[:, :, :1, :, :1]
-    misses = offsets(offsets(blocks, firsts).mean((2, 4)) + firsts[:, :, 0, :, 0], own)
-    # A hole on either side gives NaN, which tells nothing.
-    distances = np.hypot(*misses)[~np.isnan(misses[0])]
-    return len(distances) > 0 and bool((distances <= slack).all())
-
-
-def _places(raster: Raster, by_degrees: bool) -> Array:
-    """Give each cell's two coordinates, over (coordinate, y, x)."""
-    if by_degrees:
-        places = [raster.spread(raster.grid.degrees(name)) for name in raster.grid.lat_lon or ()]
-    else:
-        places = list(np.meshgrid(*(axis.values for axis in raster.axes.values()), indexing="ij"))
-    stacked = np.stack(places)
-    return stacked.astype(float) if stacked.dtype.kind in "iuf" else stacked

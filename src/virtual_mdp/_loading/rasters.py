@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from .._core.arrays import Array
+from .._gridding.grid_mappings import find_grid_mapping
 from .._gridding.gridded import cells_of
 from .._plan.features import GRID
 from .._plan.grid import Grid
@@ -39,6 +40,21 @@ class Raster:
     def order(self) -> Array:
         """The stored positions of the points, row by row. The loader reads them in this order."""
         return np.asarray(self.stored[self.stored >= 0])
+
+    @cached_property
+    def physical_axes(self) -> dict[str, xr.Variable]:
+        """The axes as `to_gridded(physical=True)` labels the whole grid, so that patches fit together."""
+        if len(self.axes) == 2 and (mapping := find_grid_mapping(self.grid, self.axes, self.stored, True)):
+            return {name: mapping.axes[name] for name in self.axes}
+        return self.axes
+
+    def reversed(self, numbers: tuple[int, ...]) -> "Raster":
+        """Return it with the axes of these numbers in the other direction."""
+        axes = {
+            name: axis[::-1] if number in numbers else axis
+            for number, (name, axis) in enumerate(self.axes.items())
+        }
+        return Raster(self.grid, axes, np.flip(self.stored, numbers))
 
     @cached_property
     def _in_order(self) -> Array:

@@ -24,6 +24,7 @@ from .._reading.lazy_dataset import filler_of, lazy_variable
 from .._reading.reader import Reader
 from .batch_reading import BatchReading, Place
 from .crops import Crop
+from .nested_grids import turned_alike
 from .patching import Pair, patching_of
 from .pieces import Pieces, cut_into_pieces
 from .rasters import Raster
@@ -89,7 +90,7 @@ class Sampling:
         offsets = offsets_by_array(steps, _arrays_with_time(plans))
         all_offsets = [offset for own in offsets.values() for offset in own]
         self.timeline = timeline_of(list(plans.values()), split, all_offsets)
-        self.rasters = {plan.name: Raster.of(plan.grid) for plan in plans.values()}
+        self.rasters = turned_alike({plan.name: Raster.of(plan.grid) for plan in plans.values()})
         self.patching = None if patch is None else patching_of(patch, self.rasters)
         self.arrays: dict[Keys, SampledArray] = {}
         for keys, plan in plans.items():
@@ -198,12 +199,13 @@ def _arrays_with_time(plans: Mapping[Keys, Plan]) -> list[Keys]:
         for name, category in plan.categories.items():
             dims = [dim for dim in category.dims if dim != MEMBERS]
             if dims not in ([GRID], [*in_time, GRID]) or (not keys and name in OWN_KEYS):
+                or_drop_it = f" Or leave it out, with `subsetting.{category.feature_dim}: []`."
                 raise ConfigError(
                     f"{plan.name} has {name} over {listing(category.dims)}. A sample takes arrays over "
                     f"{listing([*in_time, GRID])} or {GRID} alone, which may have {MEMBERS} too, and are not "
                     f"named {listing(OWN_KEYS)}.",
                     "Give the array and its dimensions such names in the mdp config, and stack any other "
-                    "dimension into its features.",
+                    "dimension into its features." + (or_drop_it if name != "state" else ""),
                 )
             timed += [(*keys, name)] if dims != [GRID] else []
     if not timed:
