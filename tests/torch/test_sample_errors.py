@@ -80,6 +80,8 @@ def saved(tmp_path_factory):
         ("early train", {"steps": [3]}, "no sample in the train split"),
         ("base", {"steps": []}, "a list of whole numbers"),
         ("base", {"steps": 3}, "a list of whole numbers"),
+        ("base", {"steps": np.array(3)}, "a list of whole numbers"),
+        ("base", {"steps": [10**30]}, "no sample in the train split"),
         ("base", {"steps": [0.5]}, "a list of whole numbers"),
         ("base", {"steps": {"input": [0]}}, "'input', which names nothing.*\nChoose from: state"),
         (("base", "base"), {"steps": {"one": [0]}}, "steps lacks two"),

@@ -72,7 +72,9 @@ def offsets_by_array(steps: object, arrays: Sequence[Keys], above: Keys = ()) ->
 
 
 def _offsets(given: object, place: str) -> list[int]:
-    offsets = list(given) if isinstance(given, Iterable) and not isinstance(given, set | Mapping) else []
+    # Arrays and tensors give plain numbers.
+    plain = given.tolist() if hasattr(given, "tolist") else given
+    offsets = list(plain) if isinstance(plain, Iterable) and not isinstance(plain, set | Mapping) else []
     if not offsets or any(
         isinstance(each, bool) or not isinstance(each, numbers.Integral) for each in offsets
     ):

@@ -130,16 +130,16 @@ def _origins(time: Axis, timed: Sequence[Plan], split: str | None, offsets: Sequ
     # Months and years have no fixed length to take a multiple of.
     step = max(steps) if steps and max(steps) >= _SHORTEST_MONTH else math.lcm(*steps)
     gaps = times.gaps(time.comparable, step if steps else None)
-    origins = times.unbroken_starts(gaps, len(time.values), after - before + 1) - before
-    if not len(origins):
+    count, window = len(time.values), after - before + 1
+    if window > count or not len(starts := times.unbroken_starts(gaps, count, window)):
         within = "" if split is None else f" in the {split} split"
         raise ConfigError(
             f"There is no sample{within} of {_names(timed)}: the steps from {before} to {after} need "
-            f"{after - before + 1} times in a row, {times.duration_text(step)} apart. There are "
-            f"{len(time.values)} from {time.span_text}, with {len(gaps) or 'no'} gaps between them.",
+            f"{window} times in a row, {times.duration_text(step)} apart. There are "
+            f"{count} from {time.span_text}, with {len(gaps) or 'no'} gaps between them.",
             "Widen the split, or take steps that lie closer together.",
         )
-    return origins
+    return starts - before
 
 
 def _common_leads(timed: Sequence[Plan], offsets: Sequence[int]) -> Axis | None:
