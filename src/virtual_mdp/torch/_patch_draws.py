@@ -3,6 +3,7 @@
 import numbers
 from typing import Any
 
+import numpy as np
 import torch
 
 from .._core.errors import ConfigError
@@ -23,7 +24,8 @@ class PatchDraws:
     def __init__(self, samples: int, seed: int) -> None:
         self._seed = seed
         self._epoch = torch.full((1,), _NO_EPOCH, device="cpu").share_memory_()
-        self._reads = torch.zeros(samples, dtype=torch.uint8, device="cpu").share_memory_()
+        # Shared memory is scarce in containers. These counts start again after 65,536 epochs.
+        self._reads = torch.zeros(samples, dtype=torch.int16, device="cpu").share_memory_()
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch[0] = epoch
@@ -31,9 +33,9 @@ class PatchDraws:
     def next_key(self, index: int) -> tuple[int, ...]:
         if (epoch := self._epoch.item()) != _NO_EPOCH:
             return self._seed, index, epoch, 0
-        reads = self._reads.numpy()
+        reads = self._reads.numpy().view(np.uint16)
         count = reads.item(index)
-        reads[index] = (count + 1) % 256
+        reads[index] = (count + 1) % 2**16
         # Ranks count for themselves, so each would repeat the patches that another has had.
         return self._seed, index, count, rank_and_count()[0]
 
