@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Subset
 
 from tests.support.data import mdp_like, save, view
 from tests.support.forked import programs, spawning_with
@@ -90,6 +90,12 @@ def test_an_epoch_of_random_patches_has_about_the_points_of_the_grid_and_reaches
     assert corners == set(np.ndindex(5, 6))
 
 
+def test_patches_do_not_come_round_again_in_a_long_training(base):
+    samples = Samples(base, patch=PATCH, seed=0)
+    corners = torch.cat([batch["patch"] for batch in Loader(samples, 100, sampler=[0] * 300)])
+    assert not torch.equal(corners[:44], corners[256:])
+
+
 @pytest.mark.parametrize("shuffle", [False, True, "blocks"])
 @pytest.mark.parametrize("ranks", [2, 5])
 def test_each_sample_comes_once_across_ranks_with_other_seeds(base, monkeypatch, shuffle, ranks):
@@ -104,6 +110,46 @@ def test_each_sample_comes_once_across_ranks_with_other_seeds(base, monkeypatch,
         counts |= {len(batches), len(loader)}
         found.update(samples_of(batches))
     assert (found, len(counts), len(expected)) == (expected, 1, 90)
+
+
+@pytest.mark.filterwarnings("ignore:.*sample by sample")
+@pytest.mark.parametrize(("batch_size", "ranks"), [(1, 2), (None, 3), (4, 12)])
+def test_an_evaluation_on_several_ranks_counts_no_sample_twice(base, monkeypatch, batch_size, ranks):
+    samples = Samples(base, "val")
+    monkeypatch.setattr("virtual_mdp.torch._rank_samplers.rank_and_count", lambda: (1, ranks))
+    with pytest.raises(VirtualMDPError, match=f"11 samples .* {ranks} ranks .*twice"):
+        list(Loader(samples, batch_size))
+    assert len(Loader(samples, batch_size, sampler=DistributedSampler(samples, ranks, 1)))
+    assert len(Loader(samples, batch_size, shuffle=True))
+    monkeypatch.setattr("virtual_mdp.torch._rank_samplers.rank_and_count", lambda: (1, 11))
+    assert [batch["time"].item() for batch in Loader(samples, batch_size)] == [samples[1]["time"]]
+
+
+def test_an_iterable_dataset_is_left_to_torch():
+    class Numbers(IterableDataset):
+        def __iter__(self):
+            return iter(range(3))
+
+    with pytest.warns(VirtualMDPWarning, match="sample by sample"):
+        assert [batch.tolist() for batch in Loader(Numbers(), 2)] == [[0, 1], [2]]
+
+
+@pytest.mark.parametrize("patch", [None, {"y": 2, "x": 4}])
+@pytest.mark.parametrize("turned", [np.s_[:, ::-1], np.s_[::-1], np.s_[::-1, ::-1]])
+def test_one_grid_that_is_stored_in_two_directions_lies_alike_in_a_sample(tmp_path, turned, patch):
+    source = mdp_like(2, nx=8, ny=4, features="a")
+    other = source.isel(grid_index=np.arange(32).reshape(8, 4)[turned].ravel())
+    other = save(other.assign_coords(grid_index=np.arange(32)), tmp_path / "other.zarr")
+    coarse = view(tmp_path / "coarse.yaml", other, coarsen={"x": 2, "y": 2})
+    configs = {"coarse": coarse, "fine": save(source, tmp_path / "fine.zarr"), "same": other}
+    samples = Samples(configs, "val", patch=patch)
+    sample = samples[1]
+    fine = sample["fine"]["state"]
+    assert torch.equal(sample["same"]["state"], fine)
+    assert torch.equal(sample["coarse"]["state"], torch.nn.functional.avg_pool2d(fine, 2))
+    assert samples.coords("same").identical(samples.coords("fine"))
+    maps = [samples.to_physical(fine, name, patch=sample["patch"]) for name in ("same", "fine")]
+    assert maps[0].equals(maps[1])
 
 
 UNDER_LIGHTNING = """
@@ -211,3 +257,36 @@ def test_values_go_back_to_physical_ones_on_their_coordinates(base, tmp_path):
     np.testing.assert_array_equal([found.x, samples.coords().x[4:8]], [expected.x] * 2)
     assert samples.features == {"state": ["a", "b"]}
     assert samples.unstandardize(sample["state"].to("meta")).device.type == "meta"
+
+
+def test_a_patch_keeps_its_shape_where_a_mask_has_left_out_its_rows(base, tmp_path):
+    is_kept = SOURCE.x / 1000 >= SOURCE.y / 1000
+    mask = {"grid_index": np.flatnonzero(is_kept).tolist()}
+    samples = Samples(
+        {"all": base, "some": view(tmp_path / "v.yaml", base, subsetting=mask)}, None, patch=PATCH
+    )
+    kept = SOURCE.state.where(is_kept).set_index(grid_index=["y", "x"]).unstack().sel(state_feature="a")[0]
+    for sample in map(samples.__getitem__, range(9)):
+        row, column = sample["patch"]
+        found = samples.to_physical(sample["all"]["state"][0], "some", patch=sample["patch"])
+        expected = kept[row : row + 3, column : column + 4]
+        assert found.a.reset_coords(drop=True).equals(expected.reset_coords(drop=True))
+        np.testing.assert_array_equal(found.lat, expected.lat.where(expected.notnull()))
+
+
+def test_patches_of_a_grid_that_counts_its_cells_get_the_whole_grids_metres(tmp_path):
+    pyproj = pytest.importorskip("pyproj")
+    crs = pyproj.CRS("+proj=lcc +lat_1=55 +lat_2=55 +lat_0=55 +lon_0=10 +R=6371229")
+    to_degrees = pyproj.Transformer.from_crs(crs, crs.source_crs, always_xy=True)
+    x, y = SOURCE.x.values, SOURCE.y.values
+    places = dict(
+        zip(["lon", "lat", "x", "y"], [*to_degrees.transform(x, y), x / 1000, y / 1000], strict=True)
+    )
+    source = SOURCE.assign_coords({name: ("grid_index", values) for name, values in places.items()})
+    path = save(source.assign_coords(crs=((), 0, crs.to_cf())), tmp_path / "lambert.zarr")
+    samples = Samples(
+        view(tmp_path / "v.yaml", path, subsetting={"grid_index": [*range(3, 63)]}), None, patch=PATCH
+    )
+    found = samples.to_physical(samples[0]["state"], patch=samples[0]["patch"])
+    np.testing.assert_allclose([*found.y, *found.x], [0, 1000, 2000, 0, 1000, 2000, 3000], atol=1e-3)
+    assert found.a.grid_mapping == "crs"

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Literal
 
 import torch
-from torch.utils.data import DataLoader, DistributedSampler, default_collate
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, default_collate
 
 from .._core.errors import ConfigError, warn
 from .._core.recycling import Recycler
@@ -26,7 +26,8 @@ class Loader(DataLoader):  # type: ignore[misc]
     of batches that are read ahead. Memory is pinned where there is a GPU, unless `pin_memory` is False.
 
     Decoded steps that later batches need wait in a pool of at most `buffer` bytes. `shuffle="blocks"` draws
-    the samples in an order of its own, which lets that pool decode each chunk about once an epoch.
+    the samples in an order of its own, which lets that pool decode each chunk about once an epoch. Train on
+    patches with that: in data larger than `buffer`, `shuffle=True` reads each patch alone, and is far slower.
 
     Without a `sampler`, the ranks of torch's process group share the samples between them.
     """
@@ -59,16 +60,21 @@ class Loader(DataLoader):  # type: ignore[misc]
         self._memory = Recycler(BATCHES_AT_ONCE + 2, _WAIT_FOR_A_SPARE_SECONDS)
         if in_blocks:
             self._follow(self._blocks(sampler), sampler)
-        elif self._SHARES_EVERY_ORDER and sampler is None and self.batch_size is not None:
+        elif self._SHARES_EVERY_ORDER and sampler is None and not self._has_an_order_of_its_own:
             self._follow(bool(shuffle), None)
+
+    @property
+    def _has_an_order_of_its_own(self) -> bool:
+        # torch sets the batch size to None when it is given a batch sampler.
+        has_batch_sampler = self.batch_size is None and self.batch_sampler is not None
+        return has_batch_sampler or isinstance(self.dataset, IterableDataset)
 
     def _follow(self, shuffle: bool | Blocks, ranks: DistributedSampler | None) -> None:
         source = source_of(self.dataset)
         sampler = RankSampler(self, shuffle, ranks, source.set_epoch if source else None)
+        batches = RankBatches(sampler, self.batch_size, self.drop_last) if self.batch_size else None
         # torch allows no change of these, and has no argument for a pair that belongs together.
-        self.__dict__.update(
-            sampler=sampler, batch_sampler=RankBatches(sampler, self.batch_size, self.drop_last)
-        )
+        self.__dict__.update(sampler=sampler, batch_sampler=batches)
 
     def _whole_batch_source(self) -> BatchSource | None:
         is_plain = self.batch_sampler is not None and self.collate_fn is default_collate

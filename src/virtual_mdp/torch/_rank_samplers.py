@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler
 
 from .._core.arrays import Array
+from .._core.errors import ConfigError
 from .._loading.blocks import Blocks, batch_count, in_batches, sample_count
 
 
@@ -34,7 +35,8 @@ class RankSampler(DistributedSampler):  # type: ignore[misc]
     ) -> None:
         """`ranks` says the rank and the epoch. By default the rank is that in torch's process group."""
         self.blocks = shuffle if isinstance(shuffle, Blocks) else None
-        self.shuffle, self.batch_size, self.drop_last = bool(shuffle), loader.batch_size, loader.drop_last
+        self.shuffle, self.drop_last = bool(shuffle), loader.drop_last
+        self.batch_size = loader.batch_size or 1
         self._samples, self._generator = len(loader.dataset), loader.generator
         self._ranks, self._on_epoch = ranks, on_epoch
         self._epoch: int | None = None
@@ -57,7 +59,17 @@ class RankSampler(DistributedSampler):  # type: ignore[misc]
         return rank_and_count() if self._ranks is None else (self._ranks.rank, self._ranks.num_replicas)
 
     def _sample_count(self, ranks: int, drop_last: bool) -> int:
-        return sample_count(self._samples, ranks, self.batch_size, drop_last)
+        count = sample_count(self._samples, ranks, self.batch_size, drop_last)
+        # A repeat does no harm in training, but it would change the score of an evaluation.
+        if count > self._samples and not self.shuffle:
+            raise ConfigError(
+                f"{self._samples} samples in batches of {self.batch_size} give {ranks} ranks equally many "
+                "batches only if some count twice.",
+                "Give a batch size of 2 or more, and no more ranks than samples. If no rank waits for "
+                "another at a batch, a loop of your own may give `sampler=range(rank, len(samples), ranks)`. "
+                "To accept the repeats, give `sampler=DistributedSampler(samples, shuffle=False)`.",
+            )
+        return count
 
     def __len__(self) -> int:
         rank, ranks = self._rank_and_count()
