@@ -3,16 +3,14 @@
 xarray imports this module whenever it opens any file, so the rest of the package is imported only on use.
 """
 
-import gc
-import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import xarray as xr
 from xarray.backends import BackendEntrypoint
 
-#: The lazy arrays that are in use of each mapping, by its content and by what that meant when it was opened.
-_IN_USE = weakref.WeakValueDictionary[tuple[str, str, int], object]()
+#: For a hash of each mapping that this process has opened, the name that it had then.
+_NAMES: dict[str, str] = {}
 
 
 class VirtualMDPBackend(BackendEntrypoint):
@@ -26,35 +24,26 @@ class VirtualMDPBackend(BackendEntrypoint):
 
         dataset = open_dataset(filename_or_obj)
         if isinstance(filename_or_obj, Mapping):
-            _refuse_second_meaning(filename_or_obj, dataset)
+            _refuse_second_meaning(filename_or_obj)
         return dataset.drop_vars(drop_variables or [], errors="ignore")
 
 
-def _refuse_second_meaning(config: Mapping[str, Any], dataset: xr.Dataset) -> None:
-    """Refuse a mapping whose relative paths mean other files than in a dataset that is still in use.
+def _refuse_second_meaning(config: Mapping[str, Any]) -> None:
+    """Refuse a mapping that means other data than an equal one did.
 
     xarray names dask's chunks after the mapping alone, so dask would take one dataset's for the other's.
+    Persisted chunks outlive their dataset, so it does not help that the first is closed.
     """
     from ._core.digests import digest
     from ._core.errors import ConfigError
-    from ._core.library_internals import unwrap_lazily_indexed
     from ._datastore.config_loading import reference_to
 
     reference = reference_to(config)
     assert reference.config is not None
-    content, meaning = digest(reference.document), reference.config.name
-
-    def has_a_rival() -> bool:
-        return any(key[0] == content and key[1] != meaning for key in _IN_USE)
-
-    if has_a_rival():
-        gc.collect()
-    if has_a_rival():
+    if _NAMES.setdefault(digest(reference.document), reference.config.name) != reference.config.name:
         raise ConfigError(
-            "an equal mapping whose paths led elsewhere is still open, and xarray cannot tell the two apart.",
-            "Make its paths absolute, or use `virtual_mdp.open_dataset(config)`.",
+            "xarray has opened an equal mapping whose paths led elsewhere, or whose keys had another order, "
+            "and cannot tell the two apart.",
+            "Use `virtual_mdp.open_dataset(config)`, followed by `.chunk()` if you want dask.",
             where=reference.name,
         )
-    for variable in dataset.variables.values():
-        if lazy := unwrap_lazily_indexed(variable):
-            _IN_USE[content, meaning, id(lazy[0])] = lazy[0]
