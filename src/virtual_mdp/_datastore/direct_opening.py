@@ -7,6 +7,7 @@ from .._config.mdp_config import MdpConfig, entries, lookup
 from .._core.digests import digest
 from .._core.errors import DataError, StaleBuildError
 from .._core.function_lookup import code_digest, running_code
+from .._direct.sources.locations import wrapped_file
 from .._direct.sources.scanning import Scanner
 from .._formats.bases.mdp_levels import with_levels
 from .._integrity.chunks.ledger_checks import plan_with_ledger
@@ -42,12 +43,16 @@ def code_of(config: MdpConfig) -> dict[str, str]:
 
 
 def expanded_paths(config: MdpConfig) -> dict[str, str]:
-    """Map each input path with environment variables to where it leads, both as digests.
+    """Map each input path that the recipe does not settle to where it leads, both as digests.
 
-    A path is left out if one of its variables is not set in this process.
+    Those are paths with environment variables, and any under `storage_options`. A path is left out if one of
+    its variables is not set in this process.
     """
-    texts = (text for name in entries(config.document, "inputs") for text in config.input_keys(name).path)
-    expansions = {text: os.path.expandvars(text) for text in texts if "$" in text}
+    expansions: dict[str, str] = {}
+    for name in entries(config.document, "inputs"):
+        expansions |= {text: os.path.expandvars(text) for text in config.input_keys(name).path if "$" in text}
+        if text := wrapped_file(config, name):
+            expansions[f"inputs.{name}.storage_options.fo"] = os.path.expandvars(text)
     return {
         digest(redact(text)): digest(real_place(path) if os.path.isabs(path) else redact(path))
         for text, path in expansions.items()
@@ -65,7 +70,7 @@ def _plan_of(config: MdpConfig, build: Build, scanner: Scanner | None) -> Plan:
         raise stale(config.entry, "the code of a derived variable changed")
     recorded = build.manifest.get("expanded_paths", {})
     if any(recorded.get(text, path) != path for text, path in expanded_paths(config).items()):
-        raise stale(config.entry, "an environment variable in an input's path changed")
+        raise stale(config.entry, "an environment variable in an input's path changed, or its `fo`")
     refuse_other_results(build, plan)
     plan = checked_plan(config, build, plan, scanner)
     if build.ledger:

@@ -65,7 +65,7 @@ class BuildContent(TypedDict):
     mdp: NotRequired[str]
     coords_from: NotRequired[str | None]
     code: NotRequired[dict[str, str]]  # the digests of the user's code with its helpers, by function
-    expanded_paths: NotRequired[dict[str, str]]  # digests of the paths with variables, and of where they led
+    expanded_paths: NotRequired[dict[str, str]]  # see the function of that name
     found_right_by: NotRequired[str]  # the version that has checked a build of 0.1
     kinds: NotRequired[KindRecords]  # as that check found them; later builds have them in their dataset
     index: NotRequired[list[str]]  # the names of the files in its `index` directory

@@ -40,9 +40,15 @@ def stated_paths(config: MdpConfig) -> Iterator[str]:
     for name in entries(config.document, "inputs"):
         with contextlib.suppress(ConfigError):
             keys = config.input_keys(name)
-            texts = [*keys.path, *filter(None, [keys.coords_from])]
+            texts = [*keys.path, *filter(None, [keys.coords_from, wrapped_file(config, name)])]
             for text, directory in itertools.product(texts, _directories(config)):
                 yield locate(text, directory, name)
+
+
+def wrapped_file(config: MdpConfig, name: str) -> str | None:
+    """Return an input's `storage_options.fo` as it is written. It is what a path `reference://` reads."""
+    stated = config.input_keys(name).storage_options.get("fo")
+    return stated if isinstance(stated, str) else None
 
 
 def _directories(config: MdpConfig) -> dict[Path, str]:
