@@ -132,7 +132,7 @@ def virtual_config(document: YamlMapping, path: Path, entry: Path | None = None)
     keys = _checked(document, path)
     root = paths.build_path(keys.build_path, entry or path)
     builds = Builds(entry or path, root, root)
-    return _File(path, builds).config_of(document, keys, "", builds)
+    return _File(path, builds, owners={root: path}).config_of(document, keys, "", builds)
 
 
 @dataclass(frozen=True)
@@ -143,6 +143,8 @@ class _File:
     builds: Builds
     #: By their spelling. One that stands in several places is the config of the first, and has one build.
     inline: dict[object, Config] = field(default_factory=dict)
+    #: Within a mapping, the one that is built in each directory.
+    owners: dict[Path, Path] = field(default_factory=dict)
 
     def config_of(
         self, document: YamlMapping, keys: CommonKeys, section: str, builds: Builds
@@ -173,7 +175,13 @@ class _File:
             return self.builds._replace(path=inline_build_path(self.builds.root, section))
         # A mapping has the same build wherever it stands, and also on its own.
         given = validate(CommonKeys, {"build_path": document.get("build_path")}).build_path
-        root = paths.build_path(given, mapping_path(document, self.path.parent))
+        path = mapping_path(document, self.path.parent)
+        root = paths.build_path(given, path)
+        if self.owners.setdefault(root, path) != path:
+            raise ConfigError(
+                f"build_path is {root}, where another config in this mapping is built too.",
+                "Give each a directory of its own.",
+            )
         return Builds(self.builds.entry, root, root)
 
 
