@@ -108,7 +108,8 @@ def audit(
 
     from ._commands.reports.audit import audit
 
-    return audit(config, None if plot is None else Path(plot).expanduser().absolute(), scheduler)
+    picture = None if plot is None else Path(_path_text(plot, "plot")).expanduser().absolute()
+    return audit(config, picture, scheduler)
 
 
 def build(config: ConfigLike, scheduler: Any = None, *, force: bool = False) -> None:
@@ -150,4 +151,15 @@ def export(
     from ._exports.export import Options, export
 
     options = Options(format, copy_cut_chunks, overwrite, chunks, shards, codec)
-    return export(config, os.fspath(target), options, scheduler).code
+    return export(config, _path_text(target, "target"), options, scheduler).code
+
+
+def _path_text(given: object, argument: str) -> str:
+    from ._core.errors import ConfigError
+
+    if not isinstance(given, str | os.PathLike):
+        raise ConfigError(
+            f"`{argument}` takes the path to write to, but got {type(given).__name__}.",
+            "Pass a str or a Path.",
+        )
+    return os.fsdecode(given)

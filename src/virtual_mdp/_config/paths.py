@@ -29,6 +29,13 @@ def _expand(text: str, key: str, pattern: re.Pattern[str]) -> str:
     return pattern.sub(value_of, text)
 
 
+def working_directory() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        raise ConfigError("The working directory was deleted.", "Change to one that exists.") from None
+
+
 def locate(text: str, directory: Path, key: str) -> str:
     """Return an absolute path or a URL. A relative path starts at `directory`."""
     if not _could_be_a_path(text):

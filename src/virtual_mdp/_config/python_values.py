@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .._core import limits, times
 from .._core.errors import ConfigError
@@ -101,7 +100,7 @@ def _duration_text(value: np.timedelta64 | datetime.timedelta, keys: _Keys) -> s
             f"{key_path(*keys)} has {value!r}, which is no fixed length of time.",
             "Give it in weeks, days or a smaller unit, or list the times that you want.",
         )
-    return times.duration_text(pd.Timedelta(value).value // 1000)
+    return times.duration_text(int(np.timedelta64(value, "us").astype(np.int64)))
 
 
 def _refusal(value: object, keys: _Keys) -> ConfigError:

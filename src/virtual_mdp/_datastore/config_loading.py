@@ -30,7 +30,7 @@ def reference_to(given: object) -> BaseReference:
             f"Expected the path of a config or dataset, but got {type(given).__name__}.",
             "Pass a str, a Path, or a config as a dict.",
         )
-    return BaseReference.to(paths.locate(os.fspath(given), Path.cwd(), "The path"), "")
+    return BaseReference.to(paths.locate(os.fspath(given), paths.working_directory(), "The path"), "")
 
 
 def _reference_to_mapping(given: Mapping[Any, object]) -> BaseReference:
@@ -41,7 +41,7 @@ def _reference_to_mapping(given: Mapping[Any, object]) -> BaseReference:
                 "is a neural-lam config, and only a virtual or an mdp config may be a mapping.",
                 "Pass the config of its datastore.",
             )
-    return BaseReference("", mapping_path(document, Path.cwd()), document=document)
+    return BaseReference("", mapping_path(document, paths.working_directory()), document=document)
 
 
 def load_config(address: Path, document: YamlMapping | None = None, passed: tuple[Path, ...] = ()) -> Config:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ..._config.paths import is_yaml, locate
+from ..._config.paths import is_yaml, locate, working_directory
 from ..._config.yaml_text import parse_yaml
 from ..._config.yaml_values import YamlValue, plain
 from ..._config.yaml_writing import inline_yaml
@@ -23,7 +23,7 @@ from ..._plan.kinds.settling import settled
 from ..._plan.plan import Plan
 from ..._statistics.suitability import recompute_key
 from ..._storage.disk.atomic import refuse_existing, write_new_text
-from ..._storage.urls import path_for_config
+from ..._storage.urls import is_url, path_for_config, restore_secrets
 from .draft import draft_from_sources
 from .kind_comments import kind_comments
 from .sources import is_config_file, is_store
@@ -62,16 +62,26 @@ def init(given: Sequence[str], output: Path, overwrite: bool) -> str:
 
 def draft(sources: object) -> dict[str, YamlValue]:
     """Return what `init` would write in the working directory, and warn of what it would say in comments."""
+    directory = working_directory()
     paths = [] if isinstance(sources, Mapping) else _as_paths(sources)
     if base := _as_a_base(paths) if paths else open_datastore(sources):
-        text, remarks = _view_text(base, Path.cwd()), _open_kinds(base.plan)
+        text, remarks = _view_text(base, directory), _open_kinds(base.plan)
     else:
-        text = draft_from_sources(paths, Path.cwd() / mapping_name("")).text
+        text = draft_from_sources(paths, directory / mapping_name("")).text
         # The first line only says what the file is.
         remarks = text.splitlines()[1:]
     if comments := [line.lstrip().removeprefix("# ") for line in remarks if line.lstrip().startswith("#")]:
         warn("\n  ".join(["The draft has these remarks:", *comments]))
-    return dict(plain(parse_yaml(text)))
+    return dict(_with_secrets(plain(parse_yaml(text)), paths))
+
+
+def _with_secrets(value: YamlValue, urls: list[str]) -> YamlValue:
+    """Put back the credentials of `urls`. A file must not have them, but a mapping is never written."""
+    if isinstance(value, dict):
+        return {key: _with_secrets(item, urls) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_secrets(item, urls) for item in value]
+    return restore_secrets(value, urls) if isinstance(value, str) and is_url(value) else value
 
 
 def _as_paths(sources: object) -> list[str]:
