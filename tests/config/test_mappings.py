@@ -2,6 +2,7 @@
 
 import copy
 import datetime
+import json
 import pickle
 import re
 import shutil
@@ -25,8 +26,16 @@ from tests.support.data import (
 )
 from tests.support.lam import lam_config
 from tests.support.server import serve
-from tests.support.tools import snapshot, vmdp
-from virtual_mdp import VirtualMDPError, build, export, load_virtual_dataset_subset, open_dataset
+from tests.support.tools import snapshot, unwarned, vmdp
+from virtual_mdp import (
+    VirtualMDPError,
+    audit,
+    build,
+    draft,
+    export,
+    load_virtual_dataset_subset,
+    open_dataset,
+)
 from virtual_mdp._datastore.opening import open_datastore
 
 BASE, INTERIOR = "base_datastore_config_path", "interior_dataset_config_path"
@@ -90,12 +99,68 @@ def test_xarray_is_not_left_to_mix_up_two_directories(tmp_path, monkeypatch):
         monkeypatch.chdir(save(mdp_like(), tmp_path / name / "base.zarr").parent)
         return xr.open_dataset({"base_dataset_path": "base.zarr"}, engine="virtual_mdp", chunks={})
 
-    first = open_in("first").state
+    # A persisted array keeps the names of its chunks, though nothing of the dataset is left.
+    first = open_in("first").state.persist()
     with pytest.raises(VirtualMDPError, match="cannot tell the two apart"):
         open_in("second")
-    name = first.data.name
-    del first
-    assert open_in("third").state.data.name == name  # Otherwise xarray no longer needs the refusal.
+    assert open_dataset({"base_dataset_path": "base.zarr"}).chunk().state.data.name != first.data.name
+
+
+def test_an_input_follows_the_references_that_its_options_name(config, tmp_path):
+    def reading(name, source):
+        store = tmp_path / f"{name}.zarr"
+        source.to_zarr(store, zarr_format=2, consolidated=False)
+        files = {str(file.relative_to(store)): file for file in store.rglob("*") if file.is_file()}
+        references = {
+            key: file.read_text() if "." in key[0] or "/." in key else [str(file)]
+            for key, file in files.items()
+        }
+        Path(f"{name}.json").write_text(json.dumps(references))
+        inputs = {"all": an_input("reference://", ["t"], storage_options={"fo": f"{name}.json"})}
+        return {**config, "inputs": inputs}
+
+    first, second = reading("first", SOURCE), reading("second", SOURCE + 1)
+    build(first), build(write_yaml(tmp_path / "file.yaml", **first))
+    for edited in (second, write_yaml(tmp_path / "file.yaml", **second)):
+        with pytest.raises(VirtualMDPError, match=r"Run `.*build"):
+            open_dataset(edited)
+        with unwarned():  # The file's earlier source is gone.
+            build(edited)
+        np.testing.assert_array_equal(open_dataset(edited).state[..., 0], stacked(SOURCE.t + 1))
+    np.testing.assert_array_equal(open_dataset(first).state[..., 0], stacked(SOURCE.t))
+    assert "file.yaml" in vmdp("dependents", "second.json", tmp_path)
+
+
+def test_two_mappings_in_one_cannot_share_a_build_path(config):
+    kept = {**config, "build_path": "kept"}
+    build({BASE: kept, "regrid": {"to": {**kept, "kinds": {"plain": "t"}}}})
+    for view in (
+        {BASE: kept, **HALVED, "build_path": "./kept"},
+        {BASE: kept, "regrid": {"to": {**kept, "dataset_version": "v2"}}},
+    ):
+        with pytest.raises(VirtualMDPError, match=r"build_path is .*kept, where another config"):
+            build(view)
+    open_dataset(kept).load()
+
+
+def test_a_draft_keeps_the_credentials_that_it_was_given(config, tmp_path):
+    save(mdp_like(), tmp_path / "base.zarr")
+    with serve(tmp_path) as server, unwarned():
+        source, base = (f"{server.url}/{name}?sig=hunter2" for name in ("source.nc", "base.zarr"))
+        assert draft(source)["inputs"]["state"]["path"] == source
+        assert draft(base)["base_dataset_path"] == base
+
+
+def test_bad_arguments_and_a_lost_working_directory_are_named(config, tmp_path, monkeypatch):
+    for call in (lambda: audit(config, plot=True), lambda: export(config, None)):
+        with pytest.raises(VirtualMDPError, match=r"`(plot|target)` takes the path"):
+            call()
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir("gone")
+    (tmp_path / "gone").rmdir()
+    for function, given in ((build, config), (open_dataset, tmp_path / "direct.yaml"), (draft, "*.nc")):
+        with pytest.raises(VirtualMDPError, match="working directory was deleted"):
+            function(given)
 
 
 def test_lost_stored_values_are_built_again(config, tmp_path):
@@ -182,6 +247,7 @@ ENDLESS["join"] = [ENDLESS]
         ({"rename": {"state_feature": {850: "a", "850": "d"}}}, "rename.state_feature.850 is a duplicate"),
         ({"extra": {(1, 2): 3}}, r"extra has the key \(1, 2\)"),
         (ENDLESS, "join.join.join.join is nested deeper"),
+        ({"extra": datetime.timedelta(days=10**6)}, "extra has a value of the wrong kind"),
         ({"datastore": {}}, "is a neural-lam config"),
         ({"subseting": {}}, "subseting is an unknown key"),
     ],
