@@ -106,6 +106,8 @@ class _Search:
             for part in needs.parts
             if part not in found and not self._is_base_itself(part)
             if (part / POINTER).is_file() and any(map(part.is_relative_to, directories))
+            # A build within another, such as that for anemoi, is a part of it.
+            if not (part.parent / POINTER).is_file()
         }
 
     def _needs_of(self, path: Path) -> Needs | None:
