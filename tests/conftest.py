@@ -31,8 +31,6 @@ os.environ.update(
 )
 for name in [name for name in os.environ if name.startswith("VMDP_") and name != "VMDP_REAL_DATA"]:
     del os.environ[name]
-# The tests' datasets stand for large ones, whose builds do nothing for anemoi. tests/anemoi/ unsets this.
-os.environ["VMDP_ANEMOI"] = "0"
 
 settings.register_profile(
     "seeded",
@@ -115,3 +113,9 @@ def real_files(real_data, tmp_path):
 def copy_real(tmp_path_factory):
     """Like `run_mdp` for an unchanged config of `real_files`, for each of which mdp runs only once."""
     return functools.partial(run_mdp_once, tmp_path_factory)
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """For counting a build's reads: that of a small datastore would also measure it for anemoi."""
+    monkeypatch.setenv("VMDP_ANEMOI", "0")

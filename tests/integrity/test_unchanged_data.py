@@ -119,6 +119,7 @@ def test_a_copied_base_costs_no_new_pass(tmp_path):
     assert_exact(open_dataset(config))
 
 
+@pytest.mark.usefixtures("as_if_large")
 def test_only_the_changed_steps_of_a_stored_feature_are_written_again(tmp_path):
     base = save(noise(steps=20), tmp_path / "base.zarr")
     config = view(tmp_path / "view.yaml", base, derived_features={"ws": {**SPEED, "store": True}})

@@ -154,6 +154,7 @@ def test_a_cutout_follows_the_outline_and_keeps_the_bases_statistics(tmp_path):
     np.testing.assert_array_equal(found.state__train__std, inner.state__train__std)
 
 
+@pytest.mark.usefixtures("as_if_large")
 def test_a_build_keeps_the_geometry_and_reads_no_data(globe, tmp_path, monkeypatch):
     to = saved(tmp_path, "to", on_points(*tilted(350, 40)))
     config = view(tmp_path / "view.yaml", globe[0], regrid={"to": to, "method": "linear"})

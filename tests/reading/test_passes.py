@@ -155,6 +155,7 @@ def test_what_was_appended_is_fetched_once(tmp_path):
     assert_exact(found)
 
 
+@pytest.mark.usefixtures("as_if_large")
 def test_statistics_that_moments_cannot_give_share_their_reads(tmp_path):
     base = save(noise(24), tmp_path / "base.zarr", chunks=LAYOUTS["long"][1])
     ops = ["mean", "std", "diff_std"]
@@ -235,6 +236,7 @@ def test_a_damaged_chunk_that_two_tasks_need_stops_both(damage, tmp_path):
 
 
 @pytest.mark.parametrize("dims", [["grid_index", "time"], ["time"]])
+@pytest.mark.usefixtures("as_if_large")
 def test_fewer_workers_run_where_their_stretches_would_take_too_much(dims, tmp_path, monkeypatch):
     monkeypatch.setattr(tasks, "MOST_WORKING_BYTES", 12 * 16 * 4, raising=False)
     base = save(noise(), tmp_path / "base.zarr", chunks=LAYOUTS["long"][1])
