@@ -15,7 +15,7 @@ from tests.support.anemoi import as_anemoi, in_anemois_order, write_anemoi
 from tests.support.data import an_input, gridded, mdp_config, mdp_like, save, view, zarr_of
 from tests.support.forked import forked_python
 from tests.support.tools import ROOT, snapshot, unwarned, watch_reads
-from virtual_mdp import build, open_dataset
+from virtual_mdp import build, export, open_dataset
 from virtual_mdp._core.errors import ConfigError, DataError
 from virtual_mdp._reading.reader import Reader
 
@@ -126,6 +126,15 @@ def test_levels_and_totals_of_an_anemoi_base_last_through_a_view(tmp_path):
     found = as_anemoi(view(tmp_path / "view.yaml", base, **keys)).attrs["variables_metadata"]
     assert found["low"]["mars"] == level
     assert (found["v10"]["process"], found["v10"]["period"]) == ("accumulation", ["0h", "6h"])
+
+
+@pytest.mark.parametrize("format", ["linked", "copy"])
+def test_levels_last_through_an_export(format, weather, tmp_path):
+    config = view(tmp_path / "view.yaml", weather, rename={"state_feature": {"u1000": "low"}})
+    export(config, tmp_path / "export.zarr", format)
+    found = as_anemoi(tmp_path / "export.zarr").attrs["variables_metadata"]
+    assert found["low"]["mars"] == {"param": "u", "levtype": "pl", "levelist": 1000}
+    assert "mars" not in found["t2m"]
 
 
 def test_levels_of_a_direct_datastore(tmp_path):

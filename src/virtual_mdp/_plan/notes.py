@@ -34,6 +34,8 @@ class Notes:
     absent_arrays: Mapping[str, JsonObject] = field(default_factory=dict)
     #: By category and feature. Version 1 has none.
     kinds: Mapping[str, Mapping[str, JsonObject]] = field(default_factory=dict)
+    #: By category and feature, the fields of a `Level`.
+    levels: Mapping[str, Mapping[str, Sequence[Any]]] = field(default_factory=dict)
     format_version: int = _VERSION
 
     def to_json(self) -> str:

@@ -57,6 +57,11 @@ def write_skeleton(
         notes = replace(notes, absent_arrays=jsonable(absent_arrays))
     # Where values are copied, the functions that they came from no longer tell what they are.
     notes = replace(notes, kinds=kind_records(plan if layouts is None else settled(plan)))
+    levels = {
+        name: {feature.name: feature.level for feature in category.features if feature.level}
+        for name, category in plan.categories.items()
+    }
+    notes = replace(notes, levels=levels)
     dataset = small_variables(plan).assign_attrs({NOTES_ATTRIBUTE: notes.to_json()})
     if "creation_config" in dataset.attrs:
         # mdp records its inputs' URLs as they were given, with any secrets in them.

@@ -32,7 +32,7 @@ from ..zarr.zarr_checks import checks_by_array
 from ..zarr.zarr_group import ZarrGroup, open_recorded_group
 from .base_kind import OpenedBase
 from .mdp_kinds import with_clocks
-from .mdp_levels import with_levels
+from .mdp_levels import with_levels, with_recorded_levels
 from .mdp_lost_chunks import refuse_lost_small_chunks, with_expectation
 from .mdp_statistics import with_statistic_origins
 
@@ -105,7 +105,8 @@ def open_mdp_dataset(
         categories[name] = _category(frame, name, layout, statistics[name], array, index_maps, fill_missing)
     plan = with_statistic_origins(replace(frame, categories=categories), creation_config, notes)
     plan = with_recorded_kinds(plan, notes.kinds) if notes else with_clocks(plan, creation_config)
-    plan = _with_recorded_transforms(with_levels(plan, creation_config))
+    plan = with_recorded_levels(plan, notes) if notes else with_levels(plan, creation_config)
+    plan = _with_recorded_transforms(plan)
     if not fill_missing and not notes:
         refuse_lost_small_chunks(group, dataset, plan, feature_dims)
     root_stamp = group.root.anchor.stamp if group.root.anchor else None

@@ -1,4 +1,4 @@
-"""Finding the levels of an mdp dataset's features, from their names and the config that gave those."""
+"""Finding the levels of an mdp dataset's features, from their names and its config, or from its notes."""
 
 import re
 from dataclasses import replace
@@ -7,7 +7,8 @@ from ..._config.mdp_config import entries, lookup
 from ..._config.schema import as_list
 from ..._config.yaml_values import text_of
 from ..._core.type_aliases import JsonObject
-from ..._plan.features import Level
+from ..._plan.features import Category, Feature, Level
+from ..._plan.notes import Notes
 from ..._plan.plan import Plan
 
 _VERTICAL = re.compile("lev|pres|isobaric|height|altitude|depth|hybrid", re.IGNORECASE)
@@ -27,6 +28,14 @@ def with_levels(plan: Plan, creation_config: JsonObject) -> Plan:
             )
             plan = plan.with_category(replace(category, features=features))
     return plan
+
+
+def with_recorded_levels(plan: Plan, notes: Notes) -> Plan:
+    def recorded(category: Category, feature: Feature) -> Feature:
+        fields = notes.levels.get(category.name, {}).get(feature.name)
+        return replace(feature, level=Level(*fields)) if fields else feature
+
+    return plan.map_with_category(recorded)
 
 
 def _level(name: str, source: object, feature_dim: str) -> Level | None:
