@@ -1,7 +1,6 @@
 """The statistics behind `vmdp://`, against numpy, and when a build computes them."""
 
 import shutil
-import sys
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ import zarr
 
 from tests.support.anemoi import STATISTICS, as_anemoi, in_anemois_order, write_anemoi
 from tests.support.data import edit_yaml, mdp_like, save, view, zarr_of
-from tests.support.tools import snapshot, vmdp, watch_reads
+from tests.support.tools import snapshot, unwarned, vmdp, watch_reads
 from virtual_mdp import VirtualMDPWarning, build, open_dataset
 from virtual_mdp._anemoi import anemoi_statistics
 from virtual_mdp._core.errors import BuildNeededError, ChangedError, ConfigError
@@ -110,8 +109,13 @@ def test_they_are_never_those_of_an_earlier_config_or_of_other_data(small, tmp_p
     assert as_anemoi(small)["maximum"][:] == [9999]
 
 
-def test_only_those_who_use_anemoi_pay_for_a_long_pass(small, tmp_path, monkeypatch):
-    monkeypatch.setattr(anemoi_statistics, "_SMALL_BYTES", 100)
+def test_only_those_who_use_anemoi_pay_for_a_long_pass(small, tmp_path, monkeypatch, capsys):
+    # The crop is smaller than this, and its chunks are not.
+    monkeypatch.setattr(anemoi_statistics, "_SMALL_BYTES", 1000)
+    edit_yaml(small, lambda keys: keys.update(subsetting={"grid_index": [10, 11]}))
+    (tmp_path / "script").mkdir()
+    (tmp_path / "script/anemoi.py").write_text("raise SystemExit('The script of a user was run.')")
+    monkeypatch.syspath_prepend(tmp_path / "script")
     before = snapshot(tmp_path)
     with watch_reads() as reads:
         build(small)
@@ -119,10 +123,10 @@ def test_only_those_who_use_anemoi_pay_for_a_long_pass(small, tmp_path, monkeypa
     with pytest.raises(BuildNeededError, match=f"Run `VMDP_ANEMOI=1 vmdp build {small}`"):
         as_anemoi(small)["maximum"][:]
 
-    (tmp_path / "installed/anemoi/datasets").mkdir(parents=True)
+    (tmp_path / "installed/anemoi_datasets-1.dist-info").mkdir(parents=True)
     monkeypatch.syspath_prepend(tmp_path / "installed")
     build(view(tmp_path / "outer.yaml", small))
-    sys.modules.pop("anemoi", None)
+    assert "VMDP_ANEMOI=0 skips them" in capsys.readouterr().err
     assert as_anemoi(tmp_path / "outer.yaml")["maximum"][0] == 475
     assert not small.with_suffix(".vmdp").exists()
 
@@ -131,11 +135,32 @@ def test_only_those_who_use_anemoi_pay_for_a_long_pass(small, tmp_path, monkeypa
         build(small)
 
 
-def test_a_view_that_cannot_have_them_still_builds(small):
-    small.with_suffix(".vmdp").mkdir()
-    (small.with_suffix(".vmdp") / "notes.txt").touch()
-    with pytest.warns(VirtualMDPWarning, match="no statistics for anemoi.*holds other files"):
+@pytest.mark.parametrize("obstacle", ["holds other files", "cannot be written", "is missing"])
+def test_a_view_that_cannot_have_them_builds_and_warns_only_if_asked(obstacle, small, monkeypatch):
+    if obstacle == "holds other files":
+        small.with_suffix(".vmdp").mkdir()
+        (small.with_suffix(".vmdp") / "notes.txt").touch()
+    elif obstacle == "cannot be written":
+        edit_yaml(small, lambda keys: keys.update(build_path="view.txt/build"))
+        small.with_suffix(".txt").touch()
+    else:
+        small.with_name("base.zarr").joinpath("state/c/2/0/0").unlink()
+    with unwarned():
         build(small)
+    with pytest.raises(BuildNeededError, match="VMDP_ANEMOI=1 makes it say why"):
+        as_anemoi(small)["maximum"][:]
+    monkeypatch.setenv("VMDP_ANEMOI", "1")
+    with pytest.warns(VirtualMDPWarning, match=f"no statistics for anemoi.*{obstacle}"):
+        build(small)
+
+
+def test_bad_values_give_no_warning(tmp_path):
+    dataset = mdp_like()
+    dataset.state[:4, :, 0], dataset.state[2:4, 0, 1] = np.nan, np.inf
+    base = save(dataset, tmp_path / "base.zarr")
+    with unwarned():
+        build(config := view(tmp_path / "view.yaml", base))
+    assert as_anemoi(config)["minimum"][0] == np.nanmin(dataset.state[..., 0])
 
 
 def test_tendencies_of_another_step_are_refused_and_not_absent(small):

@@ -4,7 +4,7 @@ They are those of one more view of the datastore, which no file spells out: it r
 train split. Its build lies among the datastore's own, and is written and checked like any other.
 """
 
-import importlib.util
+import importlib.metadata
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -26,6 +26,7 @@ from .._plan.features import Category
 from .._plan.plan import Plan
 from .._plan.statistic_origins import TRAIN, StatisticKey, StatisticsRequest
 from .._reading.reader import Reader
+from .._reading.schedule import Schedule
 from .._statistics.compute import all_columns
 from .._statistics.misfits import is_differenced
 from .._views.virtual_config import VirtualConfig, virtual_config
@@ -34,8 +35,8 @@ from .anemoi_layout import anemoi_layout
 #: mdp's op for each of anemoi's arrays. That of its tendencies has `diff_` before it.
 OPS = {"mean": "mean", "stdev": "std", "minimum": "min", "maximum": "max"}
 _ALL_OPS = (*OPS.values(), *(f"diff_{op}" for op in OPS.values()))
-# A pass over this much takes about a second.
-_SMALL_BYTES, _FEW_FIELDS = 2**28, 10_000
+# A pass over this much takes a few seconds at most.
+_SMALL_BYTES, _FEW_FIELDS = 2**30, 10_000
 
 #: By op, a number for each variable, or else the error that reading them gives.
 Statistics: TypeAlias = Mapping[str, Array | VirtualMDPError]
@@ -94,14 +95,19 @@ def _is_wanted(view: Unbuilt) -> bool:
     """It may take a pass over all the data, which those who do not use anemoi must hardly notice."""
     if (stated := settings.builds_for_anemoi()) is not None:
         return stated
-    plan, anemoi = view.plan, importlib.util.find_spec("anemoi")
-    if (view.config.build_path / POINTER).exists() or (
-        anemoi and importlib.util.find_spec("anemoi.datasets")
-    ):
-        return True
+    is_installed = any(importlib.metadata.distributions(name="anemoi-datasets"))
+    return is_installed or (view.config.build_path / POINTER).exists() or _is_small_and_local(view.plan)
+
+
+def _is_small_and_local(plan: Plan) -> bool:
     fields = sum(math.prod(plan.shape(each)) for each in plan.categories.values()) // plan.grid.size
-    is_small = plan.nbytes <= _SMALL_BYTES and fields <= _FEW_FIELDS
-    return is_small and not any(Reader.of(plan, name).has_remote_chunks for name in plan.categories)
+    if fields > _FEW_FIELDS or plan.nbytes > _SMALL_BYTES:
+        return False
+    # A crop or a coarser grid may be small, and still be made from terabytes.
+    readers = (Reader.of(plan, name) for name, each in plan.categories.items() if each.features)
+    arrays = [job.array for reader in readers for job in Schedule(reader.request()).jobs]
+    is_small = sum(array.chunk_bytes for array in arrays) <= _SMALL_BYTES
+    return is_small and not any(array.has_remote_chunks for array in arrays)
 
 
 def measured(datastore: Datastore) -> Measured:
@@ -121,10 +127,13 @@ def _built_plan(datastore: Datastore) -> Plan:
             return open_virtual(view).plan
     except BuildNeededError as error:
         command = command_text("vmdp", "build", datastore.file)
-        remedy = f"Run {command if _is_wanted(view) else '`VMDP_ANEMOI=1 ' + command[1:]} to compute them."
+        if _is_wanted(view):
+            remedy = f"Run {command} to compute them. If it does not, VMDP_ANEMOI=1 makes it say why."
+        else:
+            remedy = f"Run `VMDP_ANEMOI=1 {command[1:]} to compute them."
         if isinstance(error, StaleBuildError):
-            cause = f"its statistics for anemoi are out of date, since {error.cause}"
-            raise StaleBuildError(cause, remedy, where=datastore.name) from None
+            cause = "its statistics for anemoi are out of date, or damaged."
+            raise StaleBuildError(cause, remedy, where=datastore.name) from error
         cause = "it lacks statistics that anemoi needs, such as minima, maxima and first differences."
         raise BuildNeededError(cause, remedy, where=datastore.name) from None
 

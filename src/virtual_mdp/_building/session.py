@@ -1,7 +1,8 @@
 """One run of `vmdp build`: building a config and its bases, each only if its build is missing or stale."""
 
 import contextlib
-from collections.abc import Callable, Hashable
+import sys
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,8 +57,23 @@ def build(given: object, scheduler: object = None, force: bool = False, for_anem
     with open_runner(scheduler) as runner, contextlib.ExitStack() as stack:
         session = _Session(runner, force, stack)
         outcome = session.build(config)
-        view = view_to_build(outcome.datastore) if for_anemoi else None
-        return outcome._replace(for_anemoi=session.build_for_anemoi(view)) if view else outcome
+        if for_anemoi:
+            with _only_heard_if_asked_for(config):
+                return outcome._replace(for_anemoi=session.build_for_anemoi(outcome.datastore))
+        return outcome
+
+
+@contextlib.contextmanager
+def _only_heard_if_asked_for(config: Config) -> Iterator[None]:
+    """Keep trouble with anemoi's statistics from failing a build, and from those who did not ask for them."""
+    if settings.builds_for_anemoi():
+        try:
+            yield
+        except VirtualMDPError as error:
+            warn(f"{config.entry} gets no statistics for anemoi: {error}")
+    else:
+        with contextlib.suppress(Exception):
+            yield
 
 
 class _Session(Walk):
@@ -80,15 +96,19 @@ class _Session(Walk):
         self._withdraw_old_inline_builds(datastore)
         return Outcome(datastore, built=config.entry in self._changed_files)
 
-    def build_for_anemoi(self, view: Unbuilt) -> Path | None:
-        """Return the directory of a new build. The datastore works without it, so a failure only warns."""
+    def build_for_anemoi(self, datastore: Datastore) -> Path | None:
+        """Bring its statistics for anemoi up to date, if they are wanted. Return their directory if new."""
+        if (view := view_to_build(datastore)) is None:
+            return None
         config = view.config
         before = usable_build(config.build_path, config.entry)
-        try:
-            built = self._update(config, DerivedBuilder(view, self._cache_for(config), self._runner)).build
-        except VirtualMDPError as error:
-            warn(f"{config.entry} gets no statistics for anemoi: {error}")
-            return None
+        notice = (
+            f"{datastore.name} is ready. Only anemoi needs the statistics that come next, which may take a "
+            "pass over all its data. VMDP_ANEMOI=0 skips them."
+        )
+        built = self._update(
+            config, DerivedBuilder(view, self._cache_for(config), self._runner), notice
+        ).build
         return None if built and before and built.directory == before.directory else config.build_path
 
     def _withdraw_old_inline_builds(self, top: Datastore) -> None:
@@ -172,8 +192,8 @@ class _Session(Walk):
                 config, update=lambda: self._update(config, builder), open_last=builder.open
             )
 
-    def _update(self, config: Config, builder: Builder) -> Datastore:
-        """Build one config, unless it needs no build or its build is current."""
+    def _update(self, config: Config, builder: Builder, notice: str = "") -> Datastore:
+        """Build one config, unless it needs no build or its build is current. `notice` is shown first."""
         if not builder.is_needed:
             return builder.open()
         root = config.build_path
@@ -186,6 +206,8 @@ class _Session(Walk):
             was_replaced = usable_build(root, config.entry) != build_before_lock
             if was_replaced and (datastore := self._open_if_current(builder)):
                 return datastore
+            if notice:
+                print(notice, file=sys.stderr)
             publishing.publish_new_build(root, config.entry, builder.write)
             self._changed_files.add(config.entry)
             self._grids = OpeningWalk()
