@@ -90,6 +90,19 @@ def check_gaps_and_errors():
     assert_raises(VirtualMDPError, "step: PT6H", lambda: found.statistics_tendencies("6h"))
 
 
+def check_anemois_cutout():
+    from anemoi.datasets import open_dataset
+
+    crop = "subsetting: {x: {start: 10000, end: 40000}, y: {start: 10000, end: 40000}}"
+    Path("inner.yaml").write_text(f"base_datastore_config_path: six_hourly.yaml\n{crop}")
+    subprocess.run(["vmdp", "build", "inner.yaml"], check=True)
+    urls = ["vmdp://inner.yaml", "vmdp://six_hourly.yaml"]
+    found, (inner, outer) = open_dataset(cutout=urls), map(open_dataset, urls)
+    assert 0 < found.global_mask.sum() < outer.shape[-1]
+    expected = np.concatenate([inner[1:4], outer[1:4][..., found.global_mask]], axis=-1)
+    np.testing.assert_array_equal(found[1:4], expected)
+
+
 def check_the_checkpoint():
     import torch
 
@@ -120,6 +133,7 @@ if __name__ == "__main__":
         follow_the_guide()
         compare_with_xarray()
         check_gaps_and_errors()
+        check_anemois_cutout()
         check_the_checkpoint()
     print(
         "Through anemoi, the view equals xarray's selection, and anemoi-training has taken three steps on it."
