@@ -84,7 +84,8 @@ def test_a_stored_feature_has_them_too(small):
     build(edit_yaml(small, lambda keys: keys.update(derived_features=derived)))
     group = as_anemoi(small)
     assert group["maximum"][-1] == group["data"][:, -1].max() == 2 * 475
-    assert "view.vmdp/anemoi" in vmdp("dependents", small.with_name("base.zarr"), small.parent)
+    listed = vmdp("dependents", small.with_name("base.zarr"), small.parent)
+    assert "view.vmdp" in listed and "view.vmdp/anemoi" not in listed
 
 
 def test_our_own_reader_of_anemoi_datasets_opens_it(small):
