@@ -3,14 +3,11 @@
 xarray imports this module whenever it opens any file, so the rest of the package is imported only on use.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import xarray as xr
 from xarray.backends import BackendEntrypoint
-
-#: For a hash of each mapping that this process has opened, the name that it had then.
-_NAMES: dict[str, str] = {}
 
 
 class VirtualMDPBackend(BackendEntrypoint):
@@ -22,28 +19,24 @@ class VirtualMDPBackend(BackendEntrypoint):
     ) -> xr.Dataset:
         from ._api import open_dataset
 
-        dataset = open_dataset(filename_or_obj)
-        if isinstance(filename_or_obj, Mapping):
-            _refuse_second_meaning(filename_or_obj)
-        return dataset.drop_vars(drop_variables or [], errors="ignore")
+        dataset = open_dataset(filename_or_obj).drop_vars(drop_variables or [], errors="ignore")
+        variables = {
+            name: _NamedByContent(variable.dims, variable, variable.attrs, variable.encoding)
+            for name, variable in dataset.variables.items()
+            if name not in dataset.xindexes
+        }
+        return dataset.assign(variables)
 
 
-def _refuse_second_meaning(config: Mapping[str, Any]) -> None:
-    """Refuse a mapping that means other data than an equal one did.
+class _NamedByContent(xr.Variable):
+    """A variable whose dask chunks are named after what it reads.
 
-    xarray names dask's chunks after the mapping alone, so dask would take one dataset's for the other's.
-    Persisted chunks outlive their dataset, so it does not help that the first is closed.
+    xarray names them after a config's path and its time of change. Those stay the same when a base is edited
+    or built again, and dask would then take the chunks of the earlier dataset for those of the later one.
     """
-    from ._core.digests import digest
-    from ._core.errors import ConfigError
-    from ._datastore.config_loading import reference_to
 
-    reference = reference_to(config)
-    assert reference.config is not None
-    if _NAMES.setdefault(digest(reference.document), reference.config.name) != reference.config.name:
-        raise ConfigError(
-            "xarray has opened an equal mapping whose paths led elsewhere, or whose keys had another order, "
-            "and cannot tell the two apart.",
-            "Use `virtual_mdp.open_dataset(config)`, followed by `.chunk()` if you want dask.",
-            where=reference.name,
-        )
+    __slots__ = ()
+
+    def chunk(self, *arguments: Any, **keywords: Any) -> Any:
+        keywords["from_array_kwargs"] = {**(keywords.get("from_array_kwargs") or {}), "name": None}
+        return self.to_base_variable().chunk(*arguments, **keywords)

@@ -95,15 +95,24 @@ def test_it_keeps_what_it_meant_at_the_call(config, tmp_path, monkeypatch):
 
 
 def test_xarray_is_not_left_to_mix_up_two_directories(tmp_path, monkeypatch):
-    def open_in(name):
-        monkeypatch.chdir(save(mdp_like(), tmp_path / name / "base.zarr").parent)
+    def open_in(name, dataset):
+        monkeypatch.chdir(save(dataset, tmp_path / name / "base.zarr").parent)
         return xr.open_dataset({"base_dataset_path": "base.zarr"}, engine="virtual_mdp", chunks={})
 
     # A persisted array keeps the names of its chunks, though nothing of the dataset is left.
-    first = open_in("first").state.persist()
-    with pytest.raises(VirtualMDPError, match="cannot tell the two apart"):
-        open_in("second")
-    assert open_dataset({"base_dataset_path": "base.zarr"}).chunk().state.data.name != first.data.name
+    first = open_in("first", mdp_like()).state.persist()
+    second = open_in("second", mdp_like().assign(state=lambda dataset: dataset.state + 1)).state
+    assert (second - first == 1).all()
+
+
+def test_xarray_is_not_left_to_mix_up_two_builds(config):
+    def built_from(source):
+        source.to_netcdf("source.nc", engine="h5netcdf")
+        build(config)
+        return xr.open_dataset(config, engine="virtual_mdp", chunks={}).state.persist()
+
+    first, second = built_from(SOURCE), built_from(SOURCE + 1)
+    np.testing.assert_allclose(second - first, 1, atol=1e-3)
 
 
 def test_an_input_follows_the_references_that_its_options_name(config, tmp_path):
