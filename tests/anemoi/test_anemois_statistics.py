@@ -222,3 +222,17 @@ def test_without_a_train_split_the_data_still_reads(weather, tmp_path):
     assert group["data"][:].shape[0] == 8
     with pytest.raises(ConfigError, match="train split, which has no time step"):
         group["minimum"][:]
+
+
+@pytest.mark.parametrize("kept", [[0], [0, 2]])
+def test_a_train_split_without_two_steps_in_a_row_has_no_tendencies(kept, tmp_path):
+    dataset = mdp_like().isel(time=[*kept, 4, 5, 6, 7])
+    dates = [str(time)[:16] for time in dataset.time.values]
+    splits = {"train": {"start": dates[0], "end": dates[-5]}, "val": {"start": dates[-4], "end": dates[-1]}}
+    base = save(dataset, tmp_path / "base.zarr")
+    config = view(tmp_path / "view.yaml", base, splitting={"dim": "time", "splits": splits})
+    vmdp("build", config)
+    group = as_anemoi(config)
+    assert group["maximum"][0] == dataset.state[: len(kept), :, 0].max()
+    with pytest.raises(ConfigError, match=r"no two time steps in a row.*\n.*\?tendencies=none"):
+        group[f"{TENDENCIES}stdev"][:]

@@ -22,7 +22,7 @@ from .._reading.batches import MEMBERS
 from .._reading.reader import Reader
 from .anemoi_attributes import SECONDS_BY_UNIT, group_attributes, step_text
 from .anemoi_layout import MISSING, anemoi_layout
-from .anemoi_statistics import OPS, measured
+from .anemoi_statistics import OPS, WITHOUT_TENDENCIES, measured
 
 DATA = "data"
 _TENDENCIES = re.compile(rf"statistics_tendencies_([1-9]\d*)([dhms])_({'|'.join(OPS)})")
@@ -30,8 +30,6 @@ _DIMS = {DATA: ["date", "variable", "member", "point"], "dates": ["date"]}
 _DIMS |= {"latitudes": ["point"], "longitudes": ["point"]}
 #: Matches the name of any array that a group may be asked for.
 ARRAY_PATTERN = "|".join([*_DIMS, *OPS, r"statistics_tendencies_\w+"])
-#: Ends the URL of a group that is to have no tendencies.
-WITHOUT_TENDENCIES = "?tendencies=none"
 _FLOAT = np.dtype("<f4")
 Content: TypeAlias = bytes | memoryview
 

@@ -35,6 +35,8 @@ from .anemoi_layout import anemoi_layout
 #: mdp's op for each of anemoi's arrays. That of its tendencies has `diff_` before it.
 OPS = {"mean": "mean", "stdev": "std", "minimum": "min", "maximum": "max"}
 _ALL_OPS = (*OPS.values(), *(f"diff_{op}" for op in OPS.values()))
+#: Ends the URL of a group that is to have no tendencies.
+WITHOUT_TENDENCIES = "?tendencies=none"
 # A pass over this much takes a few seconds at most.
 _SMALL_BYTES, _FEW_FIELDS = 2**30, 10_000
 
@@ -117,7 +119,7 @@ def measured(datastore: Datastore) -> Measured:
         built: Statistics = {op: values for op in _ALL_OPS if (values := _by_variable(plan, op)) is not None}
     except VirtualMDPError as error:
         plan, built = datastore.plan, dict.fromkeys(_ALL_OPS, error)
-    return Measured(plan, {**built, **_kept(datastore)})
+    return Measured(plan, {**built, **_kept(datastore), **_impossible_tendencies(datastore)})
 
 
 def _built_plan(datastore: Datastore) -> Plan:
@@ -154,6 +156,20 @@ def _kept(datastore: Datastore) -> Statistics:
         where=datastore.name,
     )
     return {"mean": error, "std": error, **own}
+
+
+def _impossible_tendencies(datastore: Datastore) -> Statistics:
+    """With no difference to take they would be NaN, and anemoi's loss with them."""
+    plan = datastore.plan
+    if plan.period(TRAIN) is None or set(plan.split_steps(TRAIN)[:-1]) - set(plan.gaps.tolist()):
+        return {}
+    error = ConfigError(
+        "anemoi's tendencies are of the train split, which has no two time steps in a row.",
+        "Widen it under `splitting`, and run `vmdp build`. "
+        f"If the training uses no tendencies, end the URL with `{WITHOUT_TENDENCIES}` instead.",
+        where=datastore.name,
+    )
+    return {f"diff_{op}": error for op in OPS.values()}
 
 
 def _keeps_others(datastore: Datastore) -> bool:

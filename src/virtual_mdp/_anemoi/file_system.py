@@ -13,7 +13,8 @@ from .._core.errors import ConfigError, DataError
 from .._core.process import process_lock, thread_pool
 from .._datastore.opening import open_datastore
 from .._storage.urls import is_url
-from .anemoi_group import ARRAY_PATTERN, WITHOUT_TENDENCIES, AnemoiGroup, Content
+from .anemoi_group import ARRAY_PATTERN, AnemoiGroup, Content
+from .anemoi_statistics import WITHOUT_TENDENCIES
 
 T = TypeVar("T")
 _METADATA = r"\.z(?:array|attrs|group|metadata)|zarr\.json"
