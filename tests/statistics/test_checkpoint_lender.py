@@ -129,6 +129,12 @@ def test_a_checkpoint_that_cannot_lend_is_refused(record, message, config, tmp_p
         open_dataset(config)
 
 
+def test_a_checkpoint_that_is_named_as_a_dataset_is_told_the_right_key(config):
+    view(config, "new.zarr", statistics={"from": {"base_dataset_path": "last.ckpt"}})
+    with pytest.raises(VirtualMDPError, match=r"which is a checkpoint.\n.*`statistics: {from: FILE.ckpt}`"):
+        open_dataset(config)
+
+
 def test_a_forecast_opens_the_config_of_training_on_new_files_with_no_build(config, tmp_path):
     old = {"splitting": {"splits": {"train": {"start": 1990, "end": 1999}}}, "statistics": "recompute"}
     top = view(config, view(tmp_path / "base.yaml", "new.zarr", **old), **old)

@@ -92,6 +92,11 @@ def reference_in(keys: BaseKeys, named_in: Path, key: str) -> BaseReference:
             f"{dataset_key} is {redact(dataset)}, which is a config.",
             "For a config, use `base_datastore_config_path`.",
         )
+    if dataset is not None and dataset.lower().endswith(suffixes.CHECKPOINT):
+        raise ConfigError(
+            f"{dataset_key} is {redact(dataset)}, which is a checkpoint.",
+            "To borrow its statistics, write `statistics: {from: FILE.ckpt}`.",
+        )
     return BaseReference(
         key=config_key if dataset is None else dataset_key,
         config=Path(config) if config else None,
