@@ -11,8 +11,8 @@ from neural_lam.weather_dataset import WeatherDataset
 from tests.support.data import an_input, gridded, mdp_config, mdp_like, save, view
 from tests.support.grids import on_lat_lon, on_points
 from tests.support.lam import lam_config
-from tests.support.tools import snapshot, vmdp
-from virtual_mdp import VirtualMDPError, build
+from tests.support.tools import snapshot, unwarned, vmdp
+from virtual_mdp import VirtualMDPError, VirtualMDPWarning, build
 from virtual_mdp.neural_lam import VirtualMDPDatastore
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(inherited statistics|first difference)")
@@ -110,6 +110,18 @@ def test_a_global_unstructured_grid_has_no_boundary(tmp_path):
     np.testing.assert_allclose(datastore.get_xy("state", True)[:, 1], latitudes)
 
 
+def test_a_cutout_says_that_it_keeps_its_own_boundary(tmp_path):
+    inner = save(on_lat_lon(np.arange(5.1, 9, 0.5), np.arange(52.1, 56, 0.5)), tmp_path / "inner.zarr")
+    outer = str(save(on_lat_lon(range(3, 12), range(50, 59)), tmp_path / "outer.zarr"))
+    with unwarned():
+        base = view(tmp_path / "base.yaml", inner, n_boundary_points=1)
+        inherits = VirtualMDPDatastore(view(tmp_path / "inherits.yaml", base, cutout=outer))
+    with pytest.warns(VirtualMDPWarning, match="states.yaml: `n_boundary_points` has no effect"):
+        states = VirtualMDPDatastore(view(tmp_path / "states.yaml", inner, cutout=outer, n_boundary_points=1))
+    for datastore in (inherits, states):
+        assert (datastore.boundary_mask == 0).sum() == 8 * 8
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["cells", "cutout"])
 def test_it_trains_and_evaluates(tmp_path, kind):
@@ -120,7 +132,8 @@ def test_it_trains_and_evaluates(tmp_path, kind):
         return make(*grid, times=8, values=random.normal(size=(8, points, 2)).astype("f4"))
 
     if kind == "cells":
-        base, keys = weather(on_points, random.uniform(-5, 5, 400) % 360, random.uniform(50, 56, 400)), {}
+        base = weather(on_points, random.uniform(-5, 5, 400) % 360, random.uniform(50, 56, 400))
+        keys = {"n_boundary_points": 2}
     else:
         base = weather(on_lat_lon, np.arange(5.1, 13, 0.5), np.arange(52.1, 58, 0.5))
         ring = {"interior_dataset_config_path": "base/base.zarr", "margin_width_degrees": 14}
@@ -128,7 +141,7 @@ def test_it_trains_and_evaluates(tmp_path, kind):
         keys = {"cutout": str(view(tmp_path / "ring.yaml", globe, domain_cropping=ring)), "extra": EXTRA}
     save(base, tmp_path / "base/base.zarr")
     before = snapshot(tmp_path / "base")
-    path = view(tmp_path / "view.yaml", "base/base.zarr", n_boundary_points=2, graph_path="graphs", **keys)
+    path = view(tmp_path / "view.yaml", "base/base.zarr", graph_path="graphs", **keys)
     config = ["--config_path", lam_config(tmp_path / "lam.yaml", path)]
     assert f"Wrote {tmp_path}/graphs/" in vmdp("lam", "create_graph_with_wmg", *config, "--name", "g")
     small = "--graph g --hidden_dim 4 --processor_layers 1 --epochs 1 --ar_steps_eval 1 --val_steps_to_log 1"

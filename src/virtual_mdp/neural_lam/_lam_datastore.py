@@ -22,7 +22,7 @@ from .._auditing.measuring import cache_directories
 from .._config.lam_entries import KIND
 from .._core import times
 from .._core.arrays import Array
-from .._core.errors import ConfigError, in_file, listing
+from .._core.errors import ConfigError, in_file, listing, warn
 from .._core.text import build_text, jsonable
 from .._core.warning_filters import kept_warning_filters
 from .._datastore.datastore import Datastore
@@ -31,7 +31,7 @@ from .._datastore.opening import open_datastore
 from .._gridding.projections import cartopy_projection
 from .._operations.time_axis import with_leads_as_durations
 from .._plan.features import GRID, LEAD
-from .._plan.grid import Grid
+from .._plan.grid import IS_OUTER, Grid
 from .._plan.plan import Plan
 from .._plan.statistic_origins import TRAIN, Caveat, StatisticKey
 from .._reading.lazy_dataset import to_dataset
@@ -92,6 +92,7 @@ class VirtualMDPDatastore(MDPDatastore):  # type: ignore[misc]
             opened.require_statistics()
         opened.refuse_misleading_statistics()
         opened.warn()
+        _warn_of_unused_width(opened)
         self._config_path = Path(opened.name)
         self._plan = as_trained_on(with_leads_as_durations(opened.described_plan))
         self._base_convention = base_convention(opened)
@@ -309,6 +310,15 @@ def internals_of(datastore: VirtualMDPDatastore) -> DatastoreInternals:
         caches=datastore._caches,
         reads_the_plan=datastore._ds is datastore._dataset_of_the_plan,
     )
+
+
+def _warn_of_unused_width(opened: Datastore) -> None:
+    is_stated = opened.config and opened.config.document.get("n_boundary_points") is not None
+    if is_stated and IS_OUTER in opened.plan.coords:
+        warn(
+            f"{opened.name}: `n_boundary_points` has no effect, since the boundary of a cutout is its outer "
+            "points. Remove it. For another width, change the margin of the outer datastore."
+        )
 
 
 def lam_datastore_of(opened: Datastore, n_boundary_points: int | None) -> VirtualMDPDatastore:
