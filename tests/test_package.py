@@ -54,6 +54,7 @@ def test_the_version_is_the_projects():
     assert virtual_mdp.__version__ == PROJECT["version"]
 
 
+@pytest.mark.slow
 def test_every_imported_package_is_declared():
     requirements = list(PROJECT["dependencies"])
     for extra, more in PROJECT["optional-dependencies"].items():
@@ -73,6 +74,7 @@ def test_every_imported_package_is_declared():
     assert undeclared == []
 
 
+@pytest.mark.slow
 def test_no_files_import_each_other_in_a_cycle():
     """Imports within functions or only for type checking count too."""
     paths = {

@@ -30,6 +30,7 @@ def small(tmp_path):
     return view(tmp_path / "view.yaml", save(mdp_like(), tmp_path / "base.zarr"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["view", "derived", "direct"])
 def test_a_build_provides_them_and_changes_nothing_else(kind, writable_weather):
     base, config = zarr_of(writable_weather).load(), writable_weather
@@ -206,6 +207,7 @@ def test_borrowed_statistics_stay_borrowed(small, tmp_path):
     assert group["maximum"][0] == 475
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".yaml", ".zarr"])
 def test_a_dataset_is_told_how_to_get_a_view(suffix, weather, tmp_path):
     given = weather.with_suffix(suffix)

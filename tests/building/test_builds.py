@@ -69,6 +69,7 @@ def test_stale_builds_are_refused_and_say_why(writable_weather, rebuild_weather)
     assert_exact(open_dataset(child))
 
 
+@pytest.mark.slow
 def test_a_build_is_plain_files_and_needs_no_cache(weather, tmp_path):
     found = built(tmp_path / "view.yaml", weather, build_path="else/where.vmdp")
     shutil.rmtree(tmp_path / ".vmdp-cache")
@@ -81,6 +82,7 @@ def test_a_build_is_plain_files_and_needs_no_cache(weather, tmp_path):
         np.testing.assert_array_equal(stored[name], open_dataset(tmp_path / "view.yaml")[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [".", "weather.datastore.zarr/build", "levels.zarr"])
 def test_a_build_never_goes_among_other_files(writable_weather, place):
     config = view(

@@ -80,6 +80,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time(config, tmp_path):
     assert_exact(open_dataset(config))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", [".vmdp-cache", "current.json"])
 def test_a_stale_file_handle(config, monkeypatch, part):
     build(config)

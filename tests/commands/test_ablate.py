@@ -12,6 +12,7 @@ from tests.support.tools import snapshot, vmdp
 from virtual_mdp import build, open_dataset
 
 
+@pytest.mark.slow
 def test_a_varied_key_gives_its_data_with_the_bases_convention(writable_weather, tmp_path):
     config = lam_config(tmp_path / "config.yaml", writable_weather, state_feature=["t2m", "sp"])
     vmdp("ablate", config, "-o", tmp_path / "study", "--vary", "subsetting.time.start=2021-06-02,2021-06-03")

@@ -54,6 +54,7 @@ FAULTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("steps", "step"), [(240, "3h"), (16, "6h"), (48, "1h"), (800, "12h")])
 def test_what_is_normal_for_a_feature_is_no_finding(steps, step, tmp_path):
     assert found_in(weather_like(steps, step), tmp_path, status=0) == set()
@@ -253,6 +254,7 @@ def test_many_findings_are_cut_short_in_the_table_only(tmp_path):
     assert printed.count("      - ") == len(audit(base, 1)["findings"]) == 20
 
 
+@pytest.mark.slow
 def test_the_picture(tmp_path):
     dataset = weather_like(40).drop_isel(time=30)
     field(dataset, "t2m")[9, 0] = -9999

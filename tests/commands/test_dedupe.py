@@ -72,6 +72,7 @@ def test_the_copys_own_config_is_not_overwritten(writable_weather, copy):
     )
 
 
+@pytest.mark.slow
 def test_twins_strides_members_and_scattered_points(tmp_path):
     base = mdp_like(8, 6, 5, members=3)
     base["state"][2, 0, 0, 0] = np.nan

@@ -63,6 +63,7 @@ def test_points_with_other_latitudes_are_still_compared(tmp_path):
     assert rows["values"].startswith("state: 1 differ, in b")
 
 
+@pytest.mark.slow
 def test_a_copy_has_to_be_read(weather, tmp_path):
     export(weather, tmp_path / "copy.zarr", format="copy")
     with watch_reads() as reads:

@@ -13,6 +13,7 @@ from tests.support.grids import noisy, on_lat_lon
 from tests.support.tools import vmdp
 
 
+@pytest.mark.slow
 def test_plot_shows_the_domain_and_each_split(weather, tmp_path):
     def colours(**subsetting):
         config = view(

@@ -45,6 +45,7 @@ def renamed(dataset, **names):
     return dataset.assign_coords(state_feature=labels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["1e3", "no: [b]*", "height", "static.land"])
 def test_a_fixed_mask_is_filled_and_costs_no_time_step(name, tmp_path):
     dataset = renamed(weather_like(40), daily_sea=name)
@@ -63,6 +64,7 @@ def test_without_a_train_split_the_mean_is_spelled_out(tmp_path):
     np.testing.assert_allclose(field(result, "t2m")[:, :30], np.nanmean(field(dataset, "t2m")), atol=0.1)
 
 
+@pytest.mark.slow
 def test_a_proposal_says_what_else_its_statistics_take(tmp_path):
     dataset = weather_like(40)
     field(dataset, "t2m")[:, :30] = np.nan
@@ -80,6 +82,7 @@ def test_a_proposal_says_what_else_its_statistics_take(tmp_path):
     mended(view(config, bare, transform=proposed["steps"], splitting=splitting, statistics="recompute"))
 
 
+@pytest.mark.slow
 def test_a_missing_field_is_dropped_and_not_filled(tmp_path):
     dataset = weather_like(40)
     field(dataset, "t2m")[:, :30] = field(dataset, "t2m")[9] = np.nan
@@ -113,6 +116,7 @@ def test_a_static_field_of_classes_gets_a_new_class(tmp_path):
     np.testing.assert_array_equal(result.static, dataset.static.fillna(0))
 
 
+@pytest.mark.slow
 def test_the_lines_take_the_place_of_a_configs_own(tmp_path):
     dataset = weather_like(40)
     field(dataset, "rain")[:, 3] = -0.002
@@ -140,6 +144,7 @@ def test_nothing_is_proposed_that_would_hide_bad_values(tmp_path):
     assert audit(saved(dataset, tmp_path), 1)["transform"] is None
 
 
+@pytest.mark.slow
 def test_transforms_raise_no_false_alarm_with_or_without_a_build(tmp_path):
     dataset = weather_like()
     for name in ("sunshine", "hour", "t2m"):

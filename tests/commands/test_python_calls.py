@@ -13,6 +13,7 @@ from tests.support.tools import snapshot, vmdp
 from virtual_mdp import VirtualMDPError, VirtualMDPWarning, audit, build, draft, info, open_dataset
 
 
+@pytest.mark.slow
 def test_a_draft_is_the_commands_and_warns_of_its_comments(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source = gridded(times=8, names=("t", "tp"))
@@ -52,6 +53,7 @@ def test_info_prints_as_the_command_and_holds_its_json(weather):
     assert info({"base_datastore_config_path": weather}).features == report.features
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_a_bad_field", [False, True])
 def test_the_advice_of_an_audit_is_a_mapping_that_works(has_a_bad_field, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -88,6 +88,7 @@ def test_it_is_the_same_as_in_files_and_all_is_built_in_one_place(name, config, 
     assert_same(xr.open_zarr(tmp_path / "copy.zarr"), open_dataset(apart))
 
 
+@pytest.mark.slow
 def test_an_alias_has_one_build_which_an_edit_makes_stale(config, tmp_path):
     write_yaml(config, **EXPERIMENTS["join"])
     assert "*id001" in config.read_text()
@@ -113,6 +114,7 @@ def test_an_edit_of_an_inline_view_makes_the_outer_build_stale(config):
         open_dataset(config)
 
 
+@pytest.mark.slow
 def test_the_build_of_a_removed_config_goes_as_an_old_build_does(config, tmp_path):
     build(write_yaml(config, **{BASE: OWN}))
     (directory,) = tmp_path.glob("experiment.vmdp/inline-*")
@@ -123,6 +125,7 @@ def test_the_build_of_a_removed_config_goes_as_an_old_build_does(config, tmp_pat
     running.state.load()
 
 
+@pytest.mark.slow
 def test_a_stale_build_that_nothing_uses_is_mended_by_the_proposed_command(config):
     build(write_yaml(config, **{BASE: AREA, "cutout": {**RING, "statistics": "recompute"}}))
     write_yaml(config, **EXPERIMENTS["cutout"])
@@ -137,6 +140,7 @@ def test_the_geometry_of_a_grid_is_kept_too(config):
     assert list(config.parent.glob("experiment.vmdp/inline-*/geometry-*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -250,6 +254,7 @@ def test_a_list_is_varied_by_a_position_that_it_has(option, config, tmp_path):
     assert "as in join[0]" in vmdp("ablate", lam, "-o", tmp_path / "study", "--vary", option, status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "option", "status", "message"),
     [

@@ -54,6 +54,7 @@ def config(tmp_path, monkeypatch):
     return yaml.safe_load(mdp_config(tmp_path / "direct.yaml", inputs, ("2020", "2020")).read_text())
 
 
+@pytest.mark.slow
 def test_it_is_the_same_as_a_file_and_builds_in_the_cache(config, tmp_path):
     view = {BASE: config, **HALVED}
     before = snapshot(tmp_path)
@@ -115,6 +116,7 @@ def test_xarray_is_not_left_to_mix_up_two_builds(config):
     np.testing.assert_allclose(second - first, 1, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_an_input_follows_the_references_that_its_options_name(config, tmp_path):
     def reading(name, source):
         store = tmp_path / f"{name}.zarr"
@@ -152,6 +154,7 @@ def test_two_mappings_in_one_cannot_share_a_build_path(config):
     open_dataset(kept).load()
 
 
+@pytest.mark.slow
 def test_a_draft_keeps_the_credentials_that_it_was_given(config, tmp_path):
     save(mdp_like(), tmp_path / "base.zarr")
     with serve(tmp_path) as server, unwarned():
@@ -184,6 +187,7 @@ def test_lost_stored_values_are_built_again(config, tmp_path):
             state[1].load()
 
 
+@pytest.mark.slow
 def test_any_of_the_cache_may_be_deleted(config, tmp_path):
     build(config)
     for lost in ("**/current.json", "**/runs.npz", "**/ledger.npz", ""):
@@ -198,6 +202,7 @@ def test_any_of_the_cache_may_be_deleted(config, tmp_path):
     open_dataset({BASE: {**config, "build_path": "kept"}}).load()
 
 
+@pytest.mark.slow
 def test_no_credential_reaches_the_disk_and_a_new_one_keeps_the_build(config, tmp_path):
     def with_credential(secret, **options):
         remote = copy.deepcopy(config)
@@ -266,6 +271,7 @@ def test_anything_else_is_refused_with_its_key(base, keys, message):
         open_dataset({"base_dataset_path": base, **keys})
 
 
+@pytest.mark.slow
 def test_an_mdp_config_stands_inline_in_a_file_too(config, tmp_path):
     small = copy.deepcopy(config)
     small["inputs"]["all"]["coord_ranges"] = {"x": {"start": 0, "end": 30}}

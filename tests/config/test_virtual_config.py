@@ -162,6 +162,7 @@ BAD = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("text", "expected"), BAD, ids=[expected[0] for _, expected in BAD])
 def test_errors_name_the_file_the_key_and_the_fix(directory, text, expected):
     path = directory / "bad.yaml"

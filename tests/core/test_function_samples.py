@@ -61,6 +61,7 @@ def test_a_setting_that_changes_in_this_process(write, tmp_path, monkeypatch, se
     assert_built(config, 3 * A)
 
 
+@pytest.mark.slow
 def test_a_direct_build_and_its_view_follow_a_file_that_the_function_reads(write, tmp_path):
     number = tmp_path / "factor.txt"
     number.write_text("2")

@@ -115,6 +115,7 @@ def test_a_remote_base_that_is_the_target(base, tmp_path):
             vmdp("export", url, tmp_path / "other.zarr", *COPY_OVER)
 
 
+@pytest.mark.slow
 def test_a_remote_source_that_is_the_target(tmp_path):
     gridded().to_zarr(tmp_path / "source.zarr")
     with serve(tmp_path) as server:

@@ -325,6 +325,7 @@ def test_inputs_that_differ_are_not_padded_with_nan(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_stacked_members_and_a_file_per_variable(tmp_path):
     parts = [[gridded(seed=2 * run + lag, names=["t", "q"]) for lag in range(2)] for run in range(3)]
     source = xr.combine_nested(parts, ["run", "lag"], data_vars="all", coords="minimal", compat="override")

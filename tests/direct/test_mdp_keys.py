@@ -90,6 +90,7 @@ def with_ranges(config, ranges_by_section):
     return edit_yaml(config, add)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ranges_by_section", "selection"),
     [

@@ -83,6 +83,7 @@ def test_many_files_scan_in_processes_and_open_without_any(tmp_path, monkeypatch
     np.testing.assert_array_equal(open_dataset(config).state[..., 0], stacked(source.t))
 
 
+@pytest.mark.slow
 def test_a_changed_or_vanished_source_is_named(daily):
     found = direct(daily)
     gridded(start="2020-01-02", seed=99).to_netcdf(daily.parent / "data/2.nc", encoding={"t": {"zlib": True}})
@@ -102,6 +103,7 @@ def test_a_changed_or_vanished_source_is_named(daily):
     assert any("left out: data/3.nc" in str(warning.message) for warning in caught)
 
 
+@pytest.mark.slow
 def test_a_build_does_not_delete_the_stored_values_of_a_vanished_source(daily):
     edit_yaml(daily, lambda document: next(iter(document["inputs"].values())).update(virtual=False))
     expected = direct(daily).load()

@@ -51,6 +51,7 @@ def times_by_eccodes(encoded):
     return [np.datetime64(datetime.datetime.strptime(text, "%Y%m%d%H%M")) for text in texts]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -151,6 +152,7 @@ def test_a_grib1_message_of_over_8_mebibytes(tmp_path):
     assert scanned(tmp_path / "t.grib")[0].table.tolist() == [[0, len(encoded), 0], [len(encoded)] * 2 + [0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys", [{"packingType": "grid_ccsds"}, {"bitmapPresent": 1}, {"sample": "regular_ll_sfc_grib1"}]
 )
@@ -206,6 +208,7 @@ def test_a_long_remote_file_is_walked_in_many_stretches_at_once(tmp_path, has_de
     assert walks.call_count > 8 if has_decoys else walks.call_count == 8
 
 
+@pytest.mark.slow
 def test_remote_files_are_scanned_side_by_side(tmp_path, monkeypatch):
     monkeypatch.setenv("VMDP_THREADS", "1")
     for step in range(12):
@@ -222,6 +225,7 @@ def test_remote_files_are_scanned_side_by_side(tmp_path, monkeypatch):
         assert direct(mdp_config(tmp_path / "config.yaml", {"grib": source})).sizes["time"] == 12
 
 
+@pytest.mark.slow
 def test_a_build_decodes_each_message_once_and_notices_a_changed_value(tmp_path):
     for step in range(3):
         messages = (message(noise(step), grid=LARGE, shortName=name, step=step) for name in ("t", "q"))

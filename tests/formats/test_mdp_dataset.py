@@ -65,6 +65,7 @@ def test_reference_url_as_base(tmp_path):
         open_dataset(config).state.load()
 
 
+@pytest.mark.slow
 def test_an_old_dataset_with_object_strings_and_no_config(tmp_path):
     base = mdp_like()
     for name in ("splits", "state_feature", "state_feature_units", "split_name", "split_part"):

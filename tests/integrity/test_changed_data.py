@@ -43,6 +43,7 @@ def with_values_of(dataset, other):
     return dataset.assign(state=other.state)
 
 
+@pytest.mark.slow
 def test_an_edited_copy_gets_its_own_statistics(tmp_path):
     kelvin = noise()
     save(kelvin, tmp_path / "kelvin.zarr")
@@ -133,6 +134,7 @@ def test_the_order_of_derived_features_counts(tmp_path):
         open_dataset(config)
 
 
+@pytest.mark.slow
 def test_a_zipped_sharded_source_is_rewritten(tmp_path):
     config = direct_config(tmp_path, "source.zarr.zip")
     for source in (three_hourly(), three_hourly(seed=1).round()):
@@ -227,6 +229,7 @@ def test_a_flipped_bit_under_its_old_mtime(tmp_path, kind):
         assert_exact(open_dataset(config))
 
 
+@pytest.mark.slow
 def test_force_trusts_no_cache_and_no_base(tmp_path):
     three_hourly(6).to_zarr(tmp_path / "source.zarr", encoding={"t": {"chunks": (1, 4, 5)}})
     build(direct_config(tmp_path))
@@ -240,6 +243,7 @@ def test_force_trusts_no_cache_and_no_base(tmp_path):
     assert not {path.read_text() for path in tmp_path.glob("*.vmdp/current.json")} & set(pointers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "format"), [("out.json", None), ("out.zarr", "linked"), ("out.zarr", "copy")]
 )
@@ -252,6 +256,7 @@ def test_no_export_puts_new_values_beside_old_statistics(tmp_path, target, forma
     assert not list(tmp_path.glob("*out*"))
 
 
+@pytest.mark.slow
 def test_what_a_forced_build_finds_reaches_other_datastores(tmp_path):
     base = save(noise(), tmp_path / "base.zarr", compressors=None)
     backdate(tmp_path)
@@ -270,6 +275,7 @@ def test_what_a_forced_build_finds_reaches_other_datastores(tmp_path):
         assert "up to date" in vmdp("build", config)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fill", [0, np.nan])
 def test_a_stored_feature_notices_a_step_set_to_the_fill_value(tmp_path, fill):
     base = save(noise(), tmp_path / "base.zarr", fill_value=fill)
@@ -282,6 +288,7 @@ def test_a_stored_feature_notices_a_step_set_to_the_fill_value(tmp_path, fill):
     assert "state/c/2/0/0" in vmdp("verify", config, status=1)
 
 
+@pytest.mark.slow
 def test_an_incremental_build_gives_the_bits_of_a_forced_one(tmp_path):
     base = save(
         noise(nx=30, ny=30),
@@ -298,6 +305,7 @@ def test_an_incremental_build_gives_the_bits_of_a_forced_one(tmp_path):
     xr.testing.assert_equal(open_dataset(config), incremental)
 
 
+@pytest.mark.slow
 def test_an_environment_variable_that_names_another_source(tmp_path, monkeypatch):
     config, sources = (
         direct_config(tmp_path, "${SOURCE}.nc"),

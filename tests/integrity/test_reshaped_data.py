@@ -79,6 +79,7 @@ def test_appending_leaves_an_earlier_view_fresh_and_a_later_one_reads_nothing(tm
     assert_exact(open_dataset(later), hours=1)
 
 
+@pytest.mark.slow
 def test_the_targets_grid_is_part_of_a_build_and_its_values_are_not(tmp_path):
     save(noise(), tmp_path / "base.zarr")
     target = mdp_like(nx=2, ny=2)

@@ -119,6 +119,7 @@ def test_a_copied_base_costs_no_new_pass(tmp_path):
     assert_exact(open_dataset(config))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("as_if_large")
 def test_only_the_changed_steps_of_a_stored_feature_are_written_again(tmp_path):
     base = save(noise(steps=20), tmp_path / "base.zarr")
@@ -152,6 +153,7 @@ def test_a_job_outlives_any_number_of_later_builds(tmp_path):
     assert len(list(tmp_path.glob("direct.vmdp/build-*"))) == 2
 
 
+@pytest.mark.slow
 def test_a_build_with_nothing_to_do_reads_no_chunk_and_writes_nothing(writable_weather):
     config = view(writable_weather.with_name("view.yaml"), writable_weather, statistics="recompute")
     build(config)

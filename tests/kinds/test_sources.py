@@ -119,6 +119,7 @@ def test_kinds_from_cf(tmp_path):
     np.testing.assert_allclose(found[1:].sum("time"), open_dataset(config).state[1:, :, -1].sum("time"), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -161,6 +162,7 @@ def accumulated(start, end, run=0):
     return message(np.full(20, float(end - start)), **keys, stepType="accum", stepRange=f"{start}-{end}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("periods", "kind", "rain"),
     [

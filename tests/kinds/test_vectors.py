@@ -118,6 +118,7 @@ def test_one_half_at_one_point_is_turned_with_the_whole_base(tmp_path):
     np.testing.assert_allclose(found.state[0], [expected[17, 1:]], rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["nearest", "linear", "conservative"])
 def test_regrid_gives_east_and_north(tmp_path, method):
     target = around_denmark([10, 11, 12], [54.5, 55])

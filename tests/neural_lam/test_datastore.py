@@ -125,6 +125,7 @@ def test_samples_equal_those_of_the_copy(study, ar_steps, past, future):
     assert_same_samples(VirtualMDPDatastore(study.view), MDPDatastore(study.copy), **arguments)
 
 
+@pytest.mark.slow
 def test_each_field_is_read_once_and_without_xarray(study, monkeypatch):
     dataset = FastWeatherDataset(VirtualMDPDatastore(study.view), ar_steps=3)
     monkeypatch.setattr(xr.Variable, "__init__", None)
@@ -291,6 +292,7 @@ def test_inline_subsetting(study, tmp_path):
         lam_configs.load_config_and_datastore(tmp_path / "config.yaml")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*first difference in time")
 def test_inline_subsetting_of_a_built_config(study, tmp_path):
     built_view = view(tmp_path / "own.yaml", study.base, statistics="recompute")
@@ -327,6 +329,7 @@ def test_it_never_starts_a_copy(study, tmp_path):
     assert len(list(tmp_path.iterdir())) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -350,6 +353,7 @@ def test_misleading_statistics_are_refused_unless_spelled_out(study, tmp_path, k
         assert "Its statistics are inherited" in vmdp("info", config)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*inherited statistics")
 def test_each_grid_has_its_own_graphs(study, tmp_path):
     def root(name, base, **subsetting):
@@ -433,6 +437,7 @@ def test_places_are_in_degrees_and_leads_are_durations(tmp_path):
     assert datastore.step_length == pd.Timedelta(hours=3)
 
 
+@pytest.mark.slow
 def test_a_mapping_stands_for_its_config(weather, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     keys = {"subsetting": {"state_feature": ["t2m"]}, "n_boundary_points": 2}

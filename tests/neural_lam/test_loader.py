@@ -65,6 +65,7 @@ def test_transformed_batches_have_the_bits_of_the_dataset(series, tmp_path):
     assert_same_batches(list(fast(config, 4)), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -235,6 +236,7 @@ def test_other_samples_are_read_one_by_one_with_a_warning(series, samples, monke
     assert_same_batches(list(loader), list(DataLoader([(*sample, torch.ones(2)) for sample in samples], 4)))
 
 
+@pytest.mark.slow
 def test_a_pickled_dataset_is_no_larger_than_its_coordinates(tmp_path):
     random = np.random.default_rng(0)
     base = noisy(

@@ -55,6 +55,7 @@ def spoilt(directory, value, category="state", step=9, **keys):
     return lam_config(directory / "config.yaml", config)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", [np.inf, 9.96921e36])
 def test_check_refuses_statistics_that_were_taken_over_fill_values(value, tmp_path):
     config = spoilt(tmp_path, value, statistics="recompute_like_mdp")
@@ -80,6 +81,7 @@ def test_check_refuses_a_known_fill_value_that_would_overflow(tmp_path):
     assert re.search("error +state c at 2020-01-02T03:00: sentinel", check(config, status=1))
 
 
+@pytest.mark.slow
 def test_check_proposes_a_fill_that_mends_a_mask(tmp_path):
     config, own = spoilt(tmp_path, np.nan, step=slice(None)), tmp_path / "view.yaml"
     # A build measures only transformed values, and those must do.
@@ -104,6 +106,7 @@ def test_check_proposes_no_fill_that_would_hide_a_field(tmp_path):
     assert "transform:" not in report
 
 
+@pytest.mark.slow
 def test_check_says_that_a_build_has_measured_only_transformed_values(tmp_path):
     config = spoilt(tmp_path, 1e20, transform={"state.c": {"clip": {"max": 9}}}, statistics="recompute")
     build(config)

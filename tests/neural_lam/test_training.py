@@ -144,6 +144,7 @@ def test_a_checkpoint_lends_the_very_scaling_of_its_model(trained, other_statist
     assert checkpoint(trained, "view")["virtual_mdp"]["difference_orders"] == dict.fromkeys(FEATURES, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("statistics", "order"), [("recompute", 1), ("inherit", 2)])
 def test_a_training_under_kind_mdp_records_the_convention_of_its_dataset(statistics, order, study, tmp_path):
     keys = {"subsetting": {"state_feature": FEATURES}, "statistics": statistics}
@@ -269,6 +270,7 @@ def test_blocks_on_two_ranks_resume_within_an_epoch(study, graph, lam_programs, 
     assert samples("--load", tmp_path / "within.ckpt", "--restore_opt") == [steps[6:] for steps in whole]
 
 
+@pytest.mark.slow
 def test_an_exception_within_neural_lam_is_exit_1(study, graph, tmp_path):
     assert "must be between 1 and 2" in train(
         lam_config(tmp_path / "config.yaml", study.view),
@@ -280,6 +282,7 @@ def test_an_exception_within_neural_lam_is_exit_1(study, graph, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_check(study, graph, tmp_path):
     config = tmp_path / "config.yaml"
     report = check(lam_config(config, study.view, training=WEIGHTED), "--graph", "g", status=0)
@@ -372,6 +375,7 @@ def test_a_masked_grid_trains_on_a_graph_of_its_points(study, tmp_path):
     assert np.isfinite(loss(checkpoint(tmp_path, "land")))
 
 
+@pytest.mark.slow
 def test_a_crash_of_ours_below_neural_lam_is_exit_3(study, graph, tmp_path, monkeypatch):
     monkeypatch.setattr(Reader, "read_into", None)
     config = lam_config(tmp_path / "config.yaml", study.view)

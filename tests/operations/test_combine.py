@@ -29,6 +29,7 @@ def elsewhere(dataset, degrees=5):
     return renamed.assign_coords(longitude=renamed.longitude + degrees)
 
 
+@pytest.mark.slow
 def test_concat_and_join_across_layouts(tmp_path):
     early, middle, late = (random_base(day, start=f"2020-01-0{day}") for day in (1, 2, 4))
     whole = xr.concat([early.state, middle.state, late.state], "time")

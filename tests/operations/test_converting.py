@@ -104,6 +104,7 @@ def with_proposed_line(config):
     return write_yaml(config, **yaml.safe_load(config.read_text()), **yaml.safe_load(line))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("units", ["degC", "", "warmth"])
 @pytest.mark.parametrize("key", ["concat", "cutout"])
 def test_the_line_that_an_error_proposes_works(tmp_path, key, units):
@@ -147,6 +148,7 @@ def test_the_difference_of_a_window_is_not_shifted(tmp_path):
         open_dataset(view(tmp_path / "v.yaml", data(tmp_path / "b.zarr", "K"), **keys))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["units", "transform"])
 def test_a_mean_near_0_kelvin_is_of_no_temperature(tmp_path, key):
     base = data(tmp_path / "b.zarr", "K", statistics=True, values=np.full((8, 12, 1), -0.5))

@@ -17,6 +17,7 @@ from virtual_mdp._plan.runs import radiation
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", [False, True])
 def test_wind_speed_outlives_its_inputs(weather, tmp_path, store):
     base = zarr_of(weather)

@@ -92,6 +92,7 @@ FIRST_STEPS = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(st.sampled_from(FIRST_STEPS), st.lists(st.sampled_from(STEPS), min_size=1, max_size=3), st.data())
 def test_chains_equal_numpy_and_are_undone(bare, first, later, data):
@@ -239,6 +240,7 @@ def nan_put_back(dataset):
     return np.isnan(to_gridded(dataset, physical=True).sst.transpose(..., "x", "y").values[0].ravel())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [{1: np.nan}, {0: 280}, {0: 280, 1: np.nan}])
 def test_nan_that_moves_is_not_put_back(tmp_path, changes):
     raw = weather()
@@ -249,6 +251,7 @@ def test_nan_that_moves_is_not_put_back(tmp_path, changes):
     assert not nan_put_back(dataset).any()
 
 
+@pytest.mark.slow
 def test_the_mask_follows_selections_joins_and_concats(base, prepared, tmp_path):
     def mask_of(base, **keys):
         return nan_put_back(built(tmp_path / "v.yaml", base, **keys))
@@ -269,6 +272,7 @@ def test_the_mask_follows_selections_joins_and_concats(base, prepared, tmp_path)
     assert set(without.coords) == set(open_dataset(base).coords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["coarsen", "nearest", "linear", "conservative"])
 def test_on_a_new_grid_nothing_that_was_filled_passes_for_physical(base, tmp_path, method):
     """A point is NaN if, and only if, its value depends on the number that was filled in."""
@@ -283,6 +287,7 @@ def test_on_a_new_grid_nothing_that_was_filled_passes_for_physical(base, tmp_pat
     np.testing.assert_array_equal(nan_put_back(low), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inner_land", [LAND, LAND & False])
 def test_a_cutout_has_the_masks_of_both(tmp_path, inner_land):
     outer = weather(land=~LAND)
@@ -327,6 +332,7 @@ def test_a_lender_lends_the_mean_and_must_have_the_same_steps(base, prepared, tm
         built(tmp_path / "v.yaml", later, transform={"tp": RAIN}, statistics={"from": str(prepared)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "value", "finding"),
     [
@@ -519,6 +525,7 @@ def test_a_new_train_split_gives_a_new_mean(base, tmp_path):
         assert field(dataset, "sst")[0, 0] == np.float32(np.nanmean(sea[:steps]))
 
 
+@pytest.mark.slow
 def test_a_mean_does_not_leak_into_a_redefined_split(base, tmp_path):
     keys = {"transform": {"sst": {"fill": "mean"}}, "splitting": splitting("12", "12")}
     mean = field(built(filled := tmp_path / "filled.yaml", base, **keys), "sst")[0, 0]

@@ -67,6 +67,7 @@ def test_a_lost_statistic_or_coordinate_is_not_nan(writable_weather, key):
     assert f"{key} is missing" in vmdp("verify", writable_weather, status=1)
 
 
+@pytest.mark.slow
 def test_an_open_reader_notices_what_happens_to_its_base(writable_weather, rebuild_weather):
     root, expected = writable_weather.with_suffix(".zarr"), zarr_of(writable_weather).state[0].load()
     state = open_dataset(writable_weather).state

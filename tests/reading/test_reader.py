@@ -44,6 +44,7 @@ def test_two_features_of_48_read_at_most_8_percent(wide):
     assert list(reads.decoded("/state/").values()) == [1] * 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [range(48), range(47, -1, -2), [47], [0, 9, 10, 30]])
 def test_any_features_within_a_few_chunks_of_memory(wide, columns, monkeypatch):
     monkeypatch.setenv("VMDP_THREADS", "2")
@@ -121,6 +122,7 @@ def test_a_base_of_danras_shape_opens_in_flat_memory(tmp_path):
     assert reads_and_sizes[0] == reads_and_sizes[1]
 
 
+@pytest.mark.slow
 def test_a_coordinate_in_a_file_per_step_is_not_read_on_opening(tmp_path):
     base = mdp_like(200).assign_coords(valid_time=lambda dataset: dataset.time.variable.to_base_variable())
     base.chunk(time=1).to_zarr(tmp_path / "base.zarr")

@@ -69,6 +69,7 @@ def assert_scales_as_recorded(dataset):
     np.testing.assert_allclose(differences[1], DIFF_STD, rtol=3e-7)
 
 
+@pytest.mark.slow
 def test_it_lends_every_bit_by_name_also_to_views_and_exports(config, tmp_path):
     assert_scales_as_recorded(open_dataset(config))
     assert_scales_as_recorded(

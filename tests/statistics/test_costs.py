@@ -20,6 +20,7 @@ from virtual_mdp._reading import batches
 pytestmark = pytest.mark.filterwarnings("ignore:.*first difference in time")
 
 
+@pytest.mark.slow
 def test_a_second_datastore_reads_no_chunk(writable_weather):
     with watch_reads() as reads:
         built(writable_weather.with_name("first.yaml"), writable_weather)
@@ -41,6 +42,7 @@ def test_a_second_datastore_reads_no_chunk(writable_weather):
     assert_exact(found, "late", ALL_OPS, categories=["state", "forcing"])
 
 
+@pytest.mark.slow
 def test_the_cache_holds_only_what_was_asked_for_and_tells_selections_apart(tmp_path, monkeypatch):
     monkeypatch.setenv("VMDP_CACHE_DIR", str(tmp_path / "shared"))
     values = np.random.default_rng(0).normal(size=(12, 12, 5)).astype("f4")

@@ -48,6 +48,7 @@ def assert_inherited(dataset, base, names):
         np.testing.assert_array_equal(dataset[name], xr.open_zarr(base)[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -81,6 +82,7 @@ def test_a_step_in_plain_numbers_counts_too(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_on_a_base_that_mdp_wrote(weather, tmp_path):
     config = view(tmp_path / "view.yaml", weather, **SIX_HOURLY)
     inherited = {name for name in statistics_of(zarr_of(weather)) if "diff_" not in name}
@@ -225,6 +227,7 @@ def test_without_a_train_split_they_stay_absent_until_a_view_has_one(base, tmp_p
     assert_true(open_dataset(child), OPS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_borrowed", [True, False])
 def test_verify_looks_behind_the_build_that_the_statistics_come_from(base, tmp_path, is_borrowed):
     source = view(tmp_path / "source.yaml", base, statistics="recompute")

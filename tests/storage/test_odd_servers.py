@@ -40,6 +40,7 @@ def file(request, server, tmp_path):
     return RemoteFile("s3://bucket/file", {"anon": True, "endpoint_url": server.url})
 
 
+@pytest.mark.slow
 def test_a_transfer_may_outlast_the_time_out_while_bytes_arrive(server, file, monkeypatch):
     file.stamp()
     monkeypatch.setenv("VMDP_TIMEOUT", "0.6")
@@ -113,6 +114,7 @@ def test_a_chunk_that_is_absent_only_while_it_is_read_stops_a_build(server, tmp_
         build(view(tmp_path / "work" / "view.yaml", f"{server.url}/base.zarr", **keys))
 
 
+@pytest.mark.slow
 def test_bytes_that_were_fetched_ahead_do_not_vouch_for_a_later_stamp(server, tmp_path):
     path = save(dataset := mdp_like(2, 10, 10), tmp_path / "base.zarr", compressors=None)
     build(config := view(tmp_path / "work" / "view.yaml", f"{server.url}/base.zarr", statistics="recompute"))

@@ -76,6 +76,7 @@ def test_http(base, server, tmp_path, name, honours_range):
     ) == honours_range
 
 
+@pytest.mark.slow
 def test_requests_are_concurrent_merged_and_tables_cached(base, server, tmp_path):
     state = open_dataset(
         view(
@@ -164,6 +165,7 @@ def test_a_server_that_compresses_its_answers(base, server, tmp_path):
     assert_same(open_dataset(two_features(tmp_path, f"{server.url}/raw.zarr")), base.expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("breaks", [1, 99])
 def test_simplecache_keeps_no_transfer_that_broke_off(base, server, tmp_path, breaks):
     options = {"simplecache": {"cache_storage": str(tmp_path / "cache")}}
@@ -180,6 +182,7 @@ def test_simplecache_keeps_no_transfer_that_broke_off(base, server, tmp_path, br
     assert_same(open_dataset(config), base.expected)
 
 
+@pytest.mark.slow
 def test_a_remote_rebuild_or_a_replaced_chunk_is_noticed(base, tmp_path):
     root = shutil.copytree(base.root / "base.zarr", tmp_path / "base.zarr")
     with serve(tmp_path) as server:

@@ -36,6 +36,7 @@ def test_only_a_build_with_statistics_that_do_not_fit_is_stale(sample):
         assert "up to date" in vmdp("build", sample / f"{name}.yaml")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "fitting"), [("slow", 2), ("leaky", 0)])
 def test_an_export_serves_only_the_statistics_that_fit(sample, name, fitting):
     export = sample / f"{name}-export.zarr"

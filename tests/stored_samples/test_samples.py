@@ -55,6 +55,7 @@ def test_builds_and_exports_keep_their_record_of_kinds(sample):
     assert (sample / "copy.zarr").is_symlink()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", ["v1"], indirect=True)
 def test_a_build_without_checksums_says_so_and_is_not_trusted(sample):
     config = sample / "derived.yaml"
@@ -97,6 +98,7 @@ def test_verify_passes_an_earlier_build_that_is_right(tmp_path):
     assert "has no checksums" in vmdp("verify", tmp_path / "alternating.yaml")
 
 
+@pytest.mark.slow
 def test_a_later_format_is_refused_and_left_alone(sample):
     (manifest,) = sample.glob("derived.vmdp/*/manifest.json")
     manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format_version": 99}))

@@ -58,6 +58,7 @@ def saved(tmp_path_factory):
     return saved
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "keys", "message"),
     [

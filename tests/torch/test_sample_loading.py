@@ -134,6 +134,7 @@ def test_an_iterable_dataset_is_left_to_torch():
         assert [batch.tolist() for batch in Loader(Numbers(), 2)] == [[0, 1], [2]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("patch", [None, {"y": 2, "x": 4}])
 @pytest.mark.parametrize("turned", [np.s_[:, ::-1], np.s_[::-1], np.s_[::-1, ::-1]])
 def test_one_grid_that_is_stored_in_two_directions_lies_alike_in_a_sample(tmp_path, turned, patch):

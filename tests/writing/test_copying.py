@@ -19,6 +19,7 @@ from virtual_mdp._reading import batches
 pytestmark = pytest.mark.filterwarnings("ignore:.*(inherited statistics|first difference in time)")
 
 
+@pytest.mark.slow
 def test_chosen_chunks_shards_and_codec(weather, tmp_path):
     options = [
         "--chunks",
