@@ -73,6 +73,7 @@ def test_a_build_keeps_its_fingerprint_when_its_source_is_moved(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["whole", "written_rows", "same_ring", "range_of_all"])
+@pytest.mark.usefixtures("as_if_not_upgraded")
 def test_a_right_build_stays_fresh(sample, name):
     configs = sample / f"{name}.yaml", sample / f"over_{name}.yaml"
     builds = list(map(live_build, configs))
@@ -104,6 +105,7 @@ def test_an_archive_too_large_to_read_on_opening_gives_no_wrong_value(tmp_path, 
 
 
 @pytest.mark.parametrize("most_values", [0, 2**26])
+@pytest.mark.usefixtures("as_if_not_upgraded")
 def test_what_a_file_says_of_its_values_is_heeded(tmp_path, monkeypatch, most_values):
     monkeypatch.setattr(direct_checks, "_MOST_VALUES_TO_READ", most_values)
     unpack("v2-conventions", tmp_path)
@@ -116,6 +118,7 @@ def test_what_a_file_says_of_its_values_is_heeded(tmp_path, monkeypatch, most_va
     assert "up to date" in vmdp("build", tmp_path / "valid.yaml")
 
 
+@pytest.mark.usefixtures("as_if_not_upgraded")
 def test_an_archive_too_large_to_scan_on_opening_is_checked_by_a_build(tmp_path, monkeypatch):
     monkeypatch.setattr(direct_checks, "_MOST_FILES_TO_SCAN", 0)
     config = unpack("v2-direct", tmp_path) / "whole.yaml"

@@ -13,6 +13,7 @@ from virtual_mdp import VirtualMDPError, open_dataset
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["derived", "direct"])
+@pytest.mark.usefixtures("as_if_not_upgraded")
 def test_they_are_fresh_until_the_function_gives_other_results(tmp_path, monkeypatch, name):
     config = unpack("v2-functions", tmp_path) / f"{name}.yaml"
 

@@ -28,6 +28,7 @@ def test_a_wrong_build_is_migrated(sample, name, cause):
 
 
 @pytest.mark.parametrize("name", ["depths", "alternating"])
+@pytest.mark.usefixtures("as_if_not_upgraded")
 def test_a_right_build_stays_fresh(sample, name):
     open_dataset(sample / f"{name}.yaml").load()
     assert "up to date" in vmdp("build", sample / f"{name}.yaml")

@@ -40,6 +40,7 @@ def test_a_right_build_stays_fresh(sample, name):
     assert "up to date" in vmdp("build", sample / f"{name}.yaml")
 
 
+@pytest.mark.usefixtures("as_if_not_upgraded")
 def test_a_direct_build_stays_fresh_and_learns_its_kinds(sample):
     assert kinds_of(sample / "direct.yaml")["k"] == "plain"
     assert "up to date" in vmdp("build", sample / "direct.yaml")
