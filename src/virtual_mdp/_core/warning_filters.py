@@ -69,4 +69,6 @@ def _ignoring_library_warnings() -> Iterator[None]:
         for category in (DeprecationWarning, FutureWarning):
             warnings.filterwarnings("ignore", category=category, module=r"(?!virtual_mdp)")
         warnings.filterwarnings("ignore", message=r"(?s).*(Zarr|zarr version 3).*specification")
+        # Durations are decoded as mdp's are under the same xarray, and either way is understood.
+        warnings.filterwarnings("ignore", message=r"(?s).*decode_timedelta", category=FutureWarning)
         yield
