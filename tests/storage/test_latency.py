@@ -302,7 +302,9 @@ def test_the_chunks_of_a_netcdf_file_share_its_stamp_and_a_request(server, tmp_p
 
 @pytest.mark.slow
 def test_netcdf_files_are_scanned_side_by_side(server, tmp_path):
-    source, names = gridded(24, nx=100, ny=100, names=["t", "q"]), [f"{number}.nc" for number in range(6)]
+    # Coordinates as large as these are read under the lock, in rounds that are up to the threads.
+    source = gridded(24, nx=100, ny=100, names=["t", "q"]).drop_vars(["lat", "lon"])
+    names = [f"{number}.nc" for number in range(6)]
     encoding = {name: {"zlib": True, "chunksizes": (1, 100, 100)} for name in source}
     for number, name in enumerate(names):
         source.isel(time=slice(4 * number, 4 * number + 4)).to_netcdf(tmp_path / name, encoding=encoding)
