@@ -43,13 +43,13 @@ test-no-torch:
 	.venv-no-torch/bin/pip install --quiet -e ".[test]"
 	.venv-no-torch/bin/pytest $(PARALLEL) --ignore tests/neural_lam --ignore tests/torch
 
-# The quick tests, with the lowest version that pyproject.toml allows of each library.
+# The same tests, with the lowest version that pyproject.toml allows of each library.
 test-lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
 	grep -oE '"[A-Za-z0-9_-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml \
 		| sed -E 's/"//; s/\[.*\]//; s/>=/==/' > .venv-lowest/constraints.txt
 	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/constraints.txt -e ".[test]"
-	.venv-lowest/bin/pytest $(PARALLEL) -m "not slow" --ignore tests/neural_lam --ignore tests/torch
+	.venv-lowest/bin/pytest $(PARALLEL) --ignore tests/neural_lam --ignore tests/torch
 
 # The demo from a wheel and from a git URL, each in a clean environment outside the checkout.
 test-install:

@@ -30,7 +30,7 @@ def expected_features(source, path, index_path):
     for name in source["variables"]:
         keys = {"cfVarName": name, **source.get("filter_by_keys", {})}
         array = (
-            xr.open_dataset(path)[name]
+            xr.open_dataset(path, decode_timedelta=False)[name]
             if path.suffix == ".nc"
             else next(iter(cfgrib(path, index_path, **keys).values()))
         )

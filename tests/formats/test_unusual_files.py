@@ -124,7 +124,7 @@ def test_a_scan_can_read_any_netcdf3_variable(tmp_path, unlimited):
     file = LocalFile(str(tmp_path / "a.nc"))
     with open(file.path, "rb") as stream:
         found = netcdf3._raw_dataset(file, netcdf3._Header(stream, file.stamp().size))
-    with xr.open_dataset(file.path, decode_cf=False) as expected:
+    with xr.load_dataset(file.path, decode_cf=False) as expected:
         for selection in ({"time": 4, "x": [3, 0]}, {"time": [5, 1], "y": -1}, {"time": slice(0)}, {}):
             xr.testing.assert_identical(found.isel(selection), expected.isel(selection))
 
