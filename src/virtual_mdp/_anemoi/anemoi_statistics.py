@@ -29,6 +29,7 @@ from .._reading.reader import Reader
 from .._reading.schedule import Schedule
 from .._statistics.compute import all_columns
 from .._statistics.misfits import is_differenced
+from .._statistics.passes import unbroken_steps
 from .._views.virtual_config import VirtualConfig, virtual_config
 from .anemoi_layout import anemoi_layout
 
@@ -161,7 +162,7 @@ def _kept(datastore: Datastore) -> Statistics:
 def _impossible_tendencies(datastore: Datastore) -> Statistics:
     """With no difference to take they would be NaN, and anemoi's loss with them."""
     plan = datastore.plan
-    if plan.period(TRAIN) is None or set(plan.split_steps(TRAIN)[:-1]) - set(plan.gaps.tolist()):
+    if plan.period(TRAIN) is None or unbroken_steps(plan, plan.time_dim)[plan.split_steps(TRAIN)[1:]].any():
         return {}
     error = ConfigError(
         "anemoi's tendencies are of the train split, which has no two time steps in a row.",
